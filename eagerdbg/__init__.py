@@ -1,0 +1,41 @@
+"""A debugger for TensorFlow's eager code and tf.data pipelines.
+
+The public names load on first use, so that reading a trace never imports TensorFlow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_PUBLIC = {
+    "api": [
+        "check_dataset", "current_element", "debug_mode", "disable_debug_mode", "disable_dump_debug_info",
+        "enable_debug_mode", "enable_dump_debug_info", "is_debug_mode_enabled", "load", "output_spec", "record",
+    ],
+    "errors": [
+        "DivergenceWarning", "EagerdbgError", "NotDebuggedWarning", "RecordingWarning", "UntraceableWarning",
+    ],
+    "trace.records": ["Element", "Health", "Op", "Source", "Tensor"],
+    "trace.trace": ["Trace"],
+}  # fmt: skip
+_MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_MODULES)
+
+if TYPE_CHECKING:
+    from eagerdbg.api import *  # noqa: F403
+    from eagerdbg.errors import *  # noqa: F403
+    from eagerdbg.trace.records import *  # noqa: F403
+    from eagerdbg.trace.trace import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    if name == "keras":
+        return importlib.import_module(f"eagerdbg.{name}")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'eagerdbg' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"eagerdbg.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *globals()})

@@ -1,0 +1,5 @@
+import sys
+
+from eagerdbg.cli import main
+
+sys.exit(main())

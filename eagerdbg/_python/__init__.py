@@ -1,0 +1,1 @@
+"""Interpreter-level tools that know nothing of TensorFlow or of traces."""

@@ -1,0 +1,117 @@
+"""Tells the user's code from library code."""
+
+import enum
+import functools
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterable
+from types import FrameType, TracebackType
+
+
+class Owner(enum.Enum):
+    USER = enum.auto()
+    PACKAGE = enum.auto()  # installed, but none of the below
+    FRAMEWORK = enum.auto()  # TensorFlow and Keras
+    PYTHON = enum.auto()
+    EAGERDBG = enum.auto()
+
+
+_OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+_INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
+_FRAMEWORK = re.compile(
+    r"(?:site|dist)-packages[/\\](?:tensorflow|keras|tf_keras|optree|wrapt)[/\\]"
+    r"|[/\\](?:tensorflow[/\\]python|keras[/\\]src)[/\\]|__autograph_generated_file"
+)
+
+
+@functools.lru_cache(maxsize=4096)
+def owner_of(path: str) -> Owner:
+    if path.startswith(_OURS):
+        return Owner.EAGERDBG
+    if _FRAMEWORK.search(path):
+        return Owner.FRAMEWORK
+    if _INSTALLED.search(path):
+        return Owner.PACKAGE
+    if path.startswith((_STDLIB, "<frozen ")):
+        return Owner.PYTHON
+    return Owner.USER
+
+
+def is_users_code(path: str) -> bool:
+    """True also for AutoGraph's rewrite of it, which is what a function defined inside a tf.function runs."""
+    return owner_of(path) is Owner.USER or "__autograph_generated_file" in path
+
+
+def pick_user(paths: Iterable[str]) -> int | None:
+    """Which of these files, innermost first, to show as the user's: their own, else an installed program's."""
+    fallback = None
+    for position, path in enumerate(paths):
+        owner = owner_of(path)
+        if owner is Owner.USER:
+            return position
+        if owner is Owner.PACKAGE and fallback is None:
+            fallback = position
+    return fallback
+
+
+def stack_from(frame: FrameType | None) -> list[FrameType]:
+    """The frames from `frame` outwards, up to where `eagerdbg run` started the program."""
+    frames = []
+    while frame is not None and "_eagerdbg_stack_root" not in frame.f_code.co_varnames:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def user_frame() -> FrameType | None:
+    """The innermost frame of the user's code on this thread."""
+    frames = stack_from(sys._getframe(1))
+    position = pick_user(frame.f_code.co_filename for frame in frames)
+    return None if position is None else frames[position]
+
+
+def user_line() -> tuple[str, int]:
+    frame = user_frame()
+    return ("<unknown>", 0) if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+
+
+def _entries(traceback: TracebackType | None) -> list[TracebackType]:
+    entries = []
+    while traceback is not None:
+        entries.append(traceback)
+        traceback = traceback.tb_next
+    return entries
+
+
+def _chain(entries: list[TracebackType]) -> TracebackType | None:
+    head = None
+    for entry in reversed(entries):
+        head = TracebackType(head, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return head
+
+
+def _owner(entry: TracebackType) -> Owner:
+    return owner_of(entry.tb_frame.f_code.co_filename)
+
+
+def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
+    return _chain([entry for entry in _entries(traceback) if _owner(entry) is not Owner.EAGERDBG])
+
+
+def ending_in_caller(traceback: TracebackType | None) -> TracebackType | None:
+    """Cut the framework's frames off the end, so that post-mortem lands on the line that called it."""
+    entries = _entries(traceback)
+    kept = len(entries)
+    while kept and _owner(entries[kept - 1]) in (Owner.FRAMEWORK, Owner.EAGERDBG):
+        kept -= 1
+    return _chain(entries[:kept]) if kept else traceback
+
+
+def raised_at(error: BaseException) -> tuple[str, int] | None:
+    """The innermost line of the user's code that an exception passed through."""
+    entries = _entries(error.__traceback__)[::-1]
+    position = pick_user(entry.tb_frame.f_code.co_filename for entry in entries)
+    return None if position is None else (entries[position].tb_frame.f_code.co_filename, entries[position].tb_lineno)

@@ -1,0 +1,75 @@
+"""Silences one thread's prints, logs and debugger stops."""
+
+import bdb
+import contextlib
+import logging
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from eagerdbg._python.patches import Patches, SharedPatches
+
+
+class _Thread(threading.local):
+    muted = False
+
+
+_thread = _Thread()
+
+
+class _Stream:
+    """Stands in for a text stream, dropping what muted threads write."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return len(text) if _thread.muted else self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _unless_muted(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return None if _thread.muted else original(*args, **kwargs)
+
+
+def _install(patches: Patches) -> None:
+    patches.set(sys, "stdout", _Stream(sys.stdout))
+    patches.set(sys, "stderr", _Stream(sys.stderr))
+    patches.wrap(logging.Logger, "handle", _unless_muted)
+    patches.wrap(sys, "breakpointhook", _unless_muted)
+    # pdb.set_trace(), pdb++ and ipdb all end in the set_trace of a Bdb subclass.
+    debuggers = [bdb.Bdb]
+    for debugger in debuggers:
+        debuggers.extend(debugger.__subclasses__())
+        if "set_trace" in vars(debugger):
+            patches.wrap(debugger, "set_trace", _unless_muted)
+
+
+_patches = SharedPatches(_install)
+
+
+def is_muted() -> bool:
+    return _thread.muted
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    if _thread.muted:
+        yield
+        return
+    tracer = sys.gettrace()
+    # Only a debugger's line breakpoints are switched off; a coverage tool keeps its hook.
+    debugging = isinstance(getattr(tracer, "__self__", None), bdb.Bdb)
+    with _patches:
+        _thread.muted = True
+        if debugging:
+            sys.settrace(None)
+        try:
+            yield
+        finally:
+            if debugging:
+                sys.settrace(tracer)
+            _thread.muted = False

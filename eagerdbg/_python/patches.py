@@ -1,0 +1,116 @@
+"""Attribute replacements that can be undone."""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+_ABSENT = object()
+
+
+@dataclass
+class _Link:
+    original: Any
+    #: What the owner itself held, as opposed to inherited.
+    previous: Any
+    around: Callable[..., Any] | None
+
+
+_links: weakref.WeakKeyDictionary[Any, _Link] = weakref.WeakKeyDictionary()
+
+
+def _put_back(owner: Any, name: str, ours: Any, previous: Any) -> None:
+    # Whoever has replaced our value in the meantime keeps theirs.
+    if vars(owner).get(name) is not ours:
+        return
+    if previous is _ABSENT:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, previous)
+
+
+class Patches:
+    """A group of changes to other people's objects, undone together in reverse order."""
+
+    def __init__(self) -> None:
+        self._undo: list[Callable[[], object]] = []
+
+    def set(self, owner: Any, name: str, value: Any) -> None:
+        previous = vars(owner).get(name, _ABSENT)
+        setattr(owner, name, value)
+        self._undo.append(lambda: _put_back(owner, name, value, previous))
+
+    def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
+        """Route calls of a function or method to `around(original, *args, **kwargs)`.
+
+        Several groups may wrap one function, and be undone in any order.
+        """
+        link = _Link(getattr(owner, name), vars(owner).get(name, _ABSENT), around)
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if link.around is None:
+                return link.original(*args, **kwargs)
+            return link.around(link.original, *args, **kwargs)
+
+        def undo() -> None:
+            link.around = None
+            outer = _links.get(vars(owner).get(name, wrapper))
+            while outer is not None and outer.original is not wrapper:
+                outer = _links.get(outer.original) if isinstance(outer.original, FunctionType) else None
+            if outer is not None:
+                outer.original, outer.previous = link.original, link.previous
+            _put_back(owner, name, wrapper, link.previous)
+
+        functools.update_wrapper(wrapper, link.original, updated=())
+        # Without this mark, AutoGraph would rewrite the wrapper, and `around` after it.
+        wrapper.autograph_info__ = None  # type: ignore[attr-defined]
+        _links[wrapper] = link
+        setattr(owner, name, wrapper)
+        self._undo.append(undo)
+
+    def on_undo(self, action: Callable[[], object]) -> None:
+        self._undo.append(action)
+
+    def undo(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+
+class SharedPatches:
+    """Patches that stay in place for as long as anyone holds them."""
+
+    def __init__(self, install: Callable[[Patches], None]) -> None:
+        self._install = install
+        self._patches = Patches()
+        self._holders = 0
+        self._lock = threading.RLock()
+
+    def acquire(self) -> None:
+        with self._lock:
+            if self._holders == 0:
+                try:
+                    self._install(self._patches)
+                except BaseException:
+                    self._patches.undo()
+                    raise
+            self._holders += 1
+
+    def release(self) -> None:
+        with self._lock:
+            self._holders -= 1
+            if self._holders == 0:
+                self._patches.undo()
+
+    def hold(self, holder: Patches) -> None:
+        """Keep these patches until `holder` is undone."""
+        self.acquire()
+        holder.on_undo(self.release)
+
+    __enter__ = acquire
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.release()
