@@ -1,0 +1,45 @@
+"""The result of checking a pipeline."""
+
+from dataclasses import dataclass
+
+from eagerdbg.trace.records import Source
+
+
+@dataclass(frozen=True)
+class StageSummary:
+    name: str
+    file: str
+    line: int
+    spec: str
+    #: None for a stage that has no input.
+    elements_in: int | None
+    elements_out: int
+    #: Time in its function or reader, inner datasets included; None for a stage that is all TensorFlow's.
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class Problem:
+    #: For an element: "error", "dropped" or "non_finite". For a stage: "frozen_randomness", "same_every_epoch",
+    #: "parallel_random", "debug_only" or "differs".
+    kind: str
+    stage: str
+    file: str
+    line: int
+    message: str
+    index: int | None = None
+    sources: tuple[Source, ...] = ()
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    stages: tuple[StageSummary, ...]
+    problems: tuple[Problem, ...]
+    #: How many elements the pipeline gave.
+    elements: int
+    #: False if a limit or Ctrl-C ended the walk before the data did.
+    complete: bool
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems

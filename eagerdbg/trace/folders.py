@@ -1,0 +1,82 @@
+"""Where runs live on disk."""
+
+import contextlib
+import itertools
+import os
+import re
+import time
+from pathlib import Path
+
+from eagerdbg.errors import TraceError
+from eagerdbg.trace import protos, tfrecord
+
+DEFAULT_DUMP_DIR = "eagerdbg_dumps"
+PathLike = str | os.PathLike[str]
+# Workers that start further apart than this are taken to belong to different launches.
+_JOIN_SECONDS = 600
+
+
+def cannot_write(dump_dir: PathLike, error: OSError) -> TraceError:
+    reason = "Not a directory" if isinstance(error, FileExistsError) else error.strerror
+    return TraceError(f"cannot write traces to {os.fspath(dump_dir)}: {reason}")
+
+
+def prefix_in(folder: Path, worker: str | None) -> Path:
+    return folder / ("tfdbg_events." + re.sub(r"\W", "-", worker or "main"))
+
+
+def file_sets(folder: Path) -> list[Path]:
+    """The prefixes of the tfdbg v2 file sets directly in a folder."""
+    return sorted(path.with_suffix("") for path in folder.iterdir() if path.suffix == ".metadata")
+
+
+def new_run(dump_dir: Path) -> Path:
+    """Make a folder that no other run, in any process, has."""
+    dump_dir.mkdir(parents=True, exist_ok=True)
+    stem = time.strftime("run-%Y%m%d-%H%M%S")
+    for attempt in itertools.count(1):
+        folder = dump_dir / (stem if attempt == 1 else f"{stem}-{attempt}")
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder
+
+
+def shared_run(dump_dir: Path, cluster: str, worker: str) -> Path:
+    """The folder that the workers of one launch all arrive at, without talking to each other."""
+    dump_dir.mkdir(parents=True, exist_ok=True)
+    pattern = re.compile(rf"cluster-{cluster}-(\d+)")
+    runs = {int(found[1]): path for path in dump_dir.iterdir() if (found := pattern.fullmatch(path.name))}
+    own = max((n for n, path in runs.items() if prefix_in(path, worker) in file_sets(path)), default=0)
+    recent = [n for n, path in runs.items() if n > own and time.time() - path.stat().st_mtime < _JOIN_SECONDS]
+    folder = dump_dir / f"cluster-{cluster}-{min(recent, default=max(runs, default=0) + 1)}"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def _start_time(folder: Path) -> float | None:
+    """When the run in this folder started, or None if there is no run in it."""
+    try:
+        prefixes = file_sets(folder)
+    except OSError:
+        return None
+    if not prefixes:
+        return None
+    metadata = Path(f"{prefixes[0]}.metadata")
+    try:
+        return protos.DebugEvent.FromString(tfrecord.read_at(metadata, 0)).wall_time
+    except (TraceError, *protos.MALFORMED):
+        return folder.stat().st_mtime
+
+
+def find_run(path: PathLike) -> Path:
+    """The run at `path`, or the newest run below it."""
+    root = Path(path)
+    try:
+        candidates = [root, *sorted(root.iterdir())]
+    except OSError as error:
+        raise TraceError(f"no trace at {root}: {error.strerror}") from error
+    runs = [(started, folder) for folder in candidates if (started := _start_time(folder)) is not None]
+    if not runs:
+        raise TraceError(f"no trace in {root}; record one with: eagerdbg run SCRIPT")
+    return max(runs)[1]

@@ -1,0 +1,120 @@
+"""Measures the health of an array, in as few passes over it as NumPy allows."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from eagerdbg.trace.records import Array, Health
+
+#: Counts of NaN, -inf, +inf, zero and negative values; then min, max and mean of the finite ones.
+Measures = tuple[int, int, int, int, int, Any, Any, float]
+
+_NAN = math.nan
+# A block stays in the CPU's cache from the first pass over it to the last.
+_BLOCK = 1 << 16
+_ONES = {char: np.ones(_BLOCK, char) for char in "fd"}
+# A block of values smaller than this cannot overflow its sum.
+_SUMMABLE = {char: float(np.finfo(char).max) / _BLOCK for char in "fd"}
+_count = np.count_nonzero
+
+
+def _one_number(value: float) -> Measures:
+    if math.isfinite(value):
+        return 0, 0, 0, value == 0, value < 0, value, value, float(value)
+    return value != value, value < 0, value > 0, 0, 0, _NAN, _NAN, _NAN
+
+
+def _integers(flat: Array) -> Measures:
+    low, high = int(flat[flat.argmin()]), int(flat[flat.argmax()])
+    zeros = flat.size - _count(flat) if low <= 0 <= high else 0
+    negatives = _count(flat < 0) if low < 0 else 0
+    return 0, 0, 0, zeros, negatives, low, high, float(np.add.reduce(flat, dtype=np.float64)) / flat.size  # type: ignore[return-value]
+
+
+def _extreme_floats(flat: Array) -> Measures:
+    finite = flat[np.isfinite(flat)].astype(np.float64)
+    bad = _count(np.isnan(flat)), _count(flat == -np.inf), _count(flat == np.inf)
+    if not finite.size:
+        return (*bad, 0, 0, _NAN, _NAN, _NAN)  # type: ignore[return-value]
+    low, high = float(finite.min()), float(finite.max())
+    with np.errstate(all="ignore"):
+        mean = min(max(float((finite / finite.size).sum()), low), high)
+    return (*bad, _count(finite == 0), _count(finite < 0), low, high, mean)  # type: ignore[return-value]
+
+
+def _float_block(flat: Array, char: str) -> Measures:
+    # argmin has none of the set-up cost of min, and like it stops at a NaN.
+    low, high = flat.item(flat.argmin()), flat.item(flat.argmax())
+    limit = _SUMMABLE[char]
+    if not (-limit < low and high < limit):
+        return _extreme_floats(flat)
+    size = flat.size
+    if low == high:
+        return 0, 0, 0, size * (low == 0), size * (low < 0), low, high, low
+    mean = float(flat.dot(_ONES[char][:size])) / size
+    if low > 0:
+        return 0, 0, 0, 0, 0, low, high, mean
+    if high < 0:
+        return 0, 0, 0, 0, size, low, high, mean
+    zeros = size - _count(flat) if size <= 256 else _count(flat == 0)
+    return 0, 0, 0, zeros, _count(flat < 0) if low < 0 else 0, low, high, mean  # type: ignore[return-value]
+
+
+def _floats(flat: Array, char: str) -> Measures:
+    if flat.size <= _BLOCK:
+        return _float_block(flat, char)
+    starts = range(0, flat.size, _BLOCK)
+    blocks = [_float_block(flat[start : start + _BLOCK], char) for start in starts]
+    nan, neg_inf, pos_inf, zeros, negatives, lows, highs, means = zip(*blocks, strict=True)
+    counts = sum(nan), sum(neg_inf), sum(pos_inf), sum(zeros), sum(negatives)
+    weights = [min(_BLOCK, flat.size - start) - sum(b[:3]) for start, b in zip(starts, blocks, strict=True)]
+    used = [i for i, weight in enumerate(weights) if weight]
+    if not used:
+        return (*counts, _NAN, _NAN, _NAN)
+    total = sum(weights)
+    mean = sum(means[i] * (weights[i] / total) for i in used)
+    return (*counts, min(lows[i] for i in used), max(highs[i] for i in used), mean)
+
+
+def _magnitudes(flat: Array) -> Array:
+    with np.errstate(all="ignore"):
+        magnitudes = np.minimum(np.abs(flat.astype(np.complex128)), np.finfo(np.float64).max)
+    magnitudes[np.isinf(flat)] = np.inf
+    magnitudes[np.isnan(flat)] = np.nan
+    return magnitudes
+
+
+def measure(flat: Array) -> Measures:
+    """Measure a one-dimensional numeric array. Complex values count by their magnitude."""
+    dtype = flat.dtype
+    char = dtype.char
+    if flat.size > 1 and char in "fd" and dtype.isbuiltin == 1:
+        return _floats(flat, char)
+    if dtype.kind in "iub" or "int" in dtype.name:
+        if not flat.size:
+            return 0, 0, 0, 0, 0, 0, 0, _NAN
+        if flat.size == 1:
+            return _one_number(int(flat.item()))
+        return _integers(flat if dtype.kind in "iub" else flat.astype(np.int8))
+    if not flat.size:
+        return 0, 0, 0, 0, 0, _NAN, _NAN, _NAN
+    if dtype.kind == "c":
+        return measure(_magnitudes(flat))
+    if flat.size == 1:
+        return _one_number(float(flat.item()))
+    with np.errstate(invalid="ignore"):
+        return _floats(flat.astype(np.float32), "f")
+
+
+def as_health(size: int, measures: Measures) -> Health:
+    nan, neg_inf, pos_inf, zeros, negatives = map(int, measures[:5])
+    statistics = measures[5:] if size > nan + neg_inf + pos_inf else (None, None, None)
+    return Health(size, nan, neg_inf, pos_inf, zeros, negatives, *statistics)
+
+
+def health_of(array: Array) -> Health | None:
+    """The health of an array, or None if it does not hold numbers."""
+    if array.dtype.kind in "OSU":
+        return None
+    return as_health(array.size, measure(array.reshape(-1)))

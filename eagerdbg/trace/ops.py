@@ -1,0 +1,187 @@
+"""The ops of a trace's stores, as one lazy sequence in order of execution."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from eagerdbg.errors import TraceError, ValueNotKeptError
+from eagerdbg.trace import dtypes, layout, protos
+from eagerdbg.trace.records import Array, Element, Frame, Op, Tensor, tensor_name
+from eagerdbg.trace.sites import Site, TensorType
+from eagerdbg.trace.store import Details, Store
+
+
+class Part:
+    """One store, with the translation between its rows and the trace's op indices."""
+
+    def __init__(self, store: Store, indices: Array | None) -> None:
+        self.store = store
+        self._indices = indices
+
+    def indices(self, rows: Any) -> Any:
+        return rows if self._indices is None else self._indices[rows]
+
+    def row(self, index: int) -> int | None:
+        if self._indices is None:
+            return index
+        row = int(np.searchsorted(self._indices, index))
+        return row if row < len(self._indices) and self._indices[row] == index else None
+
+    @functools.cached_property
+    def link_ends(self) -> Array:
+        return np.cumsum(self.store.rows["input_count"], dtype=np.int64)
+
+    @functools.cached_property
+    def _serials(self) -> Array:
+        return np.ascontiguousarray(self.store.rows["serial"])
+
+    def index_of_serial(self, serial: int) -> int | None:
+        """None if there is no such op, or if damage took it."""
+        row = int(np.searchsorted(self._serials, serial))
+        found = row < len(self._serials) and self._serials[row] == serial
+        return int(self.indices(row)) if found else None
+
+
+def _merge(stores: Sequence[Store]) -> list[Part]:
+    if len(stores) == 1:
+        return [Part(stores[0], None)]
+    # Each worker's own order holds even where its clock stepped back.
+    times = np.concatenate([np.fmax.accumulate(store.rows["time"]) for store in stores])
+    indices = np.empty(len(times), np.int64)
+    indices[np.argsort(times, kind="stable")] = np.arange(len(times))
+    ends = np.cumsum([len(store.rows) for store in stores])
+    return [Part(store, part) for store, part in zip(stores, np.split(indices, ends[:-1]), strict=True)]
+
+
+class Ops(Sequence[Op]):
+    def __init__(self, stores: Sequence[Store]) -> None:
+        self._parts = _merge(stores)
+        self._length = sum(len(store.rows) for store in stores)
+        self._read = functools.lru_cache(maxsize=256)(self._read_uncached)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __repr__(self) -> str:
+        return f"<{self._length} ops>"
+
+    def __iter__(self) -> Iterator[Op]:
+        return map(self._read, range(self._length))
+
+    @overload
+    def __getitem__(self, index: int) -> Op: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Op]: ...
+    def __getitem__(self, index: int | slice) -> Op | list[Op]:
+        if isinstance(index, slice):
+            return [self._read(i) for i in range(self._length)[index]]
+        if not -self._length <= index < self._length:
+            raise IndexError(f"the trace has {self._length} ops, so there is no op {index}")
+        return self._read(int(index) % self._length)
+
+    def _locate(self, index: int) -> tuple[Part, int]:
+        return next((part, row) for part in self._parts if (row := part.row(index)) is not None)
+
+    def _read_uncached(self, index: int) -> Op:
+        part, row = self._locate(index)
+        links = _StoredLinks(self, part, row)
+        site, header = links.site, links.header
+        return Op(
+            index=index,
+            type=site.type,
+            name=site.name(header.number),
+            step=header.step,
+            file=site.file,
+            line=site.line,
+            phase=site.phase,
+            thread=site.thread,
+            device=site.device,
+            worker=part.store.run.get("worker"),
+            attrs=site.attrs,
+            error=links.details.error if header.flags & layout.FAILED else None,
+            opaque=site.opaque,
+            time=links.time,
+            duration=None if math.isnan(header.duration) else header.duration,
+            _links=links,
+        )
+
+
+class _StoredLinks:
+    def __init__(self, ops: Ops, part: Part, row: int) -> None:
+        self._ops, self._part, self._row = ops, part, row
+        _, self.time, *header = part.store.rows[row].item()
+        self.header = layout.Header(*header)
+        self.site: Site = part.store.sites[self.header.site]
+
+    @functools.cached_property
+    def details(self) -> Details:
+        return self._part.store.details(self._row)
+
+    def _op(self, serial: int) -> Op | None:
+        index = self._part.index_of_serial(serial)
+        return None if index is None else self._ops[index]
+
+    def _value(self, name: str, slot: int, kind: TensorType) -> Array:
+        if slot in self.details.values:
+            try:
+                return self.details.values[slot]()
+            except protos.MALFORMED as error:
+                raise TraceError(f"the stored value of {name} is malformed: {error}") from error
+        mode = self._part.store.run["mode"]
+        if slot in self.details.too_large:
+            why = "it is too large for one record, so only its health was kept"
+        elif kind.dtype in (dtypes.RESOURCE, dtypes.VARIANT):
+            why = f"a {dtypes.name_of(kind.dtype)} tensor is a handle, and has no value to keep"
+        elif mode == "full":
+            why = "a filter or the size limit left it out"
+        else:
+            why = f"mode '{mode}' does not keep values; record with --mode full (in Python, mode=\"full\")"
+        raise ValueNotKeptError(f"the trace has no value for {name}: {why}")
+
+    def tensor(self, op: Op, slot: int, kind: TensorType) -> Tensor:
+        name = tensor_name(op.name, slot)
+        return Tensor(
+            name=name,
+            dtype=dtypes.name_of(kind.dtype),
+            shape=kind.shape,
+            health=self.details.health.get(slot),
+            variable=kind.variable,
+            op=op,
+            slot=slot,
+            has_value=slot in self.details.values,
+            _read=functools.partial(self._value, name, slot, kind),
+        )
+
+    def stack(self) -> tuple[Frame, ...]:
+        return self.details.stack()
+
+    def outputs(self, op: Op) -> tuple[Tensor, ...]:
+        return tuple(self.tensor(op, slot, kind) for slot, kind in enumerate(self.site.outputs))
+
+    def _input(self, op: Op, position: int, serial: int, slot: int) -> Tensor:
+        own = self.tensor(op, -1 - position, self.site.inputs[position])
+        holder = self._op(serial) if serial < self.header.serial else None
+        if holder is None or not isinstance(links := holder._links, _StoredLinks):
+            return own
+        kinds, at = (links.site.outputs, slot) if slot >= 0 else (links.site.inputs, -1 - slot)
+        if at >= len(kinds):
+            return own
+        linked = links.tensor(holder, slot, kinds[at])
+        # An op that failed or went non-finite keeps the values of its inputs in its own record.
+        if own.has_value and not linked.has_value:
+            return Tensor(**{**vars(linked), "has_value": True, "_read": own._read})
+        return linked
+
+    def inputs(self, op: Op) -> tuple[Tensor, ...]:
+        end = int(self._part.link_ends[self._row])
+        links = self._part.store.links[end - self.header.input_count : end].tolist()
+        return tuple(self._input(op, i, *link) for i, link in enumerate(links[: len(self.site.inputs)]))
+
+    def forward(self) -> Op | None:
+        return self._op(self.header.forward)
+
+    def element(self) -> Element | None:
+        return None if self.header.element == layout.ABSENT else self._part.store.element(self.header.element)

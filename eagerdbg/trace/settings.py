@@ -1,0 +1,61 @@
+"""The settings of a recording, checked before anything is patched or written."""
+
+import dataclasses
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from eagerdbg.errors import UsageError
+from eagerdbg.trace.watch import Watch
+
+DEFAULT_MAX_BYTES = 4 << 30
+FUNCTIONS = ("op_by_op", "opaque")
+WatchFn = Callable[[int], Mapping[str, Any] | str | bool | None]
+
+
+@dataclass(frozen=True)
+class Settings:
+    watch: Watch = dataclasses.field(default_factory=Watch)
+    #: The steps to record, or N for every Nth.
+    steps: Container[int] | int | None = None
+    watch_fn: WatchFn | None = None
+    functions: str = "op_by_op"
+    max_bytes: int | None = DEFAULT_MAX_BYTES
+
+    def __post_init__(self) -> None:
+        steps = self.steps
+        every = isinstance(steps, int) and steps > 0
+        if not (steps is None or every or (isinstance(steps, Container) and not isinstance(steps, str))):
+            raise UsageError(f"steps must be a range, or a positive number N for every Nth step, not {steps!r}")
+        if self.watch_fn is not None and not callable(self.watch_fn):
+            raise UsageError(f"watch_fn must be a function of the step number, not {self.watch_fn!r}")
+        if self.functions not in FUNCTIONS:
+            raise UsageError(f"functions must be one of {', '.join(FUNCTIONS)}, not {self.functions!r}")
+        if self.max_bytes is not None and not (isinstance(self.max_bytes, int | float) and self.max_bytes > 0):
+            raise UsageError(f"max_bytes must be a positive number or None, not {self.max_bytes!r}")
+
+    def watch_at(self, step: int) -> Watch | None:
+        """What to record of a step; None for nothing."""
+        steps = self.steps
+        if steps is not None and (step % steps if isinstance(steps, int) else step not in steps):
+            return None
+        chosen = True if self.watch_fn is None else self.watch_fn(step)
+        if chosen is None or isinstance(chosen, bool):
+            return self.watch if chosen else None
+        changes = {"mode": chosen} if isinstance(chosen, str) else chosen
+        known = [field.name for field in dataclasses.fields(Watch)]
+        if not isinstance(changes, Mapping) or not set(changes) <= set(known):
+            raise UsageError(
+                f"watch_fn({step}) returned {chosen!r}; it must return None to skip the step, True, a mode, "
+                f"or a dict with keys among {', '.join(known)}"
+            )
+        return dataclasses.replace(self.watch, **changes)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            **{key: getattr(value, "pattern", value) for key, value in vars(self.watch).items()},
+            "steps": self.steps if isinstance(self.steps, int | None) else repr(self.steps)[:200],
+            "watch_fn": self.watch_fn and getattr(self.watch_fn, "__name__", "watch_fn"),
+            "functions": self.functions,
+            "max_bytes": self.max_bytes,
+        }

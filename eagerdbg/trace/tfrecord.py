@@ -1,0 +1,117 @@
+"""The TFRecord framing: length, its checksum, data, its checksum."""
+
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from google_crc32c import value as crc32c
+
+from eagerdbg.errors import TraceError
+
+_LENGTH = struct.Struct("<Q")
+_HEADER = struct.Struct("<QI")
+_CHECKSUM = struct.Struct("<I")
+OVERHEAD = _HEADER.size + _CHECKSUM.size
+_SEARCH_BLOCK = 1 << 20
+
+
+def _masked(data: bytes) -> int:
+    crc = crc32c(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def header(length: int) -> bytes:
+    return _HEADER.pack(length, _masked(_LENGTH.pack(length)))
+
+
+def footer(data: bytes) -> bytes:
+    return _CHECKSUM.pack(_masked(data))
+
+
+def frame(data: bytes) -> bytes:
+    return header(len(data)) + data + footer(data)
+
+
+@dataclass(frozen=True)
+class Damage:
+    """A stretch of a file that could not be read."""
+
+    file: str
+    offset: int
+    kind: str  # "cut", "checksum" or "malformed"
+
+    def __str__(self) -> str:
+        if self.kind == "cut":
+            return f"{self.file} is cut short in the record at offset {self.offset}; all before it was read"
+        problem = "a bad checksum" if self.kind == "checksum" else "a malformed record"
+        return f"{self.file} has {problem} at offset {self.offset}; that record was skipped"
+
+
+def _next_header(file: BinaryIO, start: int, size: int) -> int:
+    """The offset of the first valid header from `start` on, or `size`."""
+    while start + OVERHEAD <= size:
+        file.seek(start)
+        block = file.read(_SEARCH_BLOCK + _HEADER.size - 1)
+        if len(block) < _HEADER.size:
+            break
+        lengths = np.ndarray((len(block) - _HEADER.size + 1,), "<u8", block, strides=(1,))
+        for at in np.flatnonzero((lengths > 0) & (lengths <= size - start)).tolist():
+            if block[at : at + _HEADER.size] == header(int(lengths[at])):
+                return start + at
+        start += _SEARCH_BLOCK
+    return size
+
+
+class Scanner:
+    """Reads a file's intact records from `offset` on, noting the damage that it steps over."""
+
+    def __init__(self, path: Path, offset: int = 0) -> None:
+        self.path = path
+        #: Where a later scan of the same, grown file should start.
+        self.offset = offset
+        self.damage: list[Damage] = []
+
+    def note(self, offset: int, kind: str) -> None:
+        self.damage.append(Damage(self.path.name, offset, kind))
+
+    def __iter__(self) -> Iterator[tuple[int, bytes]]:
+        with open(self.path, "rb", buffering=1 << 18) as file:
+            size = os.fstat(file.fileno()).st_size
+            file.seek(self.offset)
+            while (start := self.offset) < size:
+                head = file.read(_HEADER.size)
+                if len(head) < _HEADER.size:
+                    return self.note(start, "cut")
+                length, checksum = _HEADER.unpack(head)
+                if checksum != _masked(head[: _LENGTH.size]):
+                    self.note(start, "checksum")
+                    self.offset = file.seek(_next_header(file, start + 1, size))
+                    continue
+                if start + length + OVERHEAD > size:
+                    return self.note(start, "cut")
+                data = file.read(length)
+                self.offset = start + length + OVERHEAD
+                if file.read(_CHECKSUM.size) == footer(data):
+                    yield start, data
+                else:
+                    self.note(start, "checksum")
+
+
+def read_at(path: Path, offset: int) -> bytes:
+    """The record at an offset that a scan gave."""
+    try:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            head = file.read(_HEADER.size)
+            length = int.from_bytes(head[: _LENGTH.size], "little")
+            if head == header(length) and offset + length + OVERHEAD <= os.fstat(file.fileno()).st_size:
+                data = file.read(length)
+                if file.read(_CHECKSUM.size) == footer(data):
+                    return data
+    except OSError as error:
+        raise TraceError(f"cannot read {path}: {error.strerror}") from error
+    raise TraceError(f"{path} has a bad checksum at offset {offset}: it changed after it was opened")
