@@ -1,0 +1,1 @@
+"""The only place that touches TensorFlow's or Keras's private parts."""

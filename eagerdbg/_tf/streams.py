@@ -1,0 +1,223 @@
+"""Datasets of flat tuples, built straight from TensorFlow's dataset ops.
+
+A `tf.data.Dataset` method traces its function anew on every call, which takes milliseconds. These take a
+`GraphFunction`, traced once per combination of dtypes.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.ops import gen_dataset_ops as core
+from tensorflow.python.ops import gen_experimental_dataset_ops as experimental
+
+Specs = tuple[Any, ...]
+TEXT = tf.TensorSpec([], tf.string)
+NUMBER = tf.TensorSpec([], tf.int64)
+FLAG = tf.TensorSpec([], tf.bool)
+HANDLE = tf.TensorSpec([], tf.variant)
+# TensorFlow takes a range that ends here to be endless.
+_ENDLESS = 2**63 - 1
+
+
+def dtypes_of(values: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(value.dtype for value in values)
+
+
+def trace(body: Callable[..., Any], specs: Sequence[Any]) -> Any:
+    def flat_function(*tensors: Any) -> Any:
+        return list(body(*tensors))
+
+    return tf.function(flat_function, input_signature=specs, autograph=False).get_concrete_function()
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared_trace(body: Callable[..., Any], parameters: tuple[Any, ...], dtypes: tuple[Any, ...]) -> Any:
+    with tf.init_scope(), tf.device(None):
+        return trace(functools.partial(body, *parameters), [tf.TensorSpec(None, dtype) for dtype in dtypes])
+
+
+@dataclass(frozen=True)
+class GraphFunction:
+    """`body(*parameters, *element, *extras)`, giving tensors that fit `outputs`."""
+
+    body: Callable[..., Any]
+    outputs: Specs
+    parameters: tuple[Any, ...] = ()
+    extras: tuple[Any, ...] = ()
+    #: False for a body made for one stage, whose trace must not outlive that stage in a cache. Such a body
+    #: can have control flow, which the calling thread's executor lacks, so it runs on a pool thread.
+    shared: bool = True
+
+    def over(self, inputs: Sequence[Any]) -> tuple[Any, list[Any]]:
+        """The traced function, and the arguments that follow each element's."""
+        extras = [tf.convert_to_tensor(extra) for extra in self.extras]
+        if self.shared:
+            function = _shared_trace(self.body, self.parameters, dtypes_of([*inputs, *extras]))
+        else:
+            function = trace(self.body, [*inputs, *map(tf.TensorSpec.from_tensor, extras)])
+        if not tf.executing_eagerly():
+            function.add_to_graph(tf.compat.v1.get_default_graph())
+        return function, [*extras, *function.captured_inputs]
+
+
+def _pick(positions: tuple[int, ...], *tensors: Any) -> list[Any]:
+    return [tensors[position] for position in positions]
+
+
+def _types(specs: Specs) -> dict[str, Any]:
+    return {"output_types": [spec.dtype for spec in specs], "output_shapes": [spec.shape for spec in specs]}
+
+
+def _int64(value: Any) -> Any:
+    return tf.convert_to_tensor(value, tf.int64)
+
+
+@dataclass(frozen=True)
+class Stream:
+    variant: Any
+    specs: Specs
+
+    @staticmethod
+    def count(stop: int = _ENDLESS) -> "Stream":
+        return Stream(core.range_dataset(_int64(0), _int64(stop), _int64(1), **_types((NUMBER,))), (NUMBER,))
+
+    @staticmethod
+    def once(values: Sequence[Any]) -> "Stream":
+        specs = tuple(tf.TensorSpec(value.shape, value.dtype) for value in values)
+        return Stream(core.tensor_dataset(list(values), [spec.shape for spec in specs]), specs)
+
+    @staticmethod
+    def slices(vector: Any) -> "Stream":
+        return Stream(core.tensor_slice_dataset([vector], [[]]), (tf.TensorSpec([], vector.dtype),))
+
+    @staticmethod
+    def zip(*streams: "Stream") -> "Stream":
+        """Pulls from the streams in the order given, and from all of them even if one fails."""
+        specs = tuple(spec for stream in streams for spec in stream.specs)
+        return Stream(core.zip_dataset([stream.variant for stream in streams], **_types(specs)), specs)
+
+    def numbered(self) -> "Stream":
+        """Puts each element's position first. An element that fails uses up its position."""
+        return Stream.zip(Stream.count(), self)
+
+    def map(self, function: GraphFunction, may_end: bool = False) -> "Stream":
+        """Runs `function` on the thread that pulls. With `may_end`, it can end the stream."""
+        f, extras = function.over(self.specs)
+        variant = core.map_dataset(
+            self.variant, extras, f=f, use_inter_op_parallelism=not function.shared, preserve_cardinality=not may_end,
+            **_types(function.outputs),
+        )  # fmt: skip
+        return Stream(variant, function.outputs)
+
+    def _picker(self, positions: Sequence[int]) -> GraphFunction:
+        return GraphFunction(_pick, tuple(self.specs[at] for at in positions), (tuple(positions),))
+
+    def pick(self, part: slice) -> "Stream":
+        return self.map(self._picker(range(len(self.specs))[part]))
+
+    def _by_first(self, op: Callable[..., Any]) -> "Stream":
+        predicate, _ = self._picker([0]).over(self.specs)
+        return Stream(op(self.variant, [], predicate, **_types(self.specs)), self.specs).pick(slice(1, None))
+
+    def filter_by_first(self) -> "Stream":
+        return self._by_first(core.filter_dataset)
+
+    def take_while_first(self) -> "Stream":
+        return self._by_first(experimental.take_while_dataset)
+
+    def flat_map(self, function: GraphFunction, specs: Specs) -> "Stream":
+        f, extras = function.over(self.specs)
+        return Stream(core.flat_map_dataset(self.variant, extras, f, **_types(specs)), specs)
+
+    def interleave(self, function: GraphFunction, cycle: Any, block: Any, specs: Specs) -> "Stream":
+        f, extras = function.over(self.specs)
+        variant = core.interleave_dataset(self.variant, extras, _int64(cycle), _int64(block), f, **_types(specs))
+        return Stream(variant, specs)
+
+    def scan(self, state: Sequence[Any], function: GraphFunction) -> "Stream":
+        f, extras = function.over([*state, *self.specs])
+        specs = function.outputs[len(state) :]
+        variant = experimental.scan_dataset(self.variant, state, extras, f, preserve_cardinality=True, **_types(specs))
+        return Stream(variant, specs)
+
+    def group_by_window(self, key: GraphFunction, reduce: GraphFunction, size: GraphFunction, specs: Specs) -> "Stream":
+        functions, extras = zip(key.over(self.specs), reduce.over([NUMBER, HANDLE]), size.over([NUMBER]), strict=True)
+        return Stream(experimental.group_by_window_dataset(self.variant, *extras, *functions, **_types(specs)), specs)
+
+    def batch(self, size: Any, drop_remainder: Any = False) -> "Stream":
+        specs = tuple(spec._batch(None) for spec in self.specs)
+        return Stream(core.batch_dataset_v2(self.variant, _int64(size), drop_remainder, **_types(specs)), specs)
+
+    def concatenate(self, other: "Stream", specs: Specs) -> "Stream":
+        return Stream(core.concatenate_dataset(self.variant, other.variant, **_types(specs)), specs)
+
+    def choose_from(self, streams: Sequence["Stream"], stop_on_empty: bool, specs: Specs) -> "Stream":
+        variants = [stream.variant for stream in streams]
+        variant = experimental.directed_interleave_dataset(
+            self.variant, variants, stop_on_empty_dataset=stop_on_empty, **_types(specs)
+        )
+        return Stream(variant, specs)
+
+    def ignore_errors(self) -> "Stream":
+        return Stream(experimental.ignore_errors_dataset(self.variant, **_types(self.specs)), self.specs)
+
+    def sequential(self) -> "Stream":
+        """Keeps tf.data from adding threads or rewriting stages, when this is the last one."""
+        return Stream(core.options_dataset(self.variant, _sequential_options(), **_types(self.specs)), self.specs)
+
+    def only_element(self) -> list[Any]:
+        return core.dataset_to_single_element(self.sequential().variant, **_types(self.specs))
+
+    def all_scalars(self) -> list[Any]:
+        """The values of a stream of single scalars."""
+        pull, values = self.batch(1024).open(), list[Any]()
+        with contextlib.suppress(tf.errors.OutOfRangeError):
+            while not len(values) % 1024:
+                values += pull()[0].numpy().tolist()
+        return values
+
+    def open(self) -> Callable[[], list[Any]]:
+        """A function that gives the next element, and raises OutOfRangeError after the last."""
+        types = _types(self.specs)
+        iterator = core.anonymous_iterator_v3(**types)
+        core.make_iterator(self.sequential().variant, iterator)
+        return lambda: core.iterator_get_next(iterator, **types)
+
+
+@functools.cache
+def _sequential_options() -> bytes:
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.deterministic = True
+    options.experimental_slack = options.experimental_warm_start = False
+    optimization = options.experimental_optimization
+    for name in dir(optimization):
+        if isinstance(getattr(type(optimization), name, None), property):
+            setattr(optimization, name, False)
+    # A py_function counts as state that cannot be saved, which would forbid iterator checkpoints.
+    options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
+    # A py_function holds its pool thread while it runs; in the shared pool, the ops inside it could starve.
+    options.threading.private_threadpool_size = 2
+    return options._to_proto().SerializeToString()
+
+
+def pack(*tensors: Any) -> Any:
+    """Several tensors as one scalar, which can be batched whatever their shapes."""
+    return tf.raw_ops.OptionalFromValue(components=list(tensors))
+
+
+def unpack(dtypes: tuple[Any, ...], packed: Any) -> list[Any]:
+    shapes = [tf.TensorShape(None)] * len(dtypes)
+    return tf.raw_ops.OptionalGetValue(optional=packed, output_types=dtypes, output_shapes=shapes)
+
+
+@contextlib.contextmanager
+def beside(variant: Any) -> Iterator[None]:
+    """Build where `variant` was built: eagerly if it was, even while a tf.function is being traced."""
+    eager = not tf.is_symbolic_tensor(variant)
+    with tf.init_scope() if eager and not tf.executing_eagerly() else contextlib.nullcontext():
+        yield

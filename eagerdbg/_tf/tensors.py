@@ -1,0 +1,51 @@
+"""Reads eager tensors and variables cheaply, without running ops where that can be avoided."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework import ops
+from tensorflow.python.ops import gen_resource_variable_ops, resource_variable_ops
+
+EagerTensor = ops.EagerTensor
+#: Both take an eager tensor. They are unbound C methods, as the recorder calls them for every tensor.
+dtype_number = EagerTensor._datatype_enum
+shape_of = EagerTensor._shape_tuple
+
+
+def id_of(tensor: Any) -> int:
+    return tensor._id
+
+
+def flat_view(tensor: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """A numeric tensor's values in one dimension: a view if it is on a CPU, else a copy."""
+    try:
+        return np.frombuffer(tensor, dtype)
+    except (BufferError, ValueError, TypeError, NotImplementedError):
+        return np.asarray(tensor.numpy()).reshape(-1).view(dtype)
+
+
+def is_variable(value: object) -> bool:
+    # isinstance would go through an abstract base class, at ten times the cost.
+    return type(value) is resource_variable_ops.ResourceVariable
+
+
+def variable_name(handle: Any) -> str | None:
+    """The name of the variable that a resource tensor is the handle of."""
+    name = vars(handle).get("_name")
+    return name.removesuffix(":0") if isinstance(name, str) else None
+
+
+def read_variable(handle: Any, dtype: Any = None) -> Any:
+    """The value behind a resource tensor, or None if it is not an initialized variable."""
+    if dtype is None:
+        parent = vars(handle).get("_parent_trackable")
+        dtype = getattr(parent and parent(), "dtype", None)
+    try:
+        return None if dtype is None else gen_resource_variable_ops.read_variable_op(handle, dtype)
+    except tf.errors.OpError:
+        return None
+
+
+def is_symbolic(value: object) -> bool:
+    return isinstance(value, tf.Tensor) and not isinstance(value, EagerTensor)

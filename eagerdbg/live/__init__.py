@@ -1,0 +1,1 @@
+"""Tools that act while the program runs."""

@@ -1,0 +1,57 @@
+"""What the current thread is doing, as far as its ops should know."""
+
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+# Starting from the clock keeps ids apart from those in an iterator checkpoint of an earlier process.
+_element_ids = itertools.count(time.time_ns() // 1000)
+
+
+class Serving:
+    """One function call of a pipeline stage, on one element."""
+
+    __slots__ = ("id", "index", "place", "scope", "stage", "tag", "written")
+
+    def __init__(self, stage: str, scope: str, place: tuple[str, int], index: int | None, tag: bytes) -> None:
+        self.stage, self.scope, self.place, self.index, self.tag = stage, scope, place, index, tag
+        self.id = next(_element_ids)
+        #: The recorders that have written this element down.
+        self.written: tuple[object, ...] = ()
+
+
+class Here:
+    __slots__ = ("backward", "differentiating", "inlined", "paused", "serving", "updates")
+
+    def __init__(self) -> None:
+        #: While true, ops are ours rather than the program's, and nobody sees them.
+        self.paused = False
+        self.serving: Serving | None = None
+        self.backward = False
+        #: The type and attrs of the forward op whose gradient function is running.
+        self.differentiating: tuple[str, Any] | None = None
+        #: The tf.functions that are running op by op, outermost first.
+        self.inlined: list[Any] = []
+        #: How many ops that change state this thread has been seen to run.
+        self.updates = 0
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.here = Here()
+
+
+local = _Local()
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    here = local.here
+    before, here.paused = here.paused, True
+    try:
+        yield
+    finally:
+        here.paused = before

@@ -1,0 +1,275 @@
+"""Turns each op of the stream into one record of the trace."""
+
+import dataclasses
+import functools
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from eagerdbg._python import notices
+from eagerdbg._tf import gradients, tensors
+from eagerdbg.errors import RecordingWarning
+from eagerdbg.op_callbacks import inlining, marks, planner, plans
+from eagerdbg.op_callbacks.backward import ForwardOps
+from eagerdbg.op_callbacks.here import Here, Serving
+from eagerdbg.op_callbacks.op_record import OpRecord
+from eagerdbg.op_callbacks.plans import Plan
+from eagerdbg.op_callbacks.steps import StepCounter
+from eagerdbg.trace import dtypes, encoding, health, layout
+from eagerdbg.trace.settings import Settings
+from eagerdbg.trace.sites import TensorType
+from eagerdbg.trace.watch import Watch, passes
+from eagerdbg.trace.writer import FileSetWriter
+
+# Values stop here, which leaves the rest of `max_bytes` for health.
+_VALUES_SHARE = 0.75
+
+
+class Recorder:
+    """A watcher of the op stream that writes to one file set."""
+
+    def __init__(self, writer: FileSetWriter, settings: Settings) -> None:
+        self.op_by_op = settings.functions == "op_by_op"
+        self.watching = False
+        self.steps = StepCounter(self.begin_step)
+        self.op_count = 0
+        self._writer, self._settings = writer, settings
+        self._max_bytes = settings.max_bytes or float("inf")
+        self._values_allowed = self._open = True
+        self._watch = settings.watch
+        # Plans are keyed by a watch's address, so equal watches have to be one object.
+        self._watches: dict[Watch, Watch] = {}
+        self._lock = threading.RLock()
+        self._planner, self._marks = planner.Planner(), marks.Marks()
+        self._forward: ForwardOps[tuple[int, Plan]] = ForwardOps()
+        self._counts: dict[str, int] = {}
+        self._site_count = 0
+        self._said: set[str] = set()
+        self._output_gradients: list[tuple[int, int, dict[str, Any]]] = []
+
+    def begin_step(self) -> None:
+        watch = self._settings.watch_at(self.steps.step) if self._open else None
+        with self._lock:
+            self._counts.clear()
+            if watch is None:
+                # Variables will change unseen.
+                self._marks.forget_all()
+            else:
+                self._use(watch)
+            self.watching = watch is not None and self._open
+
+    def _use(self, watch: Watch) -> None:
+        if watch.mode == "full" and not self._values_allowed:
+            watch = dataclasses.replace(watch, mode="health")
+        self._watch = self._watches.setdefault(watch, watch)
+
+    def _say(self, text: str, once_for: str) -> None:
+        if once_for not in self._said:
+            self._said.add(once_for)
+            self.on_event("notice", {"text": text})
+            notices.warn(text, RecordingWarning)
+
+    def _stop(self, why: str) -> None:
+        self.watching = False
+        try:
+            self._say(f"recording stopped in step {self.steps.step}, after {self.op_count} ops: {why}", "stop")
+        finally:
+            self._open = False
+
+    def _disk_failed(self, error: OSError) -> None:
+        # A record may have been cut, and anything appended after it would be unreadable.
+        self._open = False
+        self._stop(f"{error.strerror}. The program goes on, and the trace holds all before this")
+
+    def _write(self, action: Callable[[], object]) -> None:
+        if self._open:
+            with self._lock:
+                try:
+                    action()
+                except OSError as error:
+                    self._disk_failed(error)
+
+    def on_event(self, kind: str, body: dict[str, Any], event_id: int = 0) -> None:
+        if self._writer.size < self._max_bytes or kind in ("notice", "end"):
+            self._write(lambda: self._writer.event(kind, {"step": self.steps.step, **body}, event_id))
+
+    def on_fork(self) -> None:
+        """The files belong to the parent, and its lock may be held by a thread that the child does not have."""
+        self.watching = self._open = False
+        self._lock = threading.RLock()
+
+    def close(self, end: dict[str, Any]) -> None:
+        with self._lock:
+            self.watching = False
+            try:
+                self.on_event("end", {"ops": self.op_count, **end})
+            finally:
+                self._open = False
+                self._writer.close()
+                self._marks.close()
+
+    def _input_marks(
+        self, inputs: Sequence[Any], arguments: Sequence[Any]
+    ) -> tuple[list[marks.Mark | None], list[TensorType]]:
+        key, epoch = self._marks.key, self._marks.epoch
+        found: list[marks.Mark | None] = []
+        types = []
+        for position, tensor in enumerate(inputs):
+            mark = tensor.__dict__.get(key)
+            if mark is not None and mark[0] is epoch:
+                found.append(mark)
+                types.append(mark[3])
+                continue
+            mark, kind = None, plans.type_of(tensor)
+            if kind.dtype == dtypes.RESOURCE:
+                kind = kind._replace(variable=tensors.variable_name(tensor))
+            elif position < len(arguments) and tensors.is_variable(arguments[position]):
+                # TensorFlow reads a variable given as an argument without telling op callbacks.
+                handle = arguments[position].handle
+                kind = kind._replace(variable=tensors.variable_name(handle))
+                if update := self._marks.of(handle):
+                    mark = (epoch, update[1], encoding.tensor_id(tensors.id_of(tensor)), kind, *update[4:])
+            found.append(mark)
+            types.append(kind)
+        return found, types
+
+    def on_op(
+        self,
+        here: Here,
+        op_type: str,
+        inputs: Sequence[Any],
+        attrs: Any,
+        outputs: Sequence[Any],
+        error: BaseException | None,
+        duration: float,
+        arguments: Sequence[Any],
+    ) -> None:
+        updated = [] if error else planner.updated_variables(op_type, inputs, attrs)
+        with self._lock:
+            if not self.watching:
+                return
+            input_marks, input_types = self._input_marks(inputs, arguments)
+            forward = here.differentiating and self._forward.find(here.differentiating[1])
+            forward_serial, forward_plan = forward or (layout.ABSENT, None)
+            watch = self._watch
+            plan = self._planner.plan(here, op_type, input_types, attrs, outputs, updated, forward_plan, watch)
+            number = self._counts.get(plan.stem, 0)
+            self._counts[plan.stem] = number + 1
+            wanted = plan.wanted and (watch.name is None or passes(watch.name, plan.site.name(number)))
+            serial = self.op_count if wanted else layout.ABSENT
+            if gradients.tape_is_recording():
+                self._forward.remember(attrs, (serial, plan))
+            if serial == layout.ABSENT:
+                for handle, _ in updated:
+                    handle.__dict__.pop(self._marks.key, None)
+            else:
+                record = OpRecord(plan, serial, self._marks, inputs, input_marks, outputs, updated)
+                if plan.mode == "full" or record.made_non_finite or error:
+                    self._add_values(record, error)
+                try:
+                    self._append(record, here.serving, forward_serial, number, duration)
+                except OSError as failure:
+                    self._disk_failed(failure)
+        if plan.seeded:
+            inlining.warn_of_seeded_op(here, op_type)
+
+    def _add_values(self, record: OpRecord, error: BaseException | None) -> None:
+        room = self._max_bytes * _VALUES_SHARE - self._writer.size if self._values_allowed else 0
+        if error is not None:
+            record.add_error(error)
+        if record.plan.mode != "full":
+            record.add_evidence(room)
+        elif not record.add_values(room):
+            self._values_allowed = False
+            self._use(self._watch)
+            self._say(
+                f"the trace is nearing max_bytes ({self._max_bytes:,.0f}), so from step {self.steps.step}, "
+                f"op {self.op_count} on it keeps health and no values",
+                "values",
+            )
+        elif record.too_large:
+            self._say(
+                f"a tensor of {record.plan.stem} is too large for one record "
+                f"({encoding.MAX_RECORD_BYTES:,} bytes), so only its health is kept",
+                f"large {record.plan.stem}",
+            )
+
+    def _append(self, record: OpRecord, serving: Serving | None, forward: int, number: int, duration: float) -> None:
+        plan, writer = record.plan, self._writer
+        encoder = plan.encoder
+        if encoder is None:
+            encoder = plan.declare(writer, self._site_count, record.output_count)
+            self._site_count += 1
+        if serving is not None and self not in serving.written:
+            self._declare(serving)
+        element = layout.ABSENT if serving is None else serving.id
+        header = layout.HEADER.pack(
+            self.op_count, self.steps.step, element, forward, plan.id, number, duration, len(plan.inputs), record.flags
+        )  # fmt: skip
+        data = record.encode(encoder, time.time(), header)
+        if writer.size + len(data) > self._max_bytes:
+            self._stop(f"the trace reached max_bytes ({self._max_bytes:,.0f}). Raise it, or record fewer steps")
+            return
+        # Counted first: an interrupt in between then leaves a gap rather than two ops with one number.
+        self.op_count += 1
+        writer.append("execution", data)
+
+    def _declare(self, serving: Serving) -> None:
+        serving.written += (self,)
+        body = {
+            "stage": serving.stage,
+            "place": serving.place,
+            "index": serving.index,
+            "tag": serving.tag.decode(),
+        }
+        self._writer.event("element", body, serving.id)
+
+    def _non_finite(self, values: Sequence[Any]) -> list[tuple[int, int] | None]:
+        """A link, or None if it has none, for each of these tensors that holds a NaN or an infinity."""
+        found = []
+        for tensor in values:
+            mark, dtype = self._marks.of(tensor), dtypes.numpy_type(tensors.dtype_number(tensor))
+            measures = mark and mark[5]
+            if not measures and dtype is not None and dtype.kind not in "Oiub":
+                measures = health.measure(tensors.flat_view(tensor, dtype))
+            if measures and any(measures[:3]):
+                found.append(marks.link_of(mark))
+        return found
+
+    def on_return(self, serving: Serving, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        if self._watch.mode != "ops" and (bad := self._non_finite(outputs)):
+            if self not in serving.written:
+                self._write(functools.partial(self._declare, serving))
+            self.on_event("returned", {"bad": bad, "bad_inputs": len(self._non_finite(inputs))}, serving.id)
+
+    def on_output_gradients(self, forward: tuple[str, Any], gradients: Sequence[Any]) -> None:
+        serial = (self._forward.find(forward[1]) or (layout.ABSENT,))[0]
+        if serial != layout.ABSENT:
+            # A gradient that no op produced gets its mark only later, from the first op to use it.
+            self._output_gradients += [
+                (serial, slot, vars(gradient))
+                for slot, gradient in enumerate(gradients)
+                if isinstance(gradient, tensors.EagerTensor)
+            ]
+
+    def on_backward_pass(self, targets: Sequence[Any], sources: Sequence[Any], gradients: Sequence[Any]) -> None:
+        found, self._output_gradients = self._output_gradients, []
+        if not all(isinstance(target, tensors.EagerTensor) for target in targets):
+            return
+        links = [(serial, slot, marks.link_of(self._marks.in_dict(notes))) for serial, slot, notes in found]
+        body = {
+            "after": self.op_count,
+            "targets": [marks.link_of(self._marks.of(target)) for target in targets],
+            "outputs": [(serial, slot, *link) for serial, slot, link in links if link],
+            "sources": [
+                {
+                    "variable": tensors.variable_name(source),
+                    "link": marks.link_of(self._marks.of(source)),
+                    "connected": gradient is not None,
+                    "gradient": marks.link_of(self._marks.of(getattr(gradient, "values", gradient))),
+                }
+                for source, gradient in zip(sources, gradients, strict=False)
+            ],
+        }
+        self.on_event("backward", body)

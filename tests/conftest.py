@@ -1,0 +1,32 @@
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
+
+import pytest
+import tensorflow as tf
+from hypothesis import HealthCheck, settings
+
+import eagerdbg
+
+pytest.register_assert_rewrite("support")
+
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+settings.register_profile("quick", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=2000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def own_folder_and_no_leftovers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    eagerdbg.disable_debug_mode()
+    eagerdbg.disable_dump_debug_info()
+    tf.random.set_seed(None)
+
+
+@pytest.fixture
+def debugging():
+    eagerdbg.enable_debug_mode()

@@ -1,0 +1,128 @@
+"""What many tests share."""
+
+import contextlib
+import inspect
+import io
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pexpect
+import pytest
+import tensorflow as tf
+
+import eagerdbg
+from eagerdbg import cli
+
+ROOT = Path(__file__).parent.parent
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT), "TF_CPP_MIN_LOG_LEVEL": "3"}
+untraceable = pytest.mark.filterwarnings("ignore::eagerdbg.errors.UntraceableWarning")
+diverging = pytest.mark.filterwarnings("ignore::eagerdbg.errors.DivergenceWarning")
+
+
+def this_line():
+    return inspect.currentframe().f_back.f_lineno
+
+
+def plain(value):
+    """An element as Python values, with dtypes and shapes, for comparing with ==."""
+    if isinstance(value, tf.data.Dataset):
+        return ["dataset", [plain(element) for element in value]]
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return type(value).__name__, [plain(item) for item in value]
+    if isinstance(value, tf.RaggedTensor):
+        return ["ragged", value.dtype.name, value.to_list()]
+    if isinstance(value, tf.SparseTensor):
+        return ["sparse", plain(value.indices), plain(value.values), plain(value.dense_shape)]
+    if value is None:
+        return None
+    return [value.dtype.name, value.shape.as_list(), np.asarray(value.numpy()).tolist()]
+
+
+def observed(build):
+    dataset = build()
+    return dataset.element_spec, int(dataset.cardinality()), [[plain(e) for e in dataset.take(60)] for _ in range(2)]
+
+
+def assert_same_in_both_modes(build):
+    expected = observed(build)
+    with eagerdbg.debug_mode():
+        assert observed(build) == expected
+
+
+def values(dataset):
+    return [np.asarray(value).tolist() for value in dataset.as_numpy_iterator()]
+
+
+def elements_seen(dataset):
+    """Each element of a dataset with what `current_element` says of it."""
+    seen = []
+
+    def look(*element):
+        seen.append(eagerdbg.current_element())
+        return element if len(element) > 1 else element[0]
+
+    looked_at = dataset.map(look)
+    seen.clear()
+    return list(zip(list(looked_at), seen, strict=True))
+
+
+def notes(error):
+    return "\n".join(getattr(error, "__notes__", ()))
+
+
+def write(path, source):
+    Path(path).write_text(textwrap.dedent(source).lstrip("\n"))
+    return str(path)
+
+
+def python(*arguments, **options):
+    options = {"env": ENVIRONMENT, "capture_output": True, "text": True, "timeout": 240, **options}
+    return subprocess.run([sys.executable, *map(str, arguments)], **options)
+
+
+def in_terminal(*arguments, **environment):
+    environment = {**ENVIRONMENT, "TERM": "dumb", "HOME": os.getcwd(), **environment}
+    return pexpect.spawn(
+        sys.executable, list(map(str, arguments)), env=environment, encoding="utf-8", timeout=120, dimensions=(50, 200)
+    )
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=lambda name: pytest.fail(f"{name} is not strict JSON"))
+
+
+def command(*arguments):
+    """Run an `eagerdbg` command in this process."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = cli.main(list(map(str, arguments)))
+    return Result(status, out.getvalue(), err.getvalue())
+
+
+def recorded(program, **options):
+    with eagerdbg.record(**options) as run:
+        program()
+    return eagerdbg.load(run.path)
+
+
+def ops_of(trace, op_type):
+    return [op for op in trace.ops if op.type == op_type]
+
+
+def only(trace, op_type):
+    (op,) = ops_of(trace, op_type)
+    return op
