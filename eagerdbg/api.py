@@ -1,0 +1,137 @@
+"""The public functions. TensorFlow is imported by the first one that needs it."""
+
+import os
+from collections.abc import Callable, Container
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from eagerdbg.trace import folders, settings, tags
+from eagerdbg.trace.records import Element
+from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.watch import Watch
+
+if TYPE_CHECKING:
+    from eagerdbg.op_callbacks.recording import Recording
+    from eagerdbg.trace.check_report import CheckReport
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def enable_debug_mode(seed: int | None = None) -> None:
+    """Make the tf.data pipelines built from now on sequential, with their functions run eagerly.
+
+    `seed` seeds TensorFlow, NumPy and `random` until the mode is switched off. Raises ValueError in graph mode.
+    """
+    from eagerdbg.data_mode import toggle
+
+    toggle.enable(seed)
+
+
+def disable_debug_mode() -> None:
+    """Build pipelines as usual again. Those built in debug mode stay debugged."""
+    from eagerdbg.data_mode import toggle
+
+    toggle.disable()
+
+
+def is_debug_mode_enabled() -> bool:
+    from eagerdbg.data_mode import toggle
+
+    return toggle.is_enabled()
+
+
+def debug_mode(seed: int | None = None) -> AbstractContextManager[None]:
+    """Debug mode for one `with` block."""
+    from eagerdbg.data_mode import toggle
+
+    return toggle.debug_mode(seed)
+
+
+def current_element() -> Element | None:
+    """Inside a tf.data function in debug mode, the element that it is working on; anywhere else, None."""
+    from eagerdbg.op_callbacks.here import local
+
+    serving = local.here.serving
+    return None if serving is None else tags.element(serving.stage, serving.index, serving.tag)
+
+
+def output_spec(spec: Any) -> Callable[[F], F]:
+    """State what a tf.data function returns, for when it cannot be traced. That saves the call on a sample."""
+    from eagerdbg.data_mode import preparing
+
+    return preparing.spec_decorator(spec)
+
+
+def check_dataset(build: Callable[[], Any], limit: int | None = None, quiet: bool = False) -> "CheckReport":
+    """Walk the dataset that `build()` returns, and report every element and stage that is wrong.
+
+    `limit` bounds the elements taken. `quiet` turns off the progress bar and the printed report.
+    """
+    from eagerdbg.data_mode import checking
+    from eagerdbg.views import check_view, terminal
+
+    with terminal.progress("checking", shown=not quiet) as progress:
+        report = checking.check(build, limit, progress)
+    if not quiet:
+        terminal.show(check_view.view(report))
+    return report
+
+
+def record(
+    dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR,
+    mode: str = "health",
+    *,
+    op_type: str | None = None,
+    name: str | None = None,
+    dtype: str | None = None,
+    steps: Container[int] | int | None = None,
+    watch_fn: settings.WatchFn | None = None,
+    functions: str = "op_by_op",
+    max_bytes: int | None = settings.DEFAULT_MAX_BYTES,
+) -> "Recording":
+    """Record eager ops in a new folder under `dump_dir`, as a context manager, a decorator, or with `.start()`.
+
+    Args:
+        mode: "ops" keeps what ran, "health" adds statistics of each tensor, "full" adds the values.
+        op_type, name, dtype: regular expressions that an op has to match from the start to be recorded.
+        steps: the steps to record, such as `range(100, 110)`, or a number N for every Nth.
+        watch_fn: given a step, returns None to skip it, a mode, or a dict of mode and filters.
+        functions: "op_by_op" runs tf.functions eagerly to see inside them; "opaque" keeps them compiled.
+        max_bytes: the trace keeps values up to three quarters of this size, and stops at this size.
+    """
+    from eagerdbg.op_callbacks.recording import Recording
+
+    if callable(dump_dir):  # Written as `@eagerdbg.record`, without parentheses.
+        return record()(dump_dir)
+    chosen = settings.Settings(Watch(mode, op_type, name, dtype), steps, watch_fn, functions, max_bytes)
+    return Recording(os.fspath(dump_dir), chosen)
+
+
+def enable_dump_debug_info(
+    dump_root: folders.PathLike,
+    tensor_debug_mode: str = "NO_TENSOR",
+    circular_buffer_size: int = 1000,
+    op_regex: str | None = None,
+    tensor_dtypes: Any = None,
+) -> "Recording":
+    """Start recording, given the arguments of `tf.debugging.experimental.enable_dump_debug_info`.
+
+    Every op is kept, so `circular_buffer_size` has no effect.
+    """
+    from eagerdbg.op_callbacks import stock_api
+
+    return stock_api.enable(dump_root, tensor_debug_mode, op_regex, tensor_dtypes)
+
+
+def disable_dump_debug_info() -> None:
+    """Stop the recording that `enable_dump_debug_info` started, if there is one."""
+    from eagerdbg.op_callbacks import stock_api
+
+    stock_api.disable()
+
+
+def load(path: folders.PathLike = folders.DEFAULT_DUMP_DIR) -> Trace:
+    """Open a run's folder, or the newest run in a dump directory."""
+    from eagerdbg.trace import reading
+
+    return reading.open_trace(path)

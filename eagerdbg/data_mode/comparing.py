@@ -1,0 +1,68 @@
+"""Runs a checked pipeline as TensorFlow built it, to find the faults that only show with debug mode off."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from eagerdbg._tf import datasets
+from eagerdbg._tf.construction import Built
+from eagerdbg.data_mode import divergence, findings
+from eagerdbg.data_mode.function import StageFunction
+from eagerdbg.data_mode.node import Node
+from eagerdbg.data_mode.stage import Stage
+
+_ELEMENTS = 64
+Report = Callable[[str, Stage, str], None]
+
+
+def _same_each_epoch(dataset: Any, repeated: bool) -> bool:
+    """`repeated` says that epochs come from `repeat` rather than from new iterators, which restart a seeded op."""
+    sample = dataset.take(_ELEMENTS).ignore_errors()
+    elements = list(sample.repeat(2)) if repeated else [*sample, *sample]
+    half = len(elements) // 2
+    if not half or len(elements) % 2:
+        return False
+    return all(map(divergence.same_values, elements[:half], elements[half:]))
+
+
+def _check_randomness(node: Node, built: Built, random_op: str, later: Sequence[Built], report: Report) -> None:
+    function_is_stateful = "Stateless" not in random_op
+    kinds = {each.kind for each in later}
+    if "cache" in kinds:
+        why = "a cache comes after it and keeps the first epoch's results. Cache before the random stage"
+        report("same_every_epoch", node.stage, f"gives the same random augmentation in every epoch: {why}.")
+    elif built.kind in ("map", "map_and_batch", "filter") and _same_each_epoch(built.dataset, "repeat" in kinds):
+        why = (
+            f"each new iterator restarts the seeded sequence of {random_op}. Use a tf.random.Generator"
+            if function_is_stateful
+            else f"{random_op} gets the same seeds again. Make the seed depend on the epoch"
+        )
+        report("same_every_epoch", node.stage, f"gives the same random augmentation in every epoch: {why}.")
+
+
+def compare_with_mode_off(
+    stages: Sequence[tuple[Node, Built, list[StageFunction]]], dataset: Any, report: Report, clean: bool
+) -> None:
+    """`clean` says that the walk in debug mode met no problem, so that an error now is a difference."""
+    with datasets.plain():
+        for node, built, functions in stages:
+            facts = [function.facts for function in functions if function.users is not None and function.facts]
+            random = next((each for each in facts if each.random_op), None)
+            if random is None or random.random_op is None:
+                continue
+            if built.recipe.arguments.get("num_parallel_calls") not in (None, 1) and not random.repeatable:
+                report(
+                    "parallel_random",
+                    node.stage,
+                    f"draws random numbers from shared state ({random.random_op}) in parallel calls, so which element "
+                    "gets which number changes from run to run, even with a seed. Use stateless random ops with "
+                    "a seed per element.",
+                )
+            later = [other for each, other, _ in stages if each is not node and node.stage in each.stages]
+            _check_randomness(node, built, random.random_op, later, report)
+        try:
+            for _ in dataset.take(_ELEMENTS if clean else 0):
+                pass
+        except tf.errors.OpError as error:
+            report("debug_only", stages[-1][0].stage, f"fails with debug mode off: {findings.first_line(error)}")

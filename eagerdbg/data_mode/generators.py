@@ -1,0 +1,73 @@
+"""The twin of `from_generator`."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from eagerdbg._python import muting
+from eagerdbg._tf.codec import Codec
+from eagerdbg.data_mode import cursors, pulling, sources
+from eagerdbg.data_mode.function import after_call, serve
+from eagerdbg.data_mode.node import Node
+from eagerdbg.data_mode.rule import Context, Rule
+from eagerdbg.data_mode.stage import Stage, name_of
+from eagerdbg.errors import OutputSpecError
+from eagerdbg.trace import tags
+
+__tracebackhide__ = True
+
+_DONE = object()
+
+
+class _Generator:
+    def __init__(self, stage: Stage, function: Any, spec: Any) -> None:
+        self._stage, self._function, self._codec = stage, function, Codec(spec)
+        self._outer = sources.inherited()
+        #: A pass that was begun to find a sample element. The generator may not be able to start over.
+        self._begun: Iterator[cursors.Item] | None = None
+
+    def _items(self, arguments: list[Any]) -> Iterator[cursors.Item]:
+        stage, values = self._stage, None
+        for index in itertools.count():
+            tag = tags.source("position", index, label=sources.label(stage))
+            tag = tag if self._outer is None else tags.join([self._outer, tag])
+            serving = stage.serving(index, tag)
+            try:
+                if values is None:
+                    values = iter(serve(stage, serving, True, self._function, *(a.numpy() for a in arguments)))
+                value = serve(stage, serving, True, next, values, _DONE)
+                if value is _DONE:
+                    return
+                tensors = self._codec.pack(value, lenient=True)
+                item: cursors.Item = [*tensors, tf.constant(after_call(serving, tag, (), tensors))]
+            except Exception as error:
+                if pulling.is_fatal(error):
+                    raise
+                stage.blame(
+                    error,
+                    index,
+                    tag,
+                    *["state it with output_signature"] * isinstance(error, OutputSpecError),
+                )
+                item, values = error, iter(()) if values is None else values
+            yield item
+
+    def start(self, arguments: list[Any]) -> Iterator[cursors.Item]:
+        begun, self._begun = self._begun, None
+        items = begun or self._items(arguments)
+        if muting.is_muted():
+            items, self._begun = itertools.tee(items)
+        return items
+
+
+def _from_generator(context: Context) -> Node:
+    built, stage = context.built, context.stage
+    stage.function = name_of(built["generator"])
+    generator = _Generator(stage, built["generator"], built.dataset.element_spec)
+    arguments = [tf.convert_to_tensor(value) for value in (() if built["args"] is None else built["args"])]
+    return context.node(lambda: cursors.stream_from(stage, generator.start, arguments, context.tagged_specs))
+
+
+RULES: dict[str, Rule] = {"from_generator": _from_generator}
