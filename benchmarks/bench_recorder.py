@@ -1,0 +1,85 @@
+"""Time that recording adds to three eager workloads: ours against TensorFlow's enable_dump_debug_info."""
+
+import contextlib
+import functools
+import sys
+import tempfile
+
+import keras
+import tensorflow as tf
+from timing import in_turns, seconds
+
+import eagerdbg
+
+
+def small_ops():
+    x = tf.random.normal([8, 8])
+    return lambda: tf.tanh(x + x), 1000
+
+
+def training(layers, batch_shape, repeats):
+    model, optimizer = keras.Sequential([keras.Input(batch_shape[1:]), *layers]), keras.optimizers.Adam()
+    x, y = tf.random.normal(batch_shape), tf.random.uniform(batch_shape[:1], 0, 10, tf.int32)
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+
+    def step():
+        with tf.GradientTape() as tape:
+            value = loss(y, model(x))
+        optimizer.apply(tape.gradient(value, model.trainable_weights), model.trainable_weights)
+
+    return step, repeats
+
+
+def mlp():
+    dense = keras.layers.Dense
+    return training([dense(256, "relu"), dense(128, "relu"), dense(10)], [64, 784], 10)
+
+
+def cnn():
+    layers = keras.layers
+    convolutions = [
+        layers.Conv2D(32, 3, activation="relu"),
+        layers.MaxPool2D(),
+        layers.Conv2D(64, 3, activation="relu"),
+    ]
+    return training([*convolutions, layers.GlobalAveragePooling2D(), layers.Dense(10)], [32, 32, 32, 3], 5)
+
+
+@contextlib.contextmanager
+def stock(mode, folder):
+    tf.debugging.experimental.enable_dump_debug_info(folder, mode, circular_buffer_size=-1)
+    try:
+        yield
+    finally:
+        tf.debugging.experimental.disable_dump_debug_info()
+
+
+RECORDERS = {
+    "plain": lambda folder: contextlib.nullcontext(),
+    "health": lambda folder: eagerdbg.record(folder, "health"),
+    "FULL_HEALTH": functools.partial(stock, "FULL_HEALTH"),
+    "full": lambda folder: eagerdbg.record(folder, "full"),
+    "FULL_TENSOR": functools.partial(stock, "FULL_TENSOR"),
+}
+
+
+def timed(recorder, step, repeats):
+    with tempfile.TemporaryDirectory() as folder, recorder(folder):
+        step()  # Both recorders do one-time work on an op's first run.
+        return seconds(step, repeats)
+
+
+if __name__ == "__main__":
+    for workload in (small_ops, mlp, cnn):
+        if sys.argv[1:] and workload.__name__ not in sys.argv:
+            continue
+        step, repeats = workload()
+        step()
+        times = in_turns({name: functools.partial(timed, r, step, repeats) for name, r in RECORDERS.items()}, rounds=9)
+        plain = times["plain"]
+        print(f"{workload.__name__}: plain {plain * 1e3:.2f} ms per step")
+        for ours, theirs in (("health", "FULL_HEALTH"), ("full", "FULL_TENSOR")):
+            share = (times[theirs] - plain) / (times[ours] - plain)
+            print(
+                f"  {ours:<7}{times[ours] / plain:5.2f}x   {theirs} {times[theirs] / plain:5.2f}x   added 1/{share:.1f}"
+            )

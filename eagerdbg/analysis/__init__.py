@@ -1,0 +1,1 @@
+"""Questions about a trace, answered as plain data."""

@@ -1,0 +1,39 @@
+"""`eagerdbg check`: walks a pipeline and reports what is wrong with it."""
+
+import contextlib
+import sys
+
+from eagerdbg._python import frames
+from eagerdbg.cli import user_code
+from eagerdbg.errors import EagerdbgError, UsageError
+from eagerdbg.views import check_view, summary, terminal
+from eagerdbg.views.commands.command import Parser
+
+HELP = "walk a tf.data pipeline, and list its bad elements and stages"
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser(prog="eagerdbg check", description=HELP, allow_abbrev=False)
+    parser.add_argument("target", metavar="FILE.py:FUNCTION", help="takes no arguments and returns the dataset")
+    parser.add_argument("--limit", type=int, metavar="N", help="stop after N elements (default if endless: 1000)")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    args = parser.parse_args(arguments)
+    build = user_code.lazy_function(args.target)
+    sys.argv = [args.target.rpartition(":")[0]]
+
+    from eagerdbg.data_mode import checking, findings
+
+    # What the pipeline prints must not get into the JSON.
+    own_prints = contextlib.redirect_stdout(sys.stderr) if args.json else contextlib.nullcontext()
+    try:
+        with own_prints, terminal.progress("checking") as progress:
+            report = checking.check(build, args.limit, progress)
+    except EagerdbgError:
+        raise
+    except Exception as error:
+        place = frames.raised_at(error)
+        where = f" at {summary.place(*place)}" if place and not isinstance(error, SyntaxError) else ""
+        raise UsageError(f"{args.target} raised {findings.first_line(error)}{where}") from error
+    output = check_view.view(report)
+    terminal.show(output, args.json)
+    return output.status

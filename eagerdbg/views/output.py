@@ -1,0 +1,57 @@
+"""What a command gives back: lines for people, data for programs."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from eagerdbg._python.notices import printable
+from eagerdbg.errors import EagerdbgError
+
+BAD, GOOD, DIM, HEADING, NAME = "bold red", "green", "dim", "bold", "cyan"
+
+
+class Styled(NamedTuple):
+    text: str
+    style: str
+
+
+#: Text in a line is never markup, and is made printable on its way to the terminal.
+Line = str | Styled | list[str | Styled]
+
+
+@dataclass(frozen=True)
+class Output:
+    #: Both are lazy, as only one is wanted and either can be long. An iterator in `data` is a JSON array.
+    lines: Callable[[], Iterable[Line]]
+    data: Callable[[], Any]
+    status: int = 0
+    #: Raised after the lines are shown, by a command that could do only part of its work.
+    error: EagerdbgError | None = None
+
+
+def pieces(line: Line) -> list[Styled]:
+    parts = line if isinstance(line, list) else [line]
+    return [Styled(part, "") if isinstance(part, str) else part for part in parts]
+
+
+def width_of(cell: Line) -> int:
+    return sum(len(printable(piece.text)) for piece in pieces(cell))
+
+
+def row(cells: Sequence[Line], widths: Sequence[int]) -> list[str | Styled]:
+    """Cells in columns. A negative width aligns to the right, and the last cell is not padded."""
+    line: list[str | Styled] = []
+    for position, (cell, width) in enumerate(zip(cells, widths, strict=True)):
+        padding = " " * (abs(width) - width_of(cell))
+        last = position == len(cells) - 1
+        line += [padding, *pieces(cell)] if width < 0 else [*pieces(cell), "" if last else padding]
+        line += [] if last else ["  "]
+    return line
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[Line]]) -> Iterator[Line]:
+    """A heading that starts with `>` is over a column aligned to the right."""
+    head = [Styled(heading.lstrip(">"), HEADING) for heading in headings]
+    widths = [max(map(width_of, column)) for column in zip(head, *rows, strict=True)]
+    widths = [-width if heading.startswith(">") else width for width, heading in zip(widths, headings, strict=True)]
+    return (row(cells, widths) for cells in [head, *rows])

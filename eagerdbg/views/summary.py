@@ -1,0 +1,110 @@
+"""How ops and tensors are written, wherever they are shown."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from eagerdbg.errors import TraceError
+from eagerdbg.trace.records import Array, Health, Op, Tensor
+from eagerdbg.views.output import BAD, DIM, Styled
+
+_BARS = "▁▂▃▄▅▆▇█"
+_BINS = 8
+_MAX_SAMPLE = 100_000
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.4g}"
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def short_path(path: str) -> str:
+    try:
+        return path.removeprefix(os.getcwd().rstrip(os.sep) + os.sep)
+    except OSError:
+        return path
+
+
+def place(file: str | None, line: int | None) -> str:
+    return "-" if file is None else f"{short_path(file)}:{line}"
+
+
+def type_text(dtype: str, shape: tuple[int, ...] | None) -> str:
+    return f"{dtype}{'[?]' if shape is None else list(shape)}"
+
+
+def histogram(value: Array) -> str:
+    """The finite values' distribution in eight characters; empty where there is none to speak of."""
+    if value.dtype.kind in "OSUb" or value.size < 3:
+        return ""
+    sample = value.reshape(-1)[:: value.size // _MAX_SAMPLE + 1]
+    with np.errstate(all="ignore"):
+        halves = (np.abs(sample) if sample.dtype.kind == "c" else sample).astype(np.float64) / 2
+        halves = halves[np.isfinite(halves)]
+        if not halves.size or not (span := halves.max() - halves.min()):
+            return ""
+        bins = np.minimum(((halves - halves.min()) / span * _BINS).astype(int), _BINS - 1)
+    counts = np.bincount(bins, minlength=_BINS)
+    return "".join(_BARS[(count * len(_BARS) - 1) // counts.max()] if count else " " for count in counts)
+
+
+def health_text(health: Health | None, value: Array | None = None) -> list[str | Styled]:
+    if health is None:
+        strings = value is not None and value.dtype.kind == "O" and value.size
+        return [repr(value.flat[0])[:60] + (", ..." if value.size > 1 else "")] if strings and value is not None else []
+    words: list[str | Styled] = []
+    if health.size == 0:
+        words.append(Styled("empty", DIM))
+    elif health.min is not None and health.min == health.max:
+        words.append(f"{'all ' if health.size > 1 and health.is_finite else ''}{number(health.min)}")
+    elif health.min is not None:
+        words.append(f"min {number(health.min)}  max {number(health.max)}  mean {number(health.mean)}")
+    elif health.is_finite:
+        words.append("finite")
+    if value is not None and (bars := histogram(value)):
+        words.append(f"|{bars}|")
+    for label, count in (("NaN", health.nan_count), ("-inf", health.neg_inf_count), ("+inf", health.pos_inf_count)):
+        if count:
+            words.append(Styled(label if health.size == 1 else f"{count} {label}", BAD))
+    return [part for word in words for part in ("  ", word)][1:]
+
+
+def kept_value(tensor: Tensor) -> Array | None:
+    try:
+        return tensor.value() if tensor.has_value else None
+    except TraceError:
+        return None
+
+
+def statistics(tensor: Tensor) -> list[str | Styled]:
+    words = health_text(tensor.health, kept_value(tensor))
+    return [*words, Styled(f"{'  ' * bool(words)}(variable {tensor.variable})", DIM)] if tensor.variable else words
+
+
+def one_line(tensor: Tensor) -> list[str | Styled]:
+    return [type_text(tensor.dtype, tensor.shape), "  ", *statistics(tensor)]
+
+
+def op_data(op: Op) -> dict[str, Any]:
+    fields = "index name type step phase file line thread worker".split()
+    return {field: getattr(op, field) for field in fields}
+
+
+def tensor_data(tensor: Tensor) -> dict[str, Any]:
+    op, health = tensor.op, tensor.health
+    return {
+        "name": tensor.name,
+        "dtype": tensor.dtype,
+        "shape": tensor.shape,
+        "health": health and {**vars(health), "inf_count": health.inf_count},
+        "variable": tensor.variable,
+        "has_value": tensor.has_value,
+        "op_index": op.index,
+        "op_name": op.name,
+        "op_type": op.type,
+        **{field: getattr(op, field) for field in ("step", "phase", "file", "line", "thread", "worker")},
+    }
