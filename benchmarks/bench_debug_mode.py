@@ -12,7 +12,7 @@ ELEMENTS = 2000
 
 
 def pipeline():
-    return tf.data.Dataset.range(ELEMENTS).map(lambda x: x + 1).map(lambda x: x * 2).map(lambda x: x - 3)
+    return tf.data.Dataset.range(ELEMENTS).map(lambda a: a + 1).map(lambda b: b * 2).map(lambda c: c - 3)
 
 
 @contextlib.contextmanager

@@ -65,8 +65,8 @@ RECORDERS = {
 
 def timed(recorder, step, repeats):
     with tempfile.TemporaryDirectory() as folder, recorder(folder):
-        step()  # Both recorders do one-time work on an op's first run.
-        return seconds(step, repeats)
+        # Both recorders do one-time work when an op first runs from some place, so the first step is left out.
+        return [seconds(step, count) for count in (1, repeats)][1]
 
 
 if __name__ == "__main__":

@@ -8,9 +8,7 @@ from tensorflow.python.eager import backprop
 
 from eagerdbg._python.patches import Patches
 
-
-def tape_is_recording() -> bool:
-    return not pywrap_tfe.TFE_Py_TapeSetIsEmpty()
+no_tape_is_recording = pywrap_tfe.TFE_Py_TapeSetIsEmpty
 
 
 def around_gradient_functions(patches: Patches, around: Callable[..., Any]) -> None:

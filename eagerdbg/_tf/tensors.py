@@ -1,5 +1,6 @@
 """Reads eager tensors and variables cheaply, without running ops where that can be avoided."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,7 @@ dtype_number = EagerTensor._datatype_enum
 shape_of = EagerTensor._shape_tuple
 
 
-def id_of(tensor: Any) -> int:
-    return tensor._id
+id_of = operator.attrgetter("_id")
 
 
 def flat_view(tensor: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:

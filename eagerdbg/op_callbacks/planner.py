@@ -71,7 +71,7 @@ class Planner:
         for _, value in updated:
             key.append(_shape_of(value))
         # Between here and the op are only frames of ours.
-        innermost = sys._getframe(3)
+        innermost = sys._getframe(5)
         if replica:
             key += [(id(each.f_code), each.f_lasti) for each in plans.program_frames(innermost)]
         else:

@@ -1,21 +1,19 @@
 """Works out, once per site, everything about recording an op that does not depend on its values."""
 
 import linecache
-import math
 import re
 import sys
 import threading
 from collections.abc import Sequence
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
-
-import numpy as np
 
 from eagerdbg._python import frames
 from eagerdbg._tf import attrs as tf_attrs
 from eagerdbg._tf import functions, op_hook, tensors
 from eagerdbg.op_callbacks.here import Here
-from eagerdbg.trace import dtypes, encoding, tensor_proto
+from eagerdbg.op_callbacks.slots import Slot
+from eagerdbg.trace import dtypes, encoding
 from eagerdbg.trace.records import Frame
 from eagerdbg.trace.sites import Site, TensorType
 from eagerdbg.trace.watch import Watch, passes
@@ -42,31 +40,22 @@ def _is_scratch(site: Site, slot: int) -> bool:
     return site.type == "Empty" and not site.attrs.get("init")
 
 
-class Slot:
-    """How to record one tensor of a site."""
+# Finding a frame's line number means decoding its code's line table. An entry holds its code, whose address is its key.
+_frames: dict[tuple[int, int], tuple[CodeType, Frame | None]] = {}
+_MAX_FRAMES = 20_000
 
-    __slots__ = ("dtype", "health_prefix", "integer", "kept", "kind", "number", "size", "value_prefix")
 
-    def __init__(self, number: int, kind: TensorType, watch: Watch, scratch: bool = False) -> None:
-        name = dtypes.name_of(kind.dtype)
-        dtype = dtypes.numpy_type(kind.dtype)
-        self.number, self.kind = number, kind
-        self.size = math.prod(kind.shape or ())
-        self.integer = dtypes.is_integer(name)
-        self.kept = dtype is not None and passes(watch.dtype, name) and watch.mode != "ops" and not scratch
-        #: The dtype to measure it in; None if it is not measured.
-        self.dtype: np.dtype[Any] | None = dtype if self.kept and dtypes.is_numeric(name) else None
-        self.health_prefix = self.value_prefix = b""
-        if self.dtype is not None:
-            self.health_prefix = encoding.health_prefix(kind)
-            byte_count = self.size * self.dtype.itemsize
-            self.value_prefix = tensor_proto.content_prefix(kind.dtype, kind.shape or (), byte_count)
-
-    def value(self, tensor: Any) -> list[bytes]:
-        """The tensor as the pieces of a TensorProto."""
-        if self.dtype is None:
-            return [tensor_proto.encode(self.kind.dtype, np.asarray(tensor.numpy(), object))]
-        return [self.value_prefix, tensors.flat_view(tensor, self.dtype).view(np.uint8).data]  # type: ignore[list-item]
+def _described(frame: FrameType) -> Frame | None:
+    """None for a frame of ours."""
+    code = frame.f_code
+    entry = _frames.get((id(code), frame.f_lasti))
+    if entry is None:
+        if len(_frames) > _MAX_FRAMES:
+            _frames.clear()
+        ours = frames.owner_of(code.co_filename) is frames.Owner.EAGERDBG
+        entry = code, None if ours else Frame(code.co_filename, frame.f_lineno or 0, code.co_name)
+        _frames[id(code), frame.f_lasti] = entry
+    return entry[1]
 
 
 def program_frames(innermost: FrameType) -> list[FrameType]:
@@ -98,11 +87,7 @@ class Plan:
         # Plans are looked up by the addresses of these, which must not be given to other code.
         self._code = [frame.f_code for frame in stack]
         self.attrs = attrs
-        self.stack = [
-            Frame(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name)
-            for frame in reversed(stack)
-            if frames.owner_of(frame.f_code.co_filename) is not frames.Owner.EAGERDBG
-        ]
+        self.stack = [found for frame in reversed(stack) if (found := _described(frame))]
         file, line = self._place(here, forward)
         self.scope: str = (f"gradient_tape/{forward.scope if forward else scope}") if here.backward else scope
         plain_attrs = tf_attrs.plain_attrs(op_type, attrs)

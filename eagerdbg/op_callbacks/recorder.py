@@ -115,7 +115,7 @@ class Recorder:
         key, epoch = self._marks.key, self._marks.epoch
         found: list[marks.Mark | None] = []
         types = []
-        for position, tensor in enumerate(inputs):
+        for tensor in inputs:
             mark = tensor.__dict__.get(key)
             if mark is not None and mark[0] is epoch:
                 found.append(mark)
@@ -124,7 +124,7 @@ class Recorder:
             mark, kind = None, plans.type_of(tensor)
             if kind.dtype == dtypes.RESOURCE:
                 kind = kind._replace(variable=tensors.variable_name(tensor))
-            elif position < len(arguments) and tensors.is_variable(arguments[position]):
+            elif (position := len(found)) < len(arguments) and tensors.is_variable(arguments[position]):
                 # TensorFlow reads a variable given as an argument without telling op callbacks.
                 handle = arguments[position].handle
                 kind = kind._replace(variable=tensors.variable_name(handle))
@@ -145,7 +145,8 @@ class Recorder:
         duration: float,
         arguments: Sequence[Any],
     ) -> None:
-        updated = [] if error else planner.updated_variables(op_type, inputs, attrs)
+        may_update = not outputs or op_type[0] == "_"
+        updated = planner.updated_variables(op_type, inputs, attrs) if may_update and not error else []
         with self._lock:
             if not self.watching:
                 return
@@ -158,7 +159,7 @@ class Recorder:
             self._counts[plan.stem] = number + 1
             wanted = plan.wanted and (watch.name is None or passes(watch.name, plan.site.name(number)))
             serial = self.op_count if wanted else layout.ABSENT
-            if gradients.tape_is_recording():
+            if not gradients.no_tape_is_recording():
                 self._forward.remember(attrs, (serial, plan))
             if serial == layout.ABSENT:
                 for handle, _ in updated:
@@ -208,12 +209,15 @@ class Recorder:
             self.op_count, self.steps.step, element, forward, plan.id, number, duration, len(plan.inputs), record.flags
         )  # fmt: skip
         data = record.encode(encoder, time.time(), header)
-        if writer.size + len(data) > self._max_bytes:
+        if writer.size + (len(data) if isinstance(data, bytes) else sum(map(len, data))) > self._max_bytes:
             self._stop(f"the trace reached max_bytes ({self._max_bytes:,.0f}). Raise it, or record fewer steps")
             return
         # Counted first: an interrupt in between then leaves a gap rather than two ops with one number.
         self.op_count += 1
-        writer.append("execution", data)
+        if isinstance(data, bytes):
+            writer.append("execution", data)
+        else:
+            writer.append_pieces("execution", data)
 
     def _declare(self, serving: Serving) -> None:
         serving.written += (self,)

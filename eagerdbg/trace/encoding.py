@@ -15,12 +15,12 @@ _DEBUG_MODES = {"ops": protos.NO_TENSOR, "health": protos.FULL_HEALTH, "full": p
 _EXECUTION, _INPUT_IDS, _OUTPUT_IDS, _TENSOR_PROTOS = 9, 4, 5, 7
 _WALL_TIME = struct.Struct("<Bd")
 _SLOT = struct.Struct("<Bi")
+_TIME_TAG = 1 << 3 | 1
 _ID_BYTES = 8
 #: The end of a FULL_HEALTH vector: -inf, +inf, NaN, negative, zero and positive counts.
 HEALTH_COUNTS = struct.Struct("<6d")
 
 _field_start = functools.lru_cache(maxsize=4096)(protos.field_start)
-_frame_header = functools.lru_cache(maxsize=4096)(tfrecord.header)
 NO_OUTPUT = _field_start(_TENSOR_PROTOS, 0)
 
 _PAIRS = [bytes([number & 0x7F | 0x80, number >> 7 | 0x80]) for number in range(1 << 14)]
@@ -36,11 +36,12 @@ def tensor_id(number: int) -> bytes:
     return _PAIRS[number & 0x3FFF] + _high_bytes(number >> 14)
 
 
+@functools.lru_cache(maxsize=4096)
 def health_prefix(kind: TensorType) -> bytes:
     """What precedes HEALTH_COUNTS in the `tensor_protos` entry of one output."""
     shape = kind.shape or ()
     constants = struct.pack("<5d", -1, -1, kind.dtype, len(shape), math.prod(shape))
-    start = tensor_proto.content_prefix(dtypes.number_of("float64"), [11], 88) + constants
+    start = tensor_proto.content_prefix(dtypes.number_of("float64"), (11,), 88) + constants
     return _field_start(_TENSOR_PROTOS, len(start) + HEALTH_COUNTS.size) + start
 
 
@@ -76,29 +77,32 @@ class RecordEncoder:
         self._before_inputs = constant.SerializeToString() + _field_start(_INPUT_IDS, inputs * _ID_BYTES)
         self._before_outputs = _field_start(_OUTPUT_IDS, outputs * _ID_BYTES)
         self._length = len(self._before_inputs) + len(self._before_outputs) + (inputs + outputs) * _ID_BYTES
+        self._starts: dict[tuple[int, int], tuple[bytes, bytes, bytes]] = {}
 
-    def encode(
-        self,
-        time: float,
-        input_ids: bytes,
-        output_ids: bytes,
-        outputs: list[bytes],
-        op: bytes,
-        rest: list[bytes],
-    ) -> bytes:
-        """`outputs` are the `tensor_protos` entries, `op` is our own field, and `rest` are further fields."""
-        data = b"".join(
-            (
-                _WALL_TIME.pack(1 << 3 | 1, time),
-                _field_start(_EXECUTION, self._length + sum(map(len, outputs))),
-                self._before_inputs,
-                input_ids,
-                self._before_outputs,
-                output_ids,
-                *outputs,
-                _field_start(layout.OP_FIELD, len(op)),
-                op,
-                *rest,
-            )
-        )
-        return b"".join((_frame_header(len(data)), data, tfrecord.footer(data)))
+    def encode(self, time: float, input_ids: bytes, output_ids: bytes, vectors: bytes, op: bytes) -> bytes:
+        """A record without values. `vectors` are the `tensor_protos` entries, and `op` is our own field."""
+        starts = self._starts.get((len(vectors), len(op)))
+        if starts is None:
+            execution = protos.field_start(_EXECUTION, self._length + len(vectors))
+            own = protos.field_start(layout.OP_FIELD, len(op))
+            length = _WALL_TIME.size + len(execution) + self._length + len(vectors) + len(own) + len(op)
+            starts = tfrecord.header(length), execution + self._before_inputs, own
+            self._starts[len(vectors), len(op)] = starts
+        time_field = _WALL_TIME.pack(_TIME_TAG, time)
+        data = b"".join((time_field, starts[1], input_ids, self._before_outputs, output_ids, vectors, starts[2], op))
+        return starts[0] + data + tfrecord.footer(data)
+
+    def encode_with_values(
+        self, time: float, input_ids: bytes, output_ids: bytes, outputs: list[bytes], op: bytes, rest: list[bytes]
+    ) -> list[bytes]:
+        """In pieces, so that large values are not copied again. `rest` are further fields of the event."""
+        start = [
+            _WALL_TIME.pack(_TIME_TAG, time),
+            _field_start(_EXECUTION, self._length + sum(map(len, outputs))),
+            self._before_inputs,
+            input_ids,
+            self._before_outputs,
+            output_ids,
+        ]
+        data = b"".join((*start, *outputs, _field_start(layout.OP_FIELD, len(op)), op, *rest))
+        return [tfrecord.header(len(data)), data, tfrecord.footer(data)]

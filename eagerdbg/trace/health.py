@@ -1,6 +1,8 @@
 """Measures the health of an array, in as few passes over it as NumPy allows."""
 
 import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,31 +18,37 @@ _BLOCK = 1 << 16
 _ONES = {char: np.ones(_BLOCK, char) for char in "fd"}
 # A block of values smaller than this cannot overflow its sum.
 _SUMMABLE = {char: float(np.finfo(char).max) / _BLOCK for char in "fd"}
-_count = np.count_nonzero
+_ZERO = {char: np.zeros((), char) for char in "fd"}
+# The function behind NumPy's dispatching wrapper, which costs more than counting a small array.
+_count: Any = getattr(np.count_nonzero, "__wrapped__", np.count_nonzero)
 
 
-def _one_number(value: float) -> Measures:
-    if math.isfinite(value):
-        return 0, 0, 0, value == 0, value < 0, value, value, float(value)
-    return value != value, value < 0, value > 0, 0, 0, _NAN, _NAN, _NAN
+def measure_numbers(values: Sequence[Any]) -> Measures | None:
+    """Measure a few Python numbers, which is quicker than setting NumPy going. None unless all are finite."""
+    total = sum(values)
+    if total - total:
+        return None
+    ordered = sorted(values)
+    negatives = bisect_left(ordered, 0)
+    return 0, 0, 0, bisect_right(ordered, 0) - negatives, negatives, ordered[0], ordered[-1], total / len(ordered)
 
 
 def _integers(flat: Array) -> Measures:
     low, high = int(flat[flat.argmin()]), int(flat[flat.argmax()])
     zeros = flat.size - _count(flat) if low <= 0 <= high else 0
     negatives = _count(flat < 0) if low < 0 else 0
-    return 0, 0, 0, zeros, negatives, low, high, float(np.add.reduce(flat, dtype=np.float64)) / flat.size  # type: ignore[return-value]
+    return 0, 0, 0, zeros, negatives, low, high, float(np.add.reduce(flat, dtype=np.float64)) / flat.size
 
 
 def _extreme_floats(flat: Array) -> Measures:
     finite = flat[np.isfinite(flat)].astype(np.float64)
     bad = _count(np.isnan(flat)), _count(flat == -np.inf), _count(flat == np.inf)
     if not finite.size:
-        return (*bad, 0, 0, _NAN, _NAN, _NAN)  # type: ignore[return-value]
+        return (*bad, 0, 0, _NAN, _NAN, _NAN)
     low, high = float(finite.min()), float(finite.max())
     with np.errstate(all="ignore"):
         mean = min(max(float((finite / finite.size).sum()), low), high)
-    return (*bad, _count(finite == 0), _count(finite < 0), low, high, mean)  # type: ignore[return-value]
+    return (*bad, _count(finite == 0), _count(finite < 0), low, high, mean)
 
 
 def _float_block(flat: Array, char: str) -> Measures:
@@ -57,8 +65,8 @@ def _float_block(flat: Array, char: str) -> Measures:
         return 0, 0, 0, 0, 0, low, high, mean
     if high < 0:
         return 0, 0, 0, 0, size, low, high, mean
-    zeros = size - _count(flat) if size <= 256 else _count(flat == 0)
-    return 0, 0, 0, zeros, _count(flat < 0) if low < 0 else 0, low, high, mean  # type: ignore[return-value]
+    zero = _ZERO[char]
+    return 0, 0, 0, _count(flat == zero), _count(flat < zero) if low < 0 else 0, low, high, mean
 
 
 def _floats(flat: Array, char: str) -> Measures:
@@ -89,20 +97,16 @@ def measure(flat: Array) -> Measures:
     """Measure a one-dimensional numeric array. Complex values count by their magnitude."""
     dtype = flat.dtype
     char = dtype.char
-    if flat.size > 1 and char in "fd" and dtype.isbuiltin == 1:
+    if flat.size and char in "fd" and dtype.isbuiltin == 1:
         return _floats(flat, char)
     if dtype.kind in "iub" or "int" in dtype.name:
         if not flat.size:
             return 0, 0, 0, 0, 0, 0, 0, _NAN
-        if flat.size == 1:
-            return _one_number(int(flat.item()))
         return _integers(flat if dtype.kind in "iub" else flat.astype(np.int8))
     if not flat.size:
         return 0, 0, 0, 0, 0, _NAN, _NAN, _NAN
     if dtype.kind == "c":
         return measure(_magnitudes(flat))
-    if flat.size == 1:
-        return _one_number(float(flat.item()))
     with np.errstate(invalid="ignore"):
         return _floats(flat.astype(np.float32), "f")
 

@@ -41,10 +41,20 @@ class Header(NamedTuple):
     flags: int
 
 
-def integer_block(slot: int, flags: int, measures: Measures) -> bytes:
+def integer_block(slot: int, measures: Measures) -> bytes:
     *counts, low, high, mean = measures
-    flags |= INTEGER | _MIN_NEGATIVE * (low < 0) | _MAX_NEGATIVE * (high < 0)
+    flags = INTEGER | _MIN_NEGATIVE * (low < 0) | _MAX_NEGATIVE * (high < 0)
     return INTEGER_BLOCK.pack(slot, flags, *counts, abs(low), abs(high), mean)
+
+
+def with_too_large(blocks: bytes, slots: tuple[int, ...]) -> bytes:
+    """The blocks, with those of these slots flagged."""
+    if not slots:
+        return blocks
+    flagged = bytearray(blocks)
+    for number, (slot, *_) in enumerate(FLOAT_BLOCK.iter_unpack(blocks)):
+        flagged[number * FLOAT_BLOCK.size + 4] |= TOO_LARGE * (slot in slots)
+    return bytes(flagged)
 
 
 def header_of(data: bytes) -> Header:
@@ -59,11 +69,6 @@ def header_of(data: bytes) -> Header:
 
 def links_end(input_count: int) -> int:
     return HEADER.size + LINK.size * input_count
-
-
-def links_of(data: bytes, header: Header) -> list[tuple[int, int]]:
-    """For each input, the serial number of the op that it was recorded with, and its slot there."""
-    return list(LINK.iter_unpack(data[HEADER.size : links_end(header.input_count)]))
 
 
 def blocks_of(data: bytes, header: Header) -> Iterator[tuple[int, int, Measures]]:

@@ -1,5 +1,6 @@
 """Converts between NumPy arrays and TensorProto messages."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -23,7 +24,8 @@ def _empty(dtype: int, shape: Sequence[int]) -> Any:
     return protos.TensorProto(dtype=dtype, tensor_shape={"dim": [{"size": size} for size in shape]})
 
 
-def content_prefix(dtype: int, shape: Sequence[int], byte_count: int) -> bytes:
+@functools.lru_cache(maxsize=4096)
+def content_prefix(dtype: int, shape: tuple[int, ...], byte_count: int) -> bytes:
     """What turns the raw bytes of a numeric array into an encoded TensorProto."""
     return _empty(dtype, shape).SerializeToString() + protos.field_start(_CONTENT_FIELD, byte_count)
 

@@ -1,5 +1,6 @@
 """The TFRecord framing: length, its checksum, data, its checksum."""
 
+import functools
 import os
 import struct
 from collections.abc import Iterator
@@ -19,17 +20,16 @@ OVERHEAD = _HEADER.size + _CHECKSUM.size
 _SEARCH_BLOCK = 1 << 20
 
 
-def _masked(data: bytes) -> int:
-    crc = crc32c(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-
-
-def header(length: int) -> bytes:
-    return _HEADER.pack(length, _masked(_LENGTH.pack(length)))
-
-
 def footer(data: bytes) -> bytes:
-    return _CHECKSUM.pack(_masked(data))
+    """The masked checksum of some bytes."""
+    crc = crc32c(data)
+    return _CHECKSUM.pack(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+@functools.lru_cache(maxsize=4096)
+def header(length: int) -> bytes:
+    encoded = _LENGTH.pack(length)
+    return encoded + footer(encoded)
 
 
 def frame(data: bytes) -> bytes:
@@ -86,8 +86,8 @@ class Scanner:
                 head = file.read(_HEADER.size)
                 if len(head) < _HEADER.size:
                     return self.note(start, "cut")
-                length, checksum = _HEADER.unpack(head)
-                if checksum != _masked(head[: _LENGTH.size]):
+                length = _HEADER.unpack(head)[0]
+                if head != header(length):
                     self.note(start, "checksum")
                     self.offset = file.seek(_next_header(file, start + 1, size))
                     continue

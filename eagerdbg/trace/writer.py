@@ -12,6 +12,8 @@ from eagerdbg.trace import layout, protos, tfrecord
 from eagerdbg.trace.records import Frame
 
 _FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
+# Copying less than this is quicker than another system call.
+_JOIN_BELOW = 1 << 16
 
 
 def _utf8(text: str) -> str:
@@ -55,6 +57,12 @@ class FileSetWriter:
             written += os.write(file, memoryview(data)[written:])
         self.size += written
 
+    def append_pieces(self, suffix: str, pieces: list[bytes]) -> None:
+        if len(pieces[1]) < _JOIN_BELOW:
+            pieces = [b"".join(pieces)]
+        for piece in pieces:
+            self.append(suffix, piece)
+
     def _message(self, suffix: str, **fields: Any) -> None:
         event = protos.DebugEvent(wall_time=time.time(), **fields)
         self.append(suffix, tfrecord.frame(event.SerializeToString()))
@@ -63,11 +71,10 @@ class FileSetWriter:
         self._message("graphs", event_kind=kind, event_id=event_id, event_body=json.dumps(body))
 
     def knows_source(self, path: str) -> bool:
-        return _utf8(path) in self._source_ids
+        return path in self._source_ids
 
     def add_source(self, path: str, lines: Iterable[str]) -> None:
-        path = _utf8(path)
-        source = {"file_path": path, "host_name": self.host, "lines": map(_utf8, lines)}
+        source = {"file_path": _utf8(path), "host_name": self.host, "lines": map(_utf8, lines)}
         self._message("source_files", source_file=source)
         self._source_ids[path] = len(self._source_ids)
 
@@ -76,7 +83,7 @@ class FileSetWriter:
         for frame in frames:
             if frame not in self._frame_ids:
                 frame_id = f"{len(self._frame_ids):x}"
-                file_index = self._source_ids[_utf8(frame.file)]
+                file_index = self._source_ids[frame.file]
                 place = {"file_index": file_index, "line": frame.line, "func": _utf8(frame.function)}
                 self._message("stack_frames", stack_frame_with_id={"id": frame_id, "file_line_col": place})
                 self._frame_ids[frame] = frame_id

@@ -1,0 +1,79 @@
+"""Measures one input or output of a site."""
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+
+from eagerdbg._tf import tensors
+from eagerdbg.trace import dtypes, encoding, health, layout, tensor_proto
+from eagerdbg.trace.health import Measures
+from eagerdbg.trace.sites import TensorType
+from eagerdbg.trace.watch import Watch, passes
+
+#: A tensor's measures, its flags, its block in our field, and its FULL_HEALTH entry in tfdbg's.
+Measured = tuple[Measures | None, int, bytes, bytes]
+
+_FEW = 96
+_BYTE = np.dtype(np.uint8)
+_STRUCT_CODES = {"float32": "f", "float64": "d", "int32": "i", "int64": "q", "bool": "B"}
+
+
+class Slot:
+    def __init__(self, number: int, kind: TensorType, watch: Watch, scratch: bool = False) -> None:
+        name, dtype = dtypes.name_of(kind.dtype), dtypes.numpy_type(kind.dtype)
+        self.number, self.kind = number, kind
+        #: The type that later ops see. An updated variable reaches them as its handle.
+        self.held_as = kind if kind.variable is None else TensorType(dtypes.RESOURCE, (), kind.variable)
+        self.size = math.prod(kind.shape or ())
+        self.kept = dtype is not None and passes(watch.dtype, name) and watch.mode != "ops" and not scratch
+        #: The dtype to measure it in; None if it is not measured.
+        self.dtype: np.dtype[Any] | None = dtype if self.kept and dtypes.is_numeric(name) else None
+        in_tfdbg = watch.mode == "health" and number >= 0 and kind.variable is None
+        self.unmeasured: Measured = None, 0, b"", encoding.NO_OUTPUT * in_tfdbg
+        self._prefix = encoding.health_prefix(kind) if in_tfdbg and self.dtype is not None else None
+        few = 0 < self.size <= _FEW and name in _STRUCT_CODES
+        self._unpack = struct.Struct(f"={self.size}{_STRUCT_CODES[name]}").unpack if few else None
+        self._last_values: Any = None
+        self._last: Measured = self.unmeasured
+
+    def measure(self, tensor: Any) -> Measured:
+        if self.dtype is None:
+            return self.unmeasured
+        if self._unpack is not None:
+            try:
+                values = self._unpack(tensor)
+            except (BufferError, ValueError, TypeError):  # It is not in the host's memory.
+                self._unpack = None
+            else:
+                # Many small tensors are constants, the same in every step.
+                if values == self._last_values:
+                    return self._last
+                if measures := health.measure_numbers(values):
+                    self._last_values, self._last = values, self.encode(measures)
+                    return self._last
+        return self.encode(health.measure(tensors.flat_view(tensor, self.dtype)))
+
+    def encode(self, measures: Measures) -> Measured:
+        nan, neg_inf, pos_inf, zeros, negatives, low, _, _ = measures
+        if nan or neg_inf or pos_inf:
+            flags = (layout.HAS_NAN if nan else 0) | (layout.HAS_INF if neg_inf or pos_inf else 0)
+        else:
+            flags = layout.ALL_ZERO if zeros == self.size else 0
+        if type(low) is int:
+            block = layout.integer_block(self.number, measures)
+        else:
+            block = layout.FLOAT_BLOCK.pack(self.number, 0, *measures)
+        if self._prefix is None:
+            return measures, flags, block, b""
+        positives = self.size - nan - neg_inf - pos_inf - zeros - negatives
+        counts = encoding.HEALTH_COUNTS.pack(neg_inf, pos_inf, nan, negatives, zeros, positives)
+        return measures, flags, block, self._prefix + counts
+
+    def value(self, tensor: Any) -> list[Any]:
+        """The tensor as the pieces of a TensorProto."""
+        if self.dtype is None:
+            return [tensor_proto.encode(self.kind.dtype, np.asarray(tensor.numpy(), object))]
+        prefix = tensor_proto.content_prefix(self.kind.dtype, self.kind.shape or (), self.size * self.dtype.itemsize)
+        return [prefix, tensors.flat_view(tensor, _BYTE).data]
