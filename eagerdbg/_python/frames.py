@@ -20,6 +20,8 @@ class Owner(enum.Enum):
 
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
+# For dumps from other machines.
+_OTHER_STDLIB = re.compile(r"/lib/python3\.\d+/")
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
 _FRAMEWORK = re.compile(
     r"(?:site|dist)-packages[/\\](?:tensorflow|keras|tf_keras|optree|wrapt)[/\\]"
@@ -35,7 +37,7 @@ def owner_of(path: str) -> Owner:
         return Owner.FRAMEWORK
     if _INSTALLED.search(path):
         return Owner.PACKAGE
-    if path.startswith((_STDLIB, "<frozen ")):
+    if path.startswith((_STDLIB, "<frozen ")) or _OTHER_STDLIB.search(path):
         return Owner.PYTHON
     return Owner.USER
 

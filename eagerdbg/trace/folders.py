@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from eagerdbg.errors import TraceError
@@ -54,6 +55,30 @@ def shared_run(dump_dir: Path, cluster: str, worker: str) -> Path:
     return folder
 
 
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A name to write under, which takes the place of `path` only if the writing succeeds."""
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def v1_runs(folder: Path) -> list[Path]:
+    """A tfdbg v1 run's folder itself, or those directly below it in the order in which they ran."""
+
+    def is_run(path: Path) -> bool:
+        return path.is_dir() and any(name.startswith("_tfdbg_") for name in os.listdir(path))
+
+    if is_run(folder):
+        return [folder]
+    runs = [path for path in folder.iterdir() if path.name.startswith("run_") and is_run(path)]
+    return sorted(runs, key=lambda path: [int(number) for number in re.findall(r"\d+", path.name)])
+
+
 def _start_time(folder: Path) -> float | None:
     """When the run in this folder started, or None if there is no run in it."""
     try:
@@ -73,6 +98,8 @@ def find_run(path: PathLike) -> Path:
     """The run at `path`, or the newest run below it."""
     root = Path(path)
     try:
+        if v1_runs(root):
+            return root
         candidates = [root, *sorted(root.iterdir())]
     except OSError as error:
         raise TraceError(f"no trace at {root}: {error.strerror}") from error

@@ -5,13 +5,15 @@ import json
 import os
 import struct
 import zipfile
+import zlib
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from eagerdbg.trace import layout, protos, store
+from eagerdbg.trace import folders, layout, protos, store
 from eagerdbg.trace.records import Array
 from eagerdbg.trace.tfrecord import Damage, Scanner
 
@@ -22,6 +24,7 @@ EVENT = np.dtype([("offset", "<i8"), ("id", "<i8"), ("kind", "S8")])
 _EVENT = struct.Struct("<qq8s")
 _PLACE = struct.Struct("<qd")
 _CACHE_VERSION = 1
+_TAIL_BYTES = 4096
 # Smaller traces are scanned faster than anyone notices.
 _CACHE_FROM_BYTES = 1 << 22
 
@@ -32,11 +35,13 @@ class Index:
     links: Array
     events: Array
     damage: list[Damage]
+    #: Where the scans of the ops and of the events ended.
+    ends: tuple[int, int] = (0, 0)
 
 
-def _scan_ops(scanner: Scanner, progress: Progress | None) -> tuple[Array, Array]:
-    rows, links = bytearray(), bytearray()
-    total, last_serial = scanner.path.stat().st_size, -1
+def _scan_ops(scanner: Scanner, known: Index, progress: Progress | None) -> tuple[Array, Array]:
+    rows, links = bytearray(known.rows), bytearray(known.links)
+    total, last_serial = scanner.path.stat().st_size, int(known.rows["serial"].max(initial=-1))
     for count, (offset, data) in enumerate(scanner):
         try:
             event = protos.DebugEvent.FromString(data)
@@ -55,8 +60,8 @@ def _scan_ops(scanner: Scanner, progress: Progress | None) -> tuple[Array, Array
     return np.frombuffer(rows, store.ROW), np.frombuffer(links, store.LINK)
 
 
-def _scan_events(scanner: Scanner) -> Array:
-    events = bytearray()
+def _scan_events(scanner: Scanner, known: Index) -> Array:
+    events = bytearray(known.events)
     for offset, data in scanner:
         try:
             event = protos.DebugEvent.FromString(data)
@@ -68,42 +73,60 @@ def _scan_events(scanner: Scanner) -> Array:
     return np.frombuffer(events, EVENT)
 
 
-def _read_cache(path: Path, stamp: list[int]) -> Index | None:
+def _stamp(path: Path, end: int) -> list[int]:
+    """A file's size and time, and a checksum of what came just before `end`."""
+    with open(path, "rb") as file:
+        stat = os.fstat(file.fileno())
+        file.seek(max(end - _TAIL_BYTES, 0))
+        return [stat.st_size, stat.st_mtime_ns, zlib.crc32(file.read(min(end, _TAIL_BYTES)))]
+
+
+def _read_cache(path: Path, files: list[Path]) -> tuple[Index, bool] | None:
+    """The cached index if the files are the same or have only grown, and whether they are the same."""
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as cache:
             about = json.loads(cache["about"].tobytes())
-            if about["stamp"] != stamp:
+            stamps = [_stamp(each, end) for each, end in zip(files, about["ends"], strict=True)]
+            pairs = zip(stamps, about["stamps"], strict=True)
+            if about["version"] != _CACHE_VERSION or not all(
+                a == b or (a[0] > b[0] and a[2] == b[2]) for a, b in pairs
+            ):
                 return None
-            index = Index(cache["rows"], cache["links"], cache["events"], [Damage(*d) for d in about["damage"]])
+            damage = [Damage(*fields) for fields in about["damage"]]
+            index = Index(cache["rows"], cache["links"], cache["events"], damage, tuple(about["ends"]))
     except (OSError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, *protos.MALFORMED):
         return None
     kinds = index.rows.dtype, index.links.dtype, index.events.dtype
-    return index if kinds == (store.ROW, store.LINK, EVENT) else None
+    return (index, stamps == about["stamps"]) if kinds == (store.ROW, store.LINK, EVENT) else None
 
 
-def _write_cache(path: Path, stamp: list[int], index: Index) -> None:
-    about = json.dumps({"stamp": stamp, "damage": [astuple(damage) for damage in index.damage]}).encode()
-    partial = path.with_name(f"{path.name}.{os.getpid()}")
+def _write_cache(path: Path, stamps: list[list[int]], index: Index) -> None:
+    about = {
+        "version": _CACHE_VERSION,
+        "stamps": stamps,
+        "ends": index.ends,
+        "damage": list(map(astuple, index.damage)),
+    }
+    columns: dict[str, Any] = {"rows": index.rows, "links": index.links, "events": index.events}
     # A read-only or full disk costs only the time of the next scan.
-    with contextlib.suppress(OSError):
-        try:
-            with open(partial, "xb") as file:
-                columns = {"rows": index.rows, "links": index.links, "events": index.events}
-                np.savez(file, about=np.frombuffer(about, np.uint8), **columns)  # type: ignore[arg-type]
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+    with contextlib.suppress(OSError), folders.replacing(path) as partial, open(partial, "xb") as file:
+        np.savez(file, about=np.frombuffer(json.dumps(about).encode(), np.uint8), **columns)
 
 
 def open_index(prefix: Path, progress: Progress | None = None) -> Index:
-    ops, events = Scanner(Path(f"{prefix}.execution")), Scanner(Path(f"{prefix}.graphs"))
-    cache = Path(f"{prefix}.index")
-    stats = [ops.path.stat(), events.path.stat()]
-    stamp = [_CACHE_VERSION, *(number for stat in stats for number in (stat.st_size, stat.st_mtime_ns))]
-    if index := _read_cache(cache, stamp):
-        return index
+    files, cache = [Path(f"{prefix}.execution"), Path(f"{prefix}.graphs")], Path(f"{prefix}.index")
+    empty = Index(np.empty(0, store.ROW), np.empty(0, store.LINK), np.empty(0, EVENT), [])
+    known, current = _read_cache(cache, files) or (empty, False)
+    if current:
+        return known
+    # Taken before the scan, so that what is appended during it counts as growth.
+    before = [_stamp(file, 0)[:2] for file in files]
+    ops, events = map(Scanner, files, known.ends)
     # Ops come first: in a run still being written, the events that they refer to are then sure to be there.
-    index = Index(*_scan_ops(ops, progress), _scan_events(events), ops.damage + events.damage)
-    if stats[0].st_size >= _CACHE_FROM_BYTES:
-        _write_cache(cache, stamp, index)
+    columns = *_scan_ops(ops, known, progress), _scan_events(events, known)
+    damage = [each for each in known.damage if each.kind != "cut"] + ops.damage + events.damage
+    index = Index(*columns, damage, (ops.offset, events.offset))
+    if ops.offset >= _CACHE_FROM_BYTES:
+        stamps = [[*start, _stamp(file, end)[2]] for start, file, end in zip(before, files, index.ends, strict=True)]
+        _write_cache(cache, stamps, index)
     return index

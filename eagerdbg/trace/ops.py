@@ -13,6 +13,8 @@ from eagerdbg.trace.records import Array, Element, Frame, Op, Tensor, tensor_nam
 from eagerdbg.trace.sites import Site, TensorType
 from eagerdbg.trace.store import Details, Store
 
+_SEARCHES_BEFORE_SORTING = 20
+
 
 class Part:
     """One store, with the translation between its rows and the trace's op indices."""
@@ -20,6 +22,7 @@ class Part:
     def __init__(self, store: Store, indices: Array | None) -> None:
         self.store = store
         self._indices = indices
+        self._searches = 0
 
     def indices(self, rows: Any) -> Any:
         return rows if self._indices is None else self._indices[rows]
@@ -37,6 +40,33 @@ class Part:
     @functools.cached_property
     def _serials(self) -> Array:
         return np.ascontiguousarray(self.store.rows["serial"])
+
+    def rows_of(self, serials: Any) -> Any:
+        """The rows of those of these serial numbers that exist."""
+        rows = np.searchsorted(self._serials, serials)
+        rows, serials = rows[rows < len(self._serials)], np.asarray(serials)[rows < len(self._serials)]
+        return rows[self._serials[rows] == serials]
+
+    def links_of(self, row: int) -> Array:
+        end = int(self.link_ends[row])
+        return self.store.links[end - int(self.store.rows["input_count"][row]) : end]
+
+    @functools.cached_property
+    def _links_by_serial(self) -> tuple[Array, Array]:
+        order = np.argsort(self.store.links["serial"], kind="stable")
+        return self.store.links["serial"][order], order
+
+    def consumer_rows(self, row: int, slot: int | None = None) -> Array:
+        """The rows that take one output of this row, or any, as an input."""
+        serial, links = self._serials[row], self.store.links
+        self._searches += 1
+        if self._searches < _SEARCHES_BEFORE_SORTING:
+            found = np.flatnonzero(links["serial"] == serial)
+        else:
+            serials, order = self._links_by_serial
+            found = order[np.searchsorted(serials, serial) : np.searchsorted(serials, serial, "right")]
+        found = found[links["slot"][found] >= 0 if slot is None else links["slot"][found] == slot]
+        return np.unique(np.searchsorted(self.link_ends, found, "right"))
 
     def index_of_serial(self, serial: int) -> int | None:
         """None if there is no such op, or if damage took it."""
@@ -85,6 +115,10 @@ class Ops(Sequence[Op]):
     def _locate(self, index: int) -> tuple[Part, int]:
         return next((part, row) for part in self._parts if (row := part.row(index)) is not None)
 
+    def _site(self, index: int) -> Site:
+        part, row = self._locate(index)
+        return part.store.sites[int(part.store.rows["site"][row])]
+
     def _read_uncached(self, index: int) -> Op:
         part, row = self._locate(index)
         links = _StoredLinks(self, part, row)
@@ -130,11 +164,13 @@ class _StoredLinks:
                 return self.details.values[slot]()
             except protos.MALFORMED as error:
                 raise TraceError(f"the stored value of {name} is malformed: {error}") from error
-        mode = self._part.store.run["mode"]
-        if slot in self.details.too_large:
-            why = "it is too large for one record, so only its health was kept"
+        mode = str(self._part.store.run["mode"])
+        if slot in self.details.missing:
+            why = self.details.missing[slot]
         elif kind.dtype in (dtypes.RESOURCE, dtypes.VARIANT):
             why = f"a {dtypes.name_of(kind.dtype)} tensor is a handle, and has no value to keep"
+        elif mode.isupper():
+            why = f"TensorFlow's mode {mode} did not keep it; FULL_TENSOR does, as does eagerdbg's mode full"
         elif mode == "full":
             why = "a filter or the size limit left it out"
         else:
@@ -152,6 +188,7 @@ class _StoredLinks:
             op=op,
             slot=slot,
             has_value=slot in self.details.values,
+            _variance=self.details.variance.get(slot),
             _read=functools.partial(self._value, name, slot, kind),
         )
 
@@ -163,7 +200,7 @@ class _StoredLinks:
 
     def _input(self, op: Op, position: int, serial: int, slot: int) -> Tensor:
         own = self.tensor(op, -1 - position, self.site.inputs[position])
-        holder = self._op(serial) if serial < self.header.serial else None
+        holder = self._op(serial) if serial != self.header.serial else None
         if holder is None or not isinstance(links := holder._links, _StoredLinks):
             return own
         kinds, at = (links.site.outputs, slot) if slot >= 0 else (links.site.inputs, -1 - slot)
@@ -176,8 +213,7 @@ class _StoredLinks:
         return linked
 
     def inputs(self, op: Op) -> tuple[Tensor, ...]:
-        end = int(self._part.link_ends[self._row])
-        links = self._part.store.links[end - self.header.input_count : end].tolist()
+        links = self._part.links_of(self._row).tolist()
         return tuple(self._input(op, i, *link) for i, link in enumerate(links[: len(self.site.inputs)]))
 
     def forward(self) -> Op | None:

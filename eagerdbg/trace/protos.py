@@ -11,7 +11,8 @@ from google.protobuf.message import DecodeError
 # Each field is "name number type", with * after a repeated type.
 _MESSAGES = {
     "DebugEvent": """wall_time 1 double, debug_metadata 3 DebugMetadata, source_file 4 SourceFile,
-        stack_frame_with_id 6 StackFrameWithId, execution 9 Execution, debugged_device 12 DebuggedDevice,
+        stack_frame_with_id 6 StackFrameWithId, graph_op_creation 7 GraphOpCreation,
+        execution 9 Execution, graph_execution_trace 10 GraphExecutionTrace, debugged_device 12 DebuggedDevice,
         op 1000 bytes, values 1001 SlotValue*, error 1002 string,
         event_kind 1003 string, event_id 1004 int64, event_body 1005 string""",
     "DebugMetadata": "tensorflow_version 1 string, file_version 2 string, tfdbg_run_id 3 string",
@@ -23,7 +24,13 @@ _MESSAGES = {
     "Execution": """op_type 1 string, num_outputs 2 int32, graph_id 3 string, input_tensor_ids 4 int64*,
         output_tensor_ids 5 int64*, tensor_debug_mode 6 int32, tensor_protos 7 TensorProto*,
         code_location 8 CodeLocation, output_tensor_device_ids 9 int32*""",
+    "GraphOpCreation": """op_type 1 string, op_name 2 string, graph_name 3 string, graph_id 4 string,
+        input_names 6 string*, num_outputs 7 int32, code_location 8 CodeLocation""",
+    "GraphExecutionTrace": """tfdbg_context_id 1 string, op_name 2 string, output_slot 3 int32,
+        tensor_debug_mode 4 int32, tensor_proto 5 TensorProto, device_name 6 string""",
     "SlotValue": "slot 1 sfixed32, tensor 2 TensorProto",
+}
+TENSOR_MESSAGES = {
     "TensorProto": """dtype 1 int32, tensor_shape 2 TensorShape, tensor_content 4 bytes, float_val 5 float*,
         double_val 6 double*, int_val 7 int32*, string_val 8 bytes*, scomplex_val 9 float*,
         int64_val 10 int64*, bool_val 11 bool*, dcomplex_val 12 double*, half_val 13 int32*,
@@ -33,25 +40,25 @@ _MESSAGES = {
 }
 
 
-def _build() -> dict[str, Any]:
+def build(messages: dict[str, str], syntax: str) -> dict[str, Any]:
     kinds = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="eagerdbg.proto", package="eagerdbg", syntax="proto3")
-    for message_name, fields in _MESSAGES.items():
+    file = descriptor_pb2.FileDescriptorProto(name="eagerdbg.proto", package="eagerdbg", syntax=syntax)
+    for message_name, fields in messages.items():
         message = file.message_type.add(name=message_name)
         for name, number, kind in map(str.split, fields.split(",")):
             label = kinds.LABEL_REPEATED if kind.endswith("*") else kinds.LABEL_OPTIONAL
             field = message.field.add(name=name, number=int(number), label=label)
             kind = kind.rstrip("*")
-            if kind in _MESSAGES:
+            if kind in messages:
                 field.type, field.type_name = kinds.TYPE_MESSAGE, f".eagerdbg.{kind}"
             else:
                 field.type = getattr(kinds, f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"eagerdbg.{name}")) for name in _MESSAGES}
+    return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"eagerdbg.{name}")) for name in messages}
 
 
-_classes = _build()
+_classes = build(_MESSAGES | TENSOR_MESSAGES, "proto3")
 DebugEvent = _classes["DebugEvent"]
 Execution = _classes["Execution"]
 TensorProto = _classes["TensorProto"]

@@ -1,6 +1,7 @@
 """Opens whatever kind of dump a folder holds."""
 
 import json
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +10,34 @@ from eagerdbg.trace import folders, protos
 from eagerdbg.trace.code_files import read_events
 from eagerdbg.trace.index import Progress
 from eagerdbg.trace.recorded import RecordedStore
+from eagerdbg.trace.stock_v1 import V1Store
+from eagerdbg.trace.stock_v2 import StockStore
 from eagerdbg.trace.store import Store
 from eagerdbg.trace.tfrecord import Damage
 from eagerdbg.trace.trace import Trace
 
 
-def _open_file_set(prefix: Path, progress: Progress | None) -> Store:
+def _open_file_set(prefix: Path, progress: Progress | None, alone: bool) -> Store:
     damage: list[Damage] = []
-    run: dict[str, Any] = {"format": 0, "mode": "unknown"}
+    run: dict[str, Any] = {}
     for offset, event in read_events(Path(f"{prefix}.metadata"), damage):
         run |= {"started": event.wall_time, "tensorflow": event.debug_metadata.tensorflow_version}
         try:
-            body = dict(json.loads(event.event_body))
-            run |= body | {"format": int(body["format"])}
+            body = dict(json.loads(event.event_body or "{}"))
+            run |= body | (
+                {"format": int(body["format"]), "worker": body.get("worker") and str(body["worker"])} if body else {}
+            )
         except protos.MALFORMED:
             damage.append(Damage(f"{prefix.name}.metadata", offset, "malformed"))
-    store = RecordedStore(prefix, run, progress)
+    if not run and not damage:
+        damage.append(Damage(f"{prefix.name}.metadata", 0, "cut"))
+    # With the metadata lost, the first op still tells who wrote the files.
+    if "format" in run or any(event.op for _, event in islice(read_events(Path(f"{prefix}.execution"), []), 1)):
+        store: Store = RecordedStore(prefix, {"format": 0, "mode": "unknown", **run}, progress)
+    else:
+        store = StockStore(
+            prefix, run if alone else {**run, "worker": prefix.name.removeprefix("tfdbg_events.")}, progress
+        )
     store.damage += damage
     return store
 
@@ -32,6 +45,8 @@ def _open_file_set(prefix: Path, progress: Progress | None) -> Store:
 def open_trace(path: folders.PathLike, progress: Progress | None = None) -> Trace:
     folder = folders.find_run(path)
     try:
-        return Trace(folder, [_open_file_set(prefix, progress) for prefix in folders.file_sets(folder)])
+        if prefixes := folders.file_sets(folder):
+            return Trace(folder, [_open_file_set(prefix, progress, len(prefixes) == 1) for prefix in prefixes])
+        return Trace(folder, [V1Store(folders.v1_runs(folder), progress)])
     except OSError as error:
         raise TraceError(f"cannot read {error.filename or folder}: {error.strerror}") from error

@@ -10,11 +10,15 @@ from typing import Any
 import numpy as np
 
 from eagerdbg.errors import TraceError
-from eagerdbg.trace import dtypes, health, index, layout, protos, tags, tensor_proto, tfrecord
+from eagerdbg.trace import dtypes, health, index, layout, protos, tensor_proto, tfrecord
 from eagerdbg.trace.code_files import CodeFiles
-from eagerdbg.trace.records import Element, OpError
+from eagerdbg.trace.records import OpError
 from eagerdbg.trace.sites import Site, TensorType
 from eagerdbg.trace.store import Details, Store
+
+
+def _as_dict(text: str) -> dict[str, Any]:
+    return dict(json.loads(text))
 
 
 class RecordedStore(Store):
@@ -73,7 +77,7 @@ class RecordedStore(Store):
             if kind and kind.shape is not None and dtypes.is_numeric(dtypes.name_of(kind.dtype)):
                 details.health[slot] = health.as_health(math.prod(kind.shape), measures)
             if flags & layout.TOO_LARGE:
-                details.too_large.add(slot)
+                details.missing[slot] = "it is too large for one record, so only its health was kept"
         kept = [(value.slot, value.tensor) for value in event.values]
         if execution.tensor_debug_mode == protos.FULL_TENSOR:
             kept += enumerate(execution.tensor_protos)
@@ -88,7 +92,7 @@ class RecordedStore(Store):
         return self._code.sources
 
     def events(self, kind: str) -> list[dict[str, Any]]:
-        return [body for _, body in self._bodies(self._of_kind(kind), lambda text: dict(json.loads(text)))]
+        return [body for _, body in self._bodies(self._of_kind(kind), _as_dict)]
 
     @functools.cached_property
     def _by_id(self) -> tuple[Any, Any]:
@@ -100,9 +104,5 @@ class RecordedStore(Store):
         found = self._events[order[np.searchsorted(ids, event_id) : np.searchsorted(ids, event_id, "right")]]
         return found[found["kind"] == kind.encode()]
 
-    def element(self, element_id: int) -> Element | None:
-        def parse(text: str) -> Element:
-            body = json.loads(text)
-            return tags.element(body["stage"], body["index"], body["tag"])
-
-        return dict(self._bodies(self._with_id("element", element_id), parse)).get(element_id)
+    def event(self, kind: str, event_id: int) -> dict[str, Any] | None:
+        return dict(self._bodies(self._with_id(kind, event_id), _as_dict)).get(event_id)

@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from eagerdbg.trace.dtypes import DType
+from eagerdbg.errors import ValueNotKeptError
+from eagerdbg.trace.dtypes import DType, number_of
 
 Array = np.ndarray[Any, Any]
 Phase = Literal["forward", "backward"]
@@ -68,14 +69,23 @@ class Health:
     min: float | None = None
     max: float | None = None
     mean: float | None = None
+    #: False where a dump says only whether there is a NaN or an infinity. `flagged` then says so.
+    counted: bool = field(default=True, repr=False)
+    flagged: bool = field(default=False, repr=False)
 
     @property
     def inf_count(self) -> int:
         return self.neg_inf_count + self.pos_inf_count
 
     @property
+    def positive_count(self) -> int | None:
+        if self.zero_count is None or self.negative_count is None:
+            return None
+        return self.size - self.nan_count - self.inf_count - self.zero_count - self.negative_count
+
+    @property
     def is_finite(self) -> bool:
-        return not (self.nan_count or self.inf_count)
+        return not (self.nan_count or self.inf_count or self.flagged)
 
 
 @dataclass(frozen=True)
@@ -104,6 +114,7 @@ class Tensor:
     slot: int = field(repr=False)
     has_value: bool = field(repr=False, compare=False)
     _read: Callable[[], Array] = field(repr=False, compare=False)
+    _variance: float | None = field(default=None, repr=False, compare=False)
 
     @property
     def producer(self) -> Op | None:
@@ -112,6 +123,27 @@ class Tensor:
     def value(self) -> Array:
         """The values; raises ValueNotKeptError if the recording did not keep them."""
         return self._read()
+
+    def numeric_summary(self) -> Array:
+        """The 14 numbers that begin TensorFlow's DebugNumericSummary; NaN for those that were not kept.
+
+        They are: initialized, size, the counts of NaN, -inf, negative, zero, positive and +inf values, then min,
+        max, mean and variance of the finite ones, the dtype's number, and the rank.
+        """
+        health, variance = self.health, self._variance
+        if health is None or not health.counted:
+            raise ValueNotKeptError(f"the trace has no statistics for {self.name}; mode health keeps those of numbers")
+        if variance is None and self.has_value and health.min is not None:
+            value = self.value()
+            with np.errstate(all="ignore"):
+                numbers = (np.abs(value) if value.dtype.kind == "c" else value).astype(np.float64)
+                variance = float(numbers[np.isfinite(numbers)].var())
+        signs = [health.negative_count, health.zero_count, health.positive_count]
+        none_finite = health.size == health.nan_count + health.inf_count
+        extremes = [np.inf, -np.inf] if none_finite else [health.min, health.max]
+        counts = [health.size, health.nan_count, health.neg_inf_count, *signs, health.pos_inf_count]
+        rank = None if self.shape is None else len(self.shape)
+        return np.array([1, *counts, *extremes, health.mean, variance, number_of(self.dtype), rank], np.float64)
 
 
 def tensor_name(op_name: str, slot: int) -> str:

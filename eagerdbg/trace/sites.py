@@ -38,6 +38,8 @@ class Site:
     device: str | None = None
     attrs: dict[str, Any] = field(default_factory=dict)
     opaque: bool = False
+    #: In a graph, the nodes that had to run first without passing a tensor.
+    control_inputs: tuple[str, ...] = ()
 
     def name(self, count: int) -> str:
         """A negative count stands for a graph node, whose name is unique as it is."""

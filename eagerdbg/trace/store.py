@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from eagerdbg.trace import protos, tags
 from eagerdbg.trace.records import Array, Element, Frame, Health, OpError
 from eagerdbg.trace.sites import Site
 from eagerdbg.trace.tfrecord import Damage
@@ -38,7 +39,9 @@ class Details:
     stack: Callable[[], tuple[Frame, ...]] = tuple
     health: dict[int, Health] = field(default_factory=dict)
     values: dict[int, Callable[[], Array]] = field(default_factory=dict)
-    too_large: set[int] = field(default_factory=set)
+    #: Why a value is missing, where the mode does not explain it.
+    missing: dict[int, str] = field(default_factory=dict)
+    variance: dict[int, float] = field(default_factory=dict)
     error: OpError | None = None
 
 
@@ -64,5 +67,12 @@ class Store(ABC):
         """What happened besides ops."""
         return []
 
-    def element(self, element_id: int) -> Element | None:
+    def event(self, kind: str, event_id: int) -> dict[str, Any] | None:
         return None
+
+    def element(self, element_id: int) -> Element | None:
+        body = self.event("element", element_id)
+        try:
+            return None if body is None else tags.element(str(body["stage"]), body["index"], body["tag"])
+        except protos.MALFORMED:
+            return None

@@ -116,6 +116,19 @@ def _row_count(tree: Any) -> int | None:
     return next((count for count in map(_row_count, _children(tree)) if count is not None), None)
 
 
+def calls(tag: bytes | str, row: int | None = None) -> list[int]:
+    """The ids of the recorded calls that made this element, or one row of it, leaving out the calls before those."""
+    tree = json.loads(tag)
+    count = _row_count(tree)
+    pending, found = [tree if row is None or count is None else _split(tree, count)[row]], []
+    for each in pending:
+        if isinstance(each, dict) and "call" in each:
+            found.append(int(each["call"]))
+        else:
+            pending += _children(each)
+    return found
+
+
 def sources(tag: bytes | str) -> tuple[Source, ...]:
     return tuple(_leaves(json.loads(tag)))
 

@@ -73,3 +73,10 @@ def decode(proto: Any) -> Array:
         filler = values[-1:] if values.size else np.array([b"" if dtype.kind == "O" else 0], dtype)
         values = np.concatenate([values, filler.repeat(size - values.size)])
     return values.reshape(shape)
+
+
+def portable(array: Array) -> Array:
+    """The array in a dtype that a .npy file can hold without pickle."""
+    if array.dtype.kind == "O":
+        return array.astype(bytes)
+    return array if array.dtype.isbuiltin == 1 else array.astype(np.float32)

@@ -1,14 +1,17 @@
 """A recorded run, read back."""
 
 import difflib
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from eagerdbg.errors import UnknownNameError
+from eagerdbg.trace import backward, lineage
 from eagerdbg.trace.ops import Ops
 from eagerdbg.trace.records import Array, Op, Tensor
 from eagerdbg.trace.sites import Site
@@ -41,7 +44,7 @@ class Trace:
     @property
     def notices(self) -> list[str]:
         """What the recorder had to say about what it left out."""
-        return [str(event.get("text")) for store in self._stores for event in store.events("notice")]
+        return [str(event.get("text")) for event in self._events("notice")]
 
     def source(self, file: str) -> tuple[str, ...]:
         """The lines of one of the user's files as they were during the run; empty if not stored."""
@@ -77,6 +80,33 @@ class Trace:
             found.append(part.indices(chosen))
         return np.sort(np.concatenate(found))
 
+    def _column(self, name: str) -> Array:
+        """One field of every op's row, by op index."""
+        parts = self.ops._parts
+        if len(parts) == 1:
+            return parts[0].store.rows[name]
+        column = np.empty(len(self.ops), parts[0].store.rows[name].dtype)
+        for part in parts:
+            column[part.indices(np.arange(len(part.store.rows)))] = part.store.rows[name]
+        return column
+
+    def _by_site(self) -> Iterator[tuple[Site, Array]]:
+        """Each site with its rows."""
+        for store in self._stores:
+            order = np.argsort(store.rows["site"], kind="stable")
+            keys, starts = np.unique(store.rows["site"][order], return_index=True)
+            for key, rows in zip(keys.tolist(), np.split(order, starts[1:]), strict=False):
+                yield store.sites[key], store.rows[rows]
+
+    def _names_starting(self, start: str, limit: int, with_slots: bool) -> list[str]:
+        names: set[str] = set()
+        for site, rows in self._by_site():
+            if site.stem.startswith(start) or start.startswith(site.stem):
+                ops = [site.name(number) for number in np.unique(rows["number"])[:100_000].tolist()]
+                found = (f"{op}:{slot}" for op in ops for slot in range(len(site.outputs))) if with_slots else ops
+                names.update(itertools.islice((name for name in found if name.startswith(start)), limit))
+        return sorted(names)[:limit]
+
     def _stems(self) -> set[str]:
         return {site.stem for store in self._stores for site in store.sites.values()}
 
@@ -95,6 +125,7 @@ class Trace:
         counted = _OP_NAME.fullmatch(name)
         stem, ending = (counted[1], f"_{counted[2]}") if counted else (name, "")
         longer = sorted(each + ending for each in self._stems() if each.endswith(f"/{stem}"))
+        longer += sorted(each for each in self._stems() if ending and each.endswith(f"/{name}"))
         matches = {each: found for each in longer if len(found := self._exactly(each))}
         if len(matches) == 1:
             return matches.popitem()[1]
@@ -134,6 +165,74 @@ class Trace:
     def get_tensors(self, name: str, slot: int = 0) -> list[Array]:
         """The values of one op's output, in order of execution."""
         return [tensor.value() for tensor in self._tensors(name, slot)]
+
+    def _variable_named(self, name: str) -> str | None:
+        """The variable's full name. Its leading scopes may be left out where that is unambiguous."""
+        sites = (site for store in self._stores for site in store.sites.values())
+        known = {kind.variable for site in sites for kind in (*site.inputs, *site.outputs) if kind.variable}
+        name = name.removesuffix(":0")
+        matches = [name] if name in known else [each for each in known if each.endswith(f"/{name}")]
+        return matches[0] if len(matches) == 1 else None
+
+    @functools.cached_property
+    def _passes(self) -> list[backward.BackwardPass]:
+        return backward.passes(self.ops)
+
+    def _gradient_tensors(self, name: str, slot: int = 0) -> list[Tensor]:
+        if (variable := self._variable_named(name)) is not None:
+            found = [s.gradient for each in self._passes for s in each.sources if s.variable == variable]
+        else:
+            indices, slot = self._occurrences(name, slot)
+            wanted = set(indices.tolist())
+            found = [g for each in self._passes for (at, s), g in each.gradients.items() if s == slot and at in wanted]
+        return [tensor for place in found if place and (tensor := self._tensor_at(place))]
+
+    def _tensor_at(self, place: backward.Place) -> Tensor | None:
+        op = self.ops[place[0]]
+        return self._tensor(*place) if -len(op.inputs) <= place[1] < len(op.outputs) else None
+
+    def gradients(self, name: str, slot: int = 0) -> list[Array]:
+        """The gradients that tapes found for a tensor or a variable, in order of execution."""
+        return [tensor.value() for tensor in self._gradient_tensors(name, slot)]
+
+    def _op(self, op: Op | str) -> Op:
+        if isinstance(op, Op):
+            return op
+        parts = _TENSOR_NAME.fullmatch(op)
+        return self.ops[self._named(parts[1] if parts else op)[-1]]
+
+    def producers(self, op: Op | str) -> list[Op]:
+        """The ops whose outputs this op takes. Here and below, a name stands for the last op of that name."""
+        return [self.ops[index] for index in lineage.producers(self.ops, self._op(op).index)]
+
+    def consumers(self, of: Op | Tensor | str) -> list[Op]:
+        """The ops that take a tensor, or any output of an op."""
+        if isinstance(of, str) and _TENSOR_NAME.fullmatch(of):
+            indices, slot = self._occurrences(of)
+            of = self._tensor(int(indices[-1]), slot)
+        place = (of.op.index, of.slot) if isinstance(of, Tensor) else (self._op(of).index, None)
+        return [self.ops[index] for index in lineage.consumers(self.ops, *place)]
+
+    def transitive_inputs(self, op: Op | str) -> list[Op]:
+        """Every op that this op's inputs were computed from, in order of execution."""
+        return [self.ops[index] for index in sorted(lineage.ancestors(self.ops, self._op(op).index))]
+
+    def find_path(self, start: Op | str, end: Op | str) -> list[Op]:
+        """A shortest chain of ops through which data flowed from `start` to `end`; empty if there is none."""
+        starts = {start.index} if isinstance(start, Op) else set(self._named(self._op(start).name).tolist())
+        return [self.ops[index] for index in lineage.path(self.ops, starts, self._op(end).index)]
+
+    @property
+    def devices(self) -> list[str]:
+        return sorted({site.device for store in self._stores for site in store.sites.values() if site.device})
+
+    def _events(self, kind: str) -> list[dict[str, Any]]:
+        return [event for store in self._stores for event in store.events(kind)]
+
+    @property
+    def session_runs(self) -> list[dict[str, Any]]:
+        """For a tfdbg v1 dump, the fetches, feeds and metadata of each Session.run, which is one step."""
+        return self._events("session_run")
 
     def find(self, predicate: Callable[[Tensor, Array | None], object], first_n: int = 0) -> list[Tensor]:
         """The outputs for which `predicate(tensor, value)` holds; `value` is None where it was not kept.

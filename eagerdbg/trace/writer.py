@@ -27,7 +27,7 @@ class FileSetWriter:
     Not thread-safe. Methods raise OSError when the disk refuses.
     """
 
-    def __init__(self, prefix: Path, tensorflow_version: str, run: dict[str, Any]) -> None:
+    def __init__(self, prefix: Path, tensorflow_version: str, run: dict[str, Any] | None) -> None:
         self.host = socket.gethostname()
         self.size = 0
         self._files: dict[str, int] = {}
@@ -43,7 +43,8 @@ class FileSetWriter:
                 "file_version": "debug.Event:1",
                 "tfdbg_run_id": _utf8(prefix.parent.name),
             }
-            body = json.dumps({"format": layout.FORMAT_VERSION, **run})
+            # Without `run` the files pass for TensorFlow's own, and hold none of our fields.
+            body = "" if run is None else json.dumps({"format": layout.FORMAT_VERSION, **run})
             self._message("metadata", debug_metadata=metadata, event_kind="run", event_body=body)
         except OSError:
             self.close()
