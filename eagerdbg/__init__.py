@@ -12,9 +12,11 @@ _PUBLIC = {
     "api": [
         "check_dataset", "current_element", "debug_mode", "disable_debug_mode", "disable_dump_debug_info",
         "enable_debug_mode", "enable_dump_debug_info", "is_debug_mode_enabled", "load", "output_spec", "record",
+        "diff", "guard", "why",
     ],
     "errors": [
         "DivergenceWarning", "EagerdbgError", "NotDebuggedWarning", "RecordingWarning", "UntraceableWarning",
+        "NonFiniteError",
     ],
     "trace.records": ["Element", "Health", "Op", "Source", "Tensor"],
     "trace.trace": ["Trace"],

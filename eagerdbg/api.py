@@ -3,14 +3,16 @@
 import os
 from collections.abc import Callable, Container
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from eagerdbg.trace import folders, settings, tags
-from eagerdbg.trace.records import Element
+from eagerdbg.trace.records import Element, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.trace.watch import Watch
 
 if TYPE_CHECKING:
+    from eagerdbg.analysis.differences import Diff
+    from eagerdbg.analysis.finding import Finding
     from eagerdbg.op_callbacks.recording import Recording
     from eagerdbg.trace.check_report import CheckReport
 
@@ -135,3 +137,34 @@ def load(path: folders.PathLike = folders.DEFAULT_DUMP_DIR) -> Trace:
     from eagerdbg.trace import reading
 
     return reading.open_trace(path)
+
+
+def _as_trace(trace: Trace | folders.PathLike) -> Trace:
+    return trace if isinstance(trace, Trace) else load(trace)
+
+
+def why(trace: Trace | folders.PathLike = folders.DEFAULT_DUMP_DIR, tensor: Tensor | str | None = None) -> "Finding":
+    """Find the op that made the NaN or infinity that mattered, or that raised the error that ended the run.
+
+    With `tensor`, start from that tensor; a name stands for its first occurrence that is not finite.
+    """
+    from eagerdbg.analysis import root_cause
+
+    return root_cause.why(_as_trace(trace), tensor)
+
+
+def diff(a: Trace | folders.PathLike, b: Trace | folders.PathLike, rtol: float = 1e-5, atol: float = 1e-8) -> "Diff":
+    """Find the first place where two runs part. Numbers within `atol + rtol * |a|` count as equal."""
+    from eagerdbg.analysis import differences
+
+    return differences.diff(_as_trace(a), _as_trace(b), rtol, atol)
+
+
+def guard(step: F, state: Any, dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR) -> F:
+    """Wrap a training step so that it raises NonFiniteError, with the cause, when it goes non-finite.
+
+    `state` lists all that the step changes: models, optimizers, metrics, variables, random generators.
+    """
+    from eagerdbg.live import guard
+
+    return cast(F, guard.guarded(step, state, dump_dir))

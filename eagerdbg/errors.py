@@ -1,5 +1,8 @@
 """The exceptions and warnings that eagerdbg raises."""
 
+from pathlib import Path
+from typing import Any
+
 
 class EagerdbgError(Exception):
     """Base of our errors. The command line prints one as a single line and exits with 2."""
@@ -23,6 +26,18 @@ class ValueNotKeptError(EagerdbgError):
 
 class OutputSpecError(EagerdbgError, TypeError):
     """A tf.data function returned something that does not fit its stage's element spec."""
+
+
+class NonFiniteError(EagerdbgError, FloatingPointError):
+    """A guard found a NaN or an infinity in the loss or the state, and has put back the last good state."""
+
+    def __init__(self, message: str, finding: Any = None, trace_path: Path | None = None, step: int | None = None):
+        super().__init__(message)
+        #: What `eagerdbg.why` says of the recorded step.
+        self.finding = finding
+        #: The run's folder, which also holds batch.npz and state.npz.
+        self.trace_path = trace_path
+        self.step = step
 
 
 class EagerdbgWarning(UserWarning):

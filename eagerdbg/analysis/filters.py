@@ -112,8 +112,10 @@ def op_indices(trace: Trace, query: Query) -> Array:
 def tensors(trace: Trace, query: Query, reverse: bool = False) -> Iterator[Tensor]:
     """The matching outputs, in order of execution."""
     test = None if query.tensor_filter is None else predicate(query.tensor_filter)
-    if query.tensor_filter in NAMED and trace.mode == "ops":
-        raise UsageError(f"mode 'ops' keeps no statistics for {query.tensor_filter} to test; record with --mode health")
+    if query.tensor_filter in NAMED and trace.mode in ("ops", "NO_TENSOR", "SHAPE"):
+        raise UsageError(
+            f"mode '{trace.mode}' keeps no statistics for {query.tensor_filter} to test; record with --mode health"
+        )
     order = -1 if reverse else 1
     ops = (trace.ops[index] for index in op_indices(trace, query)[::order])
     return (tensor for op in ops for tensor in op.outputs[::order] if test is None or test(tensor))

@@ -7,13 +7,17 @@ from collections.abc import Callable, Sequence
 
 from eagerdbg import __version__
 from eagerdbg._python import notices
-from eagerdbg.cli import check, reading, run
+from eagerdbg.cli import analyze, check, diff, export, reading, run, tensorboard
 from eagerdbg.errors import EagerdbgError, UsageError
 from eagerdbg.views.commands import BY_NAME, COMMANDS
 
 _OWN: dict[str, tuple[str, Callable[[list[str]], int]]] = {
     "run": (run.HELP, run.main),
     "check": (check.HELP, check.main),
+    "diff": (diff.HELP, diff.main),
+    "export": (export.HELP, export.main),
+    "tensorboard": (tensorboard.HELP, tensorboard.main),
+    "analyze": (analyze.HELP, analyze.main),
 }
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import contextlib
 import os
 import re
 import shlex
@@ -14,11 +15,12 @@ from typing import TYPE_CHECKING
 from eagerdbg import api
 from eagerdbg._python import frames, imports, notices
 from eagerdbg._python.patches import Patches
-from eagerdbg.cli import program, user_code
-from eagerdbg.errors import UsageError
+from eagerdbg.analysis import root_cause
+from eagerdbg.cli import program, reading, user_code
+from eagerdbg.errors import EagerdbgError, UsageError
 from eagerdbg.op_callbacks import here
 from eagerdbg.trace import folders, settings, watch
-from eagerdbg.views import summary
+from eagerdbg.views import finding_view, summary, terminal
 from eagerdbg.views.commands.command import Parser, step_range
 
 if TYPE_CHECKING:
@@ -45,6 +47,7 @@ def _parser() -> Parser:
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     add("--pdb", action="store_true", help="open the debugger where an exception ends the program")
     add("--seed", type=int, help="make unseeded shuffles, file listings and random ops repeat from run to run")
+    add("--guard", action="store_true", help="keep Keras's fit compiled; record only the step that goes non-finite")
     add("--no-debug-mode", action="store_true", help="leave tf.data as it is")
     add("--no-record", action="store_true", help="write no trace")
     add = parser.add_argument_group("recording").add_argument
@@ -90,25 +93,47 @@ class _Session:
         from eagerdbg.data_mode import toggle
         from eagerdbg.op_callbacks.recording import Recording
 
-        if not self._args.no_debug_mode:
+        if self._args.guard:
+            imports.when_imported("keras", self._guard_every_fit, self._patches)
+        if not (self._args.no_debug_mode or self._args.guard):
             api.enable_debug_mode(self._args.seed)
         elif self._args.seed is not None:
             toggle.seed_everything(self._args.seed)
-        if not self._args.no_record:
+        if not (self._args.no_record or self._args.guard):
             self._recording = Recording(self._dump_dir, self._settings).start()
+
+    def _guard_every_fit(self) -> None:
+        from eagerdbg.live import keras_guard
+
+        keras_guard.guard_every_fit(self._dump_dir, self._patches)
 
     def finish(self, error: BaseException | None) -> None:
         self._patches.undo()
-        if self._args.no_record or os.getpid() != self._pid:
+        if self._args.no_record or self._args.guard or os.getpid() != self._pid:
             return
         if self._recording is None:
             return notices.notice("nothing was recorded, as the program did not get to import TensorFlow")
         self._recording.stop(error)
+        with contextlib.suppress(OSError, ValueError):  # The program may have closed it.
+            sys.stdout.flush()
         path = str(self._recording.path).removeprefix(self._folder + os.sep)
-        ops = summary.count_of(self._recording.op_count, "op")
-        sys.stdout.flush()
-        notices.notice(f"recorded {ops} in {path}")
-        notices.notice(f"next: eagerdbg lt {shlex.quote(path)}")
+        found = self._explain(self._recording.path)
+        notices.notice(f"recorded {summary.count_of(self._recording.op_count, 'op')} in {path}")
+        notices.notice(f"next: eagerdbg {'why' if found else 'lt'} {shlex.quote(path)}")
+
+    def _explain(self, path: Path) -> bool:
+        """Show the finding, if something went wrong that the program's own traceback does not show as well."""
+        try:
+            trace = reading.open_trace(str(path))
+            finding = root_cause.why(trace, with_notes=False)
+        except EagerdbgError as error:
+            notices.notice(str(error))
+            return False
+        if finding.origin is not None:
+            print(file=sys.stderr)
+            terminal.show(finding_view.view(trace, finding), stream=sys.stderr)
+            print(file=sys.stderr)
+        return finding.origin is not None
 
 
 def _report(error: BaseException, post_mortem: bool) -> None:

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from eagerdbg.analysis.gradient_health import Note
 from eagerdbg.errors import TraceError
 from eagerdbg.trace.records import Array, Health, Op, Tensor
+from eagerdbg.trace.trace import Trace
 from eagerdbg.views.output import BAD, DIM, Styled
 
 _BARS = "▁▂▃▄▅▆▇█"
 _BINS = 8
+_CURVE_WIDTH = 40
 _MAX_SAMPLE = 100_000
 
 
@@ -33,6 +36,15 @@ def place(file: str | None, line: int | None) -> str:
     return "-" if file is None else f"{short_path(file)}:{line}"
 
 
+def source_line(trace: Trace, file: str | None, line: int | None) -> str:
+    lines = trace.source(file) if file else ()
+    return lines[line - 1].strip() if line and 0 < line <= len(lines) else ""
+
+
+def note_text(note: Note) -> str:
+    return note.message if note.file is None else f"{note.message} ({place(note.file, note.line)})"
+
+
 def type_text(dtype: str, shape: tuple[int, ...] | None) -> str:
     return f"{dtype}{'[?]' if shape is None else list(shape)}"
 
@@ -52,12 +64,28 @@ def histogram(value: Array) -> str:
     return "".join(_BARS[(count * len(_BARS) - 1) // counts.max()] if count else " " for count in counts)
 
 
+def magnitude(health: Health | None) -> float:
+    """The largest absolute value; infinite if any value is not finite, and NaN if unknown."""
+    if health is not None and not health.is_finite:
+        return np.inf
+    return np.nan if health is None or health.min is None else max(abs(health.min), abs(health.max or 0))
+
+
+def curve(values: Array) -> str:
+    """Non-negative values in order, with `!` where one is infinite."""
+    peaks = np.array([np.fmax.reduce(part) for part in np.array_split(values, min(len(values), _CURVE_WIDTH))])
+    top = peaks[np.isfinite(peaks)].max(initial=0) or 1
+    return "".join(_BARS[int(v / top * (len(_BARS) - 1))] if np.isfinite(v) else "!" if v > 0 else " " for v in peaks)
+
+
 def health_text(health: Health | None, value: Array | None = None) -> list[str | Styled]:
     if health is None:
         strings = value is not None and value.dtype.kind == "O" and value.size
         return [repr(value.flat[0])[:60] + (", ..." if value.size > 1 else "")] if strings and value is not None else []
     words: list[str | Styled] = []
-    if health.size == 0:
+    if not health.counted:
+        words.append(Styled("NaN or inf", BAD) if health.flagged else "finite")
+    elif health.size == 0:
         words.append(Styled("empty", DIM))
     elif health.min is not None and health.min == health.max:
         words.append(f"{'all ' if health.size > 1 and health.is_finite else ''}{number(health.min)}")
@@ -94,13 +122,20 @@ def op_data(op: Op) -> dict[str, Any]:
     return {field: getattr(op, field) for field in fields}
 
 
+def health_data(health: Health | None) -> dict[str, Any] | None:
+    if health is None:
+        return None
+    fields = "size nan_count inf_count neg_inf_count pos_inf_count zero_count negative_count min max mean".split()
+    return {"is_finite": health.is_finite, **{f: getattr(health, f) if health.counted else None for f in fields}}
+
+
 def tensor_data(tensor: Tensor) -> dict[str, Any]:
     op, health = tensor.op, tensor.health
     return {
         "name": tensor.name,
         "dtype": tensor.dtype,
         "shape": tensor.shape,
-        "health": health and {**vars(health), "inf_count": health.inf_count},
+        "health": health_data(health),
         "variable": tensor.variable,
         "has_value": tensor.has_value,
         "op_index": op.index,

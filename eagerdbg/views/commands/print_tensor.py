@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from eagerdbg.errors import EagerdbgError, TraceError, UsageError, ValueNotKeptError
-from eagerdbg.trace import health
+from eagerdbg.trace import health, tensor_proto
 from eagerdbg.trace.records import Array, Health, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
@@ -72,14 +72,10 @@ def pick(trace: Trace, name: str, number: int | None, step: int | None = None) -
     return trace._tensor(int(indices[number]), slot), number % len(indices), len(indices)
 
 
-def _save(value: Array, path: str) -> str:
-    if value.dtype.kind == "O":  # An object array would be pickled.
-        value = value.astype(bytes)
-    elif value.dtype.isbuiltin != 1:  # NumPy has no name for bfloat16 and the like.
-        value = value.astype(np.float32)
+def save(value: Array, path: str) -> str:
     try:
         with open(path, "wb") as file:
-            np.save(file, value, allow_pickle=False)
+            np.save(file, tensor_proto.portable(value), allow_pickle=False)
     except OSError as error:
         raise TraceError(f"cannot write {path}: {error.strerror}") from error
     return path
@@ -112,8 +108,6 @@ def _range_lines(value: Array, places: Array, print_all: bool) -> Iterator[Line]
 
 
 def _counts(measured: Health, value: Array | None) -> dict[str, Any]:
-    known = measured.zero_count is not None and measured.negative_count is not None
-    not_positive = measured.nan_count + measured.inf_count + (measured.zero_count or 0) + (measured.negative_count or 0)
     deviation = None
     if value is not None and measured.min is not None:
         with np.errstate(all="ignore"):
@@ -125,7 +119,7 @@ def _counts(measured: Health, value: Array | None) -> dict[str, Any]:
         "-inf": measured.neg_inf_count,
         "negative": measured.negative_count,
         "zero": measured.zero_count,
-        "positive": measured.size - not_positive if known else None,
+        "positive": measured.positive_count,
         "+inf": measured.pos_inf_count,
         "min": measured.min,
         "max": measured.max,
@@ -147,9 +141,9 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
             raise
         missing = None if args.numeric_summary and tensor.health else error
     measured = tensor.health if value is None else health.health_of(value)
-    counts = _counts(measured, value) if args.numeric_summary and measured else None
+    counts = _counts(measured, value) if args.numeric_summary and measured and measured.counted else None
     places = _in_ranges(value, args.ranges) if args.ranges and value is not None else None
-    saved = _save(value, args.write_path) if args.write_path and value is not None else None
+    saved = save(value, args.write_path) if args.write_path and value is not None else None
 
     def lines() -> Iterator[Line]:
         op = tensor.op

@@ -1,0 +1,59 @@
+"""Finds the non-finite values that mattered."""
+
+from collections.abc import Iterator
+
+from eagerdbg.analysis.overview import NON_FINITE
+from eagerdbg.trace import layout, lineage
+from eagerdbg.trace.records import Tensor
+from eagerdbg.trace.trace import Trace
+
+#: Taking a tensor for one of these does not use its values.
+VALUE_FREE = frozenset("Shape ShapeN Size Rank ZerosLike OnesLike".split())
+_TESTS = frozenset("IsNan IsInf IsFinite".split())
+
+
+def is_bad(tensor: Tensor) -> bool:
+    return tensor.health is not None and not tensor.health.is_finite
+
+
+def in_variables(trace: Trace) -> Iterator[Tensor]:
+    updates = trace._select(
+        lambda site: site.type.startswith(("Assign", "Apply")) or any(kind.variable for kind in site.outputs),
+        lambda rows: rows["flags"] & NON_FINITE != 0,
+    )
+    for op in map(trace.ops.__getitem__, updates):
+        yield from (t for t in op.outputs if is_bad(t) and (t.variable or op.type.startswith(("Assign", "Apply"))))
+
+
+def _went_on_in_pipeline(trace: Trace, tensor: Tensor) -> bool:
+    """A function's result passes through tf.data's kernels, which are not ops of the trace."""
+    part, row = trace.ops._locate(tensor.op.index)
+    serial, element = (int(part.store.rows[field][row]) for field in ("serial", "element"))
+    returned = part.store.event("returned", element) if element != layout.ABSENT else None
+    return returned is not None and [serial, tensor.slot] in returned.get("bad", ())
+
+
+def in_results(trace: Trace) -> Iterator[Tensor]:
+    """Outputs that the program was left with: no recorded op used them, except to differentiate them."""
+    bad = trace._select(rows=lambda rows: rows["flags"] & NON_FINITE != 0)
+    if not len(bad):
+        return
+    passes, stock = trace._passes, trace._stores[0].run.get("writer") is not None
+    losses = {place for each in passes for place in each.targets}
+    gradients = {source.gradient for each in passes for source in each.sources}
+    for index in bad.tolist():
+        site = trace.ops._site(index)
+        for slot in range(len(site.outputs)):
+            # A tape also computes gradients that nobody asked for.
+            if site.phase == "backward" and not stock and (index, slot) not in gradients:
+                continue
+            ignored = VALUE_FREE | _TESTS if (index, slot) in losses else VALUE_FREE
+            users = map(trace.ops._site, lineage.consumers(trace.ops, index, slot))
+            if any(
+                user.type not in ignored and (user.phase == "forward" or (stock and site.phase == "backward"))
+                for user in users
+            ):
+                continue
+            tensor = trace.ops[index].outputs[slot]
+            if is_bad(tensor) and not tensor.variable and not _went_on_in_pipeline(trace, tensor):
+                yield tensor

@@ -1,0 +1,22 @@
+"""`eagerdbg diff`: compares two runs."""
+
+from eagerdbg.analysis import differences
+from eagerdbg.cli import reading
+from eagerdbg.views import diff_view, terminal
+from eagerdbg.views.commands.command import Parser
+
+HELP = "find the first place where two runs part"
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser(prog="eagerdbg diff", description=HELP, allow_abbrev=False)
+    parser.add_argument("a", metavar="A")
+    parser.add_argument("b", metavar="B")
+    parser.add_argument("--rtol", type=float, default=1e-5, help="relative tolerance (default: %(default)s)")
+    parser.add_argument("--atol", type=float, default=1e-8, help="absolute tolerance (default: %(default)s)")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    args = parser.parse_args(arguments)
+    a, b = reading.open_trace(args.a), reading.open_trace(args.b)
+    output = diff_view.view(a, b, differences.diff(a, b, args.rtol, args.atol))
+    terminal.show(output, args.json)
+    return output.status

@@ -1,0 +1,73 @@
+"""`eagerdbg export`: writes a trace in another tool's format."""
+
+import contextlib
+import time
+from pathlib import Path
+
+from eagerdbg._python import notices
+from eagerdbg.cli import reading
+from eagerdbg.errors import TraceError, UsageError
+from eagerdbg.export import tables, tfdbg1
+from eagerdbg.trace import folders
+from eagerdbg.trace.trace import Trace
+from eagerdbg.views import terminal
+from eagerdbg.views.commands.command import Parser
+from eagerdbg.views.output import Output
+
+HELP = "write a trace as tfdbg v1 folders, npz, CSV or for Perfetto"
+_FILES = {"npz": tables.to_npz, "csv": tables.to_csv, "perfetto": tables.to_perfetto}
+_GRPC = "grpc://"
+
+
+def _wait_for_run(path: str) -> None:
+    told = False
+    while True:
+        with contextlib.suppress(TraceError):
+            folders.find_run(path)
+            return
+        if not told:
+            notices.notice(f"waiting for a run to start in {path}")
+            told = True
+        time.sleep(0.5)
+
+
+def _write(trace: Trace, kind: str, out: Path) -> str:
+    try:
+        if kind == "tfdbg1":
+            if out.exists() and (not out.is_dir() or any(out.iterdir())):
+                raise UsageError(f"{out} is in the way; name a new or empty folder")
+            out.mkdir(parents=True, exist_ok=True)
+            return tfdbg1.to_folders(trace, out)
+        if out.exists() and not out.is_file():  # Such as /dev/stdout, which must not be replaced.
+            return _FILES[kind](trace, out)
+        with folders.replacing(out) as partial:
+            return _FILES[kind](trace, partial)
+    except OSError as error:
+        raise TraceError(f"cannot write {out}: {error.strerror}") from error
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser(prog="eagerdbg export", description=HELP, allow_abbrev=False)
+    reading.add_trace_argument(parser)
+    parser.add_argument("--to", required=True, choices=["tfdbg1", *_FILES])
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="OUT", help=f"for tfdbg1, a folder or {_GRPC}HOST:PORT"
+    )
+    parser.add_argument("--follow", action="store_true", help="keep sending to a listener until the run ends")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    args = parser.parse_args(arguments)
+    streaming = args.output.startswith(_GRPC)
+    if (streaming and args.to != "tfdbg1") or (args.follow and not streaming):
+        raise UsageError(f"streaming needs both --to tfdbg1 and -o {_GRPC}HOST:PORT")
+    if args.follow:
+        _wait_for_run(args.trace)
+    trace = reading.open_trace(args.trace)
+    if streaming:
+        from eagerdbg.export import listener
+
+        written = listener.stream(trace, args.output.removeprefix(_GRPC).rstrip("/"), args.follow)
+    else:
+        written = _write(trace, args.to, Path(args.output))
+    result = {"format": args.to, "output": args.output, "written": written}
+    terminal.show(Output(lambda: [f"wrote {written} to {args.output}"], lambda: result), args.json)
+    return 0

@@ -1,0 +1,74 @@
+"""`eagerdbg tensorboard`: serves a run in Debugger V2, on this machine alone."""
+
+import contextlib
+import importlib.util
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import webbrowser
+from pathlib import Path
+
+from eagerdbg.cli import reading
+from eagerdbg.errors import UsageError
+from eagerdbg.export import tensorboard
+from eagerdbg.trace import following
+from eagerdbg.views.commands.command import Parser
+
+HELP = "open a run in TensorBoard's Debugger V2"
+_HOST, _USUAL_PORT = "127.0.0.1", 6006
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in (_USUAL_PORT, 0) if wanted is None else (wanted,):
+        with contextlib.suppress(OSError, OverflowError), socket.create_server((_HOST, port)) as probe:
+            return probe.getsockname()[1]
+    raise UsageError(f"port {wanted} cannot be used; choose another with --port")
+
+
+def _wait_until_serving(server: subprocess.Popen[bytes], port: int, log: Path) -> None:
+    while server.poll() is None:
+        with contextlib.suppress(OSError), socket.create_connection((_HOST, port), timeout=1):
+            return
+        time.sleep(0.2)
+    raise UsageError(f"TensorBoard did not start: {(log.read_text(errors='replace').splitlines() or [''])[-1]}")
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser(prog="eagerdbg tensorboard", description=HELP, allow_abbrev=False)
+    reading.add_trace_argument(parser)
+    parser.add_argument("--port", type=int, help=f"default: {_USUAL_PORT}, or any free port")
+    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    args = parser.parse_args(arguments)
+    trace = reading.open_trace(args.trace)
+    if importlib.util.find_spec("tensorboard") is None:
+        raise UsageError("TensorBoard is not installed; install it with: pip install tensorboard")
+    port = _free_port(args.port)
+    with contextlib.ExitStack() as stack, contextlib.suppress(KeyboardInterrupt):
+        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eagerdbg-")))
+        logdir, log, copy = scratch / "run", scratch / "log", None
+        batches = following.new_ops(trace, follow=True)
+        if tensorboard.can_show_as_it_is(trace):
+            # TensorFlow's reader takes the folder's name for a glob pattern.
+            logdir.symlink_to(trace.path.absolute(), target_is_directory=True)
+        else:
+            logdir.mkdir()
+            copy = stack.enter_context(contextlib.closing(tensorboard.HealthCopy(logdir, trace)))
+            copy.append(*next(batches))
+        flags = ["--logdir", str(logdir), "--host", _HOST, "--port", str(port), "--load_fast", "false"]
+        output = stack.enter_context(open(log, "wb"))
+        server = subprocess.Popen([sys.executable, "-m", "tensorboard.main", *flags], stdout=output, stderr=output)
+        stack.callback(server.wait)
+        stack.callback(server.terminate)
+        _wait_until_serving(server, port, log)
+        address = f"http://{_HOST}:{port}/#debugger-v2"
+        print(f"Debugger V2 is at {address} (Ctrl-C stops it)", flush=True)
+        if sys.stdout.isatty() and not args.no_browser:
+            webbrowser.open(address)
+        while copy is not None and server.poll() is None and (batch := next(batches, None)):
+            copy.append(*batch)
+        server.wait()
+    return 0

@@ -1,0 +1,103 @@
+"""Shows a finding on one screen."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from eagerdbg.analysis import tracing_back
+from eagerdbg.analysis.finding import Finding
+from eagerdbg.trace import tags
+from eagerdbg.trace.records import Op, Tensor
+from eagerdbg.trace.trace import Trace
+from eagerdbg.views import summary
+from eagerdbg.views.output import BAD, DIM, GOOD, HEADING, NAME, Line, Output, Styled
+
+_PATH_LINES = 7
+_INPUTS_SHOWN = 4
+_FEW_VALUES = 8
+
+
+def _labelled(label: str, lines: list[Line]) -> Iterator[Line]:
+    for number, line in enumerate(lines):
+        yield [Styled(f"  {'' if number else label:<8}", HEADING), *(line if isinstance(line, list) else [line])]
+
+
+def _input(tensor: Tensor) -> list[str | Styled]:
+    value, producer = summary.kept_value(tensor), tensor.producer
+    few = value is not None and 1 < value.size <= _FEW_VALUES and value.dtype.kind in "fiu"
+    values = [f"  = {np.array2string(value.ravel(), precision=4)}"] if few and value is not None else []
+    made = f"  from {producer.name} at {summary.place(producer.file, producer.line)}" if producer else ""
+    return [*summary.one_line(tensor), *values, Styled(made, DIM)]
+
+
+def _where_it_broke(op: Op) -> str | None:
+    """For an op that works value by value: its inputs at the first place where its output is not finite."""
+    output = summary.kept_value(op.outputs[0]) if op.outputs and tracing_back.values_in(op.outputs[0]) else None
+    inputs = [summary.kept_value(tensor) for tensor in op.inputs]
+    if output is None or output.size < 2 or any(x is None or x.shape not in ((), output.shape) for x in inputs):
+        return None
+    if not inputs or any(word in op.type for word in ("MatMul", "Softmax", "Cum", "Conv", "Einsum")):
+        return None
+    place = tuple(np.argwhere(~np.isfinite(output))[0].tolist())
+    given = ", ".join(str(x[place if x.shape else ()]) for x in inputs if x is not None)
+    return f"at {list(place)}: {op.type}({given}) = {output[place]}"
+
+
+def _path(finding: Finding) -> list[Line]:
+    lines: list[Line] = []
+    for _, group in itertools.groupby(finding.path, lambda op: (op.file, op.line, op.name.rpartition("/")[0], op.step)):
+        first, *rest = group
+        more = f" and {len(rest)} more" if rest else ""
+        step = f", step {first.step}" if first.step != finding.path[0].step else ""
+        lines.append([Styled(first.name, NAME), more, Styled(f"  {summary.place(first.file, first.line)}{step}", DIM)])
+    if len(lines) > _PATH_LINES:
+        lines[3:-3] = [Styled(f"... {len(lines) - 6} more places", DIM)]
+    return lines
+
+
+def _damage(tensor: Tensor) -> Line:
+    what = f"variable {tensor.variable}" if tensor.variable else tensor.name
+    return [Styled(what, NAME), f" in step {tensor.op.step}  ", *summary.health_text(tensor.health)]
+
+
+def _elements(finding: Finding) -> list[Line]:
+    rows = ", ".join(map(str, finding.rows[:_FEW_VALUES])) + ", ..." * (len(finding.rows) > _FEW_VALUES)
+    at_fault: list[Line] = []
+    if finding.sources:
+        place = f"  (row{'s' * (len(finding.rows) > 1)} {rows} of the batch)" if rows else ""
+        at_fault = [[Styled(tags.describe(finding.sources, 3), BAD), place]]
+    others = [source for source in finding.batch if source not in finding.sources]
+    return at_fault + [Styled(f"{'with' if at_fault else 'one of'} {tags.describe(others, 3)}", DIM)] * bool(others)
+
+
+def view(trace: Trace, finding: Finding) -> Output:
+    op = finding.origin
+
+    def lines() -> Iterator[Line]:
+        yield [Styled(f"{finding.status}: ", GOOD if finding.status == "clean" else BAD), finding.summary]
+        source = summary.source_line(trace, finding.file, finding.line)
+        sections: dict[str, list[Any]] = {
+            "line": [finding.file and summary.place(finding.file, finding.line), source and f"  {source}"],
+            "inputs": [*map(_input, op.inputs[:_INPUTS_SHOWN]), _where_it_broke(op)] if op else [],
+            "element": _elements(finding),
+            "cause": [finding.cause and " ".join(finding.cause.split())[:400]],
+            "fix": [finding.fix],
+            "path": _path(finding) if len(finding.path) > 1 else [],
+            "damage": [finding.damage and _damage(finding.damage)],
+            "note": [summary.note_text(note) for note in finding.notes],
+        }
+        for label, body in sections.items():
+            yield from _labelled(label, [line for line in body if line])
+
+    def data() -> dict[str, Any]:
+        return {
+            **vars(finding),
+            "origin": op and {**summary.op_data(op), "inputs": map(summary.tensor_data, op.inputs)},
+            "path": map(summary.op_data, finding.path),
+            "damage": finding.damage and summary.tensor_data(finding.damage),
+        }
+
+    something_broke = finding.status == "found" or finding.origin is not None
+    return Output(lines, data, status=int(something_broke))

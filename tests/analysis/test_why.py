@@ -1,0 +1,152 @@
+import contextlib
+import inspect
+import os
+import re
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import command, recorded, this_line, untraceable
+
+import eagerdbg
+from analysis import programs
+
+Dataset = tf.data.Dataset
+pytestmark = pytest.mark.usefixtures("debugging")
+
+
+def why(program, **options):
+    keras.utils.set_random_seed(0)
+    with contextlib.suppress(tf.errors.InvalidArgumentError):
+        recorded(program, **options)
+    return eagerdbg.why(eagerdbg.load())
+
+
+@pytest.mark.parametrize("name", programs.FAULTY)
+def test_the_fault_is_named_by_its_line(name):
+    lines, first = inspect.getsourcelines(programs.FAULTY[name])
+    ((line, op_type),) = [
+        (n, found[1]) for n, text in enumerate(lines, first) if (found := re.search(r"# <- (\w+)", text))
+    ]
+    finding = why(programs.FAULTY[name])
+    assert (finding.status, finding.origin.type, finding.file) == ("found", op_type, programs.__file__)
+    assert finding.origin.line in range(line - 2 * lines[line - first].lstrip().startswith(")"), line + 1)
+    assert finding.path[0] == finding.origin and finding.cause
+    shown = command("why")
+    assert shown.status == 1 and len(shown.out.splitlines()) <= 24
+    assert command("why", "--json").json["line"] == finding.origin.line
+
+
+@pytest.mark.parametrize("name", programs.HEALTHY)
+def test_a_healthy_program_is_clean(name):
+    finding = why(programs.HEALTHY[name])
+    assert finding.status == "clean", finding
+    assert command("why").status == 0
+
+
+def test_a_nan_from_a_map_function_is_followed_across_shuffle_and_batch():
+    finding = why(programs.in_a_map_function)
+    assert [op.type for op in finding.path] == ["RealDiv", "AddV2", "IteratorGetNext", "Sum"]
+    assert ([source.index for source in finding.sources], len(finding.batch)) == ([5], 4)
+    assert finding.batch[finding.rows[0]].index == 5
+
+
+@pytest.mark.parametrize(
+    "stage", [lambda d: d, lambda d: d.map(lambda x, y: (x, y)), lambda d: d.map(lambda x, y: (x * 2, y))]
+)
+def test_a_nan_in_a_csv_file_is_named_by_file_and_line_through_fit(stage):
+    Path("data.csv").write_text("x,y\n1,1\n2,2\nnan,3\n4,4\n5,5\n6,6\n")
+
+    def program():
+        rows = stage(tf.data.experimental.CsvDataset("data.csv", [0.0, 0.0], header=True)).shuffle(6).batch(3)
+        model = keras.Sequential([keras.Input(()), keras.layers.Reshape((1,)), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        model.fit(rows.repeat(), steps_per_epoch=2, verbose=0, shuffle=False)
+
+    finding = why(program)
+    assert (finding.status, [str(source) for source in finding.sources]) == ("found", ["data.csv, line 4"])
+    assert "already in the input" in finding.cause and finding.damage.variable
+
+
+@untraceable
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_nan_that_numpy_made_in_a_map_function_names_the_stage():
+    dataset, line = Dataset.range(4).map(lambda n: np.sqrt(2.0 - n.numpy())).batch(2), this_line()
+    finding = why(lambda: [tf.reduce_sum(batch) for batch in dataset])
+    assert (finding.status, finding.line, [source.index for source in finding.sources]) == ("found", line, [3])
+
+
+@pytest.mark.parametrize(("reorder", "rows"), [(lambda x: x, (1,)), (lambda x: tf.reverse(x, [0]), ())])
+def test_the_row_at_fault_is_told_only_while_rows_are_in_order(reorder, rows):
+    batches = Dataset.from_tensor_slices([1.0, 1, 1, 1, 0, 1]).batch(3)
+    finding = why(lambda: [tf.reduce_sum(tf.math.log(reorder(batch))) for batch in batches])
+    assert (finding.rows, [source.index for source in finding.batch]) == (rows, [3, 4, 5])
+
+
+def test_an_op_that_raised_is_shown_with_its_inputs_and_their_lines():
+    why(programs.shapes_that_do_not_fit)
+    assert re.search(r"float32\[8, 4\].*from Abs_0 at .*programs.py:\d+\n.*from Square_0", command("why").out)
+
+
+@pytest.mark.parametrize(
+    ("options", "flag"),
+    [({"functions": "opaque"}, "--functions op_by_op"), ({"op_type": "Add"}, "--op-type"), ({"mode": "ops"}, "--mode")],
+)
+def test_an_origin_in_unobserved_code_is_unknown_with_the_flag_that_would_show_it(options, flag):
+    finding = why(programs.inside_a_compiled_function, **options)
+    assert finding.status == "unknown" and flag in finding.fix
+
+
+def test_a_pipeline_outside_debug_mode_and_skipped_steps_are_unknown():
+    eagerdbg.disable_debug_mode()
+    assert "debug mode" in why(programs.in_a_map_function).fix
+    assert why(lambda: tf.exp(1.0), steps=2).status == "unknown"
+
+
+def test_starting_from_a_tensor():
+    trace = recorded(programs.discarded_infinity)
+    assert eagerdbg.why(trace, "RealDiv_0").origin.type == "RealDiv"
+    assert command("why", "--tensor", "Sum_0:0").out == "clean: Sum_0:0 is finite\n"
+
+
+@pytest.mark.parametrize("mode", ["CURT_HEALTH", "FULL_HEALTH", "FULL_TENSOR"])
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function])
+def test_it_works_on_tensorflows_dumps(mode, wrap):
+    tf.debugging.experimental.enable_dump_debug_info(os.path.abspath("stock"), mode, -1)
+    try:
+        tf.reduce_sum(wrap(lambda x: tf.sqrt(x - 2) * 3)(tf.abs([1.0]))), (line := this_line())
+    finally:
+        tf.debugging.experimental.disable_dump_debug_info()
+    finding = eagerdbg.why("stock")
+    assert (finding.status, finding.origin.type, finding.line) == ("found", "Sqrt", line)
+
+
+def notes(loss_of):
+    finding = why(lambda: programs.gradient(loss_of, [0.4, 0.7]))
+    assert finding.status == "clean"
+    assert all(note.message in command("info").out for note in finding.notes)
+    return [(note.kind, note.message) for note in finding.notes]
+
+
+@pytest.mark.parametrize(
+    ("loss_of", "kind", "words"),
+    [
+        (lambda x: tf.reduce_sum(x * 1e-9), "vanishing", "1e-09"),
+        (lambda x: tf.reduce_sum(x * 1e9), "exploding", "1e+09"),
+        (lambda x: tf.reduce_sum(tf.nn.relu(x - 5) + x), "dead_relu", "100%"),
+        (lambda x: tf.reduce_sum(tf.round(x * 2)), "no_gradient", "Round_0"),
+        (lambda x: tf.cast(tf.argmax(x), tf.float32) * 2, "no_gradient", "ArgMax_0"),
+        (lambda x: tf.reduce_sum(tf.stop_gradient(x * 2)), "no_gradient", "StopGradient_0"),
+        (lambda x: tf.reduce_sum(tf.exp(x).numpy()), "no_gradient", "ends at Exp_0"),
+        (lambda x: tf.exp(1.0), "no_gradient", "nothing read it"),
+    ],
+)
+def test_gradient_health(loss_of, kind, words):
+    ((found_kind, message),) = notes(loss_of)
+    assert found_kind == kind and words in message
+
+
+def test_sound_gradients_get_no_note():
+    assert notes(lambda x: tf.reduce_sum(tf.nn.relu(x) ** 2)) == []
