@@ -12,9 +12,9 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 demo: install
-	$(BIN)/eagerdbg run --mode full examples/train_images.py
-	$(BIN)/eagerdbg lt --step 0 -n '(decode|augment)/.*_0$$'
-	$(BIN)/eagerdbg pt 'decode/DecodePng_0:0[:4, :4, 0]' -n 0
+	$(BIN)/eagerdbg run --seed 1 --mode full examples/train_images.py
+	$(BIN)/eagerdbg history decode/DecodePng_0
+	$(BIN)/eagerdbg pt 'decode/DecodePng_0:0[:4, :4, 0]' --step 0
 
 test: install
 	$(BIN)/python -m pytest

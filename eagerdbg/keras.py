@@ -1,5 +1,6 @@
 """Keras callbacks."""
 
+from eagerdbg.live.keras_guard import Guard
 from eagerdbg.live.keras_recorder import Recorder
 
-__all__ = ["Recorder"]
+__all__ = ["Guard", "Recorder"]

@@ -1,9 +1,8 @@
-"""Trains a small classifier on image files. It knows nothing of eagerdbg:
+"""Trains a small classifier on image files, one of which turns the loss into NaN. It knows nothing of eagerdbg.
 
-eagerdbg run examples/train_images.py
+Find the line and the file with: eagerdbg run examples/train_images.py
 """
 
-import tempfile
 from pathlib import Path
 
 import keras
@@ -14,11 +13,13 @@ SIZE = 16
 
 
 def write_images(folder, count=48):
-    """Noisy stripes, across or down."""
+    """Noisy stripes, across or down, and one blank scan."""
     rng = np.random.default_rng(0)
     stripes = np.tile(np.arange(SIZE) // 2 % 2 * 160, (SIZE, 1))
     for number in range(count):
         pixels = (stripes.T if number % 2 else stripes) + rng.integers(0, 90, (SIZE, SIZE))
+        if number == 29:
+            pixels[:] = 255
         path = folder / ("across" if number % 2 else "down") / f"{number:03}.png"
         tf.io.write_file(str(path), tf.io.encode_png(pixels[..., None].astype(np.uint8)))
 
@@ -54,6 +55,5 @@ def make_model():
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        write_images(Path(folder))
-        make_model().fit(make_dataset(Path(folder)), epochs=2, shuffle=False, verbose=2)
+    write_images(Path("demo_images"))
+    make_model().fit(make_dataset(Path("demo_images")), epochs=1, shuffle=False, verbose=2)

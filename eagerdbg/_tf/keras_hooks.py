@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import tensorflow as tf
+
 from eagerdbg._python import imports
 from eagerdbg._python.patches import Patches
 
@@ -38,3 +40,16 @@ def watch_training(
         patches.wrap(keras.callbacks.CallbackList, "on_train_batch_end", end)
 
     imports.when_imported("keras", install, patches)
+
+
+def build_for_training(model: Any, batch: Any) -> None:
+    """Make the variables that the first step would, so that there is a state to go back to."""
+    # Under a strategy, `fit` has done this already.
+    if not tf.distribute.has_strategy() and model._distribute_strategy is None:
+        model._symbolic_build(data_batch=batch)
+
+
+def learning_rate_variable(optimizer: Any) -> Any:
+    """None under a schedule."""
+    rate = getattr(getattr(optimizer, "inner_optimizer", optimizer), "_learning_rate", None)
+    return rate if hasattr(rate, "assign") else None

@@ -2,6 +2,8 @@
 
 import atexit
 import functools
+import os
+import socket
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -35,8 +37,11 @@ def _describe(error: BaseException | None) -> dict[str, Any] | None:
 class Recording:
     """A context manager, a decorator, or an object to `start()` and `stop()`. Made by `eagerdbg.record`."""
 
-    def __init__(self, dump_dir: folders.PathLike, settings: Settings, in_place: bool = False) -> None:
+    def __init__(
+        self, dump_dir: folders.PathLike, settings: Settings, in_place: bool = False, first_step: int = 0
+    ) -> None:
         self._dump_dir, self._settings, self._in_place = dump_dir, settings, in_place
+        self._first_step = first_step
         self._patches = Patches()
         self._recorder: Recorder | None = None
         self._running = False
@@ -78,13 +83,21 @@ class Recording:
             return self
         member = cluster.member()
         worker = member.name if member else None
-        run = {**self._settings.describe(), "worker": worker, "argv": sys.argv, "eagerdbg": __version__}
+        run = {
+            **self._settings.describe(),
+            "worker": worker,
+            "argv": sys.argv,
+            "pid": os.getpid(),
+            "host": socket.gethostname(),
+            "eagerdbg": __version__,
+        }
         try:
             self._path = self._folder(member)
             writer = FileSetWriter(folders.prefix_in(self._path, worker), tf.__version__, run)
         except OSError as error:
             raise folders.cannot_write(self._dump_dir, error) from error
         self._recorder = recorder = Recorder(writer, self._settings)
+        recorder.steps.step = self._first_step
         self._running = True
         try:
             atexit.register(self._at_exit)

@@ -76,6 +76,17 @@ def observe(
         here.paused = False
 
 
+def show_element(serving: Serving, tensors: Sequence[Any]) -> None:
+    """Show an element as one op, so that what is computed from it leads back to its sources."""
+    here = local.here
+    outer = here.serving, here.paused
+    here.serving, here.paused = serving, False
+    try:
+        observe("IteratorGetNext", (), (), tensors)
+    finally:
+        here.serving, here.paused = outer
+
+
 def event(kind: str, **body: Any) -> None:
     for watcher in watchers:
         watcher.on_event(kind, body)

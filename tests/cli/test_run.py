@@ -113,10 +113,12 @@ def test_run_without_debug_mode_and_with_a_watch_function():
     assert {op.type for op in eagerdbg.load().ops} == {"Neg"}
 
 
-def test_the_image_example_trains_and_its_decoded_images_can_be_read():
-    assert run("--mode", "full", ROOT / "examples/train_images.py").returncode == 0
-    shown = command("pt", "decode/DecodePng_0", "--json").json
-    assert (shown["shape"], shown["count"]) == ([16, 16, 1], 12)
+def test_the_image_example_ends_on_the_line_and_the_file():
+    result = run("--mode", "full", ROOT / "examples/train_images.py")
+    assert result.returncode == 0 and "loss: nan" in result.stdout
+    for expected in ("/ tf.math.reduce_std(image)", "across/029.png", "0 divided by 0", "next: eagerdbg why"):
+        assert expected in result.stderr
+    assert command("pt", "decode/DecodePng_0", "--json").json["shape"] == [16, 16, 1]
 
 
 @pytest.mark.parametrize(

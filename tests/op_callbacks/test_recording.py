@@ -1,5 +1,6 @@
 """What a recording holds. TensorFlow's reader and NumPy are the oracles."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,7 +42,7 @@ def test_tensorflows_reader_returns_the_values_and_stacks_of_a_map_function(debu
 
 def test_health_vectors_and_tensor_ids_are_those_of_tensorflows_own_dump():
     x = tf.constant([ODD])
-    tf.debugging.experimental.enable_dump_debug_info("stock", "FULL_HEALTH", -1)
+    tf.debugging.experimental.enable_dump_debug_info(os.path.abspath("stock"), "FULL_HEALTH", -1)
     tf.negative(x)
     tf.debugging.experimental.disable_dump_debug_info()
     with eagerdbg.record() as run:

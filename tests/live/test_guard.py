@@ -1,0 +1,153 @@
+import contextlib
+import itertools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import python, write
+
+import eagerdbg
+
+X = np.random.default_rng(0).uniform(1, 2, (48, 3)).astype(np.float32)
+SPOILED_ROW = 4 * 7 + 2
+
+
+def spoiled(value, row=SPOILED_ROW):
+    x = X.copy()
+    x[row] = value
+    return x
+
+
+class Root(keras.layers.Layer):
+    """Its output is NaN below 0; at 0 only its gradient is."""
+
+    def build(self, shape):
+        self.scale = self.add_weight(shape=(), initializer="ones")
+
+    def call(self, x):
+        return tf.sqrt(x * self.scale)
+
+
+def new_model(strategy=None, optimizer=lambda: "adam", dtype=None, **options):
+    keras.utils.set_random_seed(0)
+    with strategy.scope() if strategy else contextlib.nullcontext():
+        layers = keras.layers
+        body = [Root(), layers.Dense(4, dtype=dtype), layers.BatchNormalization(), layers.Dropout(0.3), layers.Dense(1)]
+        model = keras.Sequential([keras.Input((3,)), *body] if strategy else body)
+        model.compile(optimizer(), "mse", metrics=["mae"], **options)
+    return model
+
+
+def fit(model, x, *callbacks, epochs=1):
+    model.fit(x, X[: len(x), :1], batch_size=4, epochs=epochs, shuffle=False, verbose=0, callbacks=list(callbacks))
+    return model
+
+
+def weights(model):
+    return [np.asarray(variable).tobytes() for variable in [*model.weights, *model.optimizer.variables]]
+
+
+SETUPS = {
+    "plain": {},
+    "xla": {"jit_compile": True},
+    "steps_per_execution": {"steps_per_execution": 5},
+    "loss scaling": {
+        "dtype": "mixed_float16",
+        "optimizer": lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD()),
+    },
+    "mirrored": {"strategy": tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])},
+}
+
+
+@pytest.mark.parametrize("setup", SETUPS)
+def test_a_healthy_run_is_unchanged_and_a_fault_leaves_the_last_good_state(setup):
+    before_fault = X[:28]
+    expected = weights(fit(new_model(**SETUPS[setup]), before_fault))
+    assert weights(fit(new_model(**SETUPS[setup]), before_fault, eagerdbg.keras.Guard(every=3))) == expected
+
+    model = new_model(**SETUPS[setup])
+    with pytest.raises(eagerdbg.NonFiniteError, match="in step 7") as caught:
+        fit(model, spoiled(-1), eagerdbg.keras.Guard(every=4))
+    finding, path = caught.value.finding, caught.value.trace_path
+    assert (finding.status, finding.origin.type, finding.origin.step, finding.file) == ("found", "Sqrt", 7, __file__)
+    assert finding.rows == (() if setup == "mirrored" else (2,))
+    assert weights(model) == expected
+    assert any((array == -1).any() for array in np.load(path / "batch.npz").values())
+    assert np.asarray(model.weights[1]).tobytes() in [array.tobytes() for array in np.load(path / "state.npz").values()]
+
+
+@pytest.mark.parametrize(("row", "step"), [(0, 0), (SPOILED_ROW, 7), (47, 11)])
+def test_a_bad_gradient_under_a_finite_loss_is_caught_in_any_step(row, step):
+    model = new_model()
+    with pytest.raises(eagerdbg.NonFiniteError) as caught:
+        fit(model, spoiled(0, row), eagerdbg.keras.Guard())
+    assert (caught.value.step, caught.value.finding.origin.type) == (step, "SqrtGrad")
+    assert int(model.optimizer.iterations) == step
+    fit(model, X)
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+def test_the_replay_follows_a_learning_rate_that_a_callback_sets():
+    def spike(batch, logs):
+        model.optimizer.learning_rate = 1e38 if batch == 5 else 0.01
+
+    model = new_model(optimizer=lambda: keras.optimizers.SGD(0.01))
+    with pytest.raises(eagerdbg.NonFiniteError) as caught:
+        fit(model, X, eagerdbg.keras.Guard(), keras.callbacks.LambdaCallback(on_train_batch_begin=spike))
+    assert caught.value.finding.status == "found" and caught.value.step in (5, 6)
+
+
+def test_a_fault_that_does_not_come_again_says_so_and_keeps_the_batch():
+    calls = itertools.count()
+
+    def flaky(y, predicted):
+        factor = tf.numpy_function(lambda: np.float32(np.nan if next(calls) == 3 else 1), [], tf.float32)
+        return tf.square(y - predicted) * tf.ensure_shape(factor, [])
+
+    model = new_model()
+    model.compile("sgd", flaky, jit_compile=False)
+    with pytest.raises(eagerdbg.NonFiniteError, match="did not happen again") as caught:
+        fit(model, X, eagerdbg.keras.Guard())
+    assert caught.value.finding.status == "unknown"
+    np.testing.assert_array_equal(np.load(caught.value.trace_path / "batch.npz")["arr_0"], X[12:16])
+
+
+@pytest.mark.parametrize(("value", "origin"), [(-1, "Sqrt"), (0, "SqrtGrad")])
+@pytest.mark.parametrize("row", [0, 47])
+def test_a_custom_loop(value, origin, row):
+    model, optimizer = new_model(), keras.optimizers.Adam()
+    model(X)
+
+    @tf.function(jit_compile=True)
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(model(x, training=True) ** 2)
+        optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+        return loss
+
+    guarded = eagerdbg.guard(step, state=[model, optimizer])
+    with pytest.raises(eagerdbg.NonFiniteError) as caught:
+        for batch in tf.data.Dataset.from_tensor_slices(spoiled(value, row)).batch(4):
+            last_good = [weight.tobytes() for weight in model.get_weights()]
+            guarded(batch)
+    assert (caught.value.step, caught.value.finding.origin.type) == (row // 4, origin)
+    assert [weight.tobytes() for weight in model.get_weights()] == last_good
+    assert all(np.isfinite(variable).all() for variable in optimizer.variables)
+
+
+def test_run_guard_needs_no_change_to_the_script():
+    script = write(
+        "train.py",
+        """
+        import keras, numpy as np
+        x = np.ones((40, 1), "float32")
+        x[22] = np.nan
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        model.fit(x, np.ones(40), 4, 1, 0, shuffle=False)
+        """,
+    )
+    result = python("-m", "eagerdbg", "run", "--guard", script)
+    assert result.returncode == 1
+    assert "non-finite in step 5" in result.stderr and "row 2 of batch.npz" in result.stderr
