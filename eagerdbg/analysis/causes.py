@@ -71,8 +71,8 @@ def cause_of(tensor: Tensor, value: str) -> Cause:
         return "Python code inside py_function returned it", None
     if tensor.variable:
         return f"the update overflowed {tensor.dtype}", _LOWER_RATE
-    if value != NAN and any(
-        each.health and max(abs(each.health.min or 0), abs(each.health.max or 0)) > 1 for each in op.inputs
-    ):
+    # A sum of overflows of both signs is NaN.
+    large = 1 if value != NAN else 100 if tensor.dtype == "float16" else 1e10
+    if any(each.health and max(abs(each.health.min or 0), abs(each.health.max or 0)) > large for each in op.inputs):
         return f"{op.type} overflowed {tensor.dtype}: its inputs have grown too large", _LOWER_RATE
     return None, None

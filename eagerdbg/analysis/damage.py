@@ -9,11 +9,17 @@ from eagerdbg.trace.trace import Trace
 
 #: Taking a tensor for one of these does not use its values.
 VALUE_FREE = frozenset("Shape ShapeN Size Rank ZerosLike OnesLike".split())
+_PASS_ON = frozenset("AssignVariableOp Cast Fill Identity Max Maximum Min Minimum Neg ReadVariableOp".split())
 _TESTS = frozenset("IsNan IsInf IsFinite".split())
 
 
 def is_bad(tensor: Tensor) -> bool:
     return tensor.health is not None and not tensor.health.is_finite
+
+
+def is_total(tensor: Tensor) -> bool:
+    """Whether it is one number computed from others, as a loss is, rather than one picked or passed on."""
+    return tensor.shape == () and tensor.op.type not in _PASS_ON
 
 
 def in_variables(trace: Trace) -> Iterator[Tensor]:
@@ -33,6 +39,12 @@ def _went_on_in_pipeline(trace: Trace, tensor: Tensor) -> bool:
     return returned is not None and [serial, tensor.slot] in returned.get("bad", ())
 
 
+def _is_scaled_loss(tensor: Tensor) -> bool:
+    """Loss scaling lets a finite loss overflow, and then skips the step."""
+    factors = tensor.op.inputs
+    return tensor.op.type == "Mul" and tensor.dtype == "float16" and not any(map(is_bad, factors))
+
+
 def in_results(trace: Trace) -> Iterator[Tensor]:
     """Outputs that the program was left with: no recorded op used them, except to differentiate them."""
     bad = trace._select(rows=lambda rows: rows["flags"] & NON_FINITE != 0)
@@ -41,6 +53,7 @@ def in_results(trace: Trace) -> Iterator[Tensor]:
     passes, stock = trace._passes, trace._stores[0].run.get("writer") is not None
     losses = {place for each in passes for place in each.targets}
     gradients = {source.gradient for each in passes for source in each.sources}
+    tests_gradients = bool(len(trace._select(lambda site: site.type == "IsFinite")))
     for index in bad.tolist():
         site = trace.ops._site(index)
         for slot in range(len(site.outputs)):
@@ -55,5 +68,7 @@ def in_results(trace: Trace) -> Iterator[Tensor]:
             ):
                 continue
             tensor = trace.ops[index].outputs[slot]
+            if (index, slot) in losses and tests_gradients and _is_scaled_loss(tensor):
+                continue
             if is_bad(tensor) and not tensor.variable and not _went_on_in_pipeline(trace, tensor):
                 yield tensor

@@ -37,7 +37,8 @@ class Note:
 
 def _is_scaled(trace: Trace, gradient: Op, slot: int) -> bool:
     """Loss scaling makes gradients large on purpose, and tests them before use."""
-    return any(op.type == "IsFinite" for op in trace.consumers(gradient.outputs[slot])) if slot >= 0 else False
+    users = trace.consumers(gradient.outputs[slot]) if slot >= 0 else []
+    return any(op.type == "IsFinite" for user in users for op in (user, *trace.consumers(user)))
 
 
 def _sizes(trace: Trace, passes: list[BackwardPass]) -> Iterator[Note]:

@@ -9,7 +9,7 @@ from eagerdbg.analysis.finding import Finding
 from eagerdbg.analysis.tracing_back import Origin, Tracer
 from eagerdbg.errors import EagerdbgError, TraceError, UsageError
 from eagerdbg.trace import lineage, protos, tags
-from eagerdbg.trace.records import Element, Op, Tensor
+from eagerdbg.trace.records import Element, Op, Source, Tensor
 from eagerdbg.trace.trace import Trace
 
 # After one of these, row i need no longer belong to element i of the batch.
@@ -53,6 +53,12 @@ def _elements(trace: Trace, origin: Origin, path: list[Op]) -> dict[str, Any]:
     return {"batch": element.sources, "rows": tuple(rows), "sources": tuple(s for r in rows for s in element.rows[r])}
 
 
+def _bad_array_rows(trace: Trace, op: Op) -> tuple[Source, ...]:
+    """All of them: which one was in the op's batch is not known."""
+    noted = [event for event in trace._events("arrays") if event["step"] <= op.step]
+    return tuple(Source("row", None, row, label=name) for name, row in noted[-1]["bad"]) if noted else ()
+
+
 def _explain(trace: Trace, origin: Origin, reached: Tensor) -> Finding:
     op, step, path = origin.op, origin.step, origin.path()
     gaps = {gap.kind: gap for gap in overview.gaps(trace)}
@@ -72,6 +78,9 @@ def _explain(trace: Trace, origin: Origin, reached: Tensor) -> Finding:
         summary = f"the input held {what}, {when}"
         if origin.kind == "input":
             cause, fix = "no op made it: it came in from Python or NumPy", "check the array that this line is given"
+    elif origin.kind == "plain dataset" and (arrays := _bad_array_rows(trace, op)):
+        summary = f"the arrays given to fit held {what}, {when}"
+        return Finding(status, summary, op, file, line, tuple(path), reached, cause, fix, sources=arrays)
     else:
         about = {"compiled": ("functions", "compiled"), "plain dataset": ("pipeline",)}.get(origin.kind, ())
         gap = next((gaps[kind] for kind in (*about, "filter", "steps", "damage") if kind in gaps), None)
@@ -127,9 +136,15 @@ def _verdict(trace: Trace, with_notes: bool) -> Finding:
     failure = _from_error(trace, tracer)
     if failure is not None and failure.origin is not None:
         return failure
+    total = None
     for tensor in itertools.chain(damage.in_variables(trace), damage.in_results(trace)):
         if origin := tracer.origin(tensor):
             return _explain(trace, origin, tensor)
+        total = total or (tensor if damage.is_total(tensor) else None)
+    # An infinity may have been put in on purpose, but not to end up in a loss.
+    origin = Tracer(trace).origin(total, any_will_do=True) if total else None
+    if total and origin and origin.kind == "input":
+        return _explain(trace, origin, total)
     if failure is not None:
         return failure
     notes = gradient_health.notes(trace) if with_notes else ()

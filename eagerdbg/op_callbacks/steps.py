@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf import functions, keras_hooks
-from eagerdbg.op_callbacks import here, inlining
+from eagerdbg.op_callbacks import fit_arrays, here, inlining
 
 
 class StepCounter:
@@ -132,6 +132,7 @@ def _compiled_call(run: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
 def _fit(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     global scope
+    fit_arrays.report(original, model, args, kwargs)
     outer, scope = scope, BETWEEN_STEPS
     try:
         return original(model, *args, **kwargs)

@@ -272,6 +272,23 @@ def shapes_that_do_not_fit():
     tf.matmul(tf.abs(X), tf.square(X))  # <- MatMul
 
 
+@faulty
+def minus_infinity_in_a_loss():
+    scaled = tf.constant([1.0, -np.inf]) * 2  # <- Mul
+    tf.reduce_sum(scaled)
+
+
+@healthy
+def masked_logits_as_a_result():
+    tf.abs(X) + MASK
+
+
+@healthy
+def scaled_loss_that_overflows_float16():
+    scaled = gradient(lambda x: tf.reduce_sum(tf.cast(x, tf.float16) ** 2) * 2.0**15, [3.0, 2.0])
+    assert not tf.reduce_all(tf.math.is_finite(scaled))
+
+
 @healthy
 def attention_mask():
     gradient(lambda x: tf.reduce_sum(tf.nn.softmax(x + MASK) * X), X)

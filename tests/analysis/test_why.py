@@ -70,6 +70,13 @@ def test_a_nan_in_a_csv_file_is_named_by_file_and_line_through_fit(stage):
     assert "already in the input" in finding.cause and finding.damage.variable
 
 
+def test_a_nan_in_the_arrays_given_to_fit_is_named_by_its_row():
+    model, y = keras.Sequential([keras.layers.Dense(1)]), np.float32([1, 1, 1, 1, 1, np.nan, 1, 1])
+    model.compile("sgd", "mse")
+    finding = why(lambda: model.fit(programs.X, y, batch_size=4, verbose=0))
+    assert (finding.status, [str(source) for source in finding.sources]) == ("found", ["row 5 of y"])
+
+
 @untraceable
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_nan_that_numpy_made_in_a_map_function_names_the_stage():
