@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import tensorflow as tf
-
 from eagerdbg._python import imports
 from eagerdbg._python.patches import Patches
 
@@ -44,8 +42,8 @@ def watch_training(
 
 def build_for_training(model: Any, batch: Any) -> None:
     """Make the variables that the first step would, so that there is a state to go back to."""
-    # Under a strategy, `fit` has done this already.
-    if not tf.distribute.has_strategy() and model._distribute_strategy is None:
+    parts = model, model.optimizer, model._compile_metrics, model._compile_loss
+    if not all(getattr(part, "built", True) for part in parts):
         model._symbolic_build(data_batch=batch)
 
 

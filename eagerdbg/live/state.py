@@ -1,13 +1,18 @@
 """Copies, checks and restores the variables that training changes."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks import here
+
+# Compiling the check pays off only in a longer run.
+_CHECKS_BEFORE_COMPILING = 10
 
 
 def _variables(owner: Any) -> Iterator[Any]:
@@ -44,41 +49,45 @@ class Snapshot:
         )
 
 
-def _finite_checker(variables: Sequence[Any]) -> Any:
-    def check() -> Any:
-        flags = [tf.reduce_all(tf.math.is_finite(v)) if v.dtype.is_floating else True for v in variables]
-        return tf.stack(flags) if flags else tf.zeros([0], tf.bool)
+def _are_finite(variables: Sequence[Any]) -> Any:
+    return tf.reduce_all([tf.reduce_all(tf.math.is_finite(variable)) for variable in variables])
 
-    return tf.function(check, autograph=False).get_concrete_function()
+
+def _is_infinite_by_design(variable: Any) -> bool:
+    """Such as a mask or a running minimum."""
+    value = np.asarray(variable.numpy())
+    return bool(np.isinf(value).any() and not np.isnan(value).any())
 
 
 class State:
     def __init__(self, owners: Any) -> None:
         self._owners = owners
         self._variables: list[Any] = []
-        self._check: Any = None
-        #: Variables that were not finite to begin with, such as a mask or a running minimum.
-        self._exempt: set[int] = set()
+        self._checked: list[Any] = []
+        self._compiled: Any = None
+        self._checks = 0
         self.refresh(exempt_new=True)
 
     def refresh(self, exempt_new: bool = False) -> list[Any]:
         """Look for variables again, and give the new ones: a first step can make some."""
         found, known = {id(v): v for v in _variables(self._owners)}, set(map(id, self._variables))
         new = [variable for key, variable in found.items() if key not in known]
-        if new or self._check is None:
-            self._variables = list(found.values())
+        if new:
+            self._variables, self._compiled = list(found.values()), None
             with here.paused():
-                self._check = _finite_checker(self._variables)
-                infinite = [
-                    v for v in new if exempt_new and v.dtype.is_floating and not tf.reduce_any(tf.math.is_nan(v))
-                ]
-                self._exempt |= {id(v) for v in infinite if tf.reduce_any(tf.math.is_inf(v))}
+                floats = [variable for variable in new if variable.dtype.is_floating]
+                self._checked += [each for each in floats if not (exempt_new and _is_infinite_by_design(each))]
         return new
 
     def is_finite(self) -> bool:
+        self._checks += 1
         with here.paused():
-            flags = self._check().numpy()
-        return all(flag or id(variable) in self._exempt for flag, variable in zip(flags, self._variables, strict=True))
+            if self._checks <= _CHECKS_BEFORE_COMPILING or not self._checked:
+                return all(np.isfinite(variable.numpy()).all() for variable in self._checked)
+            if self._compiled is None:
+                check = functools.partial(_are_finite, self._checked)
+                self._compiled = tf.function(check, autograph=False).get_concrete_function()
+            return bool(self._compiled())
 
     def snapshot(self) -> Snapshot:
         """TensorFlow copies a variable's memory only when it is next written to."""
