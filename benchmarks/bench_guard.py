@@ -30,6 +30,5 @@ def compare(shape, steps, make_layers):
 
 for name, (shape, steps, make_layers) in MODELS.items():
     times = compare(shape, steps, make_layers)
-    print(
-        f"{name}: plain {times['plain'] / steps * 1e3:.2f} ms per step, guarded {times['guarded'] / times['plain']:.2f}x"
-    )
+    plain = times["plain"]
+    print(f"{name}: plain {plain / steps * 1e3:.2f} ms per step, guarded {times['guarded'] / plain:.2f}x")

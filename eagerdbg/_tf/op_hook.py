@@ -58,8 +58,8 @@ def install(patches: Patches, observe: Observer) -> None:
 
     def callback(op_type: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> Any:
         if graph is not None:
-            # TensorFlow hands what a callback returns to the next one, None included.
-            return outputs
+            # TensorFlow hands what a callback returns to the next one, None included, and the last to its caller.
+            return None if context.context().op_callbacks[-1] is callback else list(outputs)
         observe(op_type if type(op_type) is str else op_type.decode(), inputs, attrs, outputs, None, *thread.call)
         return None
 

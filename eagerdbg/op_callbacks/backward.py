@@ -1,7 +1,11 @@
-"""Remembers forward ops for as long as a gradient tape may come back to them."""
+"""Links what a gradient tape computes to the forward ops that it belongs to."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
+
+from eagerdbg._tf import tensors
+from eagerdbg.op_callbacks.marks import Marks, link_of
 
 T = TypeVar("T")
 _MIN_ENTRIES = 1024
@@ -27,3 +31,40 @@ class ForwardOps(Generic[T]):
     def find(self, attrs: Any) -> T | None:
         entry = self._entries.get(id(attrs))
         return entry and entry[1]
+
+
+class GradientLinks:
+    """Collects where the gradients of one backward pass are in the trace."""
+
+    def __init__(self, marks: Marks) -> None:
+        self._marks = marks
+        self._found: list[tuple[int, int, dict[str, Any]]] = []
+
+    def add(self, serial: int, gradients: Sequence[Any]) -> None:
+        """The gradients of one forward op's outputs."""
+        # One that no op produced gets its mark only later, from the first op to use it.
+        eager = [(slot, each) for slot, each in enumerate(gradients) if isinstance(each, tensors.EagerTensor)]
+        self._found += [(serial, slot, vars(gradient)) for slot, gradient in eager]
+
+    def _link(self, tensor: Any) -> tuple[int, int] | None:
+        return link_of(self._marks.of(tensor))
+
+    def finish(self, targets: Sequence[Any], sources: Sequence[Any], gradients: Sequence[Any]) -> dict[str, Any]:
+        """The body of the pass's event; empty for a pass that is being traced into a graph."""
+        found, self._found = self._found, []
+        if not all(isinstance(target, tensors.EagerTensor) for target in targets):
+            return {}
+        links = [(serial, slot, link_of(self._marks.in_dict(notes))) for serial, slot, notes in found]
+        return {
+            "targets": list(map(self._link, targets)),
+            "outputs": [(serial, slot, *link) for serial, slot, link in links if link],
+            "sources": [
+                {
+                    "variable": tensors.variable_name(source),
+                    "link": self._link(source),
+                    "connected": gradient is not None,
+                    "gradient": self._link(getattr(gradient, "values", gradient)),
+                }
+                for source, gradient in zip(sources, gradients, strict=False)
+            ],
+        }

@@ -6,9 +6,12 @@ that would keep a tensor alive.
 
 import itertools
 import threading
+from collections.abc import Sequence
 from typing import Any
 
-from eagerdbg.trace import layout
+from eagerdbg._tf import tensors
+from eagerdbg.op_callbacks.plans import type_of
+from eagerdbg.trace import dtypes, encoding, health, layout
 from eagerdbg.trace.health import Measures
 from eagerdbg.trace.sites import TensorType
 
@@ -38,6 +41,42 @@ class Marks:
 
     def of(self, tensor: Any) -> Mark | None:
         return self.in_dict(getattr(tensor, "__dict__", {}))
+
+    def of_inputs(self, inputs: Sequence[Any], arguments: Sequence[Any]) -> tuple[list[Mark | None], list[TensorType]]:
+        """Each input's mark, if it has one, and its type."""
+        key, epoch = self.key, self.epoch
+        found: list[Mark | None] = []
+        types = []
+        for tensor in inputs:
+            mark = tensor.__dict__.get(key)
+            if mark is not None and mark[0] is epoch:
+                found.append(mark)
+                types.append(mark[3])
+                continue
+            mark, kind = None, type_of(tensor)
+            if kind.dtype == dtypes.RESOURCE:
+                kind = kind._replace(variable=tensors.variable_name(tensor))
+            elif (position := len(found)) < len(arguments) and tensors.is_variable(arguments[position]):
+                # TensorFlow reads a variable given as an argument without telling op callbacks.
+                handle = arguments[position].handle
+                kind = kind._replace(variable=tensors.variable_name(handle))
+                if update := self.of(handle):
+                    mark = (epoch, update[1], encoding.tensor_id(tensors.id_of(tensor)), kind, *update[4:])
+            found.append(mark)
+            types.append(kind)
+        return found, types
+
+    def non_finite(self, values: Sequence[Any]) -> list[tuple[int, int] | None]:
+        """A link, or None if it has none, for each of these tensors that holds a NaN or an infinity."""
+        found = []
+        for tensor in values:
+            mark, dtype = self.of(tensor), dtypes.numpy_type(tensors.dtype_number(tensor))
+            measures = mark and mark[5]
+            if not measures and dtype is not None and dtype.kind not in "Oiub":
+                measures = health.measure(tensors.flat_view(tensor, dtype))
+            if measures and any(measures[:3]):
+                found.append(link_of(mark))
+        return found
 
     def close(self) -> None:
         _taken.discard(self.key)

@@ -20,7 +20,7 @@ from eagerdbg.trace.watch import Watch, passes
 from eagerdbg.trace.writer import FileSetWriter
 
 FUNCTION_CALL = "FunctionCall"
-_UPDATES = re.compile(r"Assign\w*VariableOp|Resource(Apply|SparseApply|Scatter|StridedSliceAssign|CountUpTo)\w*")
+_UPDATES = re.compile(r"Assign\w*VariableOp|Resource(Apply|SparseApply|Scatter|StridedSliceAssign)\w*")
 # These give the same values as their first input, so its measures serve again.
 _SAME_VALUES = frozenset({"Identity", "Reshape", "ExpandDims", "Squeeze", "StopGradient", "Transpose"})
 

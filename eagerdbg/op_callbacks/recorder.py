@@ -8,17 +8,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagerdbg._python import notices
-from eagerdbg._tf import gradients, tensors
+from eagerdbg._tf import gradients
 from eagerdbg.errors import RecordingWarning
-from eagerdbg.op_callbacks import inlining, marks, planner, plans
-from eagerdbg.op_callbacks.backward import ForwardOps
+from eagerdbg.op_callbacks import inlining, marks, planner
+from eagerdbg.op_callbacks.backward import ForwardOps, GradientLinks
 from eagerdbg.op_callbacks.here import Here, Serving
 from eagerdbg.op_callbacks.op_record import OpRecord
 from eagerdbg.op_callbacks.plans import Plan
 from eagerdbg.op_callbacks.steps import StepCounter
-from eagerdbg.trace import dtypes, encoding, health, layout
+from eagerdbg.trace import encoding, layout
 from eagerdbg.trace.settings import Settings
-from eagerdbg.trace.sites import TensorType
 from eagerdbg.trace.watch import Watch, passes
 from eagerdbg.trace.writer import FileSetWriter
 
@@ -46,7 +45,7 @@ class Recorder:
         self._counts: dict[str, int] = {}
         self._site_count = 0
         self._said: set[str] = set()
-        self._output_gradients: list[tuple[int, int, dict[str, Any]]] = []
+        self._gradients = GradientLinks(self._marks)
 
     def begin_step(self) -> None:
         watch = self._settings.watch_at(self.steps.step) if self._open else None
@@ -109,31 +108,6 @@ class Recorder:
                 self._writer.close()
                 self._marks.close()
 
-    def _input_marks(
-        self, inputs: Sequence[Any], arguments: Sequence[Any]
-    ) -> tuple[list[marks.Mark | None], list[TensorType]]:
-        key, epoch = self._marks.key, self._marks.epoch
-        found: list[marks.Mark | None] = []
-        types = []
-        for tensor in inputs:
-            mark = tensor.__dict__.get(key)
-            if mark is not None and mark[0] is epoch:
-                found.append(mark)
-                types.append(mark[3])
-                continue
-            mark, kind = None, plans.type_of(tensor)
-            if kind.dtype == dtypes.RESOURCE:
-                kind = kind._replace(variable=tensors.variable_name(tensor))
-            elif (position := len(found)) < len(arguments) and tensors.is_variable(arguments[position]):
-                # TensorFlow reads a variable given as an argument without telling op callbacks.
-                handle = arguments[position].handle
-                kind = kind._replace(variable=tensors.variable_name(handle))
-                if update := self._marks.of(handle):
-                    mark = (epoch, update[1], encoding.tensor_id(tensors.id_of(tensor)), kind, *update[4:])
-            found.append(mark)
-            types.append(kind)
-        return found, types
-
     def on_op(
         self,
         here: Here,
@@ -150,7 +124,7 @@ class Recorder:
         with self._lock:
             if not self.watching:
                 return
-            input_marks, input_types = self._input_marks(inputs, arguments)
+            input_marks, input_types = self._marks.of_inputs(inputs, arguments)
             forward = here.differentiating and self._forward.find(here.differentiating[1])
             forward_serial, forward_plan = forward or (layout.ABSENT, None)
             watch = self._watch
@@ -229,51 +203,17 @@ class Recorder:
         }
         self._writer.event("element", body, serving.id)
 
-    def _non_finite(self, values: Sequence[Any]) -> list[tuple[int, int] | None]:
-        """A link, or None if it has none, for each of these tensors that holds a NaN or an infinity."""
-        found = []
-        for tensor in values:
-            mark, dtype = self._marks.of(tensor), dtypes.numpy_type(tensors.dtype_number(tensor))
-            measures = mark and mark[5]
-            if not measures and dtype is not None and dtype.kind not in "Oiub":
-                measures = health.measure(tensors.flat_view(tensor, dtype))
-            if measures and any(measures[:3]):
-                found.append(marks.link_of(mark))
-        return found
-
     def on_return(self, serving: Serving, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        if self._watch.mode != "ops" and (bad := self._non_finite(outputs)):
+        if self._watch.mode != "ops" and (bad := self._marks.non_finite(outputs)):
             if self not in serving.written:
                 self._write(functools.partial(self._declare, serving))
-            self.on_event("returned", {"bad": bad, "bad_inputs": len(self._non_finite(inputs))}, serving.id)
+            self.on_event("returned", {"bad": bad, "bad_inputs": len(self._marks.non_finite(inputs))}, serving.id)
 
     def on_output_gradients(self, forward: tuple[str, Any], gradients: Sequence[Any]) -> None:
         serial = (self._forward.find(forward[1]) or (layout.ABSENT,))[0]
         if serial != layout.ABSENT:
-            # A gradient that no op produced gets its mark only later, from the first op to use it.
-            self._output_gradients += [
-                (serial, slot, vars(gradient))
-                for slot, gradient in enumerate(gradients)
-                if isinstance(gradient, tensors.EagerTensor)
-            ]
+            self._gradients.add(serial, gradients)
 
     def on_backward_pass(self, targets: Sequence[Any], sources: Sequence[Any], gradients: Sequence[Any]) -> None:
-        found, self._output_gradients = self._output_gradients, []
-        if not all(isinstance(target, tensors.EagerTensor) for target in targets):
-            return
-        links = [(serial, slot, marks.link_of(self._marks.in_dict(notes))) for serial, slot, notes in found]
-        body = {
-            "after": self.op_count,
-            "targets": [marks.link_of(self._marks.of(target)) for target in targets],
-            "outputs": [(serial, slot, *link) for serial, slot, link in links if link],
-            "sources": [
-                {
-                    "variable": tensors.variable_name(source),
-                    "link": marks.link_of(self._marks.of(source)),
-                    "connected": gradient is not None,
-                    "gradient": marks.link_of(self._marks.of(getattr(gradient, "values", gradient))),
-                }
-                for source, gradient in zip(sources, gradients, strict=False)
-            ],
-        }
-        self.on_event("backward", body)
+        if body := self._gradients.finish(targets, sources, gradients):
+            self.on_event("backward", {"after": self.op_count, **body})

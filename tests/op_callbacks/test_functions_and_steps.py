@@ -95,6 +95,7 @@ def test_what_cannot_run_eagerly_is_opaque_and_runs_once():
 def test_no_debug_op_enters_a_saved_model():
     def saved_ops(path):
         module = tf.Module()
+        module.weights = [tf.Variable(1.0), tf.Variable(2.0)]
         module.f = tf.function(lambda x: tf.exp(x) * 2, input_signature=[tf.TensorSpec([])])
         tf.saved_model.save(module, path)
         return [op.type for op in tf.saved_model.load(path).f.concrete_functions[0].graph.get_operations()]
