@@ -32,13 +32,6 @@ def updated_variables(op_type: str, inputs: Sequence[Any], attrs: Any) -> list[t
     return [(h, value) for h in handles if (value := tensors.read_variable(h, dtype)) is not None]
 
 
-def _same(first: Any, second: Any) -> bool:
-    try:
-        return bool(first == second)
-    except (ValueError, TypeError):  # Arrays and shapes among the attrs can refuse to be compared.
-        return repr(first) == repr(second)
-
-
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.about = threading.current_thread().name, op_hook.is_replica_thread()
@@ -46,7 +39,7 @@ class _Thread(threading.local):
 
 class Planner:
     def __init__(self) -> None:
-        self._plans: dict[tuple[Any, ...], list[Plan]] = {}
+        self._plans: dict[int, list[Plan]] = {}
         self._thread = _Thread()
         self._scopes = op_hook.scope_reader()
 
@@ -79,10 +72,16 @@ class Planner:
             while frame is not None:
                 key += id(frame.f_code), frame.f_lasti
                 frame = frame.f_back
-        variants = self._plans.setdefault(tuple(key), [])
+        # Comparing keys part by part would fetch each from cold memory; 64 bits tell a few thousand sites apart.
+        digest = hash(tuple(key))
+        variants = self._plans.get(digest) or self._plans.setdefault(digest, [])
         for plan in variants:
-            if _same(plan.attrs, attrs):
-                return plan
+            try:
+                if plan.attrs == attrs:
+                    return plan
+            except (ValueError, TypeError):  # Arrays and shapes among the attrs can refuse to be compared.
+                if repr(plan.attrs) == repr(attrs):
+                    return plan
         output_types = [plans.type_of(tensor) for tensor in outputs]
         output_types += [plans.type_of(value, tensors.variable_name(h) or "Variable") for h, value in updated]
         plan = Plan(here, innermost, op_type, scope, attrs, input_types, output_types, device, forward, watch)

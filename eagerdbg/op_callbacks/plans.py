@@ -84,8 +84,8 @@ class Plan:
         watch: Watch,
     ) -> None:
         stack = program_frames(innermost)
-        # Plans are looked up by the addresses of these, which must not be given to other code.
-        self._code = [frame.f_code for frame in stack]
+        # Plans are looked up by the addresses of these, which must not be given to other objects.
+        self._keyed_by = [forward, *(frame.f_code for frame in stack)]
         self.attrs = attrs
         self.stack = [found for frame in reversed(stack) if (found := _described(frame))]
         file, line = self._place(here, forward)

@@ -21,6 +21,11 @@ _STRUCT_CODES = {"float32": "f", "float64": "d", "int32": "i", "int64": "q", "bo
 
 
 class Slot:
+    __slots__ = (
+        "_last", "_last_values", "_prefix", "_unpack", "dtype", "held_as", "kept", "kind", "number", "size",
+        "unmeasured",
+    )  # fmt: skip
+
     def __init__(self, number: int, kind: TensorType, watch: Watch, scratch: bool = False) -> None:
         name, dtype = dtypes.name_of(kind.dtype), dtypes.numpy_type(kind.dtype)
         self.number, self.kind = number, kind

@@ -14,10 +14,11 @@ Measures = tuple[int, int, int, int, int, Any, Any, float]
 
 _NAN = math.nan
 # A block stays in the CPU's cache from the first pass over it to the last.
-_BLOCK = 1 << 16
+_BLOCK = 1 << 17
 _ONES = {char: np.ones(_BLOCK, char) for char in "fd"}
 # A block of values smaller than this cannot overflow its sum.
 _SUMMABLE = {char: float(np.finfo(char).max) / _BLOCK for char in "fd"}
+_NATIVE_FLOATS = {np.dtype(char): char for char in "fd"}
 _ZERO = {char: np.zeros((), char) for char in "fd"}
 # The function behind NumPy's dispatching wrapper, which costs more than counting a small array.
 _count: Any = getattr(np.count_nonzero, "__wrapped__", np.count_nonzero)
@@ -28,6 +29,8 @@ def measure_numbers(values: Sequence[Any]) -> Measures | None:
     total = sum(values)
     if total - total:
         return None
+    if len(values) == 1:
+        return 0, 0, 0, total == 0, total < 0, total, total, total
     ordered = sorted(values)
     negatives = bisect_left(ordered, 0)
     return 0, 0, 0, bisect_right(ordered, 0) - negatives, negatives, ordered[0], ordered[-1], total / len(ordered)
@@ -70,19 +73,18 @@ def _float_block(flat: Array, char: str) -> Measures:
 
 
 def _floats(flat: Array, char: str) -> Measures:
-    if flat.size <= _BLOCK:
-        return _float_block(flat, char)
-    starts = range(0, flat.size, _BLOCK)
-    blocks = [_float_block(flat[start : start + _BLOCK], char) for start in starts]
-    nan, neg_inf, pos_inf, zeros, negatives, lows, highs, means = zip(*blocks, strict=True)
-    counts = sum(nan), sum(neg_inf), sum(pos_inf), sum(zeros), sum(negatives)
-    weights = [min(_BLOCK, flat.size - start) - sum(b[:3]) for start, b in zip(starts, blocks, strict=True)]
-    used = [i for i, weight in enumerate(weights) if weight]
-    if not used:
-        return (*counts, _NAN, _NAN, _NAN)
-    total = sum(weights)
-    mean = sum(means[i] * (weights[i] / total) for i in used)
-    return (*counts, min(lows[i] for i in used), max(highs[i] for i in used), mean)
+    nan = neg_inf = pos_inf = zeros = negatives = 0
+    low, high, mean = math.inf, -math.inf, 0.0
+    for start in range(0, flat.size, _BLOCK):
+        part = flat[start : start + _BLOCK]
+        block = _float_block(part, char)
+        nan, neg_inf, pos_inf = nan + block[0], neg_inf + block[1], pos_inf + block[2]
+        zeros, negatives = zeros + block[3], negatives + block[4]
+        if finite := part.size - block[0] - block[1] - block[2]:
+            low, high, mean = min(low, block[5]), max(high, block[6]), mean + block[7] * (finite / flat.size)
+    finite = flat.size - nan - neg_inf - pos_inf
+    statistics = (low, high, min(max(mean * (flat.size / finite), low), high)) if finite else (_NAN,) * 3
+    return nan, neg_inf, pos_inf, zeros, negatives, *statistics
 
 
 def _magnitudes(flat: Array) -> Array:
@@ -96,9 +98,8 @@ def _magnitudes(flat: Array) -> Array:
 def measure(flat: Array) -> Measures:
     """Measure a one-dimensional numeric array. Complex values count by their magnitude."""
     dtype = flat.dtype
-    char = dtype.char
-    if flat.size and char in "fd" and dtype.isbuiltin == 1:
-        return _floats(flat, char)
+    if flat.size and (char := _NATIVE_FLOATS.get(dtype)):
+        return _float_block(flat, char) if flat.size <= _BLOCK else _floats(flat, char)
     if dtype.kind in "iub" or "int" in dtype.name:
         if not flat.size:
             return 0, 0, 0, 0, 0, 0, 0, _NAN
@@ -108,7 +109,7 @@ def measure(flat: Array) -> Measures:
     if dtype.kind == "c":
         return measure(_magnitudes(flat))
     with np.errstate(invalid="ignore"):
-        return _floats(flat.astype(np.float32), "f")
+        return measure(flat.astype(np.float32))
 
 
 def as_health(size: int, measures: Measures) -> Health:
