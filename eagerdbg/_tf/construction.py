@@ -69,6 +69,7 @@ _BUILDERS = {
     "with_options": "ops.dataset_ops._OptionsDataset ops.dataset_ops.apply_rewrite",
     "auto_shard": "experimental.ops.distribute._AutoShardDataset",
 }
+_NOT_IN_EVERY_RELEASE = frozenset({"apply_rewrite"})
 _IDLE_VALUES = {
     "_SkipDataset": ("_count", 0),
     "_TakeDataset": ("_count", -1),
@@ -261,6 +262,8 @@ def install(patches: Patches, listener: Listener) -> None:
         for path in paths.split():
             module_name, _, name = path.rpartition(".")
             module = importlib.import_module(f"tensorflow.python.data.{module_name}")
+            if name in _NOT_IN_EVERY_RELEASE and not hasattr(module, name):
+                continue
             cls = builder if isinstance(builder := getattr(module, name), type) else None
             around = functools.partial(_construct, listener, kind, cls)
             patches.wrap(cls or module, "__init__" if cls else name, around)
