@@ -52,7 +52,7 @@ class GraphFunction:
     #: can have control flow, which the calling thread's executor lacks, so it runs on a pool thread.
     shared: bool = True
 
-    def over(self, inputs: Sequence[Any]) -> tuple[Any, list[Any]]:
+    def over(self, inputs: Sequence[Any]) -> tuple[Any, tuple[Any, ...]]:
         """The traced function, and the arguments that follow each element's."""
         extras = [tf.convert_to_tensor(extra) for extra in self.extras]
         if self.shared:
@@ -61,7 +61,7 @@ class GraphFunction:
             function = trace(self.body, [*inputs, *map(tf.TensorSpec.from_tensor, extras)])
         if not tf.executing_eagerly():
             function.add_to_graph(tf.compat.v1.get_default_graph())
-        return function, [*extras, *function.captured_inputs]
+        return function, (*extras, *function.captured_inputs)
 
 
 def _pick(positions: tuple[int, ...], *tensors: Any) -> list[Any]:
@@ -74,6 +74,28 @@ def _types(specs: Specs) -> dict[str, Any]:
 
 def _int64(value: Any) -> Any:
     return tf.convert_to_tensor(value, tf.int64)
+
+
+@functools.lru_cache(maxsize=1024)
+def _op_as_function(op: Callable[..., Any], inputs: tuple[Any, ...], specs: Specs, **attrs: Any) -> Any:
+    def build(*tensors: Any) -> list[Any]:
+        return [op(*tf.nest.pack_sequence_as(inputs, tensors), **attrs, **_types(specs))]
+
+    with tf.device(None):
+        return trace(build, [tf.TensorSpec(None, dtype) for dtype in tf.nest.flatten(inputs)])
+
+
+def _stage_with_functions(op: Callable[..., Any], inputs: tuple[Any, ...], specs: Specs, **attrs: Any) -> "Stream":
+    """Run a dataset op that has shared functions among its attrs.
+
+    Run eagerly, such an op gets a new kernel each time, and an iterator keeps a copy of the functions for every
+    kernel that it meets. It would grow with each inner dataset. Inside a function, the kernel is made once.
+    """
+    if not tf.executing_eagerly():
+        return Stream(op(*inputs, **attrs, **_types(specs)), specs)
+    build = _op_as_function(op, tf.nest.map_structure(lambda tensor: tensor.dtype, inputs), specs, **attrs)
+    with tf.device(inputs[0].device):
+        return Stream(build._call_flat(tf.nest.flatten(inputs), [])[0], specs)
 
 
 @dataclass(frozen=True)
@@ -107,11 +129,10 @@ class Stream:
     def map(self, function: GraphFunction, may_end: bool = False) -> "Stream":
         """Runs `function` on the thread that pulls. With `may_end`, it can end the stream."""
         f, extras = function.over(self.specs)
-        variant = core.map_dataset(
-            self.variant, extras, f=f, use_inter_op_parallelism=not function.shared, preserve_cardinality=not may_end,
-            **_types(function.outputs),
-        )  # fmt: skip
-        return Stream(variant, function.outputs)
+        attrs = {"f": f, "use_inter_op_parallelism": not function.shared, "preserve_cardinality": not may_end}
+        if function.shared:
+            return _stage_with_functions(core.map_dataset, (self.variant, extras), function.outputs, **attrs)
+        return Stream(core.map_dataset(self.variant, extras, **attrs, **_types(function.outputs)), function.outputs)
 
     def _picker(self, positions: Sequence[int]) -> GraphFunction:
         return GraphFunction(_pick, tuple(self.specs[at] for at in positions), (tuple(positions),))
@@ -121,7 +142,7 @@ class Stream:
 
     def _by_first(self, op: Callable[..., Any]) -> "Stream":
         predicate, _ = self._picker([0]).over(self.specs)
-        return Stream(op(self.variant, [], predicate, **_types(self.specs)), self.specs).pick(slice(1, None))
+        return _stage_with_functions(op, (self.variant, ()), self.specs, predicate=predicate).pick(slice(1, None))
 
     def filter_by_first(self) -> "Stream":
         return self._by_first(core.filter_dataset)
@@ -131,22 +152,22 @@ class Stream:
 
     def flat_map(self, function: GraphFunction, specs: Specs) -> "Stream":
         f, extras = function.over(self.specs)
-        return Stream(core.flat_map_dataset(self.variant, extras, f, **_types(specs)), specs)
+        return _stage_with_functions(core.flat_map_dataset, (self.variant, extras), specs, f=f)
 
     def interleave(self, function: GraphFunction, cycle: Any, block: Any, specs: Specs) -> "Stream":
         f, extras = function.over(self.specs)
-        variant = core.interleave_dataset(self.variant, extras, _int64(cycle), _int64(block), f, **_types(specs))
-        return Stream(variant, specs)
+        inputs = self.variant, extras, _int64(cycle), _int64(block)
+        return _stage_with_functions(core.interleave_dataset, inputs, specs, f=f)
 
     def scan(self, state: Sequence[Any], function: GraphFunction) -> "Stream":
         f, extras = function.over([*state, *self.specs])
-        specs = function.outputs[len(state) :]
-        variant = experimental.scan_dataset(self.variant, state, extras, f, preserve_cardinality=True, **_types(specs))
-        return Stream(variant, specs)
+        inputs, specs = (self.variant, tuple(state), extras), function.outputs[len(state) :]
+        return _stage_with_functions(experimental.scan_dataset, inputs, specs, f=f, preserve_cardinality=True)
 
     def group_by_window(self, key: GraphFunction, reduce: GraphFunction, size: GraphFunction, specs: Specs) -> "Stream":
         functions, extras = zip(key.over(self.specs), reduce.over([NUMBER, HANDLE]), size.over([NUMBER]), strict=True)
-        return Stream(experimental.group_by_window_dataset(self.variant, *extras, *functions, **_types(specs)), specs)
+        attrs = dict(zip(("key_func", "reduce_func", "window_size_func"), functions, strict=True))
+        return _stage_with_functions(experimental.group_by_window_dataset, (self.variant, *extras), specs, **attrs)
 
     def batch(self, size: Any, drop_remainder: Any = False) -> "Stream":
         specs = tuple(spec._batch(None) for spec in self.specs)

@@ -1,5 +1,6 @@
 """Every function runs as plain Python, on real values, on the iterating thread, when its element is asked for."""
 
+import ctypes
 import gc
 import inspect
 import logging
@@ -462,3 +463,29 @@ def test_inner_datasets_are_freed_as_an_endless_pipeline_goes_on(debugging):
         next(iterator)
     gc.collect()
     assert 1 <= len(alive) <= 2
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: Dataset.range(5).repeat().flat_map(lambda n: Dataset.range(1).filter(lambda m: True)),
+        lambda: Dataset.from_generator(lambda: [1], output_signature=tf.TensorSpec([], tf.int32)).repeat(),
+        lambda: Dataset.range(5).repeat().map(tf.range).padded_batch(2),
+    ],
+)
+def test_tensorflows_own_memory_stays_flat_on_an_endless_pipeline(debugging, build):
+    class Heap(ctypes.Structure):
+        _fields_ = (("before", ctypes.c_size_t * 7), ("in_use", ctypes.c_size_t), ("after", ctypes.c_size_t * 2))
+
+    heap = getattr(ctypes.CDLL(None), "mallinfo2", None) or pytest.skip("needs glibc's count of allocated bytes")
+    heap.restype = Heap
+    iterator = iter(build())
+
+    def bytes_after(count):
+        for _ in range(count):
+            next(iterator)
+        gc.collect()
+        return heap().in_use
+
+    start = bytes_after(30)
+    assert (bytes_after(100) - start) / 100 < 10_000
