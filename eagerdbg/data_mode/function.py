@@ -1,6 +1,7 @@
 """Calls the function of one stage on real elements."""
 
 import functools
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from time import perf_counter
@@ -14,7 +15,7 @@ from eagerdbg._tf.codec import Codec
 from eagerdbg._tf.construction import Traced
 from eagerdbg.data_mode import divergence, findings, pulling
 from eagerdbg.data_mode.freezing import Frozen
-from eagerdbg.data_mode.stage import Stage
+from eagerdbg.data_mode.stage import Stage, running
 from eagerdbg.errors import OutputSpecError
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.here import Serving, local
@@ -47,14 +48,15 @@ def next_op_seed() -> int | None:
 def serve(stage: Stage, serving: Serving, users: bool, action: Callable[..., T], *arguments: Any) -> T:
     """Run code on behalf of one element. Only the user's code has its ops recorded."""
     here = local.here
-    outer = here.serving, here.paused, _thread.unseeded_ops
+    outer = here.serving, here.paused, _thread.unseeded_ops, running.call
+    running.call = stage, sys._getframe()
     here.serving, here.paused, _thread.unseeded_ops = serving, not users or muting.is_muted(), 0
     started = perf_counter()
     try:
         return action(*arguments)
     finally:
         stage.seconds += perf_counter() - started
-        here.serving, here.paused, _thread.unseeded_ops = outer
+        here.serving, here.paused, _thread.unseeded_ops, running.call = outer
 
 
 def after_call(serving: Serving, tag: bytes, inputs: Sequence[Any], outputs: Sequence[Any]) -> bytes:

@@ -13,7 +13,6 @@ from eagerdbg.data_mode.function import after_call, serve
 from eagerdbg.data_mode.node import Node
 from eagerdbg.data_mode.rule import Context, Rule
 from eagerdbg.data_mode.stage import Stage, name_of
-from eagerdbg.errors import OutputSpecError
 from eagerdbg.trace import tags
 
 __tracebackhide__ = True
@@ -45,12 +44,7 @@ class _Generator:
             except Exception as error:
                 if pulling.is_fatal(error):
                     raise
-                stage.blame(
-                    error,
-                    index,
-                    tag,
-                    *["state it with output_signature"] * isinstance(error, OutputSpecError),
-                )
+                stage.blame(error, index, tag)
                 item, values = error, iter(()) if values is None else values
             yield item
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from eagerdbg._tf import callbacks, streams
 from eagerdbg._tf.streams import TEXT, Specs, Stream
 from eagerdbg.data_mode import pulling, undebugged
-from eagerdbg.data_mode.stage import Stage
+from eagerdbg.data_mode.stage import Stage, blame_of, building_line, on_behalf_of
 from eagerdbg.op_callbacks import here, stream
 from eagerdbg.trace import tags
 
@@ -150,6 +150,10 @@ class Node:
         paused, state.paused = state.paused, True
         try:
             tensors = call.run(pull, self.hand_off)
+        except tf.errors.OpError as error:
+            if not isinstance(error, tf.errors.OutOfRangeError) and blame_of(error) is None:
+                self.stage.blame_upstream(error)
+            raise
         finally:
             state.paused = paused
         if not paused:
@@ -161,4 +165,4 @@ class Node:
         if not tf.executing_eagerly():
             return action()
         with pulling.keep_hooks() or contextlib.nullcontext():
-            return pulling.Pull(self.stages).run(action, hand_off=True)
+            return pulling.Pull(self.stages).run(on_behalf_of(building_line())(action), hand_off=True)

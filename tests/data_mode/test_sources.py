@@ -232,3 +232,30 @@ def test_recorded_ops_carry_their_element_and_a_batch_keeps_its_sources():
     assert [places(op.element) for op in ops_of(trace, "StringLength")] == [[("a", n)] for n in range(4)]
     assert only(trace, "Square").element is None
     assert places(only(trace, "Square").inputs[0].producer.element) == [("a", 2), ("a", 3)]
+
+
+@pytest.mark.parametrize(
+    ("build", "line"),
+    [
+        (lambda: tf.data.TFRecordDataset(["missing.rec"]), this_line()),
+        (lambda: Dataset.from_tensors("missing.rec").interleave(tf.data.TFRecordDataset), this_line()),
+        (lambda: Dataset.from_tensors("missing.rec").flat_map(lambda f: tf.data.TFRecordDataset(f)), this_line()),
+    ],
+)
+def test_a_readers_error_names_the_line_that_built_it(build, line):
+    with pytest.raises(tf.errors.NotFoundError) as caught:
+        list(build())
+    assert f"TFRecordDataset at {__file__}:{line}\n" in notes(caught.value)
+
+
+def test_an_error_in_reduce_names_its_line():
+    with pytest.raises(tf.errors.InvalidArgumentError) as caught:
+        Dataset.range(3).reduce(np.int64(1), lambda total, n: total // n)
+    assert f"element 0 failed in reduce(<lambda>) at {__file__}:{this_line() - 1}\n" in notes(caught.value)
+
+
+def test_an_error_of_a_kernel_names_the_pipeline_and_admits_to_no_source():
+    dataset, line = Dataset.choose_from_datasets([Dataset.range(2)], Dataset.range(2)), this_line()
+    with pytest.raises(tf.errors.InvalidArgumentError) as caught:
+        list(dataset)
+    assert notes(caught.value).endswith(f"in or before choose_from_datasets at {__file__}:{line}\n  source: unknown")
