@@ -149,16 +149,16 @@ def _run_directly(function: Any, inputs: Any, kinds: Any, as_numpy: bool) -> Any
     return outputs if several else outputs[0]
 
 
-def inline_py_functions(patches: Patches, wanted: Callable[[], bool]) -> None:
+def inline_py_functions(patches: Patches, wanted: Callable[[], bool], prepare: Callable[[Any], Any]) -> None:
     """While `wanted()`, make the user's py_function and numpy_function plain calls that convert as a graph does.
 
     Eager numpy_function passes strings as arrays instead of bytes and ignores Tout; eager py_function loses the
-    type and frames of an exception.
+    type and frames of an exception. What gets called is `prepare(func)`.
     """
 
     def around(as_numpy: bool, original: Any, func: Any, inp: Any, Tout: Any, *args: Any, **kwargs: Any) -> Any:
         if wanted() and tf.executing_eagerly() and not kwargs.get("is_grad_func"):
-            return _run_directly(func, inp, Tout, as_numpy)
+            return _run_directly(prepare(func), inp, Tout, as_numpy)
         return original(func, inp, Tout, *args, **kwargs)
 
     patches.wrap(script_ops, "py_func_common", functools.partial(around, True))

@@ -18,6 +18,8 @@ from eagerdbg._tf.functions import Function
 __tracebackhide__ = True
 
 _UNSET = object()
+# In a copy of a module's globals: for the `id` of each copied scope and cell, the copy and its original.
+_ORIGINALS = "__eagerdbg_originals__"
 
 
 def _content(cell: CellType) -> Any:
@@ -34,6 +36,25 @@ def _symbolic_parts(value: Any) -> list[Any]:
         return [part for part in tf.nest.flatten(value, expand_composites=True) if tf.is_symbolic_tensor(part)]
     except (TypeError, ValueError):  # A dict whose keys cannot be sorted.
         return []
+
+
+def thawed(function: Any) -> Any:
+    """A function that frozen code passes on, reading the live names again.
+
+    Generators and py_functions are not traced, so with debug mode off they see every later change.
+    """
+    if isinstance(function, MethodType):
+        return MethodType(thawed(function.__func__), function.__self__)
+    if isinstance(function, functools.partial):
+        return functools.partial(thawed(function.func), *function.args, **function.keywords)
+    if not isinstance(function, FunctionType) or _ORIGINALS not in function.__globals__:
+        return function
+    originals = function.__globals__[_ORIGINALS]
+    parts = function.__globals__, *(function.__closure__ or ())
+    scope, *closure = (originals[id(part)][1] if id(part) in originals else part for part in parts)
+    live = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, tuple(closure))
+    live.__kwdefaults__ = function.__kwdefaults__
+    return thawed(live)
 
 
 class Frozen:
@@ -122,16 +143,19 @@ class _Copier:
     ) -> None:
         self._cells, self._names, self._real = cells, names, real
         self._copies: dict[int, Any] = {}
+        self._originals: dict[int, tuple[Any, Any]] = {}
 
     def _once(self, original: Any, make: Callable[[], Any], fill: Callable[[Any], None]) -> Any:
         """Made first and filled in later, as functions can refer to themselves."""
         if id(original) not in self._copies:
-            self._copies[id(original)] = make()
-            fill(self._copies[id(original)])
+            copy = self._copies[id(original)] = make()
+            self._originals[id(copy)] = copy, original
+            fill(copy)
         return self._copies[id(original)]
 
     def scope(self, scope: dict[str, Any]) -> dict[str, Any]:
         def fill(copy: dict[str, Any]) -> None:
+            copy[_ORIGINALS] = self._originals
             for (owner, name), (_, value) in self._names.items():
                 if owner == id(scope):
                     copy[name] = self.copy(value)

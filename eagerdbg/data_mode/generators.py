@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from eagerdbg._python import muting
 from eagerdbg._tf.codec import Codec
-from eagerdbg.data_mode import cursors, pulling, sources
+from eagerdbg.data_mode import cursors, freezing, pulling, sources
 from eagerdbg.data_mode.function import after_call, serve
 from eagerdbg.data_mode.node import Node
 from eagerdbg.data_mode.rule import Context, Rule
@@ -59,7 +59,7 @@ class _Generator:
 def _from_generator(context: Context) -> Node:
     built, stage = context.built, context.stage
     stage.function = name_of(built["generator"])
-    generator = _Generator(stage, built["generator"], built.dataset.element_spec)
+    generator = _Generator(stage, freezing.thawed(built["generator"]), built.dataset.element_spec)
     arguments = [tf.convert_to_tensor(value) for value in (() if built["args"] is None else built["args"])]
     return context.node(lambda: cursors.stream_from(stage, generator.start, arguments, context.tagged_specs))
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 from eagerdbg._python import frames, notices
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf import callbacks, construction, distribution, functions, seeds
-from eagerdbg.data_mode import findings, function, preparing, pulling, undebugged
+from eagerdbg.data_mode import findings, freezing, function, preparing, pulling, undebugged
 from eagerdbg.data_mode.building import Builder
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks import inlining
@@ -64,7 +64,7 @@ def _install(patches: Patches) -> None:
     construction.watch_plain_iteration(patches, _iterating_plain)
     distribution.keep_strategies_local(patches, _iterating_plain)
     distribution.keep_service_local(patches, _debugging, _service_runs_locally)
-    callbacks.inline_py_functions(patches, _in_stage)
+    callbacks.inline_py_functions(patches, _in_stage, freezing.thawed)
     seeds.supply_op_seeds(patches, function.next_op_seed)
     functions.around_compiled_calls(patches, _with_own_exceptions)
     inlining.hooks.hold(patches)

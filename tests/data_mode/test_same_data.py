@@ -456,3 +456,33 @@ def test_a_seed_makes_unseeded_pipelines_repeat(tmp_path):
     assert all(a != b for a, b in zip(first, run(2), strict=True))
     assert first[1] != first[2]
     assert tf.compat.v1.get_seed(None) == (None, None)
+
+
+def scaled_in_python(n):
+    return tf.numpy_function(scale_by_global, [n], tf.int64)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda d, _: d.map(scaled_in_python),
+        lambda d, _: d.map(lambda n: tf.py_function(lambda m: m * FACTOR, [n], tf.int64)),
+        lambda d, _: d.flat_map(lambda n: Dataset.from_tensors(n).map(scaled_in_python)),
+        lambda d, scale: d.map(lambda n: tf.py_function(functools.partial(scale), [n], tf.int64)),
+        lambda d, scale: d.flat_map(
+            lambda n: Dataset.from_generator(lambda m: [scale(m)], args=[n], output_signature=INT)
+        ),
+    ],
+)
+def test_py_functions_and_generators_read_live_names_as_they_do_with_the_mode_off(use, monkeypatch):
+    def epochs():
+        factor, results = 1, []
+        dataset = use(Dataset.range(3), lambda n: n * factor)
+        for factor in (2, 10):
+            monkeypatch.setitem(globals(), "FACTOR", factor)
+            results.append(values(dataset))
+        return results
+
+    assert epochs() == [[0, 2, 4], [0, 10, 20]]
+    with eagerdbg.debug_mode():
+        assert epochs() == [[0, 2, 4], [0, 10, 20]]
