@@ -16,8 +16,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context, record
-from tensorflow.python.ops import gen_script_ops, script_ops
+from tensorflow.python.ops import gen_logging_ops, gen_script_ops, script_ops
 
+from eagerdbg._python import muting
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import streams
 
@@ -147,6 +148,15 @@ def _run_directly(function: Any, inputs: Any, kinds: Any, as_numpy: bool) -> Any
             )
         outputs.append(tf.convert_to_tensor(output, dtype))
     return outputs if several else outputs[0]
+
+
+def mute_tf_print(patches: Patches) -> None:
+    """`tf.print` writes from C++, past Python's streams. A trace keeps its op, which prints only when it is run."""
+
+    def around(original: Any, *args: Any, **kwargs: Any) -> Any:
+        return None if muting.is_muted() and tf.executing_eagerly() else original(*args, **kwargs)
+
+    patches.wrap(gen_logging_ops, "print_v2", around)
 
 
 def inline_py_functions(patches: Patches, wanted: Callable[[], bool], prepare: Callable[[Any], Any]) -> None:

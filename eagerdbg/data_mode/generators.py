@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from eagerdbg._python import muting
@@ -24,8 +25,6 @@ class _Generator:
     def __init__(self, stage: Stage, function: Any, spec: Any) -> None:
         self._stage, self._function, self._codec = stage, function, Codec(spec)
         self._outer = sources.inherited()
-        #: A pass that was begun to find a sample element. The generator may not be able to start over.
-        self._begun: Iterator[cursors.Item] | None = None
 
     def _items(self, arguments: list[Any]) -> Iterator[cursors.Item]:
         stage, values = self._stage, None
@@ -49,10 +48,18 @@ class _Generator:
             yield item
 
     def start(self, arguments: list[Any]) -> Iterator[cursors.Item]:
-        begun, self._begun = self._begun, None
-        items = begun or self._items(arguments)
+        """A pass that was begun to find a sample is taken up again, as the generator may not be able to start over.
+
+        The main pipeline's stage holds it, because an inner dataset is built anew each time its element comes by.
+        """
+        begun = self._stage.outermost.begun
+        if not begun and not muting.is_muted():
+            return self._items(arguments)
+        values = [np.asarray(argument).tolist() for argument in arguments]
+        key = self._stage.name, self._stage.place, tags.sources(self._outer or tags.NONE), repr(values)
+        items = begun.pop(key, None) or self._items(arguments)
         if muting.is_muted():
-            items, self._begun = itertools.tee(items)
+            items, begun[key] = itertools.tee(items)
         return items
 
 

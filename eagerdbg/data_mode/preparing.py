@@ -1,5 +1,6 @@
 """Gets a stage's function ready: by a silent trace if it allows one, else by a silent call on a real element."""
 
+import contextlib
 import functools
 import itertools
 import warnings
@@ -49,6 +50,18 @@ def spec_decorator(spec: Any) -> Callable[[Any], Any]:
     return decorate
 
 
+@contextlib.contextmanager
+def _silently() -> Iterator[None]:
+    # A warning that was merely muted would count as shown, and stay away from the real call.
+    with muting.muted(), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def _is_failure(error: BaseException) -> bool:
+    """Whether to carry on after this. `sys.exit` is left to the real call, where its reason gets printed."""
+    return isinstance(error, SystemExit) or not pulling.is_fatal(error)
+
+
 def _samples(node: Node) -> Iterator[tuple[int, bytes, list[Any]]]:
     """The first elements of a pipeline, stepping over those that fail."""
     if node.sample is not None:
@@ -59,8 +72,8 @@ def _samples(node: Node) -> Iterator[tuple[int, bytes, list[Any]]]:
             *tensors, tag = pulling.Pull(node.stages).run(pull, hand_off=True)
         except tf.errors.OutOfRangeError:
             return
-        except Exception as error:
-            if pulling.is_fatal(error):
+        except BaseException as error:
+            if not _is_failure(error):
                 raise
         else:
             yield index, callbacks.scalar(tag), tensors
@@ -91,10 +104,9 @@ class Preparation:
         stated = getattr(request.function, _STATED_SPEC, None)
         randomness = divergence.PythonRandomness(request.function)
         try:
-            with muting.muted(), warnings.catch_warnings(), self._frozen.without_symbolic_leftovers():
-                warnings.simplefilter("ignore")
+            with _silently(), self._frozen.without_symbolic_leftovers():
                 traced = request.trace(request.function)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             failure = error
         else:
             return self._checked(self._function(traced), randomness.drawn())
@@ -128,7 +140,7 @@ class Preparation:
             return tf.TensorSpec([], tf.int64)
         return codec.without_sizes(request.input_spec[0]) if request.method == "reduce" else None
 
-    def _untraced(self, stated: Any, failure: Exception) -> StageFunction:
+    def _untraced(self, stated: Any, failure: BaseException) -> StageFunction:
         request = self._request
         spec, origin, result = stated if stated is not None else self._known_spec(), None, None
         key = getattr(self._users, "__code__", None), repr(request.input_spec)
@@ -138,7 +150,7 @@ class Preparation:
             if self._source is None or not tf.executing_eagerly():
                 failure.add_note("eagerdbg: to debug this function as it is, state its @eagerdbg.output_spec(...)")
                 raise failure
-            with muting.muted(), here.paused():
+            with _silently(), here.paused():
                 result = self._first_result(*self._source)
             if result is None:
                 spec, origin = self._guess(), "a guess, as the function gave no result for the first elements"
@@ -162,9 +174,9 @@ class Preparation:
             arguments = arguments if type(arguments) is tuple else (arguments,)
             try:
                 result = serve(self._stage, self._stage.serving(index, tag), True, self._frozen.call, arguments, {})
-            except Exception as error:
+            except BaseException as error:
                 # It will be raised in earnest, breakpoints and all, when the pipeline gets to this element.
-                if pulling.is_fatal(error):
+                if not _is_failure(error):
                     raise
             else:
                 found = index, tag, codec.as_returned(result)

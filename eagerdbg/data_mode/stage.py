@@ -63,6 +63,8 @@ class Stage:
         self._outer = running.call[0].outermost if running.call else None
         #: Time spent in its Python function.
         self.seconds = 0.0
+        #: The passes over its generators that a search for a sample element has begun.
+        self.begun: dict[Any, Iterator[Any]] = {}
 
     @property
     def outermost(self) -> "Stage":

@@ -65,6 +65,7 @@ def _install(patches: Patches) -> None:
     distribution.keep_strategies_local(patches, _iterating_plain)
     distribution.keep_service_local(patches, _debugging, _service_runs_locally)
     callbacks.inline_py_functions(patches, _in_stage, freezing.thawed)
+    callbacks.mute_tf_print(patches)
     seeds.supply_op_seeds(patches, function.next_op_seed)
     functions.around_compiled_calls(patches, _with_own_exceptions)
     inlining.hooks.hold(patches)

@@ -4,8 +4,10 @@ import ctypes
 import gc
 import inspect
 import logging
+import sys
 import threading
 import traceback
+import warnings
 import weakref
 
 import keras
@@ -489,3 +491,43 @@ def test_tensorflows_own_memory_stays_flat_on_an_endless_pipeline(debugging, bui
 
     start = bytes_after(30)
     assert (bytes_after(100) - start) / 100 < 10_000
+
+
+@untraceable
+def test_finding_a_spec_loses_nothing_of_a_generator_in_an_inner_dataset(debugging):
+    sources = [iter(range(3)), iter(range(10, 13))]
+
+    def rows(n):
+        yield from sources[n]
+
+    dataset = Dataset.range(2).flat_map(lambda n: Dataset.from_generator(rows, tf.int64, args=[n]))
+    assert values(dataset.map(lambda n: n.numpy() + 1).map(lambda n: n.numpy() * 2)) == [2, 4, 6, 22, 24, 26]
+
+
+@untraceable
+def test_the_extra_call_mutes_tf_print_and_warnings(debugging, capfd, recwarn):
+    def chatty(n):
+        tf.print("seen", n)
+        sys.stdout.writelines(["out\n"])
+        warnings.warn("careful", stacklevel=1)
+        return n.numpy()
+
+    dataset = Dataset.range(2).map(chatty)
+    assert capfd.readouterr() == ("", "")
+    assert not [warning for warning in recwarn if "careful" in str(warning.message)]
+    list(dataset)
+    assert capfd.readouterr() == ("out\nout\n", "seen 0\nseen 1\n")
+
+
+@untraceable
+@pytest.mark.parametrize("bad", [0, 2])
+def test_sys_exit_waits_for_the_element_that_reaches_it(debugging, bad):
+    def validate(n):
+        if n == bad:
+            sys.exit(3)
+        return n
+
+    iterator = iter(Dataset.range(4).map(validate).map(lambda n: n.numpy()))
+    assert [int(next(iterator)) for _ in range(bad)] == list(range(bad))
+    with pytest.raises(SystemExit, match="3"):
+        next(iterator)
