@@ -8,6 +8,7 @@ iterator or graph has the handle. For that reason a callback must not refer to i
 
 import functools
 import itertools
+import secrets
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -40,7 +41,9 @@ class _Holder(np.ndarray[Any, Any]):
 
 
 _holders: weakref.WeakValueDictionary[int, _Holder] = weakref.WeakValueDictionary()
-_ids = itertools.count(1)
+# `snapshot` knows a pipeline by its graph, in which a callback is only this number. If another process counted
+# from the same start, it would be given the snapshot of other code.
+_ids = itertools.count(secrets.randbits(62))
 
 
 def _new_handle(callback: Callback, dtypes: tuple[Any, ...]) -> Any:

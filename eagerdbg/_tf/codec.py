@@ -146,6 +146,14 @@ class Codec:
         element = self.unpack(tensors)
         return element if type(element) is tuple else (element,)
 
+    def _parts(self, value: Any) -> list[Any]:
+        try:
+            return nest.flatten_up_to(self.spec, value)
+        except TypeError:
+            # Unlike `flatten`, it does not know classes that have a `__tf_flatten__`.
+            nest.assert_same_structure(self.spec, value)
+            return nest.flatten(value)
+
     def pack(self, value: Any, lenient: bool = False) -> list[Any]:
         """Flatten an eager value. `lenient` converts as `from_generator` does, through NumPy."""
         try:
@@ -153,7 +161,7 @@ class Codec:
                 return self._leaves[0].tensors(value, lenient)
             value = tuple(value) if isinstance(value, list) and not lenient else value
             plain = self._plain_tuple and type(value) is tuple and len(value) == len(self._leaves)
-            parts = value if plain else nest.flatten_up_to(self.spec, value)
+            parts = value if plain else self._parts(value)
             return [t for leaf, part in zip(self._leaves, parts, strict=True) for t in leaf.tensors(part, lenient)]
         except (TypeError, ValueError) as error:
             reason = str(error).partition("\n")[0][:300]

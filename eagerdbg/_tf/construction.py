@@ -17,6 +17,7 @@ from typing import Any, Protocol
 import tensorflow as tf
 from tensorflow.python.data.ops import batch_op, dataset_ops, structured_function
 from tensorflow.python.data.util import random_seed
+from tensorflow.python.ops import gen_experimental_dataset_ops
 from tensorflow.python.saved_model import save_context
 
 from eagerdbg._python import frames, reach
@@ -67,6 +68,7 @@ _BUILDERS = {
     "ignore_errors": "ops.ignore_errors_op._IgnoreErrorsDataset",
     "prefetch": "ops.prefetch_op._PrefetchDataset experimental.ops.prefetching_ops._CopyToDeviceDataset",
     "with_options": "ops.dataset_ops._OptionsDataset ops.dataset_ops.apply_rewrite",
+    "global_shuffle": "experimental.ops.global_shuffle_op._GlobalShuffleDataset",
     "auto_shard": "experimental.ops.distribute._AutoShardDataset",
 }
 _NOT_IN_EVERY_RELEASE = frozenset({"apply_rewrite"})
@@ -280,6 +282,18 @@ def watch_plain_iteration(patches: Patches, iterating: Callable[[Any], None]) ->
         return original(dataset)
 
     patches.wrap(datasets.Dataset, "__iter__", iterate)
+
+
+def index_plainly(patches: Patches, indexing: Callable[[Any], None]) -> None:
+    """Give `tf.data.experimental.at` the plain side of a dataset, and call `indexing(twin)`."""
+
+    def at(original: Any, variant: Any, *args: Any, **kwargs: Any) -> Any:
+        if (twin := datasets.twin_behind(variant)) is not None:
+            indexing(twin)
+            variant = twin.plain
+        return original(variant, *args, **kwargs)
+
+    patches.wrap(gen_experimental_dataset_ops, "get_element_at_index", at)
 
 
 def with_batched_encoding(dataset: Any) -> Any:

@@ -39,7 +39,8 @@ def _non_finite_arrays(element: Any) -> list[np.ndarray[Any, Any]]:
         if not isinstance(leaf, datasets.Dataset)
         for part in tf.nest.flatten(leaf, True)
     ]
-    numbers = [part for part in parts if part is not None and (part.dtype.is_floating or part.dtype.is_complex)]
+    tensors = [part for part in parts if isinstance(part, tf.Tensor)]
+    numbers = [tensor for tensor in tensors if tensor.dtype.is_floating or tensor.dtype.is_complex]
     arrays = [np.asarray(part.numpy()) for part in numbers]
     return [array for array in arrays if not np.isfinite(array).all()]
 

@@ -62,7 +62,7 @@ def same_values(eager: Any, traced: Any) -> bool:
     """Equal up to the rounding that graph optimizations bring."""
     first, second = (tf.nest.flatten(value, expand_composites=True) for value in (eager, traced))
     for a, b in zip(first, second, strict=True):
-        if a is None or a.dtype in (tf.variant, tf.resource):
+        if not isinstance(a, tf.Tensor) or a.dtype in (tf.variant, tf.resource):
             continue
         x, y = np.asarray(a.numpy()), np.asarray(b.numpy())
         if x.shape != y.shape:

@@ -1,6 +1,5 @@
 """Tells the user what debug mode has found out about a function or an element: once, and in one place."""
 
-import collections
 import contextlib
 import weakref
 from collections.abc import Iterator
@@ -26,7 +25,8 @@ class Collector(Protocol):
 
 collector: Collector | None = None
 _said: set[tuple[type[Warning], Any]] = set()
-_drops: weakref.WeakKeyDictionary[Stage, collections.Counter[None]] = weakref.WeakKeyDictionary()
+_diverging: weakref.WeakSet[Stage] = weakref.WeakSet()
+_drops: weakref.WeakKeyDictionary[Stage, int] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
@@ -82,13 +82,11 @@ def untraceable(stage: Stage, function: Any, error: BaseException) -> None:
 
 
 def _differs(kind: str, stage: Stage, function: Any, cause: str) -> None:
-    _warn(
-        DivergenceWarning,
-        kind,
-        stage,
-        function,
-        f"gives other values in debug mode than with it off: {cause}",
-    )
+    # The trace of the outer function took in the inner one, and has shown the same cause.
+    if stage.inner and stage.outermost in _diverging:
+        return
+    _diverging.add(stage)
+    _warn(DivergenceWarning, kind, stage, function, f"gives other values in debug mode than with it off: {cause}")
 
 
 def diverges(stage: Stage, function: Any, random_module: str | None) -> None:
@@ -106,13 +104,7 @@ def seeded(stage: Stage, function: Any, op_type: str) -> None:
 
 def not_debugged(stage: Stage, function: Any, why: str) -> None:
     if collector is None:
-        _warn(
-            NotDebuggedWarning,
-            "not_debugged",
-            stage,
-            function,
-            f"runs compiled and is not being debugged: {why}",
-        )
+        _warn(NotDebuggedWarning, "not_debugged", stage, function, f"runs compiled and is not being debugged: {why}")
 
 
 def dropped(stage: Stage, error: BaseException | None) -> None:
@@ -125,9 +117,7 @@ def dropped(stage: Stage, error: BaseException | None) -> None:
     stream.event("dropped", stage=blame and blame.stage, tag=blame and blame.tag.decode(), error=why)
     if collector is not None:
         return collector.dropped(error, stage)
-    counter = _drops.setdefault(stage, collections.Counter())
-    counter[None] += 1
-    count = counter[None]
+    count = _drops[stage] = _drops.get(stage, 0) + 1
     if count <= _DROPS_SHOWN:
         notices.notice(f"{stage} dropped {what}: {why}")
     elif count == _DROPS_SHOWN + 1 or str(count).strip("0") == "1":

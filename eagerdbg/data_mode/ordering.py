@@ -95,6 +95,14 @@ def _auto_shard(context: Context) -> Node | None:
     return None
 
 
+def warn_of_random_access(node: Node) -> None:
+    findings.not_debugged(node.stage, None, "its elements are fetched by index, and debug mode only goes in order")
+
+
+def _global_shuffle(context: Context) -> None:
+    warn_of_random_access(context.inputs[0])
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(["shuffle", "take", "skip", "shard", "assert_cardinality"], _same_kernel),
     "repeat": _repeat,
@@ -104,5 +112,6 @@ RULES: dict[str, Rule] = {
     "concatenate": _concatenate,
     "choose_from_datasets": _choose,
     "cache": _cache,
+    "global_shuffle": _global_shuffle,
     "auto_shard": _auto_shard,
 }

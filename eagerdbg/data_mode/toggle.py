@@ -14,7 +14,7 @@ import tensorflow as tf
 from eagerdbg._python import frames, notices
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf import callbacks, construction, distribution, functions, seeds
-from eagerdbg.data_mode import findings, freezing, function, preparing, pulling, undebugged
+from eagerdbg.data_mode import findings, freezing, function, ordering, preparing, pulling, undebugged
 from eagerdbg.data_mode.building import Builder
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks import inlining
@@ -62,6 +62,7 @@ def _with_own_exceptions(run: Callable[..., Any], /, *args: Any, **kwargs: Any) 
 def _install(patches: Patches) -> None:
     construction.install(patches, Builder(_debugging))
     construction.watch_plain_iteration(patches, _iterating_plain)
+    construction.index_plainly(patches, ordering.warn_of_random_access)
     distribution.keep_strategies_local(patches, _iterating_plain)
     distribution.keep_service_local(patches, _debugging, _service_runs_locally)
     callbacks.inline_py_functions(patches, _in_stage, freezing.thawed)

@@ -1,6 +1,7 @@
 """TensorFlow with debug mode off is the oracle."""
 
 import collections
+import dataclasses
 import functools
 import gc
 import random
@@ -11,7 +12,8 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same_in_both_modes, diverging, untraceable, values
+from support import assert_same_in_both_modes, diverging, python, untraceable, values, write
+from tensorflow.python.data.experimental.ops import global_shuffle_op
 
 import eagerdbg
 
@@ -131,6 +133,18 @@ def under_global_seed():
     return Dataset.range(9).shuffle(9).flat_map(lambda n: Dataset.range(n).shuffle(9)).shuffle(5)
 
 
+@dataclasses.dataclass
+class Box:
+    content: object
+
+    def __tf_flatten__(self):
+        return (), (self.content,)
+
+    @classmethod
+    def __tf_unflatten__(cls, metadata, components):
+        return cls(*components)
+
+
 counting = experimental.Reducer(lambda _: np.int64(0), lambda total, n: total + n, lambda total: total)
 PIPELINES = {
     "ragged_batch": lambda: sequences().ragged_batch(3),
@@ -172,6 +186,11 @@ PIPELINES = {
     "scan with a growing state": lambda: Dataset.range(3).scan(
         tf.zeros([0], tf.int64), lambda seen, n: (tf.concat([seen, [n]], 0), seen)
     ),
+    "scan with a TensorArray": lambda: Dataset.range(3).scan(
+        tf.TensorArray(tf.int64, 0, dynamic_size=True, element_shape=[]),
+        lambda seen, n: (seen.write(seen.size(), n), seen.stack()),
+    ),
+    "dataclass": lambda: Dataset.range(4).map(lambda n: Box(n)).batch(2).map(lambda box: box.content),
     "map_and_batch": lambda: Dataset.range(7).apply(experimental.map_and_batch(lambda n: n * 2, 3)),
     "parallel_interleave": lambda: Dataset.range(7).apply(
         experimental.parallel_interleave(lambda n: Dataset.range(n % 4), cycle_length=3, block_length=2)
@@ -486,3 +505,33 @@ def test_py_functions_and_generators_read_live_names_as_they_do_with_the_mode_of
     assert epochs() == [[0, 2, 4], [0, 10, 20]]
     with eagerdbg.debug_mode():
         assert epochs() == [[0, 2, 4], [0, 10, 20]]
+
+
+def test_a_snapshot_is_not_taken_for_that_of_other_code():
+    script = write(
+        "script.py",
+        """
+        import sys, tensorflow as tf, eagerdbg
+        eagerdbg.enable_debug_mode()
+        factor = int(sys.argv[1])
+        print([int(n) for n in tf.data.Dataset.range(3).map(lambda n: n * factor).snapshot("snapshot")])
+        """,
+    )
+    assert [python(script, factor).stdout for factor in (2, 10)] == ["[0, 2, 4]\n", "[0, 10, 20]\n"]
+
+
+def test_random_access_works_with_a_warning(debugging):
+    with pytest.warns(eagerdbg.NotDebuggedWarning, match="by index"):
+        assert experimental.at(Dataset.range(5).map(lambda n: n * 2), 3) == 6
+    with pytest.warns(eagerdbg.NotDebuggedWarning, match="by index"):
+        shuffled = global_shuffle_op._global_shuffle(Dataset.range(4).map(lambda n: n * 2))
+    assert sorted(values(shuffled)) == [0, 2, 4, 6]
+
+
+def test_a_cause_in_an_inner_dataset_gets_one_warning(debugging):
+    def noisy(n):
+        return Dataset.range(n).map(lambda m: np.random.rand())
+
+    with pytest.warns(eagerdbg.DivergenceWarning) as caught:
+        list(Dataset.range(3).flat_map(noisy))
+    assert [str(warning.message).split()[0] for warning in caught] == ["flat_map(noisy)"]
