@@ -50,7 +50,7 @@ def thawed(function: Any) -> Any:
     if not isinstance(function, FunctionType) or _ORIGINALS not in function.__globals__:
         return function
     originals = function.__globals__[_ORIGINALS]
-    parts = function.__globals__, *(function.__closure__ or ())
+    parts: list[Any] = [function.__globals__, *(function.__closure__ or ())]
     scope, *closure = (originals[id(part)][1] if id(part) in originals else part for part in parts)
     live = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, tuple(closure))
     live.__kwdefaults__ = function.__kwdefaults__

@@ -1,13 +1,15 @@
 """The twin of `from_generator`."""
 
+import functools
 import itertools
 from collections.abc import Iterator
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from eagerdbg._python import muting
+from eagerdbg._python import muting, reach
 from eagerdbg._tf.codec import Codec
 from eagerdbg.data_mode import cursors, freezing, pulling, sources
 from eagerdbg.data_mode.function import after_call, serve
@@ -25,6 +27,15 @@ class _Generator:
     def __init__(self, stage: Stage, function: Any, spec: Any) -> None:
         self._stage, self._function, self._codec = stage, function, Codec(spec)
         self._outer = sources.inherited()
+
+    @functools.cached_property
+    def _identity(self) -> tuple[Any, ...]:
+        """The same for a generator that is built again, for the same outer element, over the same objects."""
+        reached = [
+            each for each in reach.reachable(self._function) if not isinstance(each, functools.partial | MethodType)
+        ]
+        objects = tuple(id(each.__code__ if isinstance(each, FunctionType) else each) for each in reached)
+        return self._stage.place, tags.sources(self._outer or tags.NONE), objects
 
     def _items(self, arguments: list[Any]) -> Iterator[cursors.Item]:
         stage, values = self._stage, None
@@ -55,8 +66,7 @@ class _Generator:
         begun = self._stage.outermost.begun
         if not begun and not muting.is_muted():
             return self._items(arguments)
-        values = [np.asarray(argument).tolist() for argument in arguments]
-        key = self._stage.name, self._stage.place, tags.sources(self._outer or tags.NONE), repr(values)
+        key = self._identity, repr([np.asarray(argument).tolist() for argument in arguments])
         items = begun.pop(key, None) or self._items(arguments)
         if muting.is_muted():
             items, begun[key] = itertools.tee(items)

@@ -531,3 +531,12 @@ def test_sys_exit_waits_for_the_element_that_reaches_it(debugging, bad):
     assert [int(next(iterator)) for _ in range(bad)] == list(range(bad))
     with pytest.raises(SystemExit, match="3"):
         next(iterator)
+
+
+@untraceable
+def test_inner_generators_built_on_one_line_keep_their_own_elements(debugging):
+    def both(_):
+        parts = [Dataset.from_generator(lambda start=start: [start, start + 1], tf.int64, []) for start in (0, 10)]
+        return Dataset.zip(*parts)
+
+    assert values(Dataset.range(1).flat_map(both).map(lambda a, b: a.numpy() + b.numpy())) == [10, 12]
