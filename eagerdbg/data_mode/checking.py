@@ -50,7 +50,8 @@ class _Check:
         self.watched: dict[Node, _Watched] = {}
         self.problems: dict[Any, Problem] = {}
         self.may_be_endless = False
-        self._non_finite: set[Source] = set()
+        #: For each source, the stages that gave a non-finite element with it, and all the sources of that element.
+        self._non_finite: dict[Source, set[tuple[Stage, frozenset[Source]]]] = {}
 
     def _add(self, problem: Problem) -> None:
         # A repeated dataset brings the same element round again.
@@ -84,13 +85,18 @@ class _Check:
         for sources, values in suspects:
             healths = [found for array in values if (found := health.health_of(array))]
             nan, inf = sum(each.nan_count for each in healths), sum(each.inf_count for each in healths)
-            # Report a value at the stage where it first shows, not at each one that it passes.
-            exact = {source for source in sources if source.index is not None}
-            if (nan or inf) and not (
-                exact and (exact <= self._non_finite or (len(exact) > 2 and exact & self._non_finite))
-            ):
-                self._non_finite |= exact
+            if (nan or inf) and self._first_shows_in(stage, sources):
                 self._add(Problem("non_finite", stage.name, *stage.place, f"{nan} NaN, {inf} infinite", index, sources))
+
+    def _first_shows_in(self, stage: Stage, sources: tuple[Source, ...]) -> bool:
+        """False for a value that an earlier stage gave, in a part of this element or in a batch that held it."""
+        exact = frozenset(source for source in sources if source.index is not None)
+        earlier = (each for source in exact for each in self._non_finite.get(source, ()))
+        if any(origin is not stage and (known <= exact or exact <= known) for origin, known in earlier):
+            return False
+        for source in exact:
+            self._non_finite.setdefault(source, set()).add((stage, exact))
+        return True
 
     def built(self, node: Node, built: Built, functions: list[StageFunction]) -> None:
         endless = built.kind == "from_generator" or built.dataset.cardinality() == tf.data.INFINITE_CARDINALITY

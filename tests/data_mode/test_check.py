@@ -123,3 +123,22 @@ def test_the_command(monkeypatch):
         result = command("check", target)
         assert (result.status, result.err.count("\n")) == (2, 1)
         assert cause in result.err
+
+
+def test_non_finite_elements_that_share_a_source_are_each_listed_once():
+    def build():
+        rows = Dataset.range(3)
+        scale = Dataset.from_tensors(1.0).repeat()
+        offset = Dataset.from_tensors(0.0).repeat()
+        ragged = Dataset.zip(rows, scale, offset).map(lambda n, s, o: tf.ragged.constant([[1.0], []]) * s / o)
+        return ragged.batch(2)
+
+    problems = eagerdbg.check_dataset(build, quiet=True).problems
+    assert [(each.stage, each.sources[0].index) for each in problems] == [("map(<lambda>)", n) for n in range(3)]
+
+
+def test_a_non_finite_row_is_not_listed_again_for_its_ragged_batch():
+    def build():
+        return Dataset.range(4).map(lambda n: tf.ragged.constant([[1.0], []]) / tf.cast(n, tf.float32)).batch(2)
+
+    assert [each.stage for each in eagerdbg.check_dataset(build, quiet=True).problems] == ["map(<lambda>)"]
