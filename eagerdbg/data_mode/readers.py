@@ -22,6 +22,7 @@ from eagerdbg.trace import tags, tfrecord
 __tracebackhide__ = True
 
 _CHUNK = 1 << 16
+_BAD_HEADER = "Can't read header of file"
 
 
 def _value(argument: Any) -> Any:
@@ -67,7 +68,7 @@ def _csv_lines(file: bytes, arguments: dict[str, Any]) -> Iterator[int]:
 
 def _read(stage: Stage, recipe: Recipe, file: bytes) -> Iterator[cursors.Item]:
     kind, arguments = stage.kind, recipe.arguments
-    lines = _csv_lines(file, arguments) if kind == "CsvDataset" else itertools.count()
+    lines: Iterator[int] = _csv_lines(file, arguments) if kind == "CsvDataset" else itertools.count()
     is_text = kind in ("CsvDataset", "TextLineDataset")
     offset = int(_value(arguments.get("header_bytes")) or 0)
     pull = recipe.build(filenames=file).open()
@@ -84,8 +85,12 @@ def _read(stage: Stage, recipe: Recipe, file: bytes) -> Iterator[cursors.Item]:
         except tf.errors.OutOfRangeError:
             return
         except tf.errors.OpError as error:
-            missing = isinstance(error, tf.errors.NotFoundError | tf.errors.PermissionDeniedError)
-            stage.blame(error, index, tags.source("file", file=file) if missing else tag)
+            if isinstance(error, tf.errors.NotFoundError | tf.errors.PermissionDeniedError):
+                tag = tags.source("file", file=file)
+            elif _BAD_HEADER in error.message:
+                # The record that was asked for is still to come.
+                tag, lines = tags.source("line", 0, file), itertools.chain([] if line is None else [line], lines)
+            stage.blame(error, index, tag)
             yield error
             # Only a CSV reader can go on to the next record.
             if kind == "CsvDataset" and isinstance(error, tf.errors.InvalidArgumentError):

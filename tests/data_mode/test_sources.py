@@ -259,3 +259,11 @@ def test_an_error_of_a_kernel_names_the_pipeline_and_admits_to_no_source():
     with pytest.raises(tf.errors.InvalidArgumentError) as caught:
         list(dataset)
     assert notes(caught.value).endswith(f"in or before choose_from_datasets at {__file__}:{line}\n  source: unknown")
+
+
+def test_a_csv_header_that_cannot_be_read_is_line_one_and_shifts_no_other(capsys):
+    # As spreadsheets save it: TensorFlow takes the byte order mark for the start of an unquoted field.
+    Path("a.csv").write_text('"x","y"\n1,2\n3,4\n', encoding="utf-8-sig")
+    seen = elements_seen(tf.data.experimental.CsvDataset("a.csv", [0, 0], header=True).ignore_errors())
+    assert [str(element.sources[0]) for _, element in seen] == ["a.csv, line 2", "a.csv, line 3"]
+    assert "dropped a.csv, line 1 " in capsys.readouterr().err
