@@ -66,6 +66,14 @@ def after_call(serving: Serving, tag: bytes, inputs: Sequence[Any], outputs: Seq
     return tags.through_call(tag, serving.id) if serving.written else tag
 
 
+def _needs_graph(error: Exception) -> bool:
+    """Whether code that TensorFlow has traced fails only because it runs eagerly."""
+    # `len(x)`, and a constant from a branch of `if` or `tf.cond`, are tensors in a trace and plain numbers here.
+    if isinstance(error, AttributeError) and type(error.obj) in (bool, int, float):
+        return hasattr(tf.Tensor, error.name or "")
+    return functions.is_graph_only_error(error)
+
+
 class StageFunction:
     def __init__(self, stage: Stage, function: Any, users: Any, frozen: Frozen, traced: Traced) -> None:
         """`users` is the user's own callable inside `function`, or None. `traced` may lack its graph."""
@@ -112,7 +120,7 @@ class StageFunction:
                     arguments = arguments or self.inputs.arguments(tensors[:count])
                     return serve(self.stage, serving, users, self._frozen.call, arguments, real)
                 except Exception as error:
-                    if self.graph_function is None or not functions.is_graph_only_error(error):
+                    if self.graph_function is None or not _needs_graph(error):
                         raise
                     self.compiled = True
                     findings.not_debugged(self.stage, self.users, f"it needs a graph ({error})")

@@ -535,3 +535,29 @@ def test_a_cause_in_an_inner_dataset_gets_one_warning(debugging):
     with pytest.warns(eagerdbg.DivergenceWarning) as caught:
         list(Dataset.range(3).flat_map(noisy))
     assert [str(warning.message).split()[0] for warning in caught] == ["flat_map(noisy)"]
+
+
+def test_a_number_that_is_a_tensor_only_when_traced_runs_compiled_with_a_warning(debugging):
+    def weigh(n):
+        weight = tf.cond(n > 1, lambda: 1.0, lambda: 2.0)
+        return tf.cast(n, weight.dtype) * weight
+
+    with pytest.warns(eagerdbg.NotDebuggedWarning, match="weigh.*needs a graph"):
+        assert values(Dataset.range(3).map(weigh)) == [0, 2, 2]
+
+
+def test_an_iterator_is_restored_in_a_new_process():
+    script = write(
+        "script.py",
+        """
+        import tensorflow as tf, eagerdbg
+        eagerdbg.enable_debug_mode()
+        rows = tf.data.Dataset.range(3).interleave(lambda n: tf.data.Dataset.range(3).map(lambda m: 10 * n + m), 2)
+        iterator = iter(rows.group_by_window(lambda n: n % 2, lambda _, window: window, 2))
+        checkpoint = tf.train.Checkpoint(iterator=iterator)
+        checkpoint.restore(tf.train.latest_checkpoint("."))
+        print([int(next(iterator)) for _ in range(3)])
+        checkpoint.save("./checkpoint")
+        """,
+    )
+    assert [python(script).stdout for _ in range(2)] == ["[0, 10, 1]\n", "[11, 2, 12]\n"]
