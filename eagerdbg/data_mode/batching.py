@@ -79,16 +79,13 @@ class _Gatherer:
 def batched(context: Context, recipe: Recipe, stream: Stream, spec: Any) -> Stream:
     size, drop_remainder = recipe.arguments["batch_size"], recipe.arguments.get("drop_remainder", False)
     cannot_fail = all(each.shape.is_fully_defined() for each in codec.Codec(spec).flat_specs)
-    if "batch" in context.built.kind.split("_and_") and (cannot_fail or recipe.is_symbolic()):
+    if context.built.kind in ("batch", "map_and_batch") and (cannot_fail or recipe.is_symbolic()):
         return stream.batch(size, drop_remainder).map(GraphFunction(_join_rows, context.tagged_specs))
     gather = _Gatherer(context.stage, recipe, spec)
 
     def run(tensors: list[Any]) -> list[Any]:
         row_tags = tensors[2].numpy().tolist()
-        return [
-            *gather(int(callbacks.scalar(tensors[0])), row_tags, tensors[1]),
-            tf.constant(tags.rows(row_tags)),
-        ]
+        return [*gather(int(callbacks.scalar(tensors[0])), row_tags, tensors[1]), tf.constant(tags.rows(row_tags))]
 
     packed = stream.map(GraphFunction(_pack, (HANDLE, TEXT))).batch(size, drop_remainder)
     return packed.numbered().map(pulling.python(context.stage, run, context.tagged_specs))
@@ -106,11 +103,8 @@ def _batch(context: Context) -> Node | None:
 
 def _parse_example(context: Context) -> Node | None:
     """Its kernel reads ahead on a thread of its own, so it is given one element at a time."""
-    stage, recipe, spec = (
-        context.stage,
-        context.built.recipe.without_input(),
-        context.built.inputs[0].element_spec,
-    )
+    stage, recipe = context.stage, context.built.recipe.without_input()
+    spec = context.built.inputs[0].element_spec
 
     def parse(index: int, tag: bytes, tensors: list[Any]) -> tuple[bytes, list[Any]]:
         try:
@@ -127,10 +121,8 @@ def _split(stage: Stage, chain: Chain, specs: Specs) -> Stream:
 
     def split(tensors: list[Any]) -> list[Any]:
         index, *element, given = tensors
-        tag, counts = (
-            callbacks.scalar(given),
-            [part.shape[0] if part.shape.rank else None for part in element],
-        )
+        tag = callbacks.scalar(given)
+        counts = [part.shape[0] if part.shape.rank else None for part in element]
         if None in counts or len(set(counts)) > 1:
             shapes = ", ".join(str(part.shape.as_list()) for part in element)
             error = tf.errors.InvalidArgumentError(None, None, f"cannot split shapes {shapes} into the same rows")

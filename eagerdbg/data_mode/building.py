@@ -40,23 +40,21 @@ class _Construction:
     arguments: dict[str, Any]
     prepared: list[Preparation] = field(default_factory=list)
 
-    def source(self, request: FunctionRequest) -> tuple[Node, Any, Arguments] | None:
+    def source(self) -> tuple[Node, Any, Arguments] | None:
         """Where sample arguments for a function of this stage come from."""
         dataset = self.arguments.get("input_dataset")
         if dataset is None:
             return None
-        arguments: Arguments = lambda element: element  # noqa: E731
+        return node_of(dataset), dataset.element_spec, self._arguments_for
+
+    def _arguments_for(self, element: Any) -> Any:
         if self.kind == "scan":
-            arguments = lambda element: (codec.normalize(self.arguments["initial_state"]), element)  # noqa: E731
-        elif self.kind == "group_by_window":
-            key = self.prepared and self.prepared[0].function
-
-            def arguments(element: Any) -> Any:
-                assert key
-                found = key(None, tags.NONE, key.inputs.pack(element))[1][0]
-                return found, tf.data.Dataset.from_tensors(element)
-
-        return node_of(dataset), dataset.element_spec, arguments
+            return codec.normalize(self.arguments["initial_state"]), element
+        if self.kind == "group_by_window":
+            # Only the reduce function is sampled, and the key function was prepared before it.
+            key = self.prepared[0].function
+            return key(None, tags.NONE, key.inputs.pack(element))[1][0], tf.data.Dataset.from_tensors(element)
+        return element
 
 
 class _Thread(threading.local):
@@ -90,7 +88,7 @@ class Builder:
                     if function.users is not None and function.graph_function is not None:
                         preparation.stand_in(function)
                 else:
-                    construction.prepared.append(Preparation(request, construction.kind, construction.source(request)))
+                    construction.prepared.append(Preparation(request, construction.kind, construction.source()))
         finally:
             self._thread.construction = construction
 

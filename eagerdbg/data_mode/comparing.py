@@ -31,14 +31,15 @@ def _check_randomness(node: Node, built: Built, random_op: str, later: Sequence[
     kinds = {each.kind for each in later}
     if "cache" in kinds:
         why = "a cache comes after it and keeps the first epoch's results. Cache before the random stage"
-        report("same_every_epoch", node.stage, f"gives the same random augmentation in every epoch: {why}.")
     elif built.kind in ("map", "map_and_batch", "filter") and _same_each_epoch(built.dataset, "repeat" in kinds):
         why = (
             f"each new iterator restarts the seeded sequence of {random_op}. Use a tf.random.Generator"
             if function_is_stateful
             else f"{random_op} gets the same seeds again. Make the seed depend on the epoch"
         )
-        report("same_every_epoch", node.stage, f"gives the same random augmentation in every epoch: {why}.")
+    else:
+        return
+    report("same_every_epoch", node.stage, f"gives the same random augmentation in every epoch: {why}.")
 
 
 def compare_with_mode_off(

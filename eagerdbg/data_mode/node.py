@@ -110,9 +110,9 @@ class Node:
             self._chain = self._made([node.chain for node in self.inputs])
         return self._chain
 
-    def build(self) -> Chain:
+    def build(self) -> None:
         """Build the twin now, in the graph that the dataset is being built in."""
-        return self.chain
+        self._chain = self.chain
 
     def observe(self, step: Step) -> None:
         """Add a step that sees each element. Only stages built after this are affected."""

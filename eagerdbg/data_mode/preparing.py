@@ -203,10 +203,7 @@ class Preparation:
 
         def call(tensors: list[Any]) -> list[Any]:
             left = pulling.current().left if follows_input else None
-            index, tag = left or (
-                next(positions),
-                tags.unknown(f"{function.stage.kind} does not pass sources on"),
-            )
+            index, tag = left or (next(positions), tags.unknown(f"{function.stage.kind} does not pass sources on"))
             return function(index, tag, tensors)[1]
 
         def graph(*arguments: Any) -> Any:

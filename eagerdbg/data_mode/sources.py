@@ -24,8 +24,10 @@ def label(stage: Stage) -> str:
 def inherited() -> bytes | None:
     """For a dataset built inside another stage's function, the sources of the element it was built for."""
     serving = local.here.serving
-    if serving is None or not tags.has_rows(serving.tag):
-        return serving.tag if serving else None
+    if serving is None:
+        return None
+    if not tags.has_rows(serving.tag):
+        return serving.tag
     return tags.join([tags.mixed(serving.tag), tags.unknown("which of the rows before")])
 
 
