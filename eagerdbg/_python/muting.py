@@ -6,6 +6,7 @@ import logging
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from types import FunctionType, MethodType
 from typing import Any
 
 from eagerdbg._python.patches import Patches, SharedPatches
@@ -55,6 +56,12 @@ def _install(patches: Patches) -> None:
 _patches = SharedPatches(_install)
 
 
+def _may_stop(tracer: object) -> bool:
+    """Whether a trace hook can be a debugger's. Coverage tools keep theirs, and a C profiler's cannot be put back."""
+    module = getattr(tracer, "__module__", None) or type(tracer).__module__
+    return "pydevd" in module or (isinstance(tracer, FunctionType | MethodType) and not module.startswith("coverage"))
+
+
 def is_muted() -> bool:
     return _thread.muted
 
@@ -65,8 +72,7 @@ def muted() -> Iterator[None]:
         yield
         return
     tracer = sys.gettrace()
-    # Only a debugger's line breakpoints are switched off; a coverage tool keeps its hook.
-    debugging = isinstance(getattr(tracer, "__self__", None), bdb.Bdb)
+    debugging = _may_stop(tracer)
     with _patches:
         _thread.muted = True
         if debugging:

@@ -540,3 +540,17 @@ def test_inner_generators_built_on_one_line_keep_their_own_elements(debugging):
         return Dataset.zip(*parts)
 
     assert values(Dataset.range(1).flat_map(both).map(lambda a, b: a.numpy() + b.numpy())) == [10, 12]
+
+
+@untraceable
+def test_a_debuggers_trace_hook_sees_only_the_real_calls(debugging):
+    def double(n):
+        return n.numpy() * 2
+
+    calls, before = [], sys.gettrace()
+    sys.settrace(lambda frame, *_: calls.append(int(frame.f_locals["n"])) if frame.f_code is double.__code__ else None)
+    try:
+        list(Dataset.range(2).map(double))
+    finally:
+        sys.settrace(before)
+    assert calls == [0, 1]
