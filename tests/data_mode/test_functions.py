@@ -24,6 +24,11 @@ AUTOTUNE = tf.data.AUTOTUNE
 INT = tf.TensorSpec([], tf.int64)
 
 
+def two_replicas():
+    # Strategies in one process reuse the keys of collective ops, and fail if their shapes differ.
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice())
+
+
 class Spy:
     """An identity function that notes its real calls."""
 
@@ -115,7 +120,7 @@ def training_data(spy):
 
 
 def mirrored():
-    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    return two_replicas()
 
 
 def fit_mirrored(dataset):
