@@ -51,15 +51,8 @@ class Chain:
 
 
 def _report_output(stage: Stage, index: int | None, tag: bytes, tensors: list[Any]) -> None:
-    """Show the element that leaves as one op, so that what is computed from it leads back to its sources."""
     if stream.watchers:
-        state = here.local.here
-        outer = state.serving, state.paused
-        state.serving, state.paused = here.Serving(_OUTPUT, "", stage.place, index, tag), False
-        try:
-            stream.observe("IteratorGetNext", (), (), tensors)
-        finally:
-            state.serving, state.paused = outer
+        stream.show_element(here.Serving(_OUTPUT, "", stage.place, index, tag), tensors)
 
 
 def _leaving(stage: Stage) -> Step:

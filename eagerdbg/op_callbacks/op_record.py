@@ -123,7 +123,7 @@ class OpRecord:
         return fits
 
     def encode(self, encoder: encoding.RecordEncoder, time: float, header: bytes) -> bytes | list[bytes]:
-        """The framed record; in pieces if it has values."""
+        """The framed record; in pieces if it is large."""
         input_ids, output_ids, vectors, links, blocks = self._parts
         if self._values is None:
             return encoder.encode(time, input_ids, output_ids, vectors, header + links + blocks)

@@ -81,4 +81,4 @@ class Slot:
         if self.dtype is None:
             return [tensor_proto.encode(self.kind.dtype, np.asarray(tensor.numpy(), object))]
         prefix = tensor_proto.content_prefix(self.kind.dtype, self.kind.shape or (), self.size * self.dtype.itemsize)
-        return [prefix, tensors.flat_view(tensor, _BYTE).data]
+        return [prefix, tensors.flat_view(tensor, _BYTE)]

@@ -17,6 +17,7 @@ _WALL_TIME = struct.Struct("<Bd")
 _SLOT = struct.Struct("<Bi")
 _TIME_TAG = 1 << 3 | 1
 _ID_BYTES = 8
+_JOIN_BELOW = 1 << 15
 #: The end of a FULL_HEALTH vector: -inf, +inf, NaN, negative, zero and positive counts.
 HEALTH_COUNTS = struct.Struct("<6d")
 
@@ -94,8 +95,8 @@ class RecordEncoder:
 
     def encode_with_values(
         self, time: float, input_ids: bytes, output_ids: bytes, outputs: list[bytes], op: bytes, rest: list[bytes]
-    ) -> list[bytes]:
-        """In pieces, so that large values are not copied again. `rest` are further fields of the event."""
+    ) -> bytes | list[bytes]:
+        """A large record comes in pieces, so that its values are not copied. `rest` are further fields of the event."""
         start = [
             _WALL_TIME.pack(_TIME_TAG, time),
             _field_start(_EXECUTION, self._length + sum(map(len, outputs))),
@@ -104,5 +105,8 @@ class RecordEncoder:
             self._before_outputs,
             output_ids,
         ]
-        data = b"".join((*start, *outputs, _field_start(layout.OP_FIELD, len(op)), op, *rest))
-        return [tfrecord.header(len(data)), data, tfrecord.footer(data)]
+        pieces = [*start, *outputs, _field_start(layout.OP_FIELD, len(op)), op, *rest]
+        length = sum(map(len, pieces))
+        if length < _JOIN_BELOW:
+            return tfrecord.frame(b"".join(pieces))
+        return [tfrecord.header(length), *pieces, tfrecord.footer(*pieces)]

@@ -6,10 +6,10 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
-from google_crc32c import value as crc32c
+from google_crc32c import extend
 
 from eagerdbg.errors import TraceError
 
@@ -20,9 +20,11 @@ OVERHEAD = _HEADER.size + _CHECKSUM.size
 _SEARCH_BLOCK = 1 << 20
 
 
-def footer(data: bytes) -> bytes:
-    """The masked checksum of some bytes."""
-    crc = crc32c(data)
+def footer(*pieces: Any) -> bytes:
+    """The masked checksum of bytes objects or byte arrays, taken together."""
+    crc = 0
+    for piece in pieces:
+        crc = extend(crc, piece)
     return _CHECKSUM.pack(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 

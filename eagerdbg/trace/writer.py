@@ -12,8 +12,8 @@ from eagerdbg.trace import layout, protos, tfrecord
 from eagerdbg.trace.records import Frame
 
 _FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
-# Copying less than this is quicker than another system call.
-_JOIN_BELOW = 1 << 16
+# The most that every system takes in one call.
+_MAX_PIECES = 1024
 
 
 def _utf8(text: str) -> str:
@@ -59,10 +59,13 @@ class FileSetWriter:
         self.size += written
 
     def append_pieces(self, suffix: str, pieces: list[bytes]) -> None:
-        if len(pieces[1]) < _JOIN_BELOW:
-            pieces = [b"".join(pieces)]
-        for piece in pieces:
-            self.append(suffix, piece)
+        """Append one record that is in pieces."""
+        written = 0
+        if hasattr(os, "writev") and len(pieces) <= _MAX_PIECES:
+            written = os.writev(self._files[suffix], pieces)
+            self.size += written
+        if written < sum(map(len, pieces)):
+            self.append(suffix, b"".join(pieces)[written:])
 
     def _message(self, suffix: str, **fields: Any) -> None:
         event = protos.DebugEvent(wall_time=time.time(), **fields)

@@ -56,7 +56,7 @@ SETUPS = {
         "dtype": "mixed_float16",
         "optimizer": lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD()),
     },
-    "mirrored": {"strategy": tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])},
+    "mirrored": {"strategy": tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice())},
 }
 
 

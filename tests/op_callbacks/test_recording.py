@@ -250,7 +250,7 @@ def test_threads_are_recorded_whenever_they_started():
 
 
 def test_replica_threads_are_recorded_with_the_users_line():
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice())
     with strategy.scope():
         model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, name="out")], name="net")
         model.compile("sgd", "mse")
