@@ -1,29 +1,27 @@
 """The `eagerdbg` command."""
 
 import difflib
+import importlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from types import ModuleType
 
 from eagerdbg import __version__
 from eagerdbg._python import notices
-from eagerdbg.cli import analyze, check, diff, export, reading, run, tensorboard
 from eagerdbg.errors import EagerdbgError, UsageError
-from eagerdbg.views.commands import BY_NAME, COMMANDS
+from eagerdbg.views import commands
 
-_OWN: dict[str, tuple[str, Callable[[list[str]], int]]] = {
-    "run": (run.HELP, run.main),
-    "check": (check.HELP, check.main),
-    "diff": (diff.HELP, diff.main),
-    "export": (export.HELP, export.main),
-    "tensorboard": (tensorboard.HELP, tensorboard.main),
-    "analyze": (analyze.HELP, analyze.main),
-}
+#: Each has a module of its name here, with `HELP` and `main`.
+_OWN = "run", "check", "diff", "export", "tensorboard", "analyze"
+
+
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{name}")
 
 
 def _usage() -> str:
-    rows = [(name, text) for name, (text, _) in _OWN.items()]
-    rows += [(", ".join(command.names), command.help) for command in COMMANDS]
+    rows = [*((name, _module(name).HELP) for name in _OWN), *commands.listing()]
     return "\n".join(
         [
             "usage: eagerdbg COMMAND [ARGUMENTS]",
@@ -45,10 +43,10 @@ def _dispatch(arguments: list[str]) -> int:
         print(f"eagerdbg {__version__}" if name == "--version" else _usage())
         return 0
     if name in _OWN:
-        return _OWN[name][1](rest)
-    if name in BY_NAME:
-        return reading.run_command(BY_NAME[name], rest)
-    near = difflib.get_close_matches(name, [*_OWN, *BY_NAME], n=1)
+        return _module(name).main(rest)
+    if name in commands.NAMES:
+        return _module("reading").run_command(commands.named(name), rest)
+    near = difflib.get_close_matches(name, [*_OWN, *commands.NAMES], n=1)
     hint = f"eagerdbg run {name}" if name.endswith(".py") else f"eagerdbg {near[0] if near else '--help'}"
     raise UsageError(f"there is no command {name}; try `{hint}`")
 

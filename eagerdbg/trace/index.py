@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import struct
-import zipfile
 import zlib
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
@@ -13,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerdbg.trace import folders, layout, protos, store
+from eagerdbg.trace import folders, layout, protos, store, tfrecord
 from eagerdbg.trace.records import Array
 from eagerdbg.trace.tfrecord import Damage, Scanner
 
@@ -84,33 +83,27 @@ def _stamp(path: Path, end: int) -> list[int]:
 def _read_cache(path: Path, files: list[Path]) -> tuple[Index, bool] | None:
     """The cached index if the files are the same or have only grown, and whether they are the same."""
     try:
-        with open(path, "rb") as file, np.load(file, allow_pickle=False) as cache:
-            about = json.loads(cache["about"].tobytes())
-            stamps = [_stamp(each, end) for each, end in zip(files, about["ends"], strict=True)]
-            pairs = zip(stamps, about["stamps"], strict=True)
-            if about["version"] != _CACHE_VERSION or not all(
-                a == b or (a[0] > b[0] and a[2] == b[2]) for a, b in pairs
-            ):
-                return None
-            damage = [Damage(*fields) for fields in about["damage"]]
-            index = Index(cache["rows"], cache["links"], cache["events"], damage, tuple(about["ends"]))
-    except (OSError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, *protos.MALFORMED):
+        about, rows, links, events = tfrecord.mapped(path)
+        about = json.loads(about.tobytes())
+        stamps = [_stamp(each, end) for each, end in zip(files, about["ends"], strict=True)]
+        pairs = zip(stamps, about["stamps"], strict=True)
+        if about["version"] != _CACHE_VERSION or not all(a == b or (a[0] > b[0] and a[2] == b[2]) for a, b in pairs):
+            return None
+        damage = [Damage(*fields) for fields in about["damage"]]
+        index = Index(rows.view(store.ROW), links.view(store.LINK), events.view(EVENT), damage, tuple(about["ends"]))
+    except (OSError, *protos.MALFORMED):
         return None
-    kinds = index.rows.dtype, index.links.dtype, index.events.dtype
-    return (index, stamps == about["stamps"]) if kinds == (store.ROW, store.LINK, EVENT) else None
+    return index, stamps == about["stamps"]
 
 
 def _write_cache(path: Path, stamps: list[list[int]], index: Index) -> None:
-    about = {
-        "version": _CACHE_VERSION,
-        "stamps": stamps,
-        "ends": index.ends,
-        "damage": list(map(astuple, index.damage)),
-    }
-    columns: dict[str, Any] = {"rows": index.rows, "links": index.links, "events": index.events}
+    damage = list(map(astuple, index.damage))
+    about = json.dumps({"version": _CACHE_VERSION, "stamps": stamps, "ends": index.ends, "damage": damage})
+    parts: list[Any] = [about.encode(), *(column.view(np.uint8) for column in (index.rows, index.links, index.events))]
     # A read-only or full disk costs only the time of the next scan.
     with contextlib.suppress(OSError), folders.replacing(path) as partial, open(partial, "xb") as file:
-        np.savez(file, about=np.frombuffer(json.dumps(about).encode(), np.uint8), **columns)
+        for part in parts:
+            file.writelines([tfrecord.header(len(part)), part, tfrecord.footer(part)])
 
 
 def open_index(prefix: Path, progress: Progress | None = None) -> Index:

@@ -58,7 +58,7 @@ class Part:
 
     def consumer_rows(self, row: int, slot: int | None = None) -> Array:
         """The rows that take one output of this row, or any, as an input."""
-        serial, links = self._serials[row], self.store.links
+        serial, links = self.store.rows["serial"][row], self.store.links
         self._searches += 1
         if self._searches < _SEARCHES_BEFORE_SORTING:
             found = np.flatnonzero(links["serial"] == serial)
@@ -70,6 +70,8 @@ class Part:
 
     def index_of_serial(self, serial: int) -> int | None:
         """None if there is no such op, or if damage took it."""
+        if 0 <= serial < len(self.store.rows) and self.store.rows["serial"][serial] == serial:
+            return int(self.indices(serial))
         row = int(np.searchsorted(self._serials, serial))
         found = row < len(self._serials) and self._serials[row] == serial
         return int(self.indices(row)) if found else None

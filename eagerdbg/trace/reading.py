@@ -10,8 +10,6 @@ from eagerdbg.trace import folders, protos
 from eagerdbg.trace.code_files import read_events
 from eagerdbg.trace.index import Progress
 from eagerdbg.trace.recorded import RecordedStore
-from eagerdbg.trace.stock_v1 import V1Store
-from eagerdbg.trace.stock_v2 import StockStore
 from eagerdbg.trace.store import Store
 from eagerdbg.trace.tfrecord import Damage
 from eagerdbg.trace.trace import Trace
@@ -35,6 +33,8 @@ def _open_file_set(prefix: Path, progress: Progress | None, alone: bool) -> Stor
     if "format" in run or any(event.op for _, event in islice(read_events(Path(f"{prefix}.execution"), []), 1)):
         store: Store = RecordedStore(prefix, {"format": 0, "mode": "unknown", **run}, progress)
     else:
+        from eagerdbg.trace.stock_v2 import StockStore
+
         store = StockStore(
             prefix, run if alone else {**run, "worker": prefix.name.removeprefix("tfdbg_events.")}, progress
         )
@@ -47,6 +47,8 @@ def open_trace(path: folders.PathLike, progress: Progress | None = None) -> Trac
     try:
         if prefixes := folders.file_sets(folder):
             return Trace(folder, [_open_file_set(prefix, progress, len(prefixes) == 1) for prefix in prefixes])
+        from eagerdbg.trace.stock_v1 import V1Store
+
         return Trace(folder, [V1Store(folders.v1_runs(folder), progress)])
     except OSError as error:
         raise TraceError(f"cannot read {error.filename or folder}: {error.strerror}") from error

@@ -52,6 +52,9 @@ class RecordedStore(Store):
 
     def _read_sites(self) -> dict[int, Site]:
         sites = dict(self._bodies(self._of_kind("site"), Site.from_json))
+        # Sites are numbered from 0 without gaps, so the highest number tells whether any is lost.
+        if self.rows["site"].max(initial=0) < len(sites) == max(sites, default=0) + 1 and min(sites) == 0:
+            return sites
         orphans = np.flatnonzero(~np.isin(self.rows["site"], list(sites)))
         _, first = np.unique(self.rows["site"][orphans], return_index=True)
         for row in orphans[first].tolist():

@@ -117,3 +117,18 @@ def read_at(path: Path, offset: int) -> bytes:
     except OSError as error:
         raise TraceError(f"cannot read {path}: {error.strerror}") from error
     raise TraceError(f"{path} has a bad checksum at offset {offset}: it changed after it was opened")
+
+
+def mapped(path: Path) -> list[Any]:
+    """All records of a file, as byte arrays that are not copied. Raises ValueError on any damage."""
+    rest: Any = np.asarray(np.memmap(path, np.uint8, "r"))
+    records = []
+    while len(rest):
+        head = rest[: _HEADER.size].tobytes()
+        length = int.from_bytes(head[: _LENGTH.size], "little")
+        data, rest = rest[_HEADER.size :][:length], rest[_HEADER.size :][length:]
+        if head != header(length) or rest[: _CHECKSUM.size].tobytes() != footer(data):
+            raise ValueError(f"{path} is damaged")
+        records.append(data)
+        rest = rest[_CHECKSUM.size :]
+    return records

@@ -69,12 +69,12 @@ class Trace:
             if worker is not None and not worker(part.store.run.get("worker")):
                 continue
             mask = np.ones(len(table), bool) if rows is None else rows(table)
-            if site is not None:
-                mask &= np.isin(table["site"], [key for key, each in sites.items() if site(each)])
             chosen = np.flatnonzero(mask)
+            if site is not None and len(keys := [key for key, each in sites.items() if site(each)]) < len(sites):
+                chosen = chosen[np.isin(table["site"][chosen], keys)]
             if name is not None:
-                keys = table["site"][chosen].astype(np.int64) << 32 | table["number"][chosen].astype(np.int64) + 1
-                distinct, back = np.unique(keys, return_inverse=True)
+                pairs = table["site"][chosen].astype(np.int64) << 32 | table["number"][chosen].astype(np.int64) + 1
+                distinct, back = np.unique(pairs, return_inverse=True)
                 passed = [name(sites[key >> 32].name((key & 0xFFFFFFFF) - 1)) for key in distinct.tolist()]
                 chosen = chosen[np.array(passed, bool)[back]]
             found.append(part.indices(chosen))
@@ -113,10 +113,11 @@ class Trace:
     def _exactly(self, name: str) -> Array:
         counted = _OP_NAME.fullmatch(name)
         for stem, number in [(name, -1), *([(counted[1], int(counted[2]))] if counted else [])]:
-            found = self._select(lambda site: site.stem == stem, lambda rows: rows["number"] == number)  # noqa: B023
-            if len(found):
-                break
-        return found
+            if stem in self._stems():
+                found = self._select(lambda site: site.stem == stem, lambda rows: rows["number"] == number)  # noqa: B023
+                if len(found):
+                    return found
+        return np.empty(0, np.int64)
 
     def _named(self, name: str) -> Array:
         """The indices of the ops of this name. Leading scopes may be left out where that is unambiguous."""
@@ -148,7 +149,7 @@ class Trace:
             name, slot = parts[1], -1 - int(parts[3]) if parts[2] else int(parts[3])
         found = self._named(name)
         having = self._select(lambda site: -len(site.inputs) <= slot < len(site.outputs))
-        if not len(with_slot := np.intersect1d(found, having, assume_unique=True)):
+        if not len(with_slot := found[np.isin(found, having, kind="table")] if len(having) < len(self.ops) else found):
             op = self.ops[found[0]]
             count = f"{len(op.outputs)} outputs" if slot >= 0 else f"{len(op.inputs)} inputs"
             raise UnknownNameError(f"{op.name} has {count}, so none in slot {max(slot, -1 - slot)}")

@@ -17,8 +17,7 @@ from eagerdbg._python import notices
 from eagerdbg.analysis import filters
 from eagerdbg.errors import EagerdbgError, UsageError
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views import summary, terminal
-from eagerdbg.views.commands import BY_NAME, COMMANDS
+from eagerdbg.views import commands, summary, terminal
 from eagerdbg.views.output import Output
 
 PROMPT = "eagerdbg> "
@@ -69,7 +68,7 @@ def _show(output: Output, as_json: bool) -> None:
 def _words(line: str) -> list[str]:
     """As a shell splits them, but an expression or a slice needs no quotes."""
     name, _, rest = line.strip().partition(" ")
-    if name in BY_NAME["eval"].names and rest.lstrip()[:1] not in ("'", '"'):
+    if name in commands.named("eval").names and rest.lstrip()[:1] not in ("'", '"'):
         flags = re.fullmatch(
             r"((?:(?:-a|--all|--json|(?:-w|--step) \S+)\s+)*)(.*?)((?:\s+(?:-a|--all|--json|(?:-w|--step) \S+))*)",
             rest.strip(),
@@ -89,14 +88,14 @@ def execute(trace: Trace, line: str) -> None:
     try:
         name, *arguments = _words(line)
         if name in ("help", "h", "?") and not arguments:
-            print(*(f"  {', '.join(each.names):<20}{each.help}" for each in COMMANDS), f"  {'exit':<20}leave", sep="\n")
+            print(*(f"  {names:<20}{text}" for names, text in commands.listing()), f"  {'exit':<20}leave", sep="\n")
             return print("`help COMMAND` describes one. Tab completes commands and names.")
         name, arguments = (arguments[0], ["--help"]) if name in ("help", "h", "?") else (name, arguments)
-        if name not in BY_NAME:
-            near = difflib.get_close_matches(name, BY_NAME, n=1)
+        if name not in commands.NAMES:
+            near = difflib.get_close_matches(name, commands.NAMES, n=1)
             raise UsageError(f"there is no command {name}; {f'did you mean {near[0]}?' if near else 'try help'}")
-        args = BY_NAME[name].parser().parse_intermixed_args(arguments)
-        _show(BY_NAME[name].run(trace, args), args.json)
+        args = commands.named(name).parser().parse_intermixed_args(arguments)
+        _show(commands.named(name).run(trace, args), args.json)
     except EagerdbgError as error:
         notices.notice(str(error))
     except (SystemExit, KeyboardInterrupt):  # After --help, or to give up on a long command.
@@ -111,10 +110,10 @@ class Completions:
         """The word that `text` ends in, and what it could become."""
         *before, word = re.split(r"[\s`]+", text.lstrip())
         if not before or before == ["help"]:
-            options = [*BY_NAME, "help", "exit"]
+            options = [*commands.NAMES, "help", "exit"]
         elif before[-1] in ("-f", "--tensor_filter"):
             options = list(filters.NAMED)
-        elif before[0] in BY_NAME["ps"].names:
+        elif before[0] in commands.named("ps").names:
             options = [
                 summary.short_path(path)
                 for store in self._trace._stores

@@ -1,15 +1,17 @@
 """How ops and tensors are written, wherever they are shown."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from eagerdbg.analysis.gradient_health import Note
 from eagerdbg.errors import TraceError
 from eagerdbg.trace.records import Array, Health, Op, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views.output import BAD, DIM, Styled
+
+if TYPE_CHECKING:
+    from eagerdbg.analysis.gradient_health import Note
 
 _BARS = "▁▂▃▄▅▆▇█"
 _BINS = 8
@@ -41,7 +43,7 @@ def source_line(trace: Trace, file: str | None, line: int | None) -> str:
     return lines[line - 1].strip() if line and 0 < line <= len(lines) else ""
 
 
-def note_text(note: Note) -> str:
+def note_text(note: "Note") -> str:
     return note.message if note.file is None else f"{note.message} ({place(note.file, note.line)})"
 
 

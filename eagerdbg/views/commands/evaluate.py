@@ -58,4 +58,4 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
     return Output(lines, lambda: {"expression": args.expression, "value": result})
 
 
-COMMAND = Command(("eval", "ev"), "evaluate an expression over `tensors`, with np", _add_arguments, _run)
+COMMANDS = (Command(("eval", "ev"), "evaluate an expression over `tensors`, with np", _add_arguments, _run),)

@@ -57,4 +57,4 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
     return Output(lines, lambda: map(summary.tensor_data, tensors))
 
 
-COMMAND = Command(("history",), "show a tensor, variable or gradient across steps", _add_arguments, _run)
+COMMANDS = (Command(("history",), "show a tensor, variable or gradient across steps", _add_arguments, _run),)

@@ -72,4 +72,4 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
     return Output(lines, data)
 
 
-COMMAND = Command(("info",), "summarize the run, and what was not observed", lambda parser: None, _run)
+COMMANDS = (Command(("info",), "summarize the run, and what was not observed", lambda parser: None, _run),)

@@ -94,4 +94,4 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
     return Output(lambda: _lines(trace, tensors), lambda: map(summary.tensor_data, tensors))
 
 
-COMMAND = Command(("lt", "list_tensors"), "list the recorded tensors", _add_arguments, _run)
+COMMANDS = (Command(("lt", "list_tensors"), "list the recorded tensors", _add_arguments, _run),)

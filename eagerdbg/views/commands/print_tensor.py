@@ -169,4 +169,4 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
     return Output(lines, data, error=missing)
 
 
-COMMAND = Command(("pt", "print_tensor"), "print a tensor's values", _add_arguments, _run)
+COMMANDS = (Command(("pt", "print_tensor"), "print a tensor's values", _add_arguments, _run),)

@@ -75,4 +75,4 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
     return Output(lines, lambda: {"by": args.by, "includes": _INCLUDES, "groups": listed})
 
 
-COMMAND = Command(("lp", "list_profile"), "add up time by op type, layer or line", _add_arguments, _run)
+COMMANDS = (Command(("lp", "list_profile"), "add up time by op type, layer or line", _add_arguments, _run),)

@@ -17,4 +17,4 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
     return finding_view.view(trace, root_cause.why(trace, args.tensor))
 
 
-COMMAND = Command(("why",), "find the line and the input that caused a NaN or an error", _add_arguments, _run)
+COMMANDS = (Command(("why",), "find the line and the input that caused a NaN or an error", _add_arguments, _run),)
