@@ -25,7 +25,7 @@ def compare(shape, steps, make_layers):
         return seconds(lambda: model.fit(dataset, verbose=0, shuffle=False, callbacks=list(callbacks)))
 
     fit()
-    return in_turns({"plain": fit, "guarded": lambda: fit(eagerdbg.keras.Guard())}, rounds=7)
+    return in_turns({"plain": fit, "guarded": lambda: fit(eagerdbg.keras.Guard())}, rounds=21)
 
 
 for name, (shape, steps, make_layers) in MODELS.items():

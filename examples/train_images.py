@@ -36,7 +36,7 @@ def augment(image, label):
     return image, label
 
 
-def make_dataset(folder):
+def make_dataset(folder=Path("demo_images")):
     files = tf.data.Dataset.list_files(str(folder / "*" / "*.png"))
     return files.map(decode, num_parallel_calls=tf.data.AUTOTUNE).map(augment).batch(8).prefetch(2)
 
@@ -56,4 +56,4 @@ def make_model():
 
 if __name__ == "__main__":
     write_images(Path("demo_images"))
-    make_model().fit(make_dataset(Path("demo_images")), epochs=1, shuffle=False, verbose=2)
+    make_model().fit(make_dataset(), epochs=1, shuffle=False, verbose=2)
