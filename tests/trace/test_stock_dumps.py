@@ -1,6 +1,7 @@
 """Dumps that TensorFlow writes, with its own readers as the oracles."""
 
 import os
+import random
 from pathlib import Path
 
 import numpy as np
@@ -146,3 +147,18 @@ def test_the_numeric_summary_is_tensorflows(value):
     x = tf.constant(value)
     summary = only(recorded(lambda: tf.identity(x), mode="full"), "Identity").outputs[0].numeric_summary()
     np.testing.assert_allclose(summary, tf.raw_ops.DebugNumericSummary(input=x, tensor_name="x:0")[:14])
+
+
+def test_changed_bytes_in_a_v1_run_never_give_a_traceback(v1_dump):
+    files, rng = sorted(path for path in v1_dump[1].rglob("*") if path.is_file()), random.Random(0)
+    graphs = [path for path in files if "graph" in path.name]
+    for path in [*rng.sample(files, 25), *graphs * 8]:
+        whole = path.read_bytes()
+        data = bytearray(whole)
+        for _ in range(3):
+            data[rng.randrange(len(data))] = rng.randrange(256)
+        path.write_bytes(data)
+        for words in (["lt"], ["why"], ["li", "-r", "-c", "log"]):
+            result = command(*words, v1_dump[1])
+            assert result.status in (0, 1) or result.err.splitlines()[-1].startswith("eagerdbg: ")
+        path.write_bytes(whole)
