@@ -8,6 +8,7 @@ iterator or graph has the handle. For that reason a callback must not refer to i
 
 import functools
 import itertools
+import operator
 import secrets
 import weakref
 from collections.abc import Callable, Sequence
@@ -100,6 +101,17 @@ def call_in_graph(callback: Callback, outputs: streams.Specs, inputs: Sequence[A
     for result, spec in zip(results, outputs, strict=True):
         result.set_shape(spec.shape)
     return results
+
+
+def survive_interrupts(patches: Patches) -> None:
+    """Keep Ctrl-C from aborting the process.
+
+    A py_function's kernel first reads this property, and aborts if that raises. A signal that came while TensorFlow's
+    kernels ran is handled in the next Python code to run, so the property must have none.
+    """
+    patches.set(script_ops.FuncRegistry, "_eagerdbg_contexts", context)
+    handle = operator.attrgetter("_eagerdbg_contexts._context._context_handle")
+    patches.set(script_ops.FuncRegistry, "_ctx", property(handle))
 
 
 def host_tensor(value: Any) -> Any:

@@ -96,12 +96,14 @@ class DebugIterator(iterator_ops.OwnedIterator):
     def __init__(self, dataset: Any) -> None:
         self._twin: Twin = twin_of(dataset)
         self._codec = Codec(dataset.element_spec)
+        # Asked once: asking makes an object whose __del__ would now and then swallow a Ctrl-C.
+        self._async = tf.executing_eagerly() and context.is_async()
         runnable = from_variant(dataset._variant_tensor, dataset.element_spec)
         with plain():
             super().__init__(runnable)
 
     def _pull(self) -> list[Any]:
-        with context.execution_mode(context.SYNC) if context.is_async() else contextlib.nullcontext():
+        with context.execution_mode(context.SYNC) if self._async else contextlib.nullcontext():
             return gen_dataset_ops.iterator_get_next(
                 self._iterator_resource, self._flat_output_types, self._flat_output_shapes
             )

@@ -142,7 +142,8 @@ class Node:
         call, state = pulling.Pull(self.stages), here.local.here
         paused, state.paused = state.paused, True
         try:
-            tensors = call.run(pull, self.hand_off)
+            with pulling.keep_hooks() or contextlib.nullcontext():
+                tensors = call.run(pull, self.hand_off)
         except tf.errors.OpError as error:
             if not isinstance(error, tf.errors.OutOfRangeError) and blame_of(error) is None:
                 self.stage.blame_upstream(error)

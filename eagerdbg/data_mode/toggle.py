@@ -65,6 +65,7 @@ def _install(patches: Patches) -> None:
     construction.index_plainly(patches, ordering.warn_of_random_access)
     distribution.keep_strategies_local(patches, _iterating_plain)
     distribution.keep_service_local(patches, _debugging, _service_runs_locally)
+    callbacks.survive_interrupts(patches)
     callbacks.inline_py_functions(patches, _in_stage, freezing.thawed)
     callbacks.mute_tf_print(patches)
     seeds.supply_op_seeds(patches, function.next_op_seed)

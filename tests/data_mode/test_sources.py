@@ -4,6 +4,7 @@ import bdb
 import gzip
 import os
 import signal
+import threading
 import zlib
 from pathlib import Path
 
@@ -224,6 +225,16 @@ def test_ignore_errors_never_swallows_a_request_to_end(stop, kind):
     with pytest.raises(kind):
         list(dataset.take(50))
     assert calls == [0, 1, 2]
+
+
+def test_ctrl_c_is_an_interrupt_wherever_it_lands():
+    iterator = iter(Dataset.counter().map(lambda n: n + 1).batch(10**6))
+    for attempt in range(30):
+        timer = threading.Timer(0.02 + attempt / 7000, os.kill, (os.getpid(), signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            timer.start()
+            next(iterator)
+        timer.join()
 
 
 def test_recorded_ops_carry_their_element_and_a_batch_keeps_its_sources():
