@@ -17,6 +17,8 @@ from tensorflow.python.framework import op_def_registry
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import tensors
 
+__tracebackhide__ = True
+
 #: Called with an op's type, inputs, attrs (names and values in turn), outputs, the error it raised or None,
 #: when it started, and its arguments as the caller gave them.
 Observer = Callable[[str, Sequence[Any], Any, Sequence[Any], BaseException | None, float, Sequence[Any]], None]

@@ -12,6 +12,8 @@ from eagerdbg._python import notices
 from eagerdbg.errors import EagerdbgError, UsageError
 from eagerdbg.views import commands
 
+__tracebackhide__ = True
+
 #: Each has a module of its name here, with `HELP` and `main`.
 _OWN = "run", "check", "diff", "export", "tensorboard", "analyze"
 

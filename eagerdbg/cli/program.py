@@ -12,6 +12,8 @@ from typing import Any
 
 from eagerdbg.errors import UsageError
 
+__tracebackhide__ = True
+
 
 class CannotStart(UsageError):
     """There is no such program. Unlike any other error, this one is not the program's own."""

@@ -26,6 +26,8 @@ from eagerdbg.views.commands.command import Parser, step_range
 if TYPE_CHECKING:
     from eagerdbg.op_callbacks.recording import Recording
 
+__tracebackhide__ = True
+
 HELP = "run a script or a module in debug mode, and record it"
 
 
