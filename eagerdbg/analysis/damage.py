@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from eagerdbg.analysis.overview import NON_FINITE
 from eagerdbg.trace import layout, lineage
 from eagerdbg.trace.records import Tensor
 from eagerdbg.trace.trace import Trace
@@ -25,7 +24,7 @@ def is_total(tensor: Tensor) -> bool:
 def in_variables(trace: Trace) -> Iterator[Tensor]:
     updates = trace._select(
         lambda site: site.type.startswith(("Assign", "Apply")) or any(kind.variable for kind in site.outputs),
-        lambda rows: rows["flags"] & NON_FINITE != 0,
+        lambda rows: rows["flags"] & layout.NON_FINITE != 0,
     )
     for op in map(trace.ops.__getitem__, updates):
         yield from (t for t in op.outputs if is_bad(t) and (t.variable or op.type.startswith(("Assign", "Apply"))))
@@ -47,7 +46,7 @@ def _is_scaled_loss(tensor: Tensor) -> bool:
 
 def in_results(trace: Trace) -> Iterator[Tensor]:
     """Outputs that the program was left with: no recorded op used them, except to differentiate them."""
-    bad = trace._select(rows=lambda rows: rows["flags"] & NON_FINITE != 0)
+    bad = trace._select(rows=lambda rows: rows["flags"] & layout.NON_FINITE != 0)
     if not len(bad):
         return
     passes, stock = trace._passes, trace._stores[0].run.get("writer") is not None

@@ -19,7 +19,7 @@ from eagerdbg.trace.trace import Trace
 
 #: Each filter's test, and the flags of which an op must have one for any of its outputs to pass.
 NAMED: dict[str, tuple[Callable[[Health], object], int]] = {
-    "has_inf_or_nan": (lambda health: not health.is_finite, layout.HAS_NAN | layout.HAS_INF),
+    "has_inf_or_nan": (lambda health: not health.is_finite, layout.NON_FINITE),
     "has_nan": (lambda health: health.nan_count, layout.HAS_NAN),
     "has_inf": (lambda health: health.inf_count, layout.HAS_INF),
     "all_zero": (lambda health: health.size and health.zero_count == health.size, layout.ALL_ZERO),
@@ -112,7 +112,7 @@ def op_indices(trace: Trace, query: Query) -> Array:
 def tensors(trace: Trace, query: Query, reverse: bool = False) -> Iterator[Tensor]:
     """The matching outputs, in order of execution."""
     test = None if query.tensor_filter is None else predicate(query.tensor_filter)
-    if query.tensor_filter in NAMED and trace.mode in ("ops", "NO_TENSOR", "SHAPE"):
+    if query.tensor_filter in NAMED and not trace._has_statistics:
         raise UsageError(
             f"mode '{trace.mode}' keeps no statistics for {query.tensor_filter} to test; record with --mode health"
         )

@@ -10,8 +10,6 @@ from eagerdbg.trace import following, layout
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 
-NON_FINITE = layout.HAS_NAN | layout.HAS_INF
-
 
 @dataclass(frozen=True)
 class Gap:
@@ -28,7 +26,7 @@ class Gap:
 
 def gaps(trace: Trace) -> list[Gap]:
     run, found = trace._stores[0].run, []
-    if trace.mode in ("ops", "NO_TENSOR", "SHAPE"):
+    if not trace._has_statistics:
         found.append(Gap("statistics", f"mode {trace.mode} keeps no statistics", "record with --mode health"))
     for option in ("op_type", "name", "dtype", "watch_fn"):
         if run.get(option) is not None:
@@ -81,7 +79,7 @@ def overview(trace: Trace) -> Overview:
     for site, rows in trace._by_site():
         types[site.type] += len(rows)
     flags, times = trace._column("flags"), trace._column("time")
-    bad = np.flatnonzero(flags & NON_FINITE)
+    bad = np.flatnonzero(flags & layout.NON_FINITE)
     return Overview(
         ops=len(trace.ops),
         steps=tuple(np.unique(trace._column("step")).tolist()),

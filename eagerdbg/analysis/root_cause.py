@@ -8,7 +8,7 @@ from eagerdbg.analysis import causes, damage, gradient_health, overview, tracing
 from eagerdbg.analysis.finding import Finding
 from eagerdbg.analysis.tracing_back import Origin, Tracer
 from eagerdbg.errors import EagerdbgError, TraceError, UsageError
-from eagerdbg.trace import lineage, protos, tags
+from eagerdbg.trace import layout, lineage, protos, tags
 from eagerdbg.trace.records import Element, Op, Source, Tensor
 from eagerdbg.trace.trace import Trace
 
@@ -152,7 +152,7 @@ def _verdict(trace: Trace, with_notes: bool) -> Finding:
         if gap.kind not in ("compiled", "pipeline"):
             summary = "nothing recorded went wrong, but not all was observed"
             return Finding("unknown", summary, cause=f"not observed: {gap.text}", fix=gap.remedy, notes=notes)
-    harmless = len(trace._select(rows=lambda rows: rows["flags"] & overview.NON_FINITE != 0))
+    harmless = len(trace._select(rows=lambda rows: rows["flags"] & layout.NON_FINITE != 0))
     aside = f" ({harmless:,} op{'s' * (harmless > 1)} had ones that did not)" if harmless else ""
     return Finding("clean", f"no NaN or infinity reached a variable or a result{aside}", notes=notes)
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from eagerdbg.analysis.damage import is_bad
-from eagerdbg.analysis.overview import NON_FINITE
 from eagerdbg.trace import layout, lineage, tags
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
@@ -158,7 +157,7 @@ class Tracer:
         start = index
         while start and numbers[start - 1] < 0:
             start -= 1
-        inner = [t for at in range(start, index) if flags[at] & NON_FINITE for t in self._trace.ops[at].outputs]
+        inner = [t for at in range(start, index) if flags[at] & layout.NON_FINITE for t in self._trace.ops[at].outputs]
         return [Step(tensor, value, step) for tensor in inner[::-1] for value in values_in(tensor)][:1]
 
     def _earlier(self, step: Step) -> list[Step] | Origin:

@@ -28,6 +28,10 @@ def _bytes_of(batch: Any) -> int:
     )
 
 
+def _loss_is_finite(logs: Any) -> bool:
+    return inquest.loss_is_finite(logs.get("loss") if isinstance(logs, dict) else logs)
+
+
 class Guard(keras.callbacks.Callback):
     """Raises NonFiniteError, with the cause, when the loss or a weight goes non-finite. Training stays compiled.
 
@@ -86,7 +90,7 @@ class Guard(keras.callbacks.Callback):
                     self._held_bytes += 8 * _bytes_of(batch)
             logs = original(iter([batch]))
             self._step += 1
-            if not inquest.loss_is_finite(logs.get("loss") if isinstance(logs, dict) else logs):
+            if not _loss_is_finite(logs):
                 self._investigate()
         if logs is None:
             raise StopIteration
@@ -118,7 +122,7 @@ class Guard(keras.callbacks.Callback):
             good = state.snapshot()
             with here.paused():
                 logs = self._train(iter([batch]))
-            if not (inquest.loss_is_finite(logs.get("loss") if isinstance(logs, dict) else logs) and state.is_finite()):
+            if not (_loss_is_finite(logs) and state.is_finite()):
                 raise inquest.hold(lambda: self._train(iter([batch])), batch, good, step, self._dump_dir)  # noqa: B023
         error = inquest.hold(lambda: self._train(iter([batch])), batch, good, step, self._dump_dir, reproduced=False)
         if len(held) > 1 and error.trace_path is not None:

@@ -9,9 +9,8 @@ from eagerdbg.op_callbacks.plans import Plan
 from eagerdbg.trace import encoding, layout
 from eagerdbg.trace.dtypes import RESOURCE
 from eagerdbg.trace.encoding import NO_OUTPUT, tensor_id
-from eagerdbg.trace.layout import BAD_INPUT, HAS_INF, HAS_NAN, LINK
+from eagerdbg.trace.layout import BAD_INPUT, HAS_NAN, LINK, NON_FINITE
 
-_NON_FINITE = HAS_NAN | HAS_INF
 #: In health mode, the most that is kept of the values around one error or non-finite result...
 MAX_EVIDENCE_BYTES = 4 << 20
 #: ...and how often for one site, since a mask can make harmless infinities in every step.
@@ -45,7 +44,7 @@ class OpRecord:
                 measures, own, block, _ = slot.measure(tensor)
                 mark = epoch, LINK.pack(serial, slot.number), tensor_id(id_of(tensor)), slot.kind, own, measures
                 blocks += block
-                if own & _NON_FINITE:
+                if own & NON_FINITE:
                     flags = BAD_INPUT
                 # A handle's mark says which op last updated its variable.
                 if slot.kind.dtype != RESOURCE:
@@ -75,8 +74,8 @@ class OpRecord:
                 output_ids += encoded_id
                 vectors += vector
 
-        if flags & _NON_FINITE:
-            self.made_non_finite = bool(flags & ~input_flags & HAS_NAN or not input_flags & _NON_FINITE)
+        if flags & NON_FINITE:
+            self.made_non_finite = bool(flags & ~input_flags & HAS_NAN or not input_flags & NON_FINITE)
         self.plan, self.flags = plan, flags
         self._tensors = inputs, input_marks, outputs
         self._parts = input_ids, output_ids, vectors, links, blocks

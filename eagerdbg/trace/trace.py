@@ -37,6 +37,10 @@ class Trace:
         return str(self._stores[0].run["mode"])
 
     @property
+    def _has_statistics(self) -> bool:
+        return self.mode not in ("ops", "NO_TENSOR", "SHAPE")
+
+    @property
     def damage(self) -> list[str]:
         """One sentence for each stretch of the files that could not be read."""
         return [str(damage) for store in self._stores for damage in store.damage]

@@ -72,7 +72,7 @@ def _print_source(trace: Trace, args: argparse.Namespace) -> Output:
     by_line = profile.groups(trace, lambda site: site.line if site.file == file else None)
     texts = dict(enumerate(trace.source(file), 1))
     numbers = [n for n in sorted({*texts, *(int(str(line)) for line in by_line)}) if n >= args.line_begin]
-    measured = trace.mode not in ("ops", "NO_TENSOR", "SHAPE")
+    measured = trace._has_statistics
 
     def tensors(number: int) -> list[Any]:
         indices: Any = trace._select(lambda site: (site.file, site.line) == (file, number)) if args.tensors else []
