@@ -2,10 +2,12 @@
 
 import enum
 import functools
+import gc
 import os
 import re
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterable
 from types import FrameType, TracebackType
 
@@ -66,6 +68,17 @@ def stack_from(frame: FrameType | None) -> list[FrameType]:
         frames.append(frame)
         frame = frame.f_back
     return frames
+
+
+def main_thread_frame() -> FrameType | None:
+    # On Python 3.11, a collection that starts inside _current_frames can deadlock on the lock that it holds.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return sys._current_frames().get(threading.main_thread().ident or 0)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def user_frame() -> FrameType | None:

@@ -2,7 +2,6 @@
 
 import linecache
 import re
-import sys
 import threading
 from collections.abc import Sequence
 from types import CodeType, FrameType
@@ -63,7 +62,7 @@ def program_frames(innermost: FrameType) -> list[FrameType]:
     found = frames.stack_from(innermost)
     if op_hook.is_replica_thread():
         # A replica's thread starts in TensorFlow; the user's call is on the thread that waits for it.
-        found += frames.stack_from(sys._current_frames().get(threading.main_thread().ident or 0))
+        found += frames.stack_from(frames.main_thread_frame())
     return found
 
 
