@@ -17,7 +17,7 @@ demo: install
 	$(BIN)/eagerdbg pt 'decode/DecodePng_0:0[:4, :4, 0]' --step 0
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n auto --maxprocesses 4
 
 lint: install
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ _PUBLIC = {
     "api": [
         "check_dataset", "current_element", "debug_mode", "disable_debug_mode", "disable_dump_debug_info",
         "enable_debug_mode", "enable_dump_debug_info", "is_debug_mode_enabled", "load", "output_spec", "record",
-        "diff", "guard", "why",
+        "break_on", "diff", "guard", "why",
     ],
     "errors": [
         "DivergenceWarning", "EagerdbgError", "NotDebuggedWarning", "RecordingWarning", "UntraceableWarning",
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "keras":
+    if name in ("keras", "tdb"):
         return importlib.import_module(f"eagerdbg.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'eagerdbg' has no attribute {name!r}")

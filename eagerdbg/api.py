@@ -5,14 +5,16 @@ from collections.abc import Callable, Container
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from eagerdbg.trace import folders, settings, tags
-from eagerdbg.trace.records import Element, Tensor
+from eagerdbg.trace import folders, settings
+from eagerdbg.trace.records import Element, Op, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.trace.watch import Watch
 
 if TYPE_CHECKING:
     from eagerdbg.analysis.differences import Diff
     from eagerdbg.analysis.finding import Finding
+    from eagerdbg.live.breakpoints import Breakpoint
+    from eagerdbg.live.matching import What
     from eagerdbg.op_callbacks.recording import Recording
     from eagerdbg.trace.check_report import CheckReport
 
@@ -25,8 +27,9 @@ def enable_debug_mode(seed: int | None = None) -> None:
     `seed` seeds TensorFlow, NumPy and `random` until the mode is switched off. Raises ValueError in graph mode.
     """
     from eagerdbg.data_mode import toggle
+    from eagerdbg.live import debugger
 
-    toggle.enable(seed)
+    toggle.enable(seed, debugger.hooks)
 
 
 def disable_debug_mode() -> None:
@@ -45,8 +48,9 @@ def is_debug_mode_enabled() -> bool:
 def debug_mode(seed: int | None = None) -> AbstractContextManager[None]:
     """Debug mode for one `with` block."""
     from eagerdbg.data_mode import toggle
+    from eagerdbg.live import debugger
 
-    return toggle.debug_mode(seed)
+    return toggle.debug_mode(seed, debugger.hooks)
 
 
 def current_element() -> Element | None:
@@ -54,7 +58,7 @@ def current_element() -> Element | None:
     from eagerdbg.op_callbacks.here import local
 
     serving = local.here.serving
-    return None if serving is None else tags.element(serving.stage, serving.index, serving.tag)
+    return None if serving is None else serving.element()
 
 
 def output_spec(spec: Any) -> Callable[[F], F]:
@@ -72,7 +76,7 @@ def check_dataset(build: Callable[[], Any], limit: int | None = None, quiet: boo
     from eagerdbg.data_mode import checking
     from eagerdbg.views import check_view, terminal
 
-    with terminal.progress("checking", shown=not quiet) as progress:
+    with debug_mode(), terminal.progress("checking", shown=not quiet) as progress:
         report = checking.check(build, limit, progress)
     if not quiet:
         terminal.show(check_view.view(report))
@@ -101,12 +105,13 @@ def record(
         functions: "op_by_op" runs tf.functions eagerly to see inside them; "opaque" keeps them compiled.
         max_bytes: the trace keeps values up to three quarters of this size, and stops at this size.
     """
+    from eagerdbg.live import debugger
     from eagerdbg.op_callbacks.recording import Recording
 
     if callable(dump_dir):  # Written as `@eagerdbg.record`, without parentheses.
         return record()(dump_dir)
     chosen = settings.Settings(Watch(mode, op_type, name, dtype), steps, watch_fn, functions, max_bytes)
-    return Recording(os.fspath(dump_dir), chosen)
+    return Recording(os.fspath(dump_dir), chosen, along=debugger.hooks)
 
 
 def enable_dump_debug_info(
@@ -120,9 +125,10 @@ def enable_dump_debug_info(
 
     Every op is kept, so `circular_buffer_size` has no effect.
     """
+    from eagerdbg.live import debugger
     from eagerdbg.op_callbacks import stock_api
 
-    return stock_api.enable(dump_root, tensor_debug_mode, op_regex, tensor_dtypes)
+    return stock_api.enable(dump_root, tensor_debug_mode, op_regex, tensor_dtypes, debugger.hooks)
 
 
 def disable_dump_debug_info() -> None:
@@ -158,6 +164,26 @@ def diff(a: Trace | folders.PathLike, b: Trace | folders.PathLike, rtol: float =
     from eagerdbg.analysis import differences
 
     return differences.diff(_as_trace(a), _as_trace(b), rtol, atol)
+
+
+def break_on(
+    what: "What",
+    action: Callable[[Op], object] | None = None,
+    *,
+    step: Container[int] | int | None = None,
+    element: Container[int] | int | str | None = None,
+) -> "Breakpoint":
+    """Stop after each op that matches, as a context manager, a decorator, or with `.start()`.
+
+    Args:
+        what: an op type, a pattern for names and layers, a tensor filter, a function of the op, or a list of these.
+        action: called with the op, in place of opening the debugger.
+        step: only in this step, or in these. In the others, tf.functions stay compiled.
+        element: only for the dataset element at this position, or from a source whose description has this text.
+    """
+    from eagerdbg.live import debugger
+
+    return debugger.break_on(what, action, step, element)
 
 
 def guard(step: F, state: Any, dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR) -> F:

@@ -28,6 +28,10 @@ class OutputSpecError(EagerdbgError, TypeError):
     """A tf.data function returned something that does not fit its stage's element spec."""
 
 
+class MissingExtraError(EagerdbgError, ImportError):
+    """A feature needs a package that is not installed."""
+
+
 class NonFiniteError(EagerdbgError, FloatingPointError):
     """A guard found a NaN or an infinity in the loss or the state, and has put back the last good state."""
 

@@ -5,12 +5,15 @@ import inspect
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
+import nbclient
+import nbformat
 import numpy as np
 import pexpect
 import pytest
@@ -21,6 +24,7 @@ from eagerdbg import cli
 
 ROOT = Path(__file__).parent.parent
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT), "TF_CPP_MIN_LOG_LEVEL": "3"}
+PDB = r"\(Pdb(?:\+\+)?\) "
 untraceable = pytest.mark.filterwarnings("ignore::eagerdbg.errors.UntraceableWarning")
 diverging = pytest.mark.filterwarnings("ignore::eagerdbg.errors.DivergenceWarning")
 
@@ -93,6 +97,33 @@ def in_terminal(*arguments, **environment):
     return pexpect.spawn(
         sys.executable, list(map(str, arguments)), env=environment, encoding="utf-8", timeout=120, dimensions=(50, 200)
     )
+
+
+def plain_text(text):
+    return re.sub(r"\x1b[\[(][0-9;?]*[A-Za-z]|\x1b[=>]", "", text)
+
+
+def ask(session, line, prompt=PDB):
+    """What a program in a terminal prints between a command and its next prompt."""
+    session.sendline(line)
+    session.expect(r"\n")
+    session.expect(prompt)
+    return plain_text(session.before)
+
+
+def ending(session):
+    session.expect(pexpect.EOF)
+    session.close()
+    return session.exitstatus, session.signalstatus, plain_text(session.before)
+
+
+def in_kernel(notebook):
+    """Run a notebook, or a list of cells, in a real kernel. Gives the outputs of each code cell."""
+    if isinstance(notebook, list):
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(textwrap.dedent(c)) for c in notebook])
+    environment = {**ENVIRONMENT, "IPYTHONDIR": os.path.abspath("ipython")}
+    nbclient.NotebookClient(notebook, timeout=240, kernel_name="python3").execute(env=environment)
+    return [cell.outputs for cell in notebook.cells if cell.cell_type == "code"]
 
 
 class Result(NamedTuple):

@@ -32,6 +32,13 @@ def _put_back(owner: Any, name: str, ours: Any, previous: Any) -> None:
         setattr(owner, name, previous)
 
 
+def unwrapped(function: Any) -> Any:
+    """What is underneath all the wrappers that `Patches.wrap` has put around a function."""
+    while isinstance(function, FunctionType) and function in _links:
+        function = _links[function].original
+    return function
+
+
 class Patches:
     """A group of changes to other people's objects, undone together in reverse order."""
 

@@ -29,6 +29,11 @@ def around_compiled_calls(patches: Patches, around: Callable[..., Any]) -> None:
     patches.wrap(concrete_function.ConcreteFunction, "_call_flat", around)
 
 
+def keep_from_autograph(*python_functions: Any) -> None:
+    for function in python_functions:
+        function.autograph_info__ = None
+
+
 def compiled_name(op_type: str) -> str | None:
     """The name of the function that an op of this type calls, if it is such a call."""
     match = _COMPILED_NAME.fullmatch(op_type)

@@ -129,5 +129,14 @@ def requested_device() -> str:
     return context.context().device_name
 
 
+def is_op_type(name: str) -> bool:
+    return name.isidentifier() and op_def_registry.get(name) is not None
+
+
+def is_tensorflows_thread() -> bool:
+    """Whether TensorFlow started this thread, to work for another that waits for it."""
+    return is_replica_thread() or type(threading.current_thread()).__name__ == "_DummyThread"
+
+
 def is_replica_thread() -> bool:
     return type(threading.current_thread()).__name__ == "_MirroredReplicaThread"

@@ -47,5 +47,12 @@ def read_variable(handle: Any, dtype: Any = None) -> Any:
         return None
 
 
+def as_array(tensor: Any) -> np.ndarray[Any, Any] | None:
+    """A copy of an eager tensor's values; None for a handle."""
+    if tensor.dtype in (tf.resource, tf.variant):
+        return None
+    return np.array(tensor._numpy(), object if tensor.dtype == tf.string else None)
+
+
 def is_symbolic(value: object) -> bool:
     return isinstance(value, tf.Tensor) and not isinstance(value, EagerTensor)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from eagerdbg.trace import layout, lineage
+import numpy as np
+
+from eagerdbg.trace import layout, lineage, tags
 from eagerdbg.trace.records import Tensor
 from eagerdbg.trace.trace import Trace
 
@@ -36,6 +38,19 @@ def _went_on_in_pipeline(trace: Trace, tensor: Tensor) -> bool:
     serial, element = (int(part.store.rows[field][row]) for field in ("serial", "element"))
     returned = part.store.event("returned", element) if element != layout.ABSENT else None
     return returned is not None and [serial, tensor.slot] in returned.get("bad", ())
+
+
+def on_their_way(trace: Trace) -> Iterator[Tensor]:
+    """In a run that has not ended: results of tf.data functions that nothing has taken yet."""
+    for part in trace.ops._parts:
+        store = part.store
+        if store.events("end") or not store.events("returned"):
+            continue
+        taken = {call for element in store.events("element") for call in tags.calls(element["tag"])}
+        rows = np.flatnonzero((store.rows["flags"] & layout.NON_FINITE != 0) & (store.rows["element"] != layout.ABSENT))
+        for row in rows[~np.isin(store.rows["element"][rows], list(taken))].tolist():
+            outputs = trace.ops[int(part.indices(row))].outputs
+            yield from (tensor for tensor in outputs if is_bad(tensor) and _went_on_in_pipeline(trace, tensor))
 
 
 def _is_scaled_loss(tensor: Tensor) -> bool:

@@ -45,6 +45,11 @@ def _statistic(tensor: Tensor, name: str) -> Any:
     return math.nan if known is None else known
 
 
+def is_filter(text: str) -> bool:
+    """Whether this is a filter's name or an expression, as opposed to a pattern for op names."""
+    return text.strip() in NAMED or re.search(r"[\s<>=]", text.strip()) is not None
+
+
 def predicate(text: str) -> Callable[[Tensor], bool]:
     """A named filter, or an expression over a tensor's statistics and value."""
     if text in NAMED:

@@ -137,7 +137,7 @@ def _verdict(trace: Trace, with_notes: bool) -> Finding:
     if failure is not None and failure.origin is not None:
         return failure
     total = None
-    for tensor in itertools.chain(damage.in_variables(trace), damage.in_results(trace)):
+    for tensor in itertools.chain(damage.in_variables(trace), damage.in_results(trace), damage.on_their_way(trace)):
         if origin := tracer.origin(tensor):
             return _explain(trace, origin, tensor)
         total = total or (tensor if damage.is_total(tensor) else None)

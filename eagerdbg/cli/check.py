@@ -3,6 +3,7 @@
 import contextlib
 import sys
 
+from eagerdbg import api
 from eagerdbg._python import frames
 from eagerdbg.cli import user_code
 from eagerdbg.errors import EagerdbgError, UsageError
@@ -26,7 +27,7 @@ def main(arguments: list[str]) -> int:
     # What the pipeline prints must not get into the JSON.
     own_prints = contextlib.redirect_stdout(sys.stderr) if args.json else contextlib.nullcontext()
     try:
-        with own_prints, terminal.progress("checking") as progress:
+        with own_prints, api.debug_mode(), terminal.progress("checking") as progress:
             report = checking.check(build, args.limit, progress)
     except EagerdbgError:
         raise

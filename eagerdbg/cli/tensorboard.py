@@ -1,7 +1,6 @@
 """`eagerdbg tensorboard`: serves a run in Debugger V2, on this machine alone."""
 
 import contextlib
-import importlib.util
 import signal
 import socket
 import subprocess
@@ -11,6 +10,7 @@ import time
 import webbrowser
 from pathlib import Path
 
+from eagerdbg._python import extras
 from eagerdbg.cli import reading
 from eagerdbg.errors import UsageError
 from eagerdbg.export import tensorboard
@@ -43,8 +43,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
     args = parser.parse_args(arguments)
     trace = reading.open_trace(args.trace)
-    if importlib.util.find_spec("tensorboard") is None:
-        raise UsageError("TensorBoard is not installed; install it with: pip install tensorboard")
+    extras.need("tensorboard", "tensorboard", "this command")
     port = _free_port(args.port)
     with contextlib.ExitStack() as stack, contextlib.suppress(KeyboardInterrupt):
         stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from eagerdbg._tf import codec, datasets
 from eagerdbg._tf.construction import Built
-from eagerdbg.data_mode import comparing, findings, pulling, toggle
+from eagerdbg.data_mode import comparing, findings, pulling
 from eagerdbg.data_mode.function import StageFunction
 from eagerdbg.data_mode.node import Node
 from eagerdbg.data_mode.stage import Stage, blame_of
@@ -158,12 +158,13 @@ def _walk(state: _Check, dataset: Any, limit: int | None, progress: Callable[[in
 
 
 def check(build: Callable[[], Any], limit: int | None, progress: Callable[[int, int], None]) -> CheckReport:
+    """Debug mode has to be on."""
     if isinstance(build, datasets.Dataset) or not callable(build):
         raise UsageError("check_dataset takes a function that builds the dataset, such as `lambda: make_dataset()`")
     if limit is not None and limit < 1:
         raise UsageError(f"the limit must be at least 1, not {limit}")
     state = _Check()
-    with toggle.debug_mode(), findings.collected_by(state):
+    with findings.collected_by(state):
         dataset = build()
         if not isinstance(dataset, datasets.Dataset):
             raise UsageError(f"the function must return a tf.data.Dataset, not {type(dataset).__name__}")

@@ -50,7 +50,7 @@ def serve(stage: Stage, serving: Serving, users: bool, action: Callable[..., T],
     here = local.here
     outer = here.serving, here.paused, _thread.unseeded_ops, running.call
     running.call = stage, sys._getframe()
-    here.serving, here.paused, _thread.unseeded_ops = serving, not users or muting.is_muted(), 0
+    here.serving, here.paused, _thread.unseeded_ops = serving, not users or here.aside or muting.is_muted(), 0
     started = perf_counter()
     try:
         return action(*arguments)
@@ -61,7 +61,7 @@ def serve(stage: Stage, serving: Serving, users: bool, action: Callable[..., T],
 
 def after_call(serving: Serving, tag: bytes, inputs: Sequence[Any], outputs: Sequence[Any]) -> bytes:
     """The tag of a call's result, which leads to the call if a recording has it."""
-    if stream.watchers and not muting.is_muted():
+    if stream.watchers and not (muting.is_muted() or local.here.aside):
         stream.stage_returned(serving, inputs, outputs)
     return tags.through_call(tag, serving.id) if serving.written else tag
 

@@ -151,7 +151,7 @@ class Node:
         finally:
             state.paused = paused
         if not paused:
-            index, tag = call.left or (None, _NESTED)
+            state.delivered = index, tag = call.left or (None, _NESTED)
             _report_output(self.stage, index, tag, tensors)
         return tensors
 

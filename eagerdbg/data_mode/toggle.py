@@ -94,7 +94,8 @@ def seed_everything(seed: int) -> None:
     _seeding.set(preparing, "own_seed", seed)
 
 
-def enable(seed: int | None = None) -> None:
+def enable(seed: int | None = None, along: SharedPatches | None = None) -> None:
+    """`along` is held for as long as the mode is on."""
     global _enabled
     if not tf.executing_eagerly():
         raise ValueError("debug mode needs eager execution: enable it outside any tf.function or tf.Graph")
@@ -105,6 +106,8 @@ def enable(seed: int | None = None) -> None:
     with _lock:
         if not _enabled:
             _hooks.hold(_mode)
+            if along is not None:
+                along.hold(_mode)
             findings.start_afresh()
             _mode.on_undo(preparing.inner_specs.clear)
             _enabled = True
@@ -121,9 +124,9 @@ def disable() -> None:
 
 
 @contextlib.contextmanager
-def debug_mode(seed: int | None = None) -> Iterator[None]:
+def debug_mode(seed: int | None = None, along: SharedPatches | None = None) -> Iterator[None]:
     was_enabled, outer_seed = _enabled, preparing.own_seed
-    enable(seed)
+    enable(seed, along)
     try:
         yield
     finally:

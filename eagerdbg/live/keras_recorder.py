@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from eagerdbg._python.patches import Patches
+from eagerdbg.live import debugger
 from eagerdbg.op_callbacks import steps
 from eagerdbg.op_callbacks.recording import Recording
 from eagerdbg.trace import folders, settings
@@ -18,7 +19,9 @@ class Recorder(keras.callbacks.Callback):
     def __init__(self, dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR, mode: str = "health", **options: Any):
         super().__init__()
         filters = {name: options.pop(name, None) for name in ("op_type", "name", "dtype")}
-        self._recording = Recording(dump_dir, settings.Settings(Watch(mode, **filters), **options))
+        self._recording = Recording(
+            dump_dir, settings.Settings(Watch(mode, **filters), **options), along=debugger.hooks
+        )
         self._patches = Patches()
 
     @property

@@ -15,15 +15,15 @@ from eagerdbg.trace import dtypes, encoding, health, layout
 from eagerdbg.trace.health import Measures
 from eagerdbg.trace.sites import TensorType
 
-#: The epoch that it is valid in, the encoded link, the encoded tensor id, the type, the flags and the measures.
-Mark = tuple[object, bytes, bytes, TensorType, int, Measures | None]
+#: The epoch that it is valid in, the link to its op, the encoded tensor id, the type, the flags and the measures.
+Mark = tuple[object, Any, bytes, TensorType, int, Measures | None]
 
 _taken: set[str] = set()
 _lock = threading.Lock()
 
 
 class Marks:
-    """One recorder's notes."""
+    """One watcher's notes."""
 
     def __init__(self) -> None:
         with _lock:

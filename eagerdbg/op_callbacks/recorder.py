@@ -10,7 +10,7 @@ from typing import Any
 from eagerdbg._python import notices
 from eagerdbg._tf import gradients
 from eagerdbg.errors import RecordingWarning
-from eagerdbg.op_callbacks import inlining, marks, planner
+from eagerdbg.op_callbacks import inlining, marks, planner, stream
 from eagerdbg.op_callbacks.backward import ForwardOps, GradientLinks
 from eagerdbg.op_callbacks.here import Here, Serving
 from eagerdbg.op_callbacks.op_record import OpRecord
@@ -25,7 +25,7 @@ from eagerdbg.trace.writer import FileSetWriter
 _VALUES_SHARE = 0.75
 
 
-class Recorder:
+class Recorder(stream.Watcher):
     """A watcher of the op stream that writes to one file set."""
 
     def __init__(self, writer: FileSetWriter, settings: Settings) -> None:
@@ -33,6 +33,7 @@ class Recorder:
         self.watching = False
         self.steps = StepCounter(self.begin_step)
         self.op_count = 0
+        self.folder = writer.folder
         self._writer, self._settings = writer, settings
         self._max_bytes = settings.max_bytes or float("inf")
         self._values_allowed = self._open = True
@@ -133,6 +134,7 @@ class Recorder:
             self._counts[plan.stem] = number + 1
             wanted = plan.wanted and (watch.name is None or passes(watch.name, plan.site.name(number)))
             serial = self.op_count if wanted else layout.ABSENT
+            here.recorded = serial, number
             if not gradients.no_tape_is_recording():
                 self._forward.remember(attrs, (serial, plan))
             if serial == layout.ABSENT:
@@ -217,3 +219,8 @@ class Recorder:
     def on_backward_pass(self, targets: Sequence[Any], sources: Sequence[Any], gradients: Sequence[Any]) -> None:
         if body := self._gradients.finish(targets, sources, gradients):
             self.on_event("backward", {"after": self.op_count, **body})
+
+
+def running() -> list[Recorder]:
+    """The recorders that are on, oldest first."""
+    return [watcher for watcher in stream.watchers if isinstance(watcher, Recorder)]

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from eagerdbg import __version__
 from eagerdbg._python import frames
-from eagerdbg._python.patches import Patches
+from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks import cluster, inlining, steps, stream
 from eagerdbg.op_callbacks.recorder import Recorder
@@ -38,10 +38,16 @@ class Recording:
     """A context manager, a decorator, or an object to `start()` and `stop()`. Made by `eagerdbg.record`."""
 
     def __init__(
-        self, dump_dir: folders.PathLike, settings: Settings, in_place: bool = False, first_step: int = 0
+        self,
+        dump_dir: folders.PathLike,
+        settings: Settings,
+        in_place: bool = False,
+        first_step: int = 0,
+        along: SharedPatches | None = None,
     ) -> None:
+        """`along` is held for as long as the recording runs."""
         self._dump_dir, self._settings, self._in_place = dump_dir, settings, in_place
-        self._first_step = first_step
+        self._first_step, self._along = first_step, along
         self._patches = Patches()
         self._recorder: Recorder | None = None
         self._running = False
@@ -106,6 +112,8 @@ class Recording:
             inlining.hooks.hold(self._patches)
             steps.count_steps(recorder.steps, self._patches)
             stream.subscribe(recorder, self._patches)
+            if self._along is not None:
+                self._along.hold(self._patches)
         except BaseException as error:
             self.stop(error)
             raise

@@ -94,7 +94,7 @@ def _last_replica(optimizer: Any) -> bool:
 
 def _update(original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if _thread.in_update or not tf.executing_eagerly():
+    if _thread.in_update or here.local.here.aside or not tf.executing_eagerly():
         return original(optimizer, *args, **kwargs)
     _thread.in_update = True
     try:
@@ -114,7 +114,7 @@ def _compiled_call(run: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     # Inside a batch of `fit` that is one step, there is nothing to find out.
     wanted = tf.executing_eagerly() and not all(each._holding or each._manual for each in _counters)
-    variables = functions.step_counters(function) if wanted else ()
+    variables = functions.step_counters(function) if wanted and not here.local.here.aside else ()
     if not variables:
         return run(function, *args, **kwargs)
     with here.paused():

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from eagerdbg._python import notices
+from eagerdbg._python.patches import SharedPatches
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks.recording import Recording
 from eagerdbg.trace import dtypes, folders
@@ -45,7 +46,9 @@ def _dtype_pattern(tensor_dtypes: Any) -> str | None:
     return f"({'|'.join(tf.as_dtype(dtype).name for dtype in tensor_dtypes)})$"
 
 
-def enable(dump_root: folders.PathLike, tensor_debug_mode: str, op_regex: str | None, tensor_dtypes: Any) -> Recording:
+def enable(
+    dump_root: folders.PathLike, tensor_debug_mode: str, op_regex: str | None, tensor_dtypes: Any, along: SharedPatches
+) -> Recording:
     global _current
     if tensor_debug_mode not in _MODES:
         raise UsageError(f"tensor_debug_mode must be one of {', '.join(_MODES)}, not {tensor_debug_mode!r}")
@@ -53,7 +56,7 @@ def enable(dump_root: folders.PathLike, tensor_debug_mode: str, op_regex: str | 
     settings = Settings(Watch(_MODES[tensor_debug_mode], op_regex or None, None, _dtype_pattern(tensor_dtypes)))
     if _current is None or _current[:2] != (root, settings):
         disable()
-        recording = _Writer(root, settings, in_place=True).start()
+        recording = _Writer(root, settings, in_place=True, along=along).start()
         if str(recording.path) != root:
             notices.notice(f"{root} holds an earlier run, so this one goes to {recording.path}")
         _current = root, settings, recording

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any
 
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf import gradients, op_hook
@@ -14,11 +14,15 @@ from eagerdbg.op_callbacks.here import Here, Serving, local
 _INSTRUMENTS = frozenset({"CheckNumericsV2", "DebugNumericSummaryV2"})
 
 
-class Watcher(Protocol):
+class Watcher:
+    """Does nothing with whatever a subclass does not handle."""
+
+    #: Whether it wants the ops inside tf.functions.
+    op_by_op = True
+    #: Whether it may stop the program. Such watchers come last, so that a recording has the op by then.
+    stops = False
     #: False while the watcher wants no ops.
     watching: bool
-    #: Whether it wants the ops inside tf.functions.
-    op_by_op: bool
 
     def on_op(
         self,
@@ -30,9 +34,11 @@ class Watcher(Protocol):
         error: BaseException | None,
         duration: float,
         arguments: Sequence[Any],
-    ) -> None: ...
+    ) -> None:
+        """An op has run, or has raised `error`."""
 
-    def on_event(self, kind: str, body: dict[str, Any]) -> None: ...
+    def on_event(self, kind: str, body: dict[str, Any]) -> None:
+        """Something other than an op has happened."""
 
     def on_return(self, serving: Serving, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         """The function of a pipeline stage has returned."""
@@ -43,7 +49,8 @@ class Watcher(Protocol):
     def on_backward_pass(self, targets: Sequence[Any], sources: Sequence[Any], gradients: Sequence[Any]) -> None:
         """A tape has found one gradient, or None, for each source."""
 
-    def on_fork(self) -> None: ...
+    def on_fork(self) -> None:
+        """This is now a child process."""
 
 
 watchers: tuple[Watcher, ...] = ()
@@ -147,7 +154,7 @@ def subscribe(watcher: Watcher, patches: Patches) -> None:
 
     _hooks.hold(patches)
     with _lock:
-        watchers = (*watchers, watcher)
+        watchers = tuple(sorted((*watchers, watcher), key=lambda each: each.stops))
     patches.on_undo(unsubscribe)
 
 

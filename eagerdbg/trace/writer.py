@@ -29,6 +29,7 @@ class FileSetWriter:
 
     def __init__(self, prefix: Path, tensorflow_version: str, run: dict[str, Any] | None) -> None:
         self.host = socket.gethostname()
+        self.folder = prefix.parent
         self.size = 0
         self._files: dict[str, int] = {}
         self._source_ids: dict[str, int] = {}

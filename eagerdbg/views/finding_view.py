@@ -12,16 +12,11 @@ from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
-from eagerdbg.views.output import BAD, DIM, GOOD, HEADING, NAME, Line, Output, Styled
+from eagerdbg.views.output import BAD, DIM, GOOD, NAME, Line, Output, Styled, labelled
 
 _PATH_LINES = 7
 _INPUTS_SHOWN = 4
 _FEW_VALUES = 8
-
-
-def _labelled(label: str, lines: list[Line]) -> Iterator[Line]:
-    for number, line in enumerate(lines):
-        yield [Styled(f"  {'' if number else label:<8}", HEADING), *(line if isinstance(line, list) else [line])]
 
 
 def _input(tensor: Tensor) -> list[str | Styled]:
@@ -89,7 +84,7 @@ def view(trace: Trace, finding: Finding) -> Output:
             "note": [summary.note_text(note) for note in finding.notes],
         }
         for label, body in sections.items():
-            yield from _labelled(label, [line for line in body if line])
+            yield from labelled(label, [line for line in body if line])
 
     def data() -> dict[str, Any]:
         return {

@@ -34,6 +34,12 @@ def pieces(line: Line) -> list[Styled]:
     return [Styled(part, "") if isinstance(part, str) else part for part in parts]
 
 
+def labelled(label: str, lines: Iterable[Line]) -> Iterator[Line]:
+    """A section of lines, with its label in the margin."""
+    for number, line in enumerate(lines):
+        yield [Styled(f"  {'' if number else label:<8}", HEADING), *pieces(line)]
+
+
 def width_of(cell: Line) -> int:
     return sum(len(printable(piece.text)) for piece in pieces(cell))
 

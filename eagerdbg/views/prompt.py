@@ -9,11 +9,11 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from eagerdbg._python import notices
+from eagerdbg._python import console, notices
 from eagerdbg.analysis import filters
 from eagerdbg.errors import EagerdbgError, UsageError
 from eagerdbg.trace.trace import Trace
@@ -21,7 +21,8 @@ from eagerdbg.views import commands, summary, terminal
 from eagerdbg.views.output import Output
 
 PROMPT = "eagerdbg> "
-_LEAVE = ("exit", "quit", "q")
+LEAVE = "exit", "quit", "q"
+HELP = "help", "h", "?"
 _MAX_COMPLETIONS = 500
 
 
@@ -54,7 +55,7 @@ class _Screen(io.StringIO):
         self._pager.wait()
 
 
-def _show(output: Output, as_json: bool) -> None:
+def show(output: Output, as_json: bool = False) -> None:
     if not (sys.stdout.isatty() and sys.stdin.isatty()):
         return terminal.show(output, as_json)
     screen = _Screen()
@@ -65,7 +66,7 @@ def _show(output: Output, as_json: bool) -> None:
         screen.finish()
 
 
-def _words(line: str) -> list[str]:
+def words_of(line: str) -> list[str]:
     """As a shell splits them, but an expression or a slice needs no quotes."""
     name, _, rest = line.strip().partition(" ")
     if name in commands.named("eval").names and rest.lstrip()[:1] not in ("'", '"'):
@@ -83,58 +84,66 @@ def _words(line: str) -> list[str]:
         raise UsageError(str(error)) from None
 
 
-def execute(trace: Trace, line: str) -> None:
-    """Run one line. A mistake is a message, never an exception."""
+def help_lines(own: Sequence[tuple[str, str]]) -> list[str]:
+    """A prompt's own commands, then the analyzer's."""
+    return [f"  {names:<20}{text}" for names, text in [*own, *commands.listing()]]
+
+
+@contextlib.contextmanager
+def forgiving() -> Iterator[None]:
+    """At a prompt, a mistake is a message and never an exception."""
     try:
-        name, *arguments = _words(line)
-        if name in ("help", "h", "?") and not arguments:
-            print(*(f"  {names:<20}{text}" for names, text in commands.listing()), f"  {'exit':<20}leave", sep="\n")
-            return print("`help COMMAND` describes one. Tab completes commands and names.")
-        name, arguments = (arguments[0], ["--help"]) if name in ("help", "h", "?") else (name, arguments)
-        if name not in commands.NAMES:
-            near = difflib.get_close_matches(name, commands.NAMES, n=1)
-            raise UsageError(f"there is no command {name}; {f'did you mean {near[0]}?' if near else 'try help'}")
-        args = commands.named(name).parser().parse_intermixed_args(arguments)
-        _show(commands.named(name).run(trace, args), args.json)
+        yield
     except EagerdbgError as error:
         notices.notice(str(error))
     except (SystemExit, KeyboardInterrupt):  # After --help, or to give up on a long command.
         pass
 
 
-class Completions:
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
-
-    def __call__(self, text: str) -> tuple[str, list[str]]:
-        """The word that `text` ends in, and what it could become."""
-        *before, word = re.split(r"[\s`]+", text.lstrip())
-        if not before or before == ["help"]:
-            options = [*commands.NAMES, "help", "exit"]
-        elif before[-1] in ("-f", "--tensor_filter"):
-            options = list(filters.NAMED)
-        elif before[0] in commands.named("ps").names:
-            options = [
-                summary.short_path(path)
-                for store in self._trace._stores
-                for path, lines in store.sources().items()
-                if lines
-            ]
-        else:
-            options = self._trace._names_starting(word, _MAX_COMPLETIONS, before[0] not in ("ni", "li", "lo"))
-        return word, sorted(option for option in options if option.startswith(word) and option.isprintable())
+def execute(trace: Callable[[], Trace], line: str, own: Sequence[tuple[str, str]] = ()) -> None:
+    """Run one of the analyzer's commands, or `help`. `own` lists the other commands of the prompt."""
+    with forgiving():
+        name, *arguments = words_of(line)
+        if name in HELP and not arguments:
+            return print(*help_lines(own), "`help COMMAND` describes one. Tab completes commands and names.", sep="\n")
+        name, arguments = (arguments[0], ["--help"]) if name in HELP else (name, arguments)
+        if name not in commands.NAMES:
+            near = difflib.get_close_matches(name, [*commands.NAMES, *_names(own)], n=1)
+            raise UsageError(f"there is no command {name}; {f'did you mean {near[0]}?' if near else 'try help'}")
+        args = commands.named(name).parser().parse_intermixed_args(arguments)
+        show(commands.named(name).run(trace(), args), args.json)
 
 
-def _reader(trace: Trace) -> Callable[[], str]:
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        return input
+def _names(own: Sequence[tuple[str, str]]) -> list[str]:
+    return [name for names, _ in own for name in names.split(", ")]
+
+
+def completions(trace: Trace | None, text: str, own: Sequence[str] = ()) -> tuple[str, list[str]]:
+    """The word that `text` ends in, and what it could become."""
+    *before, word = re.split(r"[\s`]+", text.lstrip())
+    if not before or before == ["help"]:
+        options = [*commands.NAMES, "help", *own]
+    elif before[-1] in ("-f", "--tensor_filter"):
+        options = list(filters.NAMED)
+    elif trace is None:
+        options = []
+    elif before[0] in commands.named("ps").names:
+        stored = (path for store in trace._stores for path, lines in store.sources().items() if lines)
+        options = list(map(summary.short_path, stored))
+    else:
+        options = trace._names_starting(word, _MAX_COMPLETIONS, before[0] not in ("ni", "li", "lo"))
+    return word, sorted(option for option in options if option.startswith(word) and option.isprintable())
+
+
+def reader(trace: Callable[[], Trace | None], own: Sequence[tuple[str, str]]) -> Callable[[], str]:
+    """A function that asks for a line, and raises EOFError when there are no more."""
+    if not (console.is_interactive() and sys.stdin.isatty() and sys.stdout.isatty()):
+        return lambda: input(PROMPT if console.is_interactive() else "")
     from prompt_toolkit import PromptSession, completion, history
-
-    completions = Completions(trace)
 
     class Completer(completion.Completer):
         def get_completions(self, document: Any, complete_event: Any) -> Iterator[completion.Completion]:
-            word, options = completions(document.text_before_cursor)
+            word, options = completions(trace(), document.text_before_cursor, _names(own))
             return (completion.Completion(option, -len(word)) for option in options)
 
     past: history.History = history.InMemoryHistory()
@@ -145,7 +154,8 @@ def _reader(trace: Trace) -> Callable[[], str]:
 
 
 def run(trace: Trace) -> None:
-    read = _reader(trace)
+    own = [("exit", "leave")]
+    read = reader(lambda: trace, own)
     print(
         notices.printable(
             f"{summary.count_of(len(trace.ops), 'op')} in {summary.short_path(str(trace.path))}; try help"
@@ -159,7 +169,7 @@ def run(trace: Trace) -> None:
             continue
         except EOFError:
             return
-        if line in _LEAVE:
+        if line in LEAVE:
             return
         if line:
-            execute(trace, line)
+            execute(lambda: trace, line, own)

@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 
 from eagerdbg._python.notices import printable
@@ -32,17 +32,23 @@ def render(line: Line, colour: bool) -> str:
     return "".join(_style(style).render(text) if colour and style else text for text, style in texts).rstrip()
 
 
+def write(lines: Iterable[Line], stream: TextIO | None = None, colour: bool | None = None) -> None:
+    stream = stream or sys.stdout
+    colour = wants_colour(stream) if colour is None else colour
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    for line in lines:
+        stream.write(render(line, colour).encode(encoding, "replace").decode(encoding) + "\n")
+    stream.flush()
+
+
 def show(output: Output, as_json: bool = False, stream: TextIO | None = None, colour: bool | None = None) -> None:
     stream = stream or sys.stdout
     if as_json:
         stream.writelines(strict_json.chunks(output.data()))
         stream.write("\n")
+        stream.flush()
     else:
-        colour = wants_colour(stream) if colour is None else colour
-        encoding = getattr(stream, "encoding", None) or "utf-8"
-        for line in output.lines():
-            stream.write(render(line, colour).encode(encoding, "replace").decode(encoding) + "\n")
-    stream.flush()
+        write(output.lines(), stream, colour)
     if output.error is not None:
         raise output.error
 

@@ -3,32 +3,11 @@
 import re
 import signal
 
-import pexpect
 import pytest
-from support import ROOT, in_terminal, write
-
-PROMPT = r"\(Pdb\+\+\) "
+from support import PDB, ROOT, ask, ending, in_terminal, plain_text, write
 
 
-def plain_text(text):
-    return re.sub(r"\x1b[\[(][0-9;?]*[A-Za-z]|\x1b[=>]", "", text)
-
-
-def ask(session, line, prompt=PROMPT):
-    """What the debugger prints between a command and its next prompt."""
-    session.sendline(line)
-    session.expect(r"\n")
-    session.expect(prompt)
-    return plain_text(session.before)
-
-
-def ending(session):
-    session.expect(pexpect.EOF)
-    session.close()
-    return session.exitstatus, session.signalstatus, plain_text(session.before)
-
-
-@pytest.mark.parametrize(("hijack", "prompt"), [("1", PROMPT), ("0", r"\(Pdb\) ")])
+@pytest.mark.parametrize(("hijack", "prompt"), [("1", PDB), ("0", r"\(Pdb\) ")])
 def test_a_breakpoint_in_map_stops_once_per_element_on_real_values(hijack, prompt):
     session = in_terminal(ROOT / "examples/breakpoint_in_map.py", PDBPP_HIJACK_PDB=hijack)
     session.expect(prompt)
@@ -60,7 +39,7 @@ for n in tf.data.Dataset.counter().filter(keep).flat_map(inner).ignore_errors():
 
 def test_line_breakpoints_fire_in_every_kind_of_function_and_q_ends_the_program():
     session = in_terminal("-m", "eagerdbg", "run", write("lines.py", SCRIPT))
-    session.expect(PROMPT)
+    session.expect(PDB)
     ask(session, "b lines.py:5"), ask(session, "b lines.py:8")
     stops = [(re.search(r"\)(\w+)\(\)", ask(session, "c"))[1], ask(session, "p int(n)").split()[-1]) for _ in range(4)]
     assert stops == [("keep", "0"), ("inner", "0"), ("keep", "1"), ("inner", "1")]
@@ -92,7 +71,7 @@ def test_post_mortem_lands_in_the_map_function():
         list(tf.data.Dataset.from_tensor_slices(["1", "oops"]).map(parse))
         """
     session = in_terminal("-m", "eagerdbg", "run", "--pdb", write("fails.py", source))
-    session.expect(PROMPT)
+    session.expect(PDB)
     assert "row 1 of from_tensor_slices" in plain_text(session.before)
     assert "fails.py(3)parse()" in plain_text(session.before)
     assert "b'oops'" in ask(session, "p text.numpy()")

@@ -49,7 +49,13 @@ def _index(part: str) -> Any:
     return slice(*bounds) if len(bounds) > 1 else int(part)
 
 
-def _sliced(value: Array, text: str | None) -> Array:
+def split_slice(text: str) -> tuple[str, str | None]:
+    """A name, and what is between the brackets that follow it."""
+    parts = re.fullmatch(r"(.*?)\[([^\[\]]*)\]\s*", text, re.DOTALL)
+    return (parts[1], parts[2]) if parts else (text, None)
+
+
+def sliced(value: Array, text: str | None) -> Array:
     try:
         return value if text is None else np.asarray(value[tuple(map(_index, text.split(",")))], value.dtype)
     except (ValueError, TypeError, IndexError) as error:
@@ -129,13 +135,12 @@ def _counts(measured: Health, value: Array | None) -> dict[str, Any]:
 
 
 def _run(trace: Trace, args: argparse.Namespace) -> Output:
-    parts = re.fullmatch(r"(.*?)\[([^\[\]]*)\]\s*", args.tensor_name, re.DOTALL)
-    name, slicing = (parts[1], parts[2]) if parts else (args.tensor_name, None)
+    name, slicing = split_slice(args.tensor_name)
     tensor, number, total = pick(trace, name, args.number, args.step)
     value: Array | None = None
     missing: EagerdbgError | None = None
     try:
-        value = _sliced(tensor.value(), slicing)
+        value = sliced(tensor.value(), slicing)
     except ValueNotKeptError as error:
         if slicing is not None or args.write_path or args.ranges:
             raise

@@ -1,0 +1,117 @@
+"""Switches on what the flags of `eagerdbg run` ask for, around the program."""
+
+import argparse
+import contextlib
+import os
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from eagerdbg import api
+from eagerdbg._python import imports, notices
+from eagerdbg._python.patches import Patches
+from eagerdbg.analysis import filters, root_cause
+from eagerdbg.cli import reading, user_code
+from eagerdbg.errors import EagerdbgError, UsageError
+from eagerdbg.trace import folders, settings, watch
+from eagerdbg.views import finding_view, summary, terminal
+
+if TYPE_CHECKING:
+    from eagerdbg.op_callbacks.recording import Recording
+
+__tracebackhide__ = True
+
+
+def _check_writable(dump_dir: Path) -> None:
+    try:
+        dump_dir.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=dump_dir).close()
+    except OSError as error:
+        raise folders.cannot_write(summary.short_path(str(dump_dir)), error) from error
+
+
+def _check_breakpoints(args: argparse.Namespace) -> None:
+    """They are made only once the program has imported TensorFlow, which is no time for a usage error."""
+    if not args.breaks and (args.break_step is not None or args.break_element is not None):
+        raise UsageError("--break-step and --break-element limit a breakpoint; give one with --break")
+    for what in args.breaks:
+        if not what.strip():
+            raise UsageError("--break needs an op type, a name, a layer or a tensor filter")
+        if filters.is_filter(what):
+            filters.predicate(what)
+
+
+class Session:
+    """Starts when the program imports TensorFlow, so that settings it makes before that still count."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args = args
+        self._folder = os.getcwd()
+        self._dump_dir = Path(args.dump_dir).absolute()
+        self._patches = Patches()
+        self._records_all = not (args.no_record or args.guard or args.prompt)
+        self._recording: Recording | None = None
+        self._pid = os.getpid()
+        watch_fn = args.watch_fn and user_code.lazy_function(args.watch_fn)
+        chosen = watch.Watch(args.mode or "health", args.op_type, args.name, args.dtype)
+        self._settings = settings.Settings(chosen, args.steps, watch_fn, args.functions, args.max_bytes)
+        _check_breakpoints(args)
+        if not args.no_record:
+            _check_writable(self._dump_dir)
+        imports.when_imported("tensorflow", self._start, self._patches, importers=("keras", "tf_keras"))
+
+    def _start(self) -> None:
+        from eagerdbg.data_mode import toggle
+        from eagerdbg.live import debugger
+        from eagerdbg.op_callbacks.recording import Recording
+
+        args = self._args
+        debugger.hooks.hold(self._patches)
+        if args.guard or args.prompt:
+            imports.when_imported("keras", self._add_callbacks, self._patches)
+        if not (args.no_debug_mode or args.guard):
+            api.enable_debug_mode(args.seed)
+        elif args.seed is not None:
+            toggle.seed_everything(args.seed)
+        if self._records_all:
+            self._recording = Recording(self._dump_dir, self._settings).start()
+        element = int(text) if (text := args.break_element) and text.isdecimal() else text
+        for what in args.breaks:
+            self._patches.on_undo(api.break_on(what, step=args.break_step, element=element).start().stop)
+
+    def _add_callbacks(self) -> None:
+        from eagerdbg.keras import Guard, Prompt
+        from eagerdbg.live.keras_steps import add_to_every_fit
+
+        if self._args.guard:
+            add_to_every_fit(self._patches, Guard, self._dump_dir)
+        if self._args.prompt:
+            add_to_every_fit(self._patches, Prompt, self._dump_dir, self._args.mode or "full")
+
+    def finish(self, error: BaseException | None) -> None:
+        self._patches.undo()
+        if not self._records_all or os.getpid() != self._pid:
+            return
+        if self._recording is None:
+            return notices.notice("nothing was recorded, as the program did not get to import TensorFlow")
+        self._recording.stop(error)
+        with contextlib.suppress(OSError, ValueError):  # The program may have closed it.
+            sys.stdout.flush()
+        path = str(self._recording.path).removeprefix(self._folder + os.sep)
+        found = self._explain(self._recording.path)
+        notices.notice(f"recorded {summary.count_of(self._recording.op_count, 'op')} in {path}")
+        notices.notice(f"next: eagerdbg {'why' if found else 'lt'} {shlex.quote(path)}")
+
+    def _explain(self, path: Path) -> bool:
+        """Show the finding, if something went wrong that the program's own traceback does not show as well."""
+        try:
+            trace = reading.open_trace(str(path))
+            finding = root_cause.why(trace, with_notes=False)
+        except EagerdbgError as error:
+            notices.notice(str(error))
+            return False
+        if finding.origin is not None:
+            terminal.write(["", *finding_view.view(trace, finding).lines(), ""], sys.stderr)
+        return finding.origin is not None
