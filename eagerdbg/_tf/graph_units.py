@@ -1,0 +1,147 @@
+"""Cuts a v1 graph into the smallest parts that a session can run one after the other, each once."""
+
+import contextlib
+import graphlib
+import heapq
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+#: Ops that run in one `Session.run`, in the order in which they were made.
+Unit = tuple[Any, ...]
+#: The tensor that stands behind a placeholder, or the tensor itself.
+Resolve = Callable[[Any], Any]
+
+_ROUTING = frozenset("Switch RefSwitch Enter RefEnter NextIteration RefNextIteration".split())
+
+
+def _is_handle(tensor: Any) -> bool:
+    return tensor.dtype.base_dtype in (tf.resource, tf.variant)
+
+
+def _only_names_state(op: Any) -> bool:
+    """Such as a variable: running it again changes nothing, and gives the same handle."""
+    handles = all(tensor.dtype == tf.resource or tensor.dtype._is_ref_dtype for tensor in op.outputs)
+    return bool(op.outputs) and handles and not op.inputs and not op.type.startswith("Anonymous")
+
+
+def _is_routed(op: Any) -> bool:
+    """Whether it is inside a v1 `cond` or `while_loop`, where it may run many times or not at all."""
+    return op.type in _ROUTING or not op.graph.is_fetchable(op)
+
+
+def has_value(tensor: Any) -> bool:
+    """Whether a session can hand this tensor out, and take it back."""
+    return not (_is_handle(tensor) or _is_routed(tensor.op) or _only_names_state(tensor.op))
+
+
+def _sources(op: Any, fed: Container[Any], resolve: Resolve) -> Iterator[tuple[Any, bool]]:
+    """The ops that have to run first, each with whether it has to be in the same unit."""
+    for tensor, dtype in zip(op.inputs, op._input_types, strict=True):
+        if tensor.name not in fed and (source := resolve(tensor)).name not in fed:
+            by_reference = dtype._is_ref_dtype or not has_value(source)
+            yield source.op, by_reference and not _only_names_state(source.op)
+    for source in op.control_inputs:
+        if not (source.type == "Placeholder" and source.outputs[0].name in fed):
+            yield source, _is_routed(source)
+
+
+def units(wanted: Iterable[Any], fed: Container[Any], resolve: Resolve) -> list[Unit]:
+    """All that the `wanted` ops depend on, in topological order. `fed` has the names of the tensors that are given."""
+    edges: dict[Any, list[tuple[Any, bool]]] = {}
+    pending = list(wanted)
+    while pending:
+        if (op := pending.pop()) not in edges:
+            edges[op] = list(_sources(op, fed, resolve))
+            pending += [source for source, _ in edges[op]]
+    groups = {op: frozenset([op]) for op in edges}
+
+    def join(parts: Iterable[frozenset[Any]]) -> None:
+        whole = frozenset[Any]().union(*parts)
+        groups.update(dict.fromkeys(whole, whole))
+
+    for op, sources in edges.items():
+        for source, together in sources:
+            if together and groups[op] is not groups[source]:
+                join([groups[op], groups[source]])
+    while True:
+        sorter = graphlib.TopologicalSorter[frozenset[Any]]()
+        for op, sources in edges.items():
+            sorter.add(groups[op], *(groups[source] for source, _ in sources if groups[source] is not groups[op]))
+        try:
+            sorter.prepare()
+            return list(_oldest_first(sorter))
+        except graphlib.CycleError as cycle:  # What lies between two ops of one unit belongs to it.
+            join(cycle.args[1])
+
+
+def _oldest_first(sorter: graphlib.TopologicalSorter[frozenset[Any]]) -> Iterator[Unit]:
+    ready: list[tuple[int, frozenset[Any]]] = []
+    while sorter.is_active():
+        for group in sorter.get_ready():
+            heapq.heappush(ready, (max(op._id for op in group), group))
+        group = heapq.heappop(ready)[1]
+        yield tuple(sorted(group, key=lambda op: op._id))
+        sorter.done(group)
+
+
+@contextlib.contextmanager
+def _unlocked(graph: Any) -> Iterator[None]:
+    """A graph refuses feeds for tensors whose values it has folded into shapes. Ours are those very values."""
+    before = graph._unfeedable_tensors, graph._finalized
+    graph._unfeedable_tensors, graph._finalized = type(before[0])(), False
+    try:
+        yield
+    finally:
+        graph._unfeedable_tensors, graph._finalized = before
+
+
+def _copy_without_control_inputs(unit: Unit) -> list[Any]:
+    graph, inside = unit[0].graph, {op.name for op in unit}
+    definition, outside = tf.compat.v1.GraphDef(), dict[str, Any]()
+    for op in unit:
+        node = definition.node.add()
+        node.CopyFrom(op.node_def)
+        node.attr.pop("_class", None)
+        del node.input[:]
+        for tensor in op.inputs:
+            if tensor.op.name in inside:
+                node.input.append(tensor.name)
+                continue
+            stub = definition.node.add(name=f"eagerdbg_input_{len(outside)}", op="Placeholder")
+            stub.attr["dtype"].type = tensor.dtype.base_dtype.as_datatype_enum
+            outside[f"{stub.name}:0"] = tensor
+            node.input.append(stub.name)
+        node.input.extend(f"^{source.name}" for source in op.control_inputs if source.name in inside)
+    with graph.as_default(), graph.control_dependencies(None), graph.name_scope(None):
+        return tf.import_graph_def(definition, outside, [op.name for op in unit], name="eagerdbg_step")
+
+
+def _runnable(unit: Unit) -> Sequence[Any]:
+    """A session would run the control inputs of an op all over again, so such an op is run as a copy without them."""
+    if all(source in unit for op in unit for source in op.control_inputs):
+        return unit
+    graph = unit[0].graph
+    copies = graph._eagerdbg_copies = getattr(graph, "_eagerdbg_copies", {})
+    if unit not in copies:
+        copies[unit] = _copy_without_control_inputs(unit)
+    return copies[unit]
+
+
+def run(session: Any, unit: Unit, known: dict[str, Any], resolve: Resolve) -> dict[str, Any]:
+    """Run one unit on the `known` values of earlier tensors, and give those of its own, by name."""
+    if len(unit) == 1 and (unit[0].type == "NoOp" or _only_names_state(unit[0])):
+        return {}
+    feeds = {
+        tensor: known[name]
+        for op in unit
+        for tensor, dtype in zip(op.inputs, op._input_types, strict=True)
+        if (name := tensor.name if tensor.name in known else resolve(tensor).name) in known and not dtype._is_ref_dtype
+    }
+    with _unlocked(session.graph):
+        pairs = [(op, copy) for op, copy in zip(unit, _runnable(unit), strict=True) if not _is_routed(op)]
+        fetches = {t.name: copy.outputs[t.value_index] for op, copy in pairs for t in op.outputs if has_value(t)}
+        # An op whose handle another op of the unit takes runs for that one's sake.
+        values = session.run([fetches, [copy for _, copy in pairs]], feeds)[0]
+    return {name: value for name, value in values.items() if name not in known}

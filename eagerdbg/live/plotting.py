@@ -1,0 +1,134 @@
+"""Shows the figure of a `plot_op`: in place in a notebook, or as a PNG file."""
+
+import atexit
+import contextlib
+import io
+import itertools
+import re
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from eagerdbg._python import extras, notebook, notices
+from eagerdbg.trace import folders
+
+__tracebackhide__ = True
+
+FOLDER = "eagerdbg_plots"
+_MIN_PERIOD_SECONDS = 1.0
+#: A plot waits this many times as long as it took to render.
+_WAIT_PER_RENDER = 10
+
+# matplotlib is not thread-safe, and graphs call from any thread.
+_lock = threading.RLock()
+_plots: weakref.WeakSet["Plot"] = weakref.WeakSet()
+#: Those whose newest figure has not been shown.
+_waiting: set["Plot"] = set()
+
+
+@contextlib.contextmanager
+def _new_pyplot_figures() -> Iterator[list[Any]]:
+    """Collects and closes the figures that pyplot makes in the block. The program's own are left as they are."""
+
+    def numbers() -> set[int]:
+        return set(pyplot.get_fignums()) if (pyplot := sys.modules.get("matplotlib.pyplot")) else set()
+
+    before, made = numbers(), list[Any]()
+    if before:
+        current = sys.modules["matplotlib.pyplot"].gcf()
+        sys.modules["matplotlib.pyplot"].figure()
+    try:
+        yield made
+    finally:
+        for number in sorted(numbers() - before):
+            pyplot = sys.modules["matplotlib.pyplot"]
+            made.append(pyplot.figure(number))
+            pyplot.close(number)
+        if before and current.number in numbers():
+            sys.modules["matplotlib.pyplot"].figure(current.number)
+
+
+class Plot:
+    def __init__(self, name: str) -> None:
+        self._figures = extras.need("matplotlib.figure", "plot", "plot_op")
+        stem, taken = re.sub(r"[^\w-]+", "_", name).strip("_") or "plot", {plot._name for plot in _plots}
+        self._name: str = next(
+            each for n in itertools.count(1) if (each := f"{stem}_{n}" if n > 1 else stem) not in taken
+        )
+        self._path = Path(FOLDER, f"{self._name}.png").absolute()
+        self._newest: Any = None
+        self._due = 0.0
+        self._announced = False
+        #: In a notebook, the number of the cell that shows it, and the handle of that output.
+        self._display: tuple[int, Any] | None = None
+        _plots.add(self)
+
+    def update(self, draw: Callable[[], Any]) -> None:
+        """`draw` uses pyplot, returns a figure, or returns a function that draws on the figure it is given."""
+        with _lock:
+            with _new_pyplot_figures() as made:
+                result = draw()
+            returned = isinstance(result, self._figures.Figure) or (callable(result) and not hasattr(result, "figure"))
+            drawn = result if returned else next((figure for figure in reversed(made) if figure.axes), None)
+            if drawn is None:
+                return
+            self._newest = drawn
+            if time.monotonic() >= self._due:
+                self.show()
+            else:
+                _show_later(self)
+
+    def show(self) -> None:
+        started, figure, png = time.monotonic(), self._newest, io.BytesIO()
+        _waiting.discard(self)
+        if not isinstance(figure, self._figures.Figure):
+            self._newest(figure := self._figures.Figure(figsize=(6.4, 3.2), layout="constrained"))
+        figure.savefig(png, format="png")
+        if (shell := notebook.shell()) is not None:
+            self._to_notebook(png.getvalue(), shell.execution_count)
+        else:
+            self._to_file(png.getvalue())
+        now = time.monotonic()
+        self._due = now + max(_MIN_PERIOD_SECONDS, _WAIT_PER_RENDER * (now - started))
+
+    def _to_notebook(self, png: bytes, cell: int) -> None:
+        from IPython.display import Image, display
+
+        if self._display is not None and self._display[0] == cell:
+            self._display[1].update(Image(png))
+        else:
+            self._display = cell, display(Image(png), display_id=True)
+
+    def _to_file(self, png: bytes) -> None:
+        try:
+            self._path.parent.mkdir(exist_ok=True)
+            with folders.replacing(self._path) as partial:
+                partial.write_bytes(png)
+            text = f"a plot is being written to {Path(FOLDER, self._path.name)}"
+        except OSError as error:
+            text = f"cannot write {self._path}: {error.strerror}. The program goes on"
+        if not self._announced:
+            self._announced = True
+            notices.notice(text)
+
+
+def _show_later(plot: Plot) -> None:
+    if not _waiting:
+        atexit.register(flush)
+        if (shell := notebook.shell()) is not None:
+            shell.events.register("post_execute", flush)
+    _waiting.add(plot)
+
+
+def flush() -> None:
+    """Show every plot's last figure, however soon after the one before."""
+    with _lock:
+        atexit.unregister(flush)
+        if (shell := notebook.shell()) is not None and flush in shell.events.callbacks["post_execute"]:
+            shell.events.unregister("post_execute", flush)
+        for plot in list(_waiting):
+            plot.show()

@@ -1,0 +1,1 @@
+"""Stepping without a prompt: pausing returns to the caller."""

@@ -1,0 +1,134 @@
+"""Stepping and live plots for notebooks, with the verbs of the TensorDebugger (TDB) project."""
+
+import atexit
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from eagerdbg._tf import functions
+from eagerdbg.data_mode.stage import name_of
+from eagerdbg.errors import UsageError
+from eagerdbg.live import plotting, python_ops
+from eagerdbg.live.ready_plots import activation_histograms, gradient_sizes, loss_curve, weight_histograms
+from eagerdbg.live.stepping.eager import EagerSession
+from eagerdbg.live.stepping.graph import GraphSession
+from eagerdbg.live.stepping.session import FINISHED, PAUSED, Outcome, Session
+
+__all__ = [
+    "FINISHED", "PAUSED", "activation_histograms", "c", "debug", "get_exe_queue", "get_value", "gradient_sizes",
+    "loss_curve", "plot_op", "python_op", "reset", "s", "weight_histograms",
+]  # fmt: skip
+__tracebackhide__ = True
+
+_session: Session | None = None
+
+
+def _abandon() -> None:
+    global _session
+    session, _session = _session, None
+    atexit.unregister(_abandon)
+    if session is not None:
+        session.close()
+
+
+def _current(verb: str) -> Session:
+    if _session is None:
+        raise UsageError(f"{verb}() needs something to debug; start with tdb.debug(...)")
+    return _session
+
+
+def _advance(verb: str) -> Outcome:
+    session = _current(verb)
+    if session.ended:
+        raise UsageError(f"{verb}() has nothing left to run, as {session.ended}; start again with tdb.debug(...)")
+    return session.advance(one_op=verb == "s")
+
+
+def debug(
+    evals: Any,
+    feed_dict: Mapping[Any, Any] | None = None,
+    breakpoints: Any = None,
+    break_immediately: bool = False,
+    session: Any = None,
+    args: Sequence[Any] = (),
+) -> Outcome:
+    """Run up to the first breakpoint, giving ("PAUSED", None), or to the end, giving ("FINISHED", [results]).
+
+    `evals` is a function to call with `args`, whose `breakpoints` are as for `eagerdbg.break_on` and pause after the
+    op. Or it lists tensors and nodes of a graph, whose `breakpoints` are nodes and pause before them.
+    """
+    global _session
+    evals = list(evals) if isinstance(evals, list | tuple) else [evals]
+    if not isinstance(args, list | tuple):
+        raise UsageError(f"args must be a tuple of the function's arguments, not {type(args).__name__}")
+    if evals and all(map(callable, evals)):
+        if feed_dict or session is not None:
+            raise UsageError("feed_dict and session are for graphs; a function gets its arguments from args")
+        new: Session = EagerSession(evals, args, breakpoints)
+    elif any(tf.is_tensor(each) and not tf.is_symbolic_tensor(each) and not hasattr(each, "assign") for each in evals):
+        raise UsageError("an eager tensor has been computed already; give debug() a function that computes it")
+    elif args:
+        raise UsageError("args is for a function; a graph gets its inputs from feed_dict")
+    else:
+        new = GraphSession(evals, feed_dict or {}, breakpoints, session, paused=break_immediately)
+    _abandon()
+    _session = new
+    atexit.register(_abandon)
+    return (PAUSED, None) if break_immediately else c()
+
+
+def c() -> Outcome:
+    """Continue to the next breakpoint, or to the end."""
+    return _advance("c")
+
+
+def s() -> Outcome:
+    """Run one op, giving ("PAUSED", its value), or ("FINISHED", [results]) at the end."""
+    return _advance("s")
+
+
+def get_value(node: Any) -> Any:
+    """The NumPy value of a tensor, or of an op by its name. In a graph, None for a node that has not run."""
+    return _current("get_value").value(node)
+
+
+def get_exe_queue() -> list[str]:
+    """The names of the ops that are still to run, in order."""
+    return list(_current("get_exe_queue").queue())
+
+
+def reset() -> None:
+    """Abandon what is being debugged, show each plot's last figure, and give every function a new `ctx`."""
+    _abandon()
+    plotting.flush()
+    python_ops.forget_contexts()
+
+
+def python_op(fn: Callable[..., Any], inputs: Any = None, outputs: Any = None, name: str | None = None) -> Any:
+    """Call `fn(ctx, *values)` on the NumPy values of `inputs`: now in eager code, and in a graph when the node runs.
+
+    `outputs` has a dtype, a tf.TensorSpec or a placeholder for each result, and the tensors come back in that
+    structure. `ctx` keeps its attributes between the calls of one function, or of one `name`.
+    """
+    return python_ops.apply(fn, functools.partial(fn, python_ops.context_for(fn, name)), inputs, outputs, name)
+
+
+def plot_op(fn: Callable[..., Any], inputs: Any = None, name: str | None = None) -> Any:
+    """As `python_op`, for a function that draws with matplotlib. Its figure is shown at most once a second.
+
+    `fn` draws with pyplot, returns a figure, or returns a function that draws on the figure that it is given.
+    """
+    context = python_ops.context_for(fn, name)
+    if "_plot" not in vars(context):
+        context._plot = plotting.Plot(name or name_of(fn))
+
+    def call(*values: Any) -> None:
+        context._plot.update(functools.partial(fn, context, *values))
+
+    return python_ops.apply(fn, call, inputs, None, name)
+
+
+# AutoGraph would rewrite these, and all that they call, when a tf.function uses them.
+functions.keep_from_autograph(python_op, plot_op)
