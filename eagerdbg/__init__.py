@@ -6,6 +6,8 @@ The public names load on first use, so that reading a trace never imports Tensor
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from eagerdbg._python.display import Displayed as _Displayed
+
 __version__ = "0.1.0"
 
 _PUBLIC = {
@@ -41,3 +43,15 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*__all__, *globals()})
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Called by `%load_ext eagerdbg`."""
+    importlib.import_module("eagerdbg._magic").load(shell)
+
+
+def _as_html(value: Any) -> str:
+    return importlib.import_module("eagerdbg.views.notebook").html_of(value)
+
+
+_Displayed._as_html = _as_html

@@ -117,12 +117,14 @@ def ending(session):
     return session.exitstatus, session.signalstatus, plain_text(session.before)
 
 
-def in_kernel(notebook):
+def in_kernel(notebook, allow_errors=False):
     """Run a notebook, or a list of cells, in a real kernel. Gives the outputs of each code cell."""
     if isinstance(notebook, list):
         notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(textwrap.dedent(c)) for c in notebook])
     environment = {**ENVIRONMENT, "IPYTHONDIR": os.path.abspath("ipython")}
-    nbclient.NotebookClient(notebook, timeout=240, kernel_name="python3").execute(env=environment)
+    nbclient.NotebookClient(notebook, timeout=240, kernel_name="python3", allow_errors=allow_errors).execute(
+        env=environment
+    )
     return [cell.outputs for cell in notebook.cells if cell.cell_type == "code"]
 
 

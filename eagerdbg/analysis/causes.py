@@ -73,6 +73,6 @@ def cause_of(tensor: Tensor, value: str) -> Cause:
         return f"the update overflowed {tensor.dtype}", _LOWER_RATE
     # A sum of overflows of both signs is NaN.
     large = 1 if value != NAN else 100 if tensor.dtype == "float16" else 1e10
-    if any(each.health and max(abs(each.health.min or 0), abs(each.health.max or 0)) > large for each in op.inputs):
+    if any(each.health and (each.health.magnitude or 0) > large for each in op.inputs):
         return f"{op.type} overflowed {tensor.dtype}: its inputs have grown too large", _LOWER_RATE
     return None, None

@@ -12,6 +12,7 @@ from eagerdbg.trace.trace import Trace
 VALUE_FREE = frozenset("Shape ShapeN Size Rank ZerosLike OnesLike".split())
 _PASS_ON = frozenset("AssignVariableOp Cast Fill Identity Max Maximum Min Minimum Neg ReadVariableOp".split())
 _TESTS = frozenset("IsNan IsInf IsFinite".split())
+_MAX_OPS_IN_CHECK = 100
 
 
 def is_bad(tensor: Tensor) -> bool:
@@ -51,6 +52,14 @@ def on_their_way(trace: Trace) -> Iterator[Tensor]:
         for row in rows[~np.isin(store.rows["element"][rows], list(taken))].tolist():
             outputs = trace.ops[int(part.indices(row))].outputs
             yield from (tensor for tensor in outputs if is_bad(tensor) and _went_on_in_pipeline(trace, tensor))
+
+
+def in_failed_check(trace: Trace, file: str | None, line: int | None) -> Iterator[Tensor]:
+    """What the last ops compared or tested, before an exception at this line: `assert loss < 1`, for one."""
+    for op in reversed(trace.ops[-_MAX_OPS_IN_CHECK:]):
+        if (op.file, op.line) != (file, line) and not all(tensor.dtype == "bool" for tensor in op.outputs):
+            return
+        yield from filter(is_bad, op.inputs)
 
 
 def _is_scaled_loss(tensor: Tensor) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from eagerdbg._python.display import Displayed
 from eagerdbg.errors import UsageError
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
@@ -36,7 +37,7 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Diff:
+class Diff(Displayed):
     """True if the runs differ."""
 
     first: Difference | None
@@ -122,7 +123,7 @@ class _Comparer:
         ):
             return "the counts of NaN and infinite values differ", math.inf
         # A mean near 0 is only as exact as the values around it are.
-        scale = max(abs(a.health.min or 0), abs(a.health.max or 0))
+        scale = a.health.magnitude or 0
         gaps = [
             (abs(x - y), f"{name} differs by {abs(x - y):.3g}: {x:.7g} against {y:.7g}")
             for name in ("min", "max", "mean")

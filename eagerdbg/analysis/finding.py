@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from eagerdbg._python.display import Displayed
 from eagerdbg.analysis.gradient_health import Note
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op, Source, Tensor
 
 
 @dataclass(frozen=True)
-class Finding:
+class Finding(Displayed):
     status: Literal["found", "clean", "unknown"]
     #: What happened, in one sentence.
     summary: str
@@ -31,6 +32,8 @@ class Finding:
     rows: tuple[int, ...] = ()
     sources: tuple[Source, ...] = ()
     notes: tuple[Note, ...] = field(default=(), repr=False)
+    #: The text of the line.
+    code: str = field(default="", repr=False)
 
     def __str__(self) -> str:
         facts = {

@@ -47,9 +47,8 @@ def _sizes(trace: Trace, passes: list[BackwardPass]) -> Iterator[Note]:
     for number, each in enumerate(passes):
         for source in each.sources:
             tensor = source.gradient and source.variable and trace._tensor_at(source.gradient)
-            if tensor and tensor.health and tensor.health.is_finite and tensor.health.min is not None:
+            if tensor and tensor.health and tensor.health.is_finite and (size := tensor.health.magnitude) is not None:
                 layer = str(source.variable).rpartition("/")[0] or str(source.variable)
-                size = max(abs(tensor.health.min), abs(tensor.health.max or 0))
                 sizes[layer][number] = max(size, sizes[layer].get(number, 0))
                 last[layer] = tensor.op, tensor.slot
     for layer, by_pass in sizes.items():

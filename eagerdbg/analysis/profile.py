@@ -3,12 +3,15 @@
 import collections
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
 from eagerdbg.trace import layout
 from eagerdbg.trace.sites import Site
 from eagerdbg.trace.trace import Trace
+
+K = TypeVar("K", bound=Hashable)
 
 
 @dataclass
@@ -26,9 +29,9 @@ def layer_of(site: Site) -> str:
     return site.stem.rpartition("/")[0] or "(no scope)"
 
 
-def groups(trace: Trace, key: Callable[[Site], Hashable | None]) -> dict[Hashable, Group]:
+def groups(trace: Trace, key: Callable[[Site], K | None]) -> dict[K, Group]:
     """Sites whose key is None are left out."""
-    found: dict[Hashable, Group] = collections.defaultdict(Group)
+    found: dict[K, Group] = collections.defaultdict(Group)
     for site, rows in trace._by_site():
         if (name := key(site)) is not None:
             group = found[name]

@@ -125,6 +125,19 @@ def _from_error(trace: Trace, tracer: Tracer) -> Finding | None:
     if error is None:
         return None
     file, line = error.get("place") or (None, None)
+    for failed in trace._events("failed")[-1:]:
+        if any(f"failed in {failed['stage']}" in str(note) for note in error.get("notes", ())):
+            position = "an element" if failed["index"] is None else f"element {failed['index']}"
+            summary, element = (
+                f"{position} raised {error.get('type')} in {failed['stage']}",
+                tags.element("", None, failed["tag"]),
+            )
+            # A reader's error has no frame of its own, and is raised at the line that iterates.
+            file, line = (file, line) if "(" in failed["stage"] else failed["place"]
+            alone = element.sources if element.rows is None else ()
+            return Finding(
+                "found", summary, None, file, line, cause=failed["error"], batch=element.sources, sources=alone
+            )
     cause = " ".join([str(error.get("message")), *map(str, error.get("notes", ()))])
     return Finding(
         "found", f"the run ended on {error.get('type')}, raised outside any op", None, file, line, cause=cause
@@ -146,6 +159,9 @@ def _verdict(trace: Trace, with_notes: bool) -> Finding:
     if total and origin and origin.kind == "input":
         return _explain(trace, origin, total)
     if failure is not None:
+        for tensor in damage.in_failed_check(trace, failure.file, failure.line):
+            if origin := tracer.origin(tensor):
+                return _explain(trace, origin, tensor)
         return failure
     notes = gradient_health.notes(trace) if with_notes else ()
     for gap in overview.gaps(trace):
@@ -159,7 +175,8 @@ def _verdict(trace: Trace, with_notes: bool) -> Finding:
 
 def why(trace: Trace, tensor: Tensor | str | None = None, with_notes: bool = True) -> Finding:
     try:
-        return _verdict(trace, with_notes) if tensor is None else _from_tensor(trace, tensor)
+        finding = _verdict(trace, with_notes) if tensor is None else _from_tensor(trace, tensor)
+        return dataclasses.replace(finding, code=trace._code(finding.file, finding.line))
     except protos.MALFORMED as error:
         if isinstance(error, EagerdbgError):
             raise

@@ -15,7 +15,7 @@ from eagerdbg.views import commands
 __tracebackhide__ = True
 
 #: Each has a module of its name here, with `HELP` and `main`.
-_OWN = "run", "check", "diff", "export", "tensorboard", "analyze"
+_OWN = "run", "check", "diff", "report", "export", "tensorboard", "analyze"
 
 
 def _module(name: str) -> ModuleType:

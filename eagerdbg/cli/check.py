@@ -22,7 +22,8 @@ def main(arguments: list[str]) -> int:
     build = user_code.lazy_function(args.target)
     sys.argv = [args.target.rpartition(":")[0]]
 
-    from eagerdbg.data_mode import checking, findings
+    from eagerdbg._tf import messages
+    from eagerdbg.data_mode import checking
 
     # What the pipeline prints must not get into the JSON.
     own_prints = contextlib.redirect_stdout(sys.stderr) if args.json else contextlib.nullcontext()
@@ -34,7 +35,7 @@ def main(arguments: list[str]) -> int:
     except Exception as error:
         place = frames.raised_at(error)
         where = f" at {summary.place(*place)}" if place and not isinstance(error, SyntaxError) else ""
-        raise UsageError(f"{args.target} raised {findings.first_line(error)}{where}") from error
+        raise UsageError(f"{args.target} raised {messages.first_line(error)}{where}") from error
     output = check_view.view(report)
     terminal.show(output, args.json)
     return output.status

@@ -17,6 +17,6 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print JSON")
     args = parser.parse_args(arguments)
     a, b = reading.open_trace(args.a), reading.open_trace(args.b)
-    output = diff_view.view(a, b, differences.diff(a, b, args.rtol, args.atol))
+    output = diff_view.view(differences.diff(a, b, args.rtol, args.atol))
     terminal.show(output, args.json)
     return output.status

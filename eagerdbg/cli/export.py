@@ -32,16 +32,14 @@ def _wait_for_run(path: str) -> None:
 
 
 def _write(trace: Trace, kind: str, out: Path) -> str:
+    if kind != "tfdbg1":
+        with folders.writing(out) as path:
+            return _FILES[kind](trace, path)
     try:
-        if kind == "tfdbg1":
-            if out.exists() and (not out.is_dir() or any(out.iterdir())):
-                raise UsageError(f"{out} is in the way; name a new or empty folder")
-            out.mkdir(parents=True, exist_ok=True)
-            return tfdbg1.to_folders(trace, out)
-        if out.exists() and not out.is_file():  # Such as /dev/stdout, which must not be replaced.
-            return _FILES[kind](trace, out)
-        with folders.replacing(out) as partial:
-            return _FILES[kind](trace, partial)
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise UsageError(f"{out} is in the way; name a new or empty folder")
+        out.mkdir(parents=True, exist_ok=True)
+        return tfdbg1.to_folders(trace, out)
     except OSError as error:
         raise TraceError(f"cannot write {out}: {error.strerror}") from error
 

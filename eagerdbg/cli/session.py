@@ -113,5 +113,5 @@ class Session:
             notices.notice(str(error))
             return False
         if finding.origin is not None:
-            terminal.write(["", *finding_view.view(trace, finding).lines(), ""], sys.stderr)
+            terminal.write(["", *finding_view.view(finding).lines(), ""], sys.stderr)
         return finding.origin is not None

@@ -68,6 +68,13 @@ class _Nested(Node):
         return self.plain
 
 
+def _describe(node: Node, dataset: Any) -> None:
+    if not node.stage.inner:
+        size = int(dataset.cardinality()) if not node.inputs and tf.executing_eagerly() else -1
+        inputs = (each.stage for each in node.inputs)
+        node.stage.place_in_pipeline(inputs, codec.describe(dataset.element_spec), size if size >= 0 else None)
+
+
 class Builder:
     """Listens to TensorFlow's constructors."""
 
@@ -114,6 +121,7 @@ class Builder:
             if kind == "map":
                 node.sample = construction.prepared[0].sample
             node.build()
+            _describe(node, built.dataset)
             if findings.collector is not None:
                 findings.collector.built(node, built, functions)
         return datasets.adopt(built.dataset, node)
@@ -131,4 +139,5 @@ class Builder:
         unknown = tags.unknown(f"{kind} does not pass sources on")
         cls = _Nested if kind == "VariantDataset" else Node
         node = cls(Stage(kind), variant, plain.specs, inputs, lambda *_: with_tag(plain, unknown), hand_off=True)
+        node.stage.place_in_pipeline((each.stage for each in inputs), "")
         datasets.adopt(dataset, node)

@@ -2,20 +2,19 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from eagerdbg._tf import codec, datasets
+from eagerdbg._tf import codec, datasets, messages
 from eagerdbg._tf.construction import Built
 from eagerdbg.data_mode import comparing, findings, pulling
 from eagerdbg.data_mode.function import StageFunction
 from eagerdbg.data_mode.node import Node
 from eagerdbg.data_mode.stage import Stage, blame_of
 from eagerdbg.errors import UsageError
-from eagerdbg.op_callbacks.here import local
 from eagerdbg.trace import health, tags
 from eagerdbg.trace.check_report import CheckReport, Problem, StageSummary
 from eagerdbg.trace.records import Source
@@ -29,7 +28,6 @@ class _Watched:
     built: Built
     functions: list[StageFunction]
     count: int = 0
-    inner: list[Stage] = field(default_factory=list)
 
 
 def _non_finite_arrays(element: Any) -> list[np.ndarray[Any, Any]]:
@@ -63,7 +61,7 @@ class _Check:
         self._add(Problem(kind, stage.name, *stage.place, message))
 
     def failed(self, kind: str, error: BaseException | None, stage: Stage, position: int | None = None) -> None:
-        message = findings.first_line(error) if error else "an error in a TensorFlow kernel"
+        message = messages.first_line(error) if error else "an error in a TensorFlow kernel"
         if blame := error and blame_of(error):
             message = "; ".join([message, *blame.details])
             self._add(Problem(kind, blame.stage, *blame.place, message, blame.index, tags.sources(blame.tag)))
@@ -101,11 +99,8 @@ class _Check:
     def built(self, node: Node, built: Built, functions: list[StageFunction]) -> None:
         endless = built.kind == "from_generator" or built.dataset.cardinality() == tf.data.INFINITE_CARDINALITY
         self.may_be_endless |= bool(endless)
-        stage, serving = node.stage, local.here.serving
-        if serving is not None:
-            for outer, watched in self.watched.items():
-                if (outer.stage.name, outer.stage.place) == (serving.stage, serving.place):
-                    watched.inner.append(stage)
+        stage = node.stage
+        if stage.inner:
             return
         self.watched[node] = watched = _Watched(built, functions)
         element_codec = codec.Codec(built.dataset.element_spec)
@@ -120,7 +115,7 @@ class _Check:
 
     def summary(self, node: Node) -> StageSummary:
         watched, stage = self.watched[node], node.stage
-        stages = {stage, *watched.inner, *(function.stage for function in watched.functions)}
+        stages = {stage, *(function.stage for function in watched.functions)}
         inputs = [self.watched[each].count for each in node.inputs if each in self.watched]
         spec = codec.describe(watched.built.dataset.element_spec)
         seconds = sum(each.seconds for each in stages) or None

@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf import datasets
+from eagerdbg._tf import datasets, messages
 from eagerdbg._tf.construction import Built
-from eagerdbg.data_mode import divergence, findings
+from eagerdbg.data_mode import divergence
 from eagerdbg.data_mode.function import StageFunction
 from eagerdbg.data_mode.node import Node
 from eagerdbg.data_mode.stage import Stage
@@ -66,4 +66,4 @@ def compare_with_mode_off(
             for _ in dataset.take(_ELEMENTS if clean else 0):
                 pass
         except tf.errors.OpError as error:
-            report("debug_only", stages[-1][0].stage, f"fails with debug mode off: {findings.first_line(error)}")
+            report("debug_only", stages[-1][0].stage, f"fails with debug mode off: {messages.first_line(error)}")

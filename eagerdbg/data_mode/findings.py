@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 from eagerdbg._python import muting, notices
+from eagerdbg._tf.messages import first_line
 from eagerdbg.data_mode import divergence
 from eagerdbg.data_mode.stage import Stage, blame_of
 from eagerdbg.errors import DivergenceWarning, NotDebuggedWarning, UntraceableWarning
@@ -46,19 +47,6 @@ def thorough() -> bool:
 
 def start_afresh() -> None:
     _said.clear()
-
-
-def first_line(error: BaseException) -> str:
-    """An exception in brief, without the frames that AutoGraph and TensorFlow put in its message."""
-    lines = [line.strip() for line in str(getattr(error, "message", error)).splitlines() if line.strip()]
-    name = type(error).__name__
-    if lines and lines[0].startswith("in user code"):
-        lines = [line for line in lines[1:] if not line.startswith("File ")]
-        lines = [line.partition(": ")[2] for line in lines if line.startswith(f"{name}: ")] or lines[-1:]
-    text = lines[0] if lines else ""
-    if text.startswith("{{"):
-        text = text.partition("}} ")[2] or text
-    return f"{name}: {text[:300]}" if text else name
 
 
 def _warn(category: type[Warning], kind: str, stage: Stage, function: Any, message: str) -> None:

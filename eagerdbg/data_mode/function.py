@@ -55,8 +55,8 @@ def serve(stage: Stage, serving: Serving, users: bool, action: Callable[..., T],
     try:
         return action(*arguments)
     finally:
-        stage.seconds += perf_counter() - started
         here.serving, here.paused, _thread.unseeded_ops, running.call = outer
+        stage.spent(perf_counter() - started)
 
 
 def after_call(serving: Serving, tag: bytes, inputs: Sequence[Any], outputs: Sequence[Any]) -> bytes:
@@ -114,6 +114,7 @@ class StageFunction:
         count = len(self.inputs.flat_specs)
         real = dict(zip(map(id, self.captured), tensors[count:], strict=True)) if self.captured else {}
         users = self.users is not None
+        self.stage.calls += 1
         try:
             if not self.compiled:
                 try:

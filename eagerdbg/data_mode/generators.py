@@ -50,6 +50,7 @@ class _Generator:
                 if value is _DONE:
                     return
                 tensors = self._codec.pack(value, lenient=True)
+                stage.outermost.read += 1
                 item: cursors.Item = [*tensors, tf.constant(after_call(serving, tag, (), tensors))]
             except Exception as error:
                 if pulling.is_fatal(error):

@@ -50,6 +50,11 @@ class Chain:
         return self.base.numbered().map(pulling.python(stage, run, (*self.specs, TEXT) if tagged else self.specs))
 
 
+def _report_pull(stage: Stage) -> None:
+    if stream.watchers and not (stage.inner or here.local.here.aside):
+        stream.pulling(stage)
+
+
 def _report_output(stage: Stage, index: int | None, tag: bytes, tensors: list[Any]) -> None:
     if stream.watchers:
         stream.show_element(here.Serving(_OUTPUT, "", stage.place, index, tag), tensors)
@@ -59,7 +64,9 @@ def _leaving(stage: Stage) -> Step:
     def leave(index: int, tag: bytes, tensors: list[Any]) -> tuple[bytes, list[Any]]:
         pull = pulling.current()
         pull.left = index, tag
+        stage.delivered += 1
         if pull is pulling.COMPILED:
+            _report_pull(stage)
             _report_output(stage, index, tag, tensors)
         return tag, tensors
 
@@ -137,9 +144,11 @@ class Node:
 
     def opened(self, dataset: Any) -> None:
         undebugged.warn_of_earlier_functions(dataset)
+        _report_pull(self.stage)
 
     def next(self, pull: Callable[[], list[Any]]) -> list[Any]:
         call, state = pulling.Pull(self.stages), here.local.here
+        _report_pull(self.stage)
         paused, state.paused = state.paused, True
         try:
             with pulling.keep_hooks() or contextlib.nullcontext():
@@ -158,5 +167,6 @@ class Node:
     def consume(self, action: Callable[[], T]) -> T:
         if not tf.executing_eagerly():
             return action()
+        _report_pull(self.stage)
         with pulling.keep_hooks() or contextlib.nullcontext():
             return pulling.Pull(self.stages).run(on_behalf_of(building_line())(action), hand_off=True)

@@ -97,7 +97,8 @@ def _read(stage: Stage, recipe: Recipe, file: bytes) -> Iterator[cursors.Item]:
                 continue
             return
         finally:
-            stage.seconds += perf_counter() - started
+            stage.spent(perf_counter() - started)
+        stage.outermost.read += 1
         if not is_text:
             offset += len(tensors[0].numpy()) + (tfrecord.OVERHEAD if kind == "TFRecordDataset" else 0)
         yield [*tensors, tf.constant(tag)]

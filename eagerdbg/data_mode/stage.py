@@ -5,13 +5,16 @@ import functools
 import itertools
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from eagerdbg._python import frames, notices
-from eagerdbg.op_callbacks.here import Serving
+from eagerdbg._python import frames, muting, notices
+from eagerdbg._tf.messages import first_line
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.here import Serving, local
+from eagerdbg.op_callbacks.stage_log import Counts
 from eagerdbg.trace import tags
 
 
@@ -30,6 +33,7 @@ class _Running(threading.local):
 
 
 running = _Running()
+_ids = itertools.count()
 
 
 @contextlib.contextmanager
@@ -61,8 +65,13 @@ class Stage:
         #: Whether another stage's function built it, for one element.
         self.inner = running.call is not None
         self._outer = running.call[0].outermost if running.call else None
-        #: Time spent in its Python function.
+        #: Time spent in its function or reader, and in those of its inner datasets.
         self.seconds = 0.0
+        self.calls = self.read = self.delivered = 0
+        self.id, self._rank = next(_ids), 0
+        self._inputs: tuple[Stage, ...] = ()
+        self._spec = ""
+        self._size: int | None = None
         #: The passes over its generators that a search for a sample element has begun.
         self.begun: dict[Any, Iterator[Any]] = {}
 
@@ -82,6 +91,31 @@ class Stage:
     def __str__(self) -> str:
         return f"{self.name} at {self.place[0]}:{self.place[1]}"
 
+    def place_in_pipeline(self, inputs: Iterable["Stage"], spec: str, size: int | None = None) -> None:
+        self._inputs, self._spec, self._size = tuple(inputs), spec, size
+        self._rank = 1 + max((stage._rank for stage in self._inputs), default=0)
+
+    def upstream(self) -> Iterator["Stage"]:
+        """This stage and all that feed it, each once and after its inputs."""
+        found, pending = {self}, [self]
+        while pending:
+            new = set(pending.pop()._inputs) - found
+            found |= new
+            pending += new
+        return iter(sorted(found, key=lambda stage: (stage._rank, stage.id)))
+
+    def describe(self) -> dict[str, Any]:
+        about = {"id": self.id, "name": self.name, "place": self.place, "spec": self._spec, "size": self._size}
+        return {**about, "inputs": [stage.id for stage in self._inputs]}
+
+    def counts(self) -> Counts:
+        return Counts(self.calls, self.read, self.delivered, self.seconds)
+
+    def spent(self, seconds: float) -> None:
+        # What runs inside the outer function's own call is in that call's time already.
+        if running.call is None or running.call[0].outermost is not self.outermost:
+            self.outermost.seconds += seconds
+
     def serving(self, index: int | None, tag: bytes) -> Serving:
         return Serving(self.name, self._scope, self.place, index, tag)
 
@@ -90,7 +124,11 @@ class Stage:
         position = "an element" if index is None else f"element {index}"
         lines = [f"eagerdbg: {position} failed in {self}", f"  source: {tags.describe(tags.sources(tag))}"]
         error.add_note("\n".join(map(notices.printable, [*lines, *(f"  {line}" for line in details)])))
-        vars(error).setdefault("_eagerdbg_blame", Blame(self.name, self.place, index, tag, details))
+        if blame_of(error) is None:
+            vars(error)["_eagerdbg_blame"] = Blame(self.name, self.place, index, tag, details)
+            if not (muting.is_muted() or local.here.aside):
+                where = {"in": self.outermost.id, "stage": self.name, "place": self.place}
+                stream.event("failed", **where, index=index, tag=tag.decode(), error=first_line(error))
 
     def blame_upstream(self, error: BaseException) -> None:
         """For an error that comes straight from one of TensorFlow's kernels, which name no stage or element."""

@@ -81,7 +81,7 @@ def hold(
     if finding.origin is None or not reproduced:
         summary = f"the fault was noticed in step {step}, but did not happen again in the replay"
         finding = root_cause.not_reproduced(finding, summary, _NOT_REPRODUCED)
-    lines = [terminal.render(line, colour=False) for line in finding_view.view(trace, finding).lines()]
+    lines = [terminal.render(line, colour=False) for line in finding_view.view(finding).lines()]
     saved = f"The state is the last good one. It, the batch and the trace are in {recording.path}"
     message = "\n".join([f"training went non-finite in step {step}", *lines, saved])
     return NonFiniteError(message, finding, recording.path, step)

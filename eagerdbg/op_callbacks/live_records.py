@@ -1,6 +1,7 @@
 """Presents an op that has just run as the same `Op` that a trace gives."""
 
 import functools
+import linecache
 import threading
 import weakref
 from collections.abc import Sequence
@@ -82,6 +83,9 @@ class _LiveLinks:
 
     def stack(self) -> tuple[Frame, ...]:
         return tuple(self._execution.plan.stack)
+
+    def source(self, file: str) -> Sequence[str]:
+        return linecache.getlines(file)
 
     def outputs(self, op: Op) -> tuple[Tensor, ...]:
         slots = self._execution.plan.outputs

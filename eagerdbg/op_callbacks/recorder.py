@@ -15,6 +15,7 @@ from eagerdbg.op_callbacks.backward import ForwardOps, GradientLinks
 from eagerdbg.op_callbacks.here import Here, Serving
 from eagerdbg.op_callbacks.op_record import OpRecord
 from eagerdbg.op_callbacks.plans import Plan
+from eagerdbg.op_callbacks.stage_log import LoggedStage, StageLog
 from eagerdbg.op_callbacks.steps import StepCounter
 from eagerdbg.trace import encoding, layout
 from eagerdbg.trace.settings import Settings
@@ -47,6 +48,7 @@ class Recorder(stream.Watcher):
         self._site_count = 0
         self._said: set[str] = set()
         self._gradients = GradientLinks(self._marks)
+        self._stages = StageLog(self.on_event)
 
     def begin_step(self) -> None:
         watch = self._settings.watch_at(self.steps.step) if self._open else None
@@ -103,6 +105,7 @@ class Recorder(stream.Watcher):
         with self._lock:
             self.watching = False
             try:
+                self._stages.flush()
                 self.on_event("end", {"ops": self.op_count, **end})
             finally:
                 self._open = False
@@ -205,11 +208,16 @@ class Recorder(stream.Watcher):
         }
         self._writer.event("element", body, serving.id)
 
+    def on_pull(self, stage: LoggedStage) -> None:
+        with self._lock:
+            self._stages.pulling(stage)
+
     def on_return(self, serving: Serving, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         if self._watch.mode != "ops" and (bad := self._marks.non_finite(outputs)):
             if self not in serving.written:
                 self._write(functools.partial(self._declare, serving))
-            self.on_event("returned", {"bad": bad, "bad_inputs": len(self._marks.non_finite(inputs))}, serving.id)
+            body = {"id": serving.id, "bad": bad, "bad_inputs": len(self._marks.non_finite(inputs))}
+            self.on_event("returned", body, serving.id)
 
     def on_output_gradients(self, forward: tuple[str, Any], gradients: Sequence[Any]) -> None:
         serial = (self._forward.find(forward[1]) or (layout.ABSENT,))[0]

@@ -9,6 +9,7 @@ from typing import Any
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf import gradients, op_hook
 from eagerdbg.op_callbacks.here import Here, Serving, local
+from eagerdbg.op_callbacks.stage_log import LoggedStage
 
 # Other op callbacks run these on the program's tensors.
 _INSTRUMENTS = frozenset({"CheckNumericsV2", "DebugNumericSummaryV2"})
@@ -39,6 +40,9 @@ class Watcher:
 
     def on_event(self, kind: str, body: dict[str, Any]) -> None:
         """Something other than an op has happened."""
+
+    def on_pull(self, stage: LoggedStage) -> None:
+        """The program is about to take an element from the pipeline that ends in this stage."""
 
     def on_return(self, serving: Serving, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         """The function of a pipeline stage has returned."""
@@ -97,6 +101,11 @@ def show_element(serving: Serving, tensors: Sequence[Any]) -> None:
 def event(kind: str, **body: Any) -> None:
     for watcher in watchers:
         watcher.on_event(kind, body)
+
+
+def pulling(stage: LoggedStage) -> None:
+    for watcher in watchers:
+        watcher.on_pull(stage)
 
 
 def _watching() -> list[Watcher]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from eagerdbg._python.display import Displayed
 from eagerdbg.trace.records import Source
 
 
@@ -32,7 +33,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class CheckReport:
+class CheckReport(Displayed):
     stages: tuple[StageSummary, ...]
     problems: tuple[Problem, ...]
     #: How many elements the pipeline gave.

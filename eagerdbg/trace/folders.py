@@ -67,6 +67,19 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.unlink()
 
 
+@contextlib.contextmanager
+def writing(out: Path) -> Iterator[Path]:
+    """Where to write a file that the user has asked for. An earlier one is lost only to a whole new one."""
+    try:
+        if out.exists() and not out.is_file():  # Such as /dev/stdout, which must not be replaced.
+            yield out
+        else:
+            with replacing(out) as partial:
+                yield partial
+    except OSError as error:
+        raise TraceError(f"cannot write {out}: {error.strerror}") from error
+
+
 def v1_runs(folder: Path) -> list[Path]:
     """A tfdbg v1 run's folder itself, or those directly below it in the order in which they ran."""
 

@@ -197,6 +197,9 @@ class _StoredLinks:
     def stack(self) -> tuple[Frame, ...]:
         return self.details.stack()
 
+    def source(self, file: str) -> Sequence[str]:
+        return self._part.store.sources().get(file, ())
+
     def outputs(self, op: Op) -> tuple[Tensor, ...]:
         return tuple(self.tensor(op, slot, kind) for slot, kind in enumerate(self.site.outputs))
 

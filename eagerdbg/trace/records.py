@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from eagerdbg._python.display import Displayed
 from eagerdbg.errors import ValueNotKeptError
 from eagerdbg.trace.dtypes import DType, number_of
 
@@ -84,6 +85,11 @@ class Health:
         return self.size - self.nan_count - self.inf_count - self.zero_count - self.negative_count
 
     @property
+    def magnitude(self) -> float | None:
+        """The largest absolute value among the finite ones."""
+        return None if self.min is None or self.max is None else max(abs(self.min), abs(self.max))
+
+    @property
     def is_finite(self) -> bool:
         return not (self.nan_count or self.inf_count or self.flagged)
 
@@ -100,7 +106,7 @@ class OpError:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class Tensor(Displayed):
     """An op's output, a variable after the op updated it, or an input that no recorded op produced."""
 
     name: str
@@ -150,10 +156,15 @@ def tensor_name(op_name: str, slot: int) -> str:
     return f"{op_name}:{slot}" if slot >= 0 else f"{op_name}:in{-1 - slot}"
 
 
+def line_of(lines: Sequence[str], number: int | None) -> str:
+    return lines[number - 1].strip() if number and 0 < number <= len(lines) else ""
+
+
 class Links(Protocol):
     """The parts of an op that are looked up only on demand."""
 
     def stack(self) -> tuple[Frame, ...]: ...
+    def source(self, file: str) -> Sequence[str]: ...
     def inputs(self, op: Op) -> tuple[Tensor, ...]: ...
     def outputs(self, op: Op) -> tuple[Tensor, ...]: ...
     def forward(self) -> Op | None: ...
@@ -161,7 +172,7 @@ class Links(Protocol):
 
 
 @dataclass(frozen=True)
-class Op:
+class Op(Displayed):
     """One execution of one TensorFlow op."""
 
     index: int
@@ -188,6 +199,11 @@ class Op:
     def stack(self) -> tuple[Frame, ...]:
         """The Python frames that ran the op, outermost first."""
         return self._links.stack()
+
+    @property
+    def code(self) -> str:
+        """The text of the op's line; empty if it is not known."""
+        return line_of(self._links.source(self.file) if self.file else (), self.line)
 
     @cached_property
     def inputs(self) -> tuple[Tensor, ...]:

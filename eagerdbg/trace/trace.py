@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from eagerdbg._python.display import Displayed
 from eagerdbg.errors import UnknownNameError
 from eagerdbg.trace import backward, lineage
-from eagerdbg.trace.ops import Ops
-from eagerdbg.trace.records import Array, Op, Tensor
+from eagerdbg.trace.ops import Ops, Part
+from eagerdbg.trace.records import Array, Op, Tensor, line_of
 from eagerdbg.trace.sites import Site
 from eagerdbg.trace.store import Store
 
@@ -21,7 +22,7 @@ _TENSOR_NAME = re.compile(r"(.+):(in)?(\d{1,9})", re.DOTALL)
 _OP_NAME = re.compile(r"(.+)_(\d{1,9})", re.DOTALL)
 
 
-class Trace:
+class Trace(Displayed):
     """The ops of one run. Made by `eagerdbg.load`."""
 
     def __init__(self, path: Path, stores: Sequence[Store]) -> None:
@@ -53,6 +54,9 @@ class Trace:
     def source(self, file: str) -> tuple[str, ...]:
         """The lines of one of the user's files as they were during the run; empty if not stored."""
         return next((lines for store in self._stores if (lines := store.sources().get(file))), ())
+
+    def _code(self, file: str | None, line: int | None) -> str:
+        return line_of(self.source(file) if file else (), line)
 
     @property
     def workers(self) -> list[str]:
@@ -94,13 +98,19 @@ class Trace:
             column[part.indices(np.arange(len(part.store.rows)))] = part.store.rows[name]
         return column
 
+    def _grouped(self) -> Iterator[tuple[Site, Part, Array]]:
+        for part in self.ops._parts:
+            order = np.argsort(part.store.rows["site"], kind="stable")
+            keys, starts = np.unique(part.store.rows["site"][order], return_index=True)
+            for key, rows in zip(keys.tolist(), np.split(order, starts[1:]), strict=False):
+                yield part.store.sites[key], part, rows
+
     def _by_site(self) -> Iterator[tuple[Site, Array]]:
         """Each site with its rows."""
-        for store in self._stores:
-            order = np.argsort(store.rows["site"], kind="stable")
-            keys, starts = np.unique(store.rows["site"][order], return_index=True)
-            for key, rows in zip(keys.tolist(), np.split(order, starts[1:]), strict=False):
-                yield store.sites[key], store.rows[rows]
+        return ((site, part.store.rows[rows]) for site, part, rows in self._grouped())
+
+    def _indices_by_site(self) -> Iterator[tuple[Site, Array]]:
+        return ((site, part.indices(rows)) for site, part, rows in self._grouped())
 
     def _names_starting(self, start: str, limit: int, with_slots: bool) -> list[str]:
         names: set[str] = set()

@@ -5,19 +5,18 @@ from typing import Any
 
 from eagerdbg.analysis.differences import Diff, Difference
 from eagerdbg.trace import tags
-from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
 from eagerdbg.views.output import BAD, GOOD, NAME, Line, Output, Styled
 
 _CAVEATS = {"statistics": "; record with --mode full to compare every value", "shapes": "; some have no statistics"}
 
 
-def _lines(traces: tuple[Trace, Trace], label: str, found: Difference) -> Iterator[Line]:
+def _lines(label: str, found: Difference) -> Iterator[Line]:
     name = found.tensors[1].name if found.tensors else found.op.name
     yield [Styled(f"{label}: ", BAD), Styled(name, NAME), f" in step {found.op.step}: {found.message}"]
-    for side, (trace, op) in enumerate(zip(traces, (found.a, found.b), strict=True)):
+    for side, op in enumerate((found.a, found.b)):
         if op is not None:
-            yield f"  {'AB'[side]}  {summary.place(op.file, op.line)}  {summary.source_line(trace, op.file, op.line)}"
+            yield f"  {'AB'[side]}  {summary.place(op.file, op.line)}  {op.code}"
             if found.tensors:
                 yield ["     ", *summary.one_line(found.tensors[side])]
             if op.element:
@@ -31,16 +30,14 @@ def _data(found: Difference | None) -> dict[str, Any] | None:
     return {**vars(found), **sides, "tensors": found.tensors and map(summary.tensor_data, found.tensors)}
 
 
-def view(a: Trace, b: Trace, diff: Diff) -> Output:
+def view(diff: Diff) -> Output:
     def lines() -> Iterator[Line]:
         if diff.first is None:
             how = f"{summary.count_of(diff.compared_ops, 'op')} compared by {diff.compared_by}"
             yield [Styled("same: ", GOOD), how, _CAVEATS.get(diff.compared_by, "")]
             return
-        yield from _lines(
-            (a, b), f"{diff.first.kind} op" if None in (diff.first.a, diff.first.b) else "differs", diff.first
-        )
-        yield from _lines((a, b), "then differs", diff.later) if diff.later else ()
+        yield from _lines(f"{diff.first.kind} op" if None in (diff.first.a, diff.first.b) else "differs", diff.first)
+        yield from _lines("then differs", diff.later) if diff.later else ()
 
     data = {**vars(diff), "same": not diff, "first": _data(diff.first), "later": _data(diff.later)}
     return Output(lines, lambda: data, status=int(bool(diff)))

@@ -10,7 +10,6 @@ from eagerdbg.analysis import tracing_back
 from eagerdbg.analysis.finding import Finding
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op, Tensor
-from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
 from eagerdbg.views.output import BAD, DIM, GOOD, NAME, Line, Output, Styled, labelled
 
@@ -40,10 +39,15 @@ def _where_it_broke(op: Op) -> str | None:
     return f"at {list(place)}: {op.type}({given}) = {output[place]}"
 
 
+def stretches(finding: Finding) -> list[list[Op]]:
+    """The path, cut wherever it enters another line, layer or step."""
+    groups = itertools.groupby(finding.path, lambda op: (op.file, op.line, op.name.rpartition("/")[0], op.step))
+    return [list(group) for _, group in groups]
+
+
 def _path(finding: Finding) -> list[Line]:
     lines: list[Line] = []
-    for _, group in itertools.groupby(finding.path, lambda op: (op.file, op.line, op.name.rpartition("/")[0], op.step)):
-        first, *rest = group
+    for first, *rest in stretches(finding):
         more = f" and {len(rest)} more" if rest else ""
         step = f", step {first.step}" if first.step != finding.path[0].step else ""
         lines.append([Styled(first.name, NAME), more, Styled(f"  {summary.place(first.file, first.line)}{step}", DIM)])
@@ -67,24 +71,32 @@ def _elements(finding: Finding) -> list[Line]:
     return at_fault + [Styled(f"{'with' if at_fault else 'one of'} {tags.describe(others, 3)}", DIM)] * bool(others)
 
 
-def view(trace: Trace, finding: Finding) -> Output:
+def sections(finding: Finding) -> dict[str, list[Line]]:
+    op = finding.origin
+    found: dict[str, list[Any]] = {
+        "line": [finding.file and summary.place(finding.file, finding.line), finding.code and f"  {finding.code}"],
+        "inputs": [*map(_input, op.inputs[:_INPUTS_SHOWN]), _where_it_broke(op)] if op else [],
+        "element": _elements(finding),
+        "cause": [finding.cause and " ".join(finding.cause.split())[:400]],
+        "fix": [finding.fix],
+        "path": _path(finding) if len(finding.path) > 1 else [],
+        "damage": [finding.damage and _damage(finding.damage)],
+        "note": [summary.note_text(note) for note in finding.notes],
+    }
+    return {label: lines for label, body in found.items() if (lines := [line for line in body if line])}
+
+
+def headline(finding: Finding) -> Line:
+    return [Styled(f"{finding.status}: ", GOOD if finding.status == "clean" else BAD), finding.summary]
+
+
+def view(finding: Finding) -> Output:
     op = finding.origin
 
     def lines() -> Iterator[Line]:
-        yield [Styled(f"{finding.status}: ", GOOD if finding.status == "clean" else BAD), finding.summary]
-        source = summary.source_line(trace, finding.file, finding.line)
-        sections: dict[str, list[Any]] = {
-            "line": [finding.file and summary.place(finding.file, finding.line), source and f"  {source}"],
-            "inputs": [*map(_input, op.inputs[:_INPUTS_SHOWN]), _where_it_broke(op)] if op else [],
-            "element": _elements(finding),
-            "cause": [finding.cause and " ".join(finding.cause.split())[:400]],
-            "fix": [finding.fix],
-            "path": _path(finding) if len(finding.path) > 1 else [],
-            "damage": [finding.damage and _damage(finding.damage)],
-            "note": [summary.note_text(note) for note in finding.notes],
-        }
-        for label, body in sections.items():
-            yield from labelled(label, [line for line in body if line])
+        yield headline(finding)
+        for label, body in sections(finding).items():
+            yield from labelled(label, body)
 
     def data() -> dict[str, Any]:
         return {

@@ -7,7 +7,6 @@ import numpy as np
 
 from eagerdbg.errors import TraceError
 from eagerdbg.trace.records import Array, Health, Op, Tensor
-from eagerdbg.trace.trace import Trace
 from eagerdbg.views.output import BAD, DIM, Styled
 
 if TYPE_CHECKING:
@@ -38,11 +37,6 @@ def place(file: str | None, line: int | None) -> str:
     return "-" if file is None else f"{short_path(file)}:{line}"
 
 
-def source_line(trace: Trace, file: str | None, line: int | None) -> str:
-    lines = trace.source(file) if file else ()
-    return lines[line - 1].strip() if line and 0 < line <= len(lines) else ""
-
-
 def note_text(note: "Note") -> str:
     return note.message if note.file is None else f"{note.message} ({place(note.file, note.line)})"
 
@@ -70,7 +64,7 @@ def magnitude(health: Health | None) -> float:
     """The largest absolute value; infinite if any value is not finite, and NaN if unknown."""
     if health is not None and not health.is_finite:
         return np.inf
-    return np.nan if health is None or health.min is None else max(abs(health.min), abs(health.max or 0))
+    return np.nan if health is None or health.magnitude is None else health.magnitude
 
 
 def curve(values: Array) -> str:

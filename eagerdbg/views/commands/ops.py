@@ -52,7 +52,7 @@ def _stack_lines(trace: Trace, op: Op) -> Iterator[Line]:
         text = f"  {summary.place(frame.file, frame.line)} in {frame.function}"
         mine = frames.owner_of(frame.file) is frames.Owner.USER
         yield text if mine else Styled(text, DIM)
-        if mine and (source := summary.source_line(trace, frame.file, frame.line)):
+        if mine and (source := trace._code(frame.file, frame.line)):
             yield f"      {source}"
     if not op.stack:
         yield "  the dump has none"
@@ -66,7 +66,7 @@ def _node_info(trace: Trace, args: argparse.Namespace) -> Output:
     def lines() -> Iterator[Line]:
         yield [Styled(op.name, NAME), f"  {op.type}, {op.phase}, step {op.step}"]
         facts = {
-            "line": op.file and f"{summary.place(op.file, op.line)}  {summary.source_line(trace, op.file, op.line)}",
+            "line": op.file and f"{summary.place(op.file, op.line)}  {op.code}",
             "forward": op.forward and op.forward.name,
             "element": op.element and f"{op.element.index} of {op.element.stage}: {tags.describe(op.element.sources)}",
             "device": op.device,

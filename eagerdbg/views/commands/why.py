@@ -14,7 +14,7 @@ def _add_arguments(parser: Parser) -> None:
 
 
 def _run(trace: Trace, args: argparse.Namespace) -> Output:
-    return finding_view.view(trace, root_cause.why(trace, args.tensor))
+    return finding_view.view(root_cause.why(trace, args.tensor))
 
 
 COMMANDS = (Command(("why",), "find the line and the input that caused a NaN or an error", _add_arguments, _run),)

@@ -1,0 +1,129 @@
+"""The health of each layer over the steps of a run."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from eagerdbg.trace import dtypes, layout
+from eagerdbg.trace.records import Array, Tensor
+from eagerdbg.trace.sites import Site
+from eagerdbg.trace.trace import Trace
+
+MAX_LAYERS, MAX_COLUMNS = 80, 100
+#: Among the flags of a cell, says that some op ran in it.
+RAN = 128
+_TROUBLE = layout.NON_FINITE | layout.FAILED
+_BACKWARD = "gradient_tape/"
+_MAX_OPS_READ = 30_000
+
+#: A scope; for ops that have none, their file and line.
+Key = str | tuple[str | None, int | None]
+
+
+@dataclass
+class Layer:
+    key: Key
+    #: For each phase and column, the flags of all its ops.
+    flags: Array
+    ops: int = 0
+    #: For each of its forward sites: how far into a step it runs, and how often.
+    offsets: list[tuple[float, int]] = field(default_factory=list)
+    #: Whether it is the scope that a variable was made in.
+    makes_variable: bool = False
+    #: By step: the largest absolute value that its last op gave, and the largest among its gradients.
+    activations: dict[int, float] = field(default_factory=dict)
+    gradients: dict[int, float] = field(default_factory=dict)
+
+    def position(self) -> float:
+        offsets, counts = zip(*self.offsets or [(math.inf, 1)], strict=True)
+        return float(np.average(offsets, weights=counts))
+
+    def is_set_up(self) -> bool:
+        return self.makes_variable and np.count_nonzero(self.flags) == 1 and not (self.flags & _TROUBLE).any()
+
+
+@dataclass(frozen=True)
+class LayerHealth:
+    #: The first and the last step of each column.
+    columns: list[tuple[int, int]]
+    layers: list[Layer]
+    #: How many layers were left out, and in how many steps sizes were read.
+    hidden: int
+    sampled_steps: int
+    steps: int
+
+
+def key_of(site: Site) -> Key:
+    """TensorFlow gives each `x[i]` a scope, which is no layer."""
+    scope = site.stem.removeprefix(_BACKWARD).rpartition("/")[0]
+    return scope.removesuffix("strided_slice").rstrip("/") or (site.file, site.line)
+
+
+def _size(tensor: Tensor | None) -> float | None:
+    if tensor is None or tensor.health is None or dtypes.is_integer(tensor.dtype):
+        return None
+    return tensor.health.magnitude if tensor.health.is_finite else math.inf
+
+
+def _gives_floats(site: Site) -> bool:
+    name = dtypes.name_of(site.outputs[0].dtype) if site.outputs else ""
+    return ("float" in name or "complex" in name) and site.type != "ReadVariableOp"
+
+
+def _variable_gradients(trace: Trace, steps: Collection[int]) -> Iterator[tuple[str, int, float]]:
+    left = _MAX_OPS_READ
+    for each in trace._passes:
+        for source in each.sources if each.step in steps and left > 0 else ():
+            left -= 1
+            if source.variable and source.gradient and (size := _size(trace._tensor_at(source.gradient))) is not None:
+                yield source.variable.rpartition("/")[0], each.step, size
+
+
+def _add_sizes(trace: Trace, layers: dict[Key, Layer], sampled: set[int]) -> None:
+    last: dict[tuple[Key, str, int], int] = {}
+    steps = trace._column("step")
+    for site, indices in trace._indices_by_site():
+        if (key := key_of(site)) in layers and _gives_floats(site):
+            indices = indices[np.isin(steps[indices], list(sampled))]
+            for step, index in dict(zip(steps[indices].tolist(), indices.tolist(), strict=True)).items():
+                last[key, site.phase, step] = max(index, last.get((key, site.phase, step), 0))
+    # A variable's path starts with the name of the model that built it, and an op's scope with the one that called it.
+    by_ending = {key.rpartition("/")[2]: layer for key, layer in layers.items() if isinstance(key, str)}
+    for scope, step, found in _variable_gradients(trace, sampled):
+        if layer := layers.get(scope) or by_ending.get(scope.rpartition("/")[2]):
+            layer.gradients[step] = max(found, layer.gradients.get(step, 0))
+    with_variables = {key for key, layer in layers.items() if layer.gradients}
+    for (key, phase, step), index in last.items():
+        wanted = phase == "forward" or key not in with_variables
+        if wanted and (size := _size(trace.ops[index].outputs[0])) is not None:
+            (layers[key].activations if phase == "forward" else layers[key].gradients)[step] = size
+
+
+def layer_health(trace: Trace, important: Collection[int], with_sizes: bool) -> LayerHealth:
+    """The flags cover every op. The layers and the steps of the `important` ops are sure to be there."""
+    step_of, flags = trace._column("step"), trace._column("flags")
+    steps, first_ops = np.unique(step_of, return_index=True)
+    columns = [(int(part[0]), int(part[-1])) for part in np.array_split(steps, MAX_COLUMNS) if len(part)]
+    starts = np.array([first for first, _ in columns])
+    layers: dict[Key, Layer] = {}
+    for site, indices in trace._indices_by_site():
+        if (key := key_of(site)) not in layers:
+            layers[key] = Layer(key, np.zeros((2, len(columns)), np.uint8))
+        layer, cells = layers[key], np.searchsorted(starts, step_of[indices], "right") - 1
+        np.bitwise_or.at(layer.flags[int(site.phase == "backward")], cells, flags[indices] & _TROUBLE | RAN)
+        layer.ops += len(indices)
+        layer.makes_variable |= site.type == "VarHandleOp" and isinstance(key, str)
+        if site.phase == "forward":
+            offsets = indices - first_ops[np.searchsorted(steps, step_of[indices])]
+            layer.offsets.append((float(np.median(offsets)), len(indices)))
+    layers = {key: layer for key, layer in layers.items() if not layer.is_set_up()}
+    needed = {key_of(trace.ops._site(index)) for index in important}
+    ranked = sorted(layers.values(), key=lambda e: (e.key not in needed, not (e.flags & _TROUBLE).any(), -e.ops))
+    shown = {layer.key: layer for layer in sorted(ranked[:MAX_LAYERS], key=Layer.position)}
+    turning = int(np.searchsorted(steps, min((step_of[index] for index in important), default=0)))
+    sampled = {last for _, last in columns} | {*steps[:1].tolist(), *steps[max(turning - 5, 0) : turning + 2].tolist()}
+    if with_sizes and trace._has_statistics:
+        _add_sizes(trace, shown, sampled)
+    return LayerHealth(columns, list(shown.values()), len(layers) - len(shown), len(sampled), len(steps))

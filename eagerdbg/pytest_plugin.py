@@ -1,0 +1,147 @@
+"""Runs tests in debug mode under the recorder, and explains those that fail. pytest loads this by itself."""
+
+import contextlib
+import shlex
+import shutil
+import sys
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from eagerdbg._python import imports
+from eagerdbg._python.patches import Patches
+from eagerdbg.errors import EagerdbgError
+
+__all__: list[str] = []
+__tracebackhide__ = True
+
+_FIXTURE = "eagerdbg_run"
+
+
+def _when_tensorflow_is_there(action: Any, patches: Patches) -> None:
+    """A test module may have settings to make before it imports TensorFlow, and some never do."""
+    imports.when_imported("tensorflow", action, patches, importers=("keras", "tf_keras"))
+
+
+def _enter_debug_mode(patches: Patches, seed: int | None = None) -> None:
+    from eagerdbg import api
+
+    if sys.modules["tensorflow"].executing_eagerly():
+        stack = contextlib.ExitStack()
+        stack.enter_context(api.debug_mode(seed))
+        patches.on_undo(stack.close)
+
+
+class _DebuggedTest:
+    def __init__(self, item: pytest.Item, options: dict[str, Any]) -> None:
+        self.patches = Patches()
+        self.recording: Any = None
+        self.failed = False
+        self._folder = item.config.invocation_params.dir
+        self._options = {"mode": item.config.getoption("eagerdbg_mode"), **options}
+        self._dump_dir = self._folder / self._options.pop("dump_dir", item.config.getoption("eagerdbg_dir"))
+        if not self._dump_dir.exists():
+            item.config.stash.setdefault(_MADE_FOLDERS, set()).add(self._dump_dir)
+
+    def start(self) -> None:
+        from eagerdbg import api
+
+        _enter_debug_mode(self.patches, self._options.pop("seed", None))
+        self.recording = api.record(self._dump_dir, **self._options).start()
+        self.patches.on_undo(self.recording.stop)
+
+    def explain(self, error: BaseException | None) -> str:
+        from eagerdbg import api
+        from eagerdbg.views import finding_view, terminal
+
+        self.recording.stop(error)
+        path = self.recording.path
+        try:
+            finding = api.why(path)
+        except EagerdbgError as problem:
+            return str(problem)
+        lines = [terminal.render(line, colour=False) for line in finding_view.view(finding).lines()]
+        if finding.status == "found" and finding.origin is None and not finding.batch:
+            lines = ["no recorded op raised this error, or made a NaN or an infinity that mattered"]
+        shown = shlex.quote(str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path))
+        return "\n".join([*lines, f"the trace is kept; next: eagerdbg report {shown}"])
+
+    def finish(self) -> None:
+        self.patches.undo()
+        if self.recording is not None and not self.failed:
+            shutil.rmtree(self.recording.path, ignore_errors=True)
+
+
+_DEBUGGED = pytest.StashKey[_DebuggedTest]()
+_MADE_FOLDERS = pytest.StashKey[set[Path]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("eagerdbg").addoption
+    add("--eagerdbg", action="store_true", help="run each test in tf.data debug mode, and explain those that fail")
+    add("--eagerdbg-mode", choices=("ops", "health", "full"), default="health", help="what to keep of each tensor")
+    add("--eagerdbg-dir", default="eagerdbg_dumps", metavar="DIR", help="where the traces of failed tests go")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    marker = "eagerdbg(seed=None, **options): as --eagerdbg, for one test; the options are those of eagerdbg.record"
+    config.addinivalue_line("markers", marker)
+    if config.getoption("eagerdbg"):
+        # Already now, for the datasets that a module builds when it is imported.
+        patches = Patches()
+        config.add_cleanup(patches.undo)
+        _when_tensorflow_is_there(lambda: _enter_debug_mode(patches), patches)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
+    try:
+        return (yield)
+    finally:
+        if _DEBUGGED in item.stash:
+            item.stash[_DEBUGGED].finish()
+            del item.stash[_DEBUGGED]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, Any, Any]:
+    marker = item.get_closest_marker("eagerdbg")
+    if marker or item.config.getoption("eagerdbg") or _FIXTURE in getattr(item, "fixturenames", ()):
+        if _DEBUGGED in item.stash:  # The test is being run again.
+            item.stash[_DEBUGGED].finish()
+        test = item.stash[_DEBUGGED] = _DebuggedTest(item, dict(marker.kwargs) if marker else {})
+        _when_tensorflow_is_there(test.start, test.patches)
+    return (yield)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    report = yield
+    test = item.stash.get(_DEBUGGED, None)
+    if test is not None and test.recording is not None and report.failed and not test.failed:
+        test.failed = True
+        text = test.explain(call.excinfo.value if call.excinfo else None)
+        if hasattr(report.longrepr, "addsection"):
+            report.longrepr.addsection("eagerdbg", text)
+        else:
+            report.sections.append(("eagerdbg", text))
+    return report
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    # Where tests run in several processes, another may be about to write there.
+    for folder in () if hasattr(session.config, "workerinput") else session.config.stash.get(_MADE_FOLDERS, ()):
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+
+
+@pytest.fixture
+def eagerdbg_run(request: pytest.FixtureRequest) -> Any:
+    """Run this test as --eagerdbg does. Gives the recording, with its `path` and `next_step()`."""
+    import tensorflow  # noqa: F401  The recording starts with this import.
+
+    if _DEBUGGED not in request.node.stash:
+        raise pytest.UsageError(f"{_FIXTURE} has to be an argument of the test or of one of its fixtures")
+    return request.node.stash[_DEBUGGED].recording

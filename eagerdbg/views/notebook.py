@@ -1,0 +1,87 @@
+"""Shows traces, ops, tensors and results in a notebook."""
+
+import functools
+from typing import Any
+
+from eagerdbg.analysis import overview
+from eagerdbg.analysis.differences import Diff
+from eagerdbg.analysis.finding import Finding
+from eagerdbg.trace import tags
+from eagerdbg.trace.check_report import CheckReport
+from eagerdbg.trace.records import Op, Tensor
+from eagerdbg.trace.trace import Trace
+from eagerdbg.views import check_view, diff_view, finding_view, html, pictures, summary
+from eagerdbg.views.commands import info, print_tensor
+from eagerdbg.views.output import BAD, NAME, Line, Styled
+
+_MAX_LINES = 12
+_MAX_LISTED = 24
+
+
+def _card(title: Line, sections: dict[str, list[Any]], **more: Any) -> str:
+    shown = {label: lines for label, body in sections.items() if (lines := [line for line in body if line])}
+    for lines in shown.values():
+        if len(lines) > _MAX_LINES:
+            lines[_MAX_LINES:] = [f"and {len(lines) - _MAX_LINES:,} more"]
+    return html.render("card.html", title=title, sections=shown, **{"picture": None, "table": None, **more})
+
+
+def _line(op: Op) -> str:
+    return f"{summary.place(op.file, op.line)}  {op.code}" if op.file else ""
+
+
+@functools.singledispatch
+def html_of(value: Any) -> str:
+    raise TypeError(f"{type(value).__name__} has no HTML form")
+
+
+@html_of.register
+def _trace(trace: Trace) -> str:
+    facts = info.facts(trace, overview.overview(trace))
+    rows = {label: [text] for label, text in facts.items() if label not in ("trace", "program", "threads", "devices")}
+    return _card(
+        ["trace ", Styled(facts["trace"], NAME)], {**rows, "not observed": list(map(str, overview.gaps(trace)))}
+    )
+
+
+@html_of.register
+def _op(op: Op) -> str:
+    def described(tensors: tuple[Tensor, ...]) -> list[Line]:
+        return [[Styled(tensor.name, NAME), "  ", *summary.one_line(tensor)] for tensor in tensors[: _MAX_LINES + 1]]
+
+    sections: dict[str, list[Any]] = {
+        "line": [_line(op)],
+        "forward": [op.forward and op.forward.name],
+        "element": [op.element and f"{op.element.index} of {op.element.stage}: {tags.describe(op.element.sources, 3)}"],
+        "inputs": described(op.inputs),
+        "outputs": described(op.outputs),
+        "raised": [op.error and Styled(str(op.error)[:400], BAD)],
+    }
+    return _card([Styled(op.name, NAME), f"  {op.type}, {op.phase}, step {op.step}"], sections)
+
+
+@html_of.register
+def _tensor(tensor: Tensor) -> str:
+    value = summary.kept_value(tensor)
+    listed = list(print_tensor.value_lines(value)) if value is not None and 1 < value.size <= _MAX_LISTED else []
+    sections: dict[str, list[Any]] = {f"step {tensor.op.step}": [_line(tensor.op) or tensor.op.name], "values": listed}
+    picture = None if value is None or listed else pictures.picture(value)
+    return _card([Styled(tensor.name, NAME), "  ", *summary.one_line(tensor)], sections, picture=picture)
+
+
+@html_of.register
+def _finding(finding: Finding) -> str:
+    return _card(finding_view.headline(finding), finding_view.sections(finding))
+
+
+@html_of.register
+def _diff(diff: Diff) -> str:
+    title, *rest = diff_view.view(diff).lines()
+    return _card(title, {"": rest})
+
+
+@html_of.register
+def _check(report: CheckReport) -> str:
+    problems = [line for problem in report.problems for line in check_view.problem_lines(problem)]
+    table = [heading.lstrip(">") for heading in check_view.HEADINGS], list(map(check_view.stage_row, report.stages))
+    return _card(check_view.verdict(report), {"": problems}, table=table)

@@ -1,0 +1,109 @@
+"""Draws a tensor's values: as a histogram, and as a heat map or an image."""
+
+import base64
+import struct
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eagerdbg.trace.records import Array
+from eagerdbg.views import summary
+
+_BINS = 24
+_MAX_MAP, _MAX_IMAGE = 48, 96
+_MAX_SAMPLE = 200_000
+_NAN, _INF = (230, 25, 45), (255, 170, 0)
+# From low to high. Neither end comes near the two colours above.
+_RAMP = np.array([(16, 32, 84), (33, 110, 170), (110, 195, 205), (236, 248, 240)])
+
+
+@dataclass(frozen=True)
+class Histogram:
+    counts: list[int]
+    low: str
+    high: str
+
+
+@dataclass(frozen=True)
+class Picture:
+    #: A PNG file as a data URL, with one pixel per cell.
+    url: str
+    width: int
+    height: int
+    caption: str
+
+
+def _is_drawable(value: Array) -> bool:
+    return value.dtype.kind not in "OSU" and value.size > 1
+
+
+def _real(value: Array) -> Array:
+    """Halved, so that the distance between any two values is finite."""
+    with np.errstate(all="ignore"):
+        return (np.abs(value) if value.dtype.kind == "c" else value).astype(np.float64) / 2
+
+
+def _scaled(halves: Array) -> tuple[Array, str, str]:
+    """The finite values from 0 to 1, and the two ends."""
+    finite = halves[np.isfinite(halves)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    scaled = (halves - low) / (high - low) if high > low else np.where(np.isfinite(halves), 0.5, halves)
+    return scaled, summary.number(2 * low), summary.number(2 * high)
+
+
+def histogram(value: Array) -> Histogram | None:
+    if not _is_drawable(value):
+        return None
+    scaled, low, high = _scaled(_real(value.reshape(-1)[:: value.size // _MAX_SAMPLE + 1]))
+    counts = np.histogram(scaled[np.isfinite(scaled)], _BINS, (0, 1))[0]
+    return Histogram(counts.tolist(), low, high) if counts.any() and low != high else None
+
+
+def _png(pixels: Array) -> str:
+    def chunk(kind: bytes, data: bytes) -> bytes:
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 8, 2, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels.astype(np.uint8)))
+    png = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def _plane(value: Array) -> tuple[Array, bool, str]:
+    """Rows, columns and channels to draw, whether they are an image, and which part of the tensor they are."""
+    is_image = value.ndim >= 3 and value.shape[-1] in (1, 3, 4) and min(value.shape[-3:-1]) >= 4
+    if not is_image:
+        rows = value.reshape(value.shape[0] if value.ndim > 1 else 1, -1, 1)
+        return rows, False, f"{rows.shape[0]} rows of {rows.shape[1]}" if value.ndim > 2 else ""
+    images = value.reshape(-1, *value.shape[-3:])
+    number = next((n for n, image in enumerate(images) if not np.isfinite(_real(image)).all()), 0)
+    where = [int(each) for each in np.unravel_index(number, value.shape[:-3])] if value.ndim > 3 else ""
+    return images[number], True, f"image {where}".strip()
+
+
+def _shrunk(marked: Any, steps: tuple[int, int]) -> Array:
+    """A cell is marked if any of the values that it stands for is."""
+    for axis, step in enumerate(steps):
+        marked = np.logical_or.reduceat(marked, np.arange(0, marked.shape[axis], step), axis)
+    return marked
+
+
+def picture(value: Array) -> Picture | None:
+    if not _is_drawable(value):
+        return None
+    plane, is_image, part = _plane(value)
+    halves, limit = _real(plane), _MAX_IMAGE if is_image else _MAX_MAP
+    steps = -(-plane.shape[0] // limit), -(-plane.shape[1] // limit)
+    scaled, low, high = _scaled(halves[..., :3])
+    shown = np.nan_to_num(scaled[:: steps[0], :: steps[1]], posinf=0, neginf=0)
+    if is_image:
+        pixels = np.broadcast_to(shown * 255, (*shown.shape[:2], 3)).copy()
+    else:
+        pixels = np.stack([np.interp(shown[..., 0], np.linspace(0, 1, len(_RAMP)), ramp) for ramp in _RAMP.T], -1)
+    pixels[_shrunk(np.isinf(halves).any(-1), steps)] = _INF
+    pixels[_shrunk(np.isnan(halves).any(-1), steps)] = _NAN
+    scale = "" if not np.isfinite(halves).any() else f"all {low}" if low == high else f"dark {low}, light {high}"
+    shrunk = f"one cell per {steps[0]} x {steps[1]} values" if steps != (1, 1) else ""
+    return Picture(_png(pixels.round()), shown.shape[1], shown.shape[0], "; ".join(filter(None, (part, scale, shrunk))))

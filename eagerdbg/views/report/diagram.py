@@ -1,0 +1,79 @@
+"""Lays out the input pipelines as chains of boxes."""
+
+from dataclasses import dataclass
+
+from eagerdbg.analysis import pipelines
+from eagerdbg.trace import tags
+from eagerdbg.trace.trace import Trace
+from eagerdbg.views import summary
+
+_MAX_BOXES, _MAX_DEPTH, _MAX_FAILURES = 200, 6, 100
+
+
+@dataclass(frozen=True)
+class Box:
+    stage: pipelines.Stage
+    facts: list[str]
+    troubles: list[str]
+
+
+@dataclass(frozen=True)
+class Chain:
+    #: The chains that meet in the first box.
+    branches: list["Chain"]
+    boxes: list[Box]
+
+
+@dataclass(frozen=True)
+class Diagram:
+    chains: list[Chain]
+    #: For each element that failed: what became of it, its sources, its stage and the error.
+    failures: list[tuple[str, str, str, str]]
+    remarks: list[str]
+
+
+def _box(stage: pipelines.Stage) -> Box:
+    dropped = sum(failure.dropped for failure in stage.failures)
+    facts = [
+        stage.size is not None and f"holds {stage.size:,}",
+        stage.calls and f"{stage.calls:,} in",
+        stage.read and f"{stage.read:,} read",
+        stage.seconds and f"{stage.seconds * 1000:,.{int(stage.seconds < 0.01)}f} ms",
+        stage.delivered and f"{stage.delivered:,} delivered",
+    ]
+    troubles = {"failed": len(stage.failures) - dropped, "dropped": dropped, "made non-finite": stage.non_finite}
+    return Box(stage, [str(f) for f in facts if f], [f"{count:,} {what}" for what, count in troubles.items() if count])
+
+
+def _chain(last: pipelines.Stage, drawn: list[pipelines.Stage], depth: int = 0) -> Chain:
+    line = [last]
+    while len(line[-1].inputs) == 1 and len(drawn) + len(line) < _MAX_BOXES:
+        line.append(line[-1].inputs[0])
+    drawn += line
+    inputs = line[-1].inputs if depth < _MAX_DEPTH else ()
+    branches = [_chain(each, drawn, depth + 1) for each in inputs if len(drawn) < _MAX_BOXES]
+    return Chain(branches, list(map(_box, reversed(line))))
+
+
+def diagram(trace: Trace, with_values: bool) -> Diagram:
+    stages, drawn = pipelines.stages(trace), list[pipelines.Stage]()
+    used = {each for stage in stages for each in stage.inputs}
+    chains = [_chain(stage, drawn) for stage in stages if stage not in used and len(drawn) < _MAX_BOXES]
+    failed = sorted((failure for stage in stages for failure in stage.failures), key=lambda failure: failure.dropped)
+    failures = [
+        (
+            "dropped" if each.dropped else "failed",
+            tags.describe(each.sources, 3),
+            each.stage,
+            each.error if with_values else each.error.partition(":")[0],
+        )
+        for each in failed[:_MAX_FAILURES]
+    ]
+    hidden, unplaced = len(set(stages) - set(drawn)), pipelines.unplaced_drops(trace, stages)
+    remarks = [
+        hidden and f"{summary.count_of(hidden, 'more stage')} not drawn.",
+        len(drawn) > len(set(drawn)) and "A stage that is drawn twice shows its total both times.",
+        len(failed) > len(failures) and f"{len(failed) - len(failures):,} more elements failed or were dropped.",
+        unplaced > 0 and f"{summary.count_of(unplaced, 'element')} dropped at a stage that the trace does not name.",
+    ]
+    return Diagram(chains, failures, [str(remark) for remark in remarks if remark])

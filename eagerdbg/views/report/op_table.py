@@ -1,0 +1,182 @@
+"""Chooses the ops that fit in the page, and describes them for its script."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from eagerdbg._python import frames
+from eagerdbg._python.notices import printable
+from eagerdbg.analysis import layers
+from eagerdbg.analysis.finding import Finding
+from eagerdbg.trace import layout, lineage, tags
+from eagerdbg.trace.records import Health, Op, Tensor
+from eagerdbg.trace.trace import Trace
+from eagerdbg.views import pictures, summary, terminal
+from eagerdbg.views.commands import print_tensor
+from eagerdbg.views.report import layer_map, listings
+
+#: With the source listings and the layer map, these keep a page under 10 MB.
+_PATH_BYTES, _OP_BYTES, _VALUE_BYTES = 6_500_000, 3_000_000, 2_000_000
+_TOTAL_BYTES = 7_500_000
+_MAX_VALUES_READ = 200_000_000
+_FIRST_BAD, _NEAR, _MAX_LINKS, _MAX_LISTED, _MAX_TEXT = 300, 3000, 24, 36, 600
+
+
+def _by_importance(trace: Trace, finding: Finding) -> Iterator[int]:
+    """All ops but those of the path, with repeats."""
+    for op in finding.path[:500]:
+        yield from lineage.producers(trace.ops, op.index)[:_MAX_LINKS]
+        yield from [op.forward.index] if op.forward else ()
+    flags, steps = trace._column("flags"), trace._column("step")
+    failed = np.flatnonzero(flags & layout.FAILED)
+    yield from [*failed[-_FIRST_BAD:].tolist(), *np.flatnonzero(flags & layout.NON_FINITE)[:_FIRST_BAD].tolist()]
+    centre = finding.origin.index if finding.origin else len(steps) - 1
+    near = np.arange(max(centre - _NEAR, 0), min(centre + _NEAR, len(steps)))
+    yield from (
+        sorted(near[steps[near] == steps[centre]].tolist(), key=lambda index: abs(index - centre)) if len(near) else ()
+    )
+    yield from (int(indices[0]) for _, indices in trace._indices_by_site())
+    order = np.argsort(steps, kind="stable")
+    whole_steps = np.split(order, np.unique(steps[order], return_index=True)[1][1:])
+    # The first step and the last, then those halfway between the ones taken.
+    for stride in reversed(range(len(whole_steps).bit_length() + 1)):
+        for indices in (*whole_steps[:: 1 << stride], whole_steps[-1]):
+            yield from map(int, indices)
+
+
+def _counts(health: Health | None) -> list[int] | None:
+    if health is None or not health.counted:
+        return None
+    signs = [health.negative_count, health.zero_count, health.positive_count]
+    return [health.nan_count, health.inf_count, health.size, *(count for count in signs if count is not None)]
+
+
+def _text(text: object) -> str:
+    return printable(str(text)[:_MAX_TEXT])
+
+
+class OpTable:
+    def __init__(self, trace: Trace, finding: Finding, with_values: bool) -> None:
+        self._trace, self._with_values = trace, with_values
+        self._shared: dict[str, int] = {}
+        self._sites: dict[int, int] = {}
+        self._tensors: dict[str, list[Any]] = {}
+        self._bytes = self._value_bytes = self._values_read = 0
+        self.kept: dict[int, list[Any]] = {}
+        #: How many tensors have values in the trace, but none in the page.
+        self.values_left_out = 0
+        path = [*finding.path, *([finding.damage.op] if finding.damage else [])]
+        # From both ends, so that a path too long for any page loses its middle.
+        for position in sorted(range(len(path)), key=lambda n: min(n, len(path) - 1 - n)):
+            if self._bytes < _PATH_BYTES and self._bytes + self._value_bytes < _TOTAL_BYTES:
+                self._add(path[position])
+        self._path = [op.index for op in finding.path if op.index in self.kept]
+        self.path_left_out = len(finding.path) - len(self._path)
+        for index in _by_importance(trace, finding):
+            if self._bytes > _OP_BYTES or len(self.kept) == len(trace.ops):
+                break
+            if index not in self.kept:
+                self._add(trace.ops[index])
+
+    def _size(self, value: Any) -> int:
+        text = json.dumps(value, separators=(",", ":"))
+        return len(text) + 5 * sum(map(text.count, "<>&'"))
+
+    def _share(self, value: Any) -> int:
+        """What many ops have in common is in the page once."""
+        if (text := json.dumps(value)) not in self._shared:
+            self._shared[text] = len(self._shared)
+            self._bytes += self._size(value)
+        return self._shared[text]
+
+    def _values(self, tensor: Tensor) -> dict[str, Any] | None:
+        if not (self._with_values and tensor.has_value):
+            return None
+        if self._value_bytes > _VALUE_BYTES or self._values_read > _MAX_VALUES_READ:
+            self.values_left_out += 1
+            return None
+        if (value := summary.kept_value(tensor)) is None or (value.size == 1 and value.dtype.kind != "O"):
+            return None
+        self._values_read += value.size
+        few = value.size <= _MAX_LISTED
+        listed = (
+            print_tensor.value_lines(value if few else value.reshape(-1)[:5]) if few or value.dtype.kind == "O" else ()
+        )
+        drawn = {"picture": pictures.picture(value), "histogram": pictures.histogram(value) if value.size > 3 else None}
+        shown: dict[str, Any] = {key: dataclasses.asdict(each) for key, each in drawn.items() if each}
+        shown["lines"] = [terminal.render(line, colour=False) for line in listed]
+        self._value_bytes += self._size(shown)
+        return shown
+
+    def _tensor(self, tensor: Tensor) -> str:
+        key, health = f"{tensor.op.index}:{tensor.slot}", tensor.health
+        if key not in self._tensors:
+            if health is not None and not self._with_values:
+                health = dataclasses.replace(
+                    health, zero_count=None, negative_count=None, min=None, max=None, mean=None
+                )
+            kind = self._share(
+                [summary.type_text(tensor.dtype, tensor.shape), tensor.variable and _text(tensor.variable)]
+            )
+            text = terminal.render(summary.health_text(health), colour=False)
+            entry = [_text(tensor.name), kind, text, int(health is not None and not health.is_finite), _counts(health)]
+            self._bytes += self._size(entry) + len(key) + 10
+            self._tensors[key] = [*entry, self._values(tensor)]
+        elif self._tensors[key][-1] is None and tensor.has_value and self._value_bytes <= _VALUE_BYTES:
+            # In health mode, a value is kept with the op that it broke rather than with the op that made it.
+            self._tensors[key][-1] = self._values(tensor)
+        return key
+
+    def _site(self, op: Op) -> int:
+        trace = self._trace
+
+        def frame(file: str, line: int, function: str) -> int:
+            mine = frames.owner_of(file) is frames.Owner.USER
+            place = summary.place(file, line) if mine else f"{file.rpartition('-packages/')[2]}:{line}"
+            return self._share([_text(place), _text(function), _text(trace._code(file, line)), int(mine)])
+
+        attrs = {_text(key): _text(value) for key, value in op.attrs.items() if self._with_values or key != "value"}
+        code = [[line.number, printable(line.text)] for line in listings.excerpt(trace, op.file, op.line, 2)]
+        return self._share(
+            {
+                "type": _text(op.type),
+                "phase": op.phase,
+                "place": _text(summary.place(op.file, op.line)),
+                "line": op.line,
+                "code": self._share(code),
+                "layer": _text(layer_map.label_of(layers.key_of(trace.ops._site(op.index)))),
+                "where": _text(", ".join(filter(None, (op.worker, op.thread, op.device)))),
+                "attrs": attrs,
+                "stack": self._share([frame(*each) for each in op.stack[-100:]]),
+            }
+        )
+
+    def _add(self, op: Op) -> None:
+        site = self._trace.ops._site(op.index)
+        if id(site) not in self._sites:
+            self._sites[id(site)] = self._site(op)
+        element = op.element and f"{op.element.index} of {op.element.stage}: {tags.describe(op.element.sources, 3)}"
+        consumers = lineage.consumers(self._trace.ops, op.index)
+        totals = [len(op.inputs), len(op.outputs), len(consumers)]
+        entry = [
+            op.index,
+            _text(op.name),
+            op.step,
+            self._sites[id(site)],
+            [self._tensor(tensor) for tensor in op.inputs[:_MAX_LINKS]],
+            [self._tensor(tensor) for tensor in op.outputs[:_MAX_LINKS]],
+            consumers[:_MAX_LINKS],
+            totals if max(totals) > _MAX_LINKS else None,
+            op.forward.index if op.forward else None,
+            None if element is None else self._share(_text(element)),
+            op.error and _text(op.error if self._with_values else op.error.type),
+        ]
+        self._bytes += self._size(entry) + 9
+        self.kept[op.index] = entry
+
+    def data(self) -> dict[str, Any]:
+        shared = list(map(json.loads, self._shared))
+        return {"ops": sorted(self.kept.values()), "tensors": self._tensors, "shared": shared, "path": self._path}

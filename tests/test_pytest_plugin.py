@@ -1,0 +1,108 @@
+from pathlib import Path
+
+import pytest
+from support import PDB, ask, ending, in_terminal, plain_text, python, write
+
+import eagerdbg
+
+TESTS = """
+import pytest
+import tensorflow as tf
+import eagerdbg
+
+def parse(text):
+    return tf.strings.to_number(text)
+
+AT_IMPORT = tf.data.Dataset.from_tensor_slices(["1", "oops"]).map(parse)
+
+def test_passes():
+    assert eagerdbg.is_debug_mode_enabled() and tf.abs(-1) == 1
+
+def test_pipeline():
+    list(AT_IMPORT)
+
+@pytest.fixture
+def logs():
+    return tf.math.log([1.0, -1.0])
+
+def test_nan(logs):
+    loss = tf.reduce_mean(logs)
+    assert loss < 10
+
+def test_plain_mistake():
+    assert tf.abs(-1) == 2
+
+@pytest.mark.xfail
+def test_expected():
+    assert tf.abs(-1) == 2
+"""
+
+ONE_BY_ONE = """
+import pytest
+import tensorflow as tf
+import eagerdbg
+
+@pytest.mark.eagerdbg(mode="full")
+def test_marked():
+    assert tf.sqrt(-1.0) == 1
+
+def test_fixture(eagerdbg_run):
+    tf.abs(1), eagerdbg_run.next_step(), tf.abs(1)
+    assert eagerdbg.is_debug_mode_enabled() and eagerdbg.load(eagerdbg_run.path).ops[-1].step == 1
+
+def test_neither():
+    assert not eagerdbg.is_debug_mode_enabled()
+    assert tf.sqrt(-1.0) == 1
+"""
+PLUGIN = "-p", "no:eagerdbg", "-p", "eagerdbg.pytest_plugin", "-p", "no:cacheprovider"
+
+
+def test_the_flag_explains_failures_and_keeps_only_their_traces(pytester):
+    pytester.makepyfile(TESTS)
+    result = pytester.runpytest_inprocess(*PLUGIN, "--eagerdbg", "--show-capture=no", "--tb=short")
+    result.assert_outcomes(passed=1, failed=3, xfailed=1)
+    result.stdout.fnmatch_lines(
+        [
+            "*_ test_pipeline _*",
+            "found: parse/StringToNumber_1 raised InvalidArgumentError*",
+            "  element row 1 of from_tensor_slices*",
+            "*_ test_nan _*",
+            "found: Log_0 made NaN in step 0",
+            "*return tf.math.log(*",
+            "the trace is kept; next: eagerdbg report eagerdbg_dumps/run-*",
+            "*_ test_plain_mistake _*",
+            "no recorded op raised*",
+        ]
+    )
+    assert len(list(Path("eagerdbg_dumps").iterdir())) == 3 and not eagerdbg.is_debug_mode_enabled()
+    pytester.runpytest_inprocess(*PLUGIN, "--eagerdbg", "--eagerdbg-dir=other", "-k", "passes").assert_outcomes(
+        passed=1
+    )
+    assert not Path("other").exists()
+
+
+def test_a_marker_or_a_fixture_does_it_for_one_test(pytester):
+    pytester.makepyfile(ONE_BY_ONE)
+    result = pytester.runpytest_inprocess(*PLUGIN, "--strict-markers")
+    result.assert_outcomes(passed=1, failed=2)
+    assert result.stdout.str().count("found: Sqrt_0 made NaN") == 1
+    assert [eagerdbg.load(run).mode for run in Path("eagerdbg_dumps").iterdir()] == ["full"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--eagerdbg"]])
+def test_it_imports_no_tensorflow_by_itself(flags):
+    write(
+        "test_plain.py", 'import sys\ndef test():\n    assert not {"tensorflow", "eagerdbg.api"} & set(sys.modules)\n'
+    )
+    result = python("-m", "pytest", *PLUGIN, *flags, "test_plain.py")
+    assert result.returncode == 0 and not Path("eagerdbg_dumps").exists()
+
+
+def test_pdb_lands_in_the_map_function():
+    session = in_terminal("-m", "pytest", *PLUGIN, "--eagerdbg", "--pdb", "-k", "pipeline", write("test_it.py", TESTS))
+    session.expect(PDB)
+    assert "test_it.py(6)parse()" in plain_text(session.before)
+    assert "b'oops'" in ask(session, "p text.numpy()")
+    assert "row 1 of from_tensor_slices" in ask(session, "element")
+    session.sendline("c")
+    assert ending(session)[0] == 1

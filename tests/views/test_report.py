@@ -1,0 +1,256 @@
+import base64
+import contextlib
+import io
+import json
+import re
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from PIL import Image
+from playwright.sync_api import expect
+from support import command, this_line
+
+import eagerdbg
+from eagerdbg.analysis import layers, pipelines
+from eagerdbg.views import pictures
+from eagerdbg.views.report import op_table
+
+HOSTILE = "</script><img src=x onerror=alert(1)>'\"{{7*7}}\u202e"
+
+
+def standardize(image):
+    return (image - tf.reduce_mean(image)) / tf.math.reduce_std(image)
+
+
+BAD_LINE = this_line() - 3
+
+
+@pytest.fixture(scope="module")
+def nan_run(tmp_path_factory):
+    """Four steps of two images. Image 5 is blank."""
+    images = np.random.default_rng(0).uniform(size=(8, 6, 6, 3)).astype("float32")
+    images[5] = 0.5
+    with eagerdbg.debug_mode(), eagerdbg.record(tmp_path_factory.mktemp("nan"), "full") as run:
+        body = [keras.Input((6, 6, 3)), keras.layers.Flatten(), keras.layers.Dense(1, name="dense")]
+        model = keras.Sequential(body, name="model")
+        model.compile("sgd", "mse")
+        dataset = tf.data.Dataset.from_tensor_slices(images).map(standardize).map(lambda x: (x, 1.0)).batch(2)
+        model.fit(dataset, shuffle=False, verbose=0)
+    return run.path
+
+
+def written(trace="eagerdbg_dumps", *flags):
+    assert command("report", trace, "-o", "report.html", *flags).status == 0
+    return Path("report.html").read_text()
+
+
+def data_of(html):
+    return json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', html, re.DOTALL)[1])
+
+
+@pytest.fixture
+def opened(browser):
+    """Opens the report of a trace. The page may log nothing, ask nothing and fetch nothing."""
+    events = []
+
+    def open_report(trace="eagerdbg_dumps", *flags, **options):
+        written(trace, *flags)
+        page = stack.enter_context(browser.new_context(offline=True, **options)).new_page()
+        for kind in ("console", "pageerror", "dialog"):
+            page.on(kind, events.append)
+        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or events.append(request))
+        page.goto(Path("report.html").absolute().as_uri())
+        return page
+
+    with contextlib.ExitStack() as stack:
+        yield open_report
+    assert not events
+
+
+def test_it_opens_on_the_answer_and_clicks_lead_to_an_op_and_its_input(opened, nan_run):
+    page = opened(nan_run)
+    finding, panel = page.locator("#finding"), page.locator("#op")
+    expect(finding.locator("h1")).to_contain_text("standardize/RealDiv_1 made NaN in step 2")
+    expect(finding.locator(".line.marked")).to_contain_text(f"{BAD_LINE}    return (image - tf.reduce_mean(image))")
+    for part in (".line.marked", "dd .bad", ".box.origin"):
+        expect(finding.locator(part)).to_be_in_viewport()
+    expect(finding.locator("dd .bad")).to_contain_text("row 5 of from_tensor_slices")
+
+    finding.locator(".box.damage").click()
+    expect(panel.locator("h3")).to_contain_text("Assign")
+    finding.locator(".box.origin").click()
+    expect(panel.locator("h3")).to_have_text("standardize/RealDiv_1")
+    expect(panel).to_be_in_viewport()
+    expect(panel).to_contain_text("108 NaN")
+    expect(panel).to_contain_text("in standardize")
+    panel.locator(".tensor a").first.click()
+    expect(panel.locator("h3")).to_have_text("standardize/Sub_2")
+    panel.locator(".tensor figure img").first.evaluate("image => image.decode()")
+    panel.locator(".consumer a").click()
+    expect(panel.locator("h3")).to_have_text("standardize/RealDiv_1")
+    page.go_back()
+    expect(panel.locator("h3")).to_have_text("standardize/Sub_2")
+
+
+def test_the_map_the_search_and_the_source_lead_to_ops(opened, nan_run):
+    page = opened(nan_run)
+    layer, rows = page.locator('tr[data-layer="model/dense"]'), page.locator("#rows tr")
+    expect(layer.locator(".strip svg")).to_have_attribute("aria-label", "backward: nan in step 2-3")
+    expect(layer.locator(".curve polyline")).to_have_count(2)
+    layer.locator("rect.nan").first.click(position={"x": 3, "y": 3})
+    expect(page.locator("#search")).to_have_value('layer:"model/dense" step:2')
+    assert set(rows.locator("td:first-child").all_inner_texts()) == {"2"}
+    page.locator("#search").fill("realdiv standardize")
+    expect(rows).to_have_count(8)
+    page.locator("#only-bad").check()
+    expect(rows).to_have_count(1)
+    expect(page.locator("#pipeline .box.origin")).to_contain_text(re.compile(r"standardize.*8 in.*1 made", re.DOTALL))
+    page.locator("#source .line.marked a").click()
+    expect(page.locator("#op h3")).to_have_text("standardize/RealDiv_1")
+
+
+def test_it_works_by_keyboard(opened, nan_run):
+    page = opened(nan_run)
+    page.keyboard.press("/")
+    page.keyboard.type("dense/biasadd_0 step:1")
+    for key in ("ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#op h3")).to_have_text("model/dense/BiasAdd_0")
+    page.keyboard.press("ArrowRight")
+    for key in ("Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#op h3")).to_have_text("model/dense/MatMul_0")
+
+
+LEAST_CONTRAST = """() => {
+  const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((c) => ((c / 255 + 0.055) / 1.055) ** 2.4)
+    .reduce((sum, c, i) => sum + c * [0.2126, 0.7152, 0.0722][i], 0.05);
+  const own = (node) => getComputedStyle(node).backgroundColor;
+  const behind = (node) => (own(node).endsWith(", 0)") ? behind(node.parentElement) : own(node));
+  const texts = [...document.querySelectorAll("body *")].filter((n) => n.offsetParent && n.textContent.trim());
+  const ratios = texts.map((node) => light(getComputedStyle(node).color) / light(behind(node)));
+  return [Math.min(...ratios.map((ratio) => Math.max(ratio, 1 / ratio))), light(behind(document.body))];
+}"""
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 400)])
+def test_it_is_readable_in_light_and_dark_and_fits_the_window(opened, nan_run, scheme, width):
+    page = opened(nan_run, color_scheme=scheme, viewport={"width": width, "height": 800})
+    contrast, background = page.evaluate(LEAST_CONTRAST)
+    assert contrast >= 4.5 and (background > 0.5) == (scheme == "light")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def broken_pipeline(name="rows.txt"):
+    def check(number):
+        if number == 4:
+            raise ValueError(f"no fours {HOSTILE}")
+        return number
+
+    Path(name).write_text("1\nsecret-text\n3\n4\n5\n")
+    with pytest.raises(ValueError), eagerdbg.debug_mode(), eagerdbg.record(mode="full"):
+        tf.strings.upper([HOSTILE]), tf.constant([123456.0, 7.0]) * 1, tf.constant(98765.0) + 0
+        numbers = tf.data.TextLineDataset(name).map(tf.strings.to_number).ignore_errors()
+        list(tf.data.Dataset.zip(numbers.map(check), tf.data.Dataset.range(9)))  # <b>comment</b>
+
+
+@pytest.mark.filterwarnings("ignore::eagerdbg.errors.UntraceableWarning")
+class TestABrokenPipeline:
+    def test_its_stages_have_counts_and_failed_elements(self):
+        broken_pipeline()
+        stages = {stage.name: stage for stage in pipelines.stages(eagerdbg.load())}
+        parse, check = stages["map(string_to_number)"], stages["map(check)"]
+        assert (stages["TextLineDataset"].read, parse.calls, check.calls, stages["zip"].delivered) == (4, 4, 3, 2)
+        assert stages["zip"].inputs == (check, stages["range"]) and stages["range"].size == 9
+        assert (stages["zip"].spec, parse.line, parse.seconds > 0) == ("(float32[], int64[])", check.line - 1, True)
+        failures = [(str(each.sources[0]), each.dropped) for each in parse.failures + check.failures]
+        assert failures == [("rows.txt, line 2", True), ("rows.txt, line 4", False)]
+
+    def test_the_page_names_the_element_and_its_text_stays_text(self, opened):
+        broken_pipeline(name := "<img src=x onerror=alert(2)>.txt")
+        page = opened()
+        expect(page.locator("h1")).to_contain_text("element 2 raised ValueError in map(check)")
+        expect(page.locator("#finding .box.input")).to_contain_text(f"{name}, line 4")
+        expect(page.locator("#finding")).to_contain_text(HOSTILE.replace("\u202e", "\\u202e"))
+        expect(page.locator(".failures")).to_contain_text(f"dropped{name}, line 2")
+        expect(page.locator("#source")).to_contain_text("# <b>comment</b>")
+        page.get_by_role("link", name="StringUpper_0").click()
+        expect(page.locator("#op")).to_contain_text("</SCRIPT><IMG SRC=X")
+        assert page.locator("b, img[src=x]").count() == 0 and page.locator("script").count() == 2
+
+    def test_a_flag_leaves_values_out(self, monkeypatch):
+        broken_pipeline()
+        monkeypatch.setattr(eagerdbg.Trace, "source", lambda *_: ())  # This file spells them out.
+        secrets = ["1.23456e+05", "1.235e+05", "9.876e+04", "secret-text", "no fours", "SCRIPT", "data:image"]
+        with_values, without = written(), written("eagerdbg_dumps", "--no-values")
+        assert [each for each in secrets if each in with_values] == secrets
+        assert [each for each in secrets if each in without] == []
+        assert "holds source code" in without and "rows.txt, line 4" in without
+
+
+def test_a_large_trace_is_summarized_and_keeps_the_whole_path(monkeypatch):
+    monkeypatch.setattr(op_table, "_OP_BYTES", 30_000)
+    x = tf.ones([2])
+    with eagerdbg.record() as run:
+        for step in range(300):
+            x = tf.tanh(tf.sqrt(-x) if step == 150 else tf.abs(x))
+            run.next_step()
+    html, finding = written(), eagerdbg.why(run.path)
+    kept = {entry[0] for entry in data_of(html)["ops"]}
+    assert len(finding.path) == 300 and {op.index for op in finding.path} <= kept
+    assert f"the page has {len(kept)} of its 601 ops" in html and len(kept) < 601
+
+
+def test_the_layer_map_has_every_ops_flags_and_the_true_sizes(nan_run):
+    trace = eagerdbg.load(nan_run)
+    found = {layer.key: layer for layer in layers.layer_health(trace, [], True).layers}
+    dense = found["model/dense"]
+    assert list(found).index("standardize") < list(found).index("model/dense") < list(found).index("compile_loss/mse")
+    assert [bool(flags & 1) for flags in found["standardize"].flags[0]] == [False, False, True, False, False]
+    assert dense.activations[1] == np.abs(trace.get_tensors("model/dense/BiasAdd_0")[1]).max()
+    assert dense.gradients[0] == max(np.abs(trace.gradients(f"dense/{name}")[0]).max() for name in ("kernel", "bias"))
+    assert dense.activations[2] == np.inf and "model/dense/kernel" not in found
+
+
+@pytest.mark.parametrize("kind", ["empty", "ops", "stock"])
+def test_any_kind_of_trace_gives_a_page(opened, kind, tmp_path):
+    if kind == "stock":
+        tf.debugging.experimental.enable_dump_debug_info(str(tmp_path / "eagerdbg_dumps"), "FULL_HEALTH", -1)
+        tf.function(tf.math.log)(tf.zeros([2]) * 1)
+        tf.debugging.experimental.disable_dump_debug_info()
+    else:
+        with eagerdbg.record(mode="ops"):
+            _ = kind == "ops" and tf.abs(1)
+    page = opened()
+    expect(page.locator("#matches")).to_contain_text(f"{len(eagerdbg.load().ops)} op")
+    for link in page.locator("#rows a").all():
+        link.click()
+        expect(page.locator("#op h3")).to_have_text(link.inner_text())
+
+
+def test_a_file_that_cannot_be_written_is_one_line_and_an_earlier_page_survives(nan_run):
+    status, _, err = command("report", nan_run, "-o", "nowhere/report.html")
+    assert (status, err) == (2, "eagerdbg: cannot write nowhere/report.html: No such file or directory\n")
+    Path("report.html").write_text("earlier")
+    assert command("report", nan_run, "--tensor", "nothing").status == 2
+    assert [path.read_text() for path in Path().iterdir()] == ["earlier"]
+
+
+@settings(max_examples=60)
+@given(st.data())
+def test_a_picture_marks_every_kind_of_non_finite_value_that_the_tensor_has(data):
+    shape = data.draw(st.sampled_from([(2,), (500,), (3, 200), (130, 5, 2), (2, 4, 4, 3), (100, 120, 1)]))
+    value = data.draw(arrays.arrays(st.sampled_from(["float16", "float64"]), shape))
+    drawn = pictures.picture(value)
+    image = Image.open(io.BytesIO(base64.b64decode(drawn.url.partition(",")[2])))
+    colours = {colour for _, colour in image.getcolors(10_000)}
+    assert image.size == (drawn.width, drawn.height)
+    assert bool(colours & {(230, 25, 45), (255, 170, 0)}) == (not np.isfinite(value).all())
+    if (histogram := pictures.histogram(value)) is not None:
+        assert sum(histogram.counts) == np.isfinite(value).sum()
