@@ -69,9 +69,8 @@ def large(folder, count):
         time, megabytes, _ = python("-m", "eagerdbg", *words, folder)
         print(f"  {label:<22}{time:6.2f} s  {time / stock:.3f}x  {megabytes:4.0f} MB")
     time, megabytes, _ = python("-m", "eagerdbg", "report", folder, "-o", page := folder / "report.html")
-    print(
-        f"  {'report':<22}{time:6.2f} s  {time / stock:.3f}x  {megabytes:4.0f} MB; the page is {page.stat().st_size / 1e6:.1f} MB"
-    )
+    print(f"  {'report':<22}{time:6.2f} s  {time / stock:.3f}x  {megabytes:4.0f} MB", end="; ")
+    print(f"the page has {page.stat().st_size / 1e6:.1f} MB")
 
 
 with tempfile.TemporaryDirectory() as root:

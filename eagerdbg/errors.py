@@ -28,6 +28,10 @@ class OutputSpecError(EagerdbgError, TypeError):
     """A tf.data function returned something that does not fit its stage's element spec."""
 
 
+class UnsupportedVersionError(EagerdbgError, RuntimeError):
+    """This TensorFlow or Keras lacks a private part that a feature stands on."""
+
+
 class MissingExtraError(EagerdbgError, ImportError):
     """A feature needs a package that is not installed."""
 

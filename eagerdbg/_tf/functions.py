@@ -13,6 +13,7 @@ from tensorflow.python.eager.polymorphic_function import (
 )
 
 from eagerdbg._python.patches import Patches
+from eagerdbg._tf import requirements
 
 Function = polymorphic_function.Function
 _COMPILED_NAME = re.compile(r"__(?:inference|forward|backward)_+(.*?)(?:_\d+)+")
@@ -21,6 +22,7 @@ _GRAPH_ONLY = re.compile(r"eager execution is enabled|(?:compatible with|support
 
 def around_calls(patches: Patches, around: Callable[..., Any]) -> None:
     """Route each call of a tf.function to `around(compiled_call, function, *args, **kwargs)`."""
+    requirements.check(requirements.FUNCTIONS)
     patches.wrap(Function, "__call__", around)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from eagerdbg._python import imports
 from eagerdbg._python.patches import Patches
+from eagerdbg._tf import requirements
 
 
 def watch_training(
@@ -31,6 +32,7 @@ def watch_training(
     def install() -> None:
         import keras
 
+        requirements.check(requirements.KERAS_STEPS)
         patches.wrap(keras.Model, "fit", around_fit)
         patches.wrap(keras.optimizers.Optimizer, "apply", around_update)
         patches.wrap(keras.optimizers.LossScaleOptimizer, "apply", around_update)
@@ -42,6 +44,7 @@ def watch_training(
 
 def build_for_training(model: Any, batch: Any) -> None:
     """Make the variables that the first step would, so that there is a state to go back to."""
+    requirements.check(requirements.KERAS_GUARD)
     parts = model, model.optimizer, model._compile_metrics, model._compile_loss
     if not all(getattr(part, "built", True) for part in parts):
         model._symbolic_build(data_batch=batch)

@@ -15,7 +15,7 @@ from tensorflow.python.eager import context, core, execute
 from tensorflow.python.framework import op_def_registry
 
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf import tensors
+from eagerdbg._tf import requirements, tensors
 
 __tracebackhide__ = True
 
@@ -52,6 +52,7 @@ class _Thread(threading.local):
 
 
 def install(patches: Patches, observe: Observer) -> None:
+    requirements.check(requirements.OP_STREAM)
     thread = _Thread()
     attached: dict[threading.Thread, list[Any]] = {}
     lock = threading.Lock()

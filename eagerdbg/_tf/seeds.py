@@ -7,9 +7,11 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import random_seed
 
 from eagerdbg._python.patches import Patches
+from eagerdbg._tf import requirements
 
 
 def set_global_seed(seed: int, patches: Patches) -> None:
+    requirements.check(requirements.SEEDS)
     ctx = context.context()
     before, generator = ctx._seed, getattr(ctx, "_rng", None)
     tf.random.set_seed(seed)

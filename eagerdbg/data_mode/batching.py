@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf import callbacks, codec, construction, streams
-from eagerdbg._tf.construction import Recipe
+from eagerdbg._tf import callbacks, codec, recipes, streams
+from eagerdbg._tf.recipes import Recipe
 from eagerdbg._tf.streams import HANDLE, TEXT, GraphFunction, Specs, Stream
 from eagerdbg.data_mode import pulling
 from eagerdbg.data_mode.node import Chain, Node
@@ -95,7 +95,7 @@ def _batch(context: Context) -> Node | None:
     built = context.built
     recipe = built.recipe.without_input()
     if built.kind == "batch":
-        recipe = construction.batch_recipe(built["batch_size"], built["drop_remainder"])
+        recipe = recipes.batch_recipe(built["batch_size"], built["drop_remainder"])
     elif recipe.is_symbolic():
         return None
     return context.node(lambda stream: batched(context, recipe, stream, built.inputs[0].element_spec))
@@ -140,7 +140,7 @@ def _unbatch(context: Context) -> Node:
 
 def _rebatch(context: Context) -> Node:
     stage, spec = context.stage, context.built.inputs[0].element_spec
-    context.inputs[0] = node_of(construction.with_batched_encoding(context.built.inputs[0]))
+    context.inputs[0] = node_of(recipes.with_batched_encoding(context.built.inputs[0]))
     specs, join = codec.row_by_row_specs(spec), GraphFunction(_join_rows, context.tagged_specs)
     return context.chained(lambda chain: context.built.recipe.on(_split(stage, chain, specs)).map(join))
 

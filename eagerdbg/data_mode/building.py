@@ -8,7 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from eagerdbg._tf import codec, datasets
-from eagerdbg._tf.construction import Built, FunctionRequest
+from eagerdbg._tf.construction import FunctionRequest
+from eagerdbg._tf.recipes import Built
 from eagerdbg.data_mode import (
     batching,
     findings,

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from eagerdbg._tf import codec, datasets, messages
-from eagerdbg._tf.construction import Built
+from eagerdbg._tf.recipes import Built
 from eagerdbg.data_mode import comparing, findings, pulling
 from eagerdbg.data_mode.function import StageFunction
 from eagerdbg.data_mode.node import Node

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from eagerdbg._tf import datasets, messages
-from eagerdbg._tf.construction import Built
+from eagerdbg._tf.recipes import Built
 from eagerdbg.data_mode import divergence
 from eagerdbg.data_mode.function import StageFunction
 from eagerdbg.data_mode.node import Node

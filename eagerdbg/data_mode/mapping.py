@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf import callbacks, construction, graphs
+from eagerdbg._tf import callbacks, graphs, recipes
 from eagerdbg._tf.streams import FLAG, TEXT, GraphFunction, Specs, Stream
 from eagerdbg.data_mode import batching, pulling
 from eagerdbg.data_mode.function import StageFunction
@@ -56,7 +56,7 @@ def _map(context: Context) -> Node:
 
 def _map_and_batch(context: Context) -> Node:
     function, built = context.functions[0], context.built
-    recipe = construction.batch_recipe(built["batch_size"], built["drop_remainder"])
+    recipe = recipes.batch_recipe(built["batch_size"], built["drop_remainder"])
 
     def make(chain: Chain) -> Stream:
         mapped = _apply(function, chain).stream(function.stage)
@@ -71,7 +71,7 @@ def _verdicts(context: Context, chain: Chain) -> Stream:
 
 def _scan(context: Context) -> Node:
     # TensorFlow traces again until the state's shapes are general enough.
-    function, state = context.functions[-1], construction.initial_state(context.built)
+    function, state = context.functions[-1], recipes.initial_state(context.built)
     held, count = len(state), len(function.inputs.flat_specs)
 
     def step(tensors: list[Any]) -> list[Any]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf import callbacks, codec, construction, datasets, streams
+from eagerdbg._tf import callbacks, codec, datasets, recipes, streams
 from eagerdbg._tf.streams import HANDLE, NUMBER, GraphFunction, Stream
 from eagerdbg.data_mode import batching, pulling, undebugged
 from eagerdbg.data_mode.function import StageFunction
@@ -75,7 +75,7 @@ def _interleave(context: Context) -> Node:
     function, arguments = context.functions[0], context.built.recipe.arguments
     cycle, calls = arguments["cycle_length"], arguments.get("num_parallel_calls")
     if calls is not None and tf.get_static_value(cycle) == tf.data.AUTOTUNE:
-        cycle = construction.parallel_cycle_length(int(tf.get_static_value(calls) or tf.data.AUTOTUNE))
+        cycle = recipes.parallel_cycle_length(int(tf.get_static_value(calls) or tf.data.AUTOTUNE))
     block, specs = arguments["block_length"], context.tagged_specs
     return context.node(
         lambda stream: stream.numbered().interleave(_opener(function), cycle, block, specs),

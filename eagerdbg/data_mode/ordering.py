@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf import callbacks, construction, datasets
+from eagerdbg._tf import callbacks, datasets, recipes
 from eagerdbg._tf.streams import GraphFunction, Stream
 from eagerdbg.data_mode import findings, pulling
 from eagerdbg.data_mode.node import Chain, Node
@@ -28,7 +28,7 @@ def _repeat(context: Context) -> Node:
     count = tf.get_static_value(context.built["count"]) if context.built["count"] is not None else None
     if count == 1:
         return _left_out(context)
-    if count is None or count < 1 or not construction.ends_in_shuffle(context.built.inputs[0]):
+    if count is None or count < 1 or not recipes.ends_in_shuffle(context.built.inputs[0]):
         return _same_kernel(context)
 
     def make(stream: Stream) -> Stream:

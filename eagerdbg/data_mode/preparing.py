@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from eagerdbg._python import muting
-from eagerdbg._tf import callbacks, codec, construction, seeds
+from eagerdbg._tf import callbacks, callers, codec, seeds
 from eagerdbg._tf.codec import Codec
 from eagerdbg._tf.construction import FunctionRequest, Traced
 from eagerdbg.data_mode import divergence, findings, pulling
@@ -87,7 +87,7 @@ class Preparation:
     def __init__(self, request: FunctionRequest, kind: str, source: tuple[Node, Any, Arguments] | None) -> None:
         """`source` has the stage's input, its element spec, and the way from an element to arguments."""
         self._request, self._source = request, source
-        self._users = construction.users_function(request.function)
+        self._users = callers.users_function(request.function)
         self._stage = Stage(kind, None if self._users is None else name_of(self._users))
         self._frozen = Frozen(request.function)
         #: What the function gave for a sample element, with that element's position and tag.
@@ -136,7 +136,7 @@ class Preparation:
         request = self._request
         if request.method in ("filter", "take_while"):
             return tf.TensorSpec([], tf.bool)
-        if construction.is_tf_data_function(request.function) and request.function.__name__ in _INT64_RESULTS:
+        if callers.is_tf_data_function(request.function) and request.function.__name__ in _INT64_RESULTS:
             return tf.TensorSpec([], tf.int64)
         return codec.without_sizes(request.input_spec[0]) if request.method == "reduce" else None
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf.construction import Recipe
+from eagerdbg._tf.recipes import Recipe
 from eagerdbg.data_mode import cursors
 from eagerdbg.data_mode.node import Node
 from eagerdbg.data_mode.rule import Context, Rule, with_tag

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from eagerdbg._tf import datasets
-from eagerdbg._tf.construction import Built
+from eagerdbg._tf.recipes import Built
 from eagerdbg._tf.streams import TEXT, GraphFunction, Specs, Stream
 from eagerdbg.data_mode.function import StageFunction
 from eagerdbg.data_mode.node import Chain, Node

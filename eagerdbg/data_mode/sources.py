@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf import construction
+from eagerdbg._tf import callers, recipes
 from eagerdbg._tf.streams import GraphFunction
 from eagerdbg.data_mode.node import Node
 from eagerdbg.data_mode.rule import Context, Rule, with_tag
@@ -43,7 +43,7 @@ def _tag_by_position(column: int | None, position: Any, *tensors: Any) -> list[A
 
 
 def _by_position(context: Context, kind: str, file_column: int | None = None) -> Node:
-    if construction.building_helper_source():
+    if callers.building_helper_source():
         return context.node(lambda: with_tag(context.plain, tags.NONE))
     pieces = list(tags.source_template(kind, label(context.stage), file_column is not None))
     if (outer := inherited()) is not None:
@@ -61,7 +61,7 @@ def _names_files(column: Any) -> bool:
 def _slices(context: Context) -> Node:
     if context.built["is_files"]:
         return _by_position(context, "file", 0)
-    columns = construction.sliced_tensors(context.built)
+    columns = recipes.sliced_tensors(context.built)
     text = [i for i, column in enumerate(columns) if column.dtype == tf.string and column.shape.rank == 1]
     return _by_position(context, "row", next((i for i in text if _names_files(columns[i])), None))
 

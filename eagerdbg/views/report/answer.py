@@ -8,7 +8,7 @@ from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op
 from eagerdbg.views import finding_view, summary
 
-_MAX_BOXES = 10
+_MAX_BOXES = 8
 
 
 @dataclass(frozen=True)
@@ -22,31 +22,35 @@ class Box:
     op: int | None = None
 
 
-def _box(kind: str, label: str, ops: list[Op], kept: Container[int]) -> Box:
+def _place(file: str | None, line: int | None) -> str:
+    return summary.place(file, line).rpartition("/")[2]
+
+
+def _through(ops: list[Op], before: Op, kept: Container[int]) -> Box:
+    """It says only what has changed since the box before."""
     first = ops[0]
-    more = f"; then {summary.count_of(len(ops) - 1, 'more op')}" * (len(ops) > 1)
-    where = summary.place(first.file, first.line).rpartition("/")[2]
-    return Box(
-        kind, label, first.name, f"{where}, step {first.step}{more}", first.index if first.index in kept else None
-    )
+    scope = first.name.removeprefix("gradient_tape/").rpartition("/")[0]
+    label = summary.count_of(len(ops), "backward op" if first.phase == "backward" else "op")
+    changes = [_place(first.file, first.line)] * ((first.file, first.line) != (before.file, before.line))
+    changes += [f"step {first.step}"] * (first.step != before.step)
+    title = scope.rpartition("/")[2] or first.type
+    return Box("through", label, title, ", ".join(changes), first.index if first.index in kept else None)
 
 
 def path(finding: Finding, kept: Container[int]) -> list[Box]:
     boxes = [Box("input", "input", tags.describe(finding.sources, 2))] if finding.sources else []
     if not finding.path:
-        place = summary.place(finding.file, finding.line).rpartition("/")[2]
-        return [*boxes, Box("origin", "raised at", place)] if boxes else []
+        return [*boxes, Box("origin", "raised at", _place(finding.file, finding.line))] if boxes else []
     (origin, *beside), *rest = finding_view.stretches(finding)
-    first_seen = finding.status != "found" or "first seen" in finding.summary
-    boxes.append(_box("origin", "raised" if origin.error else "first seen" if first_seen else "origin", [origin], kept))
-    through = [ops for ops in (beside, *rest) if ops]
-    middle = [_box("through", "backward" if ops[0].phase == "backward" else "through", ops, kept) for ops in through]
+    label = "raised" if origin.error else "first seen" if "first seen" in finding.summary else "origin"
+    boxes.append(Box("origin", label, origin.name, _place(origin.file, origin.line), origin.index))
+    stretches = [ops for ops in (beside, *rest) if ops]
+    middle = [_through(ops, before[0], kept) for ops, before in zip(stretches, [[origin], *stretches], strict=False)]
     if len(middle) > _MAX_BOXES:
         half = _MAX_BOXES // 2
-        middle[half:-half] = [Box("gap", "through", summary.count_of(sum(map(len, through[half:-half])), "more op"))]
+        middle[half:-half] = [Box("gap", summary.count_of(sum(map(len, stretches[half:-half])), "op"), "…")]
     boxes += middle
     if (damage := finding.damage) is not None and (damage.variable or damage.op.index != origin.index):
         what = f"variable {damage.variable}" if damage.variable else damage.name
-        index = damage.op.index
-        boxes.append(Box("damage", "damage", what, f"step {damage.op.step}", index if index in kept else None))
+        boxes.append(Box("damage", "damage", what, f"step {damage.op.step}", damage.op.index))
     return boxes

@@ -20,7 +20,8 @@ from eagerdbg.views.report import layer_map, listings
 
 #: With the source listings and the layer map, these keep a page under 10 MB.
 _PATH_BYTES, _OP_BYTES, _VALUE_BYTES = 6_500_000, 3_000_000, 2_000_000
-_TOTAL_BYTES = 7_500_000
+#: However long the path is, other ops get this share of `_OP_BYTES`.
+_BESIDE_PATH = 0.2
 _MAX_VALUES_READ = 200_000_000
 _FIRST_BAD, _NEAR, _MAX_LINKS, _MAX_LISTED, _MAX_TEXT = 300, 3000, 24, 36, 600
 
@@ -66,17 +67,17 @@ class OpTable:
         self._tensors: dict[str, list[Any]] = {}
         self._bytes = self._value_bytes = self._values_read = 0
         self.kept: dict[int, list[Any]] = {}
-        #: How many tensors have values in the trace, but none in the page.
-        self.values_left_out = 0
+        self.values_left_out = False
         path = [*finding.path, *([finding.damage.op] if finding.damage else [])]
         # From both ends, so that a path too long for any page loses its middle.
         for position in sorted(range(len(path)), key=lambda n: min(n, len(path) - 1 - n)):
-            if self._bytes < _PATH_BYTES and self._bytes + self._value_bytes < _TOTAL_BYTES:
+            if self._bytes + self._value_bytes < _PATH_BYTES:
                 self._add(path[position])
         self._path = [op.index for op in finding.path if op.index in self.kept]
         self.path_left_out = len(finding.path) - len(self._path)
+        limit = max(_OP_BYTES, self._bytes + _BESIDE_PATH * _OP_BYTES)
         for index in _by_importance(trace, finding):
-            if self._bytes > _OP_BYTES or len(self.kept) == len(trace.ops):
+            if self._bytes > limit or len(self.kept) == len(trace.ops):
                 break
             if index not in self.kept:
                 self._add(trace.ops[index])
@@ -95,8 +96,8 @@ class OpTable:
     def _values(self, tensor: Tensor) -> dict[str, Any] | None:
         if not (self._with_values and tensor.has_value):
             return None
-        if self._value_bytes > _VALUE_BYTES or self._values_read > _MAX_VALUES_READ:
-            self.values_left_out += 1
+        if self._value_bytes > min(_VALUE_BYTES, _PATH_BYTES - self._bytes) or self._values_read > _MAX_VALUES_READ:
+            self.values_left_out = True
             return None
         if (value := summary.kept_value(tensor)) is None or (value.size == 1 and value.dtype.kind != "O"):
             return None
@@ -125,7 +126,7 @@ class OpTable:
             entry = [_text(tensor.name), kind, text, int(health is not None and not health.is_finite), _counts(health)]
             self._bytes += self._size(entry) + len(key) + 10
             self._tensors[key] = [*entry, self._values(tensor)]
-        elif self._tensors[key][-1] is None and tensor.has_value and self._value_bytes <= _VALUE_BYTES:
+        elif self._tensors[key][-1] is None:
             # In health mode, a value is kept with the op that it broke rather than with the op that made it.
             self._tensors[key][-1] = self._values(tensor)
         return key

@@ -73,7 +73,7 @@ function picture({ values, counts }, longestSide) {
   const keys = [counts?.[0] && make("span", { class: "key nan" }, "NaN "), counts?.[1] && make("span", { class: "key inf" }, "infinity ")];
   const size = { width: Math.max(Math.round(width * zoom), 14), height: Math.max(Math.round(height * zoom), 14) };
   const image = make("img", { src: url, alt: `the values: ${caption}`, ...size });
-  return make("figure", {}, image, make("figcaption", {}, keys.filter(Boolean), caption));
+  return make("figure", {}, image, make("figcaption", {}, caption, " ", keys.filter(Boolean)));
 }
 
 function tensorView(tensor, { linked, brief }) {
@@ -248,8 +248,8 @@ function showEvidence(box) {
   const origin = ops.get(Number(box.dataset.op));
   const views = (tensors, linked) =>
     make("div", { class: "tensors" }, tensors.slice(0, 3).map((tensor) => tensorView(tensor, { linked, brief: true })));
-  if (origin.inputs.length) box.append(make("h4", {}, `${origin.type} was given`), views(origin.inputs, true));
-  if (origin.outputs.length) box.append(make("h4", {}, `${origin.type} gave`), views(origin.outputs, false));
+  if (origin.inputs.length) box.append(make("h4", {}, "The op was given"), views(origin.inputs, true));
+  if (origin.outputs.length) box.append(make("h4", {}, "It gave"), views(origin.outputs, false));
   choose(origin.index);
   revealChosen();
 }

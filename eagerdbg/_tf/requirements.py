@@ -1,0 +1,153 @@
+"""The private parts of TensorFlow and Keras that each feature stands on, checked before the feature starts.
+
+A path is below `tensorflow.python`, unless it starts with `keras`. `PATH>NAME` says that the function at that path has
+to use the name: a hook that is still there, but that TensorFlow no longer calls, would fail in silence. It is also how
+an attribute of instances is checked. Nothing here runs an op, as that would fix the program's devices.
+"""
+
+import functools
+import importlib
+import inspect
+import sys
+from types import CodeType
+from typing import Any, NamedTuple
+
+from eagerdbg._tf import builders
+from eagerdbg.errors import UnsupportedVersionError
+
+TESTED = "TensorFlow 2.18 to 2.22 with Keras 3"
+
+
+class Feature(NamedTuple):
+    name: str
+    paths: str
+
+
+#: What the modules of this package need in order to be imported.
+IMPORTED = Feature(
+    "debug mode and recording",
+    """
+    pywrap_tfe.TFE_Py_TapeSetIsEmpty eager.backprop eager.context eager.core eager.execute eager.record
+    eager.polymorphic_function.polymorphic_function.Function eager.polymorphic_function.concrete_function
+    eager.polymorphic_function.function_type_utils framework.op_def_registry.get framework.random_seed
+    framework.ops.EagerTensor._datatype_enum framework.ops.EagerTensor._shape_tuple framework.ops.EagerTensor._id
+    framework.ops.EagerTensor._numpy ops.gen_dataset_ops ops.gen_experimental_dataset_ops ops.gen_logging_ops
+    ops.gen_resource_variable_ops ops.gen_script_ops ops.resource_variable_ops ops.script_ops.EagerFunc
+    ops.script_ops._py_funcs.insert saved_model.save_context util.variable_utils data.experimental.ops.data_service_ops
+    data.experimental.ops.distribute data.ops.batch_op data.ops.dataset_ops.DatasetV2
+    data.ops.iterator_ops.OwnedIterator data.ops.multi_device_iterator_ops data.ops.optional_ops
+    data.ops.structured_function data.util.nest.flatten data.util.nest.map_structure data.util.random_seed
+    data.util.structure.normalize_element
+    """,
+)
+OP_STREAM = Feature(
+    "watching ops (recording, breakpoints and stepping)",
+    """
+    pywrap_tfe.TFE_Py_FastPathExecute pywrap_tfe.TFE_Py_Execute pywrap_tfe.TFE_Py_TapeGradient
+    pywrap_tfe.TFE_Py_RegisterGradientFunction ops.gen_math_ops.add_v2>TFE_Py_FastPathExecute
+    eager.execute.quick_execute>TFE_Py_Execute eager.execute.execute_with_callbacks>op_callbacks
+    eager.imperative_grad.imperative_grad>TFE_Py_TapeGradient eager.backprop._gradient_function
+    eager.context.Context.op_callbacks eager.context.Context.invoking_op_callbacks eager.context.Context.scope_name
+    eager.context.Context.__init__>_thread_local_data eager.core._NotOkStatusException eager.core._status_to_exception
+    ops.gen_resource_variable_ops.read_variable_op ops.resource_variable_ops.ResourceVariable
+    ops.resource_variable_ops.ResourceVariable._init_from_args>_parent_trackable
+    distribute.mirrored_run._MirroredReplicaThread
+    """,
+)
+FUNCTIONS = Feature(
+    "running a tf.function op by op",
+    """
+    eager.polymorphic_function.polymorphic_function.Function.__call__
+    eager.polymorphic_function.polymorphic_function.Function.__init__>_function_type
+    eager.polymorphic_function.polymorphic_function.Function.__init__>_default_values
+    eager.polymorphic_function.concrete_function.ConcreteFunction._call_flat
+    eager.polymorphic_function.function_type_utils.canonicalize_function_inputs
+    """,
+)
+DEBUG_MODE = Feature(
+    "tf.data debug mode",
+    " ".join(path for _, path, always in builders.all_builders() if always)
+    + """
+    data.ops.structured_function.StructuredFunctionWrapper
+    data.ops.map_op._MapDataset.__init__>StructuredFunctionWrapper
+    data.ops.dataset_ops.DatasetV2._variant_tensor data.ops.dataset_ops.DatasetV2.__init__>_variant_tensor_attr
+    data.ops.dataset_ops.DatasetV2._inputs data.ops.dataset_ops.DatasetV2._functions
+    data.ops.dataset_ops._VariantDataset data.ops.dataset_ops.normalize_to_dense
+    data.ops.iterator_ops.OwnedIterator._next_internal data.ops.iterator_ops.OwnedIterator.__next__>_next_internal
+    data.ops.optional_ops._OptionalImpl data.ops.options.Options._to_proto
+    data.ops.shuffle_op._ShuffleDataset.__init__>_seed2 data.util.random_seed.get_seed
+    data.ops.from_tensor_slices_op._TensorSliceDataset.__init__>_tensors
+    data.ops.scan_op._ScanDataset.__init__>_state_structure
+    data.ops.multi_device_iterator_ops.OwnedMultiDeviceIterator.__init__>_device_iterators
+    data.experimental.ops.distribute.replicate data.experimental.ops.distribute.compute_batch_size
+    data.experimental.ops.data_service_ops._distribute data.experimental.ops.data_service_ops._register_dataset
+    data.experimental.ops.data_service_ops._from_dataset_id ops.gen_experimental_dataset_ops.get_element_at_index
+    ops.script_ops.FuncRegistry._ctx ops.script_ops.FuncRegistry._convert ops.script_ops.py_func_common
+    ops.script_ops._internal_py_func ops.gen_script_ops.eager_py_func ops.gen_logging_ops.print_v2
+    eager.context.internal_operation_seed eager.context.Context.__init__>_context_handle eager.record.stop_recording
+    eager.record.could_possibly_record saved_model.save_context.in_save_context
+    """,
+)
+SEEDS = Feature(
+    "debug mode's seed",
+    "eager.context.Context._set_global_seed>_rng eager.context.Context._set_global_seed>_seed "
+    "framework.random_seed._truncate_seed",
+)
+KERAS_STEPS = Feature(
+    "counting Keras's steps",
+    """
+    keras.optimizers.Optimizer.apply keras.optimizers.LossScaleOptimizer.apply
+    keras.Model.fit>on_train_batch_begin keras.Model.fit>on_train_batch_end keras.Model.fit>train_function
+    """,
+)
+KERAS_GUARD = Feature(
+    "the guard",
+    "keras.Model._symbolic_build keras.Model.compile>_compile_loss keras.Model.compile>_compile_metrics "
+    "keras.Model.fit>train_function",
+)
+GRAPH_STEPS = Feature(
+    "stepping through a graph",
+    "framework.ops.Graph.__init__>_unfeedable_tensors framework.ops.Graph.__init__>_finalized "
+    "framework.ops.Operation._input_types framework.ops.Operation._id framework.dtypes.DType._is_ref_dtype",
+)
+
+
+@functools.cache
+def _split(path: str) -> tuple[str, list[str]]:
+    """The longest start of a path that is a module, and the attributes after it."""
+    if path.startswith("keras."):
+        return "keras", path.split(".")[1:]
+    module, parts = "tensorflow.python", path.split(".")
+    while parts and hasattr(importlib.import_module(module), "__path__"):
+        module = f"{module}.{parts.pop(0)}"
+    return module, parts
+
+
+def _names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
+
+
+def _is_there(requirement: str) -> bool:
+    path, _, used = requirement.partition(">")
+    try:
+        module, attributes = _split(path)
+        found: Any = functools.reduce(getattr, attributes, importlib.import_module(module))
+    except (ImportError, AttributeError):
+        return False
+    # Someone's replacement that has no code of its own to look at gets the benefit of the doubt.
+    code = getattr(inspect.unwrap(found), "__code__", None) if used else None
+    ours = code is not None and any(name in code.co_filename for name in ("tensorflow", "keras"))
+    return found is not None and (code is None or not ours or used in _names_in(code))
+
+
+def check(feature: Feature) -> None:
+    importlib.import_module("tensorflow")
+    if missing := [each for each in feature.paths.split() if not _is_there(each)]:
+        package = "keras" if missing[0].startswith("keras.") else "tensorflow"
+        version = getattr(sys.modules.get(package), "__version__", "of an unknown version")
+        path, _, used = missing[0].partition(">")
+        path = path if package == "keras" else f"tensorflow.python.{path}"
+        what = f"{path} no longer uses {used}" if used else f"it has no {path}"
+        raise UnsupportedVersionError(
+            f"{feature.name} cannot work with {package} {version}: {what}. eagerdbg is tested with {TESTED}"
+        )

@@ -1,0 +1,77 @@
+"""What happens with a TensorFlow that has changed inside."""
+
+import ast
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import ROOT, python
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.data.ops import map_op
+from tensorflow.python.eager import execute
+from tensorflow.python.ops import script_ops
+
+import eagerdbg
+from eagerdbg._tf import requirements
+from eagerdbg.errors import UnsupportedVersionError
+from eagerdbg.op_callbacks import stream
+
+FEATURES = [each for each in vars(requirements).values() if isinstance(each, requirements.Feature)]
+
+
+@pytest.mark.parametrize("feature", FEATURES, ids=lambda feature: feature.name)
+def test_this_tensorflow_has_all_that_a_feature_needs(feature):
+    assert [path for path in feature.paths.split() if not requirements._is_there(path)] == []
+
+
+def test_every_private_module_that_is_imported_is_checked_first():
+    listed = requirements.IMPORTED.paths.split()
+    for file in (ROOT / "eagerdbg").rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith(("tensorflow.", "keras.src")):
+                assert file.parent.name == "_tf"
+                for alias in node.names:
+                    module = f"{node.module}.{alias.name}".removeprefix("tensorflow.python.")
+                    assert any(f"{path}.".startswith(f"{module}.") for path in listed), module
+
+
+def owner_of(cls, name):
+    return next(each for each in cls.__mro__ if name in vars(each))
+
+
+def guarded_fit():
+    model = keras.Sequential([keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    model.fit(np.ones((2, 1)), np.ones(2), verbose=0, callbacks=[eagerdbg.keras.Guard()])
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "start", "feature"),
+    [
+        (pywrap_tfe, "TFE_Py_FastPathExecute", lambda: eagerdbg.record().start(), "recording"),
+        (pywrap_tfe, "TFE_Py_RegisterGradientFunction", lambda: eagerdbg.break_on("Mul").start(), "breakpoints"),
+        (map_op, "_MapDataset", eagerdbg.enable_debug_mode, "debug mode"),
+        (script_ops.FuncRegistry, "_ctx", eagerdbg.enable_debug_mode, "debug mode"),
+        (owner_of(keras.Model, "_symbolic_build"), "_symbolic_build", guarded_fit, "guard"),
+    ],
+)
+def test_a_missing_hook_is_an_error_that_names_the_feature_and_the_versions(owner, name, start, feature, monkeypatch):
+    call = type(tf.function(abs)).__call__
+    monkeypatch.delattr(owner, name)
+    with pytest.raises(UnsupportedVersionError, match=rf"{feature}.*{name}.*TensorFlow 2\.18 to 2\.22"):
+        start()
+    assert not stream.watchers and not eagerdbg.is_debug_mode_enabled() and type(tf.function(abs)).__call__ is call
+
+
+def test_a_hook_that_tensorflow_has_stopped_calling_is_an_error_too(monkeypatch):
+    monkeypatch.setattr(execute, "quick_execute", execute.make_bool)
+    with pytest.raises(UnsupportedVersionError, match="quick_execute no longer uses TFE_Py_Execute"):
+        eagerdbg.record().start()
+
+
+def test_a_part_that_is_needed_at_import_is_reported_likewise():
+    source = (
+        "import eagerdbg; from tensorflow.python.ops import script_ops; del script_ops._py_funcs; eagerdbg.record()"
+    )
+    assert "UnsupportedVersionError: debug mode and recording cannot work" in python("-c", source).stderr
