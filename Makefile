@@ -1,23 +1,32 @@
 PYTHON ?= python3
 VENV ?= .venv
+# A release of TensorFlow such as 2.18; by default the newest that eagerdbg supports.
+TF ?=
+TESTS ?=
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-all lint bench
 
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	$(BIN)/python -m pip install --quiet -e ".[dev]" $(if $(TF),"tensorflow==$(TF).*")
 	touch $@
 
 demo: install
 	$(BIN)/eagerdbg run --seed 1 --mode full examples/train_images.py
 	$(BIN)/eagerdbg history decode/DecodePng_0
 	$(BIN)/eagerdbg pt 'decode/DecodePng_0:0[:4, :4, 0]' --step 0
+	$(BIN)/eagerdbg report -o report.html
 
 test: install
-	$(BIN)/python -m pytest -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(TESTS)
+
+test-all:
+	$(MAKE) test VENV=.venv-tf2.18 TF=2.18 PYTHON="$$(.ci/find-python 3.11)"
+	$(MAKE) test VENV=.venv-tf2.22 TF=2.22 PYTHON="$$(.ci/find-python 3.11)"
+	$(MAKE) test VENV=.venv-newest TF=2.22 PYTHON="$$(.ci/find-python)"
 
 lint: install
 	$(BIN)/ruff check .

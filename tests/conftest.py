@@ -8,7 +8,6 @@ from hypothesis import HealthCheck, settings
 
 import eagerdbg
 
-pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("support")
 
 tf.config.set_logical_device_configuration(

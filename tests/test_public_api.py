@@ -1,0 +1,96 @@
+"""Pins what programs may rely on. A line of public_api.txt is never removed or changed, other than by adding an
+argument with a default at its end. After an addition, `python tests/test_public_api.py` prints the new file.
+"""
+
+import argparse
+import dataclasses
+import inspect
+from pathlib import Path
+from unittest import mock
+
+import eagerdbg
+from eagerdbg import cli, errors, keras, pytest_plugin, tdb
+from eagerdbg.analysis import differences, finding, gradient_health
+from eagerdbg.live import breakpoints
+from eagerdbg.op_callbacks import recording
+from eagerdbg.trace import check_report, records
+from eagerdbg.views import commands
+from eagerdbg.views.commands.command import Parser
+
+RESULTS = (
+    recording.Recording, finding.Finding, gradient_health.Note, differences.Diff, differences.Difference,
+    check_report.CheckReport, check_report.Problem, check_report.StageSummary, records.OpError, records.Frame,
+)  # fmt: skip
+
+
+def signature(function):
+    given = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in given.parameters.values() if each.name != "self"]
+    return str(inspect.Signature(bare))
+
+
+def members(cls, names=None):
+    fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    hooks = dir(keras.Guard.__mro__[-2]) if cls.__name__ in keras.__all__ else ()
+    for name in names or sorted({*fields, *vars(cls)} - {*hooks}):
+        value = vars(cls).get(name)
+        if not name.startswith("_"):
+            yield f"{cls.__name__}.{name}{signature(value) if inspect.isfunction(value) else ''}"
+
+
+def names():
+    for module in (eagerdbg, keras, tdb):
+        for name in sorted(module.__all__):
+            value = getattr(module, name)
+            is_called = inspect.isfunction(value) or module is keras
+            yield f"{module.__name__}.{name}{signature(value) if is_called else ''}"
+            yield from members(value) if inspect.isclass(value) else ()
+    for cls in RESULTS:
+        yield from members(cls)
+    yield from members(breakpoints.Breakpoint, ["start", "stop"])
+    for name, cls in vars(errors).items():
+        if inspect.isclass(cls) and issubclass(cls, Exception):
+            yield f"eagerdbg.errors.{name}: {', '.join(base.__name__ for base in cls.__bases__)}"
+
+
+def flags_of(prefix, parser):
+    for action in parser._actions:
+        if not isinstance(action, argparse._HelpAction):
+            value = "" if action.nargs == 0 else f" {{{','.join(action.choices)}}}" if action.choices else " VALUE"
+            given = " ".join(action.option_strings) + value
+            yield f"{prefix} {given if action.option_strings else f'<{action.dest}>' + (action.nargs or '')}"
+
+
+def flags():
+    class Built(BaseException):
+        pass
+
+    def caught(parser, *_):
+        raise Built(parser)
+
+    for name in (*cli._OWN, *commands.NAMES):
+        with mock.patch.object(Parser, "parse_args", caught), mock.patch.object(Parser, "parse_intermixed_args", caught):
+            try:
+                cli.main([name])
+            except Built as built:
+                (parser,) = built.args
+        short = parser.prog.split()[-1]
+        yield from flags_of(f"eagerdbg {name}", parser) if name == short else [f"eagerdbg {name} = {short}"]
+    options = argparse.ArgumentParser()
+    pytest_plugin.pytest_addoption(mock.Mock(getgroup=lambda _: mock.Mock(addoption=options.add_argument)))
+    yield from flags_of("pytest", options)
+
+
+def test_the_public_names_signatures_and_flags_are_the_pinned_ones():
+    assert [*names(), *flags()] == Path(__file__).with_name("public_api.txt").read_text().splitlines()
+
+
+def test_the_reference_page_has_every_public_name_and_command():
+    page = (Path(__file__).parent.parent / "docs/reference.md").read_text()
+    raised = [name for name, cls in vars(errors).items() if inspect.isclass(cls) and issubclass(cls, Exception)]
+    wanted = [*eagerdbg.__all__, *keras.__all__, *tdb.__all__, *raised, *cli._OWN]
+    assert [name for name in wanted if f"`{name}" not in page] == []
+
+
+if __name__ == "__main__":
+    print(*names(), *flags(), sep="\n")
