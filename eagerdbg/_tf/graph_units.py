@@ -3,6 +3,7 @@
 import contextlib
 import graphlib
 import heapq
+import weakref
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -14,6 +15,10 @@ Unit = tuple[Any, ...]
 Resolve = Callable[[Any], Any]
 
 _ROUTING = frozenset("Switch RefSwitch Enter RefEnter NextIteration RefNextIteration".split())
+_REJOINING = frozenset("Merge RefMerge Exit RefExit".split())
+
+#: For each of the user's sessions, another on the same graph that does not optimize it.
+_literal_sessions: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def _is_handle(tensor: Any) -> bool:
@@ -26,9 +31,20 @@ def _only_names_state(op: Any) -> bool:
     return bool(op.outputs) and handles and not op.inputs and not op.type.startswith("Anonymous")
 
 
+def _follows_a_switch(op: Any) -> bool:
+    follows = op.graph._eagerdbg_switched = getattr(op.graph, "_eagerdbg_switched", {})
+    if op not in follows:
+        # Oldest first, each op comes after its sources.
+        for each in op.graph.get_operations()[len(follows) :]:
+            sources = [*(tensor.op for tensor in each.inputs), *each.control_inputs]
+            follows[each] = each.type in _ROUTING or (each.type not in _REJOINING and any(map(follows.get, sources)))
+    return bool(follows[op])
+
+
 def _is_routed(op: Any) -> bool:
     """Whether it is inside a v1 `cond` or `while_loop`, where it may run many times or not at all."""
-    return op.type in _ROUTING or not op.graph.is_fetchable(op)
+    # The gradient of a `cond` passes for fetchable.
+    return not op.graph.is_fetchable(op) or _follows_a_switch(op)
 
 
 def has_value(tensor: Any) -> bool:
@@ -97,7 +113,8 @@ def _unlocked(graph: Any) -> Iterator[None]:
         graph._unfeedable_tensors, graph._finalized = before
 
 
-def _copy_without_control_inputs(unit: Unit) -> list[Any]:
+def _detached_copy(unit: Unit) -> list[Any]:
+    """A copy with no control inputs, and with placeholders for the inputs that can be fed."""
     graph, inside = unit[0].graph, {op.name for op in unit}
     definition, outside = tf.compat.v1.GraphDef(), dict[str, Any]()
     for op in unit:
@@ -109,39 +126,72 @@ def _copy_without_control_inputs(unit: Unit) -> list[Any]:
             if tensor.op.name in inside:
                 node.input.append(tensor.name)
                 continue
-            stub = definition.node.add(name=f"eagerdbg_input_{len(outside)}", op="Placeholder")
+            stub = definition.node.add(name=f"eagerdbg_input_{len(definition.node)}", op="Placeholder")
             stub.attr["dtype"].type = tensor.dtype.base_dtype.as_datatype_enum
-            outside[f"{stub.name}:0"] = tensor
+            if not has_value(tensor):
+                outside[f"{stub.name}:0"] = tensor
             node.input.append(stub.name)
         node.input.extend(f"^{source.name}" for source in op.control_inputs if source.name in inside)
     with graph.as_default(), graph.control_dependencies(None), graph.name_scope(None):
         return tf.import_graph_def(definition, outside, [op.name for op in unit], name="eagerdbg_step")
 
 
+def _calls_a_function(op: Any) -> bool:
+    return any(attr.HasField("func") or attr.list.func for attr in op.node_def.attr.values())
+
+
+def _would_rerun_sources(unit: Unit) -> bool:
+    """Whether a session would run what comes before the unit all over again, though its values are fed."""
+    inside = set(unit)
+    if any(source not in inside for op in unit for source in op.control_inputs):
+        return True
+    # A call, an If or a While is replaced by its body before the feeds are put in, and its users are wired past them.
+    sources = {tensor.op for op in unit for tensor in op.inputs} - inside
+    if any(map(_calls_a_function, sources)):
+        return True
+    # Grappler reaches past a feed for the arithmetic among several ops or in a function, and for a node like ShapeN.
+    rewritten = len(unit) > 1 or _calls_a_function(unit[0]) or any(len(source.outputs) > 1 for source in sources)
+    return rewritten and any(op._is_stateful for op in unit)
+
+
 def _runnable(unit: Unit) -> Sequence[Any]:
-    """A session would run the control inputs of an op all over again, so such an op is run as a copy without them."""
-    if all(source in unit for op in unit for source in op.control_inputs):
+    if not _would_rerun_sources(unit):
         return unit
     graph = unit[0].graph
     copies = graph._eagerdbg_copies = getattr(graph, "_eagerdbg_copies", {})
     if unit not in copies:
-        copies[unit] = _copy_without_control_inputs(unit)
+        copies[unit] = _detached_copy(unit)
     return copies[unit]
+
+
+def _session_for(ops: Sequence[Any], feeds: Container[Any], session: Any) -> Any:
+    """Grappler cannot be switched off for one run, but ops that use none of a session's state can run in another."""
+    inside = set(ops)
+    if any(op._is_stateful or any(t not in feeds and t.op not in inside for t in op.inputs) for op in ops):
+        return session
+    if session not in _literal_sessions:
+        config = tf.compat.v1.ConfigProto()
+        config.CopyFrom(session._config)
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        _literal_sessions[session] = tf.compat.v1.Session(session.sess_str, session.graph, config)
+    return _literal_sessions[session]
 
 
 def run(session: Any, unit: Unit, known: dict[str, Any], resolve: Resolve) -> dict[str, Any]:
     """Run one unit on the `known` values of earlier tensors, and give those of its own, by name."""
     if len(unit) == 1 and (unit[0].type == "NoOp" or _only_names_state(unit[0])):
         return {}
-    feeds = {
-        tensor: known[name]
-        for op in unit
-        for tensor, dtype in zip(op.inputs, op._input_types, strict=True)
-        if (name := tensor.name if tensor.name in known else resolve(tensor).name) in known and not dtype._is_ref_dtype
-    }
     with _unlocked(session.graph):
-        pairs = [(op, copy) for op, copy in zip(unit, _runnable(unit), strict=True) if not _is_routed(op)]
+        pairs = list(zip(unit, _runnable(unit), strict=True))
+        feeds = {
+            target: known[name]
+            for op, copy in pairs
+            for tensor, target, dtype in zip(op.inputs, copy.inputs, op._input_types, strict=True)
+            if (name := (tensor if tensor.name in known else resolve(tensor)).name) in known and not dtype._is_ref_dtype
+        }
+        runner = _session_for([copy for _, copy in pairs], feeds, session)
+        pairs = [(op, copy) for op, copy in pairs if not _is_routed(op)]
         fetches = {t.name: copy.outputs[t.value_index] for op, copy in pairs for t in op.outputs if has_value(t)}
         # An op whose handle another op of the unit takes runs for that one's sake.
-        values = session.run([fetches, [copy for _, copy in pairs]], feeds)[0]
+        values = runner.run([fetches, [copy for _, copy in pairs]], feeds)[0]
     return {name: value for name, value in values.items() if name not in known}
