@@ -1,28 +1,68 @@
 """Pauses a Keras `fit` between steps."""
 
-import dataclasses
+import contextlib
 import itertools
 import shutil
+import signal
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._python import notices
+from eagerdbg._python import console, frames, notices
 from eagerdbg.analysis import filters
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.live import debugger, step_prompt
 from eagerdbg.live.keras_steps import StepByStep
-from eagerdbg.live.step_prompt import Order, Step
+from eagerdbg.live.step_prompt import TO_THE_END, Order, Step
 from eagerdbg.op_callbacks import here
 from eagerdbg.op_callbacks.recording import Recording
 from eagerdbg.trace import folders, reading, tags
 from eagerdbg.trace.records import Tensor
 from eagerdbg.trace.settings import Settings
 from eagerdbg.trace.watch import Watch
+from eagerdbg.views import summary
 
 __tracebackhide__ = True
+
+
+class _PauseKey:
+    """Turns the next Ctrl-C into a wish to pause: a step that is cut short would leave the weights half updated."""
+
+    def __init__(self) -> None:
+        self.pressed = False
+
+    def arm(self) -> None:
+        if console.is_interactive():
+            self._swap(signal.default_int_handler, self._handle)
+
+    def disarm(self) -> None:
+        self.pressed = False
+        self._swap(self._handle, signal.default_int_handler)
+
+    def _swap(self, old: Any, new: Any) -> None:
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGINT) == old:
+            signal.signal(signal.SIGINT, new)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        self.disarm()
+        # Keras does not tell its callbacks of a fit that ended on an exception.
+        if not any(each.f_code.co_name == "fit" for each in frames.stack_from(frame)):
+            raise KeyboardInterrupt
+        self.pressed = True
+        with contextlib.suppress(RuntimeError):  # The signal may have come in the middle of a write.
+            notices.notice("pausing after the next whole step; Ctrl-C again ends the program")
+
+
+def _take_batch(step: Step, batches: Iterator[Any]) -> None:
+    state = here.local.here
+    before = state.delivered
+    step.batch = next(batches)
+    if state.delivered is not before and state.delivered is not None:
+        step.element = tags.element("output", *state.delivered)
 
 
 class Prompt(StepByStep):
@@ -31,85 +71,81 @@ class Prompt(StepByStep):
     def __init__(self, dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR, mode: str = "full"):
         super().__init__()
         self._dump_dir, self._settings = Path(dump_dir).absolute(), Settings(Watch(mode))
+        self._pause_key = _PauseKey()
+
+    def _end(self) -> None:
+        super()._end()
+        self._pause_key.disarm()
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin(logs)
         self._prompt = step_prompt.StepPrompt(self._settings.watch.mode != "ops")
-        self._order: Order | None = None
+        # The first batch is taken before the first prompt, to be shown there. `run` will want its pipeline's ops.
+        self._order = Order()
         self._steps_done = self._epoch = 0
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch
 
-    def _records_next(self) -> bool:
-        # The first batch is taken before the first prompt, so that it can be shown there.
-        order = self._order or Order()
-        return order.until is not None or (order.recorded and order.steps == 1)
-
-    def _ask(self, step: Step, matches: Iterator[Tensor] | None = None) -> None:
+    def _ask(self, step: Step, matches: list[Tensor]) -> None:
+        self._pause_key.disarm()
         with here.aside():
-            until = self._order.until if self._order else None
-            step_prompt.announce(step, matches or iter(()), until.tensor_filter if until else None)
+            step_prompt.announce(step, matches, self._order)
             self._order = self._prompt.ask(step)
-        if self._order == step_prompt.TO_THE_END:
+        if self._order == TO_THE_END:
             self._end()
+        else:
+            self._pause_key.arm()
 
-    def _run(self, step: Step, train: Callable[[Any], Any], batches: Iterator[Any], recording: Recording) -> None:
-        state = here.local.here
-        before = state.delivered
-        step.batch = next(batches)
-        if state.delivered is not before and state.delivered is not None:
-            step.element = tags.element("output", *state.delivered)
-        if self._order is None:
-            self._ask(step)
-            if not self._records_next():
+    def _train(self, step: Step, train: Callable[[Any], Any], batches: Iterator[Any], recording: Recording) -> None:
+        """The exception of a recorded step is held back, so that the step can be looked at first."""
+        try:
+            _take_batch(step, batches)
+            if step.number == 0:
+                self._ask(step, [])
+            if not self._order.records_next:
                 recording.stop()
-        step.logs = train(step.batch)
+            step.logs = train(step.batch)
+        except Exception as error:
+            if isinstance(error, StopIteration | tf.errors.OutOfRangeError) or not self._order.records_next:
+                raise
+            step.error = error
+        finally:
+            recording.stop(step.error)
+        step.trace = reading.open_trace(recording.path) if self._order.records_next else None
+
+    def _matches(self, step: Step) -> list[Tensor]:
+        """The first tensors to pass the order's filter."""
+        if self._order.until is None or step.trace is None:
+            return []
+        try:
+            return list(itertools.islice(filters.tensors(step.trace, self._order.until), step_prompt.MATCHES_SHOWN))
+        except EagerdbgError as error:
+            notices.notice(str(error))
+            self._order = Order(steps=0)
+            return []
 
     def _step(self, train: Callable[[Any], Any], batches: Iterator[Any]) -> Any:
         step = Step(self._steps_done, self._epoch, self.model)
         recording = Recording(self._dump_dir, self._settings, first_step=step.number, along=debugger.hooks)
-        folder = recording.start().path if self._records_next() else None
+        unwanted = recording.start().path if self._order.records_next else None
         try:
-            try:
-                self._run(step, train, batches, recording)
-            except (StopIteration, tf.errors.OutOfRangeError):
-                raise
-            except Exception as error:
-                if folder is None or not self._records_next():
-                    raise
-                step.error = error
-            finally:
-                recording.stop(step.error)
-            step.trace = reading.open_trace(folder) if folder and self._records_next() else None
-            self._steps_done += 1
-            matches = self._due(step)
-            if matches is not None:
+            self._train(step, train, batches, recording)
+            self._steps_done, self._order = step.number + 1, self._order.after_a_step()
+            matches = self._matches(step)
+            if matches or self._order.steps < 1 or step.error is not None or self._pause_key.pressed:
                 # A run that the user has stopped at is theirs to keep.
-                folder = None if step.trace else folder
+                unwanted = None if step.trace else unwanted
                 self._ask(step, matches)
         finally:
-            if folder is not None:
-                shutil.rmtree(folder, ignore_errors=True)
+            if unwanted is not None:
+                shutil.rmtree(unwanted, ignore_errors=True)
         if step.error is not None:
             raise step.error
         return step.logs
 
-    def _due(self, step: Step) -> Iterator[Tensor] | None:
-        """None if the order goes on; else the tensors that pass its filter."""
-        assert self._order is not None
-        self._order = order = dataclasses.replace(self._order, steps=self._order.steps - 1)
-        if order.until is not None and step.trace is not None:
-            try:
-                matches = filters.tensors(step.trace, order.until)
-                if first := next(matches, None):
-                    return itertools.chain([first], matches)
-            except EagerdbgError as error:
-                notices.notice(str(error))
-                return iter(())
-        return iter(()) if order.steps < 1 or step.error else None
-
     def on_train_end(self, logs: Any = None) -> None:
         super().on_train_end(logs)
-        if self._order is not None and self._order.until is not None:
-            notices.notice(f"training has ended, and no tensor passed {self._order.until.tensor_filter}")
+        if self._order != TO_THE_END:
+            unmet = f", and no tensor passed {self._order.until.tensor_filter}" if self._order.until else ""
+            notices.notice(f"training has ended after {summary.count_of(self._steps_done, 'step')}{unmet}")

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from eagerdbg._python import notices
 from eagerdbg._python.patches import Patches, unwrapped
 
 __tracebackhide__ = True
@@ -55,8 +56,15 @@ class StepByStep(keras.callbacks.Callback):
 
 def add_to_every_fit(patches: Patches, kind: type[StepByStep], *arguments: Any) -> None:
     """Give each `fit` a callback of this kind, unless it has one."""
+    fitted = False
+
+    def say_if_unused() -> None:
+        if not fitted:
+            notices.notice(f"the {kind.__name__.lower()} had nothing to do, as the program did not call Keras's fit")
 
     def fit(original: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal fitted
+        fitted = True
         call = inspect.signature(original).bind(*args, **kwargs)
         given = call.arguments.get("callbacks")
         callbacks = given.callbacks if isinstance(given, keras.callbacks.CallbackList) else tf.nest.flatten(given or [])
@@ -68,3 +76,4 @@ def add_to_every_fit(patches: Patches, kind: type[StepByStep], *arguments: Any) 
         return original(*call.args, **call.kwargs)
 
     patches.wrap(keras.Model, "fit", fit)
+    patches.on_undo(say_if_unused)

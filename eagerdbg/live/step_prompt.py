@@ -1,13 +1,12 @@
 """The prompt between two training steps."""
 
 import argparse
-import itertools
 import math
 import re
 import shlex
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from eagerdbg._python import console, notices
@@ -28,7 +27,7 @@ _OWN = [
     ("continue, c", "train to the end, compiled and with no more prompts"),
     ("exit", "end the program"),
 ]
-_MATCHES_SHOWN = 8
+MATCHES_SHOWN = 8
 _ROLES = "x", "y", "sample_weight"
 
 
@@ -41,6 +40,13 @@ class Order:
     recorded: bool = True
     #: Record every step, and come back to the prompt as soon as one has such a tensor.
     until: filters.Query | None = None
+
+    @property
+    def records_next(self) -> bool:
+        return self.until is not None or (self.recorded and self.steps == 1)
+
+    def after_a_step(self) -> "Order":
+        return replace(self, steps=self.steps - 1)
 
 
 TO_THE_END = Order(math.inf, recorded=False)
@@ -100,17 +106,22 @@ def _feed_lines(step: Step) -> Iterator[Line]:
         yield [Styled(part.path, NAME), "  ", *stop_view.array_line(part.dtype, part.value)]
 
 
+def _under(feed: list[parts.Part], path: str) -> list[parts.Part]:
+    """The part with this path, or the parts of the structure that has it."""
+    # The quotes around a key do not survive the splitting into words.
+    return [part for part in feed if re.match(rf"{re.escape(path)}($|[.\[])", re.sub("['\"]", "", part.path))]
+
+
 def _print_feed(step: Step, arguments: list[str]) -> Iterator[Line]:
     parser = Parser(prog="print_feed", description=_OWN[2][1], allow_abbrev=False)
     parser.add_argument("part", nargs="?", help="such as x, y, x['image'] or x[0, :4] (default: all)")
     parser.add_argument("-a", "--all", action="store_true", help="print every value")
     args, feed = parser.parse_args(arguments), step.feed()
-    # The quotes around a key do not survive the splitting into words.
-    wanted, by_path = args.part, {re.sub("['\"]", "", part.path): part for part in feed}
-    whole, slicing = (wanted, None) if wanted is None or wanted in by_path else print_tensor.split_slice(wanted)
-    if whole is not None and whole not in by_path:
+    wanted = args.part
+    whole, slicing = (wanted, None) if wanted is None or _under(feed, wanted) else print_tensor.split_slice(wanted)
+    if not (chosen := feed if whole is None else _under(feed, whole)):
         raise UsageError(f"the batch has no part {wanted}; it has {', '.join(part.path for part in feed) or 'none'}")
-    for part in feed if whole is None else [by_path[whole]]:
+    for part in chosen:
         value, name = print_tensor.sliced(part.value, slicing), part.path + (f"[{slicing}]" if slicing else "")
         yield [Styled(name, NAME), "  ", *stop_view.array_line(part.dtype, value)]
         yield from print_tensor.value_lines(value, args.all)
@@ -119,7 +130,8 @@ def _print_feed(step: Step, arguments: list[str]) -> Iterator[Line]:
 
 def _run_info(step: Step) -> Iterator[Line]:
     state = "failed" if step.error else "is next" if step.logs is None else "is done"
-    yield f"step {step.number} {state}, in epoch {step.epoch} of {step.model.name}"
+    # Keras's progress bar counts epochs from 1.
+    yield f"step {step.number} {state}, in epoch {step.epoch + 1} of {step.model.name}"
     facts = {
         "results": step.logs is not None and step.results(),
         "batch": step.element and stop_view.element_in_brief(step.element),
@@ -129,22 +141,21 @@ def _run_info(step: Step) -> Iterator[Line]:
     yield from (["  ", *line] for line in _feed_lines(step) if isinstance(line, list))
 
 
-def announce(step: Step, matches: Iterator[Tensor], tensor_filter: str | None) -> None:
+def announce(step: Step, matches: list[Tensor], order: Order) -> None:
     if step.error is not None:
-        outcome = f"step {step.number} raised {type(step.error).__name__}; `why` says where"
+        outcome = f"step {step.number} raised {type(step.error).__name__}; `why` says where, and going on raises it"
     elif step.logs is None:
         outcome = f"paused before step {step.number}; `run` trains one step, and `help` lists the commands"
     else:
         recorded = "not recorded" if step.trace is None else summary.count_of(len(step.trace.ops), "op")
         outcome = f"step {step.number} is done ({recorded})  {step.results()}"
     lines: list[Line] = ["", f"eagerdbg: {outcome}"]
-    if first := list(itertools.islice(matches, _MATCHES_SHOWN)):
-        lines.append(
-            f"the first tensors to pass {tensor_filter} (`lt -f {shlex.quote(str(tensor_filter))}` lists all):"
-        )
+    if matches and order.until is not None:
+        passed = str(order.until.tensor_filter)
+        lines.append(f"the first tensors to pass {passed} (`lt -f {shlex.quote(passed)}` lists all):")
         lines += [
             ["  ", Styled(t.name, NAME), "  ", *summary.one_line(t), f"  {summary.place(t.op.file, t.op.line)}"]
-            for t in first
+            for t in matches
         ]
     terminal.write(lines, sys.stderr)
 

@@ -106,6 +106,8 @@ def execute(trace: Callable[[], Trace], line: str, own: Sequence[tuple[str, str]
         name, *arguments = words_of(line)
         if name in HELP and not arguments:
             return print(*help_lines(own), "`help COMMAND` describes one. Tab completes commands and names.", sep="\n")
+        if name in HELP and (entries := [entry for entry in own if arguments[0] in _names([entry])]):
+            return print(": ".join(entries[0]))
         name, arguments = (arguments[0], ["--help"]) if name in HELP else (name, arguments)
         if name not in commands.NAMES:
             near = difflib.get_close_matches(name, [*commands.NAMES, *_names(own)], n=1)

@@ -1,4 +1,5 @@
 import io
+import signal
 import sys
 from pathlib import Path
 
@@ -9,7 +10,9 @@ import tensorflow as tf
 from support import ROOT, ask, ending, in_terminal, python, write
 
 import eagerdbg
-from eagerdbg._python.patches import unwrapped
+from eagerdbg._python import console
+from eagerdbg._python.patches import Patches, unwrapped
+from eagerdbg.live.keras_steps import add_to_every_fit
 
 X = np.arange(1, 25, dtype="float32").reshape(12, 2) / 10
 
@@ -18,7 +21,7 @@ X = np.arange(1, 25, dtype="float32").reshape(12, 2) / 10
 def session(monkeypatch, capsys):
     """Trains for six steps with these commands at the prompt, and gives what was printed."""
 
-    def train(commands, x=X, check=tf.identity, **options):
+    def train(commands, x=X, check=tf.identity, callbacks=(), **options):
         def loss(y, predicted):
             train.eager.append(tf.executing_eagerly())
             return tf.square(y - predicted)
@@ -29,7 +32,7 @@ def session(monkeypatch, capsys):
         train.eager = []
         monkeypatch.setattr(sys, "stdin", io.StringIO("".join(f"{line}\n" for line in commands or ())))
         dataset = tf.data.Dataset.from_tensor_slices((x, X[:, :1])).map(lambda x, y: (check(tf.sqrt(x)), y)).batch(2)
-        callbacks = [eagerdbg.keras.Prompt()] if commands is not None else []
+        callbacks = [eagerdbg.keras.Prompt(), *callbacks] if commands is not None else []
         train.model.fit(dataset, shuffle=False, verbose=0, callbacks=callbacks)
         return capsys.readouterr()
 
@@ -85,6 +88,40 @@ def test_a_step_that_raises_can_be_looked_at_first(session, debugging, capsys):
     assert "step 1 raised InvalidArgumentError" in err and "row 2 of from_tensor_slices" in out
 
 
+def test_a_first_batch_that_raises_can_be_looked_at_too(session, debugging, capsys):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="negative"):
+        session(["why", "c"], -X, check=lambda x: tf.debugging.check_numerics(x, "negative"))
+    out, err = capsys.readouterr()
+    assert "step 0 raised InvalidArgumentError" in err and "row 0 of from_tensor_slices" in out
+
+
+def test_ctrl_c_comes_back_to_the_prompt_after_a_whole_step(session, monkeypatch):
+    monkeypatch.setattr(console, "is_interactive", lambda: True)
+    press = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, logs: batch == 2 and signal.raise_signal(signal.SIGINT)
+    )
+    out, err = session(["run -f has_nan", "help ri", "run -t 50"], callbacks=[press])
+    assert "step 2 is done" in err and kept_steps() == [2] and "run_info, ri: describe this step" in out
+    assert "training has ended after 6 steps" in err and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_print_feed_takes_a_structure_or_a_part_of_it(monkeypatch, capsys):
+    inputs = {name: keras.Input((1,), name=name) for name in "ab"}
+    model = keras.Model(inputs, keras.layers.Dense(1)(inputs["a"] + inputs["b"]))
+    model.compile("sgd", "mse")
+    monkeypatch.setattr(sys, "stdin", io.StringIO("pf x\npf x['b'][1]\nexit\n"))
+    with pytest.raises(SystemExit):
+        model.fit({"a": X[:, :1], "b": X[:, 1:]}, X[:, 0], verbose=0, callbacks=[eagerdbg.keras.Prompt()])
+    shown = [line.split()[0] for line in capsys.readouterr().out.splitlines() if "float32" in line]
+    assert shown == ["x['a']", "x['b']", "x['b'][1]"]
+
+
+def test_a_program_with_no_fit_is_told_so(capsys):
+    add_to_every_fit(patches := Patches(), eagerdbg.keras.Prompt)
+    patches.undo()
+    assert "did not call Keras's fit" in capsys.readouterr().err
+
+
 def test_the_example_in_a_terminal():
     prompt = "eagerdbg> "
     session = in_terminal(ROOT / "examples/keras_prompt.py", "--prompt")
@@ -106,4 +143,4 @@ def test_run_prompt_needs_no_change_to_the_script():
         print("trained", int(model.optimizer.iterations))
         """
     result = python("-m", "eagerdbg", "run", "--prompt", write("train.py", source), input="run -t 6\nri\npt MatMul_0\n")
-    assert "step 5 is done, in epoch 1" in result.stdout and "trained 8" in result.stdout
+    assert "step 5 is done, in epoch 2" in result.stdout and "trained 8" in result.stdout
