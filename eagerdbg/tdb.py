@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from eagerdbg.data_mode.stage import name_of
 from eagerdbg.errors import UsageError
 from eagerdbg.live import plotting, python_ops
 from eagerdbg.live.ready_plots import activation_histograms, gradient_sizes, loss_curve, weight_histograms
-from eagerdbg.live.stepping.eager import EagerSession
+from eagerdbg.live.stepping.eager import THREAD_NAME, EagerSession
 from eagerdbg.live.stepping.graph import GraphSession
 from eagerdbg.live.stepping.session import FINISHED, PAUSED, Outcome, Session
 
@@ -25,8 +26,14 @@ __tracebackhide__ = True
 _session: Session | None = None
 
 
+def _refuse_from_inside() -> None:
+    if threading.current_thread().name == THREAD_NAME:
+        raise UsageError("a function that tdb is stepping through cannot itself call debug(), c(), s() or reset()")
+
+
 def _abandon() -> None:
     global _session
+    _refuse_from_inside()
     session, _session = _session, None
     atexit.unregister(_abandon)
     if session is not None:
@@ -40,6 +47,7 @@ def _current(verb: str) -> Session:
 
 
 def _advance(verb: str) -> Outcome:
+    _refuse_from_inside()
     session = _current(verb)
     if session.ended:
         raise UsageError(f"{verb}() has nothing left to run, as {session.ended}; start again with tdb.debug(...)")
@@ -102,8 +110,9 @@ def get_exe_queue() -> list[str]:
 def reset() -> None:
     """Abandon what is being debugged, show each plot's last figure, and give every function a new `ctx`."""
     _abandon()
-    plotting.flush()
     python_ops.forget_contexts()
+    plotting.forget_names()
+    plotting.flush()
 
 
 def python_op(fn: Callable[..., Any], inputs: Any = None, outputs: Any = None, name: str | None = None) -> Any:

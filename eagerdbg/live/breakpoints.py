@@ -1,14 +1,11 @@
 """Calls an action after each op that a breakpoint matches."""
 
 import contextlib
-import difflib
 import threading
 from collections.abc import Callable, Container
 from typing import Self
 
-from eagerdbg._python import notices
 from eagerdbg._python.patches import Patches, SharedPatches
-from eagerdbg.analysis import filters
 from eagerdbg.errors import UsageError
 from eagerdbg.live import matching
 from eagerdbg.op_callbacks import here
@@ -16,8 +13,6 @@ from eagerdbg.op_callbacks.live_ops import LiveOps
 from eagerdbg.trace.records import Op
 
 __tracebackhide__ = True
-
-_MAX_WORDS = 2000
 
 #: The breakpoints that are on, oldest first.
 active: tuple["Breakpoint", ...] = ()
@@ -57,13 +52,11 @@ class Breakpoint(contextlib.ContextDecorator):
         """`along` is held for as long as the breakpoint is on."""
         if not callable(action):
             raise UsageError(f"action must be a function of the op, not {action!r}")
-        self._what, self._test, self.action, self._along = what, matching.test_for(what), action, along
+        self._what, self._matcher, self.action, self._along = what, matching.Matcher(what), action, along
         self._steps = None if step is None else matching.numbers_in(step, "step")
         self._element = None if element is None else matching.element_test(element)
         self._patches = Patches()
         self._depth = 0
-        #: Until a name or a type has matched: the op types and scopes seen, among which to look for a misspelling.
-        self._words: set[str] | None = None
         self.enabled = True
         #: How many ops have matched.
         self.hits = 0
@@ -74,18 +67,14 @@ class Breakpoint(contextlib.ContextDecorator):
     def consider(self, op: Op) -> None:
         if not self.covers(op.step) or not (self._element is None or self._element(op)):
             return
-        if self._test(op):
+        if self._matcher(op):
             self.hits += 1
-            self._words = None
             self.action(op)
-        elif (words := self._words) is not None and len(words) < _MAX_WORDS:
-            words.update((op.type, op.name, *op.name.split("/")[:-1]))
 
     def start(self) -> Self:
         global active
         if self not in active:
-            self._words = set() if isinstance(self._what, str) and not filters.is_filter(self._what) else None
-            self.enabled = True
+            self._matcher, self.enabled = matching.Matcher(self._what), True
             _hooks.hold(self._patches)
             if self._along is not None:
                 self._along.hold(self._patches)
@@ -93,17 +82,18 @@ class Breakpoint(contextlib.ContextDecorator):
                 active = (*active, self)
         return self
 
-    def stop(self) -> None:
+    def cancel(self) -> None:
+        """Stop, with no word of a name that has not matched: the program may not have got to the op."""
         global active
         with _lock:
             active = tuple(each for each in active if each is not self)
         self._patches.undo()
-        words, self._words = self._words, None
-        if words is not None:
-            near = difflib.get_close_matches(str(self._what), sorted(words), n=3)
-            hint = f"; ops that did run include {', '.join(near)}" if near else ""
-            limited = " within its limits" * (self._steps is not None or self._element is not None)
-            notices.notice(f"no op matched the breakpoint on {self._what}{limited}{hint}")
+
+    def stop(self) -> None:
+        if self in active:
+            self.cancel()
+            if self.enabled:
+                self._matcher.say_if_unmatched(limited=self._steps is not None or self._element is not None)
 
     def __enter__(self) -> Self:
         self._depth += 1
@@ -112,6 +102,4 @@ class Breakpoint(contextlib.ContextDecorator):
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
         self._depth -= 1
         if not self._depth:
-            # A program that was cut short may not have got to the op.
-            self._words = self._words if kind is None else None
-            self.stop()
+            (self.stop if kind is None else self.cancel)()

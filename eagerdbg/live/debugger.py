@@ -5,6 +5,7 @@ and the subclasses of pytest and IPython. An op breakpoint calls `breakpoint()` 
 debugger to the user.
 """
 
+import atexit
 import bdb
 import builtins
 import contextlib
@@ -114,7 +115,8 @@ def stop_at(op: Op) -> None:
         if _has_own_debugger() or console.is_attended():
             with contextlib.suppress(OSError, ValueError):  # What the program has printed comes first.
                 sys.stdout.flush()
-            terminal.write(stop_view.op_lines(op), sys.stderr)
+            # The empty line ends that of a progress bar.
+            terminal.write(["", *stop_view.op_lines(op)], sys.stderr)
             _open_debugger(op)
         else:
             shown = _state.unattended_stops < _UNATTENDED_SHOWN
@@ -130,11 +132,11 @@ def break_on(
     return Breakpoint(what, stop_at if action is None else action, step, element, hooks)
 
 
-def _set_goal(goal: matching.Test | None) -> None:
+def _set_goal(goal: "matching.What | None") -> None:
     # The new one starts first, so that ops go on being counted.
-    old, _state.goal = _state.goal, goal and Breakpoint(goal, stop_at).start()
+    old, _state.goal = _state.goal, None if goal is None else Breakpoint(goal, stop_at).start()
     if old is not None:
-        old.stop()
+        old.cancel()
 
 
 def _current_element(post_mortem: bool) -> Element | None:
@@ -227,6 +229,21 @@ def _stop_here(original: Callable[..., bool], debugger: Any, frame: FrameType) -
     return users or (owner is frames.Owner.PACKAGE and not here.local.here.paused)
 
 
+def _programs_stack(original: Callable[..., Any], debugger: Any, frame: Any, traceback: Any) -> tuple[list[Any], int]:
+    """`where`, `up` and `down` see neither our frames nor what started `eagerdbg run`."""
+    stack, position = original(debugger, frame, traceback)
+    if not stack:
+        return stack, position
+    start = 0 if frame is None else position + 1 - len(frames.stack_from(frame))
+    kept = [
+        entry
+        for number, entry in enumerate(stack)
+        if number == position
+        or (number >= start and frames.owner_of(entry[0].f_code.co_filename) is not frames.Owner.EAGERDBG)
+    ]
+    return kept, kept.index(stack[position])
+
+
 def _one_command(original: Callable[..., Any], debugger: Any, line: str) -> Any:
     stop, outer = _state.stop, _state.evaluating
     _state.evaluating = True
@@ -251,15 +268,21 @@ def _complete_names(original: Callable[..., list[str]], debugger: Any, text: str
 
 def _start_afresh() -> None:
     global _state
-    _set_goal(None)
+    if _state.goal is not None:
+        _state.goal.stop()
     _state = _State()
 
 
 def _install(patches: Patches) -> None:
     patches.on_undo(_start_afresh)
+    # Debug mode is often left on to the end, and a `nextmatch` that has found nothing still has to say so.
+    atexit.register(_start_afresh)
+    patches.on_undo(lambda: atexit.unregister(_start_afresh))
     notebook.mend_debugger(patches)
     patches.wrap(pdb.Pdb, "interaction", _interaction)
     patches.wrap(pdb.Pdb, "stop_here", _stop_here)
+    # pdb++ sorts out its hidden frames in its own get_stack, from what this one gives.
+    patches.wrap(bdb.Bdb, "get_stack", _programs_stack)
     patches.wrap(pdb.Pdb, "onecmd", _one_command)
     patches.wrap(pdb.Pdb, "completenames", _complete_names)
 

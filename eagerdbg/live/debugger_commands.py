@@ -36,8 +36,8 @@ class Stop:
     post_mortem: bool
     #: Those that open the debugger.
     breakpoints: list[Breakpoint]
-    #: Stop again at the first op that passes this.
-    goal: matching.Test | None = None
+    #: Stop again at the first op that this matches.
+    goal: "matching.What | None" = None
     #: Make no more stops for this element.
     skipped: here.Serving | None = None
 
@@ -51,7 +51,7 @@ class Stop:
     def write(self, lines: Iterator[Line] | list[Line]) -> None:
         terminal.write(lines, self.debugger.stdout)
 
-    def go_on(self, goal: matching.Test | None = None) -> bool:
+    def go_on(self, goal: "matching.What | None" = None) -> bool:
         if self.post_mortem:
             raise UsageError("the program has ended, so there is nothing to go on to")
         self.goal, typed = goal, self.debugger.lastcmd
@@ -61,16 +61,25 @@ class Stop:
 
 
 def _next_op(stop: Stop, _: str) -> bool:
-    """run to the next op on this thread"""
+    """run to the next op on this thread, or on any once it has ended"""
     thread = None if op_hook.is_tensorflows_thread() else threading.current_thread()
-    return stop.go_on(lambda op: thread in (None, threading.current_thread()) or op_hook.is_tensorflows_thread())
+
+    def is_next(op: Op) -> bool:
+        if thread is None or not thread.is_alive():
+            return True
+        return thread is threading.current_thread() or op_hook.is_tensorflows_thread()
+
+    return stop.go_on(is_next)
 
 
 def _next_match(stop: Stop, what: str) -> bool:
     """run to the next op that a breakpoint matches; or give an op type, a pattern or a filter"""
     if not what and not any(each.enabled for each in stop.breakpoints):
         raise UsageError("no op breakpoint is on; say what to run to, as in: nextmatch has_inf_or_nan")
-    return stop.go_on(matching.test_for(what.strip("'\"")) if what else None)
+    goal = what.strip("'\"") if what else None
+    if goal is not None:
+        matching.test_for(goal)  # A mistake in it is a message now, while there is still a prompt.
+    return stop.go_on(goal)
 
 
 def _next_element(stop: Stop, _: str) -> bool:

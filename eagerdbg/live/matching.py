@@ -1,6 +1,7 @@
 """Turns what a user says of the ops to stop at into a test of an op."""
 
 import contextlib
+import difflib
 import fnmatch
 import functools
 import numbers
@@ -8,8 +9,10 @@ import re
 from collections.abc import Callable, Container, Sequence
 from typing import Any, TypeAlias
 
+from eagerdbg._python import notices
 from eagerdbg._tf import op_hook
 from eagerdbg.analysis import filters
+from eagerdbg.data_mode import toggle
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks.steps import BETWEEN_STEPS
 from eagerdbg.trace.records import Op
@@ -18,6 +21,7 @@ Test = Callable[[Op], object]
 What: TypeAlias = "str | re.Pattern[str] | Test | Sequence[What]"
 
 _OP_NAME = re.compile(r"((?:[\w.-]+/)*([A-Z]\w*)_\d+)(?::\d+)?")
+_MAX_WORDS = 2000
 _OUR_SCOPES = "gradient_tape/", BETWEEN_STEPS
 
 
@@ -75,6 +79,39 @@ def test_for(what: What) -> Test:
         "a breakpoint takes an op type, a pattern for names and layers, a tensor filter such as has_inf_or_nan, "
         f"or a function of the op; not {what!r}"
     )
+
+
+class Matcher:
+    """A test that can say afterwards that no op had the name or the type it was given."""
+
+    def __init__(self, what: What) -> None:
+        self._test = test_for(what)
+        given = list(what) if isinstance(what, list | tuple | set) else [what]
+        names = [each for each in given if isinstance(each, str) and not filters.is_filter(each)]
+        # It is no mistake if a filter or a function never matches.
+        self._unmatched = names if len(names) == len(given) else []
+        #: The op types and scopes seen, among which to look for a misspelling.
+        self._words: set[str] = set()
+        self._missed_a_pipeline = False
+
+    def __call__(self, op: Op) -> bool:
+        if self._test(op):
+            self._unmatched = []
+            return True
+        if self._unmatched and len(self._words) < _MAX_WORDS:
+            self._words.update((op.type, op.name, *op.name.split("/")[:-1]))
+            self._missed_a_pipeline |= op.type == "IteratorGetNext" and not toggle.is_enabled()
+        return False
+
+    def say_if_unmatched(self, limited: bool = False) -> None:
+        if not self._unmatched:
+            return
+        near = [word for name in self._unmatched for word in difflib.get_close_matches(name, sorted(self._words), 3)]
+        hint = f"; ops that did run include {', '.join(near)}" if near else ""
+        if self._missed_a_pipeline:
+            hint += "; the ops of tf.data functions are seen only in debug mode"
+        names = ", ".join(self._unmatched)
+        notices.notice(f"no op matched the breakpoint on {names}{' within its limits' * limited}{hint}")
 
 
 def numbers_in(given: Any, argument: str) -> Container[int]:

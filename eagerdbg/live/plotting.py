@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from eagerdbg._python import extras, notebook, notices
+from eagerdbg._python.patches import Patches
 from eagerdbg.trace import folders
 
 __tracebackhide__ = True
@@ -41,9 +42,14 @@ def _new_pyplot_figures() -> Iterator[list[Any]]:
     if before:
         current = sys.modules["matplotlib.pyplot"].gcf()
         sys.modules["matplotlib.pyplot"].figure()
+    patches = Patches()
+    if "matplotlib.pyplot" in sys.modules:
+        # It would add a figure to the cell in each step, or wait for a window to be closed.
+        patches.set(sys.modules["matplotlib.pyplot"], "show", lambda *args, **kwargs: None)
     try:
         yield made
     finally:
+        patches.undo()
         for number in sorted(numbers() - before):
             pyplot = sys.modules["matplotlib.pyplot"]
             made.append(pyplot.figure(number))
@@ -122,6 +128,11 @@ def _show_later(plot: Plot) -> None:
         if (shell := notebook.shell()) is not None:
             shell.events.register("post_execute", flush)
     _waiting.add(plot)
+
+
+def forget_names() -> None:
+    """Let new plots have the files of the present ones."""
+    _plots.clear()
 
 
 def flush() -> None:

@@ -66,6 +66,13 @@ def _spec(output: Any) -> Any:
         raise UsageError(f"outputs takes dtypes, tf.TensorSpecs or placeholders, not {output!r}") from None
 
 
+def _dense(value: Any) -> Any:
+    if isinstance(value, tf.RaggedTensor | tf.SparseTensor):
+        whole = ".to_tensor()" if isinstance(value, tf.RaggedTensor) else "tf.sparse.to_dense of it"
+        raise UsageError(f"a {type(value).__name__} has no NumPy array; give its .values, or {whole}")
+    return tf.convert_to_tensor(value)
+
+
 def _arrays(function: Any, result: Any, specs: list[Any]) -> list[Any]:
     if not specs:
         return []
@@ -89,7 +96,7 @@ def apply(function: Callable[..., Any], call: Callable[..., Any], inputs: Any, o
     specs, leaves = list(map(_spec, wanted)), tf.nest.flatten(inputs)
     with here.paused():
         # A variable that got no gradient has None.
-        given = [tf.convert_to_tensor(leaf) for leaf in leaves if leaf is not None]
+        given = [_dense(leaf) for leaf in leaves if leaf is not None]
     present = [leaf is not None for leaf in leaves]
 
     def run(*arrays: Any) -> list[Any]:

@@ -1,13 +1,17 @@
 """Sessions at the debugger's prompt. Each is one process, as importing TensorFlow is slow."""
 
+import io
 import json
+import pdb
 import re
 import signal
 import subprocess
 import sys
+import threading
 
 import jupyter_client
 import pytest
+import tensorflow as tf
 from support import ENVIRONMENT, PDB, ROOT, ask, ending, in_terminal, ops_of, plain_text, python, write
 
 import eagerdbg
@@ -39,6 +43,9 @@ def test_from_an_op_breakpoint_to_the_cause(hijack):
     assert "element 0 of map(scale): row 0 of from_tensor_slices" in opening
     assert "(4.0, 2.0, 'Sqrt')" in ask(session, "p float(_inputs[0]), float(outputs[0]), op.type")
     assert "the program's own" in ask(session, "p inputs")
+    stack = ask(session, "where")
+    assert "train.py(9)<module>()" in stack and "runpy" not in stack and f"{ROOT}/eagerdbg/" not in stack
+    assert ask(session, "nextmatch max >").count("eagerdbg:") == 1
     assert "stopped" not in ask(session, "p tf.sqrt(tf.exp(x))")
     listed = ask(session, "help")
     assert all(name in listed for name in ("nextop", "nextmatch", "nextelement", "summarize", "why", "lt", "until"))
@@ -59,9 +66,10 @@ def test_from_an_op_breakpoint_to_the_cause(hijack):
     assert "found: scale/Sqrt_2 made NaN" in ask(session, "why")
     assert "did you mean" in ask(session, "pt Sqrt_9")
     ask(session, "breakoff")
-    session.sendline("c")
+    session.sendline("nextmatch Mull")
     status, _, rest = ending(session)
     assert status == 0 and "the end" in rest and "stopped after" not in rest
+    assert "no op matched the breakpoint on Mull; ops that did run include Mul" in rest
     trace = eagerdbg.load()
     assert len(ops_of(trace, "Sqrt")) == 4 and not ops_of(trace, "Exp")
 
@@ -105,6 +113,18 @@ def test_threads_take_turns_at_the_prompt_and_q_ends_the_program():
     session.sendline("q")
     _, killed_by, rest = ending(session)
     assert killed_by == signal.SIGINT and "stopped after" not in rest
+
+
+def test_nextop_moves_to_another_thread_when_its_own_has_ended(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("nextop\ncontinue\n"))
+    monkeypatch.setattr(sys, "breakpointhook", sys.__breakpointhook__)
+    # pytest's own set_trace would take its capturing, and this input, away.
+    monkeypatch.setattr(pdb, "set_trace", lambda: pdb.Pdb(readrc=False).set_trace(sys._getframe(1)))
+    with eagerdbg.break_on("Neg"):
+        thread = threading.Thread(target=lambda: tf.negative(1))
+        thread.start(), thread.join()
+        tf.abs(1)
+    assert re.findall(r"stopped after (\w+)", capsys.readouterr().err) == ["Neg_0", "Abs_0"]
 
 
 def test_commands_can_be_piped_in_and_when_they_run_out_the_program_goes_on():

@@ -1,4 +1,5 @@
 import base64
+import signal
 import threading
 from pathlib import Path
 
@@ -103,9 +104,35 @@ def dataset(calls):
     return [element + counted(calls, element), tf.reshape(tf.zeros([4]), tf.shape(tf.ones([2, 2])))]
 
 
-@pytest.mark.parametrize(
-    "build", [training, lambda calls: training(calls, False), control_edges, control_flow, old_control_flow, dataset]
-)
+def inviting_rewrites(calls):
+    """Grappler finds ways around the values that are fed to these gradients and updates."""
+    x = v1.placeholder_with_default(counted(calls, tf.constant([[1.0, -2.0], [3.0, 4.0]])), [None, 2])
+    table, weight = tf.Variable(tf.ones([4, 2])), tf.Variable(tf.eye(2))
+    dropped = tf.nn.dropout(x @ weight, 0.2, seed=1)
+    loss = tf.reduce_sum(tf.gather(table, tf.argmax(x, 1)) ** 2) + tf.reduce_mean(dropped**2)
+    return [v1.train.AdamOptimizer(0.5).minimize(loss), loss]
+
+
+def functions_and_their_gradients(calls):
+    x, weight = counted(calls, tf.constant([[1.0, -2.0], [3.0, 4.0]])), tf.Variable(tf.eye(2))
+    rows = tf.scan(lambda total, row: tf.linalg.matvec(weight, total) + row, tf.function(lambda x: x * 2)(x) + 1)
+    return tf.gradients(tf.cond(x[0, 0] > 0, lambda: tf.reduce_sum(rows), lambda: 0.0), weight)
+
+
+def gradient_of_an_old_cond(calls):
+    x = counted(calls, tf.constant(3.0))
+    v1.disable_control_flow_v2()
+    try:
+        return tf.gradients(tf.cond(x > 0, lambda: x * x, lambda: -x), x)
+    finally:
+        v1.enable_control_flow_v2()
+
+
+GRAPHS = control_edges, control_flow, old_control_flow, dataset
+GRAPHS += inviting_rewrites, functions_and_their_gradients, gradient_of_an_old_cond
+
+
+@pytest.mark.parametrize("build", [training, lambda calls: training(calls, False), *GRAPHS])
 def test_stepping_a_graph_twice_does_what_running_it_twice_does(build):
     def outcome(run):
         with tf.Graph().as_default() as graph, v1.Session() as session:
@@ -120,6 +147,14 @@ def test_stepping_a_graph_twice_does_what_running_it_twice_does(build):
         return step_to_end()
 
     np.testing.assert_equal(outcome(stepped), outcome(v1.Session.run))
+
+
+def test_the_nodes_after_a_cond_are_steps_of_their_own(graph):
+    x = v1.placeholder(tf.float32, [])
+    chosen = tf.cond(x > 0, lambda: x * 2, lambda: x)
+    last = tf.negative(chosen + 1)
+    assert tdb.debug([last], {x: 3}, breakpoints=[last]) == PAUSED
+    assert (tdb.get_value(chosen), tdb.get_exe_queue(), tdb.c()) == (6, ["Neg"], ("FINISHED", [-7]))
 
 
 @settings(max_examples=15)
@@ -201,6 +236,36 @@ def test_an_exception_reaches_the_caller_and_ends_the_session():
         tdb.s()
 
 
+def test_a_breakpoint_that_matched_nothing_is_pointed_out(capsys):
+    tdb.debug(arithmetic, args=[tf.constant(1)], breakpoints=["Negg"])
+    assert "no op matched the breakpoint on Negg; ops that did run include Neg" in capsys.readouterr().err
+    tdb.debug(lambda: list(tf.data.Dataset.range(2).map(tf.negative)), breakpoints="Neg")
+    assert "seen only in debug mode" in capsys.readouterr().err
+
+
+def test_after_ctrl_c_the_program_has_unwound_and_its_values_remain():
+    def for_ever():
+        tf.negative(4)
+        try:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            while True:
+                tf.abs(1)
+        finally:
+            unwound.append(True)
+
+    unwound = []
+    with pytest.raises(KeyboardInterrupt):
+        tdb.debug(for_ever)
+    assert unwound and tdb.get_value("Neg_0") == -4
+
+
+def test_what_cannot_work_says_why():
+    with pytest.raises(UsageError, match="cannot itself call debug"):
+        tdb.debug(lambda: tdb.debug(lambda: 1))
+    with pytest.raises(UsageError, match="RaggedTensor has no NumPy array"):
+        tdb.python_op(print, [tf.ragged.constant([[1], []])])
+
+
 def running_total(ctx, x):
     ctx.total = getattr(ctx, "total", 0) + x
     return ctx.total
@@ -234,6 +299,7 @@ def test_a_plot_is_called_every_time_but_written_only_now_and_then(capsys):
     def squares(ctx, x):
         ctx.seen = [*getattr(ctx, "seen", []), x]
         pyplot.plot(ctx.seen)
+        pyplot.show()
         lengths.append(len(ctx.seen))
 
     own, lengths, path = pyplot.figure(), [], Path("eagerdbg_plots/squares.png")
@@ -245,6 +311,14 @@ def test_a_plot_is_called_every_time_but_written_only_now_and_then(capsys):
     assert path.read_bytes() != first and capsys.readouterr().err.count(str(path)) == 1
     assert pyplot.get_fignums() == [own.number] and not own.axes
     pyplot.close(own)
+
+
+def test_after_a_reset_a_plot_has_the_same_file():
+    kept = []
+    for _ in range(2):
+        tdb.plot_op(lambda ctx, x: kept.append(ctx) or tdb.loss_curve(ctx, x), [1.0], name="loss")
+        tdb.reset()
+    assert [path.name for path in Path("eagerdbg_plots").iterdir()] == ["loss.png"]
 
 
 @pytest.mark.parametrize("plot", [tdb.loss_curve, tdb.gradient_sizes, tdb.weight_histograms, tdb.activation_histograms])
@@ -284,7 +358,16 @@ def test_a_script_that_ends_while_paused_exits_and_writes_its_last_figure():
 
 
 def test_the_example_notebook_in_a_real_kernel():
-    cells = in_kernel(nbformat.read(ROOT / "examples/step_and_plot.ipynb", 4))
+    notebook = nbformat.read(ROOT / "examples/step_and_plot.ipynb", 4)
+    more = (
+        "tdb.debug(lambda: (print('before'), tf.negative(1), print('after')), breakpoints='Neg');",
+        "tdb.c();",
+        "from matplotlib import pyplot\n"
+        "for x in range(3): tdb.plot_op(lambda ctx, x: (pyplot.plot([0, x]), pyplot.show()), [x])",
+    )
+    notebook.cells += map(nbformat.v4.new_code_cell, more)
+    *cells, started, resumed, shown = in_kernel(notebook)
+    assert [output.text for output in started + resumed] == ["before\n", "after\n"] and len(resumed) == len(shown) == 1
     texts = [outputs[-1]["data"]["text/plain"] for outputs in cells[1:6]]
     assert texts[0] == "('PAUSED', None)" and "-inf" in texts[1] and "nan" in texts[2] and "FINISHED" in texts[3]
     assert "['c', 'd']" in texts[4] and "-5" in texts[4]

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import contextvars
 import difflib
+import functools
 import inspect
 import math
 import queue
@@ -14,7 +15,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._python import frames, notices
+from eagerdbg._python import frames, notebook, notices
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import op_hook, tensors
 from eagerdbg.errors import UnknownNameError, UsageError
@@ -29,6 +30,7 @@ __tracebackhide__ = True
 #: `get_value` reaches back this far.
 MAX_KEPT_BYTES, MAX_KEPT_OPS = 1 << 30, 100_000
 _SECONDS_TO_UNWIND = 5
+THREAD_NAME = "eagerdbg-step"
 
 #: For each function, by the identity of the object that it is bound to: the ops of its last complete run.
 _earlier_runs: weakref.WeakKeyDictionary[Any, dict[int, list[str]]] = weakref.WeakKeyDictionary()
@@ -45,6 +47,12 @@ def _earlier(function: Any) -> tuple[dict[int, list[str]], int]:
     return {}, key
 
 
+def _follow_this_cell() -> Callable[[], object]:
+    """A kernel would go on sending a thread's output to the cell that started it."""
+    shell = notebook.shell()
+    return (lambda: None) if shell is None else functools.partial(shell.set_parent, shell.get_parent())
+
+
 def _bytes_of(outputs: Sequence[Any]) -> int:
     return sum(math.prod(tensors.shape_of(tensor) or ()) * tensor.dtype.size for tensor in outputs)
 
@@ -55,7 +63,7 @@ class EagerSession(Session, LiveOps):
     def __init__(self, functions: Sequence[Callable[..., Any]], args: Sequence[Any], breakpoints: Any) -> None:
         LiveOps.__init__(self)
         self._functions, self._args = functions, args
-        self._test = matching.test_for([] if breakpoints is None else breakpoints)
+        self._test = matching.Matcher([] if breakpoints is None else breakpoints)
         self._expected = [runs.get(key) for runs, key in map(_earlier, functions)]
         self._names: list[str] = []
         self._outputs: collections.OrderedDict[str, list[Any]] = collections.OrderedDict()
@@ -63,12 +71,14 @@ class EagerSession(Session, LiveOps):
         self._one_op = self._abandoned = False
         self._one_pause = threading.Lock()
         self._outcomes: queue.SimpleQueue[Outcome | BaseException] = queue.SimpleQueue()
-        self._resume = threading.Semaphore(0)
+        #: Gets, for each time that the program is to go on, a function that sends its output to the caller's cell.
+        self._resume: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         context = contextvars.copy_context()
-        self._thread = threading.Thread(target=context.run, args=(self._run,), name="eagerdbg-step", daemon=True)
+        self._thread = threading.Thread(target=context.run, args=(self._run,), name=THREAD_NAME, daemon=True)
 
     def _run(self) -> None:
         try:
+            self._resume.get()()
             results = []
             for function in self._functions:
                 start = len(self._names)
@@ -97,9 +107,9 @@ class EagerSession(Session, LiveOps):
                 outputs = live_records.eager_tensors(op)[1]
                 self._names.append(op.name)
                 self._keep(op.name, outputs)
-                if self._one_op or self._test(op):
+                if self._test(op) or self._one_op:
                     self._outcomes.put((PAUSED, one_value(list(map(_array, outputs))) if self._one_op else None))
-                    self._resume.acquire()
+                    self._resume.get()()
             if self._abandoned:
                 raise _Abandoned
 
@@ -108,22 +118,24 @@ class EagerSession(Session, LiveOps):
         # The hooks are in place only while the program runs, so a paused session costs the caller's code nothing.
         self.attach(patches)
         try:
+            self._resume.put(_follow_this_cell())
             if self._thread.ident is None:
                 self._thread.start()
-            else:
-                self._resume.release()
             outcome = self._outcomes.get()
         except BaseException:
             self.ended = "it was interrupted"
-            self.close()
+            self._unwind()
             raise
         finally:
             patches.undo()
-        if isinstance(outcome, BaseException) or outcome[0] == FINISHED:
-            self._thread.join()
-            self.ended = f"it raised {type(outcome).__name__}" if isinstance(outcome, BaseException) else "it is done"
         if isinstance(outcome, BaseException):
+            self._thread.join()
+            self.ended = f"it raised {type(outcome).__name__}"
             raise outcome.with_traceback(frames.without_our_frames(outcome.__traceback__))
+        if outcome[0] == FINISHED:
+            self._thread.join()
+            self.ended = "it is done"
+            self._test.say_if_unmatched()
         return outcome
 
     def value(self, of: Any) -> Any:
@@ -161,16 +173,20 @@ class EagerSession(Session, LiveOps):
             raise UsageError("the queue is not known, as this run has left the path that the earlier run took")
         return list(map(Name, expected[len(self._names) :]))
 
-    def close(self) -> None:
+    def _unwind(self) -> None:
         self._abandoned, patches = True, Patches()
         if self._thread.is_alive():
             # A program that swallows the exception gets another from its next op.
             self.attach(patches)
-            self._resume.release()
+            self._resume.put(_follow_this_cell())
             self._thread.join(_SECONDS_TO_UNWIND)
             patches.undo()
             if self._thread.is_alive():
                 notices.notice("the program that was being stepped has not come to an op, and runs on by itself")
+
+    def close(self) -> None:
+        if not self._abandoned:
+            self._unwind()
         self._outputs.clear()
         self.release_marks()
 
