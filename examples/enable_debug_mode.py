@@ -8,7 +8,7 @@ eagerdbg.enable_debug_mode()
 
 
 def square(x):
-    print(f"element {eagerdbg.current_element().index} is {x}")
+    print(f"squaring {x}")
     return x * x
 
 

@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PRINTS = {
     "break_on_ops.py": "[nan nan nan]",
     "breakpoint_in_map.py": "[nan nan nan]",
-    "enable_debug_mode.py": "element 2 is 3",
+    "enable_debug_mode.py": "got 4\nsquaring 3\ngot 9",
     "keras_prompt.py --tensorboard": "eagerdbg tensorboard ",
     "record_a_trace.py": "Log_0:0 is not finite in step 2, on line 9",
     "train_images.py": "loss: nan",

@@ -8,6 +8,8 @@ import inspect
 from pathlib import Path
 from unittest import mock
 
+from keras.callbacks import Callback
+
 import eagerdbg
 from eagerdbg import cli, errors, keras, pytest_plugin, tdb
 from eagerdbg.analysis import differences, finding, gradient_health
@@ -31,7 +33,7 @@ def signature(function):
 
 def members(cls, names=None):
     fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-    hooks = dir(keras.Guard.__mro__[-2]) if cls.__name__ in keras.__all__ else ()
+    hooks = dir(Callback) if cls.__name__ in keras.__all__ else ()
     for name in names or sorted({*fields, *vars(cls)} - {*hooks}):
         value = vars(cls).get(name)
         if not name.startswith("_"):
@@ -69,7 +71,10 @@ def flags():
         raise Built(parser)
 
     for name in (*cli._OWN, *commands.NAMES):
-        with mock.patch.object(Parser, "parse_args", caught), mock.patch.object(Parser, "parse_intermixed_args", caught):
+        with (
+            mock.patch.object(Parser, "parse_args", caught),
+            mock.patch.object(Parser, "parse_intermixed_args", caught),
+        ):
             try:
                 cli.main([name])
             except Built as built:

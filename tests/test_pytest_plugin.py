@@ -104,5 +104,6 @@ def test_pdb_lands_in_the_map_function():
     assert "test_it.py(6)parse()" in plain_text(session.before)
     assert "b'oops'" in ask(session, "p text.numpy()")
     assert "row 1 of from_tensor_slices" in ask(session, "element")
+    assert "found: parse/StringToNumber_1 raised" in ask(session, "why")
     session.sendline("c")
     assert ending(session)[0] == 1

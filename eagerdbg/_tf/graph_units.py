@@ -9,6 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from eagerdbg._tf import requirements
+
 #: Ops that run in one `Session.run`, in the order in which they were made.
 Unit = tuple[Any, ...]
 #: The tensor that stands behind a placeholder, or the tensor itself.
@@ -65,6 +67,7 @@ def _sources(op: Any, fed: Container[Any], resolve: Resolve) -> Iterator[tuple[A
 
 def units(wanted: Iterable[Any], fed: Container[Any], resolve: Resolve) -> list[Unit]:
     """All that the `wanted` ops depend on, in topological order. `fed` has the names of the tensors that are given."""
+    requirements.check(requirements.GRAPH_STEPS)
     edges: dict[Any, list[tuple[Any, bool]]] = {}
     pending = list(wanted)
     while pending:

@@ -16,6 +16,7 @@ from eagerdbg.trace import layout
 from eagerdbg.trace.records import Array, Health, Tensor
 from eagerdbg.trace.sites import Site
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.watch import passes
 
 #: Each filter's test, and the flags of which an op must have one for any of its outputs to pass.
 NAMED: dict[str, tuple[Callable[[Health], object], int]] = {
@@ -88,15 +89,11 @@ class Query:
     worker: re.Pattern[str] | None = None
 
 
-def _passes(pattern: re.Pattern[str] | None, text: str | None) -> bool:
-    return pattern is None or pattern.match(text or "") is not None
-
-
 def op_indices(trace: Trace, query: Query) -> Array:
     """The ops that can have a matching output."""
 
     def site(each: Site) -> bool:
-        return _passes(query.op_type, each.type) and _passes(query.thread, each.thread)
+        return passes(query.op_type, each.type) and passes(query.thread, each.thread)
 
     def rows(table: Array) -> Array:
         mask = np.ones(len(table), bool)
@@ -108,10 +105,10 @@ def op_indices(trace: Trace, query: Query) -> Array:
         return mask
 
     def name(text: str) -> bool:
-        return _passes(query.name, text) and not (query.exclude and query.exclude.match(text))
+        return passes(query.name, text) and not (query.exclude and query.exclude.match(text))
 
     by_name = query.name is not None or query.exclude is not None
-    return trace._select(site, rows, name if by_name else None, lambda worker: _passes(query.worker, worker))
+    return trace._select(site, rows, name if by_name else None, lambda worker: passes(query.worker, worker))
 
 
 def tensors(trace: Trace, query: Query, reverse: bool = False) -> Iterator[Tensor]:

@@ -10,7 +10,6 @@ from eagerdbg._python import frames
 from eagerdbg.cli import program
 from eagerdbg.cli.session import Session
 from eagerdbg.errors import UsageError
-from eagerdbg.op_callbacks import here
 from eagerdbg.trace import folders, settings, watch
 from eagerdbg.views.commands.command import Parser, step_range
 
@@ -60,16 +59,19 @@ def _parser() -> Parser:
     return parser
 
 
-def _report(error: BaseException, post_mortem: bool) -> None:
+def _show(error: BaseException) -> None:
     """Show an uncaught exception as Python does."""
     traceback = error.__traceback__ = frames.without_our_frames(error.__traceback__)
     sys.last_type, sys.last_value, sys.last_traceback = type(error), error, traceback
     sys.excepthook(type(error), error, traceback)
-    if post_mortem and traceback is not None and type(error).__name__ != "BdbQuit":
+
+
+def _post_mortem(error: BaseException, session: Session) -> None:
+    if error.__traceback__ is not None and type(error).__name__ != "BdbQuit":
         import pdb
 
-        with here.paused():
-            pdb.post_mortem(frames.ending_in_caller(traceback))
+        session.stop_recording(error)
+        pdb.post_mortem(frames.ending_in_caller(error.__traceback__))
 
 
 def main(arguments: list[str]) -> int:
@@ -90,7 +92,9 @@ def main(arguments: list[str]) -> int:
         failure = error
     try:
         if failure is not None and not isinstance(failure, SystemExit):
-            _report(failure, args.pdb)
+            _show(failure)
+            if args.pdb:
+                _post_mortem(failure, session)
     finally:
         # As in Python, the program is not over until its threads are.
         if any(not thread.daemon and thread is not threading.current_thread() for thread in threading.enumerate()):

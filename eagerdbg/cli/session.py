@@ -83,12 +83,16 @@ class Session:
 
     def _add_callbacks(self) -> None:
         from eagerdbg.keras import Guard, Prompt
-        from eagerdbg.live.keras_steps import add_to_every_fit
+        from eagerdbg.live.keras_fit import add_to_every_fit
 
         if self._args.guard:
             add_to_every_fit(self._patches, Guard, self._dump_dir)
         if self._args.prompt:
             add_to_every_fit(self._patches, Prompt, self._dump_dir, self._args.mode or "full")
+
+    def stop_recording(self, error: BaseException | None) -> None:
+        if self._recording is not None:
+            self._recording.stop(error)
 
     def finish(self, error: BaseException | None) -> None:
         self._patches.undo()
@@ -96,7 +100,7 @@ class Session:
             return
         if self._recording is None:
             return notices.notice("nothing was recorded, as the program did not get to import TensorFlow")
-        self._recording.stop(error)
+        self.stop_recording(error)
         with contextlib.suppress(OSError, ValueError):  # The program may have closed it.
             sys.stdout.flush()
         path = str(self._recording.path).removeprefix(self._folder + os.sep)

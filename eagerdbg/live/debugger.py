@@ -203,7 +203,7 @@ def _interaction(original: Callable[..., Any], debugger: Any, frame: FrameType |
         stop = Stop(debugger, op, _current_element(frame is None), frame is None, prompting)
         if frame is not None and debugger.use_rawinput and not console.is_attended(wait=False):
             place = summary.place(frame.f_code.co_filename, frame.f_lineno)
-            about = f", {stop_view.element_in_brief(stop.element)}" if stop.element else ""
+            about = f", {summary.element_in_brief(stop.element)}" if stop.element else ""
             _report_unattended([f"eagerdbg: stopped at {place} in {frame.f_code.co_name}{about}"])
             _set_goal(None)
             return _go_on_unasked(debugger)

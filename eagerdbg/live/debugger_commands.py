@@ -145,10 +145,13 @@ _BY_NAME = {name: command for names, command in _COMMANDS.items() for name in na
 NAMES = (*_BY_NAME, *commands.NAMES)
 
 
-def _recording_so_far() -> Trace:
-    if not (running := recorder.running()):
+def _recording_so_far(stop: Stop) -> Trace:
+    running = recorder.running()
+    # After an exception, the recording has ended with it.
+    folder = running[-1].folder if running else recorder.last_ended() if stop.post_mortem else None
+    if folder is None:
         raise UsageError("that needs a recording: use `eagerdbg run`, or `with eagerdbg.record():`")
-    return reading.open_trace(running[-1].folder)
+    return reading.open_trace(folder)
 
 
 def is_command(stop: Stop, line: str) -> bool:
@@ -171,7 +174,7 @@ def run(stop: Stop, line: str) -> bool | None:
             return _BY_NAME[name](stop, rest.strip())
     else:
         with contextlib.redirect_stdout(stop.debugger.stdout):
-            prompt.execute(_recording_so_far, f"{name} {rest}")
+            prompt.execute(lambda: _recording_so_far(stop), f"{name} {rest}")
     return None
 
 

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import tensorflow as tf
 
+from eagerdbg._python.patches import unwrapped
 from eagerdbg._tf import keras_hooks
 from eagerdbg.errors import UsageError
 from eagerdbg.live import inquest
@@ -45,7 +46,7 @@ class Guard(StepByStep):
         self._dump_dir, self._every, self._max_bytes = Path(dump_dir).absolute(), every, max_bytes
         self._end()
 
-    def _end(self) -> None:
+    def _end(self, error: BaseException | None = None) -> None:
         super()._end()
         self._state: State | None = None
         self._good: Snapshot | None = None
@@ -100,7 +101,8 @@ class Guard(StepByStep):
         state, start, held, first = self._state, self._good, self._held, self._steps_done - len(self._held)
         assert state is not None and start is not None
         self._end()
-        train = self._keras_step
+        # Without any other callback of ours around it.
+        train = unwrapped(self.model.train_function)
         start.restore()
         for step, (batch, rate) in enumerate(held, first):
             if rate is not None:

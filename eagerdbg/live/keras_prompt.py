@@ -49,7 +49,7 @@ class _PauseKey:
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         self.disarm()
-        # Keras does not tell its callbacks of a fit that ended on an exception.
+        # The fit may have ended on an exception that no hook of ours saw.
         if not any(each.f_code.co_name == "fit" for each in frames.stack_from(frame)):
             raise KeyboardInterrupt
         self.pressed = True
@@ -73,7 +73,7 @@ class Prompt(StepByStep):
         self._dump_dir, self._settings = Path(dump_dir).absolute(), Settings(Watch(mode))
         self._pause_key = _PauseKey()
 
-    def _end(self) -> None:
+    def _end(self, error: BaseException | None = None) -> None:
         super()._end()
         self._pause_key.disarm()
 

@@ -134,7 +134,7 @@ def _run_info(step: Step) -> Iterator[Line]:
     yield f"step {step.number} {state}, in epoch {step.epoch + 1} of {step.model.name}"
     facts = {
         "results": step.logs is not None and step.results(),
-        "batch": step.element and stop_view.element_in_brief(step.element),
+        "batch": step.element and summary.element_in_brief(step.element),
         "trace": step.trace and f"{len(step.trace.ops):,} ops in {summary.short_path(str(step.trace.path))}",
     }
     yield from (f"  {label:<9}{text}" for label, text in facts.items() if text)

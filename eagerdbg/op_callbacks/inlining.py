@@ -1,5 +1,6 @@
 """Runs tf.functions op by op, where a watcher or a pipeline stage wants to see inside them."""
 
+import logging
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -84,8 +85,16 @@ def warn_of_seeded_op(here: Here, op_type: str) -> None:
         )
 
 
+def _is_not_our_doing(record: logging.LogRecord) -> bool:
+    """A strategy that runs eagerly tells the user to use the tf.function that they are using."""
+    return not (local.here.inlined and "eagerly has significant overhead" in str(record.msg))
+
+
 def _install(patches: Patches) -> None:
     functions.around_calls(patches, _call)
+    logger = logging.getLogger("tensorflow")
+    logger.addFilter(_is_not_our_doing)
+    patches.on_undo(lambda: logger.removeFilter(_is_not_our_doing))
 
 
 hooks = SharedPatches(_install)

@@ -5,6 +5,7 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from eagerdbg._python import notices
@@ -24,6 +25,8 @@ from eagerdbg.trace.writer import FileSetWriter
 
 # Values stop here, which leaves the rest of `max_bytes` for health.
 _VALUES_SHARE = 0.75
+
+_ended: list[Path] = []
 
 
 class Recorder(stream.Watcher):
@@ -111,6 +114,7 @@ class Recorder(stream.Watcher):
                 self._open = False
                 self._writer.close()
                 self._marks.close()
+                _ended[:] = [self.folder]
 
     def on_op(
         self,
@@ -136,6 +140,9 @@ class Recorder(stream.Watcher):
             number = self._counts.get(plan.stem, 0)
             self._counts[plan.stem] = number + 1
             wanted = plan.wanted and (watch.name is None or passes(watch.name, plan.site.name(number)))
+            if len(inputs) > layout.MAX_INPUTS:
+                wanted = False
+                self._say(f"{plan.stem} has more than {layout.MAX_INPUTS:,} inputs, so it is left out", "inputs")
             serial = self.op_count if wanted else layout.ABSENT
             here.recorded = serial, number
             if not gradients.no_tape_is_recording():
@@ -232,3 +239,7 @@ class Recorder(stream.Watcher):
 def running() -> list[Recorder]:
     """The recorders that are on, oldest first."""
     return [watcher for watcher in stream.watchers if isinstance(watcher, Recorder)]
+
+
+def last_ended() -> Path | None:
+    return next(iter(_ended), None)

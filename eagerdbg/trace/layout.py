@@ -23,6 +23,7 @@ NON_FINITE = HAS_NAN | HAS_INF
 INTEGER, TOO_LARGE = 1, 2
 
 HEADER = struct.Struct("<qqqqIifHB")
+MAX_INPUTS = 0xFFFF
 LINK = struct.Struct("<qi")
 FLOAT_BLOCK = struct.Struct("<iB5q3d")
 # Doubles would round the extremes of 64-bit integers, so these are stored as sign and magnitude.

@@ -28,5 +28,5 @@ class Watch:
                 raise UsageError(f"{option}={pattern!r} is not a regular expression: {error}") from None
 
 
-def passes(pattern: str | None, text: str) -> bool:
-    return pattern is None or re.match(pattern, text) is not None
+def passes(pattern: str | re.Pattern[str] | None, text: str | None) -> bool:
+    return pattern is None or re.match(pattern, text or "") is not None

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from eagerdbg.analysis.differences import Diff, Difference
-from eagerdbg.trace import tags
 from eagerdbg.views import summary
 from eagerdbg.views.output import BAD, GOOD, NAME, Line, Output, Styled
 
@@ -20,7 +19,7 @@ def _lines(label: str, found: Difference) -> Iterator[Line]:
             if found.tensors:
                 yield ["     ", *summary.one_line(found.tensors[side])]
             if op.element:
-                yield f"     element {op.element.index} of {op.element.stage}: {tags.describe(op.element.sources, 3)}"
+                yield f"     {summary.element_in_brief(op.element)}"
 
 
 def _data(found: Difference | None) -> dict[str, Any] | None:

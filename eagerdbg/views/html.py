@@ -32,7 +32,11 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"pieces": _pieces, "count_of": summary.count_of, "thousands": "{:,}".format}
-    environment.globals |= {"place": summary.place}
+    environment.globals |= {
+        "place": summary.place,
+        "short_place": summary.short_place,
+        "short_path": summary.short_path,
+    }
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment
 

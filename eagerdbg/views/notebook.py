@@ -6,7 +6,6 @@ from typing import Any
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.differences import Diff
 from eagerdbg.analysis.finding import Finding
-from eagerdbg.trace import tags
 from eagerdbg.trace.check_report import CheckReport
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
@@ -52,7 +51,7 @@ def _op(op: Op) -> str:
     sections: dict[str, list[Any]] = {
         "line": [_line(op)],
         "forward": [op.forward and op.forward.name],
-        "element": [op.element and f"{op.element.index} of {op.element.stage}: {tags.describe(op.element.sources, 3)}"],
+        "input": [op.element and summary.element_in_brief(op.element)],
         "inputs": described(op.inputs),
         "outputs": described(op.outputs),
         "raised": [op.error and Styled(str(op.error)[:400], BAD)],

@@ -1,6 +1,5 @@
 """Shows where a running program has stopped."""
 
-import linecache
 from collections.abc import Iterator
 
 from eagerdbg.trace import health, tags
@@ -12,17 +11,8 @@ _TENSORS_SHOWN = 6
 _SOURCES_SHOWN = 40
 
 
-def _position(element: Element) -> str:
-    stage = "the pipeline's output" if element.stage == "output" else element.stage
-    return f"{'an element' if element.index is None else f'element {element.index}'} of {stage}"
-
-
-def element_in_brief(element: Element) -> str:
-    return f"{_position(element)}: {tags.describe(element.sources, 3)}"
-
-
 def element_lines(element: Element) -> Iterator[Line]:
-    yield Styled(_position(element), NAME)
+    yield Styled(summary.position(element), NAME)
     rows = [f"  row {number}: {tags.describe(row)}" for number, row in enumerate(element.rows or ())]
     lines = rows or [f"  {source}" for source in element.sources]
     yield from lines[:_SOURCES_SHOWN]
@@ -34,9 +24,8 @@ def op_lines(op: Op) -> Iterator[Line]:
     gradient = f", in the gradient of {op.forward.name}" if op.forward else ""
     thread = f" on thread {op.thread}" if op.thread != "MainThread" else ""
     yield ["eagerdbg: stopped after ", Styled(op.name, NAME), f" in step {op.step}{gradient}{thread}"]
-    source = linecache.getline(op.file or "", op.line or 0).strip()
-    yield from labelled("line", [f"{summary.place(op.file, op.line)}  {source}"] if op.file else [])
-    yield from labelled("element", [element_in_brief(op.element)] if op.element else [])
+    yield from labelled("line", [f"{summary.place(op.file, op.line)}  {op.code}"] if op.file else [])
+    yield from labelled("element", [summary.element_in_brief(op.element)] if op.element else [])
     for label, tensors in (("inputs", op.inputs), ("outputs", op.outputs)):
         lines: list[Line] = [
             [*summary.one_line(t), Styled(f"  from {t.op.name}" if t.producer and t.op is not op else "", DIM)]

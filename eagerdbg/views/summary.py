@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from eagerdbg.errors import TraceError
-from eagerdbg.trace.records import Array, Health, Op, Tensor
+from eagerdbg.trace import tags
+from eagerdbg.trace.records import Array, Element, Health, Op, Tensor
 from eagerdbg.views.output import BAD, DIM, Styled
 
 if TYPE_CHECKING:
@@ -37,8 +38,21 @@ def place(file: str | None, line: int | None) -> str:
     return "-" if file is None else f"{short_path(file)}:{line}"
 
 
+def short_place(file: str | None, line: int | None) -> str:
+    return os.path.basename(place(file, line))
+
+
 def note_text(note: "Note") -> str:
     return note.message if note.file is None else f"{note.message} ({place(note.file, note.line)})"
+
+
+def position(element: Element) -> str:
+    stage = "the pipeline's output" if element.stage == "output" else element.stage
+    return f"{'an element' if element.index is None else f'element {element.index}'} of {stage}"
+
+
+def element_in_brief(element: Element) -> str:
+    return f"{position(element)}: {tags.describe(element.sources, 3)}"
 
 
 def type_text(dtype: str, shape: tuple[int, ...] | None) -> str:

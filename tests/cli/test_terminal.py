@@ -75,5 +75,6 @@ def test_post_mortem_lands_in_the_map_function():
     assert "row 1 of from_tensor_slices" in plain_text(session.before)
     assert "fails.py(3)parse()" in plain_text(session.before)
     assert "b'oops'" in ask(session, "p text.numpy()")
+    assert "found: parse/StringToNumber_1 raised" in ask(session, "why")
     session.sendline("q")
     assert ending(session)[0] == 1

@@ -12,7 +12,7 @@ from support import ROOT, ask, ending, in_terminal, python, write
 import eagerdbg
 from eagerdbg._python import console
 from eagerdbg._python.patches import Patches, unwrapped
-from eagerdbg.live.keras_steps import add_to_every_fit
+from eagerdbg.live.keras_fit import add_to_every_fit
 
 X = np.arange(1, 25, dtype="float32").reshape(12, 2) / 10
 

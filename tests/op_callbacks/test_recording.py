@@ -313,3 +313,9 @@ def test_tensorflows_function_is_a_one_word_change():
     assert [op.type for op in eagerdbg.load("logs").ops] == ["Range"]
     with pytest.raises(ValueError, match="tensor_debug_mode"):
         eagerdbg.enable_dump_debug_info("logs", "ALL")
+
+
+def test_an_op_with_more_inputs_than_a_record_can_link_is_left_out_with_a_warning():
+    with pytest.warns(eagerdbg.RecordingWarning, match="65,535 inputs"), eagerdbg.record() as run:
+        assert tf.abs(tf.add_n([tf.constant(1)] * 70_000)).numpy() == 70_000
+    assert [op.type for op in eagerdbg.load(run.path).ops] == ["Abs"]

@@ -8,7 +8,7 @@ from eagerdbg import __version__
 from eagerdbg.analysis import layers, overview
 from eagerdbg.analysis.finding import Finding
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views import finding_view, html, summary
+from eagerdbg.views import finding_view, html
 from eagerdbg.views.commands import info
 from eagerdbg.views.report import answer, diagram, layer_map, listings
 from eagerdbg.views.report.op_table import OpTable
@@ -63,6 +63,5 @@ def render(trace: Trace, finding: Finding, with_values: bool) -> Report:
         style=html.asset("report.css"),
         script=script,
         script_digest=_digest(script),
-        short_path=summary.short_path,
     )
     return Report(page, len(table.kept))

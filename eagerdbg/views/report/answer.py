@@ -22,16 +22,12 @@ class Box:
     op: int | None = None
 
 
-def _place(file: str | None, line: int | None) -> str:
-    return summary.place(file, line).rpartition("/")[2]
-
-
 def _through(ops: list[Op], before: Op, kept: Container[int]) -> Box:
     """It says only what has changed since the box before."""
     first = ops[0]
     scope = first.name.removeprefix("gradient_tape/").rpartition("/")[0]
     label = summary.count_of(len(ops), "backward op" if first.phase == "backward" else "op")
-    changes = [_place(first.file, first.line)] * ((first.file, first.line) != (before.file, before.line))
+    changes = [summary.short_place(first.file, first.line)] * ((first.file, first.line) != (before.file, before.line))
     changes += [f"step {first.step}"] * (first.step != before.step)
     title = scope.rpartition("/")[2] or first.type
     return Box("through", label, title, ", ".join(changes), first.index if first.index in kept else None)
@@ -40,10 +36,10 @@ def _through(ops: list[Op], before: Op, kept: Container[int]) -> Box:
 def path(finding: Finding, kept: Container[int]) -> list[Box]:
     boxes = [Box("input", "input", tags.describe(finding.sources, 2))] if finding.sources else []
     if not finding.path:
-        return [*boxes, Box("origin", "raised at", _place(finding.file, finding.line))] if boxes else []
+        return [*boxes, Box("origin", "raised at", summary.short_place(finding.file, finding.line))] if boxes else []
     (origin, *beside), *rest = finding_view.stretches(finding)
     label = "raised" if origin.error else "first seen" if "first seen" in finding.summary else "origin"
-    boxes.append(Box("origin", label, origin.name, _place(origin.file, origin.line), origin.index))
+    boxes.append(Box("origin", label, origin.name, summary.short_place(origin.file, origin.line), origin.index))
     stretches = [ops for ops in (beside, *rest) if ops]
     middle = [_through(ops, before[0], kept) for ops, before in zip(stretches, [[origin], *stretches], strict=False)]
     if len(middle) > _MAX_BOXES:

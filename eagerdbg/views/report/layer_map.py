@@ -48,7 +48,7 @@ class Row:
 
 
 def label_of(key: layers.Key) -> str:
-    return key if isinstance(key, str) else summary.place(*key).rpartition("/")[2] if key[0] else "(no scope)"
+    return key if isinstance(key, str) else summary.short_place(*key) if key[0] else "(no scope)"
 
 
 def _stretches(flags: list[int], columns: list[tuple[int, int]]) -> list[Stretch]:

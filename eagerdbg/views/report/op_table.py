@@ -11,7 +11,7 @@ from eagerdbg._python import frames
 from eagerdbg._python.notices import printable
 from eagerdbg.analysis import layers
 from eagerdbg.analysis.finding import Finding
-from eagerdbg.trace import layout, lineage, tags
+from eagerdbg.trace import layout, lineage
 from eagerdbg.trace.records import Health, Op, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import pictures, summary, terminal
@@ -159,7 +159,7 @@ class OpTable:
         site = self._trace.ops._site(op.index)
         if id(site) not in self._sites:
             self._sites[id(site)] = self._site(op)
-        element = op.element and f"{op.element.index} of {op.element.stage}: {tags.describe(op.element.sources, 3)}"
+        element = op.element and summary.element_in_brief(op.element)
         consumers = lineage.consumers(self._trace.ops, op.index)
         totals = [len(op.inputs), len(op.outputs), len(consumers)]
         entry = [

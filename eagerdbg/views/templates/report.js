@@ -131,7 +131,7 @@ function opView(op) {
     definitions([
       ["op", `${op.type}, ${op.phase}, step ${op.step}`],
       ["raised", op.error && make("span", { class: "bad" }, op.error)],
-      ["element", op.element],
+      ["input", op.element],
       ["gradient of", op.forward !== null && link(op.forward)],
       ["next on the path", onPath.has(op.index) && onward !== undefined && link(onward)],
     ]),

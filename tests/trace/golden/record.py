@@ -35,11 +35,15 @@ def contents(trace):
 
     def tensor(each):
         health = each.health and [getattr(each.health, name) for name in HEALTH]
-        return repr([each.name, str(each.dtype), each.shape, each.variable, health, each.has_value and each.value().tolist()])
+        return repr(
+            [each.name, str(each.dtype), each.shape, each.variable, health, each.has_value and each.value().tolist()]
+        )
 
     return [
         {
-            **{name: getattr(op, name) for name in "name type step file line phase thread device time duration".split()},
+            **{
+                name: getattr(op, name) for name in "name type step file line phase thread device time duration".split()
+            },
             "attrs": dict(op.attrs),
             "stack": " ".join(f"{os.path.basename(frame.file)}:{frame.line}" for frame in op.stack),
             "forward": op.forward and op.forward.index,
