@@ -15,13 +15,15 @@ from eagerdbg._python.patches import Patches
 from eagerdbg.analysis import filters, root_cause
 from eagerdbg.cli import reading, user_code
 from eagerdbg.errors import EagerdbgError, UsageError
-from eagerdbg.trace import folders, settings, watch
+from eagerdbg.trace import folders, settings
 from eagerdbg.views import finding_view, summary, terminal
 
 if TYPE_CHECKING:
     from eagerdbg.op_callbacks.recording import Recording
 
 __tracebackhide__ = True
+
+_RECORDING_OPTIONS = "op_type", "name", "dtype", "steps", "watch_fn", "functions", "max_bytes"
 
 
 def _check_writable(dump_dir: Path) -> None:
@@ -43,6 +45,14 @@ def _check_breakpoints(args: argparse.Namespace) -> None:
             filters.predicate(what)
 
 
+def _point_out_idle_flags(args: argparse.Namespace) -> None:
+    defaults = {"functions": settings.FUNCTIONS[0], "max_bytes": settings.DEFAULT_MAX_BYTES}
+    names = _RECORDING_OPTIONS if args.prompt else ("mode", *_RECORDING_OPTIONS)
+    if idle := [f"--{name.replace('_', '-')}" for name in names if getattr(args, name) != defaults.get(name)]:
+        cause = "--prompt" if args.prompt else "--guard" if args.guard else "--no-record"
+        notices.notice(f"with {cause}, {' and '.join(idle)} {'have' if idle[1:] else 'has'} no effect")
+
+
 class Session:
     """Starts when the program imports TensorFlow, so that settings it makes before that still count."""
 
@@ -54,9 +64,11 @@ class Session:
         self._records_all = not (args.no_record or args.guard or args.prompt)
         self._recording: Recording | None = None
         self._pid = os.getpid()
-        watch_fn = args.watch_fn and user_code.lazy_function(args.watch_fn)
-        chosen = watch.Watch(args.mode or "health", args.op_type, args.name, args.dtype)
-        self._settings = settings.Settings(chosen, args.steps, watch_fn, args.functions, args.max_bytes)
+        options = {name: getattr(args, name) for name in _RECORDING_OPTIONS}
+        options["watch_fn"] = args.watch_fn and user_code.lazy_function(args.watch_fn)
+        self._settings = settings.Settings.of(args.mode or "health", **options)
+        if not self._records_all:
+            _point_out_idle_flags(args)
         _check_breakpoints(args)
         if not args.no_record:
             _check_writable(self._dump_dir)

@@ -26,7 +26,8 @@ class _Dispatcher(LiveOps):
     def deliver(self, op: Op) -> None:
         with here.aside():
             for each in active:
-                each.consider(op)
+                if each.matches(op):
+                    each.action(op)
 
 
 def _install(patches: Patches) -> None:
@@ -58,18 +59,12 @@ class Breakpoint(contextlib.ContextDecorator):
         self._patches = Patches()
         self._depth = 0
         self.enabled = True
-        #: How many ops have matched.
-        self.hits = 0
 
     def covers(self, step: int) -> bool:
         return self.enabled and (self._steps is None or step in self._steps)
 
-    def consider(self, op: Op) -> None:
-        if not self.covers(op.step) or not (self._element is None or self._element(op)):
-            return
-        if self._matcher(op):
-            self.hits += 1
-            self.action(op)
+    def matches(self, op: Op) -> bool:
+        return self.covers(op.step) and bool(self._element is None or self._element(op)) and self._matcher(op)
 
     def start(self) -> Self:
         global active

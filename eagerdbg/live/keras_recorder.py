@@ -8,7 +8,6 @@ from eagerdbg.live.keras_fit import DuringFit
 from eagerdbg.op_callbacks import steps
 from eagerdbg.op_callbacks.recording import Recording
 from eagerdbg.trace import folders, settings
-from eagerdbg.trace.watch import Watch
 
 
 class Recorder(DuringFit):
@@ -16,10 +15,7 @@ class Recorder(DuringFit):
 
     def __init__(self, dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR, mode: str = "health", **options: Any):
         super().__init__()
-        filters = {name: options.pop(name, None) for name in ("op_type", "name", "dtype")}
-        self._recording = Recording(
-            dump_dir, settings.Settings(Watch(mode, **filters), **options), along=debugger.hooks
-        )
+        self._recording = Recording(dump_dir, settings.Settings.of(mode, **options), along=debugger.hooks)
 
     @property
     def path(self) -> Path:

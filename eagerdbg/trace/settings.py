@@ -34,6 +34,12 @@ class Settings:
         if self.max_bytes is not None and not (isinstance(self.max_bytes, int | float) and self.max_bytes > 0):
             raise UsageError(f"max_bytes must be a positive number or None, not {self.max_bytes!r}")
 
+    @classmethod
+    def of(cls, mode: str, **options: Any) -> "Settings":
+        """From the arguments of `eagerdbg.record`."""
+        filters = {name: options.pop(name, None) for name in ("op_type", "name", "dtype")}
+        return cls(Watch(mode, **filters), **options)
+
     def watch_at(self, step: int) -> Watch | None:
         """What to record of a step; None for nothing."""
         steps = self.steps

@@ -127,3 +127,17 @@ def test_the_image_example_ends_on_the_line_and_the_file():
 )
 def test_the_short_examples(example, expected):
     assert python(ROOT / "examples" / example).stdout.endswith(expected)
+
+
+def test_flags_that_have_no_effect_are_pointed_out():
+    result = run("--guard", "--mode", "full", "--steps", "2", write("empty.py", ""))
+    assert (result.returncode, result.stderr) == (0, "eagerdbg: with --guard, --mode and --steps have no effect\n")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [(["--break", "max >"], "is not an expression"), (["--break-step", "1"], "give one with --break")],
+)
+def test_a_bad_breakpoint_fails_before_the_program_starts(flags, cause):
+    status, out, err = command("run", *flags, write("train.py", "print('started')"))
+    assert (status, out) == (2, "") and cause in err

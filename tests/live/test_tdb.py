@@ -191,6 +191,11 @@ def test_a_function_pauses_after_each_op_and_then_finishes():
     assert tdb.c() == ("FINISHED", [-10])
 
 
+def test_what_break_on_gives_can_be_a_breakpoint_with_its_limits():
+    assert tdb.debug(fit, breakpoints=[eagerdbg.break_on("Mul", element=2)]) == PAUSED
+    assert tdb.get_value("map/Mul_0") == 4 and tdb.c()[0] == "FINISHED"
+
+
 def test_a_run_that_takes_another_path_has_no_queue():
     def branch(x):
         return tf.abs(x) + 1 if x > 0 else tf.negative(x) + 1

@@ -20,6 +20,7 @@ from eagerdbg._python.patches import Patches
 from eagerdbg._tf import op_hook, tensors
 from eagerdbg.errors import UnknownNameError, UsageError
 from eagerdbg.live import matching
+from eagerdbg.live.breakpoints import Breakpoint
 from eagerdbg.live.stepping.session import FINISHED, PAUSED, Name, Outcome, Session, one_value
 from eagerdbg.op_callbacks import here, live_records
 from eagerdbg.op_callbacks.live_ops import LiveOps
@@ -63,7 +64,8 @@ class EagerSession(Session, LiveOps):
     def __init__(self, functions: Sequence[Callable[..., Any]], args: Sequence[Any], breakpoints: Any) -> None:
         LiveOps.__init__(self)
         self._functions, self._args = functions, args
-        self._test = matching.Matcher([] if breakpoints is None else breakpoints)
+        given = tf.nest.flatten([] if breakpoints is None else breakpoints)
+        self._test = matching.Matcher([each.matches if isinstance(each, Breakpoint) else each for each in given])
         self._expected = [runs.get(key) for runs, key in map(_earlier, functions)]
         self._names: list[str] = []
         self._outputs: collections.OrderedDict[str, list[Any]] = collections.OrderedDict()
