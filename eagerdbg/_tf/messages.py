@@ -1,11 +1,34 @@
-"""Shortens TensorFlow's error messages."""
+"""Reads TensorFlow's error messages."""
 
 import re
+
+import tensorflow as tf
+
+
+def _undecoded(error: BaseException) -> str | None:
+    """An op whose message quotes bytes that are not UTF-8 raises UnicodeDecodeError, which holds that message."""
+    if isinstance(error, UnicodeDecodeError) and re.search(rb"\[Op:\w+\]|^\{\{function_node ", error.object):
+        return error.object.decode(errors="backslashreplace")
+    return None
+
+
+def hides_message(error: BaseException) -> bool:
+    """Whether printing this error would leave out what TensorFlow had to say."""
+    return _undecoded(error) is not None
+
+
+def is_about_csv_header(error: BaseException) -> bool:
+    return isinstance(error, tf.errors.InvalidArgumentError) and "Can't read header of file" in error.message
+
+
+def is_about_csv_record(error: BaseException) -> bool:
+    return isinstance(error, tf.errors.InvalidArgumentError) or "in record is not a valid" in (_undecoded(error) or "")
 
 
 def first_line(error: BaseException) -> str:
     """An exception in brief, without the frames that AutoGraph and TensorFlow put in its message."""
-    lines = [line.strip() for line in str(getattr(error, "message", error)).splitlines() if line.strip()]
+    message = _undecoded(error) or str(getattr(error, "message", error))
+    lines = [line.strip() for line in message.splitlines() if line.strip()]
     name = type(error).__name__
     if lines and lines[0].startswith("in user code"):
         lines = [line for line in lines[1:] if not line.startswith("File ")]

@@ -93,6 +93,18 @@ def sliced_tensors(built: Built) -> list[Any]:
     return list(built.dataset._tensors)
 
 
+def reader_recipe(built: Built) -> Recipe:
+    """A file reader without its files, to be built again whenever a file is opened."""
+    arguments = {**built.recipe.arguments, "filenames": None}
+    if built.kind == "CsvDataset":
+        # By then the program may have changed its lists. In a graph, the dataset's own copies are symbolic.
+        for name in ("record_defaults", "select_cols", "exclude_cols"):
+            given = arguments[name]
+            copy = list(given) if isinstance(given, list) else given
+            arguments[name] = getattr(built.dataset, f"_{name}") if tf.executing_eagerly() else copy
+    return Recipe(built.recipe.builder, arguments)
+
+
 def batch_recipe(size: Any, drop_remainder: Any) -> Recipe:
     return Recipe(batch_op._BatchDataset, {"input_dataset": None, "batch_size": size, "drop_remainder": drop_remainder})
 

@@ -1,19 +1,15 @@
 """Twins of the file readers. Python steps TensorFlow's own reader, so that an error is known by its record."""
 
-import contextlib
-import csv
-import gzip
-import io
 import itertools
-import zlib
 from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
 
 import tensorflow as tf
 
+from eagerdbg._tf import messages, recipes
 from eagerdbg._tf.recipes import Recipe
-from eagerdbg.data_mode import cursors
+from eagerdbg.data_mode import cursors, lines
 from eagerdbg.data_mode.node import Node
 from eagerdbg.data_mode.rule import Context, Rule, with_tag
 from eagerdbg.data_mode.stage import Stage
@@ -21,93 +17,87 @@ from eagerdbg.trace import tags, tfrecord
 
 __tracebackhide__ = True
 
-_CHUNK = 1 << 16
-_BAD_HEADER = "Can't read header of file"
-
 
 def _value(argument: Any) -> Any:
-    value = tf.get_static_value(argument) if tf.is_tensor(argument) else argument
-    return tf.compat.as_str(value) if isinstance(value, bytes) else value
+    return tf.get_static_value(argument) if tf.is_tensor(argument) else argument
 
 
-class _Bytes(io.RawIOBase):
-    """A file on any of TensorFlow's file systems, inflated if it is zlib data."""
+def _text(argument: Any) -> bytes:
+    return b"" if argument is None else tf.constant(_value(argument), tf.string).numpy()
 
-    def __init__(self, file: Any, inflate: bool) -> None:
-        self._file, self._inflater = file, zlib.decompressobj() if inflate else None
 
-    def readable(self) -> bool:
-        return True
+class _Position:
+    """The record that the reader of one file is about to read."""
 
-    def readinto(self, buffer: Any) -> int:
-        if self._inflater is None:
-            data = self._file.read(len(buffer))
+    def __init__(self, kind: str, arguments: dict[str, Any], file: bytes) -> None:
+        self._kind, self._file = kind, file
+        self.index = 0
+        self._offset: int | None = None
+        self._lines: Iterator[int] = iter(())
+        compression = _text(arguments["compression_type"])
+        if kind == "TextLineDataset":
+            self._lines = lines.of_text(file, compression)
+        elif kind == "CsvDataset":
+            delimiter, quoted = _text(arguments["field_delim"]), bool(_value(arguments["use_quote_delim"]))
+            starts = lines.of_csv(file, compression, delimiter, quoted)
+            self._lines = itertools.islice(starts, 1 if _value(arguments["header"]) else 0, None)
         else:
-            data = b""
-            while not data and (raw := self._inflater.unconsumed_tail or self._file.read(_CHUNK)):
-                data = self._inflater.decompress(raw, len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+            self._offset = int(_value(arguments.get("header_bytes")) or 0)
+        self._line = next(self._lines, None)
 
+    def tag(self) -> bytes:
+        if self._line is None:
+            return tags.source("record", self.index, self._file, self._offset)
+        return tags.source("line", self._line, self._file)
 
-def _csv_lines(file: bytes, arguments: dict[str, Any]) -> Iterator[int]:
-    """The line on which each record starts. It ends early where a malformed quote leaves that in doubt."""
-    compression = _value(arguments["compression_type"])
-    quoting: Any = csv.QUOTE_MINIMAL if _value(arguments["use_quote_delim"]) else csv.QUOTE_NONE
-    problems = csv.Error, OSError, EOFError, zlib.error, tf.errors.OpError
-    with contextlib.suppress(*problems), tf.io.gfile.GFile(file, "rb") as raw:
-        data: Any = io.BufferedReader(_Bytes(raw, compression == "ZLIB"), _CHUNK)
-        text = io.TextIOWrapper(gzip.open(data) if compression == "GZIP" else data, "latin-1", newline="")  # noqa: SIM115
-        reader = csv.reader(text, delimiter=_value(arguments["field_delim"]), quoting=quoting, strict=True)
-        if _value(arguments["header"]):
-            next(reader, None)
-        yield reader.line_num
-        for _ in reader:
-            yield reader.line_num
+    def advance(self, record: Any = None) -> None:
+        self.index += 1
+        self._line = next(self._lines, None)
+        if self._offset is not None:
+            self._offset += len(record.numpy()) + (tfrecord.OVERHEAD if self._kind == "TFRecordDataset" else 0)
+
+    def after_error(self, error: Exception) -> tuple[bytes, bool]:
+        """The source of the error, and whether the reader can go on. Only a CSV reader can."""
+        if self._kind == "CsvDataset" and messages.is_about_csv_header(error):
+            return tags.source("line", 0, self._file), True
+        if self._kind == "CsvDataset" and messages.is_about_csv_record(error):
+            tag = self.tag()
+            self.advance()
+            return tag, True
+        # Text is inflated a buffer at a time, so damage shows at some line before the one that it is in.
+        unopened = tf.errors.NotFoundError | tf.errors.PermissionDeniedError | UnicodeDecodeError
+        if self._offset is None or isinstance(error, unopened):
+            return tags.source("file", file=self._file), False
+        return self.tag(), False
 
 
 def _read(stage: Stage, recipe: Recipe, file: bytes) -> Iterator[cursors.Item]:
-    kind, arguments = stage.kind, recipe.arguments
-    lines: Iterator[int] = _csv_lines(file, arguments) if kind == "CsvDataset" else itertools.count()
-    is_text = kind in ("CsvDataset", "TextLineDataset")
-    offset = int(_value(arguments.get("header_bytes")) or 0)
     pull = recipe.build(filenames=file).open()
-    for index in itertools.count():
-        line = next(lines, None) if is_text else None
-        tag = (
-            tags.source("record", index, file, None if is_text else offset)
-            if line is None
-            else tags.source("line", line, file)
-        )
-        started = perf_counter()
+    position = _Position(stage.kind, recipe.arguments, file)
+    goes_on = True
+    while goes_on:
+        started, index = perf_counter(), position.index
+        item: cursors.Item
         try:
             tensors = pull()
         except tf.errors.OutOfRangeError:
             return
-        except tf.errors.OpError as error:
-            if isinstance(error, tf.errors.NotFoundError | tf.errors.PermissionDeniedError):
-                tag = tags.source("file", file=file)
-            elif _BAD_HEADER in error.message:
-                # The record that was asked for is still to come.
-                tag, lines = tags.source("line", 0, file), itertools.chain([] if line is None else [line], lines)
+        except (tf.errors.OpError, UnicodeDecodeError) as error:
+            tag, goes_on = position.after_error(error)
             stage.blame(error, index, tag)
-            yield error
-            # Only a CSV reader can go on to the next record.
-            if kind == "CsvDataset" and isinstance(error, tf.errors.InvalidArgumentError):
-                continue
-            return
+            item = error
+        else:
+            stage.outermost.read += 1
+            item = [*tensors, tf.constant(position.tag())]
+            position.advance(tensors[0])
         finally:
             stage.spent(perf_counter() - started)
-        stage.outermost.read += 1
-        if not is_text:
-            offset += len(tensors[0].numpy()) + (tfrecord.OVERHEAD if kind == "TFRecordDataset" else 0)
-        yield [*tensors, tf.constant(tag)]
+        yield item
 
 
 def _reader(context: Context) -> Node:
-    stage, recipe = context.stage, context.built.recipe
-    files = tf.convert_to_tensor(recipe.arguments["filenames"], tf.string)
-    recipe = Recipe(recipe.builder, {**recipe.arguments, "filenames": None})
+    stage, recipe = context.stage, recipes.reader_recipe(context.built)
+    files = tf.convert_to_tensor(context.built["filenames"], tf.string)
     if recipe.is_symbolic():
         return context.node(lambda: with_tag(context.plain, tags.unknown("the reader's settings are symbolic")))
 

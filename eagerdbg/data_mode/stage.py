@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from eagerdbg._python import frames, muting, notices
-from eagerdbg._tf.messages import first_line
+from eagerdbg._tf.messages import first_line, hides_message
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.here import Serving, local
 from eagerdbg.op_callbacks.stage_log import Counts
@@ -123,6 +123,8 @@ class Stage:
         """Say on an exception which element it came from."""
         position = "an element" if index is None else f"element {index}"
         lines = [f"eagerdbg: {position} failed in {self}", f"  source: {tags.describe(tags.sources(tag))}"]
+        if hides_message(error):
+            lines.append(f"  TensorFlow's message, which is not UTF-8: {first_line(error).partition(': ')[2]}")
         error.add_note("\n".join(map(notices.printable, [*lines, *(f"  {line}" for line in details)])))
         if blame_of(error) is None:
             vars(error)["_eagerdbg_blame"] = Blame(self.name, self.place, index, tag, details)
