@@ -1,19 +1,21 @@
 """What happens with a TensorFlow that has changed inside."""
 
 import ast
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import ROOT, python
+from support import ROOT, python, recorded
+from tensorflow.core.function.capture import capture_container
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.data.ops import map_op
 from tensorflow.python.eager import execute
 from tensorflow.python.ops import script_ops
 
 import eagerdbg
-from eagerdbg._tf import requirements
+from eagerdbg._tf import callbacks, callers, functions, requirements
 from eagerdbg.errors import UnsupportedVersionError
 from eagerdbg.op_callbacks import stream
 
@@ -75,3 +77,43 @@ def test_a_part_that_is_needed_at_import_is_reported_likewise():
         "import eagerdbg; from tensorflow.python.ops import script_ops; del script_ops._py_funcs; eagerdbg.record()"
     )
     assert "UnsupportedVersionError: debug mode and recording cannot work" in python("-c", source).stderr
+
+
+def test_a_renamed_argument_is_an_error(monkeypatch):
+    monkeypatch.setattr(map_op._ParallelMapDataset, "__init__", map_op._MapDataset.__init__)
+    with pytest.raises(UnsupportedVersionError, match="no longer uses num_parallel_calls"):
+        eagerdbg.enable_debug_mode()
+
+
+def test_the_checks_see_through_our_own_hooks():
+    with eagerdbg.debug_mode(seed=1), eagerdbg.record():
+        for feature in FEATURES:
+            requirements.check(feature)
+
+
+def test_the_names_and_numbers_that_are_not_checked_at_run_time_hold():
+    assert callbacks._HANDLE_SIZE > capture_container._EAGER_CONST_THRESHOLD
+    assert callers._MACHINERY[1] in [file.name for file in Path(keras.__file__).parent.rglob("*_adapter.py")]
+    assert functions.compiled_name(tf.function(abs).get_concrete_function(1).name.decode()) == "abs"
+
+
+def test_an_error_that_asks_for_eager_execution_does_not_run_a_function_again_compiled():
+    variable, calls = tf.Variable(1.0), []
+
+    @tf.function
+    def read_in_a_graph():
+        calls.append(1)
+        with tf.Graph().as_default():
+            variable.numpy()
+
+    with pytest.raises(NotImplementedError):
+        recorded(read_in_a_graph)
+    assert calls == [1]
+
+
+def test_the_slow_path_is_still_watched_after_another_callback_is_removed():
+    tf.debugging.enable_check_numerics()
+    with eagerdbg.record():
+        tf.debugging.disable_check_numerics()
+        tf.add(1, 2)
+        assert execute.execute is execute.execute_with_callbacks

@@ -43,11 +43,12 @@ _BUILDERS = {
     "choose_from_datasets": "ops.directed_interleave_op._DirectedInterleaveDataset",
     "ignore_errors": "ops.ignore_errors_op._IgnoreErrorsDataset",
     "prefetch": "ops.prefetch_op._PrefetchDataset experimental.ops.prefetching_ops._CopyToDeviceDataset",
-    "with_options": "ops.dataset_ops._OptionsDataset ops.dataset_ops.apply_rewrite",
+    "with_options": "ops.dataset_ops._OptionsDataset ops.dataset_ops.apply_rewrite ops.dataset_ops._apply_rewrite",
     "global_shuffle": "experimental.ops.global_shuffle_op._GlobalShuffleDataset",
     "auto_shard": "experimental.ops.distribute._AutoShardDataset",
 }
-_NOT_IN_EVERY_RELEASE = frozenset({"apply_rewrite"})
+# One function, which is private in 2.18 and has lost its underscore by 2.22.
+_NOT_IN_EVERY_RELEASE = frozenset({"apply_rewrite", "_apply_rewrite"})
 
 
 def all_builders() -> Iterator[tuple[str, str, bool]]:

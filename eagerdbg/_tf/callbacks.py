@@ -155,6 +155,10 @@ def _run_directly(function: Any, inputs: Any, kinds: Any, as_numpy: bool) -> Any
         if isinstance(kind, tf.TypeSpec) and not isinstance(kind, tf.TensorSpec):
             outputs.append(value)
             continue
+        if isinstance(value, tf.Variable) and not as_numpy:
+            raise tf.errors.UnknownError(
+                None, None, f"{function} returns a variable, which py_function refuses. Return its .read_value()"
+            )
         dtype = kind.dtype if isinstance(kind, tf.TensorSpec) else tf.as_dtype(kind)
         output = tf.convert_to_tensor(script_ops.FuncRegistry._convert(value)) if as_numpy else value
         if as_numpy and output.dtype != dtype:

@@ -18,6 +18,8 @@ from eagerdbg._tf import requirements
 Function = polymorphic_function.Function
 _COMPILED_NAME = re.compile(r"__(?:inference|forward|backward)_+(.*?)(?:_\d+)+")
 _GRAPH_ONLY = re.compile(r"eager execution is enabled|(?:compatible with|supported in|supported with) eager", re.I)
+# Such as "numpy() is only available when eager execution is enabled", which says the opposite.
+_EAGER_ONLY = re.compile(r"only (?:\w+ ){0,2}when eager execution is enabled")
 
 
 def around_calls(patches: Patches, around: Callable[..., Any]) -> None:
@@ -53,7 +55,7 @@ def has_python_body(function: Any) -> bool:
 def is_graph_only_error(error: BaseException) -> bool:
     """Whether TensorFlow raised this only because it is executing eagerly."""
     kinds = RuntimeError | AttributeError | NotImplementedError | TypeError
-    return isinstance(error, kinds) and bool(_GRAPH_ONLY.search(str(error)))
+    return isinstance(error, kinds) and bool(_GRAPH_ONLY.search(_EAGER_ONLY.sub("", str(error))))
 
 
 def _argument(value: Any) -> Any:

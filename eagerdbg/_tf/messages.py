@@ -4,9 +4,12 @@ import re
 
 import tensorflow as tf
 
+#: What a failing op raises. It is the second if the op's message quotes bytes that are not UTF-8.
+OP_ERRORS = tf.errors.OpError, UnicodeDecodeError
+
 
 def _undecoded(error: BaseException) -> str | None:
-    """An op whose message quotes bytes that are not UTF-8 raises UnicodeDecodeError, which holds that message."""
+    """The message of an op that raised UnicodeDecodeError."""
     if isinstance(error, UnicodeDecodeError) and re.search(rb"\[Op:\w+\]|^\{\{function_node ", error.object):
         return error.object.decode(errors="backslashreplace")
     return None

@@ -75,6 +75,8 @@ def install(patches: Patches, observe: Observer) -> None:
                 # First in line, or tf.debugging.enable_check_numerics would raise before we saw the bad op.
                 callbacks.insert(0, callback)
                 attached[threading.current_thread()] = callbacks
+                # Removing the last callback of a thread, as disable_check_numerics may, resets this for all threads.
+                execute.execute = execute.execute_with_callbacks
         thread.attached = True
 
     def failed(op_type: str, inputs: Sequence[Any], attrs: Any, status: Any) -> None:

@@ -15,10 +15,8 @@ from eagerdbg._tf.streams import Stream
 
 _IDLE_VALUES = {
     "_SkipDataset": ("_count", 0),
-    "_TakeDataset": ("_count", -1),
     "_RepeatDataset": ("_count", 1),
     "_ShardDataset": ("_num_shards", 1),
-    "_PrefetchDataset": ("_buffer_size", 0),
 }
 
 
@@ -114,6 +112,9 @@ def _does_nothing(dataset: Any) -> bool:
     kind = type(dataset).__name__
     if kind in ("_MapDataset", "_ParallelMapDataset"):
         return graphs.is_identity(dataset._map_func.function)
+    if kind == "_TakeDataset":
+        count = tf.get_static_value(dataset._count)
+        return count is not None and count < 0
     attribute, idle = _IDLE_VALUES.get(kind, (None, None))
     return attribute is not None and tf.get_static_value(getattr(dataset, attribute)) == idle
 

@@ -2,7 +2,8 @@
 
 A path is below `tensorflow.python`, unless it starts with `keras`. `PATH>NAME` says that the function at that path has
 to use the name: a hook that is still there, but that TensorFlow no longer calls, would fail in silence. It is also how
-an attribute of instances is checked. Nothing here runs an op, as that would fix the program's devices.
+an attribute of instances, an argument or a string is checked. `A|B` is met by either name. Nothing here runs an op, as
+that would fix the program's devices.
 """
 
 import functools
@@ -51,7 +52,9 @@ OP_STREAM = Feature(
     eager.context.Context.__init__>_thread_local_data eager.core._NotOkStatusException eager.core._status_to_exception
     ops.gen_resource_variable_ops.read_variable_op ops.resource_variable_ops.ResourceVariable
     ops.resource_variable_ops.ResourceVariable._init_from_args>_parent_trackable
-    distribute.mirrored_run._MirroredReplicaThread
+    ops.resource_variable_ops.ResourceVariable._init_from_args>_name distribute.mirrored_run._MirroredReplicaThread
+    eager.backprop._gradient_function>out_grads autograph.impl.api.is_autograph_artifact>autograph_info__
+    framework.op_callbacks.invoke_op_callbacks>graph
     """,
 )
 FUNCTIONS = Feature(
@@ -61,13 +64,13 @@ FUNCTIONS = Feature(
     eager.polymorphic_function.polymorphic_function.Function.__init__>_function_type
     eager.polymorphic_function.polymorphic_function.Function.__init__>_default_values
     eager.polymorphic_function.concrete_function.ConcreteFunction._call_flat
+    eager.polymorphic_function.tracing_compilation.call_function>_call_flat
     eager.polymorphic_function.function_type_utils.canonicalize_function_inputs
     """,
 )
 DEBUG_MODE = Feature(
     "tf.data debug mode",
-    " ".join(path for _, path, always in builders.all_builders() if always)
-    + """
+    " ".join(path for _, path, always in builders.all_builders() if always) + """
     data.ops.structured_function.StructuredFunctionWrapper
     data.ops.map_op._MapDataset.__init__>StructuredFunctionWrapper
     data.ops.dataset_ops.DatasetV2._variant_tensor data.ops.dataset_ops.DatasetV2.__init__>_variant_tensor_attr
@@ -86,6 +89,35 @@ DEBUG_MODE = Feature(
     ops.script_ops._internal_py_func ops.gen_script_ops.eager_py_func ops.gen_logging_ops.print_v2
     eager.context.internal_operation_seed eager.context.Context.__init__>_context_handle eager.record.stop_recording
     eager.record.could_possibly_record saved_model.save_context.in_save_context
+    eager.context.context_safe>_context eager.context.Context.scope_name>_thread_local_data
+    """
+    # Hooks that have to be called.
+    """
+    data.ops.dataset_ops.DatasetV2.counter>_counter data.ops.dataset_ops.DatasetV2.from_generator>_from_generator
+    data.ops.dataset_ops.DatasetV2.enumerate>apply_rewrite|_apply_rewrite
+    data.ops.shuffle_op._ShuffleDataset.__init__>get_seed framework.random_seed.get_seed>internal_operation_seed
+    data.experimental.ops.random_access.at>get_element_at_index
+    data.experimental.ops.data_service_ops.distribute>_distribute
+    data.experimental.ops.data_service_ops.register_dataset>_register_dataset
+    data.experimental.ops.data_service_ops.from_dataset_id>_from_dataset_id
+    ops.script_ops.numpy_function>py_func_common ops.script_ops.eager_py_func>_internal_py_func
+    ops.script_ops.FuncRegistry.__call__>EagerFunc ops.logging_ops.print_v2>print_v2
+    """
+    # Arguments that only some stages of a kind have, so that another name would pass for their absence.
+    """
+    data.ops.structured_function.StructuredFunctionWrapper.__init__>dataset
+    data.ops.structured_function.StructuredFunctionWrapper.__init__>input_structure
+    data.ops.map_op._MapDataset.__init__>input_dataset data.ops.map_op._ParallelMapDataset.__init__>num_parallel_calls
+    data.ops.interleave_op._ParallelInterleaveDataset.__init__>num_parallel_calls
+    data.ops.batch_op._BatchDataset.__init__>drop_remainder
+    data.ops.readers._FixedLengthRecordDataset.__init__>header_bytes ops.script_ops._internal_py_func>is_grad_func
+    """
+    # Names that are compared as text.
+    """
+    data.ops.readers.TextLineDatasetV2 data.ops.readers.TFRecordDatasetV2 data.ops.readers.FixedLengthRecordDatasetV2
+    data.ops.sample_from_datasets_op._sample_from_datasets data.ops.dataset_autograph
+    data.ops.group_by_window_op._GroupByWindowDataset._make_key_func>key_func_wrapper
+    data.ops.group_by_window_op._GroupByWindowDataset._make_window_size_func>window_size_func_wrapper
     """,
 )
 SEEDS = Feature(
@@ -103,7 +135,8 @@ KERAS_STEPS = Feature(
 KERAS_GUARD = Feature(
     "the guard",
     "keras.Model._symbolic_build keras.Model.compile>_compile_loss keras.Model.compile>_compile_metrics "
-    "keras.Model.fit>train_function",
+    "keras.Model.fit>train_function keras.Model._symbolic_build>data_batch "
+    "keras.optimizers.Optimizer._get_current_learning_rate>_learning_rate",
 )
 GRAPH_STEPS = Feature(
     "stepping through a graph",
@@ -124,7 +157,8 @@ def _split(path: str) -> tuple[str, list[str]]:
 
 
 def _names_in(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
+    own = {*code.co_names, *code.co_varnames, *code.co_cellvars, *(c for c in code.co_consts if isinstance(c, str))}
+    return own.union(*(_names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
 
 
 def _is_there(requirement: str) -> bool:
@@ -135,9 +169,10 @@ def _is_there(requirement: str) -> bool:
     except (ImportError, AttributeError):
         return False
     # Someone's replacement that has no code of its own to look at gets the benefit of the doubt.
-    code = getattr(inspect.unwrap(found), "__code__", None) if used else None
+    function = found.fget if isinstance(found, property) else found
+    code = getattr(inspect.unwrap(function), "__code__", None) if used else None
     ours = code is not None and any(name in code.co_filename for name in ("tensorflow", "keras"))
-    return found is not None and (code is None or not ours or used in _names_in(code))
+    return found is not None and (code is None or not ours or not _names_in(code).isdisjoint(used.split("|")))
 
 
 def check(feature: Feature) -> None:
@@ -147,7 +182,7 @@ def check(feature: Feature) -> None:
         version = getattr(sys.modules.get(package), "__version__", "of an unknown version")
         path, _, used = missing[0].partition(">")
         path = path if package == "keras" else f"tensorflow.python.{path}"
-        what = f"{path} no longer uses {used}" if used else f"it has no {path}"
+        what = f"{path} no longer uses {used.replace('|', ' or ')}" if used else f"it has no {path}"
         raise UnsupportedVersionError(
             f"{feature.name} cannot work with {package} {version}: {what}. eagerdbg is tested with {TESTED}"
         )

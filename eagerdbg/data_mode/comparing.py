@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import tensorflow as tf
-
 from eagerdbg._tf import datasets, messages
 from eagerdbg._tf.recipes import Built
 from eagerdbg.data_mode import divergence
@@ -65,5 +63,5 @@ def compare_with_mode_off(
         try:
             for _ in dataset.take(_ELEMENTS if clean else 0):
                 pass
-        except tf.errors.OpError as error:
+        except messages.OP_ERRORS as error:
             report("debug_only", stages[-1][0].stage, f"fails with debug mode off: {messages.first_line(error)}")

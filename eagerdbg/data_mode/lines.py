@@ -14,9 +14,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from eagerdbg._tf import messages
+
 _CHUNK = 1 << 16
-# TensorFlow raises UnicodeDecodeError for a message that quotes a file name which is not UTF-8.
-_UNREADABLE = OSError, EOFError, zlib.error, tf.errors.OpError, UnicodeDecodeError
+_UNREADABLE = OSError, EOFError, zlib.error, *messages.OP_ERRORS
 _WIDE_MARKS = codecs.BOM_UTF16_LE.decode("latin-1"), codecs.BOM_UTF16_BE.decode("latin-1")
 
 

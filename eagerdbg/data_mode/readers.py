@@ -82,7 +82,7 @@ def _read(stage: Stage, recipe: Recipe, file: bytes) -> Iterator[cursors.Item]:
             tensors = pull()
         except tf.errors.OutOfRangeError:
             return
-        except (tf.errors.OpError, UnicodeDecodeError) as error:
+        except messages.OP_ERRORS as error:
             tag, goes_on = position.after_error(error)
             stage.blame(error, index, tag)
             item = error

@@ -1,6 +1,7 @@
 """TensorFlow with debug mode off is the oracle."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import gc
@@ -561,3 +562,15 @@ def test_an_iterator_is_restored_in_a_new_process():
         """,
     )
     assert [python(script).stdout for _ in range(2)] == ["[0, 10, 1]\n", "[11, 2, 12]\n"]
+
+
+@pytest.mark.parametrize("between", [lambda d: d.take(-1), lambda d: d.take(-2), lambda d: d.prefetch(0)])
+def test_a_stage_that_does_nothing_between_shuffle_and_repeat_leaves_the_order_the_same(between):
+    assert_same_in_both_modes(lambda: between(tf.data.Dataset.range(6).shuffle(6, seed=1)).repeat(2))
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, eagerdbg.debug_mode])
+def test_a_py_function_cannot_return_a_variable_in_either_mode(mode):
+    variable = tf.Variable(1.0)
+    with mode(), pytest.raises(tf.errors.UnknownError, match="variable"):
+        list(tf.data.Dataset.range(1).map(lambda _: tf.py_function(lambda: variable, [], tf.float32)))

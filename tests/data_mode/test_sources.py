@@ -278,3 +278,8 @@ def test_a_csv_header_that_cannot_be_read_is_line_one_and_shifts_no_other(capsys
     seen = elements_seen(tf.data.experimental.CsvDataset("a.csv", [0, 0], header=True).ignore_errors())
     assert [str(element.sources[0]) for _, element in seen] == ["a.csv, line 2", "a.csv, line 3"]
     assert "dropped a.csv, line 1 " in capsys.readouterr().err
+
+
+def test_the_counter_of_enumerate_is_no_source():
+    seen = elements_seen(tf.data.TextLineDataset(write_lines("a", 2)).enumerate())
+    assert [places(element) for _, element in seen] == [[("a", 0)], [("a", 1)]]

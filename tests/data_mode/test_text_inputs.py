@@ -238,3 +238,9 @@ def test_whatever_a_file_holds_a_numbered_record_has_its_number_as_its_line(piec
             assert source.startswith("a, line ")
             if isinstance(value, bytes) and (number := re.match(rb"\d+", value)):
                 assert source == f"a, line {int(number[0])}"
+
+
+def test_check_survives_a_latin_1_value_when_it_runs_the_pipeline_with_the_mode_off():
+    saved(b"1\n\xa32\n")
+    report = eagerdbg.check_dataset(lambda: Csv("a", [0.0]).map(lambda x: x + tf.random.normal([])), quiet=True)
+    assert [str(problem.sources[0]) for problem in report.problems] == ["a, line 2"]
