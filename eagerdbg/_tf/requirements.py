@@ -169,7 +169,7 @@ def _is_there(requirement: str) -> bool:
     except (ImportError, AttributeError):
         return False
     # Someone's replacement that has no code of its own to look at gets the benefit of the doubt.
-    function = found.fget if isinstance(found, property) else found
+    function: Any = found.fget if isinstance(found, property) else found
     code = getattr(inspect.unwrap(function), "__code__", None) if used else None
     ours = code is not None and any(name in code.co_filename for name in ("tensorflow", "keras"))
     return found is not None and (code is None or not ours or not _names_in(code).isdisjoint(used.split("|")))

@@ -172,5 +172,5 @@ def check(build: Callable[[], Any], limit: int | None, progress: Callable[[int, 
         nodes = [node for node in last.walk() if node in state.watched]
         stages = tuple(map(state.summary, nodes))
         built = [(node, state.watched[node].built, state.watched[node].functions) for node in nodes]
-        comparing.compare_with_mode_off(built, dataset, state.issue, clean=not state.problems)
+        comparing.compare_with_mode_off(built, dataset, state.issue, tuple(state.problems.values()))
     return CheckReport(stages, tuple(state.problems.values()), elements, complete)

@@ -9,6 +9,7 @@ from eagerdbg.data_mode import divergence
 from eagerdbg.data_mode.function import StageFunction
 from eagerdbg.data_mode.node import Node
 from eagerdbg.data_mode.stage import Stage
+from eagerdbg.trace.check_report import Problem
 
 _ELEMENTS = 64
 Report = Callable[[str, Stage, str], None]
@@ -41,9 +42,11 @@ def _check_randomness(node: Node, built: Built, random_op: str, later: Sequence[
 
 
 def compare_with_mode_off(
-    stages: Sequence[tuple[Node, Built, list[StageFunction]]], dataset: Any, report: Report, clean: bool
+    stages: Sequence[tuple[Node, Built, list[StageFunction]]], dataset: Any, report: Report, found: Sequence[Problem]
 ) -> None:
-    """`clean` says that the walk in debug mode met no problem, so that an error now is a difference."""
+    """`found` is what the walk in debug mode met. If that is nothing, an error now is a difference."""
+    # TensorFlow's readers try a file that they cannot read again and again, so `ignore_errors` would never return.
+    stuck = any(source.kind == "file" and source.index is None for problem in found for source in problem.sources)
     with datasets.plain():
         for node, built, functions in stages:
             facts = [function.facts for function in functions if function.users is not None and function.facts]
@@ -59,9 +62,10 @@ def compare_with_mode_off(
                     "a seed per element.",
                 )
             later = [other for each, other, _ in stages if each is not node and node.stage in each.stages]
-            _check_randomness(node, built, random.random_op, later, report)
+            if not stuck:
+                _check_randomness(node, built, random.random_op, later, report)
         try:
-            for _ in dataset.take(_ELEMENTS if clean else 0):
+            for _ in dataset.take(0 if found else _ELEMENTS):
                 pass
         except messages.OP_ERRORS as error:
             report("debug_only", stages[-1][0].stage, f"fails with debug mode off: {messages.first_line(error)}")

@@ -244,3 +244,9 @@ def test_check_survives_a_latin_1_value_when_it_runs_the_pipeline_with_the_mode_
     saved(b"1\n\xa32\n")
     report = eagerdbg.check_dataset(lambda: Csv("a", [0.0]).map(lambda x: x + tf.random.normal([])), quiet=True)
     assert [str(problem.sources[0]) for problem in report.problems] == ["a, line 2"]
+
+
+def test_check_ends_when_a_file_before_a_random_stage_is_missing():
+    saved(b"1\n")
+    report = eagerdbg.check_dataset(lambda: Csv(["a", "b"], [0.0]).map(lambda x: x + tf.random.normal([])), quiet=True)
+    assert [str(problem.sources[0]) for problem in report.problems] == ["b"]
