@@ -15,10 +15,8 @@ from eagerdbg._tf.streams import Stream
 
 _IDLE_VALUES = {
     "_SkipDataset": ("_count", 0),
-    "_TakeDataset": ("_count", -1),
     "_RepeatDataset": ("_count", 1),
     "_ShardDataset": ("_num_shards", 1),
-    "_PrefetchDataset": ("_buffer_size", 0),
 }
 
 
@@ -93,6 +91,18 @@ def sliced_tensors(built: Built) -> list[Any]:
     return list(built.dataset._tensors)
 
 
+def reader_recipe(built: Built) -> Recipe:
+    """A file reader without its files, to be built again whenever a file is opened."""
+    arguments = {**built.recipe.arguments, "filenames": None}
+    if built.kind == "CsvDataset":
+        # By then the program may have changed its lists. In a graph, the dataset's own copies are symbolic.
+        for name in ("record_defaults", "select_cols", "exclude_cols"):
+            given = arguments[name]
+            copy = list(given) if isinstance(given, list) else given
+            arguments[name] = getattr(built.dataset, f"_{name}") if tf.executing_eagerly() else copy
+    return Recipe(built.recipe.builder, arguments)
+
+
 def batch_recipe(size: Any, drop_remainder: Any) -> Recipe:
     return Recipe(batch_op._BatchDataset, {"input_dataset": None, "batch_size": size, "drop_remainder": drop_remainder})
 
@@ -102,6 +112,9 @@ def _does_nothing(dataset: Any) -> bool:
     kind = type(dataset).__name__
     if kind in ("_MapDataset", "_ParallelMapDataset"):
         return graphs.is_identity(dataset._map_func.function)
+    if kind == "_TakeDataset":
+        count = tf.get_static_value(dataset._count)
+        return count is not None and count < 0
     attribute, idle = _IDLE_VALUES.get(kind, (None, None))
     return attribute is not None and tf.get_static_value(getattr(dataset, attribute)) == idle
 
