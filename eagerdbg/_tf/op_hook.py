@@ -58,6 +58,8 @@ def install(patches: Patches, observe: Observer) -> None:
     lock = threading.Lock()
     active = True
     fast_path, slow_path = pywrap_tfe.TFE_Py_FastPathExecute, pywrap_tfe.TFE_Py_Execute
+    # TensorFlow raises the second where a kernel's message quotes bytes that are not UTF-8.
+    failures = core._NotOkStatusException, UnicodeDecodeError
 
     def callback(op_type: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> Any:
         if graph is not None:
@@ -79,10 +81,11 @@ def install(patches: Patches, observe: Observer) -> None:
                 execute.execute = execute.execute_with_callbacks
         thread.attached = True
 
-    def failed(op_type: str, inputs: Sequence[Any], attrs: Any, status: Any) -> None:
-        end_of_data = status.code == tf.errors.OUT_OF_RANGE and op_type.startswith("IteratorGetNext")
+    def failed(op_type: str, inputs: Sequence[Any], attrs: Any, raised: Any) -> None:
+        error = raised if isinstance(raised, UnicodeDecodeError) else core._status_to_exception(raised)
+        end_of_data = isinstance(error, tf.errors.OutOfRangeError) and op_type.startswith("IteratorGetNext")
         if not (end_of_data or context.context().invoking_op_callbacks):
-            observe(op_type, inputs, attrs, (), core._status_to_exception(status), thread.call[0], ())
+            observe(op_type, inputs, attrs, (), error, thread.call[0], ())
 
     def run_fast(ctx: Any, op_type: str, name: Any, *arguments: Any) -> Any:
         if not thread.attached:
@@ -90,7 +93,7 @@ def install(patches: Patches, observe: Observer) -> None:
         outer, thread.call = thread.call, (perf_counter(), arguments)
         try:
             return fast_path(ctx, op_type, name, *arguments)
-        except core._NotOkStatusException as status:
+        except failures as status:
             failed(op_type, *_split_arguments(op_type, arguments), status)
             raise
         finally:
@@ -103,7 +106,7 @@ def install(patches: Patches, observe: Observer) -> None:
         thread.call = (perf_counter(), ())
         try:
             return slow_path(handle, device, op_type, inputs, attrs, output_count)
-        except core._NotOkStatusException as status:
+        except failures as status:
             failed(tf.compat.as_str(op_type), inputs, attrs, status)
             raise
 

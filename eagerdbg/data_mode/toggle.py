@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from eagerdbg._python import frames, notices
 from eagerdbg._python.patches import Patches, SharedPatches
-from eagerdbg._tf import callbacks, construction, distribution, functions, seeds
+from eagerdbg._tf import callbacks, construction, distribution, functions, seeds, side_effects
 from eagerdbg.data_mode import findings, freezing, function, ordering, preparing, pulling, undebugged
 from eagerdbg.data_mode.building import Builder
 from eagerdbg.errors import UsageError
@@ -66,8 +66,8 @@ def _install(patches: Patches) -> None:
     distribution.keep_strategies_local(patches, _iterating_plain)
     distribution.keep_service_local(patches, _debugging, _service_runs_locally)
     callbacks.survive_interrupts(patches)
-    callbacks.inline_py_functions(patches, _in_stage, freezing.thawed)
-    callbacks.mute_tf_print(patches)
+    side_effects.inline_py_functions(patches, _in_stage, freezing.thawed)
+    side_effects.mute_tf_print(patches)
     seeds.supply_op_seeds(patches, function.next_op_seed)
     functions.around_compiled_calls(patches, _with_own_exceptions)
     inlining.hooks.hold(patches)

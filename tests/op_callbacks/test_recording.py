@@ -319,3 +319,10 @@ def test_an_op_with_more_inputs_than_a_record_can_link_is_left_out_with_a_warnin
     with pytest.warns(eagerdbg.RecordingWarning, match="65,535 inputs"), eagerdbg.record() as run:
         assert tf.abs(tf.add_n([tf.constant(1)] * 70_000)).numpy() == 70_000
     assert [op.type for op in eagerdbg.load(run.path).ops] == ["Abs"]
+
+
+def test_an_op_whose_error_message_is_not_utf8_is_recorded_as_failed():
+    with pytest.raises(UnicodeDecodeError), eagerdbg.record() as run:
+        tf.strings.to_number(b"caf\xe9")
+    origin = eagerdbg.why(run.path).origin
+    assert (origin.type, origin.inputs[0].value()) == ("StringToNumber", b"caf\xe9")
