@@ -34,16 +34,20 @@ def _enter_debug_mode(patches: Patches, seed: int | None = None) -> None:
         patches.on_undo(stack.close)
 
 
+def _remove_later_if_new(config: pytest.Config, folder: Path) -> None:
+    if not folder.exists():
+        config.stash.setdefault(_MADE_FOLDERS, set()).add(folder)
+
+
 class _DebuggedTest:
     def __init__(self, item: pytest.Item, options: dict[str, Any]) -> None:
         self.patches = Patches()
         self.recording: Any = None
-        self.failed = False
+        self.failed = self._keeps_trace = False
         self._folder = item.config.invocation_params.dir
         self._options = {"mode": item.config.getoption("eagerdbg_mode"), **options}
         self._dump_dir = self._folder / self._options.pop("dump_dir", item.config.getoption("eagerdbg_dir"))
-        if not self._dump_dir.exists():
-            item.config.stash.setdefault(_MADE_FOLDERS, set()).add(self._dump_dir)
+        _remove_later_if_new(item.config, self._dump_dir)
 
     def start(self) -> None:
         from eagerdbg import api
@@ -52,17 +56,21 @@ class _DebuggedTest:
         self.recording = api.record(self._dump_dir, **self._options).start()
         self.patches.on_undo(self.recording.stop)
 
-    def explain(self, error: BaseException | None) -> str:
+    def explain(self, error: BaseException | None) -> str | None:
+        """None if there is nothing to say, or to look at."""
         from eagerdbg import api
         from eagerdbg.views import finding_view, terminal
 
         self.recording.stop(error)
-        path = self.recording.path
+        path, self._keeps_trace = self.recording.path, True
         try:
             finding = api.why(path)
         except EagerdbgError as problem:
             return str(problem)
         lines = [terminal.render(line, colour=False) for line in finding_view.view(finding).lines()]
+        if finding.origin is None and not finding.batch and not self.recording.op_count:
+            self._keeps_trace = False
+            return None
         if finding.status == "found" and finding.origin is None and not finding.batch:
             lines = ["no recorded op raised this error, or made a NaN or an infinity that mattered"]
         shown = shlex.quote(str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path))
@@ -70,7 +78,7 @@ class _DebuggedTest:
 
     def finish(self) -> None:
         self.patches.undo()
-        if self.recording is not None and not self.failed:
+        if self.recording is not None and not self._keeps_trace:
             shutil.rmtree(self.recording.path, ignore_errors=True)
 
 
@@ -89,6 +97,8 @@ def pytest_configure(config: pytest.Config) -> None:
     marker = "eagerdbg(seed=None, **options): as --eagerdbg, for one test; the options are those of eagerdbg.record"
     config.addinivalue_line("markers", marker)
     if config.getoption("eagerdbg"):
+        # Under xdist, the process that cleans up runs no test.
+        _remove_later_if_new(config, config.invocation_params.dir / config.getoption("eagerdbg_dir"))
         # Already now, for the datasets that a module builds when it is imported.
         patches = Patches()
         config.add_cleanup(patches.undo)
@@ -109,6 +119,8 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, Any, Any]:
     marker = item.get_closest_marker("eagerdbg")
     if marker or item.config.getoption("eagerdbg") or _FIXTURE in getattr(item, "fixturenames", ()):
+        if marker and marker.args:
+            pytest.fail('the eagerdbg marker takes only keywords, as in eagerdbg(mode="full")', pytrace=False)
         if _DEBUGGED in item.stash:  # The test is being run again.
             item.stash[_DEBUGGED].finish()
         test = item.stash[_DEBUGGED] = _DebuggedTest(item, dict(marker.kwargs) if marker else {})
@@ -123,11 +135,18 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
     if test is not None and test.recording is not None and report.failed and not test.failed:
         test.failed = True
         text = test.explain(call.excinfo.value if call.excinfo else None)
-        if hasattr(report.longrepr, "addsection"):
+        if text and hasattr(report.longrepr, "addsection"):
             report.longrepr.addsection("eagerdbg", text)
-        else:
+        elif text:
             report.sections.append(("eagerdbg", text))
     return report
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_exception_interact(node: pytest.Item | pytest.Collector, call: pytest.CallInfo[Any]) -> None:
+    """The prompt's `element` looks here for the error. pytest does not put it there for a fixture or a TestCase."""
+    if _DEBUGGED in node.stash and call.excinfo and node.config.getoption("usepdb", False):
+        sys.last_value = call.excinfo.value
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:

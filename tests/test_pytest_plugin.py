@@ -6,7 +6,7 @@ from support import PDB, ask, ending, in_terminal, plain_text, python, write
 import eagerdbg
 
 TESTS = """
-import pytest
+import pytest, unittest
 import tensorflow as tf
 import eagerdbg
 
@@ -18,8 +18,9 @@ AT_IMPORT = tf.data.Dataset.from_tensor_slices(["1", "oops"]).map(parse)
 def test_passes():
     assert eagerdbg.is_debug_mode_enabled() and tf.abs(-1) == 1
 
-def test_pipeline():
-    list(AT_IMPORT)
+class Case(unittest.TestCase):
+    def test_pipeline(self):
+        list(AT_IMPORT)
 
 @pytest.fixture
 def logs():
@@ -30,7 +31,12 @@ def test_nan(logs):
     assert loss < 10
 
 def test_plain_mistake():
-    assert tf.abs(-1) == 2
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        parse(tf.constant("expected"))
+    assert 1 == 2
+
+def test_without_ops():
+    assert 1 == 2
 
 @pytest.mark.xfail
 def test_expected():
@@ -50,6 +56,10 @@ def test_fixture(eagerdbg_run):
     tf.abs(1), eagerdbg_run.next_step(), tf.abs(1)
     assert eagerdbg.is_debug_mode_enabled() and eagerdbg.load(eagerdbg_run.path).ops[-1].step == 1
 
+@pytest.mark.eagerdbg("full")
+def test_without_a_keyword():
+    pass
+
 def test_neither():
     assert not eagerdbg.is_debug_mode_enabled()
     assert tf.sqrt(-1.0) == 1
@@ -60,10 +70,10 @@ PLUGIN = "-p", "no:eagerdbg", "-p", "eagerdbg.pytest_plugin", "-p", "no:cachepro
 def test_the_flag_explains_failures_and_keeps_only_their_traces(pytester):
     pytester.makepyfile(TESTS)
     result = pytester.runpytest_inprocess(*PLUGIN, "--eagerdbg", "--show-capture=no", "--tb=short")
-    result.assert_outcomes(passed=1, failed=3, xfailed=1)
+    result.assert_outcomes(passed=1, failed=4, xfailed=1)
     result.stdout.fnmatch_lines(
         [
-            "*_ test_pipeline _*",
+            "*_ Case.test_pipeline _*",
             "found: parse/StringToNumber_1 raised InvalidArgumentError*",
             "  element row 1 of from_tensor_slices*",
             "*_ test_nan _*",
@@ -84,9 +94,16 @@ def test_the_flag_explains_failures_and_keeps_only_their_traces(pytester):
 def test_a_marker_or_a_fixture_does_it_for_one_test(pytester):
     pytester.makepyfile(ONE_BY_ONE)
     result = pytester.runpytest_inprocess(*PLUGIN, "--strict-markers")
-    result.assert_outcomes(passed=1, failed=2)
+    result.assert_outcomes(passed=1, failed=2, errors=1)
     assert result.stdout.str().count("found: Sqrt_0 made NaN") == 1
     assert [eagerdbg.load(run).mode for run in Path("eagerdbg_dumps").iterdir()] == ["full"]
+
+
+def test_no_empty_folder_is_left_by_workers():
+    pytest.importorskip("xdist")
+    write("test_plain.py", "import os\ndef test():\n    os.mkdir('eagerdbg_dumps')  # As a recording does.\n")
+    result = python("-m", "pytest", *PLUGIN, "--eagerdbg", "-n1", "test_plain.py")
+    assert result.returncode == 0 and not Path("eagerdbg_dumps").exists()
 
 
 @pytest.mark.parametrize("flags", [[], ["--eagerdbg"]])

@@ -12,6 +12,8 @@ from eagerdbg.trace.trace import Trace
 VALUE_FREE = frozenset("Shape ShapeN Size Rank ZerosLike OnesLike".split())
 _PASS_ON = frozenset("AssignVariableOp Cast Fill Identity Max Maximum Min Minimum Neg ReadVariableOp".split())
 _TESTS = frozenset("IsNan IsInf IsFinite".split())
+#: In a session, this hands a fetched tensor to the program.
+_FETCH = "_Retval"
 _MAX_OPS_IN_CHECK = 100
 
 
@@ -83,7 +85,7 @@ def in_results(trace: Trace) -> Iterator[Tensor]:
             # A tape also computes gradients that nobody asked for.
             if site.phase == "backward" and not stock and (index, slot) not in gradients:
                 continue
-            ignored = VALUE_FREE | _TESTS if (index, slot) in losses else VALUE_FREE
+            ignored = {_FETCH, *VALUE_FREE, *(_TESTS if (index, slot) in losses else ())}
             users = map(trace.ops._site, lineage.consumers(trace.ops, index, slot))
             if any(
                 user.type not in ignored and (user.phase == "forward" or (stock and site.phase == "backward"))

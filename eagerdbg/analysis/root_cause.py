@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from typing import Any
 
 from eagerdbg.analysis import causes, damage, gradient_health, overview, tracing_back
@@ -9,27 +10,42 @@ from eagerdbg.analysis.finding import Finding
 from eagerdbg.analysis.tracing_back import Origin, Tracer
 from eagerdbg.errors import EagerdbgError, TraceError, UsageError
 from eagerdbg.trace import layout, lineage, protos, tags
-from eagerdbg.trace.records import Element, Op, Source, Tensor
+from eagerdbg.trace.records import Op, Source, Tensor
 from eagerdbg.trace.trace import Trace
 
 # After one of these, row i need no longer belong to element i of the batch.
 _MOVES_ROWS = frozenset("Transpose GatherV2 GatherNd ReverseV2 RandomShuffle Roll TopKV2 Einsum ScatterNd".split())
 _NOT_FAILURES = ("KeyboardInterrupt", "BdbQuit", "SystemExit")
+_ASSERTIONS = ("AssertionError", "Failed")
 _MAX_OPS_TO_BATCH = 20_000
 
 
-def _batch_behind(trace: Trace, op: Op) -> tuple[Element | None, bool]:
-    """The batch that an op's inputs were computed from, and whether its rows are still in order."""
+def _element_record(trace: Trace, op: Op) -> dict[str, Any] | None:
+    part, row = trace.ops._locate(op.index)
+    return part.store.event("element", int(part.store.rows["element"][row]))
+
+
+def _sources(record: dict[str, Any] | None) -> dict[str, Any]:
+    """An element as a whole is at fault only if it is no batch: a batch may have lost track of its rows."""
+    if record is None:
+        return {}
+    sources = tags.sources(record["tag"])
+    is_batch = len(sources) > 1 and tags.has_rows(record["tag"].encode())
+    return {"batch": sources, "sources": () if is_batch else sources}
+
+
+def _batch_behind(trace: Trace, op: Op) -> tuple[dict[str, Any] | None, bool]:
+    """The record of the batch that an op's inputs were computed from, and whether its rows are still in order."""
     if op.element is not None:
-        return op.element, False
+        return _element_record(trace, op), False
     in_step = trace._select(rows=lambda rows: rows["step"] == op.step)
     moved: dict[int, bool] = {}
     upstream = lineage.upstream(trace.ops, op.index, int(in_step[0]))
     for index, consumer in itertools.islice(upstream, _MAX_OPS_TO_BATCH):
         op_type = trace.ops._site(index).type
         moved[index] = moved.get(consumer, op.type in _MOVES_ROWS) or op_type in _MOVES_ROWS
-        if op_type == "IteratorGetNext" and (element := trace.ops[index].element):
-            return element, not moved[index]
+        if op_type == "IteratorGetNext" and trace.ops[index].element:
+            return _element_record(trace, trace.ops[index]), not moved[index]
     return None, False
 
 
@@ -37,17 +53,16 @@ def _elements(trace: Trace, origin: Origin, path: list[Op]) -> dict[str, Any]:
     """The `batch`, `rows` and `sources` of a finding."""
     op, tensor = origin.op, origin.step.tensor
     leaving = next((each for each in path if each.type == "IteratorGetNext" and each.element), None)
-    element, in_order = _batch_behind(trace, op)
-    if origin.call is not None:
-        element = tags.element(origin.call["stage"], origin.call["index"], origin.call["tag"])
-    if element is None:
+    record, in_order = _batch_behind(trace, op)
+    if (record := origin.call or record) is None:
         return {}
-    if element.rows is None and (op.element or origin.call):
+    element, whole = tags.element(record["stage"], record["index"], record["tag"]), _sources(record)
+    if element.rows is None and whole["sources"] and (op.element or origin.call):
         batch = leaving.element if leaving and leaving.element else element
         rows = [row for row, sources in enumerate(batch.rows or ()) if sources == element.sources]
         return {"batch": batch.sources, "rows": tuple(rows), "sources": element.sources}
     if element.rows is None:
-        return {"batch": element.sources, "sources": element.sources}
+        return whole
     rows = (tracing_back.bad_rows(tensor, len(element.rows)) if in_order or op.element else None) or []
     rows = rows if len(rows) < len(element.rows) or len(rows) == 1 or origin.call else []
     return {"batch": element.sources, "rows": tuple(rows), "sources": tuple(s for r in rows for s in element.rows[r])}
@@ -77,7 +92,8 @@ def _explain(trace: Trace, origin: Origin, reached: Tensor) -> Finding:
     elif origin.kind == "pipeline data" or (origin.kind == "input" and not gaps.keys() & {"filter", "steps", "damage"}):
         summary = f"the input held {what}, {when}"
         if origin.kind == "input":
-            cause, fix = "no op made it: it came in from Python or NumPy", "check the array that this line is given"
+            cause = "no recorded op made it: it came from Python or NumPy, or from before the recording"
+            fix = "check the array that this line is given"
     elif origin.kind == "plain dataset" and (arrays := _bad_array_rows(trace, op)):
         summary = f"the arrays given to fit held {what}, {when}"
         return Finding(status, summary, op, file, line, tuple(path), reached, cause, fix, sources=arrays)
@@ -107,38 +123,44 @@ def _from_tensor(trace: Trace, tensor: Tensor | str) -> Finding:
     return Finding("clean", f"{tensor.name} is finite")
 
 
+def _kernel_message(message: str) -> str:
+    return message.rpartition("}} ")[2].partition(" [Op:")[0]
+
+
+def _ended_the_run(trace: Trace, op: Op, error: dict[str, Any] | None) -> bool:
+    """TensorFlow, Keras and tests catch some errors and go on. Others are raised again in new words."""
+    is_last = op.index == len(trace.ops) - 1
+    if error is None or op.error is None:
+        return is_last
+    is_quoted = _kernel_message(op.error.message)[:60] in str(error.get("message"))
+    return (is_quoted and error.get("type") == op.error.type) or (is_last and error.get("type") not in _ASSERTIONS)
+
+
 def _from_error(trace: Trace, tracer: Tracer) -> Finding | None:
     error, op = overview.ending(trace), tracing_back.failed_op(trace)
     if error is not None and error.get("type") in _NOT_FAILURES:
         return None
-    # TensorFlow and Keras catch some errors and go on, so a failed op counts only if it ended the run.
-    if op and op.error and (op.index == len(trace.ops) - 1 or (error and error.get("type") == op.error.type)):
+    if op and op.error and _ended_the_run(trace, op, error):
         for tensor in filter(damage.is_bad, op.inputs):
             if origin := tracer.origin(tensor, op):
                 return _explain(trace, origin, tensor)
-        element, _ = _batch_behind(trace, op)
-        sources = element.sources if element else ()
-        message = op.error.message.rpartition("}} ")[2].partition(" [Op:")[0]
+        message, sources = _kernel_message(op.error.message), _sources(_batch_behind(trace, op)[0])
         summary = f"{op.name} raised {op.error.type} in step {op.step}"
-        alone = sources if element and element.rows is None else ()
-        return Finding("found", summary, op, op.file, op.line, (op,), None, message, batch=sources, sources=alone)
+        return Finding("found", summary, op, op.file, op.line, (op,), None, message, **sources)
     if error is None:
         return None
     file, line = error.get("place") or (None, None)
+    message = re.sub(r"\x1b\[\d+m", "", str(error.get("message")))  # Keras sets a layer's own error in bold.
     for failed in trace._events("failed")[-1:]:
         if any(f"failed in {failed['stage']}" in str(note) for note in error.get("notes", ())):
             position = "an element" if failed["index"] is None else f"element {failed['index']}"
-            summary, element = (
-                f"{position} raised {error.get('type')} in {failed['stage']}",
-                tags.element("", None, failed["tag"]),
-            )
+            summary = f"{position} raised {error.get('type')} in {failed['stage']}"
             # A reader's error has no frame of its own, and is raised at the line that iterates.
             file, line = (file, line) if "(" in failed["stage"] else failed["place"]
-            alone = element.sources if element.rows is None else ()
-            return Finding(
-                "found", summary, None, file, line, cause=failed["error"], batch=element.sources, sources=alone
-            )
-    cause = " ".join([str(error.get("message")), *map(str, error.get("notes", ()))])
+            # The record has the error's first line, which for a Keras layer says only that there was an error.
+            cause = "\n".join([failed["error"], *message.splitlines()[1:]])
+            return Finding("found", summary, None, file, line, cause=cause, **_sources(failed))
+    cause = " ".join([message, *map(str, error.get("notes", ()))])
     return Finding(
         "found", f"the run ended on {error.get('type')}, raised outside any op", None, file, line, cause=cause
     )

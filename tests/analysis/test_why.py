@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import command, recorded, this_line, untraceable
+from tensorflow.python.debug.wrappers.dumping_wrapper import DumpingDebugWrapperSession
 
 import eagerdbg
 from analysis import programs
@@ -92,6 +93,37 @@ def test_the_row_at_fault_is_told_only_while_rows_are_in_order(reorder, rows):
     assert (finding.rows, [source.index for source in finding.batch]) == (rows, [3, 4, 5])
 
 
+@pytest.mark.parametrize("use", [tf.math.log, lambda x: tf.debugging.check_numerics(tf.math.log(x), "")])
+def test_a_batch_that_lost_track_of_its_rows_is_not_at_fault_as_a_whole(use):
+    batches = Dataset.from_tensor_slices([1.0, 0, 1]).batch(3).map(tf.sort)
+    for program in (lambda: [use(batch) for batch in batches], lambda: [tf.abs(each) for each in batches.map(use)]):
+        finding = why(program)
+        assert (finding.status, finding.sources, [source.index for source in finding.batch]) == ("found", (), [0, 1, 2])
+        assert "element one of row 0" in command("why").out
+
+
+def test_an_error_that_was_caught_is_not_blamed_for_a_later_one():
+    def program():
+        with contextlib.suppress(tf.errors.InvalidArgumentError):
+            tf.strings.to_number(tf.constant("x"))
+        tf.debugging.assert_equal(1, 2)
+
+    assert why(program).summary == "the run ended on InvalidArgumentError, raised outside any op"
+
+
+def test_the_cause_of_an_error_in_a_keras_layer_is_the_layers_own_message():
+    class Picky(keras.layers.Layer):
+        def call(self, x):
+            if tf.executing_eagerly():
+                raise ValueError("too short")
+            return x
+
+    layer = Picky()
+    with pytest.raises(ValueError), eagerdbg.record():
+        list(Dataset.range(2).map(lambda x: layer(x)))
+    assert "Picky.call(). too short Arguments" in command("why").out
+
+
 def test_an_op_that_raised_is_shown_with_its_inputs_and_their_lines():
     why(programs.shapes_that_do_not_fit)
     assert re.search(r"float32\[8, 4\].*from Abs_0 at .*programs.py:\d+\n.*from Square_0", command("why").out)
@@ -128,6 +160,16 @@ def test_it_works_on_tensorflows_dumps(mode, wrap):
         tf.debugging.experimental.disable_dump_debug_info()
     finding = eagerdbg.why("stock")
     assert (finding.status, finding.origin.type, finding.line) == ("found", "Sqrt", line)
+
+
+def test_a_nan_that_a_session_fetched_mattered():
+    with tf.Graph().as_default():
+        fed = tf.compat.v1.placeholder(tf.float32, [2])
+        total = tf.reduce_sum(tf.sqrt(fed))
+        with DumpingDebugWrapperSession(tf.compat.v1.Session(), "v1") as session:
+            session.run(total, {fed: [1, -1]})
+    finding = eagerdbg.why("v1")
+    assert (finding.summary, finding.damage.name) == ("Sqrt made NaN in step 0", "Sum:0")
 
 
 def notes(loss_of):
