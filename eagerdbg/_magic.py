@@ -31,16 +31,21 @@ def _parser() -> Parser:
     return parser
 
 
-def _execute(shell: Any, cell: str) -> Any:
-    """`run_cell` would swallow an exception, and the notebook would run on."""
-    _eagerdbg_stack_root = True  # Stacks are cut at the frame that has a variable of this name.
+def _parse(shell: Any, cell: str) -> tuple[ast.Module, str]:
     # Lines are numbered as the cell shows them.
     blank = len(cell) - len(cell.lstrip("\n"))
     source = "# %%eagerdbg\n" + "\n" * blank + shell.transform_cell(cell)
     name = next(each for number in itertools.count(1) if (each := f"<cell {number}>") not in linecache.cache)
     linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-    tree = shell.transform_ast(ast.parse(source, name))
-    last = tree.body.pop().value if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    return shell.transform_ast(shell.compile.ast_parse(source, name)), name
+
+
+def _execute(shell: Any, tree: ast.Module, name: str) -> Any:
+    """`run_cell` would swallow an exception, and the notebook would run on."""
+    _eagerdbg_stack_root = True  # Stacks are cut at the frame that has a variable of this name.
+    last = None
+    if tree.body and isinstance(statement := tree.body[-1], ast.Expr):
+        last, tree.body = statement.value, tree.body[:-1]
     exec(shell.compile(tree, name, "exec"), shell.user_global_ns, shell.user_ns)
     if last is not None:
         return eval(shell.compile(ast.Expression(last), name, "eval"), shell.user_global_ns, shell.user_ns)
@@ -51,6 +56,7 @@ def _run(shell: Any, line: str, cell: str) -> Any:
     from IPython.core.error import UsageError
     from IPython.display import display
 
+    tree, name = _parse(shell, cell)
     with contextlib.ExitStack() as afterwards, contextlib.ExitStack() as stack:
         try:
             args = _parser().parse_args(shlex.split(line))
@@ -66,10 +72,12 @@ def _run(shell: Any, line: str, cell: str) -> Any:
         def show_finding() -> None:
             display(api.why(run.path))
             where = summary.short_path(str(run.path))
-            notices.notice(f"recorded {summary.count_of(run.op_count, 'op')} in {where}; eagerdbg.load() opens it")
+            load = f"eagerdbg.load({'' if args.dump_dir == folders.DEFAULT_DUMP_DIR else repr(args.dump_dir)})"
+            notices.notice(f"recorded {summary.count_of(run.op_count, 'op')} in {where}; {load} opens it")
 
         with stops:
-            return _execute(shell, cell)
+            result = _execute(shell, tree, name)
+        return None if shell.displayhook.semicolon_at_end_of_expression(cell) else result
 
 
 def load(shell: Any) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from eagerdbg.trace import dtypes, layout
-from eagerdbg.trace.records import Array, Tensor
+from eagerdbg.trace.records import Array, Op, Tensor
 from eagerdbg.trace.sites import Site
 from eagerdbg.trace.trace import Trace
 
@@ -27,7 +27,6 @@ class Layer:
     key: Key
     #: For each phase and column, the flags of all its ops.
     flags: Array
-    ops: int = 0
     #: For each of its forward sites: how far into a step it runs, and how often.
     offsets: list[tuple[float, int]] = field(default_factory=list)
     #: Whether it is the scope that a variable was made in.
@@ -36,9 +35,13 @@ class Layer:
     activations: dict[int, float] = field(default_factory=dict)
     gradients: dict[int, float] = field(default_factory=dict)
 
-    def position(self) -> float:
+    def runs_on(self) -> bool:
+        return bool(self.flags[:, 1:].any())
+
+    def position(self) -> tuple[bool, float]:
+        """What ran only at the start comes first: the first step is longer, so its offsets do not compare."""
         offsets, counts = zip(*self.offsets or [(math.inf, 1)], strict=True)
-        return float(np.average(offsets, weights=counts))
+        return self.runs_on(), float(np.average(offsets, weights=counts))
 
     def is_set_up(self) -> bool:
         return self.makes_variable and np.count_nonzero(self.flags) == 1 and not (self.flags & _TROUBLE).any()
@@ -101,8 +104,25 @@ def _add_sizes(trace: Trace, layers: dict[Key, Layer], sampled: set[int]) -> Non
             (layers[key].activations if phase == "forward" else layers[key].gradients)[step] = size
 
 
-def layer_health(trace: Trace, important: Collection[int], with_sizes: bool) -> LayerHealth:
-    """The flags cover every op. The layers and the steps of the `important` ops are sure to be there."""
+def _chosen(layers: list[Layer], origin: Key | None) -> list[Layer]:
+    """Those on both sides of the origin; then those that went wrong, and the others, each from the whole depth."""
+    centre = next((n for n, layer in enumerate(layers) if layer.key == origin), math.inf)
+
+    def rank(n: int) -> tuple[float, ...]:
+        from_end = len(layers) - 1 - n
+        stride = from_end & -from_end or math.inf
+        return (
+            abs(n - centre) > MAX_LAYERS // 4,
+            not (layers[n].flags & _TROUBLE).any(),
+            not layers[n].runs_on(),
+            -stride,
+        )
+
+    return [layers[n] for n in sorted(sorted(range(len(layers)), key=rank)[:MAX_LAYERS])]
+
+
+def layer_health(trace: Trace, origin: Op | None, with_sizes: bool) -> LayerHealth:
+    """The flags cover every op. The layer and the step of the origin are sure to be there."""
     step_of, flags = trace._column("step"), trace._column("flags")
     steps, first_ops = np.unique(step_of, return_index=True)
     columns = [(int(part[0]), int(part[-1])) for part in np.array_split(steps, MAX_COLUMNS) if len(part)]
@@ -113,16 +133,14 @@ def layer_health(trace: Trace, important: Collection[int], with_sizes: bool) -> 
             layers[key] = Layer(key, np.zeros((2, len(columns)), np.uint8))
         layer, cells = layers[key], np.searchsorted(starts, step_of[indices], "right") - 1
         np.bitwise_or.at(layer.flags[int(site.phase == "backward")], cells, flags[indices] & _TROUBLE | RAN)
-        layer.ops += len(indices)
         layer.makes_variable |= site.type == "VarHandleOp" and isinstance(key, str)
         if site.phase == "forward":
             offsets = indices - first_ops[np.searchsorted(steps, step_of[indices])]
             layer.offsets.append((float(np.median(offsets)), len(indices)))
     layers = {key: layer for key, layer in layers.items() if not layer.is_set_up()}
-    needed = {key_of(trace.ops._site(index)) for index in important}
-    ranked = sorted(layers.values(), key=lambda e: (e.key not in needed, not (e.flags & _TROUBLE).any(), -e.ops))
-    shown = {layer.key: layer for layer in sorted(ranked[:MAX_LAYERS], key=Layer.position)}
-    turning = int(np.searchsorted(steps, min((step_of[index] for index in important), default=0)))
+    origin_key = key_of(trace.ops._site(origin.index)) if origin else None
+    shown = {layer.key: layer for layer in _chosen(sorted(layers.values(), key=Layer.position), origin_key)}
+    turning = int(np.searchsorted(steps, origin.step if origin else 0))
     sampled = {last for _, last in columns} | {*steps[:1].tolist(), *steps[max(turning - 5, 0) : turning + 2].tolist()}
     if with_sizes and trace._has_statistics:
         _add_sizes(trace, shown, sampled)

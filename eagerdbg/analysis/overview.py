@@ -61,6 +61,10 @@ def state(trace: Trace) -> str | None:
     return "killed" if following.has_ended(trace) or trace.damage else "running or killed"
 
 
+def is_cut_off(trace: Trace) -> bool:
+    return state(trace) in ("killed", "running or killed")
+
+
 @dataclass(frozen=True)
 class Overview:
     ops: int

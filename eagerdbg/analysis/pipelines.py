@@ -31,8 +31,9 @@ class Stage:
     line: int
     spec: str
     inputs: tuple["Stage", ...]
-    #: How many elements a source holds, if TensorFlow knows.
+    #: How many elements a source holds, if TensorFlow knows, and if it was the same each time.
     size: int | None
+    builds: int = 0
     calls: int = 0
     read: int = 0
     delivered: int = 0
@@ -49,7 +50,8 @@ def _read_stages(store: Store, known: dict[Any, Stage]) -> dict[int, Stage]:
             (file, line), inputs = body["place"], tuple(by_id[each] for each in body["inputs"] if each in by_id)
             key = str(body["name"]), str(file), int(line), str(body["spec"]), inputs
             size = None if body["size"] is None else int(body["size"])
-            by_id[body["id"]] = known.setdefault(key, Stage(*key, size))
+            stage = by_id[body["id"]] = known.setdefault(key, Stage(*key, size))
+            stage.size, stage.builds = size if size == stage.size else None, stage.builds + 1
     return by_id
 
 

@@ -13,7 +13,6 @@ from eagerdbg.views import summary
 
 _BINS = 24
 _MAX_MAP, _MAX_IMAGE = 48, 96
-_MAX_SAMPLE = 200_000
 _NAN, _INF = (230, 25, 45), (255, 170, 0)
 # From low to high. Neither end comes near the two colours above.
 _RAMP = np.array([(16, 32, 84), (33, 110, 170), (110, 195, 205), (236, 248, 240)])
@@ -56,7 +55,7 @@ def _scaled(halves: Array) -> tuple[Array, str, str]:
 def histogram(value: Array) -> Histogram | None:
     if not _is_drawable(value):
         return None
-    scaled, low, high = _scaled(_real(value.reshape(-1)[:: value.size // _MAX_SAMPLE + 1]))
+    scaled, low, high = _scaled(_real(value))
     counts = np.histogram(scaled[np.isfinite(scaled)], _BINS, (0, 1))[0]
     return Histogram(counts.tolist(), low, high) if counts.any() and low != high else None
 
@@ -104,6 +103,8 @@ def picture(value: Array) -> Picture | None:
         pixels = np.stack([np.interp(shown[..., 0], np.linspace(0, 1, len(_RAMP)), ramp) for ramp in _RAMP.T], -1)
     pixels[_shrunk(np.isinf(halves).any(-1), steps)] = _INF
     pixels[_shrunk(np.isnan(halves).any(-1), steps)] = _NAN
-    scale = "" if not np.isfinite(halves).any() else f"all {low}" if low == high else f"dark {low}, light {high}"
+    finite = np.isfinite(halves)
+    same = f"all {low}" if finite.all() else f"finite values all {low}"
+    scale = "" if not finite.any() else same if low == high else f"dark {low}, light {high}"
     shrunk = f"one cell per {steps[0]} x {steps[1]} values" if steps != (1, 1) else ""
     return Picture(_png(pixels.round()), shown.shape[1], shown.shape[0], "; ".join(filter(None, (part, scale, shrunk))))

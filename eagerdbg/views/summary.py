@@ -1,6 +1,7 @@
 """How ops and tensors are written, wherever they are shown."""
 
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,7 +28,16 @@ def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def _cell_name(path: str) -> str | None:
+    """A kernel compiles each cell under a made-up file name. Tracebacks call it `In[3]`."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    names = shell.compile.format_code_name(path) if shell else None
+    return str(names[1]) if names else None
+
+
 def short_path(path: str) -> str:
+    if cell := _cell_name(path):
+        return cell
     try:
         return path.removeprefix(os.getcwd().rstrip(os.sep) + os.sep)
     except OSError:
@@ -98,7 +108,8 @@ def health_text(health: Health | None, value: Array | None = None) -> list[str |
     elif health.size == 0:
         words.append(Styled("empty", DIM))
     elif health.min is not None and health.min == health.max:
-        words.append(f"{'all ' if health.size > 1 and health.is_finite else ''}{number(health.min)}")
+        which = "" if health.size == 1 else "all " if health.is_finite else "finite values all "
+        words.append(f"{which}{number(health.min)}")
     elif health.min is not None:
         words.append(f"min {number(health.min)}  max {number(health.max)}  mean {number(health.mean)}")
     elif health.is_finite:

@@ -33,8 +33,10 @@ def test_the_magic_and_the_displays_in_a_real_kernel():
         tf.matmul(tf.ones([2, 3]), tf.ones([2, 3]))
         """
     state = "print(stream.watchers, eagerdbg.is_debug_mode_enabled(), total.shape)"
+    elsewhere = ["def log(x): return tf.math.log(x)", "%%eagerdbg --dump-dir other\nlog(0.0);", "%%eagerdbg\n1 +"]
     cells = in_kernel(
-        [start, CELL, "%reload_ext eagerdbg", CELL, displays, failing, "%%eagerdbg --mode x\n1", state], True
+        [start, CELL, "%reload_ext eagerdbg", CELL, displays, failing, "%%eagerdbg --mode x\n1", state, *elsewhere],
+        True,
     )
 
     first, again = shown(cells[1]), shown(cells[3])
@@ -51,4 +53,6 @@ def test_the_magic_and_the_displays_in_a_real_kernel():
     assert cells[5][-1]["ename"] == "InvalidArgumentError"
     assert "tf.matmul(tf.ones" in plain_text("".join(cells[5][-1]["traceback"]))
     assert "invalid choice" in str(cells[6]) and cells[7][0]["text"] == "() False (2,)\n"
+    assert "In[9]:1" in shown(cells[9])[0] and "eagerdbg.load('other') opens it" in cells[9][-1]["text"]
+    assert [each["ename"] for each in cells[10]] == ["SyntaxError"]
     assert eagerdbg.why().origin.code.startswith("tf.matmul")

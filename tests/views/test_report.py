@@ -156,6 +156,7 @@ def broken_pipeline(name="rows.txt"):
     Path(name).write_text("1\nsecret-text\n3\n4\n5\n")
     with pytest.raises(ValueError), eagerdbg.debug_mode(), eagerdbg.record(mode="full"):
         tf.strings.upper([HOSTILE]), tf.constant([123456.0, 7.0]) * 1, tf.constant(98765.0) + 0
+        tf.strings.regex_replace("a", "secret-pattern", "")
         numbers = tf.data.TextLineDataset(name).map(tf.strings.to_number).ignore_errors()
         list(tf.data.Dataset.zip(numbers.map(check), tf.data.Dataset.range(9)))  # <b>comment</b>
 
@@ -187,7 +188,16 @@ class TestABrokenPipeline:
     def test_a_flag_leaves_values_out(self, monkeypatch):
         broken_pipeline()
         monkeypatch.setattr(eagerdbg.Trace, "source", lambda *_: ())  # This file spells them out.
-        secrets = ["1.23456e+05", "1.235e+05", "9.876e+04", "secret-text", "no fours", "SCRIPT", "data:image"]
+        secrets = [
+            "1.23456e+05",
+            "1.235e+05",
+            "9.876e+04",
+            "secret-text",
+            "secret-pattern",
+            "no fours",
+            "SCRIPT",
+            "data:image",
+        ]
         with_values, without = written(), written("eagerdbg_dumps", "--no-values")
         assert [each for each in secrets if each in with_values] == secrets
         assert [each for each in secrets if each in without] == []
@@ -209,13 +219,64 @@ def test_a_large_trace_is_summarized_and_keeps_the_whole_path(monkeypatch):
 
 def test_the_layer_map_has_every_ops_flags_and_the_true_sizes(nan_run):
     trace = eagerdbg.load(nan_run)
-    found = {layer.key: layer for layer in layers.layer_health(trace, [], True).layers}
+    found = {layer.key: layer for layer in layers.layer_health(trace, None, True).layers}
     dense = found["model/dense"]
     assert list(found).index("standardize") < list(found).index("model/dense") < list(found).index("compile_loss/mse")
     assert [bool(flags & 1) for flags in found["standardize"].flags[0]] == [False, False, True, False, False]
     assert dense.activations[1] == np.abs(trace.get_tensors("model/dense/BiasAdd_0")[1]).max()
     assert dense.gradients[0] == max(np.abs(trace.gradients(f"dense/{name}")[0]).max() for name in ("kernel", "bias"))
     assert dense.activations[2] == np.inf and "model/dense/kernel" not in found
+
+
+def test_a_deep_model_shows_the_layers_before_the_origin_and_from_its_whole_depth():
+    x = tf.ones([2])
+    with eagerdbg.record() as run:
+        for depth in range(200):
+            with tf.name_scope(f"layer{depth}"):
+                x = tf.sqrt(-x) if depth == 100 else tf.abs(x)
+    health = layers.layer_health(eagerdbg.load(), eagerdbg.why(run.path).origin, False)
+    depths = [int(layer.key.removeprefix("layer")) for layer in health.layers]
+    assert (len(depths), health.hidden, depths[-1]) == (80, 120, 199)
+    assert {*range(80, 121)} <= {*depths} and np.diff(depths).max() == 4
+
+
+def test_what_ran_only_at_the_start_is_not_among_the_layers():
+    with eagerdbg.record() as run:
+        for scopes in (["build"] * 5 + ["a", "b"], *[["a", "b", "b", "b", "c"]] * 3):
+            for scope in scopes:
+                with tf.name_scope(scope):
+                    tf.abs(1.0)
+            run.next_step()
+    assert [layer.key for layer in layers.layer_health(eagerdbg.load(), None, False).layers] == ["build", "a", "b", "c"]
+
+
+def test_a_run_that_did_not_end_says_so_with_its_last_op(opened):
+    with eagerdbg.record():
+        tf.abs(1.0), tf.exp(1.0)
+        expect(opened().locator("#finding")).to_contain_text("running or killed; its last recorded op is Exp_0")
+    expect(opened().locator("#finding")).not_to_contain_text("killed")
+
+
+def test_a_long_string_at_the_origin_stays_within_the_window(opened):
+    with pytest.raises(tf.errors.InvalidArgumentError), eagerdbg.record():
+        tf.io.decode_png(b"\x89" * 100)
+    assert opened(viewport={"width": 1280, "height": 800}).evaluate("document.documentElement.scrollWidth") == 1280
+
+
+def test_pipelines_from_the_same_lines_claim_no_single_size():
+    with eagerdbg.debug_mode(), eagerdbg.record():
+        for size in (5, 2):
+            list(tf.data.Dataset.range(size))
+    (stage,) = pipelines.stages(eagerdbg.load())
+    assert (stage.size, stage.builds, stage.delivered) == (None, 2, 7)
+
+
+def test_the_histogram_and_the_caption_of_a_large_tensor_are_true():
+    value = np.ones(400_000, "float32")
+    value[1] = -7
+    histogram = pictures.histogram(value)
+    assert (histogram.low, histogram.counts[0], histogram.counts[-1]) == ("-7", 1, 399_999)
+    assert pictures.picture(np.array([1, np.nan])).caption == "finite values all 1"
 
 
 @pytest.mark.parametrize("kind", ["empty", "ops", "stock"])

@@ -38,7 +38,7 @@ def render(trace: Trace, finding: Finding, with_values: bool) -> Report:
         sections = {
             label: sections[label] for label in ("element", "fix", *["cause"] * (not is_message)) if label in sections
         }
-    health = layers.layer_health(trace, [op.index for op in finding.path[:1000]], with_values)
+    health = layers.layer_health(trace, finding.origin, with_values)
     origin = layers.key_of(trace.ops._site(finding.origin.index)) if finding.origin else None
     table, script = OpTable(trace, finding, with_values), html.asset("report.js")
     page = html.render(
@@ -51,6 +51,7 @@ def render(trace: Trace, finding: Finding, with_values: bool) -> Report:
         with_values=with_values,
         finding=finding,
         sections=sections,
+        last_op=trace.ops[-1] if len(trace.ops) and overview.is_cut_off(trace) else None,
         excerpt=listings.excerpt(trace, finding.file, finding.line),
         path=answer.path(finding, table.kept),
         health=health,

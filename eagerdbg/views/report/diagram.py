@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from eagerdbg.analysis import pipelines
+from eagerdbg.analysis import overview, pipelines
 from eagerdbg.trace import tags
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
@@ -35,6 +35,7 @@ class Diagram:
 def _box(stage: pipelines.Stage) -> Box:
     dropped = sum(failure.dropped for failure in stage.failures)
     facts = [
+        stage.builds > 1 and f"built {stage.builds:,} times",
         stage.size is not None and f"holds {stage.size:,}",
         stage.calls and f"{stage.calls:,} in",
         stage.read and f"{stage.read:,} read",
@@ -72,6 +73,8 @@ def diagram(trace: Trace, with_values: bool) -> Diagram:
     hidden, unplaced = len(set(stages) - set(drawn)), pipelines.unplaced_drops(trace, stages)
     remarks = [
         hidden and f"{summary.count_of(hidden, 'more stage')} not drawn.",
+        any(stage.builds > 1 for stage in drawn) and "A stage that was built several times shows their total.",
+        drawn and overview.is_cut_off(trace) and "The run did not end, so its last counts are missing.",
         len(drawn) > len(set(drawn)) and "A stage that is drawn twice shows its total both times.",
         len(failed) > len(failures) and f"{len(failed) - len(failures):,} more elements failed or were dropped.",
         unplaced > 0 and f"{summary.count_of(unplaced, 'element')} dropped at a stage that the trace does not name.",

@@ -32,6 +32,7 @@ def _by_importance(trace: Trace, finding: Finding) -> Iterator[int]:
         yield from lineage.producers(trace.ops, op.index)[:_MAX_LINKS]
         yield from [op.forward.index] if op.forward else ()
     flags, steps = trace._column("flags"), trace._column("step")
+    yield from range(len(steps))[-1:]  # Where a killed run stopped.
     failed = np.flatnonzero(flags & layout.FAILED)
     yield from [*failed[-_FIRST_BAD:].tolist(), *np.flatnonzero(flags & layout.NON_FINITE)[:_FIRST_BAD].tolist()]
     centre = finding.origin.index if finding.origin else len(steps) - 1
@@ -139,7 +140,8 @@ class OpTable:
             place = summary.place(file, line) if mine else f"{file.rpartition('-packages/')[2]}:{line}"
             return self._share([_text(place), _text(function), _text(trace._code(file, line)), int(mine)])
 
-        attrs = {_text(key): _text(value) for key, value in op.attrs.items() if self._with_values or key != "value"}
+        # Attrs can hold data too: a constant, a pattern, a message, the boundaries that a layer adapted to.
+        attrs = {_text(key): _text(value) for key, value in op.attrs.items() if self._with_values}
         code = [[line.number, printable(line.text)] for line in listings.excerpt(trace, op.file, op.line, 2)]
         return self._share(
             {

@@ -79,12 +79,14 @@ function picture({ values, counts }, longestSide) {
 function tensorView(tensor, { linked, brief }) {
   const name = linked && tensor.producer !== null ? link(tensor.producer, tensor.name) : tensor.name;
   const lines = tensor.values?.lines ?? [];
-  const listed = lines.length > 0 && (!brief || lines.length < 5);
+  const short = lines.length < 3 && lines.every((line) => line.length < 50);
+  const listed = lines.length > 0 && (!brief || short || !tensor.values.picture);
+  const statistic = (text) => make("span", { class: tensor.bad ? "statistic bad" : "statistic" }, `${text} `);
   return make(
     "div",
     { class: "tensor" },
     make("div", {}, name, tensor.variable && make("span", { class: "dim" }, ` variable ${tensor.variable}`)),
-    make("div", {}, `${tensor.type} `, make("span", { class: tensor.bad ? "bad" : "" }, tensor.text)),
+    make("div", {}, `${tensor.type} `, tensor.text.split("  ").map(statistic)),
     listed && make("pre", { tabindex: 0 }, lines.join("\n")),
     make("div", { class: "figures" }, picture(tensor, brief ? 84 : 192), !brief && histogram(tensor)),
   );
@@ -205,8 +207,9 @@ function listOps() {
   const listed = matches.slice(start, start + shown);
   byId("rows").replaceChildren(...listed.map(row));
   byId("more").hidden = listed.length === matches.length;
-  const range = listed.length < matches.length ? `${start + 1} to ${start + listed.length} of ` : "";
-  byId("matches").textContent = `${range}${matches.length.toLocaleString("en")} op${matches.length === 1 ? "" : "s"}`;
+  const [first, last, all] = [start + 1, start + listed.length, matches.length].map((n) => n.toLocaleString("en"));
+  const range = listed.length < matches.length ? `${first} to ${last} of ` : "";
+  byId("matches").textContent = `${range}${all} op${matches.length === 1 ? "" : "s"}`;
 }
 
 function search(query) {
