@@ -6,6 +6,17 @@ import tensorflow as tf
 
 #: What a failing op raises. It is the second if the op's message quotes bytes that are not UTF-8.
 OP_ERRORS = tf.errors.OpError, UnicodeDecodeError
+_MARKER = re.compile(r"\[eagerdbg failure (\d+)\]")
+
+
+def marked(text: str, number: int) -> str:
+    """The message under which an exception from a stage's function travels through TensorFlow's kernels."""
+    return f"{text} [eagerdbg failure {number}]"
+
+
+def number_marked(error: BaseException) -> int | None:
+    found = _MARKER.search(error.message) if isinstance(error, tf.errors.OpError) else None
+    return int(found[1]) if found else None
 
 
 def _undecoded(error: BaseException) -> str | None:

@@ -15,7 +15,7 @@ from tensorflow.python.eager import context, core, execute
 from tensorflow.python.framework import op_def_registry
 
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf import requirements, tensors
+from eagerdbg._tf import messages, requirements, tensors
 
 __tracebackhide__ = True
 
@@ -58,8 +58,8 @@ def install(patches: Patches, observe: Observer) -> None:
     lock = threading.Lock()
     active = True
     fast_path, slow_path = pywrap_tfe.TFE_Py_FastPathExecute, pywrap_tfe.TFE_Py_Execute
-    # TensorFlow raises the second where a kernel's message quotes bytes that are not UTF-8.
-    failures = core._NotOkStatusException, UnicodeDecodeError
+    # The fast path raises the first, which its caller converts.
+    failures = core._NotOkStatusException, *messages.OP_ERRORS
 
     def callback(op_type: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> Any:
         if graph is not None:
@@ -82,9 +82,10 @@ def install(patches: Patches, observe: Observer) -> None:
         thread.attached = True
 
     def failed(op_type: str, inputs: Sequence[Any], attrs: Any, raised: Any) -> None:
-        error = raised if isinstance(raised, UnicodeDecodeError) else core._status_to_exception(raised)
-        end_of_data = isinstance(error, tf.errors.OutOfRangeError) and op_type.startswith("IteratorGetNext")
-        if not (end_of_data or context.context().invoking_op_callbacks):
+        error = core._status_to_exception(raised) if isinstance(raised, core._NotOkStatusException) else raised
+        end_of_data = isinstance(error, tf.errors.OutOfRangeError) and op_type.startswith(("IteratorGetNext", "__"))
+        passed_on = messages.number_marked(error) is not None
+        if not (end_of_data or passed_on or context.context().invoking_op_callbacks):
             observe(op_type, inputs, attrs, (), error, thread.call[0], ())
 
     def run_fast(ctx: Any, op_type: str, name: Any, *arguments: Any) -> Any:

@@ -132,8 +132,11 @@ def _ended_the_run(trace: Trace, op: Op, error: dict[str, Any] | None) -> bool:
     is_last = op.index == len(trace.ops) - 1
     if error is None or op.error is None:
         return is_last
-    is_quoted = _kernel_message(op.error.message)[:60] in str(error.get("message"))
-    return (is_quoted and error.get("type") == op.error.type) or (is_last and error.get("type") not in _ASSERTIONS)
+    messages = [error.get("message"), *error.get("earlier", ())]
+    if any(_kernel_message(op.error.message)[:60] in str(message) for message in messages):
+        return is_last or error.get("type") == op.error.type
+    # Not every trace says which exceptions the last one was raised from.
+    return is_last and "earlier" not in error and error.get("type") not in _ASSERTIONS
 
 
 def _from_error(trace: Trace, tracer: Tracer) -> Finding | None:

@@ -130,4 +130,4 @@ class Session:
             return False
         if finding.origin is not None:
             terminal.write(["", *finding_view.view(finding).lines(), ""], sys.stderr)
-        return finding.origin is not None
+        return finding.origin is not None or bool(finding.batch)

@@ -19,7 +19,7 @@ from typing import Any, NoReturn, TypeVar
 import tensorflow as tf
 
 from eagerdbg._python import frames
-from eagerdbg._tf import callbacks, datasets
+from eagerdbg._tf import callbacks, datasets, messages
 from eagerdbg._tf.streams import GraphFunction, Specs
 from eagerdbg.data_mode.stage import Stage
 from eagerdbg.op_callbacks import here
@@ -27,7 +27,6 @@ from eagerdbg.op_callbacks import here
 __tracebackhide__ = True
 
 T = TypeVar("T")
-_MARKER = re.compile(r"\[eagerdbg failure (\d+)\]")
 _MAX_UNCLAIMED = 16
 
 _unclaimed: collections.OrderedDict[int, BaseException] = collections.OrderedDict()
@@ -151,8 +150,8 @@ def current() -> Pull:
 
 def claim(error: Any) -> BaseException | None:
     """The exception that a TensorFlow error stands for."""
-    if found := _MARKER.search(error.message):
-        return _unclaimed.pop(int(found[1]), None)
+    if (number := messages.number_marked(error)) is not None:
+        return _unclaimed.pop(number, None)
     # Ctrl-C can land in TensorFlow's own first line of a py_function.
     return KeyboardInterrupt() if re.search(r"\bKeyboardInterrupt: ?\n", error.message) else None
 
@@ -187,7 +186,7 @@ def _fail(pull: Pull, error: BaseException) -> NoReturn:
     if is_fatal(error) and pull is not COMPILED:
         pull.fatal = error
     text = " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
-    raise callbacks.Failed(f"{' '.join(text.split())} [eagerdbg failure {number}]")
+    raise callbacks.Failed(messages.marked(" ".join(text.split()), number))
 
 
 def _run(body: callbacks.Callback, tensors: list[Any], may_end: bool) -> list[Any]:

@@ -15,7 +15,7 @@ from eagerdbg.errors import UsageError
 from eagerdbg.live import parts
 from eagerdbg.trace.records import Element, Tensor
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views import prompt, stop_view, summary, terminal
+from eagerdbg.views import pager, prompt, stop_view, summary, terminal
 from eagerdbg.views.commands import print_tensor
 from eagerdbg.views.commands.command import Parser, pattern
 from eagerdbg.views.output import NAME, Line, Output, Styled
@@ -186,7 +186,7 @@ class StepPrompt:
             return TO_THE_END
         if name in ("run_info", "ri", "print_feed", "pf"):
             lines = list(_run_info(step) if name.startswith("r") else _print_feed(step, arguments))
-            prompt.show(Output(lambda: lines, lambda: None))
+            pager.show(Output(lambda: lines, lambda: None))
         else:
             prompt.execute(step.recorded, line, _OWN)
         return None

@@ -24,6 +24,7 @@ from eagerdbg.trace.writer import FileSetWriter
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_MAX_MESSAGE, _MAX_CHAIN = 4000, 5
 
 
 def _describe(error: BaseException | None) -> dict[str, Any] | None:
@@ -31,7 +32,12 @@ def _describe(error: BaseException | None) -> dict[str, Any] | None:
         return None
     place = frames.raised_at(error)
     notes = [str(note) for note in getattr(error, "__notes__", ())]
-    return {"type": type(error).__name__, "message": str(error)[:4000], "notes": notes, "place": place}
+    earlier, each = [], error.__cause__ or error.__context__
+    while each is not None and len(earlier) < _MAX_CHAIN:
+        earlier.append(str(each)[:_MAX_MESSAGE])
+        each = each.__cause__ or each.__context__
+    about = {"type": type(error).__name__, "message": str(error)[:_MAX_MESSAGE], "notes": notes, "place": place}
+    return {**about, "earlier": earlier}
 
 
 class Recording:

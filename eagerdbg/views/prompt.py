@@ -2,12 +2,8 @@
 
 import contextlib
 import difflib
-import io
-import os
 import re
 import shlex
-import shutil
-import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -17,53 +13,12 @@ from eagerdbg._python import console, notices
 from eagerdbg.analysis import filters
 from eagerdbg.errors import EagerdbgError, UsageError
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views import commands, summary, terminal
-from eagerdbg.views.output import Output
+from eagerdbg.views import commands, pager, summary
 
 PROMPT = "eagerdbg> "
 LEAVE = "exit", "quit", "q"
 HELP = "help", "h", "?"
 _MAX_COMPLETIONS = 500
-
-
-class _Screen(io.StringIO):
-    """Collects output until it is longer than the terminal, and from then on feeds a pager."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._room = shutil.get_terminal_size().lines - 1
-        self._command = os.environ.get("PAGER") or next(filter(None, map(shutil.which, ("less", "more"))), None)
-        self._pager: Any = None
-
-    def write(self, text: str) -> int:
-        if self._pager is not None:
-            return self._pager.stdin.write(text)
-        self._room -= text.count("\n")
-        super().write(text)
-        if self._room < 0 and self._command:
-            environment = {"LESS": "-RSX", **os.environ}
-            self._pager = subprocess.Popen(self._command, shell=True, stdin=subprocess.PIPE, text=True, env=environment)
-            self._pager.stdin.write(self.getvalue())
-        return len(text)
-
-    def finish(self) -> None:
-        if self._pager is None:
-            sys.stdout.write(self.getvalue())
-            return
-        with contextlib.suppress(BrokenPipeError):
-            self._pager.stdin.close()
-        self._pager.wait()
-
-
-def show(output: Output, as_json: bool = False) -> None:
-    if not (sys.stdout.isatty() and sys.stdin.isatty()):
-        return terminal.show(output, as_json)
-    screen = _Screen()
-    try:
-        with contextlib.suppress(BrokenPipeError):
-            terminal.show(output, as_json, screen, terminal.wants_colour(sys.stdout))
-    finally:
-        screen.finish()
 
 
 def words_of(line: str) -> list[str]:
@@ -113,7 +68,7 @@ def execute(trace: Callable[[], Trace], line: str, own: Sequence[tuple[str, str]
             near = difflib.get_close_matches(name, [*commands.NAMES, *_names(own)], n=1)
             raise UsageError(f"there is no command {name}; {f'did you mean {near[0]}?' if near else 'try help'}")
         args = commands.named(name).parser().parse_intermixed_args(arguments)
-        show(commands.named(name).run(trace(), args), args.json)
+        pager.show(commands.named(name).run(trace(), args), args.json)
 
 
 def _names(own: Sequence[tuple[str, str]]) -> list[str]:

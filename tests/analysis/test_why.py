@@ -199,3 +199,32 @@ def test_gradient_health(loss_of, kind, words):
 
 def test_sound_gradients_get_no_note():
     assert notes(lambda x: tf.reduce_sum(tf.nn.relu(x) ** 2)) == []
+
+
+@pytest.mark.parametrize("origin", ["ReadFile", "FunctionCall"])
+def test_an_op_that_raises_on_tensorflows_slow_path_is_the_origin(origin):
+    check = tf.function(lambda x: tf.debugging.check_numerics(x, "")).get_concrete_function(tf.TensorSpec([]))
+    with pytest.raises(tf.errors.OpError), eagerdbg.record() as run:
+        tf.io.read_file("missing.png") if origin == "ReadFile" else check(tf.constant(float("inf")))
+    assert eagerdbg.why(run.path).origin.type == origin
+
+
+@pytest.mark.parametrize("related", [True, False])
+def test_a_caught_error_is_blamed_only_for_an_exception_that_was_raised_from_it(related):
+    with pytest.raises(KeyError), eagerdbg.record() as run:
+        try:
+            tf.io.read_file("missing.png")
+        except tf.errors.NotFoundError:
+            if related:
+                raise KeyError("no such image") from None
+        raise KeyError("something else")
+    assert (eagerdbg.why(run.path).origin is not None) == related
+
+
+def test_an_elements_error_is_found_under_a_compiled_consumer(debugging):
+    dataset = tf.data.Dataset.from_tensor_slices(["1", "x"]).map(lambda text: tf.strings.to_number(text))
+    consume = tf.function(lambda iterator: next(iterator) + next(iterator))
+    with pytest.raises(tf.errors.InvalidArgumentError), eagerdbg.record(functions="opaque") as run:
+        consume(iter(dataset))
+    finding = eagerdbg.why(run.path)
+    assert (finding.origin.type, finding.sources[0].index) == ("StringToNumber", 1)

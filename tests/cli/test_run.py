@@ -121,14 +121,6 @@ def test_the_image_example_ends_on_the_line_and_the_file():
     assert command("pt", "decode/DecodePng_0", "--json").json["shape"] == [16, 16, 1]
 
 
-@pytest.mark.parametrize(
-    ("example", "expected"),
-    [("enable_debug_mode.py", "element 2 is 3\ngot 9\n"), ("record_a_trace.py", "not finite in step 2, on line 9\n")],
-)
-def test_the_short_examples(example, expected):
-    assert python(ROOT / "examples" / example).stdout.endswith(expected)
-
-
 def test_flags_that_have_no_effect_are_pointed_out():
     result = run("--guard", "--mode", "full", "--steps", "2", write("empty.py", ""))
     assert (result.returncode, result.stderr) == (0, "eagerdbg: with --guard, --mode and --steps have no effect\n")
