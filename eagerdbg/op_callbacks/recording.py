@@ -32,7 +32,7 @@ def _describe(error: BaseException | None) -> dict[str, Any] | None:
         return None
     place = frames.raised_at(error)
     notes = [str(note) for note in getattr(error, "__notes__", ())]
-    earlier, each = [], error.__cause__ or error.__context__
+    earlier, each = list[str](), error.__cause__ or error.__context__
     while each is not None and len(earlier) < _MAX_CHAIN:
         earlier.append(str(each)[:_MAX_MESSAGE])
         each = each.__cause__ or each.__context__
