@@ -58,8 +58,6 @@ def install(patches: Patches, observe: Observer) -> None:
     lock = threading.Lock()
     active = True
     fast_path, slow_path = pywrap_tfe.TFE_Py_FastPathExecute, pywrap_tfe.TFE_Py_Execute
-    # The fast path raises the first, which its caller converts.
-    failures = core._NotOkStatusException, *messages.OP_ERRORS
 
     def callback(op_type: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> Any:
         if graph is not None:
@@ -94,7 +92,8 @@ def install(patches: Patches, observe: Observer) -> None:
         outer, thread.call = thread.call, (perf_counter(), arguments)
         try:
             return fast_path(ctx, op_type, name, *arguments)
-        except failures as status:
+        # An OpError here comes from a callback, such as that of check_numerics, after the op has run.
+        except (core._NotOkStatusException, UnicodeDecodeError) as status:
             failed(op_type, *_split_arguments(op_type, arguments), status)
             raise
         finally:
@@ -107,7 +106,7 @@ def install(patches: Patches, observe: Observer) -> None:
         thread.call = (perf_counter(), ())
         try:
             return slow_path(handle, device, op_type, inputs, attrs, output_count)
-        except failures as status:
+        except (core._NotOkStatusException, *messages.OP_ERRORS) as status:
             failed(tf.compat.as_str(op_type), inputs, attrs, status)
             raise
 
