@@ -19,6 +19,7 @@ from typing import Any, NoReturn, TypeVar
 import tensorflow as tf
 
 from eagerdbg._python import frames
+from eagerdbg._python.spare_threads import SpareThreads
 from eagerdbg._tf import callbacks, datasets, messages
 from eagerdbg._tf.streams import GraphFunction, Specs
 from eagerdbg.data_mode.stage import Stage
@@ -32,6 +33,8 @@ _MAX_UNCLAIMED = 16
 _unclaimed: collections.OrderedDict[int, BaseException] = collections.OrderedDict()
 _failure_ids = itertools.count()
 _lock = threading.Lock()
+#: TensorFlow keeps some memory for each thread that has ever run an op, so there cannot be a new one for each element.
+helpers = SpareThreads("eagerdbg-pull")
 #: Entered around each callback. Set by the toggle, so that datasets outlive the mode that they were built in.
 keep_hooks: Callable[[], AbstractContextManager[Any] | None] = lambda: None  # noqa: E731
 
@@ -104,12 +107,13 @@ class Pull:
             _thread.pull, _thread.helper = self, True
             with here.paused():
                 pulling.answers.put(pulling.outcome())
+            _thread.pull = None
             jobs.put(None)
 
-        helper = threading.Thread(target=pull, name="eagerdbg-pull", daemon=True)
+        done = None
         _serving.append(self)
         try:
-            helper.start()
+            done = helpers.start(pull)
             while (job := jobs.get()) is not None:
                 answer = job.outcome()
                 self._accepted = None
@@ -123,9 +127,9 @@ class Pull:
                 self._jobs = None
             if self._accepted is not None:
                 self._accepted.answers.put((None, callbacks.Failed("the pipeline's consumer has left")))
-            if helper.is_alive():
+            if done is not None:
                 # After Ctrl-C every callback fails at once, so this is short unless a kernel is stuck.
-                helper.join(timeout=None if self.fatal is None else 2)
+                done.wait(timeout=None if self.fatal is None else 2)
         result, error = pulling.answers.get()
         if error is not None:
             raise error

@@ -71,6 +71,7 @@ def _install(patches: Patches) -> None:
     seeds.supply_op_seeds(patches, function.next_op_seed)
     functions.around_compiled_calls(patches, _with_own_exceptions)
     inlining.hooks.hold(patches)
+    patches.on_undo(pulling.helpers.dismiss)
 
 
 _hooks = SharedPatches(_install)

@@ -559,3 +559,15 @@ def test_a_debuggers_trace_hook_sees_only_the_real_calls(debugging):
     finally:
         sys.settrace(before)
     assert calls == [0, 1]
+
+
+def test_one_helper_thread_serves_many_elements_and_leaves_with_the_mode():
+    helpers = set()
+
+    def look(state, n):
+        helpers.update(each for each in threading.enumerate() if each.name == "eagerdbg-pull")
+        return state, n
+
+    with eagerdbg.debug_mode():
+        assert len(list(tf.data.Dataset.range(50).scan(0, look))) == 50
+    assert 1 <= len(helpers) <= 2 and not any(each.is_alive() for each in helpers)
