@@ -65,6 +65,14 @@ def test_feeds_cut_the_graph_and_errors_reach_the_caller(graph):
         tdb.debug([total], breakpoints=["nowhere"])
 
 
+def test_a_variable_has_its_present_value_by_name_too(graph):
+    weight = v1.Variable(1.0, name="weight")
+    with v1.Session() as session:
+        session.run(weight.initializer)
+        tdb.debug([weight.assign_add(2.0)], session=session)
+        assert tdb.get_value("weight") == tdb.get_value("weight:0") == tdb.get_value(weight) == 3
+
+
 def counted(calls, x):
     result = tf.numpy_function(lambda x: calls.append(1) or x, [x], x.dtype)
     return tf.ensure_shape(result, x.shape)

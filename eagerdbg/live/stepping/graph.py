@@ -107,6 +107,9 @@ class GraphSession(Session):
         return self._known[element.name] if element.name in self._known else self._session.run(element)
 
     def value(self, of: Any) -> Any:
+        if isinstance(of, str):
+            variables = self._graph.get_collection(tf.compat.v1.GraphKeys.GLOBAL_VARIABLES)
+            of = next((each for each in variables if each.name in (of, f"{of}:0")), of)
         if isinstance(of, tf.Variable) and not (self._own and self.ended):
             return self._session.run(of)
         element = self._element(of)
