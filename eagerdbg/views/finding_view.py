@@ -27,14 +27,14 @@ def _input(tensor: Tensor) -> list[str | Styled]:
 
 
 def _where_it_broke(op: Op) -> str | None:
-    """For an op that works value by value: its inputs at the first place where its output is not finite."""
+    """For an op that works value by value: its inputs at the first NaN of its output, or else infinity."""
     output = summary.kept_value(op.outputs[0]) if op.outputs and tracing_back.values_in(op.outputs[0]) else None
     inputs = [summary.kept_value(tensor) for tensor in op.inputs]
     if output is None or output.size < 2 or any(x is None or x.shape not in ((), output.shape) for x in inputs):
         return None
     if not inputs or any(word in op.type for word in ("MatMul", "Softmax", "Cum", "Conv", "Einsum")):
         return None
-    place = tuple(np.argwhere(~np.isfinite(output))[0].tolist())
+    place = tuple(np.argwhere(np.isnan(output) if np.isnan(output).any() else np.isinf(output))[0].tolist())
     given = ", ".join(str(x[place if x.shape else ()]) for x in inputs if x is not None)
     return f"at {list(place)}: {op.type}({given}) = {output[place]}"
 

@@ -228,3 +228,9 @@ def test_an_elements_error_is_found_under_a_compiled_consumer(debugging):
         consume(iter(dataset))
     finding = eagerdbg.why(run.path)
     assert (finding.origin.type, finding.sources[0].index) == ("StringToNumber", 1)
+
+
+def test_the_value_shown_for_a_nan_is_a_nan_and_not_an_infinity_before_it():
+    with eagerdbg.record():
+        tf.reduce_mean(tf.math.log([0.0, -1.0]))
+    assert "at [1]: Log(-1.0) = nan" in command("why").out
