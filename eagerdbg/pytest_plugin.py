@@ -20,11 +20,6 @@ __tracebackhide__ = True
 _FIXTURE = "eagerdbg_run"
 
 
-def _when_tensorflow_is_there(action: Any, patches: Patches) -> None:
-    """A test module may have settings to make before it imports TensorFlow, and some never do."""
-    imports.when_imported("tensorflow", action, patches, importers=("keras", "tf_keras"))
-
-
 def _enter_debug_mode(patches: Patches, seed: int | None = None) -> None:
     from eagerdbg import api
 
@@ -102,7 +97,7 @@ def pytest_configure(config: pytest.Config) -> None:
         # Already now, for the datasets that a module builds when it is imported.
         patches = Patches()
         config.add_cleanup(patches.undo)
-        _when_tensorflow_is_there(lambda: _enter_debug_mode(patches), patches)
+        imports.when_tensorflow_is_imported(lambda: _enter_debug_mode(patches), patches)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -124,7 +119,7 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, Any, Any]:
         if _DEBUGGED in item.stash:  # The test is being run again.
             item.stash[_DEBUGGED].finish()
         test = item.stash[_DEBUGGED] = _DebuggedTest(item, dict(marker.kwargs) if marker else {})
-        _when_tensorflow_is_there(test.start, test.patches)
+        imports.when_tensorflow_is_imported(test.start, test.patches)
     return (yield)
 
 

@@ -59,3 +59,8 @@ def when_imported(name: str, action: Callable[[], object], patches: Patches, imp
     finder = _Finder(name, importers, action)
     sys.meta_path.insert(0, finder)
     patches.on_undo(finder.remove)
+
+
+def when_tensorflow_is_imported(action: Callable[[], object], patches: Patches) -> None:
+    """A program may have settings to make before it imports TensorFlow, and some never do."""
+    when_imported("tensorflow", action, patches, importers=("keras", "tf_keras"))

@@ -8,14 +8,13 @@ import numpy as np
 
 from eagerdbg.trace import dtypes, layout
 from eagerdbg.trace.records import Array, Op, Tensor
-from eagerdbg.trace.sites import Site
+from eagerdbg.trace.sites import BACKWARD_SCOPE, Site
 from eagerdbg.trace.trace import Trace
 
 MAX_LAYERS, MAX_COLUMNS = 80, 100
 #: Among the flags of a cell, says that some op ran in it.
 RAN = 128
 _TROUBLE = layout.NON_FINITE | layout.FAILED
-_BACKWARD = "gradient_tape/"
 _MAX_OPS_READ = 30_000
 
 #: A scope; for ops that have none, their file and line.
@@ -60,7 +59,7 @@ class LayerHealth:
 
 def key_of(site: Site) -> Key:
     """TensorFlow gives each `x[i]` a scope, which is no layer."""
-    scope = site.stem.removeprefix(_BACKWARD).rpartition("/")[0]
+    scope = site.stem.removeprefix(BACKWARD_SCOPE).rpartition("/")[0]
     return scope.removesuffix("strided_slice").rstrip("/") or (site.file, site.line)
 
 

@@ -72,7 +72,7 @@ class Session:
         _check_breakpoints(args)
         if not args.no_record:
             _check_writable(self._dump_dir)
-        imports.when_imported("tensorflow", self._start, self._patches, importers=("keras", "tf_keras"))
+        imports.when_tensorflow_is_imported(self._start, self._patches)
 
     def _start(self) -> None:
         from eagerdbg.data_mode import toggle

@@ -19,7 +19,6 @@ __tracebackhide__ = True
 T = TypeVar("T")
 #: Python work on one element: from its position, tag and tensors to the new tag and tensors.
 Step = Callable[[int, bytes, list[Any]], tuple[bytes, list[Any]]]
-_OUTPUT = "output"
 _NESTED = tags.unknown("from a nested dataset")
 
 
@@ -57,7 +56,7 @@ def _report_pull(stage: Stage) -> None:
 
 def _report_output(stage: Stage, index: int | None, tag: bytes, tensors: list[Any]) -> None:
     if stream.watchers:
-        stream.show_element(here.Serving(_OUTPUT, "", stage.place, index, tag), tensors)
+        stream.show_element(here.Serving(tags.OUTPUT, "", stage.place, index, tag), tensors)
 
 
 def _leaving(stage: Stage) -> Step:

@@ -41,7 +41,7 @@ def _current_element(post_mortem: bool) -> Element | None:
         return tags.element(blame.stage, blame.index, blame.tag)
     if state.serving is not None:
         return state.serving.element()
-    return state.delivered and tags.element("output", *state.delivered)
+    return state.delivered and tags.element(tags.OUTPUT, *state.delivered)
 
 
 class _Scripted:

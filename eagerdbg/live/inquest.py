@@ -59,7 +59,7 @@ def _show_batch(batch: Any) -> None:
     per_replica = any(isinstance(part, tf.distribute.DistributedValues) for part in tf.nest.flatten(batch))
     if len(sizes) == 1 and not per_replica:
         tag = tags.rows(tags.source("row", row, label="batch.npz") for row in range(sizes.pop()))
-        stream.show_element(here.Serving("output", "", ("", 0), None, tag), tensors)
+        stream.show_element(here.Serving(tags.OUTPUT, "", ("", 0), None, tag), tensors)
 
 
 def hold(

@@ -62,7 +62,7 @@ def _take_batch(step: Step, batches: Iterator[Any]) -> None:
     before = state.delivered
     step.batch = next(batches)
     if state.delivered is not before and state.delivered is not None:
-        step.element = tags.element("output", *state.delivered)
+        step.element = tags.element(tags.OUTPUT, *state.delivered)
 
 
 class Prompt(StepByStep):

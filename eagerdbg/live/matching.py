@@ -16,13 +16,14 @@ from eagerdbg.data_mode import toggle
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks.steps import BETWEEN_STEPS
 from eagerdbg.trace.records import Op
+from eagerdbg.trace.sites import BACKWARD_SCOPE
 
 Test = Callable[[Op], object]
 What: TypeAlias = "str | re.Pattern[str] | Test | Sequence[What]"
 
 _OP_NAME = re.compile(r"((?:[\w.-]+/)*([A-Z]\w*)_\d+)(?::\d+)?")
 _MAX_WORDS = 2000
-_OUR_SCOPES = "gradient_tape/", BETWEEN_STEPS
+_OUR_SCOPES = BACKWARD_SCOPE, BETWEEN_STEPS
 
 
 def _by_filter(text: str) -> Test:

@@ -14,7 +14,7 @@ from eagerdbg.op_callbacks.here import Here
 from eagerdbg.op_callbacks.slots import Slot
 from eagerdbg.trace import dtypes, encoding
 from eagerdbg.trace.records import Frame
-from eagerdbg.trace.sites import Site, TensorType
+from eagerdbg.trace.sites import BACKWARD_SCOPE, Site, TensorType
 from eagerdbg.trace.watch import Watch, passes
 from eagerdbg.trace.writer import FileSetWriter
 
@@ -88,7 +88,7 @@ class Plan:
         self.attrs = attrs
         self.stack = [found for frame in reversed(stack) if (found := _described(frame))]
         file, line = self._place(here, forward)
-        self.scope: str = (f"gradient_tape/{forward.scope if forward else scope}") if here.backward else scope
+        self.scope: str = BACKWARD_SCOPE + (forward.scope if forward else scope) if here.backward else scope
         plain_attrs = tf_attrs.plain_attrs(op_type, attrs)
         function = functions.compiled_name(op_type)
         if function is not None:

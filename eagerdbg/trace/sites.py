@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 from eagerdbg.trace.records import Phase
 
+#: Goes before the names of the ops of a backward pass.
+BACKWARD_SCOPE = "gradient_tape/"
+
 
 class TensorType(NamedTuple):
     dtype: int

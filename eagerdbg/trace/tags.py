@@ -21,6 +21,8 @@ from typing import Any
 
 from eagerdbg.trace.records import Element, Source
 
+#: The stage of an element that is leaving its pipeline.
+OUTPUT = "output"
 NONE = b"[]"
 ROWS_OPEN, ROWS_CLOSE = b'{"rows":[', b"]}"
 WINDOW_OPEN = b'{"window":1,"rows":['

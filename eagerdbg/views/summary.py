@@ -57,7 +57,7 @@ def note_text(note: "Note") -> str:
 
 
 def position(element: Element) -> str:
-    stage = "the pipeline's output" if element.stage == "output" else element.stage
+    stage = "the pipeline's output" if element.stage == tags.OUTPUT else element.stage
     return f"{'an element' if element.index is None else f'element {element.index}'} of {stage}"
 
 

@@ -25,6 +25,7 @@ from eagerdbg.live.stepping.session import FINISHED, PAUSED, Name, Outcome, Sess
 from eagerdbg.op_callbacks import here, live_records
 from eagerdbg.op_callbacks.live_ops import LiveOps
 from eagerdbg.trace.records import Op, Tensor
+from eagerdbg.trace.sites import BACKWARD_SCOPE
 
 __tracebackhide__ = True
 
@@ -150,7 +151,7 @@ class EagerSession(Session, LiveOps):
                 return _array(tf.convert_to_tensor(of))
         name, colon, slot = of.rpartition(":") if of.rpartition(":")[2].isdecimal() else (of, "", "")
         found = [name] if name in self._outputs else [each for each in self._outputs if each.endswith(f"/{name}")]
-        found = [each for each in found if not each.startswith("gradient_tape/")] or found
+        found = [each for each in found if not each.startswith(BACKWARD_SCOPE)] or found
         if len(found) != 1:
             if name in self._names and not found:
                 raise UnknownNameError(f"{name} ran too long ago: only the last {MAX_KEPT_BYTES >> 20} MiB are kept")

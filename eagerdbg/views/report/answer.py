@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from eagerdbg.analysis.finding import Finding
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op
+from eagerdbg.trace.sites import BACKWARD_SCOPE
 from eagerdbg.views import finding_view, summary
 
 _MAX_BOXES = 8
@@ -25,7 +26,7 @@ class Box:
 def _through(ops: list[Op], before: Op, kept: Container[int]) -> Box:
     """It says only what has changed since the box before."""
     first = ops[0]
-    scope = first.name.removeprefix("gradient_tape/").rpartition("/")[0]
+    scope = first.name.removeprefix(BACKWARD_SCOPE).rpartition("/")[0]
     label = summary.count_of(len(ops), "backward op" if first.phase == "backward" else "op")
     changes = [summary.short_place(first.file, first.line)] * ((first.file, first.line) != (before.file, before.line))
     changes += [f"step {first.step}"] * (first.step != before.step)
