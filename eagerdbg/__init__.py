@@ -4,6 +4,8 @@ The public names load on first use, so that reading a trace never imports Tensor
 """
 
 import importlib
+import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from eagerdbg._python.display import Displayed as _Displayed
@@ -22,15 +24,32 @@ _PUBLIC = {
     ],
     "trace.records": ["Element", "Health", "Op", "Source", "Tensor"],
     "trace.trace": ["Trace"],
+    "trace.check_report": ["CheckReport", "Problem"],
+    "analysis.differences": ["Diff"],
+    "analysis.why.finding": ["Finding"],
 }  # fmt: skip
 _MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = sorted(_MODULES)
 
 if TYPE_CHECKING:
+    from eagerdbg.analysis.differences import Diff as Diff
+    from eagerdbg.analysis.why.finding import Finding as Finding
     from eagerdbg.api import *  # noqa: F403
     from eagerdbg.errors import *  # noqa: F403
+    from eagerdbg.trace.check_report import CheckReport as CheckReport
+    from eagerdbg.trace.check_report import Problem as Problem
     from eagerdbg.trace.records import *  # noqa: F403
     from eagerdbg.trace.trace import *  # noqa: F403
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        # Importing the package `guard` would put it in the place of the function.
+        if not (name in _MODULES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package
 
 
 def __getattr__(name: str) -> Any:
@@ -54,4 +73,4 @@ def _as_html(value: Any) -> str:
     return importlib.import_module("eagerdbg.views.notebook").html_of(value)
 
 
-_Displayed._as_html = _as_html
+_Displayed.render_with(_as_html)

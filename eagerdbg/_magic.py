@@ -10,10 +10,10 @@ from typing import Any
 from eagerdbg import api
 from eagerdbg._python import frames, notebook, notices
 from eagerdbg._python.patches import Patches
+from eagerdbg.commands.command import Parser
 from eagerdbg.errors import EagerdbgError
-from eagerdbg.trace import folders, watch
+from eagerdbg.trace import folders, op_filter
 from eagerdbg.views import summary
-from eagerdbg.views.commands.command import Parser
 
 __tracebackhide__ = True
 
@@ -24,7 +24,7 @@ _loaded = Patches()
 def _parser() -> Parser:
     parser = Parser(prog="%%eagerdbg", description=_HELP, allow_abbrev=False)
     add = parser.add_argument
-    add("--mode", choices=watch.MODES, default="health", help="what to keep of each tensor (default: %(default)s)")
+    add("--mode", choices=op_filter.MODES, default="health", help="what to keep of each tensor (default: %(default)s)")
     add("--dump-dir", default=folders.DEFAULT_DUMP_DIR, metavar="DIR", help="where runs go (default: %(default)s)")
     add("--seed", type=int, help="make unseeded shuffles and random ops repeat")
     add("--break", dest="breaks", action="append", default=[], metavar="WHAT", help="stop after such ops")

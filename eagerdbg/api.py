@@ -1,21 +1,21 @@
 """The public functions. TensorFlow is imported by the first one that needs it."""
 
+import contextlib
 import os
-from collections.abc import Callable, Container
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Container, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from eagerdbg.trace import folders, settings
+from eagerdbg.trace.op_filter import OpFilter
 from eagerdbg.trace.records import Element, Op, Tensor
 from eagerdbg.trace.trace import Trace
-from eagerdbg.trace.watch import Watch
 
 if TYPE_CHECKING:
     from eagerdbg.analysis.differences import Diff
-    from eagerdbg.analysis.finding import Finding
-    from eagerdbg.live.breakpoints import Breakpoint
-    from eagerdbg.live.matching import What
-    from eagerdbg.op_callbacks.recording import Recording
+    from eagerdbg.analysis.why.finding import Finding
+    from eagerdbg.debugger.breakpoints import Breakpoint
+    from eagerdbg.debugger.matching import What
+    from eagerdbg.op_callbacks.recording.run import Recording
     from eagerdbg.trace.check_report import CheckReport
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,46 +26,52 @@ def enable_debug_mode(seed: int | None = None) -> None:
 
     `seed` seeds TensorFlow, NumPy and `random` until the mode is switched off. Raises ValueError in graph mode.
     """
-    from eagerdbg.data_mode import toggle
-    from eagerdbg.live import debugger
+    from eagerdbg.data_mode.eager import toggle
+    from eagerdbg.debugger import pdb_hooks
 
-    toggle.enable(seed, debugger.hooks)
+    was_enabled = toggle.is_enabled()
+    toggle.enable(seed)
+    if not was_enabled:
+        toggle.hold_while_on(pdb_hooks.hooks)
 
 
 def disable_debug_mode() -> None:
     """Build pipelines as usual again. Those built in debug mode stay debugged."""
-    from eagerdbg.data_mode import toggle
+    from eagerdbg.data_mode.eager import toggle
 
     toggle.disable()
 
 
 def is_debug_mode_enabled() -> bool:
-    from eagerdbg.data_mode import toggle
+    from eagerdbg.data_mode.eager import toggle
 
     return toggle.is_enabled()
 
 
-def debug_mode(seed: int | None = None) -> AbstractContextManager[None]:
+@contextlib.contextmanager
+def debug_mode(seed: int | None = None) -> Iterator[None]:
     """Debug mode for one `with` block."""
-    from eagerdbg.data_mode import toggle
-    from eagerdbg.live import debugger
+    from eagerdbg.data_mode.eager import toggle
+    from eagerdbg.debugger import pdb_hooks
 
-    return toggle.debug_mode(seed, debugger.hooks)
+    with toggle.debug_mode(seed), pdb_hooks.hooks:
+        yield
 
 
 def current_element() -> Element | None:
     """Inside a tf.data function in debug mode, the element that it is working on; anywhere else, None."""
-    from eagerdbg.op_callbacks.here import local
 
-    serving = local.here.serving
-    return None if serving is None else serving.element()
+    from eagerdbg.op_callbacks.thread_state import this_thread
+
+    stage_call = this_thread.stage_call
+    return None if stage_call is None else stage_call.element()
 
 
 def output_spec(spec: Any) -> Callable[[F], F]:
     """State what a tf.data function returns, for when it cannot be traced. That saves the call on a sample."""
-    from eagerdbg.data_mode import preparing
+    from eagerdbg.data_mode.eager import output_specs
 
-    return preparing.spec_decorator(spec)
+    return output_specs.spec_decorator(spec)
 
 
 def check_dataset(build: Callable[[], Any], limit: int | None = None, quiet: bool = False) -> "CheckReport":
@@ -73,11 +79,11 @@ def check_dataset(build: Callable[[], Any], limit: int | None = None, quiet: boo
 
     `limit` bounds the elements taken. `quiet` turns off the progress bar and the printed report.
     """
-    from eagerdbg.data_mode import checking
+    from eagerdbg.data_mode.check import walk
     from eagerdbg.views import check_view, terminal
 
     with debug_mode(), terminal.progress("checking", shown=not quiet) as progress:
-        report = checking.check(build, limit, progress)
+        report = walk.check(build, limit, progress)
     if not quiet:
         terminal.show(check_view.view(report))
     return report
@@ -105,13 +111,12 @@ def record(
         functions: "op_by_op" runs tf.functions eagerly to see inside them; "opaque" keeps them compiled.
         max_bytes: the trace keeps values up to three quarters of this size, and stops at this size.
     """
-    from eagerdbg.live import debugger
-    from eagerdbg.op_callbacks.recording import Recording
+    from eagerdbg.debugger import pdb_hooks
 
     if callable(dump_dir):  # Written as `@eagerdbg.record`, without parentheses.
         return record()(dump_dir)
-    chosen = settings.Settings(Watch(mode, op_type, name, dtype), steps, watch_fn, functions, max_bytes)
-    return Recording(os.fspath(dump_dir), chosen, along=debugger.hooks)
+    chosen = settings.Settings(OpFilter(mode, op_type, name, dtype), steps, watch_fn, functions, max_bytes)
+    return pdb_hooks.DebuggedRecording(os.fspath(dump_dir), chosen)
 
 
 def enable_dump_debug_info(
@@ -125,24 +130,23 @@ def enable_dump_debug_info(
 
     Every op is kept, so `circular_buffer_size` has no effect.
     """
-    from eagerdbg.live import debugger
-    from eagerdbg.op_callbacks import stock_api
+    from eagerdbg import _dump_debug_info
 
-    return stock_api.enable(dump_root, tensor_debug_mode, op_regex, tensor_dtypes, debugger.hooks)
+    return _dump_debug_info.enable(dump_root, tensor_debug_mode, op_regex, tensor_dtypes)
 
 
 def disable_dump_debug_info() -> None:
     """Stop the recording that `enable_dump_debug_info` started, if there is one."""
-    from eagerdbg.op_callbacks import stock_api
+    from eagerdbg import _dump_debug_info
 
-    stock_api.disable()
+    _dump_debug_info.disable()
 
 
 def load(path: folders.PathLike = folders.DEFAULT_DUMP_DIR) -> Trace:
     """Open a run's folder, or the newest run in a dump directory."""
-    from eagerdbg.trace import reading
+    from eagerdbg.trace import loader
 
-    return reading.open_trace(path)
+    return loader.open_trace(path)
 
 
 def _as_trace(trace: Trace | folders.PathLike) -> Trace:
@@ -154,7 +158,7 @@ def why(trace: Trace | folders.PathLike = folders.DEFAULT_DUMP_DIR, tensor: Tens
 
     With `tensor`, start from that tensor; a name stands for its first occurrence that is not finite.
     """
-    from eagerdbg.analysis import root_cause
+    from eagerdbg.analysis.why import root_cause
 
     return root_cause.why(_as_trace(trace), tensor)
 
@@ -181,9 +185,9 @@ def break_on(
         step: only in this step, or in these. In the others, tf.functions stay compiled.
         element: only for the dataset element at this position, or from a source whose description has this text.
     """
-    from eagerdbg.live import debugger
+    from eagerdbg.debugger import pdb_hooks
 
-    return debugger.break_on(what, action, step, element)
+    return pdb_hooks.break_on(what, action, step, element)
 
 
 def guard(step: F, state: Any, dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR) -> F:
@@ -191,6 +195,6 @@ def guard(step: F, state: Any, dump_dir: folders.PathLike = folders.DEFAULT_DUMP
 
     `state` lists all that the step changes: models, optimizers, metrics, variables, random generators.
     """
-    from eagerdbg.live import guard
+    from eagerdbg.guard import step_function
 
-    return cast(F, guard.guarded(step, state, dump_dir))
+    return cast(F, step_function.guarded(step, state, dump_dir))

@@ -1,7 +1,7 @@
 """Keras callbacks."""
 
-from eagerdbg.live.keras_guard import Guard
-from eagerdbg.live.keras_prompt import Prompt
-from eagerdbg.live.keras_recorder import Recorder
+from eagerdbg._keras_recorder import Recorder
+from eagerdbg.debugger.keras_prompt import Prompt
+from eagerdbg.guard.keras_guard import Guard
 
 __all__ = ["Guard", "Prompt", "Recorder"]

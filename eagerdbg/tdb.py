@@ -8,14 +8,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf import functions
-from eagerdbg.data_mode.stage import name_of
+from eagerdbg._tf.ops import functions
+from eagerdbg.data_mode.stages.stage import name_of
 from eagerdbg.errors import UsageError
-from eagerdbg.live import plotting, python_ops
-from eagerdbg.live.ready_plots import activation_histograms, gradient_sizes, loss_curve, weight_histograms
-from eagerdbg.live.stepping.eager import THREAD_NAME, EagerSession
-from eagerdbg.live.stepping.graph import GraphSession
-from eagerdbg.live.stepping.session import FINISHED, PAUSED, Outcome, Session
+from eagerdbg.stepping import plotting, python_ops
+from eagerdbg.stepping.eager import THREAD_NAME, EagerSession
+from eagerdbg.stepping.graph import GraphSession
+from eagerdbg.stepping.ready_plots import activation_histograms, gradient_sizes, loss_curve, weight_histograms
+from eagerdbg.stepping.session import FINISHED, PAUSED, Outcome, Session
 
 __all__ = [
     "FINISHED", "PAUSED", "activation_histograms", "c", "debug", "get_exe_queue", "get_value", "gradient_sizes",

@@ -5,8 +5,11 @@ from typing import Any, ClassVar
 
 
 class Displayed:
-    #: Set by the package's `__init__`.
     _as_html: ClassVar[Callable[[Any], str]]
+
+    @staticmethod
+    def render_with(as_html: Callable[[Any], str]) -> None:
+        Displayed._as_html = as_html
 
     def _repr_html_(self) -> str:
         return Displayed._as_html(self)

@@ -13,7 +13,7 @@ import sys
 from types import CodeType
 from typing import Any, NamedTuple
 
-from eagerdbg._tf import builders
+from eagerdbg._tf.data import builders
 from eagerdbg.errors import UnsupportedVersionError
 
 TESTED = "TensorFlow 2.18 to 2.22 with Keras 3"

@@ -13,10 +13,10 @@ import numpy as np
 from eagerdbg.analysis import expressions
 from eagerdbg.errors import UsageError
 from eagerdbg.trace import layout
+from eagerdbg.trace.op_filter import passes
 from eagerdbg.trace.records import Array, Health, Tensor
 from eagerdbg.trace.sites import Site
 from eagerdbg.trace.trace import Trace
-from eagerdbg.trace.watch import passes
 
 #: Each filter's test, and the flags of which an op must have one for any of its outputs to pass.
 NAMED: dict[str, tuple[Callable[[Health], object], int]] = {

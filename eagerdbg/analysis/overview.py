@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerdbg.trace import following, layout
+from eagerdbg.trace import layout, tail
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 
@@ -58,7 +58,7 @@ def state(trace: Trace) -> str | None:
         return None
     if len(trace._events("end")) == len(trace._stores):
         return "failed" if ending(trace) else "finished"
-    return "killed" if following.has_ended(trace) or trace.damage else "running or killed"
+    return "killed" if tail.has_ended(trace) or trace.damage else "running or killed"
 
 
 def is_cut_off(trace: Trace) -> bool:

@@ -7,10 +7,9 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from eagerdbg import __version__
+from eagerdbg import __version__, commands
 from eagerdbg._python import notices
 from eagerdbg.errors import EagerdbgError, UsageError
-from eagerdbg.views import commands
 
 __tracebackhide__ = True
 
@@ -47,7 +46,7 @@ def _dispatch(arguments: list[str]) -> int:
     if name in _OWN:
         return _module(name).main(rest)
     if name in commands.NAMES:
-        return _module("reading").run_command(commands.named(name), rest)
+        return _module("trace_argument").run_command(commands.named(name), rest)
     near = difflib.get_close_matches(name, [*_OWN, *commands.NAMES], n=1)
     hint = f"eagerdbg run {name}" if name.endswith(".py") else f"eagerdbg {near[0] if near else '--help'}"
     raise UsageError(f"there is no command {name}; try `{hint}`")

@@ -6,9 +6,9 @@ import sys
 from eagerdbg import api
 from eagerdbg._python import frames
 from eagerdbg.cli import user_code
+from eagerdbg.commands.command import Parser
 from eagerdbg.errors import EagerdbgError, UsageError
 from eagerdbg.views import check_view, summary, terminal
-from eagerdbg.views.commands.command import Parser
 
 HELP = "walk a tf.data pipeline, and list its bad elements and stages"
 
@@ -23,13 +23,13 @@ def main(arguments: list[str]) -> int:
     sys.argv = [args.target.rpartition(":")[0]]
 
     from eagerdbg._tf import messages
-    from eagerdbg.data_mode import checking
+    from eagerdbg.data_mode.check import walk
 
     # What the pipeline prints must not get into the JSON.
     own_prints = contextlib.redirect_stdout(sys.stderr) if args.json else contextlib.nullcontext()
     try:
         with own_prints, api.debug_mode(), terminal.progress("checking") as progress:
-            report = checking.check(build, args.limit, progress)
+            report = walk.check(build, args.limit, progress)
     except EagerdbgError:
         raise
     except Exception as error:

@@ -1,9 +1,9 @@
 """`eagerdbg diff`: compares two runs."""
 
 from eagerdbg.analysis import differences
-from eagerdbg.cli import reading
+from eagerdbg.cli import trace_argument
+from eagerdbg.commands.command import Parser
 from eagerdbg.views import diff_view, terminal
-from eagerdbg.views.commands.command import Parser
 
 HELP = "find the first place where two runs part"
 
@@ -16,7 +16,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--atol", type=float, default=1e-8, help="absolute tolerance (default: %(default)s)")
     parser.add_argument("--json", action="store_true", help="print JSON")
     args = parser.parse_args(arguments)
-    a, b = reading.open_trace(args.a), reading.open_trace(args.b)
+    a, b = trace_argument.open_trace(args.a), trace_argument.open_trace(args.b)
     output = diff_view.view(differences.diff(a, b, args.rtol, args.atol))
     terminal.show(output, args.json)
     return output.status

@@ -5,13 +5,13 @@ import time
 from pathlib import Path
 
 from eagerdbg._python import notices
-from eagerdbg.cli import reading
+from eagerdbg.cli import trace_argument
+from eagerdbg.commands.command import Parser
 from eagerdbg.errors import TraceError, UsageError
 from eagerdbg.export import tables, tfdbg1
 from eagerdbg.trace import folders
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import terminal
-from eagerdbg.views.commands.command import Parser
 from eagerdbg.views.output import Output
 
 HELP = "write a trace as tfdbg v1 folders, npz, CSV or for Perfetto"
@@ -46,7 +46,7 @@ def _write(trace: Trace, kind: str, out: Path) -> str:
 
 def main(arguments: list[str]) -> int:
     parser = Parser(prog="eagerdbg export", description=HELP, allow_abbrev=False)
-    reading.add_trace_argument(parser)
+    trace_argument.add_trace_argument(parser)
     parser.add_argument("--to", required=True, choices=["tfdbg1", *_FILES])
     parser.add_argument(
         "-o", "--output", required=True, metavar="OUT", help=f"for tfdbg1, a folder or {_GRPC}HOST:PORT"
@@ -59,7 +59,7 @@ def main(arguments: list[str]) -> int:
         raise UsageError(f"streaming needs both --to tfdbg1 and -o {_GRPC}HOST:PORT")
     if args.follow:
         _wait_for_run(args.trace)
-    trace = reading.open_trace(args.trace)
+    trace = trace_argument.open_trace(args.trace)
     if streaming:
         from eagerdbg.export import listener
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from eagerdbg.analysis import root_cause
-from eagerdbg.cli import reading
+from eagerdbg.analysis.why import root_cause
+from eagerdbg.cli import trace_argument
+from eagerdbg.commands.command import Parser
 from eagerdbg.trace import folders
 from eagerdbg.views import summary, terminal
-from eagerdbg.views.commands.command import Parser
 from eagerdbg.views.output import Output
 
 HELP = "write one offline HTML page: the finding, layer health, the pipeline, ops and source"
@@ -14,7 +14,7 @@ HELP = "write one offline HTML page: the finding, layer health, the pipeline, op
 
 def main(arguments: list[str]) -> int:
     parser = Parser(prog="eagerdbg report", description=HELP, allow_abbrev=False)
-    reading.add_trace_argument(parser)
+    trace_argument.add_trace_argument(parser)
     parser.add_argument("-o", "--output", default="report.html", metavar="FILE", help="default: %(default)s")
     parser.add_argument("--tensor", metavar="NAME", help="start the finding from this tensor or variable")
     parser.add_argument("--no-values", action="store_true", help="leave out values, statistics and error messages")
@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> int:
 
     from eagerdbg.views import report
 
-    trace = reading.open_trace(args.trace)
+    trace = trace_argument.open_trace(args.trace)
     with folders.writing(Path(args.output)) as path, open(path, "wb") as file:
         finding = root_cause.why(trace, args.tensor)
         page = report.render(trace, finding, with_values=not args.no_values)

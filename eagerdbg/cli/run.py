@@ -9,9 +9,9 @@ import threading
 from eagerdbg._python import frames
 from eagerdbg.cli import program
 from eagerdbg.cli.session import Session
+from eagerdbg.commands.command import Parser, step_range
 from eagerdbg.errors import UsageError
-from eagerdbg.trace import folders, settings, watch
-from eagerdbg.views.commands.command import Parser, step_range
+from eagerdbg.trace import folders, op_filter, settings
 
 __tracebackhide__ = True
 
@@ -47,7 +47,7 @@ def _parser() -> Parser:
     add("--break-element", metavar="N|TEXT", help="only for the element at this position, or from this source")
     add = parser.add_argument_group("recording").add_argument
     add("--dump-dir", default=folders.DEFAULT_DUMP_DIR, metavar="DIR", help="where runs go (default: %(default)s)")
-    add("--mode", choices=watch.MODES, help="what to keep of each tensor (default: health; with --prompt, full)")
+    add("--mode", choices=op_filter.MODES, help="what to keep of each tensor (default: health; with --prompt, full)")
     add("--op-type", metavar="REGEX", help="only ops whose type starts with a match")
     add("--name", metavar="REGEX", help="only ops whose name starts with a match")
     add("--dtype", metavar="REGEX", help="only tensors whose dtype starts with a match")

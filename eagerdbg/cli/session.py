@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING
 from eagerdbg import api
 from eagerdbg._python import imports, notices
 from eagerdbg._python.patches import Patches
-from eagerdbg.analysis import filters, root_cause
-from eagerdbg.cli import reading, user_code
+from eagerdbg.analysis import filters
+from eagerdbg.analysis.why import root_cause
+from eagerdbg.cli import trace_argument, user_code
 from eagerdbg.errors import EagerdbgError, UsageError
 from eagerdbg.trace import folders, settings
 from eagerdbg.views import finding_view, summary, terminal
 
 if TYPE_CHECKING:
-    from eagerdbg.op_callbacks.recording import Recording
+    from eagerdbg.op_callbacks.recording.run import Recording
 
 __tracebackhide__ = True
 
@@ -75,12 +76,12 @@ class Session:
         imports.when_tensorflow_is_imported(self._start, self._patches)
 
     def _start(self) -> None:
-        from eagerdbg.data_mode import toggle
-        from eagerdbg.live import debugger
-        from eagerdbg.op_callbacks.recording import Recording
+        from eagerdbg.data_mode.eager import toggle
+        from eagerdbg.debugger import pdb_hooks
+        from eagerdbg.op_callbacks.recording.run import Recording
 
         args = self._args
-        debugger.hooks.hold(self._patches)
+        pdb_hooks.hooks.hold(self._patches)
         if args.guard or args.prompt:
             imports.when_imported("keras", self._add_callbacks, self._patches)
         if not (args.no_debug_mode or args.guard):
@@ -95,7 +96,7 @@ class Session:
 
     def _add_callbacks(self) -> None:
         from eagerdbg.keras import Guard, Prompt
-        from eagerdbg.live.keras_fit import add_to_every_fit
+        from eagerdbg.training.keras_fit import add_to_every_fit
 
         if self._args.guard:
             add_to_every_fit(self._patches, Guard, self._dump_dir)
@@ -123,7 +124,7 @@ class Session:
     def _explain(self, path: Path) -> bool:
         """Show the finding, if something went wrong that the program's own traceback does not show as well."""
         try:
-            trace = reading.open_trace(str(path))
+            trace = trace_argument.open_trace(str(path))
             finding = root_cause.why(trace, with_notes=False)
         except EagerdbgError as error:
             notices.notice(str(error))

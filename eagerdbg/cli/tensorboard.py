@@ -11,11 +11,11 @@ import webbrowser
 from pathlib import Path
 
 from eagerdbg._python import extras
-from eagerdbg.cli import reading
+from eagerdbg.cli import trace_argument
+from eagerdbg.commands.command import Parser
 from eagerdbg.errors import UsageError
 from eagerdbg.export import tensorboard
-from eagerdbg.trace import following
-from eagerdbg.views.commands.command import Parser
+from eagerdbg.trace import tail
 
 HELP = "open a run in TensorBoard's Debugger V2"
 _HOST, _USUAL_PORT = "127.0.0.1", 6006
@@ -38,18 +38,18 @@ def _wait_until_serving(server: subprocess.Popen[bytes], port: int, log: Path) -
 
 def main(arguments: list[str]) -> int:
     parser = Parser(prog="eagerdbg tensorboard", description=HELP, allow_abbrev=False)
-    reading.add_trace_argument(parser)
+    trace_argument.add_trace_argument(parser)
     parser.add_argument("--port", type=int, help=f"default: {_USUAL_PORT}, or any free port")
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
     args = parser.parse_args(arguments)
-    trace = reading.open_trace(args.trace)
+    trace = trace_argument.open_trace(args.trace)
     extras.need("tensorboard", "tensorboard", "this command")
     port = _free_port(args.port)
     with contextlib.ExitStack() as stack, contextlib.suppress(KeyboardInterrupt):
         stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eagerdbg-")))
         logdir, log, copy = scratch / "run", scratch / "log", None
-        batches = following.new_ops(trace, follow=True)
+        batches = tail.new_ops(trace, follow=True)
         if tensorboard.can_show_as_it_is(trace):
             # TensorFlow's reader takes the folder's name for a glob pattern.
             logdir.symlink_to(trace.path.absolute(), target_is_directory=True)

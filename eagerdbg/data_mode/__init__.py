@@ -1,1 +1,1 @@
-"""tf.data debug mode: pipelines that run one element at a time, with their functions in plain Python."""
+"""Input pipelines whose elements know their sources."""

@@ -9,7 +9,8 @@ import grpc
 from eagerdbg.errors import TraceError
 from eagerdbg.export.names import UniqueNames
 from eagerdbg.export.tfdbg1 import Dump, SessionRun
-from eagerdbg.trace import following, v1_protos
+from eagerdbg.trace import tail
+from eagerdbg.trace.formats import v1_protos
 from eagerdbg.trace.trace import Trace
 
 _METHOD = "/tensorflow.EventListener/SendEvents"
@@ -58,7 +59,7 @@ def stream(trace: Trace, address: str, follow: bool) -> str:
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         try:
             grpc.channel_ready_future(channel).result(_CONNECT_SECONDS)
-            for latest, ops in following.new_ops(trace, follow):
+            for latest, ops in tail.new_ops(trace, follow):
                 for number, group in itertools.groupby(ops, lambda op: op.step):
                     step, names = number, names if number == step else UniqueNames()
                     failures: list[Exception] = []

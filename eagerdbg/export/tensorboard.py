@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from eagerdbg.trace import dtypes, folders, protos, tensor_proto, tfrecord
+from eagerdbg.trace.formats.writer import FileSetWriter
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
-from eagerdbg.trace.writer import FileSetWriter
 
 
 def can_show_as_it_is(trace: Trace) -> bool:

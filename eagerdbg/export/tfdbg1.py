@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from eagerdbg.export.names import UniqueNames
-from eagerdbg.trace import dtypes, tensor_proto, v1_protos
+from eagerdbg.trace import dtypes, tensor_proto
+from eagerdbg.trace.formats import v1_protos
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 

@@ -1,1 +1,1 @@
-"""The stream of executed ops, and the recorder that writes it down."""
+"""The stream of executed ops."""

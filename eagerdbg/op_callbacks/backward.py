@@ -4,8 +4,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
-from eagerdbg._tf import tensors
+from eagerdbg._tf.ops import tensors
 from eagerdbg.op_callbacks.marks import Marks, link_of
+from eagerdbg.trace import events
 
 T = TypeVar("T")
 _MIN_ENTRIES = 1024
@@ -49,22 +50,18 @@ class GradientLinks:
     def _link(self, tensor: Any) -> tuple[int, int] | None:
         return link_of(self._marks.of(tensor))
 
-    def finish(self, targets: Sequence[Any], sources: Sequence[Any], gradients: Sequence[Any]) -> dict[str, Any]:
-        """The body of the pass's event; empty for a pass that is being traced into a graph."""
+    def finish(
+        self, op_count: int, targets: Sequence[Any], sources: Sequence[Any], gradients: Sequence[Any]
+    ) -> events.Backward | None:
+        """None for a pass that is being traced into a graph."""
         found, self._found = self._found, []
         if not all(isinstance(target, tensors.EagerTensor) for target in targets):
-            return {}
+            return None
         links = [(serial, slot, link_of(self._marks.in_dict(notes))) for serial, slot, notes in found]
-        return {
-            "targets": list(map(self._link, targets)),
-            "outputs": [(serial, slot, *link) for serial, slot, link in links if link],
-            "sources": [
-                {
-                    "variable": tensors.variable_name(source),
-                    "link": self._link(source),
-                    "connected": gradient is not None,
-                    "gradient": self._link(getattr(gradient, "values", gradient)),
-                }
-                for source, gradient in zip(sources, gradients, strict=False)
-            ],
-        }
+        outputs = [(serial, slot, *link) for serial, slot, link in links if link]
+        found_for = list(map(self._source, sources, gradients))
+        return events.Backward(op_count, list(map(self._link, targets)), outputs, found_for)
+
+    def _source(self, source: Any, gradient: Any) -> events.GradientSource:
+        link = self._link(getattr(gradient, "values", gradient))
+        return events.GradientSource(tensors.variable_name(source), self._link(source), gradient is not None, link)

@@ -8,20 +8,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf import gradients
-from eagerdbg.op_callbacks import inlining, planner, recorder, steps, stream
+from eagerdbg._tf.ops import gradients
+from eagerdbg.op_callbacks import planner, stream
 from eagerdbg.op_callbacks.backward import ForwardOps
-from eagerdbg.op_callbacks.here import Here
+from eagerdbg.op_callbacks.functions import python_body
 from eagerdbg.op_callbacks.live_records import Execution
 from eagerdbg.op_callbacks.marks import Marks
+from eagerdbg.op_callbacks.recording import recorder
+from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.trace import layout
+from eagerdbg.trace.op_filter import OpFilter
 from eagerdbg.trace.records import Op, OpError
-from eagerdbg.trace.watch import Watch
+from eagerdbg.training import steps
 
-_WATCH = Watch("health")
+_EVERY_OP = OpFilter("health")
 
 
-class LiveOps(stream.Watcher):
+class LiveOps(stream.Listener):
     """A subclass says when it `wants` ops, and gets each one in `deliver`."""
 
     stops = True
@@ -43,7 +46,7 @@ class LiveOps(stream.Watcher):
         raise NotImplementedError
 
     def attach(self, patches: Patches) -> None:
-        inlining.hooks.hold(patches)
+        python_body.hooks.hold(patches)
         steps.count_steps(self._steps, patches)
         stream.subscribe(self, patches)
 
@@ -61,24 +64,23 @@ class LiveOps(stream.Watcher):
         return (recorders[-1].steps if recorders else self._steps).step
 
     @property
-    def watching(self) -> bool:  # type: ignore[override]
+    def listening(self) -> bool:  # type: ignore[override]
         return self.wants(self._step())
 
-    def _numbers(self, here: Here, stem: str, step: int) -> tuple[int, int]:
+    def _numbers(self, stem: str, step: int) -> tuple[int, int]:
         """The op's index, and the count in its name."""
         if step != self._counted_step:
             self._counts.clear()
             self._counted_step = step
         index, number = self._op_count, self._counts.get(stem, 0)
-        if any(each.watching for each in self._recorders()[-1:]):
-            serial, number = here.recorded
+        if any(each.listening for each in self._recorders()[-1:]):
+            serial, number = this_thread.recorded
             index = index if serial == layout.ABSENT else serial
         self._op_count, self._counts[stem] = index + 1, number + 1
         return index, number
 
     def on_op(
         self,
-        here: Here,
         op_type: str,
         inputs: Sequence[Any],
         attrs: Any,
@@ -91,11 +93,11 @@ class LiveOps(stream.Watcher):
         updated = [] if error else planner.updated_variables(op_type, inputs, attrs)
         with self._lock:
             input_marks, input_types = self._marks.of_inputs(inputs, arguments)
-            forward = self._forward.find(here.differentiating[1]) if here.differentiating else None
+            forward = self._forward.find(this_thread.differentiating[1]) if this_thread.differentiating else None
             forward_plan = forward.plan if forward else None
-            plan = self._planner.plan(here, op_type, input_types, attrs, outputs, updated, forward_plan, _WATCH)
+            plan = self._planner.plan(op_type, input_types, attrs, outputs, updated, forward_plan, _EVERY_OP)
             step = self._step()
-            index, number = self._numbers(here, plan.stem, step)
+            index, number = self._numbers(plan.stem, step)
             execution = Execution(
                 plan=plan,
                 index=index,
@@ -104,7 +106,7 @@ class LiveOps(stream.Watcher):
                 time=time.time(),
                 duration=None if math.isnan(duration) else duration,
                 error=None if error is None else OpError(type(error).__name__, str(error)),
-                serving=here.serving,
+                stage_call=this_thread.stage_call,
                 forward=forward,
                 inputs=list(map(weakref.ref, inputs)),
                 outputs=[*map(weakref.ref, outputs), *(weakref.ref(value) for _, value in updated)],
@@ -114,5 +116,5 @@ class LiveOps(stream.Watcher):
             if not gradients.no_tape_is_recording():
                 self._forward.remember(attrs, execution)
         if plan.seeded:
-            inlining.warn_of_seeded_op(here, op_type)
+            python_body.warn_of_seeded_op(op_type)
         self.deliver(execution.op(self._marks, input_marks))

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eagerdbg._tf import tensors
+from eagerdbg._tf.ops import tensors
 from eagerdbg.errors import ValueNotKeptError
-from eagerdbg.op_callbacks.here import Serving
 from eagerdbg.op_callbacks.marks import Mark, Marks
 from eagerdbg.op_callbacks.plans import Plan
 from eagerdbg.op_callbacks.slots import Slot
+from eagerdbg.op_callbacks.thread_state import StageCall
 from eagerdbg.trace import dtypes, health
 from eagerdbg.trace.records import Array, Element, Frame, Op, OpError, Tensor, tensor_name
 
@@ -32,7 +32,7 @@ class Execution:
     time: float
     duration: float | None
     error: OpError | None
-    serving: Serving | None
+    stage_call: StageCall | None
     forward: "Execution | None"
     inputs: Sequence[weakref.ref[Any]]
     outputs: Sequence[weakref.ref[Any]]
@@ -102,8 +102,8 @@ class _LiveLinks:
         return self._execution.forward.op(self._marks) if self._execution.forward else None
 
     def element(self) -> Element | None:
-        serving = self._execution.serving
-        return serving.element() if serving else None
+        stage_call = self._execution.stage_call
+        return stage_call.element() if stage_call else None
 
 
 def eager_tensors(op: Op) -> tuple[list[Any], list[Any]]:

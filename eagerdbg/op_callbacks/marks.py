@@ -9,9 +9,10 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from eagerdbg._tf import tensors
+from eagerdbg._tf.ops import tensors
 from eagerdbg.op_callbacks.plans import type_of
-from eagerdbg.trace import dtypes, encoding, health, layout
+from eagerdbg.trace import dtypes, health, layout
+from eagerdbg.trace.formats import encoding
 from eagerdbg.trace.health import Measures
 from eagerdbg.trace.sites import TensorType
 

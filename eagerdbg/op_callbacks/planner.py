@@ -6,13 +6,14 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from eagerdbg._tf import op_hook, tensors
-from eagerdbg.op_callbacks import plans, steps
-from eagerdbg.op_callbacks.here import Here
+from eagerdbg._tf.ops import op_hook, tensors
+from eagerdbg.op_callbacks import plans
 from eagerdbg.op_callbacks.plans import Plan
+from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.trace.dtypes import RESOURCE
+from eagerdbg.trace.op_filter import OpFilter
 from eagerdbg.trace.sites import TensorType
-from eagerdbg.trace.watch import Watch
+from eagerdbg.training import steps
 
 # Programs with ever new shapes make ever new sites.
 _MAX_PLANS = 10_000
@@ -45,20 +46,19 @@ class Planner:
 
     def plan(
         self,
-        here: Here,
         op_type: str,
         input_types: list[TensorType],
         attrs: Any,
         outputs: Sequence[Any],
         updated: list[tuple[Any, Any]],
         forward: Plan | None,
-        watch: Watch,
+        op_filter: OpFilter,
     ) -> Plan:
         name, replica = self._thread.about
-        serving = here.serving
-        scope = (serving.scope if serving else steps.scope) + self._scopes.scope_name
+        stage_call = this_thread.stage_call
+        scope = (stage_call.scope if stage_call else steps.current_scope()) + self._scopes.scope_name
         device = outputs[0].device if outputs else op_hook.requested_device()
-        key = [op_type, scope, name, device, here.backward, forward, id(watch), *input_types]
+        key = [op_type, scope, name, device, this_thread.backward, forward, id(op_filter), *input_types]
         for tensor in outputs:
             key += _dtype_number(tensor), _shape_of(tensor)
         for _, value in updated:
@@ -84,7 +84,7 @@ class Planner:
                     return plan
         output_types = [plans.type_of(tensor) for tensor in outputs]
         output_types += [plans.type_of(value, tensors.variable_name(h) or "Variable") for h, value in updated]
-        plan = Plan(here, innermost, op_type, scope, attrs, input_types, output_types, device, forward, watch)
+        plan = Plan(innermost, op_type, scope, attrs, input_types, output_types, device, forward, op_filter)
         variants[:] = [plan, *variants[:_MAX_ATTR_VARIANTS]]
         if len(self._plans) > _MAX_PLANS:
             self._plans.clear()

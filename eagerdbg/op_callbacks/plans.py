@@ -8,15 +8,16 @@ from types import CodeType, FrameType
 from typing import Any
 
 from eagerdbg._python import frames
-from eagerdbg._tf import attrs as tf_attrs
-from eagerdbg._tf import functions, op_hook, tensors
-from eagerdbg.op_callbacks.here import Here
+from eagerdbg._tf.ops import attrs as tf_attrs
+from eagerdbg._tf.ops import functions, op_hook, tensors
 from eagerdbg.op_callbacks.slots import Slot
-from eagerdbg.trace import dtypes, encoding
+from eagerdbg.op_callbacks.thread_state import this_thread
+from eagerdbg.trace import dtypes
+from eagerdbg.trace.formats import encoding
+from eagerdbg.trace.formats.writer import FileSetWriter
+from eagerdbg.trace.op_filter import OpFilter, passes
 from eagerdbg.trace.records import Frame
 from eagerdbg.trace.sites import BACKWARD_SCOPE, Site, TensorType
-from eagerdbg.trace.watch import Watch, passes
-from eagerdbg.trace.writer import FileSetWriter
 
 FUNCTION_CALL = "FunctionCall"
 _UPDATES = re.compile(r"Assign\w*VariableOp|Resource(Apply|SparseApply|Scatter|StridedSliceAssign)\w*")
@@ -71,7 +72,6 @@ class Plan:
 
     def __init__(
         self,
-        here: Here,
         innermost: FrameType,
         op_type: str,
         scope: str,
@@ -80,15 +80,15 @@ class Plan:
         output_types: Sequence[TensorType],
         device: str,
         forward: "Plan | None",
-        watch: Watch,
+        op_filter: OpFilter,
     ) -> None:
         stack = program_frames(innermost)
         # Plans are looked up by the addresses of these, which must not be given to other objects.
         self._keyed_by = [forward, *(frame.f_code for frame in stack)]
         self.attrs = attrs
         self.stack = [found for frame in reversed(stack) if (found := _described(frame))]
-        file, line = self._place(here, forward)
-        self.scope: str = BACKWARD_SCOPE + (forward.scope if forward else scope) if here.backward else scope
+        file, line = self._place(forward)
+        self.scope: str = BACKWARD_SCOPE + (forward.scope if forward else scope) if this_thread.backward else scope
         plain_attrs = tf_attrs.plain_attrs(op_type, attrs)
         function = functions.compiled_name(op_type)
         if function is not None:
@@ -100,19 +100,19 @@ class Plan:
             outputs=tuple(output_types),
             file=file,
             line=line,
-            phase="backward" if here.backward else "forward",
+            phase="backward" if this_thread.backward else "forward",
             thread=threading.current_thread().name,
             device=device or None,
             attrs=plain_attrs,
             opaque=function is not None,
         )
-        self.stem, self.mode = site.stem, watch.mode
-        self.wanted = passes(watch.op_type, op_type) and (
-            watch.dtype is None
-            or any(passes(watch.dtype, dtypes.name_of(t.dtype)) for t in site.outputs or site.inputs)
+        self.stem, self.mode = site.stem, op_filter.mode
+        self.wanted = passes(op_filter.op_type, op_type) and (
+            op_filter.dtype is None
+            or any(passes(op_filter.dtype, dtypes.name_of(t.dtype)) for t in site.outputs or site.inputs)
         )
-        self.inputs = [Slot(-1 - i, kind, watch) for i, kind in enumerate(site.inputs)]
-        self.outputs = [Slot(i, kind, watch, _is_scratch(site, i)) for i, kind in enumerate(site.outputs)]
+        self.inputs = [Slot(-1 - i, kind, op_filter) for i, kind in enumerate(site.inputs)]
+        self.outputs = [Slot(i, kind, op_filter, _is_scratch(site, i)) for i, kind in enumerate(site.outputs)]
         self.same_values = op_type in _SAME_VALUES
         self.seeded = "Dataset" not in op_type and bool(plain_attrs.get("seed") or plain_attrs.get("seed2"))
         #: How often this site has kept the values around a non-finite result.
@@ -120,14 +120,14 @@ class Plan:
         self.id = -1
         self.encoder: encoding.RecordEncoder | None = None
 
-    def _place(self, here: Here, forward: "Plan | None") -> tuple[str | None, int | None]:
+    def _place(self, forward: "Plan | None") -> tuple[str | None, int | None]:
         if forward is not None:
             return forward.site.file, forward.site.line
         position = frames.pick_user(frame.file for frame in reversed(self.stack))
         if position is not None:
             return self.stack[-1 - position].file, self.stack[-1 - position].line
         # Under a compiled consumer, a library's function has no frame of the user's above it.
-        return here.serving.place if here.serving else (None, None)
+        return this_thread.stage_call.place if this_thread.stage_call else (None, None)
 
     def declare(self, writer: FileSetWriter, site_id: int, output_count: int) -> encoding.RecordEncoder:
         """Write down what this site's records refer to."""

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from eagerdbg._tf import tensors
-from eagerdbg.trace import dtypes, encoding, health, layout, tensor_proto
+from eagerdbg._tf.ops import tensors
+from eagerdbg.trace import dtypes, health, layout, tensor_proto
+from eagerdbg.trace.formats import encoding
 from eagerdbg.trace.health import Measures
+from eagerdbg.trace.op_filter import OpFilter, passes
 from eagerdbg.trace.sites import TensorType
-from eagerdbg.trace.watch import Watch, passes
 
 #: A tensor's measures, its flags, its block in our field, and its FULL_HEALTH entry in tfdbg's.
 Measured = tuple[Measures | None, int, bytes, bytes]
@@ -26,16 +27,16 @@ class Slot:
         "unmeasured",
     )  # fmt: skip
 
-    def __init__(self, number: int, kind: TensorType, watch: Watch, scratch: bool = False) -> None:
+    def __init__(self, number: int, kind: TensorType, op_filter: OpFilter, scratch: bool = False) -> None:
         name, dtype = dtypes.name_of(kind.dtype), dtypes.numpy_type(kind.dtype)
         self.number, self.kind = number, kind
         #: The type that later ops see. An updated variable reaches them as its handle.
         self.held_as = kind if kind.variable is None else TensorType(dtypes.RESOURCE, (), kind.variable)
         self.size = math.prod(kind.shape or ())
-        self.kept = dtype is not None and passes(watch.dtype, name) and watch.mode != "ops" and not scratch
+        self.kept = dtype is not None and passes(op_filter.dtype, name) and op_filter.mode != "ops" and not scratch
         #: The dtype to measure it in; None if it is not measured.
         self.dtype: np.dtype[Any] | None = dtype if self.kept and dtypes.is_numeric(name) else None
-        in_tfdbg = watch.mode == "health" and number >= 0 and kind.variable is None
+        in_tfdbg = op_filter.mode == "health" and number >= 0 and kind.variable is None
         self.unmeasured: Measured = None, 0, b"", encoding.NO_OUTPUT * in_tfdbg
         self._prefix = encoding.health_prefix(kind) if in_tfdbg and self.dtype is not None else None
         few = 0 < self.size <= _FEW and name in _STRUCT_CODES

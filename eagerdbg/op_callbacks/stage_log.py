@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
+
+from eagerdbg.trace import events
 
 _PERIOD_SECONDS = 1.0
 # A program can build a new pipeline in every step.
@@ -23,14 +25,14 @@ class LoggedStage(Protocol):
     id: int
 
     def upstream(self) -> Iterator["LoggedStage"]: ...
-    def describe(self) -> dict[str, Any]: ...
+    def describe(self) -> events.StageBuilt: ...
     def counts(self) -> Counts: ...
 
 
 class StageLog:
     """Writes a `stage` event for each new stage, and a `counts` event now and then for what it has done since."""
 
-    def __init__(self, write: Callable[[str, dict[str, Any], int], None]) -> None:
+    def __init__(self, write: Callable[[events.Event, int], None]) -> None:
         self._write = write
         self._written: dict[LoggedStage, Counts] = {}
         self._due = 0.0
@@ -43,7 +45,7 @@ class StageLog:
             for stage in last.upstream():
                 if stage not in self._written:
                     self._written[stage] = stage.counts()
-                    self._write("stage", stage.describe(), stage.id)
+                    self._write(stage.describe(), stage.id)
         if time.monotonic() >= self._due:
             self.flush()
 
@@ -51,7 +53,8 @@ class StageLog:
         self._due, added = time.monotonic() + _PERIOD_SECONDS, []
         for stage, before in self._written.items():
             if (now := stage.counts()) != before:
-                added.append([stage.id, *(a - b for a, b in zip(now, before, strict=True))])
+                change = Counts._make(a - b for a, b in zip(now, before, strict=True))
+                added.append((stage.id, *change))
                 self._written[stage] = now
         if added:
-            self._write("counts", {"added": added}, 0)
+            self._write(events.StageCounts(added), 0)

@@ -7,15 +7,16 @@ from time import perf_counter
 from typing import Any
 
 from eagerdbg._python.patches import Patches, SharedPatches
-from eagerdbg._tf import gradients, op_hook
-from eagerdbg.op_callbacks.here import Here, Serving, local
+from eagerdbg._tf.ops import gradients, op_hook, pause
 from eagerdbg.op_callbacks.stage_log import LoggedStage
+from eagerdbg.op_callbacks.thread_state import StageCall, this_thread
+from eagerdbg.trace.events import Event
 
 # Other op callbacks run these on the program's tensors.
 _INSTRUMENTS = frozenset({"CheckNumericsV2", "DebugNumericSummaryV2"})
 
 
-class Watcher:
+class Listener:
     """Does nothing with whatever a subclass does not handle."""
 
     #: Whether it wants the ops inside tf.functions.
@@ -23,11 +24,10 @@ class Watcher:
     #: Whether it may stop the program. Such watchers come last, so that a recording has the op by then.
     stops = False
     #: False while the watcher wants no ops.
-    watching: bool
+    listening: bool
 
     def on_op(
         self,
-        here: Here,
         op_type: str,
         inputs: Sequence[Any],
         attrs: Any,
@@ -38,13 +38,13 @@ class Watcher:
     ) -> None:
         """An op has run, or has raised `error`."""
 
-    def on_event(self, kind: str, body: dict[str, Any]) -> None:
+    def on_event(self, event: Event) -> None:
         """Something other than an op has happened."""
 
     def on_pull(self, stage: LoggedStage) -> None:
         """The program is about to take an element from the pipeline that ends in this stage."""
 
-    def on_return(self, serving: Serving, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def on_return(self, stage_call: StageCall, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         """The function of a pipeline stage has returned."""
 
     def on_output_gradients(self, forward: tuple[str, Any], gradients: Sequence[Any]) -> None:
@@ -57,7 +57,7 @@ class Watcher:
         """This is now a child process."""
 
 
-watchers: tuple[Watcher, ...] = ()
+listeners: tuple[Listener, ...] = ()
 _lock = threading.Lock()
 
 
@@ -70,76 +70,72 @@ def observe(
     started: float | None = None,
     arguments: Sequence[Any] = (),
 ) -> None:
-    here = local.here
-    if here.paused or op_type in _INSTRUMENTS:
+    if pause.state.paused or op_type in _INSTRUMENTS:
         return
     duration = perf_counter() - started if started else float("nan")
-    here.paused = True
+    pause.state.paused = True
     try:
         if error is not None:
             inputs = op_hook.as_tensors(inputs)
         elif not outputs:
-            here.updates += 1
-        for watcher in watchers:
-            if watcher.watching:
-                watcher.on_op(here, op_type, inputs, attrs, outputs, error, duration, arguments)
+            this_thread.updates += 1
+        for listener in listeners:
+            if listener.listening:
+                listener.on_op(op_type, inputs, attrs, outputs, error, duration, arguments)
     finally:
-        here.paused = False
+        pause.state.paused = False
 
 
-def show_element(serving: Serving, tensors: Sequence[Any]) -> None:
+def show_element(stage_call: StageCall, tensors: Sequence[Any]) -> None:
     """Show an element as one op, so that what is computed from it leads back to its sources."""
-    here = local.here
-    outer = here.serving, here.paused
-    here.serving, here.paused = serving, False
+    outer = this_thread.stage_call, pause.state.paused
+    this_thread.stage_call, pause.state.paused = stage_call, False
     try:
         observe("IteratorGetNext", (), (), tensors)
     finally:
-        here.serving, here.paused = outer
+        this_thread.stage_call, pause.state.paused = outer
 
 
-def event(kind: str, **body: Any) -> None:
-    for watcher in watchers:
-        watcher.on_event(kind, body)
+def event(happened: Event) -> None:
+    for listener in listeners:
+        listener.on_event(happened)
 
 
 def pulling(stage: LoggedStage) -> None:
-    for watcher in watchers:
-        watcher.on_pull(stage)
+    for listener in listeners:
+        listener.on_pull(stage)
 
 
-def _watching() -> list[Watcher]:
-    return [] if local.here.paused else [watcher for watcher in watchers if watcher.watching]
+def _listening() -> list[Listener]:
+    return [] if pause.state.paused else [listener for listener in listeners if listener.listening]
 
 
-def stage_returned(serving: Serving, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-    for watcher in watchers:
-        if watcher.watching:
-            watcher.on_return(serving, inputs, outputs)
+def stage_returned(stage_call: StageCall, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    for listener in listeners:
+        if listener.listening:
+            listener.on_return(stage_call, inputs, outputs)
 
 
 def _differentiate(run: Callable[[], Any], op_type: str, attrs: Any, output_gradients: Sequence[Any]) -> Any:
     __tracebackhide__ = True
-    here = local.here
-    outer, here.differentiating = here.differentiating, (op_type, attrs)
+    outer, this_thread.differentiating = this_thread.differentiating, (op_type, attrs)
     try:
-        for watcher in _watching():
-            watcher.on_output_gradients((op_type, attrs), output_gradients)
+        for listener in _listening():
+            listener.on_output_gradients((op_type, attrs), output_gradients)
         return run()
     finally:
-        here.differentiating = outer
+        this_thread.differentiating = outer
 
 
 def _backward_pass(run: Callable[[], Any], targets: Sequence[Any], sources: Sequence[Any]) -> Any:
     __tracebackhide__ = True
-    here = local.here
-    outer, here.backward = here.backward, True
+    outer, this_thread.backward = this_thread.backward, True
     try:
         found = run()
     finally:
-        here.backward = outer
-    for watcher in _watching():
-        watcher.on_backward_pass(targets, sources, found)
+        this_thread.backward = outer
+    for listener in _listening():
+        listener.on_backward_pass(targets, sources, found)
     return found
 
 
@@ -152,24 +148,24 @@ def _install(patches: Patches) -> None:
 _hooks = SharedPatches(_install)
 
 
-def subscribe(watcher: Watcher, patches: Patches) -> None:
+def subscribe(listener: Listener, patches: Patches) -> None:
     """Feed `watcher` until `patches` is undone."""
-    global watchers
+    global listeners
 
     def unsubscribe() -> None:
-        global watchers
+        global listeners
         with _lock:
-            watchers = tuple(each for each in watchers if each is not watcher)
+            listeners = tuple(each for each in listeners if each is not listener)
 
     _hooks.hold(patches)
     with _lock:
-        watchers = tuple(sorted((*watchers, watcher), key=lambda each: each.stops))
+        listeners = tuple(sorted((*listeners, listener), key=lambda each: each.stops))
     patches.on_undo(unsubscribe)
 
 
 def _in_forked_child() -> None:
-    for watcher in watchers:
-        watcher.on_fork()
+    for listener in listeners:
+        listener.on_fork()
 
 
 if hasattr(os, "register_at_fork"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from eagerdbg.errors import UsageError
-from eagerdbg.trace.watch import Watch
+from eagerdbg.trace.op_filter import OpFilter
 
 DEFAULT_MAX_BYTES = 4 << 30
 FUNCTIONS = ("op_by_op", "opaque")
@@ -15,7 +15,7 @@ WatchFn = Callable[[int], Mapping[str, Any] | str | bool | None]
 
 @dataclass(frozen=True)
 class Settings:
-    watch: Watch = dataclasses.field(default_factory=Watch)
+    op_filter: OpFilter = dataclasses.field(default_factory=OpFilter)
     #: The steps to record, or N for every Nth.
     steps: Container[int] | int | None = None
     watch_fn: WatchFn | None = None
@@ -38,28 +38,28 @@ class Settings:
     def of(cls, mode: str, **options: Any) -> "Settings":
         """From the arguments of `eagerdbg.record`."""
         filters = {name: options.pop(name, None) for name in ("op_type", "name", "dtype")}
-        return cls(Watch(mode, **filters), **options)
+        return cls(OpFilter(mode, **filters), **options)
 
-    def watch_at(self, step: int) -> Watch | None:
+    def filter_at(self, step: int) -> OpFilter | None:
         """What to record of a step; None for nothing."""
         steps = self.steps
         if steps is not None and (step % steps if isinstance(steps, int) else step not in steps):
             return None
         chosen = True if self.watch_fn is None else self.watch_fn(step)
         if chosen is None or isinstance(chosen, bool):
-            return self.watch if chosen else None
+            return self.op_filter if chosen else None
         changes = {"mode": chosen} if isinstance(chosen, str) else chosen
-        known = [field.name for field in dataclasses.fields(Watch)]
+        known = [field.name for field in dataclasses.fields(OpFilter)]
         if not isinstance(changes, Mapping) or not set(changes) <= set(known):
             raise UsageError(
                 f"watch_fn({step}) returned {chosen!r}; it must return None to skip the step, True, a mode, "
                 f"or a dict with keys among {', '.join(known)}"
             )
-        return dataclasses.replace(self.watch, **changes)
+        return dataclasses.replace(self.op_filter, **changes)
 
     def describe(self) -> dict[str, Any]:
         return {
-            **{key: getattr(value, "pattern", value) for key, value in vars(self.watch).items()},
+            **{key: getattr(value, "pattern", value) for key, value in vars(self.op_filter).items()},
             "steps": self.steps if isinstance(self.steps, int | None) else repr(self.steps)[:200],
             "watch_fn": self.watch_fn and getattr(self.watch_fn, "__name__", "watch_fn"),
             "functions": self.functions,

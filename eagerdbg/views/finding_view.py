@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from eagerdbg.analysis import tracing_back
-from eagerdbg.analysis.finding import Finding
+from eagerdbg.analysis.why import tracing_back
+from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.views import summary

@@ -5,12 +5,12 @@ from typing import Any
 
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.differences import Diff
-from eagerdbg.analysis.finding import Finding
+from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.commands import info, print_tensor
 from eagerdbg.trace.check_report import CheckReport
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import check_view, diff_view, finding_view, html, pictures, summary
-from eagerdbg.views.commands import info, print_tensor
 from eagerdbg.views.output import BAD, NAME, Line, Styled
 
 _MAX_LINES = 12

@@ -12,7 +12,7 @@ from eagerdbg.trace.records import Array, Element, Health, Op, Tensor
 from eagerdbg.views.output import BAD, DIM, Styled
 
 if TYPE_CHECKING:
-    from eagerdbg.analysis.gradient_health import Note
+    from eagerdbg.analysis.checks.gradient_health import Note
 
 _BARS = "▁▂▃▄▅▆▇█"
 _BINS = 8

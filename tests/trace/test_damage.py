@@ -15,7 +15,8 @@ from hypothesis.extra import numpy as arrays
 from support import command, recorded
 
 import eagerdbg
-from eagerdbg.trace import health, index, protos, tfrecord
+from eagerdbg.trace import health, protos, tfrecord
+from eagerdbg.trace.formats import index
 
 COMMANDS = [["lt"], ["info"], ["why"], ["pt", "Square_3"], ["li", "-r", "Square_5"], ["lp"], ["ls"]]
 SUFFIXES = st.sampled_from(["execution", "graphs", "stack_frames", "source_files", "metadata"])

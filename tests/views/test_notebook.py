@@ -32,7 +32,7 @@ def test_the_magic_and_the_displays_in_a_real_kernel():
     failing = """%%eagerdbg
         tf.matmul(tf.ones([2, 3]), tf.ones([2, 3]))
         """
-    state = "print(stream.watchers, eagerdbg.is_debug_mode_enabled(), total.shape)"
+    state = "print(stream.listeners, eagerdbg.is_debug_mode_enabled(), total.shape)"
     elsewhere = ["def log(x): return tf.math.log(x)", "%%eagerdbg --dump-dir other\nlog(0.0);", "%%eagerdbg\n1 +"]
     cells = in_kernel(
         [start, CELL, "%reload_ext eagerdbg", CELL, displays, failing, "%%eagerdbg --mode x\n1", state, *elsewhere],

@@ -6,10 +6,10 @@ import hashlib
 
 from eagerdbg import __version__
 from eagerdbg.analysis import layers, overview
-from eagerdbg.analysis.finding import Finding
+from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.commands import info
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import finding_view, html
-from eagerdbg.views.commands import info
 from eagerdbg.views.report import answer, diagram, layer_map, listings
 from eagerdbg.views.report.op_table import OpTable
 

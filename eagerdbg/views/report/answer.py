@@ -3,7 +3,7 @@
 from collections.abc import Container
 from dataclasses import dataclass
 
-from eagerdbg.analysis.finding import Finding
+from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.sites import BACKWARD_SCOPE

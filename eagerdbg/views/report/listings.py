@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from eagerdbg.analysis import profile
-from eagerdbg.analysis.finding import Finding
+from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.trace import layout
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary

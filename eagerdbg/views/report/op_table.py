@@ -10,12 +10,12 @@ import numpy as np
 from eagerdbg._python import frames
 from eagerdbg._python.notices import printable
 from eagerdbg.analysis import layers
-from eagerdbg.analysis.finding import Finding
+from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.commands import print_tensor
 from eagerdbg.trace import layout, lineage
 from eagerdbg.trace.records import Health, Op, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import pictures, summary, terminal
-from eagerdbg.views.commands import print_tensor
 from eagerdbg.views.report import layer_map, listings
 
 #: With the source listings and the layer map, these keep a page under 10 MB.

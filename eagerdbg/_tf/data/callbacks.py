@@ -1,0 +1,138 @@
+"""Calls Python from a dataset's function, through `py_function`.
+
+TensorFlow holds a py_function's callback weakly, so the garbage collector can take it from a running pipeline.
+Ours all go through one permanent py_function, which finds the real callback by a handle tensor. The handle's
+memory belongs to a Python object that holds the callback, so the callback lives exactly as long as any dataset,
+iterator or graph has the handle. For that reason a callback must not refer to its own dataset.
+"""
+
+import functools
+import itertools
+import operator
+import secrets
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import context, record
+from tensorflow.python.ops import gen_script_ops, script_ops
+
+from eagerdbg._python.patches import Patches
+from eagerdbg._tf.data import streams
+
+__tracebackhide__ = True
+
+Callback = Callable[[list[Any]], list[Any]]
+# A graph copies captured tensors of up to 128 values into constants, which would not keep the callback alive.
+_HANDLE_SIZE = 129
+_ALIGNMENT = 64
+
+
+class Failed(Exception):
+    """Raised by a callback to fail its element with this message. Any other exception gets logged in full."""
+
+
+class _Holder(np.ndarray[Any, Any]):
+    callback: Callback
+    dtypes: tuple[Any, ...]
+
+
+_holders: weakref.WeakValueDictionary[int, _Holder] = weakref.WeakValueDictionary()
+# `snapshot` knows a pipeline by its graph, in which a callback is only this number. If another process counted
+# from the same start, it would be given the snapshot of other code.
+_ids = itertools.count(secrets.randbits(62))
+
+
+def _new_handle(callback: Callback, dtypes: tuple[Any, ...]) -> Any:
+    memory = np.zeros(_HANDLE_SIZE + _ALIGNMENT // 8, np.int64)
+    start = -memory.ctypes.data % _ALIGNMENT // 8
+    holder = memory[start : start + _HANDLE_SIZE].view(_Holder)
+    holder.callback, holder.dtypes = callback, dtypes
+    holder[0] = number = next(_ids)
+    _holders[number] = holder
+    with tf.init_scope():
+        return tf.experimental.dlpack.from_dlpack(holder.__dlpack__())
+
+
+@functools.cache
+def _filler(dtype: Any) -> Any:
+    """Any tensor of this dtype, on the host."""
+    with tf.device("CPU:0"):
+        if dtype == tf.variant:
+            return tf.raw_ops.OptionalNone()
+        return tf.raw_ops.DummySeedGenerator() if dtype == tf.resource else tf.zeros([], dtype)
+
+
+class _Dispatcher(script_ops.EagerFunc):
+    def __call__(self, device: str | None, token: Any, arguments: list[Any]) -> list[Any]:
+        holder = _holders[memoryview(arguments[-1])[0]]
+        try:
+            return [*holder.callback(arguments[:-1]), _filler(tf.string)]
+        except Failed as failure:
+            message = str(failure).encode(errors="backslashreplace")
+            return [*map(_filler, holder.dtypes), host_tensor(message)]
+
+
+_dispatcher = _Dispatcher(None, None, False)
+_TOKEN = script_ops._py_funcs.insert(_dispatcher)
+
+
+def _call(dtypes: tuple[Any, ...], *tensors: Any) -> list[Any]:
+    *outputs, failure = gen_script_ops.eager_py_func(list(tensors), token=_TOKEN, Tout=[*dtypes, tf.string])
+    failure.set_shape([])
+    check = tf.raw_ops.Assert(condition=tf.equal(failure, ""), data=[failure])
+    with tf.control_dependencies([check]):
+        return [tf.identity(output) for output in outputs]
+
+
+def graph_function(callback: Callback, outputs: streams.Specs, extras: Sequence[Any] = ()) -> streams.GraphFunction:
+    """Calls `callback([*element, *extras])`. A StopIteration from it ends a stream that `may_end`."""
+    dtypes = streams.dtypes_of(outputs)
+    return streams.GraphFunction(_call, outputs, (dtypes,), (*extras, _new_handle(callback, dtypes)))
+
+
+def call_in_graph(callback: Callback, outputs: streams.Specs, inputs: Sequence[Any]) -> list[Any]:
+    dtypes = streams.dtypes_of(outputs)
+    results = _call(dtypes, *inputs, _new_handle(callback, dtypes))
+    for result, spec in zip(results, outputs, strict=True):
+        result.set_shape(spec.shape)
+    return results
+
+
+def survive_interrupts(patches: Patches) -> None:
+    """Keep Ctrl-C from aborting the process.
+
+    A py_function's kernel first reads this property, and aborts if that raises. A signal that came while TensorFlow's
+    kernels ran is handled in the next Python code to run, so the property must have none.
+    """
+    patches.set(script_ops.FuncRegistry, "_eagerdbg_contexts", context)
+    handle = operator.attrgetter("_eagerdbg_contexts._context._context_handle")
+    patches.set(script_ops.FuncRegistry, "_ctx", property(handle))
+
+
+def host_tensor(value: Any) -> Any:
+    with context.device("CPU:0"):
+        return tf.constant(value)
+
+
+def scalar(tensor: Any) -> Any:
+    """The bytes or the NumPy number in a scalar eager tensor."""
+    return tensor._numpy()
+
+
+def on_host(action: Callable[[], list[Any]]) -> list[Any]:
+    """Run as tf.data runs functions: on the CPU, outside the caller's name scope and gradient tapes."""
+    if not pywrap_tfe.TFE_Py_TapeSetIsEmpty() and record.could_possibly_record():
+        with record.stop_recording():
+            return on_host(action)
+    ctx = context.context()
+    state = ctx._thread_local_data
+    scope, state.scope_name = state.scope_name, ""
+    try:
+        with ctx.device("CPU:0"):
+            return [t if t.backing_device.endswith("CPU:0") else t._copy() for t in action()]
+    finally:
+        state.scope_name = scope

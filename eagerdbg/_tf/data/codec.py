@@ -1,0 +1,171 @@
+"""Converts between an element and the flat tensors that tf.data's kernels carry for it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.util import nest, structure
+from tensorflow.python.ops import script_ops
+from tensorflow.python.util import variable_utils
+
+from eagerdbg._tf.ops.tensors import EagerTensor, dtype_number, shape_of
+from eagerdbg.errors import OutputSpecError
+
+#: tf.data's own nest, in which a list is a leaf.
+flatten, map_structure = nest.flatten, nest.map_structure
+normalize = structure.normalize_element
+
+
+def as_returned(result: Any) -> Any:
+    """What tf.data makes of a function's return value before it takes it apart."""
+    result = variable_utils.convert_variables_to_tensors(result)
+    return tuple(result) if isinstance(result, list) else result
+
+
+def spec_of(value: Any) -> Any:
+    return structure.type_spec_from_value(value)
+
+
+def without_sizes(spec: Any) -> Any:
+    """A spec that keeps only ranks, which is as much as one example can tell."""
+
+    def relax(leaf: Any) -> Any:
+        if isinstance(leaf, tf.data.DatasetSpec):
+            return tf.data.DatasetSpec(without_sizes(leaf.element_spec))
+        if not isinstance(leaf, tf.TensorSpec | tf.RaggedTensorSpec | tf.SparseTensorSpec):
+            return leaf
+        shape = None if leaf.shape.rank is None else [None] * leaf.shape.rank
+        if isinstance(leaf, tf.RaggedTensorSpec):
+            return tf.RaggedTensorSpec(shape, leaf.dtype, leaf.ragged_rank, leaf.row_splits_dtype)
+        return type(leaf)(shape, leaf.dtype)
+
+    return nest.map_structure(relax, spec)
+
+
+def row_by_row_specs(spec: Any) -> tuple[Any, ...]:
+    """The flat specs of a batch whose sparse and ragged parts are encoded one row at a time."""
+    rows = structure.get_flat_tensor_specs(nest.map_structure(lambda leaf: leaf._unbatch(), spec))
+    return tuple(row._batch(None) for row in rows)
+
+
+def describe(spec: Any) -> str:
+    """An element spec in brief, such as `(float32[32, None], int32[32])`."""
+    if isinstance(spec, dict):
+        return "{" + ", ".join(f"{key}: {describe(value)}" for key, value in spec.items()) + "}"
+    if isinstance(spec, tuple):
+        return "(" + ", ".join(map(describe, spec)) + ")"
+    if isinstance(spec, tf.data.DatasetSpec):
+        return f"Dataset<{describe(spec.element_spec)}>"
+    kind = type(spec).__name__.removesuffix("Spec").removesuffix("Tensor")
+    if not isinstance(spec, tf.TensorSpec | tf.RaggedTensorSpec | tf.SparseTensorSpec):
+        return kind
+    shape = "[...]" if spec.shape.rank is None else spec.shape.as_list()
+    return f"{kind.lower()} {spec.dtype.name}{shape}".lstrip()
+
+
+def _is_number(dtype: Any) -> bool:
+    return dtype.is_floating or dtype.is_integer or dtype.is_complex or dtype.is_bool
+
+
+def _cast(value: Any, dtype: Any) -> Any:
+    """The value in another dtype, unless that would do more than round a float."""
+    if not _is_number(dtype):
+        return value
+    cast = tf.cast(value, dtype)
+    if dtype.is_complex or (dtype.is_floating and not value.dtype.is_complex) or not isinstance(value, tf.Tensor):
+        return cast
+    return cast if tf.reduce_all(tf.cast(cast, value.dtype) == value) else value
+
+
+class _Leaf:
+    def __init__(self, spec: Any) -> None:
+        self.spec = spec
+        self.dense = isinstance(spec, tf.TensorSpec)
+        self.count = len(spec._flat_tensor_specs)
+        if self.dense:
+            self._dtype = spec.dtype.as_datatype_enum
+            self._shape = None if spec.shape.rank is None else tuple(spec.shape.as_list())
+
+    def _fits(self, shape: tuple[int, ...]) -> bool:
+        wanted = self._shape
+        if wanted is None or wanted == shape:
+            return True
+        return len(wanted) == len(shape) and all(w in (None, s) for w, s in zip(wanted, shape, strict=True))
+
+    def _converted(self, value: Any, lenient: bool) -> Any:
+        spec = self.spec
+        if self.dense and lenient and not isinstance(value, tf.__internal__.CompositeTensor):
+            value = script_ops.FuncRegistry._convert(value, spec.dtype.as_numpy_dtype)
+        if self.dense:
+            value = tf.convert_to_tensor(value, dtype_hint=spec.dtype)
+        elif lenient:
+            value = structure.normalize_element(value, spec)
+        if isinstance(spec, tf.RaggedTensorSpec) and isinstance(value, tf.RaggedTensor):
+            value = value.with_row_splits_dtype(spec.row_splits_dtype)
+        # Python and NumPy numbers come out in other dtypes than the tensors that they were while tracing.
+        dtype = getattr(value, "dtype", None)
+        if isinstance(dtype, tf.DType) and dtype != getattr(spec, "dtype", dtype) and _is_number(dtype):
+            value = _cast(value, spec.dtype)
+        return value
+
+    def tensors(self, value: Any, lenient: bool) -> list[Any]:
+        if not (self.dense and type(value) is EagerTensor and dtype_number(value) == self._dtype):
+            value = self._converted(value, lenient)
+        if self.dense:
+            if dtype_number(value) == self._dtype and self._fits(shape_of(value)):
+                return [value]
+        elif isinstance(self.spec, tf.data.DatasetSpec):
+            # Built from real values, an inner dataset has a more exact spec than the traced one.
+            if isinstance(value, tf.__internal__.CompositeTensor):
+                return self.spec._to_tensor_list(value)
+        elif self.spec.is_compatible_with(structure.type_spec_from_value(value)):
+            return self.spec._to_tensor_list(value)
+        raise ValueError(f"got {describe(spec_of(value))}")
+
+
+class Codec:
+    def __init__(self, spec: Any) -> None:
+        self.spec = spec
+        self.flat_specs = tuple(structure.get_flat_tensor_specs(spec))
+        self._leaves = [_Leaf(leaf) for leaf in nest.flatten(spec)]
+        self._dense = all(leaf.dense for leaf in self._leaves)
+        self._single = isinstance(spec, tf.TensorSpec)
+        self._plain_tuple = type(spec) is tuple and all(isinstance(part, tf.TensorSpec) for part in spec)
+
+    def unpack(self, tensors: Sequence[Any]) -> Any:
+        if self._single:
+            return tensors[0]
+        if self._plain_tuple:
+            return tuple(tensors)
+        if self._dense:
+            return nest.pack_sequence_as(self.spec, list(tensors))
+        return structure.from_compatible_tensor_list(self.spec, list(tensors))
+
+    def arguments(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
+        """As tf.data passes an element to a function: a plain tuple is spread out."""
+        element = self.unpack(tensors)
+        return element if type(element) is tuple else (element,)
+
+    def _parts(self, value: Any) -> list[Any]:
+        try:
+            return nest.flatten_up_to(self.spec, value)
+        except TypeError:
+            # Unlike `flatten`, it does not know classes that have a `__tf_flatten__`.
+            nest.assert_same_structure(self.spec, value)
+            return nest.flatten(value)
+
+    def pack(self, value: Any, lenient: bool = False) -> list[Any]:
+        """Flatten an eager value. `lenient` converts as `from_generator` does, through NumPy."""
+        try:
+            if self._single and type(value) is EagerTensor:
+                return self._leaves[0].tensors(value, lenient)
+            value = tuple(value) if isinstance(value, list) and not lenient else value
+            plain = self._plain_tuple and type(value) is tuple and len(value) == len(self._leaves)
+            parts = value if plain else self._parts(value)
+            return [t for leaf, part in zip(self._leaves, parts, strict=True) for t in leaf.tensors(part, lenient)]
+        except (TypeError, ValueError) as error:
+            reason = str(error).partition("\n")[0][:300]
+            raise OutputSpecError(f"the result does not fit the stage's spec {describe(self.spec)}: {reason}") from None
+
+    def pack_symbolic(self, value: Any) -> list[Any]:
+        return structure.to_tensor_list(self.spec, value)

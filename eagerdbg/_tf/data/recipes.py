@@ -1,0 +1,125 @@
+"""What can be read from a stage that TensorFlow has built, in order to build it again."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.ops import batch_op, dataset_ops
+from tensorflow.python.data.util import random_seed
+
+from eagerdbg._python.patches import Patches
+from eagerdbg._tf.data import datasets, graphs
+from eagerdbg._tf.data.codec import Codec
+from eagerdbg._tf.data.streams import Stream
+
+_IDLE_VALUES = {
+    "_SkipDataset": ("_count", 0),
+    "_RepeatDataset": ("_count", 1),
+    "_ShardDataset": ("_num_shards", 1),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The class and the arguments that a stage was built with."""
+
+    builder: Any
+    arguments: dict[str, Any]
+    seeds: tuple[Any, Any] | None = None
+
+    def build(self, /, **changes: Any) -> Stream:
+        """The same stage again, with other arguments."""
+        patches = Patches()
+        if self.seeds is not None:
+            # Drawing seeds a second time would change the order, and shift those of every later random op.
+            patches.wrap(random_seed, "get_seed", lambda get, seed: self.seeds if datasets.is_plain() else get(seed))
+        try:
+            with datasets.plain():
+                return datasets.stream_of(self.builder(**{**self.arguments, **changes}))
+        finally:
+            patches.undo()
+
+    def on(self, stream: Stream, spec: Any = None) -> Stream:
+        """The same stage on another input, whose elements are flat tuples unless `spec` says otherwise."""
+        dataset = datasets.from_variant(stream.variant, stream.specs if spec is None else spec)
+        return self.build(**{next(iter(self.arguments)): dataset})
+
+    def without_input(self) -> "Recipe":
+        return Recipe(self.builder, {**self.arguments, next(iter(self.arguments)): None}, self.seeds)
+
+    def is_symbolic(self) -> bool:
+        return any(map(tf.is_symbolic_tensor, tf.nest.flatten(self.arguments)))
+
+
+@dataclass(frozen=True)
+class Built:
+    """A stage that TensorFlow has just built."""
+
+    kind: str
+    dataset: Any
+    recipe: Recipe
+    inputs: list[Any]
+
+    def __getitem__(self, argument: str) -> Any:
+        return self.recipe.arguments[argument]
+
+
+def with_batched_encoding(dataset: Any) -> Any:
+    """The dataset with its sparse and ragged parts encoded row by row, as kernels that split batches need."""
+    dense = all(isinstance(leaf, tf.TensorSpec) for leaf in tf.nest.flatten(dataset.element_spec))
+    return dataset if dense else dataset_ops.normalize_to_dense(dataset)
+
+
+def initial_state(built: Built) -> list[Any]:
+    return Codec(built.dataset._state_structure).pack_symbolic(built.dataset._initial_state)
+
+
+@functools.cache
+def parallel_cycle_length(parallel_calls: int) -> int:
+    """The cycle length that a parallel interleave picks by itself, which is not the sequential one's."""
+    with tf.init_scope(), datasets.plain():
+        sample = tf.data.Dataset.range(4096).interleave(
+            lambda i: tf.data.Dataset.from_tensors(i).repeat(2),
+            num_parallel_calls=parallel_calls,
+            deterministic=True,
+        )
+        return next(position for position, value in enumerate(sample) if position and value == 0)
+
+
+def sliced_tensors(built: Built) -> list[Any]:
+    return list(built.dataset._tensors)
+
+
+def reader_recipe(built: Built) -> Recipe:
+    """A file reader without its files, to be built again whenever a file is opened."""
+    arguments = {**built.recipe.arguments, "filenames": None}
+    if built.kind == "CsvDataset":
+        # By then the program may have changed its lists. In a graph, the dataset's own copies are symbolic.
+        for name in ("record_defaults", "select_cols", "exclude_cols"):
+            given = arguments[name]
+            copy = list(given) if isinstance(given, list) else given
+            arguments[name] = getattr(built.dataset, f"_{name}") if tf.executing_eagerly() else copy
+    return Recipe(built.recipe.builder, arguments)
+
+
+def batch_recipe(size: Any, drop_remainder: Any) -> Recipe:
+    return Recipe(batch_op._BatchDataset, {"input_dataset": None, "batch_size": size, "drop_remainder": drop_remainder})
+
+
+def _does_nothing(dataset: Any) -> bool:
+    """Whether TensorFlow's optimizer removes this stage."""
+    kind = type(dataset).__name__
+    if kind in ("_MapDataset", "_ParallelMapDataset"):
+        return graphs.is_identity(dataset._map_func.function)
+    if kind == "_TakeDataset":
+        count = tf.get_static_value(dataset._count)
+        return count is not None and count < 0
+    attribute, idle = _IDLE_VALUES.get(kind, (None, None))
+    return attribute is not None and tf.get_static_value(getattr(dataset, attribute)) == idle
+
+
+def ends_in_shuffle(dataset: Any) -> bool:
+    while _does_nothing(dataset):
+        (dataset,) = dataset._inputs()
+    return type(dataset).__name__ == "_ShuffleDataset"

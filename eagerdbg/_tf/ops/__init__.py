@@ -1,0 +1,1 @@
+"""The private parts of eager execution, graphs and tf.function."""

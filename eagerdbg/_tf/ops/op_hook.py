@@ -1,0 +1,149 @@
+"""Puts one op callback on every thread.
+
+TensorFlow keeps op callbacks per thread, and calls none for an op that raises. Every eager op passes through
+one of two C functions, so wrappers around those add the callback to each thread that runs an op, and see errors.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import context, core, execute
+from tensorflow.python.framework import op_def_registry
+
+from eagerdbg._python.patches import Patches
+from eagerdbg._tf import messages, requirements
+from eagerdbg._tf.ops import tensors
+
+__tracebackhide__ = True
+
+#: Called with an op's type, inputs, attrs (names and values in turn), outputs, the error it raised or None,
+#: when it started, and its arguments as the caller gave them.
+Observer = Callable[[str, Sequence[Any], Any, Sequence[Any], BaseException | None, float, Sequence[Any]], None]
+
+
+def _split_arguments(op_type: str, arguments: Sequence[Any]) -> tuple[list[Any], Sequence[Any]]:
+    """The fast path takes an op's inputs, not yet converted, followed by its attrs."""
+    definitions = op_def_registry.get(op_type).input_arg
+    inputs: list[Any] = []
+    for definition, argument in zip(definitions, arguments, strict=False):
+        inputs += argument if definition.number_attr or definition.type_list_attr else [argument]
+    return inputs, arguments[len(definitions) :]
+
+
+def as_tensors(values: Sequence[Any]) -> list[Any]:
+    """The inputs of an op that raised, converted as far as they can be."""
+    hint = next((value.dtype for value in values if isinstance(value, tensors.EagerTensor)), None)
+    converted = []
+    for value in values:
+        try:
+            converted.append(tf.convert_to_tensor(value, dtype_hint=hint))
+        except (TypeError, ValueError, tf.errors.OpError):
+            converted.append(None)
+    return [tensor for tensor in converted if isinstance(tensor, tensors.EagerTensor)]
+
+
+class _Thread(threading.local):
+    attached = False
+    #: The start time and the arguments of the op that is running.
+    call: tuple[float, Sequence[Any]] = (0.0, ())
+
+
+def install(patches: Patches, observe: Observer) -> None:
+    requirements.check(requirements.OP_STREAM)
+    thread = _Thread()
+    attached: dict[threading.Thread, list[Any]] = {}
+    lock = threading.Lock()
+    active = True
+    fast_path, slow_path = pywrap_tfe.TFE_Py_FastPathExecute, pywrap_tfe.TFE_Py_Execute
+
+    def callback(op_type: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> Any:
+        if graph is not None:
+            # TensorFlow hands what a callback returns to the next one, None included, and the last to its caller.
+            return None if context.context().op_callbacks[-1] is callback else list(outputs)
+        observe(op_type if type(op_type) is str else op_type.decode(), inputs, attrs, outputs, None, *thread.call)
+        return None
+
+    def attach() -> None:
+        with lock:
+            for ended in [each for each in attached if not each.is_alive()]:
+                del attached[ended]
+            callbacks = context.context().op_callbacks
+            if active and callback not in callbacks:
+                # First in line, or tf.debugging.enable_check_numerics would raise before we saw the bad op.
+                callbacks.insert(0, callback)
+                attached[threading.current_thread()] = callbacks
+                # Removing the last callback of a thread, as disable_check_numerics may, resets this for all threads.
+                execute.execute = execute.execute_with_callbacks
+        thread.attached = True
+
+    def failed(op_type: str, inputs: Sequence[Any], attrs: Any, raised: Any) -> None:
+        error = core._status_to_exception(raised) if isinstance(raised, core._NotOkStatusException) else raised
+        end_of_data = isinstance(error, tf.errors.OutOfRangeError) and op_type.startswith(("IteratorGetNext", "__"))
+        passed_on = messages.number_marked(error) is not None
+        if not (end_of_data or passed_on or context.context().invoking_op_callbacks):
+            observe(op_type, inputs, attrs, (), error, thread.call[0], ())
+
+    def run_fast(ctx: Any, op_type: str, name: Any, *arguments: Any) -> Any:
+        if not thread.attached:
+            attach()
+        outer, thread.call = thread.call, (perf_counter(), arguments)
+        try:
+            return fast_path(ctx, op_type, name, *arguments)
+        # An OpError here comes from a callback, such as that of check_numerics, after the op has run.
+        except (core._NotOkStatusException, UnicodeDecodeError) as status:
+            failed(op_type, *_split_arguments(op_type, arguments), status)
+            raise
+        finally:
+            thread.call = outer
+
+    def run_slow(handle: Any, device: Any, op_type: Any, inputs: Any, attrs: Any, output_count: int) -> Any:
+        if not thread.attached:
+            attach()
+        # On this path the callbacks run after we return.
+        thread.call = (perf_counter(), ())
+        try:
+            return slow_path(handle, device, op_type, inputs, attrs, output_count)
+        except (core._NotOkStatusException, *messages.OP_ERRORS) as status:
+            failed(tf.compat.as_str(op_type), inputs, attrs, status)
+            raise
+
+    def detach() -> None:
+        nonlocal active
+        with lock:
+            active = False
+            for callbacks in attached.values():
+                if callback in callbacks:
+                    callbacks.remove(callback)
+        others = context.context().op_callbacks
+        execute.execute = execute.execute_with_callbacks if others else execute.quick_execute
+
+    patches.on_undo(detach)
+    patches.set(pywrap_tfe, "TFE_Py_FastPathExecute", run_fast)
+    patches.set(pywrap_tfe, "TFE_Py_Execute", run_slow)
+    execute.execute = execute.execute_with_callbacks
+
+
+def scope_reader() -> Any:
+    """An object whose `scope_name` is the calling thread's name scope."""
+    return context.context()._thread_local_data
+
+
+def requested_device() -> str:
+    return context.context().device_name
+
+
+def is_op_type(name: str) -> bool:
+    return name.isidentifier() and op_def_registry.get(name) is not None
+
+
+def is_tensorflows_thread() -> bool:
+    """Whether TensorFlow started this thread, to work for another that waits for it."""
+    return is_replica_thread() or type(threading.current_thread()).__name__ == "_DummyThread"
+
+
+def is_replica_thread() -> bool:
+    return type(threading.current_thread()).__name__ == "_MirroredReplicaThread"

@@ -1,0 +1,1 @@
+"""`why`: follows a NaN or an error back to its cause."""

@@ -1,0 +1,46 @@
+"""The answer of `why`."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from eagerdbg._python.display import Displayed
+from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.trace import tags
+from eagerdbg.trace.records import Op, Source, Tensor
+
+
+@dataclass(frozen=True)
+class Finding(Displayed):
+    status: Literal["found", "clean", "unknown"]
+    #: What happened, in one sentence.
+    summary: str
+    #: The op that made the value or raised the error. If no op made it, the first op that saw it.
+    origin: Op | None = None
+    #: The user's line to look at.
+    file: str | None = None
+    line: int | None = None
+    #: The ops from the origin to the damage.
+    path: tuple[Op, ...] = field(default=(), repr=False)
+    #: The variable or the result that the value reached.
+    damage: Tensor | None = field(default=None, repr=False)
+    cause: str | None = None
+    #: What to change; for "unknown", how to observe what is missing.
+    fix: str | None = None
+    #: The sources of the batch in which it happened.
+    batch: tuple[Source, ...] = field(default=(), repr=False)
+    #: The rows of that batch that are at fault, where that can be told, and the sources of the elements at fault.
+    rows: tuple[int, ...] = ()
+    sources: tuple[Source, ...] = ()
+    notes: tuple[Note, ...] = field(default=(), repr=False)
+    #: The text of the line.
+    code: str = field(default="", repr=False)
+
+    def __str__(self) -> str:
+        facts = {
+            "line": self.file and f"{self.file}:{self.line}",
+            "input": self.sources and tags.describe(self.sources),
+            "cause": self.cause,
+            "fix": self.fix,
+        }
+        lines = [f"{self.status}: {self.summary}", *(f"  {label}: {text}" for label, text in facts.items() if text)]
+        return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])

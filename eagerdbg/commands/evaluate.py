@@ -1,0 +1,61 @@
+"""`eval`: a NumPy expression over recorded tensors."""
+
+import argparse
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from eagerdbg.analysis import expressions
+from eagerdbg.commands.command import Command, Parser
+from eagerdbg.commands.print_tensor import pick, save, value_lines
+from eagerdbg.trace import health
+from eagerdbg.trace.trace import Trace
+from eagerdbg.views import summary
+from eagerdbg.views.output import Line, Output
+
+_REFERENCE = re.compile(r"(.*?)(?::Debug\w+)?(?:\[(-?\d+)\])?", re.DOTALL)
+
+
+def _add_arguments(parser: Parser) -> None:
+    parser.add_argument(
+        "expression", help="such as 'np.abs(`dense/MatMul_0:0`).max()'; `NAME[2]` is the third of a name"
+    )
+    parser.add_argument("--step", type=int, help="take tensors from this step (default: the last of each)")
+    parser.add_argument("-a", "--all", dest="print_all", action="store_true", help="print every value")
+    parser.add_argument("-w", "--write_path", metavar="FILE.npy", help="save the result")
+
+
+def _run(trace: Trace, args: argparse.Namespace) -> Output:
+    values: dict[str, object] = {}
+
+    def substitute(quoted: re.Match[str]) -> str:
+        parts = _REFERENCE.fullmatch(quoted[1].strip())
+        assert parts is not None
+        values[name := f"_tensor_{len(values)}"] = pick(
+            trace, parts[1], int(parts[2]) if parts[2] else None, args.step
+        )[0].value()
+        return name
+
+    code = expressions.compiled(re.sub(r"`([^`]+)`", substitute, args.expression), args.expression)
+    result = expressions.evaluate(code, values)
+    if args.write_path:
+        save(np.asarray(result), args.write_path)
+
+    def lines() -> Iterator[Line]:
+        if not isinstance(result, np.ndarray) or not result.ndim:
+            yield from str(result).splitlines()
+            return
+        numeric = result.dtype.kind not in "MmV" or result.dtype.isbuiltin == 2
+        statistics = summary.health_text(health.health_of(result) if numeric else None, result if numeric else None)
+        yield [summary.type_text(result.dtype.name, result.shape), "  ", *statistics]
+        yield from (
+            value_lines(result, args.print_all)
+            if numeric and result.dtype.kind not in "SU"
+            else str(result).splitlines()
+        )
+
+    return Output(lines, lambda: {"expression": args.expression, "value": result})
+
+
+COMMANDS = (Command(("eval", "ev"), "evaluate an expression over `tensors`, with np", _add_arguments, _run),)

@@ -1,0 +1,180 @@
+"""`ni`, `li` and `lo`: one op, and the ops around it."""
+
+import argparse
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from eagerdbg._python import frames
+from eagerdbg.commands.command import Command, Parser
+from eagerdbg.errors import UsageError
+from eagerdbg.trace import tags
+from eagerdbg.trace.records import Op, Tensor
+from eagerdbg.trace.trace import Trace
+from eagerdbg.views import summary
+from eagerdbg.views.output import BAD, DIM, HEADING, NAME, Line, Output, Styled
+
+_CONSUMERS_SHOWN = 20
+
+
+def _add_op_arguments(parser: Parser) -> None:
+    parser.add_argument("node_name", metavar="NAME", help="an op, or one of its tensors")
+    parser.add_argument("--step", type=int, help="the op of this step (default: the last)")
+
+
+def _pick(trace: Trace, args: argparse.Namespace) -> tuple[Op, int]:
+    """The op that the arguments name, and how many have its name."""
+    op = trace._op(args.node_name)
+    indices = trace._named(op.name)
+    if args.step is not None:
+        at_step = indices[trace._column("step")[indices] == args.step]
+        if not len(at_step):
+            raise UsageError(f"{op.name} was not recorded in step {args.step}")
+        op = trace.ops[at_step[-1]]
+    return op, len(indices)
+
+
+def _tensor_line(tensor: Tensor) -> list[str | Styled]:
+    return [Styled(tensor.name, NAME), "  ", *summary.one_line(tensor)]
+
+
+def _control(trace: Trace, op: Op, upstream: bool) -> list[Op]:
+    names = trace.ops._site(op.index).control_inputs
+    if upstream and not names:
+        return []
+    test = (lambda site: site.stem in names) if upstream else (lambda site: op.name in site.control_inputs)
+    found = (trace.ops[index] for index in trace._select(test, lambda rows: rows["step"] == op.step))
+    return list({each.name: each for each in found}.values())
+
+
+def _stack_lines(trace: Trace, op: Op) -> Iterator[Line]:
+    for frame in op.stack:
+        text = f"  {summary.place(frame.file, frame.line)} in {frame.function}"
+        mine = frames.owner_of(frame.file) is frames.Owner.USER
+        yield text if mine else Styled(text, DIM)
+        if mine and (source := trace._code(frame.file, frame.line)):
+            yield f"      {source}"
+    if not op.stack:
+        yield "  the dump has none"
+
+
+def _node_info(trace: Trace, args: argparse.Namespace) -> Output:
+    op, count = _pick(trace, args)
+    consumers, control = trace.consumers(op), _control(trace, op, upstream=True)
+    dumps = [tensor for each in trace.get_ops(op.name) for tensor in each.outputs] if args.dumps else []
+
+    def lines() -> Iterator[Line]:
+        yield [Styled(op.name, NAME), f"  {op.type}, {op.phase}, step {op.step}"]
+        facts = {
+            "line": op.file and f"{summary.place(op.file, op.line)}  {op.code}",
+            "forward": op.forward and op.forward.name,
+            "element": op.element and f"{op.element.index} of {op.element.stage}: {tags.describe(op.element.sources)}",
+            "device": op.device,
+            "thread": op.thread,
+            "worker": op.worker,
+            "inside": op.opaque and "compiled, so not observed",
+            "recorded": count > 1 and f"{count:,} times (choose with --step)",
+        }
+        yield from (f"  {label:<9}{text}" for label, text in facts.items() if text)
+        if op.error:
+            yield Styled(f"  {'raised':<9}{op.error}", BAD)
+        sections: dict[str, list[Line]] = {
+            "inputs": [["  ", *_tensor_line(tensor)] for tensor in op.inputs],
+            "control inputs": [f"  {each.name}" for each in control],
+            "outputs": [["  ", *_tensor_line(tensor)] for tensor in op.outputs],
+            f"consumers ({len(consumers)})": [f"  {each.name}" for each in consumers[:_CONSUMERS_SHOWN]],
+            "attributes": [f"  {key} = {value}" for key, value in op.attrs.items()] if args.attributes else [],
+            "dumps": [[f"  step {tensor.op.step}  ", *_tensor_line(tensor)] for tensor in dumps],
+            "traceback": list(_stack_lines(trace, op)) if args.traceback else [],
+        }
+        for title, body in sections.items():
+            yield from [Styled(title, HEADING), *body] if body else ()
+
+    def data() -> dict[str, Any]:
+        return {
+            **summary.op_data(op),
+            **{field: getattr(op, field) for field in ("device", "attrs", "error", "opaque", "element")},
+            "forward": op.forward and summary.op_data(op.forward),
+            "inputs": map(summary.tensor_data, op.inputs),
+            "control_inputs": [each.name for each in control],
+            "outputs": map(summary.tensor_data, op.outputs),
+            "consumers": map(summary.op_data, consumers),
+            "stack": [frame._asdict() for frame in op.stack],
+            **({"dumps": map(summary.tensor_data, dumps)} if args.dumps else {}),
+        }
+
+    return Output(lines, data)
+
+
+def _add_info_arguments(parser: Parser) -> None:
+    _add_op_arguments(parser)
+    parser.add_argument("-a", "--attributes", action="store_true", help="add its attributes")
+    parser.add_argument("-d", "--dumps", action="store_true", help="add its outputs in every step")
+    parser.add_argument("-t", "--traceback", action="store_true", help="add its stack")
+
+
+def _add_tree_arguments(parser: Parser) -> None:
+    _add_op_arguments(parser)
+    parser.add_argument("-r", "--recursive", action="store_true", help="go on from each op found")
+    parser.add_argument("-d", "--depth", type=int, default=20, help="how far -r goes (default: %(default)s)")
+    parser.add_argument("-t", "--op_type", action="store_true", help="show op types")
+    parser.add_argument("-c", "--control", action="store_true", help="include a graph's control edges")
+
+
+def _neighbours(trace: Trace, op: Op, upstream: bool, control: bool) -> list[Op | Tensor]:
+    return [*(op.inputs if upstream else trace.consumers(op)), *(_control(trace, op, upstream) if control else ())]
+
+
+def _tree(trace: Trace, root: Op, args: argparse.Namespace, upstream: bool) -> Iterator[tuple[int, Op | Tensor, bool]]:
+    """Depth first: each entry's depth, the op or tensor, and whether its branch is shown elsewhere."""
+    limit, seen = args.depth if args.recursive else 1, {root.index}
+    pending = [(1, each) for each in reversed(_neighbours(trace, root, upstream, args.control))]
+    while pending:
+        depth, entry = pending.pop()
+        op = entry.producer if isinstance(entry, Tensor) else entry
+        yield depth, entry, op is not None and op.index in seen and depth < limit
+        if op is not None and op.index not in seen and depth < limit:
+            seen.add(op.index)
+            pending += [(depth + 1, each) for each in reversed(_neighbours(trace, op, upstream, args.control))]
+
+
+def _list_tree(upstream: bool, trace: Trace, args: argparse.Namespace) -> Output:
+    root, _ = _pick(trace, args)
+
+    def lines() -> Iterator[Line]:
+        yield [f"{'inputs' if upstream else 'consumers'} of ", Styled(root.name, NAME), f" in step {root.step}"]
+        for depth, entry, repeated in _tree(trace, root, args, upstream):
+            op = entry.producer if isinstance(entry, Tensor) else entry
+            shown = entry if isinstance(entry, Tensor) else next(iter(entry.outputs), None)
+            notes = [summary.place(op.file, op.line)] if op and op.file else ["no op produced it"] * (op is None)
+            notes += [f"step {op.step}"] if op and op.step != root.step else []
+            notes += ["control"] * (upstream and isinstance(entry, Op)) + ["see above"] * repeated
+            kind = f"[{op.type}] " if args.op_type and op else ""
+            values = ["  ", *summary.one_line(shown)] if shown else []
+            yield ["  " * depth + kind, Styled(entry.name, NAME), *values, Styled(f"  {', '.join(notes)}", DIM)]
+
+    def data() -> Iterator[dict[str, Any]]:
+        for depth, entry, _ in _tree(trace, root, args, upstream):
+            yield {
+                "depth": depth,
+                **(summary.tensor_data(entry) if isinstance(entry, Tensor) else summary.op_data(entry)),
+            }
+
+    return Output(lines, data)
+
+
+COMMANDS = (
+    Command(("ni", "node_info"), "describe one op", _add_info_arguments, _node_info),
+    Command(
+        ("li", "list_inputs"),
+        "list what an op was computed from",
+        _add_tree_arguments,
+        functools.partial(_list_tree, True),
+    ),
+    Command(
+        ("lo", "list_outputs"),
+        "list the ops that used an op's results",
+        _add_tree_arguments,
+        functools.partial(_list_tree, False),
+    ),
+)

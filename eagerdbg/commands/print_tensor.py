@@ -1,0 +1,177 @@
+"""`pt`: prints one tensor."""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from eagerdbg.commands.command import Command, Parser
+from eagerdbg.errors import EagerdbgError, TraceError, UsageError, ValueNotKeptError
+from eagerdbg.trace import health, tensor_proto
+from eagerdbg.trace.records import Array, Health, Tensor
+from eagerdbg.trace.trace import Trace
+from eagerdbg.views import summary
+from eagerdbg.views.output import BAD, DIM, NAME, Line, Output, Styled, table
+
+_MAX_VALUES = 1000
+_MAX_PLACES = 20
+
+
+def _ranges(text: str) -> list[tuple[float, float]]:
+    try:
+        parsed = np.array(json.loads(re.sub(r"\binf\b", "Infinity", text)), float)
+        if parsed.ndim in (1, 2) and parsed.shape[-1] == 2:
+            return [(low, high) for low, high in parsed.reshape(-1, 2).tolist()]
+    except (ValueError, TypeError):
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a range such as [-1, 1], or a list of ranges")
+
+
+def _add_arguments(parser: Parser) -> None:
+    add = parser.add_argument
+    add("tensor_name", metavar="NAME", help="a tensor, with or without a slice: dense/MatMul_0:0[0, :4]")
+    add("-n", "--number", type=int, help="which of the tensors of this name, from 0 (default: the last)")
+    add("--step", type=int, help="the one of this step")
+    add("-r", "--ranges", type=_ranges, help="mark the values in [LOW, HIGH], or in a list of such ranges")
+    add("-a", "--all", dest="print_all", action="store_true", help="print every value, however many")
+    add("-s", "--numeric_summary", action="store_true", help="add counts and statistics")
+    add("-w", "--write_path", metavar="FILE.npy", help="save the values")
+
+
+def _index(part: str) -> Any:
+    if part.strip() == "...":
+        return Ellipsis
+    bounds = [int(bound) if bound.strip() else None for bound in part.split(":")]
+    return slice(*bounds) if len(bounds) > 1 else int(part)
+
+
+def split_slice(text: str) -> tuple[str, str | None]:
+    """A name, and what is between the brackets that follow it."""
+    parts = re.fullmatch(r"(.*?)\[([^\[\]]*)\]\s*", text, re.DOTALL)
+    return (parts[1], parts[2]) if parts else (text, None)
+
+
+def sliced(value: Array, text: str | None) -> Array:
+    try:
+        return value if text is None else np.asarray(value[tuple(map(_index, text.split(",")))], value.dtype)
+    except (ValueError, TypeError, IndexError) as error:
+        raise UsageError(f"cannot take [{text}] of a tensor of shape {list(value.shape)}: {error}") from None
+
+
+def pick(trace: Trace, name: str, number: int | None, step: int | None = None) -> tuple[Tensor, int, int]:
+    """One of the tensors of a name, its number among them, and how many there are."""
+    indices, slot = trace._occurrences(name)
+    if step is not None:
+        at_step = np.flatnonzero(np.isin(indices, trace._select(rows=lambda rows: rows["step"] == step)))
+        if not len(at_step):
+            raise UsageError(f"{name} was not recorded in step {step}; `history {name}` lists its steps")
+        number = int(at_step[0]) if number is None else number
+    number = -1 if number is None else number
+    if not -len(indices) <= number < len(indices):
+        raise UsageError(
+            f"{name} was recorded {summary.count_of(len(indices), 'time')}, so there is no number {number}"
+        )
+    return trace._tensor(int(indices[number]), slot), number % len(indices), len(indices)
+
+
+def save(value: Array, path: str) -> str:
+    try:
+        with open(path, "wb") as file:
+            np.save(file, tensor_proto.portable(value), allow_pickle=False)
+    except OSError as error:
+        raise TraceError(f"cannot write {path}: {error.strerror}") from error
+    return path
+
+
+def value_lines(value: Array, print_all: bool = False) -> Iterator[Line]:
+    if value.dtype.kind != "O" and value.dtype.isbuiltin != 1:
+        value = value.astype(np.float32)
+    formatter: Any = {
+        "object": lambda item: repr(item if print_all else item[:200]) + "..." * (not print_all and len(item) > 200)
+    }
+    threshold = sys.maxsize if print_all else _MAX_VALUES
+    for line in np.array2string(value, 100, threshold=threshold, formatter=formatter).splitlines():
+        parts = re.split(r"(nan|-?inf)", line) if value.dtype.kind in "fc" else [line]
+        yield [Styled(part, BAD) if position % 2 else part for position, part in enumerate(parts)]
+    if value.size > threshold:
+        yield Styled("-a prints every value", DIM)
+
+
+def _in_ranges(value: Array, ranges: list[tuple[float, float]]) -> Array:
+    if value.dtype.kind in "Oc":
+        raise UsageError("-r needs a tensor of real numbers")
+    return np.argwhere(np.any([(value >= low) & (value <= high) for low, high in ranges], axis=0))
+
+
+def _range_lines(value: Array, places: Array, print_all: bool) -> Iterator[Line]:
+    yield f"{len(places):,} of {value.size:,} values are in range"
+    for place in places[: None if print_all else _MAX_PLACES].tolist():
+        yield f"  {place} = {value[tuple(place)]}"
+
+
+def _counts(measured: Health, value: Array | None) -> dict[str, Any]:
+    deviation = None
+    if value is not None and measured.min is not None:
+        with np.errstate(all="ignore"):
+            numbers = (np.abs(value) if value.dtype.kind == "c" else value).astype(np.float64)
+            deviation = float(numbers[np.isfinite(numbers)].std())
+    return {
+        "total": measured.size,
+        "nan": measured.nan_count,
+        "-inf": measured.neg_inf_count,
+        "negative": measured.negative_count,
+        "zero": measured.zero_count,
+        "positive": measured.positive_count,
+        "+inf": measured.pos_inf_count,
+        "min": measured.min,
+        "max": measured.max,
+        "mean": measured.mean,
+        "std": deviation,
+    }
+
+
+def _run(trace: Trace, args: argparse.Namespace) -> Output:
+    name, slicing = split_slice(args.tensor_name)
+    tensor, number, total = pick(trace, name, args.number, args.step)
+    value: Array | None = None
+    missing: EagerdbgError | None = None
+    try:
+        value = sliced(tensor.value(), slicing)
+    except ValueNotKeptError as error:
+        if slicing is not None or args.write_path or args.ranges:
+            raise
+        missing = None if args.numeric_summary and tensor.health else error
+    measured = tensor.health if value is None else health.health_of(value)
+    counts = _counts(measured, value) if args.numeric_summary and measured and measured.counted else None
+    places = _in_ranges(value, args.ranges) if args.ranges and value is not None else None
+    saved = save(value, args.write_path) if args.write_path and value is not None else None
+
+    def lines() -> Iterator[Line]:
+        op = tensor.op
+        yield [Styled(tensor.name, NAME), "  ", *summary.one_line(tensor)]
+        which = f"; number {number} of 0 to {total - 1} (choose with -n or --step)" if total > 1 else ""
+        yield Styled(f"step {op.step}, {summary.place(op.file, op.line)}{which}", DIM)
+        if value is not None:
+            if slicing is not None:
+                kind = summary.type_text(tensor.dtype, value.shape)
+                yield [f"[{slicing}]  {kind}  ", *summary.health_text(measured, value)]
+            yield from value_lines(value, args.print_all)
+            yield from () if places is None else _range_lines(value, places, args.print_all)
+        if counts:
+            yield from table([f">{key}" for key in counts], [[summary.number(each) for each in counts.values()]])
+        if saved:
+            yield f"saved to {saved}"
+
+    def data() -> dict[str, Any]:
+        extras = {"numeric_summary": counts, "in_ranges": places, "saved": saved}
+        given = {key: extra for key, extra in extras.items() if extra is not None}
+        return {**summary.tensor_data(tensor), "number": number, "count": total, "value": value, **given}
+
+    return Output(lines, data, error=missing)
+
+
+COMMANDS = (Command(("pt", "print_tensor"), "print a tensor's values", _add_arguments, _run),)

@@ -1,0 +1,1 @@
+"""`check`: a walk through a whole pipeline, in search of its faults."""

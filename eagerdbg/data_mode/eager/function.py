@@ -1,0 +1,166 @@
+"""Calls the function of one stage on real elements."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from eagerdbg._python import muting
+from eagerdbg._tf.data import graphs
+from eagerdbg._tf.data.codec import Codec
+from eagerdbg._tf.data.construction import Traced
+from eagerdbg._tf.ops import functions, pause
+from eagerdbg.data_mode.eager import divergence, findings, pulling
+from eagerdbg.data_mode.eager.frozen_names import Frozen
+from eagerdbg.data_mode.stages.stage import Stage, running
+from eagerdbg.errors import OutputSpecError
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.thread_state import StageCall, this_thread
+from eagerdbg.trace import tags
+
+__tracebackhide__ = True
+
+T = TypeVar("T")
+
+
+class _Thread(threading.local):
+    #: How many random ops without a seed the running function has called.
+    unseeded_ops = 0
+
+
+_thread = _Thread()
+
+
+def next_op_seed() -> int | None:
+    """Inside a stage's function, number random ops as a trace does.
+
+    Eager ops would draw on the program's own sequence of seeds, and cache a new kernel for each element.
+    """
+    if this_thread.stage_call is None:
+        return None
+    _thread.unseeded_ops += 1
+    return _thread.unseeded_ops - 1
+
+
+def serve(stage: Stage, stage_call: StageCall, users: bool, action: Callable[..., T], *arguments: Any) -> T:
+    """Run code on behalf of one element. Only the user's code has its ops recorded."""
+    outer = this_thread.stage_call, pause.state.paused, _thread.unseeded_ops, running.call
+    running.call = stage, sys._getframe()
+    this_thread.stage_call, pause.state.paused, _thread.unseeded_ops = (
+        stage_call,
+        not users or pause.state.aside or muting.is_muted(),
+        0,
+    )
+    started = perf_counter()
+    try:
+        return action(*arguments)
+    finally:
+        this_thread.stage_call, pause.state.paused, _thread.unseeded_ops, running.call = outer
+        stage.spent(perf_counter() - started)
+
+
+def after_call(stage_call: StageCall, tag: bytes, inputs: Sequence[Any], outputs: Sequence[Any]) -> bytes:
+    """The tag of a call's result, which leads to the call if a recording has it."""
+    if stream.listeners and not (muting.is_muted() or pause.state.aside):
+        stream.stage_returned(stage_call, inputs, outputs)
+    return tags.through_call(tag, stage_call.id) if stage_call.written else tag
+
+
+def _needs_graph(error: Exception) -> bool:
+    """Whether code that TensorFlow has traced fails only because it runs eagerly."""
+    # `len(x)`, and a constant from a branch of `if` or `tf.cond`, are tensors in a trace and plain numbers here.
+    if isinstance(error, AttributeError) and type(error.obj) in (bool, int, float):
+        return hasattr(tf.Tensor, error.name or "")
+    return functions.is_graph_only_error(error)
+
+
+class StageFunction:
+    def __init__(self, stage: Stage, function: Any, users: Any, frozen: Frozen, traced: Traced) -> None:
+        """`users` is the user's own callable inside `function`, or None. `traced` may lack its graph."""
+        self.stage, self.users = stage, users
+        self.inputs, self.outputs = Codec(traced.input_spec), Codec(traced.output_spec)
+        self.graph_function = traced.graph_function
+        #: The tensors of an enclosing tf.function that follow the element in each call.
+        self.captured = [] if tf.executing_eagerly() else frozen.captured()
+        #: The module whose random numbers tracing has frozen.
+        self.frozen_randomness: str | None = None
+        #: Where the spec came from, if not from a trace.
+        self.spec_origin: str | None = None
+        #: Whether to call the traced graph, because the Python code cannot run eagerly.
+        self.compiled = False
+        self._frozen = frozen
+        self._calls = 0
+        self._comparing = not stage.inner and users is not None
+
+    @functools.cached_property
+    def facts(self) -> graphs.Facts | None:
+        return None if self.graph_function is None else graphs.Facts(self.graph_function)
+
+    @functools.cached_property
+    def keeps_rows(self) -> bool:
+        return self.graph_function is not None and graphs.keeps_rows(self.graph_function, len(self.inputs.flat_specs))
+
+    @functools.cached_property
+    def comparable(self) -> bool:
+        nested = any(isinstance(leaf, tf.data.DatasetSpec) for leaf in tf.nest.flatten(self.outputs.spec))
+        return self._comparing and not nested and not self.captured and bool(self.facts and self.facts.repeatable)
+
+    def _run_graph(self, tensors: list[Any], real: dict[int, Any]) -> Any:
+        captured = [real.get(id(tensor), tensor) for tensor in self.graph_function.captured_inputs]
+        return self.outputs.unpack(graphs.call(self.graph_function, tensors, captured))
+
+    def result(self, stage_call: StageCall, tensors: list[Any], arguments: tuple[Any, ...] | None = None) -> Any:
+        """What the function returns for an element's flat tensors, which are followed by the captured ones."""
+        count = len(self.inputs.flat_specs)
+        real = dict(zip(map(id, self.captured), tensors[count:], strict=True)) if self.captured else {}
+        users = self.users is not None
+        self.stage.calls += 1
+        try:
+            if not self.compiled:
+                try:
+                    arguments = arguments or self.inputs.arguments(tensors[:count])
+                    return serve(self.stage, stage_call, users, self._frozen.call, arguments, real)
+                except Exception as error:
+                    if self.graph_function is None or not _needs_graph(error):
+                        raise
+                    self.compiled = True
+                    findings.not_debugged(self.stage, self.users, f"it needs a graph ({error})")
+            return serve(self.stage, stage_call, users, self._run_graph, tensors[:count], real)
+        except Exception as error:
+            if not pulling.is_fatal(error):
+                self.stage.blame(error, stage_call.index, stage_call.tag)
+            raise
+
+    def misfit(self, error: OutputSpecError, stage_call: StageCall) -> OutputSpecError:
+        hint = [f"the spec was {self.spec_origin}; @eagerdbg.output_spec(...) states it"] if self.spec_origin else []
+        self.stage.blame(error, stage_call.index, stage_call.tag, *hint)
+        return error
+
+    def __call__(self, index: int | None, tag: bytes, tensors: list[Any]) -> tuple[bytes, list[Any]]:
+        stage_call = self.stage.stage_call(index, tag)
+        result = self.result(stage_call, tensors)
+        try:
+            outputs = self.outputs.pack(result)
+        except OutputSpecError as error:
+            raise self.misfit(error, stage_call) from None
+        self._calls += 1
+        # Calls 1, 2, 4, 8... catch a function that diverges at all, at no cost to speak of.
+        due = not self._calls & (self._calls - 1) or self.frozen_randomness or findings.thorough()
+        if due and self._comparing and self.comparable and not muting.is_muted():
+            self._compare(tensors, outputs)
+        if tags.has_rows(tag) and not self.keeps_rows:
+            tag = tags.mixed(tag)
+        return after_call(stage_call, tag, tensors, outputs), outputs
+
+    def _compare(self, tensors: list[Any], outputs: list[Any]) -> None:
+        try:
+            same = divergence.same_values(self.outputs.unpack(outputs), self._run_graph(tensors, {}))
+        except tf.errors.OpError:
+            same = False
+        if not same:
+            self._comparing = False
+            findings.diverges(self.stage, self.users, self.frozen_randomness)

@@ -1,0 +1,1 @@
+"""What a pipeline is, whichever way it is run."""

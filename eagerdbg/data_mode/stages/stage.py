@@ -1,0 +1,152 @@
+"""One stage of a pipeline, as messages name it."""
+
+import contextlib
+import functools
+import itertools
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from eagerdbg._python import frames, muting, notices
+from eagerdbg._tf.messages import first_line, hides_message
+from eagerdbg._tf.ops import pause
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.stage_log import Counts
+from eagerdbg.op_callbacks.thread_state import StageCall
+from eagerdbg.trace import events, tags
+
+
+def name_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__name__", None) or getattr(function, "name", None)
+    return name if isinstance(name, str) else type(function).__name__
+
+
+class _Running(threading.local):
+    #: The stage whose function this thread is in, with the frame that called the function.
+    call: "tuple[Stage, FrameType] | None" = None
+    #: The user's line that a helper thread works for.
+    place: tuple[str, int] | None = None
+
+
+running = _Running()
+_ids = itertools.count()
+
+
+@contextlib.contextmanager
+def on_behalf_of(place: tuple[str, int]) -> Iterator[None]:
+    outer, running.place = running.place, place
+    try:
+        yield
+    finally:
+        running.place = outer
+
+
+def building_line() -> tuple[str, int]:
+    """The user's line that is building a stage. Above a stage's function there is only the line that iterates."""
+    if running.call is None:
+        return running.place or frames.user_line()
+    stage, caller = running.call
+    inside = list(itertools.takewhile(lambda frame: frame is not caller, frames.stack_from(sys._getframe())))
+    position = frames.pick_user(frame.f_code.co_filename for frame in inside)
+    return stage.place if position is None else (inside[position].f_code.co_filename, inside[position].f_lineno)
+
+
+class Stage:
+    """Callbacks hold on to this, so it must not refer to a dataset."""
+
+    def __init__(self, kind: str, function: str | None = None) -> None:
+        self.kind, self.function = kind, function
+        #: The user's line that built it.
+        self.place = building_line()
+        #: Whether another stage's function built it, for one element.
+        self.inner = running.call is not None
+        self._outer = running.call[0].outermost if running.call else None
+        #: Time spent in its function or reader, and in those of its inner datasets.
+        self.seconds = 0.0
+        self.calls = self.read = self.delivered = 0
+        self.id, self._rank = next(_ids), 0
+        self._inputs: tuple[Stage, ...] = ()
+        self._spec = ""
+        self._size: int | None = None
+        #: The passes over its generators that a search for a sample element has begun.
+        self.begun: dict[Any, Iterator[Any]] = {}
+
+    @property
+    def outermost(self) -> "Stage":
+        """The stage of the main pipeline that this one is, or was built for."""
+        return self._outer or self
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}({self.function})" if self.function else self.kind
+
+    @functools.cached_property
+    def _scope(self) -> str:
+        return f"{self.function if self.function and self.function.isidentifier() else self.kind}/"
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.place[0]}:{self.place[1]}"
+
+    def place_in_pipeline(self, inputs: Iterable["Stage"], spec: str, size: int | None = None) -> None:
+        self._inputs, self._spec, self._size = tuple(inputs), spec, size
+        self._rank = 1 + max((stage._rank for stage in self._inputs), default=0)
+
+    def upstream(self) -> Iterator["Stage"]:
+        """This stage and all that feed it, each once and after its inputs."""
+        found, pending = {self}, [self]
+        while pending:
+            new = set(pending.pop()._inputs) - found
+            found |= new
+            pending += new
+        return iter(sorted(found, key=lambda stage: (stage._rank, stage.id)))
+
+    def describe(self) -> events.StageBuilt:
+        inputs = [stage.id for stage in self._inputs]
+        return events.StageBuilt(self.id, self.name, self.place, self._spec, self._size, inputs)
+
+    def counts(self) -> Counts:
+        return Counts(self.calls, self.read, self.delivered, self.seconds)
+
+    def spent(self, seconds: float) -> None:
+        # What runs inside the outer function's own call is in that call's time already.
+        if running.call is None or running.call[0].outermost is not self.outermost:
+            self.outermost.seconds += seconds
+
+    def stage_call(self, index: int | None, tag: bytes) -> StageCall:
+        return StageCall(self.name, self._scope, self.place, index, tag)
+
+    def blame(self, error: BaseException, index: int | None, tag: bytes, *details: str) -> None:
+        """Say on an exception which element it came from."""
+        position = "an element" if index is None else f"element {index}"
+        lines = [f"eagerdbg: {position} failed in {self}", f"  source: {tags.describe(tags.sources(tag))}"]
+        if hides_message(error):
+            lines.append(f"  TensorFlow's message, which is not UTF-8: {first_line(error).partition(': ')[2]}")
+        error.add_note("\n".join(map(notices.printable, [*lines, *(f"  {line}" for line in details)])))
+        if blame_of(error) is None:
+            vars(error)["_eagerdbg_blame"] = Blame(self.name, self.place, index, tag, details)
+            if not (muting.is_muted() or pause.state.aside):
+                where = self.outermost.id, self.name, self.place
+                stream.event(events.ElementFailed(*where, index, tag.decode(), first_line(error)))
+
+    def blame_upstream(self, error: BaseException) -> None:
+        """For an error that comes straight from one of TensorFlow's kernels, which name no stage or element."""
+        where = notices.printable(f"eagerdbg: a TensorFlow kernel failed in or before {self}")
+        error.add_note(f"{where}\n  source: unknown")
+
+
+@dataclass(frozen=True)
+class Blame:
+    stage: str
+    place: tuple[str, int]
+    index: int | None
+    tag: bytes
+    details: tuple[str, ...]
+
+
+def blame_of(error: BaseException) -> Blame | None:
+    return vars(error).get("_eagerdbg_blame")

@@ -1,0 +1,1 @@
+"""Stops a running program at a prompt."""

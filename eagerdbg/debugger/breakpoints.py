@@ -1,0 +1,100 @@
+"""Calls an action after each op that a breakpoint matches."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Container
+from typing import Self
+
+from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg.debugger import matching
+from eagerdbg.errors import UsageError
+from eagerdbg.op_callbacks import thread_state
+from eagerdbg.op_callbacks.live_ops import LiveOps
+from eagerdbg.trace.records import Op
+
+__tracebackhide__ = True
+
+#: The breakpoints that are on, oldest first.
+active: tuple["Breakpoint", ...] = ()
+_lock = threading.Lock()
+
+
+class _Dispatcher(LiveOps):
+    def wants(self, step: int) -> bool:
+        return any(each.covers(step) for each in active)
+
+    def deliver(self, op: Op) -> None:
+        with thread_state.aside():
+            for each in active:
+                if each.matches(op):
+                    each.action(op)
+
+
+def _install(patches: Patches) -> None:
+    dispatcher = _Dispatcher()
+    patches.on_undo(dispatcher.release_marks)
+    dispatcher.attach(patches)
+
+
+_hooks = SharedPatches(_install)
+
+
+class Breakpoint(contextlib.ContextDecorator):
+    """A context manager, a decorator, or an object to `start()` and `stop()`. Made by `eagerdbg.break_on`."""
+
+    def __init__(
+        self,
+        what: matching.What,
+        action: Callable[[Op], object],
+        step: Container[int] | int | None = None,
+        element: Container[int] | int | str | None = None,
+        along: SharedPatches | None = None,
+    ) -> None:
+        """`along` is held for as long as the breakpoint is on."""
+        if not callable(action):
+            raise UsageError(f"action must be a function of the op, not {action!r}")
+        self._what, self._matcher, self.action, self._along = what, matching.Matcher(what), action, along
+        self._steps = None if step is None else matching.numbers_in(step, "step")
+        self._element = None if element is None else matching.element_test(element)
+        self._patches = Patches()
+        self._depth = 0
+        self.enabled = True
+
+    def covers(self, step: int) -> bool:
+        return self.enabled and (self._steps is None or step in self._steps)
+
+    def matches(self, op: Op) -> bool:
+        return self.covers(op.step) and bool(self._element is None or self._element(op)) and self._matcher(op)
+
+    def start(self) -> Self:
+        global active
+        if self not in active:
+            self._matcher, self.enabled = matching.Matcher(self._what), True
+            _hooks.hold(self._patches)
+            if self._along is not None:
+                self._along.hold(self._patches)
+            with _lock:
+                active = (*active, self)
+        return self
+
+    def cancel(self) -> None:
+        """Stop, with no word of a name that has not matched: the program may not have got to the op."""
+        global active
+        with _lock:
+            active = tuple(each for each in active if each is not self)
+        self._patches.undo()
+
+    def stop(self) -> None:
+        if self in active:
+            self.cancel()
+            if self.enabled:
+                self._matcher.say_if_unmatched(limited=self._steps is not None or self._element is not None)
+
+    def __enter__(self) -> Self:
+        self._depth += 1
+        return self.start()
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        self._depth -= 1
+        if not self._depth:
+            (self.stop if kind is None else self.cancel)()

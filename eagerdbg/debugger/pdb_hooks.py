@@ -1,0 +1,193 @@
+"""Makes pdb an op debugger, for as long as debug mode, a recording or a breakpoint is on.
+
+The hooks go on the `pdb.Pdb` class, so they reach every way into it: `breakpoint()`, a line breakpoint, post-mortem,
+and the subclasses of pytest and IPython.
+"""
+
+import atexit
+import bdb
+import contextlib
+import functools
+import pdb
+import sys
+import threading
+from collections.abc import Callable, Container, Iterator
+from types import FrameType
+from typing import Any, Self
+
+from eagerdbg._python import breakpoint_frame, console, frames, notebook
+from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._tf.ops import pause
+from eagerdbg.data_mode.stages.stage import blame_of
+from eagerdbg.debugger import breakpoints, matching, pdb_commands, stops
+from eagerdbg.debugger.breakpoints import Breakpoint
+from eagerdbg.debugger.pdb_commands import Stop
+from eagerdbg.op_callbacks import thread_state
+from eagerdbg.op_callbacks.recording.run import Recording
+from eagerdbg.op_callbacks.thread_state import this_thread
+from eagerdbg.trace import tags
+from eagerdbg.trace.records import Element, Op
+from eagerdbg.views import summary
+
+
+class DebuggedRecording(Recording):
+    """A recording during which pdb has our commands."""
+
+    @functools.cached_property
+    def _pdb_patches(self) -> Patches:
+        return Patches()
+
+    def start(self) -> Self:
+        super().start()
+        hooks.hold(self._pdb_patches)
+        return self
+
+    def stop(self, error: BaseException | None = None) -> None:
+        self._pdb_patches.undo()
+        super().stop(error)
+
+
+def break_on(
+    what: matching.What,
+    action: Callable[[Op], object] | None,
+    step: Container[int] | int | None,
+    element: Container[int] | int | str | None,
+) -> Breakpoint:
+    return Breakpoint(what, stops.stop_at if action is None else action, step, element, hooks)
+
+
+def _current_element(post_mortem: bool) -> Element | None:
+    error = sys.exc_info()[1] or getattr(sys, "last_value", None)
+    if post_mortem and error is not None and (blame := blame_of(error)):
+        return tags.element(blame.stage, blame.index, blame.tag)
+    if this_thread.stage_call is not None:
+        return this_thread.stage_call.element()
+    return this_thread.delivered and tags.element(tags.OUTPUT, *this_thread.delivered)
+
+
+class _Scripted:
+    """Stands in for a standard input that is no terminal. Where pdb would quit or wait for ever, it goes on."""
+
+    def readline(self) -> str:
+        return console.scripted_line() or "continue\n"
+
+
+@contextlib.contextmanager
+def _at_prompt(stop: Stop) -> Iterator[None]:
+    debugger, changes = stop.debugger, Patches()
+    if debugger.use_rawinput and not console.is_interactive():
+        # Without `nosigint`, pdb would turn the next Ctrl-C into one more stop that nobody answers.
+        for name, value in (("use_rawinput", False), ("stdin", _Scripted()), ("nosigint", True)):
+            changes.set(debugger, name, value)
+    debugger.lastcmd = debugger.lastcmd or stops.state.last_command
+    stops.state.stop = stop
+    try:
+        with thread_state.aside():
+            yield
+    finally:
+        changes.undo()
+        stops.state.stop, stops.state.skipped, stops.state.last_command = None, stop.skipped, debugger.lastcmd
+        stops.set_goal(stop.goal)
+
+
+def _go_on_unasked(debugger: Any) -> None:
+    quiet = Patches()
+    quiet.set(debugger, "nosigint", True)
+    debugger.do_continue("")
+    quiet.undo()
+
+
+def _interaction(original: Callable[..., Any], debugger: Any, frame: FrameType | None, traceback: Any) -> Any:
+    pending, stops.thread_stops.pending, stops.thread_stops.passing = stops.thread_stops.pending, None, False
+    if stops.state.stop is not None and pause.state.aside and pending is None:  # pdb's `debug` command.
+        return original(debugger, frame, traceback)
+    if frame is not None and stops.is_passed_over():
+        return _go_on_unasked(debugger)
+    op, frame = pending or (None, frame)
+    with stops.one_prompt:
+        if threading.current_thread() in stops.state.quitting:
+            return debugger.set_quit()
+        prompting = [
+            each for each in breakpoints.active if each.action is stops.stop_at and each is not stops.state.goal
+        ]
+        stop = Stop(debugger, op, _current_element(frame is None), frame is None, prompting)
+        if frame is not None and debugger.use_rawinput and not console.is_attended(wait=False):
+            place = summary.place(frame.f_code.co_filename, frame.f_lineno)
+            about = f", {summary.element_in_brief(stop.element)}" if stop.element else ""
+            stops.report_unattended([f"eagerdbg: stopped at {place} in {frame.f_code.co_name}{about}"])
+            stops.set_goal(None)
+            return _go_on_unasked(debugger)
+        with _at_prompt(stop):
+            result = original(debugger, frame, traceback)
+        if getattr(debugger, "quitting", False) and frame is not None:
+            stops.quit_all_threads()
+        return result
+
+
+def _stop_here(original: Callable[..., bool], debugger: Any, frame: FrameType) -> bool:
+    """Stepping does not show our own code, nor the parts of TensorFlow that lie between it and the user's."""
+    if not original(debugger, frame):
+        return False
+    if stops.thread_stops.pending is not None or breakpoint_frame.is_breakpoint_frame(frame):
+        return stops.thread_stops.pending is not None and breakpoint_frame.is_breakpoint_frame(frame)
+    owner = frames.owner_of(frame.f_code.co_filename)
+    stops.thread_stops.passing = stops.thread_stops.passing or owner is frames.Owner.EAGERDBG
+    if not stops.thread_stops.passing:
+        return True
+    # "<string>" is where a dataclass's methods come from.
+    users = owner is frames.Owner.USER and frame.f_code.co_filename != "<string>"
+    return users or (owner is frames.Owner.PACKAGE and not pause.state.paused)
+
+
+def _programs_stack(original: Callable[..., Any], debugger: Any, frame: Any, traceback: Any) -> tuple[list[Any], int]:
+    """`where`, `up` and `down` see neither our frames nor what started `eagerdbg run`."""
+    stack, position = original(debugger, frame, traceback)
+    if not stack:
+        return stack, position
+    start = 0 if frame is None else position + 1 - len(frames.stack_from(frame))
+    kept = [
+        entry
+        for number, entry in enumerate(stack)
+        if number == position
+        or (number >= start and frames.owner_of(entry[0].f_code.co_filename) is not frames.Owner.EAGERDBG)
+    ]
+    return kept, kept.index(stack[position])
+
+
+def _one_command(original: Callable[..., Any], debugger: Any, line: str) -> Any:
+    stop, outer = stops.state.stop, stops.state.evaluating
+    stops.state.evaluating = True
+    try:
+        if stop and stop.debugger is debugger and not debugger.commands_defining:
+            name, _, topic = line.strip().partition(" ")
+            if pdb_commands.is_command(stop, line):
+                debugger.lastcmd = line
+                return pdb_commands.run(stop, line)
+            if name in ("help", "h", "?") and topic.strip() in ("", *pdb_commands.NAMES):
+                if not topic:
+                    original(debugger, line)
+                return pdb_commands.show_help(stop, topic.strip())
+        return original(debugger, line)
+    finally:
+        stops.state.evaluating = outer
+
+
+def _complete_names(original: Callable[..., list[str]], debugger: Any, text: str, *rest: Any) -> list[str]:
+    return [*original(debugger, text, *rest), *(name for name in pdb_commands.NAMES if name.startswith(text))]
+
+
+def _install(patches: Patches) -> None:
+    patches.on_undo(stops.start_afresh)
+    # Debug mode is often left on to the end, and a `nextmatch` that has found nothing still has to say so.
+    atexit.register(stops.start_afresh)
+    patches.on_undo(lambda: atexit.unregister(stops.start_afresh))
+    notebook.mend_debugger(patches)
+    patches.wrap(pdb.Pdb, "interaction", _interaction)
+    patches.wrap(pdb.Pdb, "stop_here", _stop_here)
+    # pdb++ sorts out its hidden frames in its own get_stack, from what this one gives.
+    patches.wrap(bdb.Bdb, "get_stack", _programs_stack)
+    patches.wrap(pdb.Pdb, "onecmd", _one_command)
+    patches.wrap(pdb.Pdb, "completenames", _complete_names)
+
+
+hooks = SharedPatches(_install)

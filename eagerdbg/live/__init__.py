@@ -1,1 +1,0 @@
-"""Tools that act while the program runs."""

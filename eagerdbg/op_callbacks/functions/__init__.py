@@ -1,0 +1,1 @@
+"""Runs a tf.function op by op."""

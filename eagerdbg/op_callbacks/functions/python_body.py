@@ -1,0 +1,97 @@
+"""Runs tf.functions op by op, where a watcher or a pipeline stage wants to see inside them."""
+
+import logging
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from eagerdbg._python import notices, references
+from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._tf.ops import functions, pause
+from eagerdbg.errors import DivergenceWarning
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.thread_state import this_thread
+from eagerdbg.training import steps
+
+_needs_graph: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+_warned_of_seeds: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _calls_graph_only_api(python_function: Any) -> bool:
+    """Looks for tf.gradients ahead of time: by the time it raises, the function may have had effects."""
+    for function in filter(references.is_users, references.functions_reachable(python_function)):
+        values = list(references.values_read_by(function).values())
+        attributes = references.names_in(function.__code__).attributes
+        for name in ("gradients", "hessians"):
+            api = getattr(tf, name), getattr(tf.compat.v1, name)
+            through_module = name in attributes and any(v is tf or v is tf.compat.v1 for v in values)
+            if through_module or any(value is each for value in values for each in api):
+                return True
+    return False
+
+
+def _wanted() -> bool:
+    if pause.state.paused or not tf.executing_eagerly():
+        return False
+    return this_thread.stage_call is not None or any(each.listening and each.op_by_op for each in stream.listeners)
+
+
+def _can_inline(function: Any) -> bool:
+    if function not in _needs_graph:
+        inlinable = functions.has_python_body(function) and not _calls_graph_only_api(function.python_function)
+        _needs_graph[function] = not inlinable
+    return not _needs_graph[function]
+
+
+def _call(compiled: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if not _wanted() or tf.config.functions_run_eagerly() or not _can_inline(function):
+        return compiled(function, *args, **kwargs)
+    converted_args, converted_kwargs = functions.convert_arguments(function, args, kwargs)
+    updates = this_thread.updates
+    outer = this_thread.inlined
+    this_thread.inlined += (function,)
+    try:
+        with steps.in_function():
+            return functions.convert_result(function.python_function(*converted_args, **converted_kwargs))
+    except Exception as error:
+        if not functions.is_graph_only_error(error):
+            raise
+        _needs_graph[function] = True
+        if this_thread.updates != updates:
+            error.add_note(
+                f"eagerdbg: {function.name} cannot run op by op, and had changed state before that showed. "
+                'Record with --functions opaque (in Python, functions="opaque") to keep it compiled.'
+            )
+            raise
+    finally:
+        this_thread.inlined = outer
+    return compiled(function, *args, **kwargs)
+
+
+def warn_of_seeded_op(op_type: str) -> None:
+    """A seeded random op has run; inside a tf.function, that gives other values than the compiled op."""
+    if this_thread.inlined and this_thread.stage_call is None and this_thread.inlined[0] not in _warned_of_seeds:
+        _warned_of_seeds.add(this_thread.inlined[0])
+        notices.warn(
+            f"{this_thread.inlined[-1].name} runs op by op while it is recorded, so its seeded {op_type} draws other "
+            'values than it does compiled. Use stateless random ops, or record with functions="opaque".',
+            DivergenceWarning,
+        )
+
+
+def _is_not_our_doing(record: logging.LogRecord) -> bool:
+    """A strategy that runs eagerly tells the user to use the tf.function that they are using."""
+    return not (this_thread.inlined and "eagerly has significant overhead" in str(record.msg))
+
+
+def _install(patches: Patches) -> None:
+    functions.around_calls(patches, _call)
+    logger = logging.getLogger("tensorflow")
+    logger.addFilter(_is_not_our_doing)
+    patches.on_undo(lambda: logger.removeFilter(_is_not_our_doing))
+
+
+hooks = SharedPatches(_install)

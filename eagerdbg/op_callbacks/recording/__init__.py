@@ -1,0 +1,1 @@
+"""Writes the stream of ops down."""

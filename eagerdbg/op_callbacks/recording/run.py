@@ -1,0 +1,156 @@
+"""Starts and stops the recording of one run."""
+
+import atexit
+import functools
+import os
+import socket
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+from typing import ParamSpec, Self, TypeVar
+
+import tensorflow as tf
+
+from eagerdbg import __version__
+from eagerdbg._python import frames
+from eagerdbg._python.patches import Patches
+from eagerdbg.errors import UsageError
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.functions import python_body
+from eagerdbg.op_callbacks.recording import cluster, fit_arrays
+from eagerdbg.op_callbacks.recording.recorder import Recorder
+from eagerdbg.trace import events, folders
+from eagerdbg.trace.formats.writer import FileSetWriter
+from eagerdbg.trace.settings import Settings
+from eagerdbg.training import steps
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_MAX_MESSAGE, _MAX_CHAIN = 4000, 5
+
+
+def _describe(error: BaseException | None) -> events.RunError | None:
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return None
+    place = frames.raised_at(error)
+    notes = [str(note) for note in getattr(error, "__notes__", ())]
+    earlier, each = list[str](), error.__cause__ or error.__context__
+    while each is not None and len(earlier) < _MAX_CHAIN:
+        earlier.append(str(each)[:_MAX_MESSAGE])
+        each = each.__cause__ or each.__context__
+    return events.RunError(type(error).__name__, str(error)[:_MAX_MESSAGE], notes, place, earlier)
+
+
+class Recording:
+    """A context manager, a decorator, or an object to `start()` and `stop()`. Made by `eagerdbg.record`."""
+
+    def __init__(
+        self,
+        dump_dir: folders.PathLike,
+        settings: Settings,
+        in_place: bool = False,
+        first_step: int = 0,
+    ) -> None:
+        self._dump_dir, self._settings, self._in_place = dump_dir, settings, in_place
+        self._first_step = first_step
+        self._patches = Patches()
+        self._recorder: Recorder | None = None
+        self._running = False
+        self._path: Path | None = None
+
+    @property
+    def path(self) -> Path:
+        """The run's folder."""
+        if self._path is None:
+            raise UsageError("the recording has no folder until it starts: use it in `with`, or call start()")
+        return self._path
+
+    @property
+    def step(self) -> int:
+        return self._recorder.steps.step if self._recorder else 0
+
+    @property
+    def op_count(self) -> int:
+        return self._recorder.op_count if self._recorder else 0
+
+    def next_step(self) -> None:
+        """End the current step. From the first call on, Keras no longer counts steps for this recording."""
+        if self._recorder is None or not self._running:
+            raise UsageError("next_step() needs a running recording: use it in `with`, or call start()")
+        self._recorder.steps.next_step()
+
+    def _folder(self, member: cluster.Member | None) -> Path:
+        dump_dir = Path(self._dump_dir).absolute()
+        if self._in_place:
+            dump_dir.mkdir(parents=True, exist_ok=True)
+            taken = folders.file_sets(dump_dir)
+            if not taken or (member and folders.prefix_in(dump_dir, member.name) not in taken):
+                return dump_dir
+        return folders.shared_run(dump_dir, member.cluster, member.name) if member else folders.new_run(dump_dir)
+
+    def start(self) -> Self:
+        """Begin a new run, unless one is under way."""
+        if self._running:
+            return self
+        member = cluster.member()
+        worker = member.name if member else None
+        run = {
+            **self._settings.describe(),
+            "worker": worker,
+            "argv": sys.argv,
+            "pid": os.getpid(),
+            "host": socket.gethostname(),
+            "eagerdbg": __version__,
+        }
+        try:
+            self._path = self._folder(member)
+            writer = FileSetWriter(folders.prefix_in(self._path, worker), tf.__version__, run)
+        except OSError as error:
+            raise folders.cannot_write(self._dump_dir, error) from error
+        self._recorder = recorder = Recorder(writer, self._settings)
+        recorder.steps.step = self._first_step
+        self._running = True
+        try:
+            atexit.register(self._at_exit)
+            self._patches.on_undo(lambda: atexit.unregister(self._at_exit))
+            recorder.begin_step()
+            python_body.hooks.hold(self._patches)
+            steps.count_steps(recorder.steps, self._patches)
+            fit_arrays.hooks.hold(self._patches)
+            stream.subscribe(recorder, self._patches)
+        except BaseException as error:
+            self.stop(error)
+            raise
+        return self
+
+    def _at_exit(self) -> None:
+        self.stop(getattr(sys, "last_value", None))
+
+    def stop(self, error: BaseException | None = None) -> None:
+        """End the run. The trace notes `error` as what ended it."""
+        if self._running and self._recorder is not None:
+            self._running = False
+            self._patches.undo()
+            self._recorder.close(_describe(error))
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.stop(error)
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        """Record each call of `function` as a run of its own."""
+
+        @functools.wraps(function)
+        def recorded(*args: P.args, **kwargs: P.kwargs) -> R:
+            __tracebackhide__ = True
+            if self._running:
+                return function(*args, **kwargs)
+            with self:
+                return function(*args, **kwargs)
+
+        return recorded

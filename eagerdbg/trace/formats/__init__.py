@@ -1,0 +1,1 @@
+"""The dump formats: ours, and tfdbg's v1 and v2."""

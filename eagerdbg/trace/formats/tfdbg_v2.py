@@ -1,0 +1,209 @@
+"""Reads a file set that TensorFlow's `enable_dump_debug_info` wrote, in-graph traces included."""
+
+import collections
+import functools
+import heapq
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from eagerdbg._python import frames
+from eagerdbg.trace import protos, tensor_proto, tfrecord
+from eagerdbg.trace.formats.assembler import UNKNOWN, Assembler, add_value, counted, dtype_of, flags_of
+from eagerdbg.trace.formats.code_files import CodeFiles, read_events
+from eagerdbg.trace.formats.index import Progress
+from eagerdbg.trace.records import Health
+from eagerdbg.trace.sites import Site, TensorType
+from eagerdbg.trace.store import Details, Store
+from eagerdbg.trace.tfrecord import Damage
+
+_MODES = {1: "NO_TENSOR", 2: "CURT_HEALTH", 3: "CONCISE_HEALTH", 4: "FULL_HEALTH", 5: "SHAPE", 7: "FULL_TENSOR"}
+_FUNCTION = re.compile(r"__(?:inference|forward|backward)_+(.*?)(?:_\d+)*")
+_MAX_OUTPUTS = 1 << 16
+_SHIFTED = (
+    "TensorFlow left some outputs of an op out of the dump without saying which (tensor_dtypes does that), "
+    "so the others cannot be put in their slots"
+)
+
+
+def _read_tensor(details: Details, slot: int, mode: int, proto: Any) -> TensorType:
+    if mode == protos.FULL_TENSOR:
+        return add_value(details, slot, proto)
+    vector = tensor_proto.decode(proto).tolist() if proto.dtype and mode != protos.NO_TENSOR else None
+    if not vector:
+        return UNKNOWN
+    if mode == protos.CURT_HEALTH:
+        details.health[slot] = Health(0, 0, 0, 0, counted=False, flagged=bool(vector[1]))
+    elif mode == protos.CONCISE_HEALTH:
+        _, size, neg_inf, pos_inf, nan = vector
+        details.health[slot] = counted(size, nan, neg_inf, pos_inf)
+    elif mode == protos.FULL_HEALTH:
+        _, _, dtype, rank, size, neg_inf, pos_inf, nan, negative, zero, _ = vector
+        details.health[slot] = counted(size, nan, neg_inf, pos_inf, zero, negative)
+        return TensorType(dtype_of(dtype), {0: (), 1: (int(size),)}.get(rank))
+    elif mode == protos.SHAPE:
+        _, dtype, rank, _, *sizes = vector
+        return TensorType(dtype_of(dtype), tuple(map(int, sizes[: int(rank)])) if rank <= 6 else None)
+    return UNKNOWN
+
+
+@dataclass
+class _NodeRun:
+    """One execution of a graph node. The dump has a record for each of its outputs."""
+
+    node: tuple[str, str]
+    time: float
+    device: str
+    offsets: dict[int, int] = field(default_factory=dict)
+    types: dict[int, TensorType] = field(default_factory=dict)
+    flags: int = 0
+    serial: int = -1
+
+
+class TfdbgV2Store(Store):
+    def __init__(self, prefix: Path, run: dict[str, Any], progress: Progress | None) -> None:
+        self._eager_path, self._graph_path = Path(f"{prefix}.execution"), Path(f"{prefix}.graph_execution_traces")
+        self._code = CodeFiles(prefix)
+        self.run, self.damage = {**run, "mode": "NO_TENSOR", "writer": "TensorFlow"}, self._code.damage
+        self._shifted = False
+        graphs = [event for _, event in read_events(Path(f"{prefix}.graphs"), self.damage)]
+        self._devices = {event.debugged_device.device_id: event.debugged_device.device_name for event in graphs}
+        self._nodes = {(e.graph_op_creation.graph_id, e.graph_op_creation.op_name): e.graph_op_creation for e in graphs}
+        self._by_node: dict[tuple[str, str], list[_NodeRun]] = collections.defaultdict(list)
+        self._node_runs = self._read_node_runs()
+        self._assemble(progress)
+
+    def _read_node_runs(self) -> list[_NodeRun]:
+        runs: list[_NodeRun] = []
+        seen: collections.Counter[Any] = collections.Counter()
+        for offset, event in read_events(self._graph_path, self.damage):
+            trace, details = event.graph_execution_trace, Details()
+            node, slot = (trace.tfdbg_context_id, trace.op_name), trace.output_slot
+            try:
+                if not 0 <= slot < _MAX_OUTPUTS:
+                    raise ValueError("no such slot")
+                kind = _read_tensor(details, slot, trace.tensor_debug_mode, trace.tensor_proto)
+            except protos.MALFORMED:
+                self.damage.append(Damage(self._graph_path.name, offset, "malformed"))
+                continue
+            self.run["mode"] = _MODES.get(trace.tensor_debug_mode, "UNKNOWN")
+            if seen[node, slot] == len(self._by_node[node]):
+                runs.append(_NodeRun(node, event.wall_time, trace.device_name))
+                self._by_node[node].append(runs[-1])
+            run = self._by_node[node][seen[node, slot]]
+            seen[node, slot] += 1
+            run.offsets[slot], run.types[slot] = offset, kind
+            run.flags |= flags_of(details)
+        return runs
+
+    def _site(self, op_type: str, stem: str, location: Any, inputs: int, outputs: Any, device: str | None) -> Site:
+        stack = self._code.stack(location.stack_frame_ids)[::-1]
+        position = frames.pick_user(frame.file for frame in stack)
+        file, line = (None, None) if position is None else stack[position][:2]
+        backward = stem.startswith("gradient") or any(frame.function == "imperative_grad" for frame in stack)
+        phase: Any = "backward" if backward else "forward"
+        return Site(op_type, stem, (UNKNOWN,) * inputs, outputs, file, line, phase, None, device or None)
+
+    def _eager_details(self, execution: Any) -> tuple[Details, tuple[TensorType, ...]]:
+        details = Details(functools.partial(self._code.stack, list(execution.code_location.stack_frame_ids)))
+        count, mode, kept = len(execution.output_tensor_ids), execution.tensor_debug_mode, execution.tensor_protos
+        if len(kept) == count:
+            return details, tuple(_read_tensor(details, slot, mode, proto) for slot, proto in enumerate(kept))
+        if kept:
+            self._shifted, details.missing = True, dict.fromkeys(range(count), _SHIFTED)
+        return details, (UNKNOWN,) * count
+
+    def _eager_site(self, execution: Any, outputs: tuple[TensorType, ...], device: str | None) -> Site:
+        op_type, inputs = execution.op_type, len(execution.input_tensor_ids)
+        function = _FUNCTION.fullmatch(op_type)
+        if function is None:
+            return self._site(op_type, op_type, execution.code_location, inputs, outputs, device)
+        site = self._site(
+            "FunctionCall", f"{function[1]}/FunctionCall", execution.code_location, inputs, outputs, device
+        )
+        return Site(**{**vars(site), "attrs": {"function": function[1]}, "opaque": True})
+
+    def _graph_link(self, graph: str, name: str, from_end: int) -> tuple[int, int] | None:
+        """A node runs once per call of its graph. Counting from the end fits even if the start was dropped."""
+        for _ in range(len(self._nodes)):
+            node, _, slot = name.rpartition(":")
+            if runs := self._by_node.get((graph, node)):
+                found = from_end <= len(runs) and slot.isdecimal() and int(slot) < _MAX_OUTPUTS
+                return (runs[-from_end].serial, int(slot)) if found else None
+            created = self._nodes.get((graph, node))
+            if created is None or created.op_type != "Identity" or not created.input_names:
+                break
+            name = created.input_names[0]
+        return None
+
+    def _timeline(self) -> Iterator[tuple[float, int, Any]]:
+        eager = (
+            (event.wall_time, offset, event.execution) for offset, event in read_events(self._eager_path, self.damage)
+        )
+        in_graph = ((run.time, -1 - number, run) for number, run in enumerate(self._node_runs))
+        return heapq.merge(in_graph, eager, key=lambda entry: entry[0])
+
+    def _assemble(self, progress: Progress | None) -> None:
+        entries: list[Any] = []
+        assembler, counts, total = Assembler(), collections.Counter[str](), self._eager_path.stat().st_size
+        producers: dict[int, tuple[int, int]] = {}
+        for time, at, execution in self._timeline():
+            if isinstance(execution, _NodeRun):
+                execution.serial = len(entries)
+                entries.append(execution)
+                continue
+            try:
+                details, outputs = self._eager_details(execution)
+            except protos.MALFORMED:
+                self.damage.append(Damage(self._eager_path.name, at, "malformed"))
+                continue
+            self.run["mode"] = _MODES.get(execution.tensor_debug_mode, "UNKNOWN")
+            device = self._devices.get(next(iter(execution.output_tensor_device_ids), 0))
+            links = [producers.get(number) for number in execution.input_tensor_ids]
+            key = execution.op_type, tuple(execution.code_location.stack_frame_ids), len(links), outputs, device
+            site = assembler.site(key, functools.partial(self._eager_site, execution, outputs, device))
+            producers.update({number: (len(entries), slot) for slot, number in enumerate(execution.output_tensor_ids)})
+            stem = assembler.sites[site].stem
+            entries.append((site, counts[stem], 0, time, flags_of(details), links, at))
+            counts[stem] += 1
+            if progress and not len(entries) % 4096:
+                progress(at, total)
+        # A graph's records can come out of order, so their links wait until every op has its number.
+        remaining, number = {node: len(runs) for node, runs in self._by_node.items()}, 0
+        for entry in entries:
+            if isinstance(entry, _NodeRun):
+                entry = self._graph_entry(assembler, entry, remaining, number := number - 1)
+            assembler.add(*entry)
+        assembler.finish(self)
+
+    def _graph_entry(self, assembler: Assembler, run: _NodeRun, remaining: dict[Any, int], at: int) -> Any:
+        created = self._nodes.get(run.node) or protos.DebugEvent().graph_op_creation
+        links = [self._graph_link(run.node[0], name, remaining[run.node]) for name in created.input_names]
+        remaining[run.node] -= 1
+        count = max(min(created.num_outputs, _MAX_OUTPUTS), max(run.types) + 1)
+        outputs = tuple(run.types.get(slot, UNKNOWN) for slot in range(count))
+        parts = created.op_type or "unknown", run.node[1], created.code_location, len(links), outputs, run.device
+        site = assembler.site((run.node, outputs, run.device), functools.partial(self._site, *parts))
+        return site, -1, 0, run.time, run.flags, links, at
+
+    def details(self, row: int) -> Details:
+        at = int(self.rows["offset"][row])
+        if at >= 0:
+            return self._eager_details(protos.DebugEvent.FromString(tfrecord.read_at(self._eager_path, at)).execution)[
+                0
+            ]
+        run = self._node_runs[-1 - at]
+        created = self._nodes.get(run.node)
+        details = Details(functools.partial(self._code.stack, created.code_location.stack_frame_ids if created else ()))
+        for slot, offset in run.offsets.items():
+            trace = protos.DebugEvent.FromString(tfrecord.read_at(self._graph_path, offset)).graph_execution_trace
+            _read_tensor(details, slot, trace.tensor_debug_mode, trace.tensor_proto)
+        return details
+
+    def sources(self) -> Mapping[str, tuple[str, ...]]:
+        return self._code.sources
+
+    def events(self, kind: str) -> list[dict[str, Any]]:
+        return [{"text": _SHIFTED}] if kind == "notice" and self._shifted else []

@@ -1,0 +1,106 @@
+"""Appends records to one tfdbg v2 file set."""
+
+import json
+import os
+import socket
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from eagerdbg.trace import layout, protos, tfrecord
+from eagerdbg.trace.records import Frame
+
+_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
+# The most that every system takes in one call.
+_MAX_PIECES = 1024
+
+
+def _utf8(text: str) -> str:
+    """File names can hold bytes that are not UTF-8, which protobuf refuses."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+class FileSetWriter:
+    """Every record goes to the operating system at once, so a killed process loses nothing.
+
+    Not thread-safe. Methods raise OSError when the disk refuses.
+    """
+
+    def __init__(self, prefix: Path, tensorflow_version: str, run: dict[str, Any] | None) -> None:
+        self.host = socket.gethostname()
+        self.folder = prefix.parent
+        self.size = 0
+        self._files: dict[str, int] = {}
+        self._source_ids: dict[str, int] = {}
+        self._frame_ids: dict[Frame, str] = {}
+        self._device_ids: dict[str, int] = {}
+        try:
+            # The metadata comes last: a reader that finds it finds all six files.
+            for suffix in layout.SUFFIXES:
+                self._files[suffix] = os.open(f"{prefix}.{suffix}", _FLAGS, 0o666)
+            metadata = {
+                "tensorflow_version": tensorflow_version,
+                "file_version": "debug.Event:1",
+                "tfdbg_run_id": _utf8(prefix.parent.name),
+            }
+            # Without `run` the files pass for TensorFlow's own, and hold none of our fields.
+            body = "" if run is None else json.dumps({"format": layout.FORMAT_VERSION, **run})
+            self._message("metadata", debug_metadata=metadata, event_kind="run", event_body=body)
+        except OSError:
+            self.close()
+            raise
+
+    def append(self, suffix: str, data: bytes) -> None:
+        """Append framed records to one of the files."""
+        file = self._files[suffix]
+        written = os.write(file, data)
+        while written < len(data):
+            written += os.write(file, memoryview(data)[written:])
+        self.size += written
+
+    def append_pieces(self, suffix: str, pieces: list[bytes]) -> None:
+        """Append one record that is in pieces."""
+        written = 0
+        if hasattr(os, "writev") and len(pieces) <= _MAX_PIECES:
+            written = os.writev(self._files[suffix], pieces)
+            self.size += written
+        if written < sum(map(len, pieces)):
+            self.append(suffix, b"".join(pieces)[written:])
+
+    def _message(self, suffix: str, **fields: Any) -> None:
+        event = protos.DebugEvent(wall_time=time.time(), **fields)
+        self.append(suffix, tfrecord.frame(event.SerializeToString()))
+
+    def event(self, kind: str, body: Any, event_id: int = 0) -> None:
+        self._message("graphs", event_kind=kind, event_id=event_id, event_body=json.dumps(body, default=vars))
+
+    def knows_source(self, path: str) -> bool:
+        return path in self._source_ids
+
+    def add_source(self, path: str, lines: Iterable[str]) -> None:
+        source = {"file_path": _utf8(path), "host_name": self.host, "lines": map(_utf8, lines)}
+        self._message("source_files", source_file=source)
+        self._source_ids[path] = len(self._source_ids)
+
+    def frame_ids(self, frames: Sequence[Frame]) -> list[str]:
+        """The ids of frames whose files have been added."""
+        for frame in frames:
+            if frame not in self._frame_ids:
+                frame_id = f"{len(self._frame_ids):x}"
+                file_index = self._source_ids[frame.file]
+                place = {"file_index": file_index, "line": frame.line, "func": _utf8(frame.function)}
+                self._message("stack_frames", stack_frame_with_id={"id": frame_id, "file_line_col": place})
+                self._frame_ids[frame] = frame_id
+        return [self._frame_ids[frame] for frame in frames]
+
+    def device_id(self, name: str) -> int:
+        if name not in self._device_ids:
+            device_id = len(self._device_ids) + 1
+            self._message("graphs", debugged_device={"device_name": name, "device_id": device_id})
+            self._device_ids[name] = device_id
+        return self._device_ids[name]
+
+    def close(self) -> None:
+        while self._files:
+            os.close(self._files.popitem()[1])
