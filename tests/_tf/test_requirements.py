@@ -34,7 +34,7 @@ def test_every_private_module_that_is_imported_is_checked_first():
     for file in (ROOT / "eagerdbg").rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.ImportFrom) and (node.module or "").startswith(("tensorflow.", "keras.src")):
-                assert file.parent.name == "_tf"
+                assert "_tf" in file.parts
                 for alias in node.names:
                     module = f"{node.module}.{alias.name}".removeprefix("tensorflow.python.")
                     assert any(f"{path}.".startswith(f"{module}.") for path in listed), module

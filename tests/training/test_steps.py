@@ -1,6 +1,7 @@
 """Which step an op belongs to."""
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 from support import only, ops_of, recorded
