@@ -8,7 +8,7 @@ import numpy as np
 
 from eagerdbg.analysis import expressions
 from eagerdbg.commands.command import Command, Parser
-from eagerdbg.commands.print_tensor import pick, save, value_lines
+from eagerdbg.commands.print_tensor import pick, save
 from eagerdbg.trace import health
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
@@ -50,7 +50,7 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
         statistics = summary.health_text(health.health_of(result) if numeric else None, result if numeric else None)
         yield [summary.type_text(result.dtype.name, result.shape), "  ", *statistics]
         yield from (
-            value_lines(result, args.print_all)
+            summary.value_lines(result, args.print_all)
             if numeric and result.dtype.kind not in "SU"
             else str(result).splitlines()
         )

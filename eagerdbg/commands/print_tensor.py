@@ -3,7 +3,6 @@
 import argparse
 import json
 import re
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,9 +14,8 @@ from eagerdbg.trace import health, tensor_proto
 from eagerdbg.trace.records import Array, Health, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
-from eagerdbg.views.output import BAD, DIM, NAME, Line, Output, Styled, table
+from eagerdbg.views.output import DIM, NAME, Line, Output, Styled, table
 
-_MAX_VALUES = 1000
 _MAX_PLACES = 20
 
 
@@ -87,20 +85,6 @@ def save(value: Array, path: str) -> str:
     return path
 
 
-def value_lines(value: Array, print_all: bool = False) -> Iterator[Line]:
-    if value.dtype.kind != "O" and value.dtype.isbuiltin != 1:
-        value = value.astype(np.float32)
-    formatter: Any = {
-        "object": lambda item: repr(item if print_all else item[:200]) + "..." * (not print_all and len(item) > 200)
-    }
-    threshold = sys.maxsize if print_all else _MAX_VALUES
-    for line in np.array2string(value, 100, threshold=threshold, formatter=formatter).splitlines():
-        parts = re.split(r"(nan|-?inf)", line) if value.dtype.kind in "fc" else [line]
-        yield [Styled(part, BAD) if position % 2 else part for position, part in enumerate(parts)]
-    if value.size > threshold:
-        yield Styled("-a prints every value", DIM)
-
-
 def _in_ranges(value: Array, ranges: list[tuple[float, float]]) -> Array:
     if value.dtype.kind in "Oc":
         raise UsageError("-r needs a tensor of real numbers")
@@ -159,7 +143,7 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
             if slicing is not None:
                 kind = summary.type_text(tensor.dtype, value.shape)
                 yield [f"[{slicing}]  {kind}  ", *summary.health_text(measured, value)]
-            yield from value_lines(value, args.print_all)
+            yield from summary.value_lines(value, args.print_all)
             yield from () if places is None else _range_lines(value, places, args.print_all)
         if counts:
             yield from table([f">{key}" for key in counts], [[summary.number(each) for each in counts.values()]])

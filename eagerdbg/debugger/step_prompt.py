@@ -124,7 +124,7 @@ def _print_feed(step: Step, arguments: list[str]) -> Iterator[Line]:
     for part in chosen:
         value, name = print_tensor.sliced(part.value, slicing), part.path + (f"[{slicing}]" if slicing else "")
         yield [Styled(name, NAME), "  ", *stop_view.array_line(part.dtype, value)]
-        yield from print_tensor.value_lines(value, args.all)
+        yield from summary.value_lines(value, args.all)
     yield from stop_view.element_lines(step.element) if step.element and whole is None else ()
 
 

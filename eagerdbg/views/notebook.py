@@ -6,11 +6,10 @@ from typing import Any
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.differences import Diff
 from eagerdbg.analysis.why.finding import Finding
-from eagerdbg.commands import info, print_tensor
 from eagerdbg.trace.check_report import CheckReport
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views import check_view, diff_view, finding_view, html, pictures, summary
+from eagerdbg.views import check_view, diff_view, finding_view, html, pictures, run_view, summary
 from eagerdbg.views.output import BAD, NAME, Line, Styled
 
 _MAX_LINES = 12
@@ -36,7 +35,7 @@ def html_of(value: Any) -> str:
 
 @html_of.register
 def _trace(trace: Trace) -> str:
-    facts = info.facts(trace, overview.overview(trace))
+    facts = run_view.facts(trace, overview.overview(trace))
     rows = {label: [text] for label, text in facts.items() if label not in ("trace", "program", "threads", "devices")}
     return _card(
         ["trace ", Styled(facts["trace"], NAME)], {**rows, "not observed": list(map(str, overview.gaps(trace)))}
@@ -62,7 +61,7 @@ def _op(op: Op) -> str:
 @html_of.register
 def _tensor(tensor: Tensor) -> str:
     value = summary.kept_value(tensor)
-    listed = list(print_tensor.value_lines(value)) if value is not None and 1 < value.size <= _MAX_LISTED else []
+    listed = list(summary.value_lines(value)) if value is not None and 1 < value.size <= _MAX_LISTED else []
     sections: dict[str, list[Any]] = {f"step {tensor.op.step}": [_line(tensor.op) or tensor.op.name], "values": listed}
     picture = None if value is None or listed else pictures.picture(value)
     return _card([Styled(tensor.name, NAME), "  ", *summary.one_line(tensor)], sections, picture=picture)

@@ -1,7 +1,9 @@
 """How ops and tensors are written, wherever they are shown."""
 
 import os
+import re
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from eagerdbg.errors import TraceError
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Array, Element, Health, Op, Tensor
-from eagerdbg.views.output import BAD, DIM, Styled
+from eagerdbg.views.output import BAD, DIM, Line, Styled
 
 if TYPE_CHECKING:
     from eagerdbg.analysis.checks.gradient_health import Note
@@ -18,6 +20,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 _BINS = 8
 _CURVE_WIDTH = 40
 _MAX_SAMPLE = 100_000
+_MAX_VALUES, _MAX_STRING = 1000, 200
 
 
 def number(value: float | None) -> str:
@@ -120,6 +123,20 @@ def health_text(health: Health | None, value: Array | None = None) -> list[str |
         if count:
             words.append(Styled(label if health.size == 1 else f"{count} {label}", BAD))
     return [part for word in words for part in ("  ", word)][1:]
+
+
+def value_lines(value: Array, print_all: bool = False) -> Iterator[Line]:
+    def string(item: Any) -> str:
+        return repr(item) if print_all or len(item) <= _MAX_STRING else f"{item[:_MAX_STRING]!r}..."
+
+    if value.dtype.kind != "O" and value.dtype.isbuiltin != 1:
+        value = value.astype(np.float32)
+    threshold = sys.maxsize if print_all else _MAX_VALUES
+    for line in np.array2string(value, 100, threshold=threshold, formatter={"object": string}).splitlines():
+        parts = re.split(r"(nan|-?inf)", line) if value.dtype.kind in "fc" else [line]
+        yield [Styled(part, BAD) if position % 2 else part for position, part in enumerate(parts)]
+    if value.size > threshold:
+        yield Styled("-a prints every value", DIM)
 
 
 def kept_value(tensor: Tensor) -> Array | None:

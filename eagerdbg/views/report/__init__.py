@@ -7,9 +7,8 @@ import hashlib
 from eagerdbg import __version__
 from eagerdbg.analysis import layers, overview
 from eagerdbg.analysis.why.finding import Finding
-from eagerdbg.commands import info
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views import finding_view, html
+from eagerdbg.views import finding_view, html, run_view
 from eagerdbg.views.report import answer, diagram, layer_map, listings
 from eagerdbg.views.report.op_table import OpTable
 
@@ -28,7 +27,7 @@ def _digest(text: str) -> str:
 def render(trace: Trace, finding: Finding, with_values: bool) -> Report:
     """Without values, the page has no number or string that a tensor held, nor a message that may quote one."""
     about = overview.overview(trace)
-    facts = info.facts(trace, about)
+    facts = run_view.facts(trace, about)
     facts.pop("non-finite", None)
     if "state" in facts:
         facts["state"] = facts["state"] if with_values else ": ".join(facts["state"].split(": ")[:2])

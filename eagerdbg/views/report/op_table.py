@@ -11,7 +11,6 @@ from eagerdbg._python import frames
 from eagerdbg._python.notices import printable
 from eagerdbg.analysis import layers
 from eagerdbg.analysis.why.finding import Finding
-from eagerdbg.commands import print_tensor
 from eagerdbg.trace import layout, lineage
 from eagerdbg.trace.records import Health, Op, Tensor
 from eagerdbg.trace.trace import Trace
@@ -104,9 +103,7 @@ class OpTable:
             return None
         self._values_read += value.size
         few = value.size <= _MAX_LISTED
-        listed = (
-            print_tensor.value_lines(value if few else value.reshape(-1)[:5]) if few or value.dtype.kind == "O" else ()
-        )
+        listed = summary.value_lines(value if few else value.reshape(-1)[:5]) if few or value.dtype.kind == "O" else ()
         drawn = {"picture": pictures.picture(value), "histogram": pictures.histogram(value) if value.size > 3 else None}
         shown: dict[str, Any] = {key: dataclasses.asdict(each) for key, each in drawn.items() if each}
         shown["lines"] = [terminal.render(line, colour=False) for line in listed]

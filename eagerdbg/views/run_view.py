@@ -1,0 +1,81 @@
+"""Shows a run in brief."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from eagerdbg.analysis import overview
+from eagerdbg.analysis.checks import gradient_health
+from eagerdbg.trace.trace import Trace
+from eagerdbg.views import summary
+from eagerdbg.views.output import HEADING, Line, Output, Styled
+
+_RUNS_SHOWN = 10
+
+
+def facts(trace: Trace, about: overview.Overview) -> dict[str, str]:
+    run, error, state, first = (
+        trace._stores[0].run,
+        overview.ending(trace),
+        overview.state(trace),
+        about.first_non_finite,
+    )
+    steps = about.steps
+    known = {
+        "trace": summary.short_path(str(trace.path)),
+        "program": isinstance(run.get("argv"), list) and shlex.join(map(str, run["argv"])),
+        "mode": f"{trace.mode}, written by {run.get('writer', 'eagerdbg')}",
+        "TensorFlow": run.get("tensorflow"),
+        "state": f"{state}: {error.get('type')}: {str(error.get('message'))[:200]}" if error else state,
+        "ops": f"{about.ops:,} in {about.seconds:,.1f} s",
+        "steps": steps
+        and (f"{len(steps):,} ({steps[0]} to {steps[-1]})" if len(steps) > 1 else f"1 (step {steps[0]})"),
+        "most run": ", ".join(f"{name} {count:,}" for name, count in about.op_types[:5]),
+        "workers": ", ".join(trace.workers),
+        "threads": ", ".join(about.threads[:8]),
+        "devices": ", ".join(trace.devices),
+        "non-finite": first
+        and f"{summary.count_of(about.non_finite_ops, 'op')}, first {first.name} in step {first.step}; "
+        "`eagerdbg why` tells whether it mattered",
+        "raised": about.failed_ops and summary.count_of(about.failed_ops, "op"),
+        "dropped": about.dropped_elements and summary.count_of(about.dropped_elements, "element"),
+    }
+    return {label: str(text) for label, text in known.items() if text}
+
+
+def view(trace: Trace) -> Output:
+    about, error = overview.overview(trace), overview.ending(trace)
+    gaps, state, notes = overview.gaps(trace), overview.state(trace), gradient_health.notes(trace)
+    first = about.first_non_finite
+
+    def lines() -> Iterator[Line]:
+        yield from (f"{label:<12}{text}" for label, text in facts(trace, about).items())
+        sections: dict[str, list[str]] = {
+            "session runs": [
+                f"step {each['step']}: fetches {each.get('fetches')}, feeds {each.get('input_names')}"
+                for each in trace.session_runs[:_RUNS_SHOWN]
+            ],
+            "gradient health": [summary.note_text(note) for note in notes],
+            "notices": [text for text in trace.notices if all(text != gap.text for gap in gaps)],
+            "not observed": list(map(str, gaps)) or ["nothing that the trace knows of"],
+        }
+        for title, texts in sections.items():
+            if texts:
+                yield Styled(title, HEADING)
+                yield from (f"  {text}" for text in texts)
+
+    def data() -> dict[str, Any]:
+        return {
+            "path": str(trace.path),
+            "mode": trace.mode,
+            "state": state,
+            "error": error,
+            **vars(about),
+            "op_types": dict(about.op_types),
+            "first_non_finite": first and summary.op_data(first),
+            **{name: getattr(trace, name) for name in ("workers", "devices", "notices", "damage", "session_runs")},
+            "gradient_health": notes,
+            "not_observed": gaps,
+        }
+
+    return Output(lines, data)
