@@ -9,7 +9,7 @@ from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg.debugger import matching
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks import thread_state
-from eagerdbg.op_callbacks.live_ops import LiveOps
+from eagerdbg.op_callbacks.live_listener import LiveListener
 from eagerdbg.trace.records import Op
 
 __tracebackhide__ = True
@@ -19,7 +19,7 @@ active: tuple["Breakpoint", ...] = ()
 _lock = threading.Lock()
 
 
-class _Dispatcher(LiveOps):
+class _Dispatcher(LiveListener):
     def wants(self, step: int) -> bool:
         return any(each.covers(step) for each in active)
 
@@ -32,7 +32,7 @@ class _Dispatcher(LiveOps):
 
 def _install(patches: Patches) -> None:
     dispatcher = _Dispatcher()
-    patches.on_undo(dispatcher.release_marks)
+    patches.on_undo(dispatcher.release_origins)
     dispatcher.attach(patches)
 
 

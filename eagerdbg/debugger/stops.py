@@ -21,7 +21,7 @@ from eagerdbg._tf.ops import op_hook
 from eagerdbg.debugger import matching
 from eagerdbg.debugger.breakpoints import Breakpoint
 from eagerdbg.debugger.pdb_commands import Stop
-from eagerdbg.op_callbacks import live_records, plans, thread_state
+from eagerdbg.op_callbacks import live_op, locations, thread_state
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.trace.records import Op
 from eagerdbg.views import stop_view, terminal
@@ -80,8 +80,8 @@ def _has_own_debugger() -> bool:
 
 
 def _open_debugger(op: Op) -> None:
-    inputs, outputs = live_records.eager_tensors(op)
-    stack = plans.program_frames(sys._getframe(1))
+    inputs, outputs = live_op.eager_tensors(op)
+    stack = locations.program_frames(sys._getframe(1))
     frame = stack[frames.pick_user(each.f_code.co_filename for each in stack) or 0]
     at_hand = {"op": op, "inputs": inputs, "outputs": outputs, "_op": op, "_inputs": inputs, "_outputs": outputs}
     names = Patches()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from eagerdbg._tf.ops import tensors
+from eagerdbg._tf.types import TfTensor
 from eagerdbg.trace import dtypes, health, layout, tensor_proto
 from eagerdbg.trace.formats import encoding
 from eagerdbg.trace.health import Measures
@@ -44,7 +45,7 @@ class Slot:
         self._last_values: Any = None
         self._last: Measured = self.unmeasured
 
-    def measure(self, tensor: Any) -> Measured:
+    def measure(self, tensor: TfTensor) -> Measured:
         if self.dtype is None:
             return self.unmeasured
         if self._unpack is not None:
@@ -77,7 +78,7 @@ class Slot:
         counts = encoding.HEALTH_COUNTS.pack(neg_inf, pos_inf, nan, negatives, zeros, positives)
         return measures, flags, block, self._prefix + counts
 
-    def value(self, tensor: Any) -> list[Any]:
+    def value(self, tensor: TfTensor) -> list[Any]:
         """The tensor as the pieces of a TensorProto."""
         if self.dtype is None:
             return [tensor_proto.encode(self.kind.dtype, np.asarray(tensor.numpy(), object))]

@@ -1,19 +1,23 @@
-"""Hands every op, on every thread, to the watchers that have subscribed."""
+"""Hands every op, on every thread, to the listeners that have subscribed."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any
 
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.ops import gradients, op_hook, pause
+from eagerdbg._tf.types import Attrs, TfTensor
+from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked, updated_variables, updates_variables
+from eagerdbg.op_callbacks.locations import Locator
 from eagerdbg.op_callbacks.stage_log import LoggedStage
+from eagerdbg.op_callbacks.taped_ops import TapedOps
 from eagerdbg.op_callbacks.thread_state import StageCall, this_thread
 from eagerdbg.trace.events import Event
 
 # Other op callbacks run these on the program's tensors.
-_INSTRUMENTS = frozenset({"CheckNumericsV2", "DebugNumericSummaryV2"})
+INSTRUMENTS = frozenset({"CheckNumericsV2", "DebugNumericSummaryV2"})
 
 
 class Listener:
@@ -21,22 +25,13 @@ class Listener:
 
     #: Whether it wants the ops inside tf.functions.
     op_by_op = True
-    #: Whether it may stop the program. Such watchers come last, so that a recording has the op by then.
+    #: Whether it may stop the program. Such listeners come last, so that a recording has the op by then.
     stops = False
-    #: False while the watcher wants no ops.
+    #: False while the listener wants no ops.
     listening: bool
 
-    def on_op(
-        self,
-        op_type: str,
-        inputs: Sequence[Any],
-        attrs: Any,
-        outputs: Sequence[Any],
-        error: BaseException | None,
-        duration: float,
-        arguments: Sequence[Any],
-    ) -> None:
-        """An op has run, or has raised `error`."""
+    def on_op(self, op: ExecutedOp) -> None:
+        """An op has run, or has raised."""
 
     def on_event(self, event: Event) -> None:
         """Something other than an op has happened."""
@@ -44,13 +39,15 @@ class Listener:
     def on_pull(self, stage: LoggedStage) -> None:
         """The program is about to take an element from the pipeline that ends in this stage."""
 
-    def on_return(self, stage_call: StageCall, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def on_return(self, stage_call: StageCall, inputs: Sequence[TfTensor], outputs: Sequence[TfTensor]) -> None:
         """The function of a pipeline stage has returned."""
 
-    def on_output_gradients(self, forward: tuple[str, Any], gradients: Sequence[Any]) -> None:
-        """A tape has found the gradients of the outputs of the op with this type and these attrs."""
+    def on_output_gradients(self, forward: Tracked, gradients: Sequence[TfTensor]) -> None:
+        """A tape has found the gradients of the outputs of an op."""
 
-    def on_backward_pass(self, targets: Sequence[Any], sources: Sequence[Any], gradients: Sequence[Any]) -> None:
+    def on_backward_pass(
+        self, targets: Sequence[TfTensor], sources: Sequence[TfTensor], gradients: Sequence[TfTensor]
+    ) -> None:
         """A tape has found one gradient, or None, for each source."""
 
     def on_fork(self) -> None:
@@ -59,39 +56,51 @@ class Listener:
 
 listeners: tuple[Listener, ...] = ()
 _lock = threading.Lock()
+_locator, _taped_ops = Locator(), TapedOps()
 
 
-def observe(
+def _observe(
     op_type: str,
-    inputs: Sequence[Any],
-    attrs: Any,
-    outputs: Sequence[Any],
+    inputs: Sequence[TfTensor],
+    attrs: Attrs,
+    outputs: Sequence[TfTensor],
     error: BaseException | None = None,
     started: float | None = None,
-    arguments: Sequence[Any] = (),
+    arguments: Sequence[object] = (),
 ) -> None:
-    if pause.state.paused or op_type in _INSTRUMENTS:
+    state = pause.state
+    if state.paused or op_type in INSTRUMENTS:
         return
-    duration = perf_counter() - started if started else float("nan")
-    pause.state.paused = True
+    duration = perf_counter() - started if started else math.nan
+    state.paused = True
     try:
         if error is not None:
             inputs = op_hook.as_tensors(inputs)
         elif not outputs:
             this_thread.updates += 1
+        op = None
         for listener in listeners:
-            if listener.listening:
-                listener.on_op(op_type, inputs, attrs, outputs, error, duration, arguments)
+            if not listener.listening:
+                continue
+            if op is None:
+                updated = updated_variables(inputs, attrs) if error is None and updates_variables(op_type) else ()
+                op = ExecutedOp(
+                    op_type, inputs, attrs, outputs, updated, error, duration, _locator.here(),
+                    this_thread.stage_call, this_thread.differentiating, {}, arguments,
+                )  # fmt: skip
+                if attrs and not gradients.no_tape_is_recording():
+                    _taped_ops.remember(attrs, op.tracked)
+            listener.on_op(op)
     finally:
-        pause.state.paused = False
+        state.paused = False
 
 
-def show_element(stage_call: StageCall, tensors: Sequence[Any]) -> None:
+def show_element(stage_call: StageCall, tensors: Sequence[TfTensor]) -> None:
     """Show an element as one op, so that what is computed from it leads back to its sources."""
     outer = this_thread.stage_call, pause.state.paused
     this_thread.stage_call, pause.state.paused = stage_call, False
     try:
-        observe("IteratorGetNext", (), (), tensors)
+        _observe("IteratorGetNext", (), (), tensors)
     finally:
         this_thread.stage_call, pause.state.paused = outer
 
@@ -110,24 +119,29 @@ def _listening() -> list[Listener]:
     return [] if pause.state.paused else [listener for listener in listeners if listener.listening]
 
 
-def stage_returned(stage_call: StageCall, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+def stage_returned(stage_call: StageCall, inputs: Sequence[TfTensor], outputs: Sequence[TfTensor]) -> None:
     for listener in listeners:
         if listener.listening:
             listener.on_return(stage_call, inputs, outputs)
 
 
-def _differentiate(run: Callable[[], Any], op_type: str, attrs: Any, output_gradients: Sequence[Any]) -> Any:
+def _differentiate(
+    run: Callable[[], list[TfTensor]], attrs: Attrs, output_gradients: Sequence[TfTensor]
+) -> list[TfTensor]:
     __tracebackhide__ = True
-    outer, this_thread.differentiating = this_thread.differentiating, (op_type, attrs)
+    forward = _taped_ops.find(attrs)
+    outer, this_thread.differentiating = this_thread.differentiating, forward
     try:
         for listener in _listening():
-            listener.on_output_gradients((op_type, attrs), output_gradients)
+            listener.on_output_gradients(forward, output_gradients)
         return run()
     finally:
         this_thread.differentiating = outer
 
 
-def _backward_pass(run: Callable[[], Any], targets: Sequence[Any], sources: Sequence[Any]) -> Any:
+def _backward_pass(
+    run: Callable[[], list[TfTensor]], targets: Sequence[TfTensor], sources: Sequence[TfTensor]
+) -> list[TfTensor]:
     __tracebackhide__ = True
     outer, this_thread.backward = this_thread.backward, True
     try:
@@ -140,7 +154,9 @@ def _backward_pass(run: Callable[[], Any], targets: Sequence[Any], sources: Sequ
 
 
 def _install(patches: Patches) -> None:
-    op_hook.install(patches, observe)
+    op_hook.install(patches, _observe)
+    patches.on_undo(_taped_ops.clear)
+    patches.on_undo(_locator.clear)
     gradients.around_gradient_functions(patches, _differentiate)
     gradients.around_backward_passes(patches, _backward_pass)
 
@@ -149,7 +165,7 @@ _hooks = SharedPatches(_install)
 
 
 def subscribe(listener: Listener, patches: Patches) -> None:
-    """Feed `watcher` until `patches` is undone."""
+    """Feed `listener` until `patches` is undone."""
     global listeners
 
     def unsubscribe() -> None:

@@ -6,11 +6,15 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
 from eagerdbg._tf.ops import pause
+from eagerdbg._tf.types import TfFunction
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Element
+
+if TYPE_CHECKING:
+    from eagerdbg.op_callbacks.executed_op import Tracked
 
 # Starting from the clock keeps ids apart from those in an iterator checkpoint of an earlier process.
 _call_ids = itertools.count(time.time_ns() // 1000)
@@ -37,13 +41,11 @@ class ThreadState(threading.local):
     stage_call: StageCall | None = None
     #: The position and the tag of the element that this thread last took from a pipeline.
     delivered: tuple[int | None, bytes] | None = None
-    #: The serial number of the last op that a recorder saw, and the count in its name.
-    recorded = -1, 0
     backward = False
-    #: The type and attrs of the forward op whose gradient function is running.
-    differentiating: tuple[str, Any] | None = None
+    #: The forward op whose gradient function is running.
+    differentiating: "Tracked | None" = None
     #: The tf.functions whose Python bodies are running, outermost first.
-    inlined: tuple[Any, ...] = ()
+    inlined: tuple[TfFunction, ...] = ()
     #: How many ops that change state this thread has been seen to run.
     updates = 0
 

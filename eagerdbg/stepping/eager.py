@@ -21,8 +21,8 @@ from eagerdbg._tf.ops import op_hook, pause, tensors
 from eagerdbg.debugger import matching
 from eagerdbg.debugger.breakpoints import Breakpoint
 from eagerdbg.errors import UnknownNameError, UsageError
-from eagerdbg.op_callbacks import live_records, thread_state
-from eagerdbg.op_callbacks.live_ops import LiveOps
+from eagerdbg.op_callbacks import live_op, thread_state
+from eagerdbg.op_callbacks.live_listener import LiveListener
 from eagerdbg.stepping.session import FINISHED, PAUSED, Name, Outcome, Session, one_value
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.sites import BACKWARD_SCOPE
@@ -59,11 +59,11 @@ def _bytes_of(outputs: Sequence[Any]) -> int:
     return sum(math.prod(tensors.shape_of(tensor) or ()) * tensor.dtype.size for tensor in outputs)
 
 
-class EagerSession(Session, LiveOps):
+class EagerSession(Session, LiveListener):
     follows_recording = False
 
     def __init__(self, functions: Sequence[Callable[..., Any]], args: Sequence[Any], breakpoints: Any) -> None:
-        LiveOps.__init__(self)
+        LiveListener.__init__(self)
         self._functions, self._args = functions, args
         given = tf.nest.flatten([] if breakpoints is None else breakpoints)
         self._test = matching.Matcher([each.matches if isinstance(each, Breakpoint) else each for each in given])
@@ -107,7 +107,7 @@ class EagerSession(Session, LiveOps):
             return
         with self._one_pause, thread_state.aside():
             if not self._abandoned:
-                outputs = live_records.eager_tensors(op)[1]
+                outputs = live_op.eager_tensors(op)[1]
                 self._names.append(op.name)
                 self._keep(op.name, outputs)
                 if self._test(op) or self._one_op:
@@ -191,7 +191,7 @@ class EagerSession(Session, LiveOps):
         if not self._abandoned:
             self._unwind()
         self._outputs.clear()
-        self.release_marks()
+        self.release_origins()
 
 
 def _array(tensor: Any) -> Any:

@@ -14,6 +14,7 @@ from tensorflow.python.eager.polymorphic_function import (
 
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import requirements
+from eagerdbg._tf.types import TfFunction
 
 Function = polymorphic_function.Function
 _COMPILED_NAME = re.compile(r"__(?:inference|forward|backward)_+(.*?)(?:_\d+)+")
@@ -44,7 +45,7 @@ def compiled_name(op_type: str) -> str | None:
     return (match[1] or "function") if match else None
 
 
-def has_python_body(function: Any) -> bool:
+def has_python_body(function: TfFunction) -> bool:
     """False for a function from a SavedModel, and for those that TensorFlow makes because it needs a graph."""
     if type(function) is not Function:
         return False
@@ -64,7 +65,7 @@ def _argument(value: Any) -> Any:
     return tf.constant(value.__array__()) if is_array or (array_like and not isinstance(value, type)) else value
 
 
-def convert_arguments(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+def convert_arguments(function: TfFunction, args: Any, kwargs: Any) -> tuple[Any, Any]:
     """Raises what the tf.function would raise for arguments that do not fit its signature."""
     if function.input_signature is not None:
         bound = function_type_utils.canonicalize_function_inputs(

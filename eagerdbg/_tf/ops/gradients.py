@@ -12,14 +12,14 @@ no_tape_is_recording = pywrap_tfe.TFE_Py_TapeSetIsEmpty
 
 
 def around_gradient_functions(patches: Patches, around: Callable[..., Any]) -> None:
-    """Call `around(run, op_type, attrs, output_gradients)` for each forward op that a tape differentiates.
+    """Call `around(run, attrs, output_gradients)` for each forward op that a tape differentiates.
 
     `attrs` is the very object that the op callback was given for that op.
     """
 
     def gradient_function(op_type: str, attrs: Any, *rest: Any) -> Any:
         __tracebackhide__ = True
-        return around(lambda: backprop._gradient_function(op_type, attrs, *rest), op_type, attrs, rest[3])
+        return around(lambda: backprop._gradient_function(op_type, attrs, *rest), attrs, rest[3])
 
     pywrap_tfe.TFE_Py_RegisterGradientFunction(gradient_function)
     patches.on_undo(lambda: pywrap_tfe.TFE_Py_RegisterGradientFunction(backprop._gradient_function))

@@ -10,30 +10,31 @@ from typing import Any
 import tensorflow as tf
 
 from eagerdbg._tf import requirements
+from eagerdbg._tf.types import Graph, Operation, Session, TfTensor
 
 #: Ops that run in one `Session.run`, in the order in which they were made.
-Unit = tuple[Any, ...]
+Unit = tuple[Operation, ...]
 #: The tensor that stands behind a placeholder, or the tensor itself.
-Resolve = Callable[[Any], Any]
+Resolve = Callable[[TfTensor], TfTensor]
 
 _ROUTING = frozenset("Switch RefSwitch Enter RefEnter NextIteration RefNextIteration".split())
 _REJOINING = frozenset("Merge RefMerge Exit RefExit".split())
 
 #: For each of the user's sessions, another on the same graph that does not optimize it.
-_literal_sessions: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+_literal_sessions: weakref.WeakKeyDictionary[Session, Session] = weakref.WeakKeyDictionary()
 
 
-def _is_handle(tensor: Any) -> bool:
+def _is_handle(tensor: TfTensor) -> bool:
     return tensor.dtype.base_dtype in (tf.resource, tf.variant)
 
 
-def _only_names_state(op: Any) -> bool:
+def _only_names_state(op: Operation) -> bool:
     """Such as a variable: running it again changes nothing, and gives the same handle."""
     handles = all(tensor.dtype == tf.resource or tensor.dtype._is_ref_dtype for tensor in op.outputs)
     return bool(op.outputs) and handles and not op.inputs and not op.type.startswith("Anonymous")
 
 
-def _follows_a_switch(op: Any) -> bool:
+def _follows_a_switch(op: Operation) -> bool:
     follows = op.graph._eagerdbg_switched = getattr(op.graph, "_eagerdbg_switched", {})
     if op not in follows:
         # Oldest first, each op comes after its sources.
@@ -43,18 +44,18 @@ def _follows_a_switch(op: Any) -> bool:
     return bool(follows[op])
 
 
-def _is_routed(op: Any) -> bool:
+def _is_routed(op: Operation) -> bool:
     """Whether it is inside a v1 `cond` or `while_loop`, where it may run many times or not at all."""
     # The gradient of a `cond` passes for fetchable.
     return not op.graph.is_fetchable(op) or _follows_a_switch(op)
 
 
-def has_value(tensor: Any) -> bool:
+def has_value(tensor: TfTensor) -> bool:
     """Whether a session can hand this tensor out, and take it back."""
     return not (_is_handle(tensor) or _is_routed(tensor.op) or _only_names_state(tensor.op))
 
 
-def _sources(op: Any, fed: Container[Any], resolve: Resolve) -> Iterator[tuple[Any, bool]]:
+def _sources(op: Operation, fed: Container[str], resolve: Resolve) -> Iterator[tuple[Operation, bool]]:
     """The ops that have to run first, each with whether it has to be in the same unit."""
     for tensor, dtype in zip(op.inputs, op._input_types, strict=True):
         if tensor.name not in fed and (source := resolve(tensor)).name not in fed:
@@ -65,10 +66,10 @@ def _sources(op: Any, fed: Container[Any], resolve: Resolve) -> Iterator[tuple[A
             yield source, _is_routed(source)
 
 
-def units(wanted: Iterable[Any], fed: Container[Any], resolve: Resolve) -> list[Unit]:
+def units(wanted: Iterable[Operation], fed: Container[str], resolve: Resolve) -> list[Unit]:
     """All that the `wanted` ops depend on, in topological order. `fed` has the names of the tensors that are given."""
     requirements.check(requirements.GRAPH_STEPS)
-    edges: dict[Any, list[tuple[Any, bool]]] = {}
+    edges: dict[Operation, list[tuple[Operation, bool]]] = {}
     pending = list(wanted)
     while pending:
         if (op := pending.pop()) not in edges:
@@ -76,8 +77,8 @@ def units(wanted: Iterable[Any], fed: Container[Any], resolve: Resolve) -> list[
             pending += [source for source, _ in edges[op]]
     groups = {op: frozenset([op]) for op in edges}
 
-    def join(parts: Iterable[frozenset[Any]]) -> None:
-        whole = frozenset[Any]().union(*parts)
+    def join(parts: Iterable[frozenset[Operation]]) -> None:
+        whole = frozenset[Operation]().union(*parts)
         groups.update(dict.fromkeys(whole, whole))
 
     for op, sources in edges.items():
@@ -85,7 +86,7 @@ def units(wanted: Iterable[Any], fed: Container[Any], resolve: Resolve) -> list[
             if together and groups[op] is not groups[source]:
                 join([groups[op], groups[source]])
     while True:
-        sorter = graphlib.TopologicalSorter[frozenset[Any]]()
+        sorter = graphlib.TopologicalSorter[frozenset[Operation]]()
         for op, sources in edges.items():
             sorter.add(groups[op], *(groups[source] for source, _ in sources if groups[source] is not groups[op]))
         try:
@@ -95,8 +96,8 @@ def units(wanted: Iterable[Any], fed: Container[Any], resolve: Resolve) -> list[
             join(cycle.args[1])
 
 
-def _oldest_first(sorter: graphlib.TopologicalSorter[frozenset[Any]]) -> Iterator[Unit]:
-    ready: list[tuple[int, frozenset[Any]]] = []
+def _oldest_first(sorter: graphlib.TopologicalSorter[frozenset[Operation]]) -> Iterator[Unit]:
+    ready: list[tuple[int, frozenset[Operation]]] = []
     while sorter.is_active():
         for group in sorter.get_ready():
             heapq.heappush(ready, (max(op._id for op in group), group))
@@ -106,7 +107,7 @@ def _oldest_first(sorter: graphlib.TopologicalSorter[frozenset[Any]]) -> Iterato
 
 
 @contextlib.contextmanager
-def _unlocked(graph: Any) -> Iterator[None]:
+def _unlocked(graph: Graph) -> Iterator[None]:
     """A graph refuses feeds for tensors whose values it has folded into shapes. Ours are those very values."""
     before = graph._unfeedable_tensors, graph._finalized
     graph._unfeedable_tensors, graph._finalized = type(before[0])(), False
@@ -116,7 +117,7 @@ def _unlocked(graph: Any) -> Iterator[None]:
         graph._unfeedable_tensors, graph._finalized = before
 
 
-def _detached_copy(unit: Unit) -> list[Any]:
+def _detached_copy(unit: Unit) -> list[Operation]:
     """A copy with no control inputs, and with placeholders for the inputs that can be fed."""
     graph, inside = unit[0].graph, {op.name for op in unit}
     definition, outside = tf.compat.v1.GraphDef(), dict[str, Any]()
@@ -139,7 +140,7 @@ def _detached_copy(unit: Unit) -> list[Any]:
         return tf.import_graph_def(definition, outside, [op.name for op in unit], name="eagerdbg_step")
 
 
-def _calls_a_function(op: Any) -> bool:
+def _calls_a_function(op: Operation) -> bool:
     return any(attr.HasField("func") or attr.list.func for attr in op.node_def.attr.values())
 
 
@@ -157,7 +158,7 @@ def _would_rerun_sources(unit: Unit) -> bool:
     return rewritten and any(op._is_stateful for op in unit)
 
 
-def _runnable(unit: Unit) -> Sequence[Any]:
+def _runnable(unit: Unit) -> Sequence[Operation]:
     if not _would_rerun_sources(unit):
         return unit
     graph = unit[0].graph
@@ -167,7 +168,7 @@ def _runnable(unit: Unit) -> Sequence[Any]:
     return copies[unit]
 
 
-def _session_for(ops: Sequence[Any], feeds: Container[Any], session: Any) -> Any:
+def _session_for(ops: Sequence[Operation], feeds: Container[TfTensor], session: Session) -> Session:
     """Grappler cannot be switched off for one run, but ops that use none of a session's state can run in another."""
     inside = set(ops)
     if any(op._is_stateful or any(t not in feeds and t.op not in inside for t in op.inputs) for op in ops):
@@ -180,7 +181,7 @@ def _session_for(ops: Sequence[Any], feeds: Container[Any], session: Any) -> Any
     return _literal_sessions[session]
 
 
-def run(session: Any, unit: Unit, known: dict[str, Any], resolve: Resolve) -> dict[str, Any]:
+def run(session: Session, unit: Unit, known: dict[str, Any], resolve: Resolve) -> dict[str, Any]:
     """Run one unit on the `known` values of earlier tensors, and give those of its own, by name."""
     if len(unit) == 1 and (unit[0].type == "NoOp" or _only_names_state(unit[0])):
         return {}

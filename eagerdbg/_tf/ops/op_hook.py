@@ -17,12 +17,15 @@ from tensorflow.python.framework import op_def_registry
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import messages, requirements
 from eagerdbg._tf.ops import tensors
+from eagerdbg._tf.types import Attrs, Graph, TfTensor
 
 __tracebackhide__ = True
 
 #: Called with an op's type, inputs, attrs (names and values in turn), outputs, the error it raised or None,
 #: when it started, and its arguments as the caller gave them.
-Observer = Callable[[str, Sequence[Any], Any, Sequence[Any], BaseException | None, float, Sequence[Any]], None]
+Observer = Callable[
+    [str, Sequence[TfTensor], Attrs, Sequence[TfTensor], BaseException | None, float, Sequence[Any]], None
+]
 
 
 def _split_arguments(op_type: str, arguments: Sequence[Any]) -> tuple[list[Any], Sequence[Any]]:
@@ -34,7 +37,7 @@ def _split_arguments(op_type: str, arguments: Sequence[Any]) -> tuple[list[Any],
     return inputs, arguments[len(definitions) :]
 
 
-def as_tensors(values: Sequence[Any]) -> list[Any]:
+def as_tensors(values: Sequence[object]) -> list[TfTensor]:
     """The inputs of an op that raised, converted as far as they can be."""
     hint = next((value.dtype for value in values if isinstance(value, tensors.EagerTensor)), None)
     converted = []
@@ -60,7 +63,14 @@ def install(patches: Patches, observe: Observer) -> None:
     active = True
     fast_path, slow_path = pywrap_tfe.TFE_Py_FastPathExecute, pywrap_tfe.TFE_Py_Execute
 
-    def callback(op_type: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> Any:
+    def callback(
+        op_type: Any,
+        inputs: Sequence[TfTensor],
+        attrs: Attrs,
+        outputs: Sequence[TfTensor],
+        op_name: Any = None,
+        graph: Graph = None,
+    ) -> Any:
         if graph is not None:
             # TensorFlow hands what a callback returns to the next one, None included, and the last to its caller.
             return None if context.context().op_callbacks[-1] is callback else list(outputs)
@@ -80,7 +90,7 @@ def install(patches: Patches, observe: Observer) -> None:
                 execute.execute = execute.execute_with_callbacks
         thread.attached = True
 
-    def failed(op_type: str, inputs: Sequence[Any], attrs: Any, raised: Any) -> None:
+    def failed(op_type: str, inputs: Sequence[TfTensor], attrs: Attrs, raised: Any) -> None:
         error = core._status_to_exception(raised) if isinstance(raised, core._NotOkStatusException) else raised
         end_of_data = isinstance(error, tf.errors.OutOfRangeError) and op_type.startswith(("IteratorGetNext", "__"))
         passed_on = messages.number_marked(error) is not None
@@ -100,7 +110,9 @@ def install(patches: Patches, observe: Observer) -> None:
         finally:
             thread.call = outer
 
-    def run_slow(handle: Any, device: Any, op_type: Any, inputs: Any, attrs: Any, output_count: int) -> Any:
+    def run_slow(
+        handle: Any, device: Any, op_type: Any, inputs: Sequence[TfTensor], attrs: Attrs, output_count: int
+    ) -> Any:
         if not thread.attached:
             attach()
         # On this path the callbacks run after we return.
@@ -127,9 +139,8 @@ def install(patches: Patches, observe: Observer) -> None:
     execute.execute = execute.execute_with_callbacks
 
 
-def scope_reader() -> Any:
-    """An object whose `scope_name` is the calling thread's name scope."""
-    return context.context()._thread_local_data
+def name_scope() -> str:
+    return context.context()._thread_local_data.scope_name
 
 
 def requested_device() -> str:

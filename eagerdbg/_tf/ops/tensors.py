@@ -8,16 +8,16 @@ import tensorflow as tf
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import gen_resource_variable_ops, resource_variable_ops
 
+from eagerdbg._tf.types import Handle, TfDType, TfTensor
+
 EagerTensor = ops.EagerTensor
 #: Both take an eager tensor. They are unbound C methods, as the recorder calls them for every tensor.
 dtype_number = EagerTensor._datatype_enum
 shape_of = EagerTensor._shape_tuple
-
-
 id_of = operator.attrgetter("_id")
 
 
-def flat_view(tensor: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+def flat_view(tensor: TfTensor, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     """A numeric tensor's values in one dimension: a view if it is on a CPU, else a copy."""
     try:
         return np.frombuffer(tensor, dtype)
@@ -30,13 +30,13 @@ def is_variable(value: object) -> bool:
     return type(value) is resource_variable_ops.ResourceVariable
 
 
-def variable_name(handle: Any) -> str | None:
+def variable_name(handle: Handle) -> str | None:
     """The name of the variable that a resource tensor is the handle of."""
     name = vars(handle).get("_name")
     return name.removesuffix(":0") if isinstance(name, str) else None
 
 
-def read_variable(handle: Any, dtype: Any = None) -> Any:
+def read_variable(handle: Handle, dtype: TfDType = None) -> TfTensor:
     """The value behind a resource tensor, or None if it is not an initialized variable."""
     if dtype is None:
         parent = vars(handle).get("_parent_trackable")
@@ -47,7 +47,7 @@ def read_variable(handle: Any, dtype: Any = None) -> Any:
         return None
 
 
-def as_array(tensor: Any) -> np.ndarray[Any, Any] | None:
+def as_array(tensor: TfTensor) -> np.ndarray[Any, Any] | None:
     """A copy of an eager tensor's values; None for a handle."""
     if tensor.dtype in (tf.resource, tf.variant):
         return None

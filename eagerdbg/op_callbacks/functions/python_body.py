@@ -1,4 +1,4 @@
-"""Runs tf.functions op by op, where a watcher or a pipeline stage wants to see inside them."""
+"""Runs tf.functions op by op, where a listener or a pipeline stage wants to see inside them."""
 
 import logging
 import weakref
@@ -10,13 +10,14 @@ import tensorflow as tf
 from eagerdbg._python import notices, references
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.ops import functions, pause
+from eagerdbg._tf.types import TfFunction
 from eagerdbg.errors import DivergenceWarning
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.training import steps
 
-_needs_graph: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
-_warned_of_seeds: weakref.WeakSet[Any] = weakref.WeakSet()
+_needs_graph: weakref.WeakKeyDictionary[TfFunction, bool] = weakref.WeakKeyDictionary()
+_warned_of_seeds: weakref.WeakSet[TfFunction] = weakref.WeakSet()
 
 
 def _calls_graph_only_api(python_function: Any) -> bool:
@@ -38,14 +39,14 @@ def _wanted() -> bool:
     return this_thread.stage_call is not None or any(each.listening and each.op_by_op for each in stream.listeners)
 
 
-def _can_inline(function: Any) -> bool:
+def _can_inline(function: TfFunction) -> bool:
     if function not in _needs_graph:
         inlinable = functions.has_python_body(function) and not _calls_graph_only_api(function.python_function)
         _needs_graph[function] = not inlinable
     return not _needs_graph[function]
 
 
-def _call(compiled: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call(compiled: Callable[..., Any], function: TfFunction, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     if not _wanted() or tf.config.functions_run_eagerly() or not _can_inline(function):
         return compiled(function, *args, **kwargs)

@@ -1,11 +1,9 @@
 """Measures the tensors of one op, on the way to its record."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from eagerdbg._tf.ops.tensors import id_of
-from eagerdbg.op_callbacks.marks import Mark, Marks
-from eagerdbg.op_callbacks.plans import Plan
+from eagerdbg.op_callbacks.executed_op import ExecutedOp
+from eagerdbg.op_callbacks.origins import Origin, Origins
+from eagerdbg.op_callbacks.sites import FilteredSite
 from eagerdbg.trace import layout
 from eagerdbg.trace.dtypes import RESOURCE
 from eagerdbg.trace.formats import encoding
@@ -27,32 +25,26 @@ class OpRecord:
     _values: tuple[list[bytes], list[bytes]] | None = None
 
     def __init__(
-        self,
-        plan: Plan,
-        serial: int,
-        marks: Marks,
-        inputs: Sequence[Any],
-        input_marks: list[Mark | None],
-        outputs: Sequence[Any],
-        updated: list[tuple[Any, Any]],
+        self, op: ExecutedOp, site: FilteredSite, serial: int, origins: Origins, input_origins: list[Origin | None]
     ) -> None:
-        key, epoch = marks.key, marks.epoch
+        inputs, outputs, updated = op.inputs, op.outputs, op.updated
+        key, epoch = origins.key, origins.epoch
         links = blocks = input_ids = output_ids = vectors = b""
         flags = input_flags = position = 0
-        for mark in input_marks:
-            if mark is None:
-                slot, tensor = plan.inputs[position], inputs[position]
+        for origin in input_origins:
+            if origin is None:
+                slot, tensor = site.inputs[position], inputs[position]
                 measures, own, block, _ = slot.measure(tensor)
-                mark = epoch, LINK.pack(serial, slot.number), tensor_id(id_of(tensor)), slot.kind, own, measures
+                origin = epoch, LINK.pack(serial, slot.number), tensor_id(id_of(tensor)), slot.kind, own, measures
                 blocks += block
                 if own & NON_FINITE:
                     flags = BAD_INPUT
-                # A handle's mark says which op last updated its variable.
+                # A handle's origin says which op last updated its variable.
                 if slot.kind.dtype != RESOURCE:
-                    tensor.__dict__[key] = mark
-            links += mark[1]
-            input_ids += mark[2]
-            input_flags |= mark[4]
+                    tensor.__dict__[key] = origin
+            links += origin[1]
+            input_ids += origin[2]
+            input_flags |= origin[4]
             position += 1  # noqa: SIM113
 
         self.output_count = count = len(outputs)
@@ -60,8 +52,9 @@ class OpRecord:
         if updated:
             holders = [*outputs, *(handle for handle, _ in updated)]
             outputs = [*outputs, *(value for _, value in updated)]
-        known = mark[5] if plan.same_values and (mark := input_marks[0]) else None
-        for slot in plan.outputs:
+        first = input_origins[0] if site.same_values else None
+        known = first[5] if first else None
+        for slot in site.outputs:
             position = slot.number
             holder = holders[position]
             measures, own, block, vector = (
@@ -77,8 +70,8 @@ class OpRecord:
 
         if flags & NON_FINITE:
             self.made_non_finite = bool(flags & ~input_flags & HAS_NAN or not input_flags & NON_FINITE)
-        self.plan, self.flags = plan, flags
-        self._tensors = inputs, input_marks, outputs
+        self.site, self.flags = site, flags
+        self._tensors = inputs, input_origins, outputs
         self._parts = input_ids, output_ids, vectors, links, blocks
 
     def _rest(self) -> list[bytes]:
@@ -91,12 +84,12 @@ class OpRecord:
 
     def add_evidence(self, room: float) -> None:
         """Keep the values that explain an error or a new non-finite value, as far as they fit."""
-        plan = self.plan
-        if plan.evidence_count >= MAX_EVIDENCE_COUNT:
+        site = self.site
+        if site.evidence_count >= MAX_EVIDENCE_COUNT:
             return
-        plan.evidence_count += 1
+        site.evidence_count += 1
         room = min(room, MAX_EVIDENCE_BYTES)
-        for slot, tensor in zip([*plan.inputs, *plan.outputs], [*self._tensors[0], *self._tensors[2]], strict=True):
+        for slot, tensor in zip([*site.inputs, *site.outputs], [*self._tensors[0], *self._tensors[2]], strict=True):
             if slot.kept and slot.size <= room and (size := sum(map(len, value := slot.value(tensor)))) <= room:
                 room -= size
                 self._rest().extend(encoding.slot_value(slot.number, value))
@@ -105,9 +98,9 @@ class OpRecord:
         """Keep the outputs, and the inputs that no record has yet. False, keeping none, if `room` is too little."""
         protos: list[bytes] = []
         rest: list[bytes] = []
-        used, (inputs, input_marks, outputs) = 0, self._tensors
-        unlinked = [(self.plan.inputs[i], inputs[i]) for i, mark in enumerate(input_marks) if mark is None]
-        for slot, tensor in [*zip(self.plan.outputs, outputs, strict=True), *unlinked]:
+        used, (inputs, input_origins, outputs) = 0, self._tensors
+        unlinked = [(self.site.inputs[i], inputs[i]) for i, origin in enumerate(input_origins) if origin is None]
+        for slot, tensor in [*zip(self.site.outputs, outputs, strict=True), *unlinked]:
             value = slot.value(tensor) if slot.kept else []
             size = sum(map(len, value))
             if used + size > encoding.MAX_RECORD_BYTES:

@@ -2,22 +2,25 @@
 
 import dataclasses
 import functools
+import itertools
+import linecache
 import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
-from eagerdbg._python import notices
-from eagerdbg._tf.ops import gradients
+from eagerdbg._python import frames, notices
+from eagerdbg._tf.types import TfTensor
 from eagerdbg.errors import RecordingWarning
-from eagerdbg.op_callbacks import marks, planner, stream
-from eagerdbg.op_callbacks.backward import ForwardOps, GradientLinks
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked
 from eagerdbg.op_callbacks.functions import python_body
-from eagerdbg.op_callbacks.plans import Plan
+from eagerdbg.op_callbacks.recording.gradient_links import GradientLinks
 from eagerdbg.op_callbacks.recording.op_record import OpRecord
+from eagerdbg.op_callbacks.sites import FilteredSite
 from eagerdbg.op_callbacks.stage_log import LoggedStage, StageLog
-from eagerdbg.op_callbacks.thread_state import StageCall, this_thread
+from eagerdbg.op_callbacks.thread_state import StageCall
+from eagerdbg.op_callbacks.tracker import OpTracker, TrackedOp
 from eagerdbg.trace import events, layout
 from eagerdbg.trace.formats import encoding
 from eagerdbg.trace.formats.writer import FileSetWriter
@@ -32,7 +35,7 @@ _ended: list[Path] = []
 
 
 class Recorder(stream.Listener):
-    """A watcher of the op stream that writes to one file set."""
+    """A listener to the op stream that writes to one file set."""
 
     def __init__(self, writer: FileSetWriter, settings: Settings) -> None:
         self.op_by_op = settings.functions == "op_by_op"
@@ -44,24 +47,22 @@ class Recorder(stream.Listener):
         self._max_bytes = settings.max_bytes or float("inf")
         self._values_allowed = self._open = True
         self._op_filter = settings.op_filter
-        # Plans are keyed by a watch's address, so equal watches have to be one object.
+        # Sites are keyed by a filter's address, so equal filters have to be one object.
         self._op_filters: dict[OpFilter, OpFilter] = {}
         self._lock = threading.RLock()
-        self._planner, self._marks = planner.Planner(), marks.Marks()
-        self._forward: ForwardOps[tuple[int, Plan]] = ForwardOps()
-        self._counts: dict[str, int] = {}
-        self._site_count = 0
+        self.tracker = OpTracker()
+        self._origins = self.tracker.origins
+        self._site_ids = itertools.count()
         self._said: set[str] = set()
-        self._gradients = GradientLinks(self._marks)
+        self._gradients = GradientLinks(self._origins)
         self._stages = StageLog(self.on_event)
 
     def begin_step(self) -> None:
         op_filter = self._settings.filter_at(self.steps.step) if self._open else None
         with self._lock:
-            self._counts.clear()
             if op_filter is None:
                 # Variables will change unseen.
-                self._marks.forget_all()
+                self._origins.forget_all()
             else:
                 self._use(op_filter)
             self.listening = op_filter is not None and self._open
@@ -115,58 +116,42 @@ class Recorder(stream.Listener):
             finally:
                 self._open = False
                 self._writer.close()
-                self._marks.close()
+                self._origins.close()
                 _ended[:] = [self.folder]
 
-    def on_op(
-        self,
-        op_type: str,
-        inputs: Sequence[Any],
-        attrs: Any,
-        outputs: Sequence[Any],
-        error: BaseException | None,
-        duration: float,
-        arguments: Sequence[Any],
-    ) -> None:
-        may_update = not outputs or op_type[0] == "_"
-        updated = planner.updated_variables(op_type, inputs, attrs) if may_update and not error else []
+    def on_op(self, op: ExecutedOp) -> None:
         with self._lock:
             if not self.listening:
                 return
-            input_marks, input_types = self._marks.of_inputs(inputs, arguments)
-            forward = this_thread.differentiating and self._forward.find(this_thread.differentiating[1])
-            forward_serial, forward_plan = forward or (layout.ABSENT, None)
-            op_filter = self._op_filter
-            plan = self._planner.plan(op_type, input_types, attrs, outputs, updated, forward_plan, op_filter)
-            number = self._counts.get(plan.stem, 0)
-            self._counts[plan.stem] = number + 1
-            wanted = plan.wanted and (op_filter.name is None or passes(op_filter.name, plan.site.name(number)))
-            if len(inputs) > layout.MAX_INPUTS:
-                wanted = False
-                self._say(f"{plan.stem} has more than {layout.MAX_INPUTS:,} inputs, so it is left out", "inputs")
-            serial = self.op_count if wanted else layout.ABSENT
-            this_thread.recorded = serial, number
-            if not gradients.no_tape_is_recording():
-                self._forward.remember(attrs, (serial, plan))
-            if serial == layout.ABSENT:
-                for handle, _ in updated:
-                    handle.__dict__.pop(self._marks.key, None)
-            else:
-                record = OpRecord(plan, serial, self._marks, inputs, input_marks, outputs, updated)
-                if plan.mode == "full" or record.made_non_finite or error:
-                    self._add_values(record, error)
+            tracked, input_origins = self.tracker.track(op, self.steps.step, self._op_filter)
+            site = tracked.site
+            if self._wants(tracked):
+                tracked.serial = self.op_count
+                record = OpRecord(op, site, tracked.serial, self._origins, input_origins)
+                if site.mode == "full" or record.made_non_finite or op.error:
+                    self._add_values(record, op.error)
                 try:
-                    self._append(record, this_thread.stage_call, forward_serial, number, duration)
+                    self._append(op, tracked, record)
                 except OSError as failure:
                     self._disk_failed(failure)
-        if plan.seeded:
-            python_body.warn_of_seeded_op(op_type)
+            else:
+                for handle, _ in op.updated:
+                    handle.__dict__.pop(self._origins.key, None)
+        if site.seeded:
+            python_body.warn_of_seeded_op(op.type)
+
+    def _wants(self, tracked: TrackedOp) -> bool:
+        site, name = tracked.site, self._op_filter.name
+        if len(site.inputs) > layout.MAX_INPUTS:
+            self._say(f"{site.stem} has more than {layout.MAX_INPUTS:,} inputs, so it is left out", "inputs")
+            return False
+        return site.wanted and (name is None or passes(name, site.site.name(tracked.number)))
 
     def _add_values(self, record: OpRecord, error: BaseException | None) -> None:
         room = self._max_bytes * _VALUES_SHARE - self._writer.size if self._values_allowed else 0
         if error is not None:
             record.add_error(error)
-        if record.plan.mode != "full":
+        if record.site.mode != "full":
             record.add_evidence(room)
         elif not record.add_values(room):
             self._values_allowed = False
@@ -178,24 +163,39 @@ class Recorder(stream.Listener):
             )
         elif record.too_large:
             self._say(
-                f"a tensor of {record.plan.stem} is too large for one record "
+                f"a tensor of {record.site.stem} is too large for one record "
                 f"({encoding.MAX_RECORD_BYTES:,} bytes), so only its health is kept",
-                f"large {record.plan.stem}",
+                f"large {record.site.stem}",
             )
 
-    def _append(
-        self, record: OpRecord, stage_call: StageCall | None, forward: int, number: int, duration: float
-    ) -> None:
-        plan, writer = record.plan, self._writer
-        encoder = plan.encoder
-        if encoder is None:
-            encoder = plan.declare(writer, self._site_count, record.output_count)
-            self._site_count += 1
+    def _declare_site(self, site: FilteredSite, output_count: int) -> tuple[int, encoding.RecordEncoder]:
+        """Write down what this site's records refer to."""
+        writer, about, stack = self._writer, site.site, site.location.stack
+        for path in dict.fromkeys([*(frame.file for frame in stack), about.file]):
+            if path and not writer.knows_source(path):
+                linecache.checkcache(path)
+                lines = linecache.getlines(path) if frames.owner_of(path) is frames.Owner.USER else []
+                writer.add_source(path, [line.rstrip("\n") for line in lines])
+        frame_ids, device = writer.frame_ids(stack), writer.device_id(about.device or "")
+        site_id = next(self._site_ids)
+        writer.event("site", vars(about), site_id)
+        # tfdbg's own field keeps a compiled function's name, as in TensorFlow's dumps.
+        op_type = f"__inference_{about.attrs['function']}" if about.opaque else about.type
+        counts = len(about.inputs), output_count
+        return site_id, encoding.RecordEncoder(op_type, site.mode, *counts, writer.host, frame_ids, device)
+
+    def _append(self, op: ExecutedOp, tracked: TrackedOp, record: OpRecord) -> None:
+        site, writer, stage_call = tracked.site, self._writer, op.stage_call
+        if site.declared is None:
+            site.declared = self._declare_site(site, len(op.outputs))
+        site_id, encoder = site.declared
         if stage_call is not None and self not in stage_call.written:
             self._declare(stage_call)
         element = layout.ABSENT if stage_call is None else stage_call.id
+        forward = layout.ABSENT if tracked.forward is None else tracked.forward.serial
         header = layout.HEADER.pack(
-            self.op_count, self.steps.step, element, forward, plan.id, number, duration, len(plan.inputs), record.flags
+            tracked.serial, tracked.step, element, forward, site_id, tracked.number, op.duration, len(op.inputs),
+            record.flags,
         )  # fmt: skip
         data = record.encode(encoder, time.time(), header)
         if writer.size + (len(data) if isinstance(data, bytes) else sum(map(len, data))) > self._max_bytes:
@@ -217,19 +217,21 @@ class Recorder(stream.Listener):
         with self._lock:
             self._stages.pulling(stage)
 
-    def on_return(self, stage_call: StageCall, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        if self._op_filter.mode != "ops" and (bad := self._marks.non_finite(outputs)):
+    def on_return(self, stage_call: StageCall, inputs: Sequence[TfTensor], outputs: Sequence[TfTensor]) -> None:
+        if self._op_filter.mode != "ops" and (bad := self._origins.non_finite(outputs)):
             if self not in stage_call.written:
                 self._write(functools.partial(self._declare, stage_call))
-            bad_inputs = len(self._marks.non_finite(inputs))
+            bad_inputs = len(self._origins.non_finite(inputs))
             self.on_event(events.ElementReturned(stage_call.id, bad, bad_inputs), stage_call.id)
 
-    def on_output_gradients(self, forward: tuple[str, Any], gradients: Sequence[Any]) -> None:
-        serial = (self._forward.find(forward[1]) or (layout.ABSENT,))[0]
-        if serial != layout.ABSENT:
-            self._gradients.add(serial, gradients)
+    def on_output_gradients(self, forward: Tracked, gradients: Sequence[TfTensor]) -> None:
+        tracked = forward.get(self.tracker)
+        if tracked is not None and tracked.serial != layout.ABSENT:
+            self._gradients.add(tracked.serial, gradients)
 
-    def on_backward_pass(self, targets: Sequence[Any], sources: Sequence[Any], gradients: Sequence[Any]) -> None:
+    def on_backward_pass(
+        self, targets: Sequence[TfTensor], sources: Sequence[TfTensor], gradients: Sequence[TfTensor]
+    ) -> None:
         if event := self._gradients.finish(self.op_count, targets, sources, gradients):
             self.on_event(event)
 

@@ -61,9 +61,9 @@ HEALTH = "size nan_count neg_inf_count pos_inf_count zero_count negative_count m
 
 def record(folder):
     import eagerdbg
-    from eagerdbg.op_callbacks import plans
+    from eagerdbg.op_callbacks import locations
 
-    def anonymous(file, *rest, frame=plans.Frame):
+    def anonymous(file, *rest, frame=locations.Frame):
         return frame(re.sub(r"^.*(?=/site-packages/)|^.*(?=/lib/python3[^/]*/(?!site-packages))", "", file), *rest)
 
     def execute(run):
@@ -74,7 +74,7 @@ def record(folder):
     os.chdir(tempfile.mkdtemp())
     Path("numbers.txt").write_text("4\nn/a\n8\n9\n0\n")
     with (
-        mock.patch.object(plans, "Frame", anonymous),
+        mock.patch.object(locations, "Frame", anonymous),
         mock.patch.object(socket, "gethostname", lambda: "golden"),
         mock.patch.object(sys, "argv", ["golden.py"]),
     ):

@@ -10,21 +10,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from eagerdbg._tf.ops import tensors
-from eagerdbg.op_callbacks.plans import type_of
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.op_callbacks.sites import type_of
 from eagerdbg.trace import dtypes, health, layout
 from eagerdbg.trace.formats import encoding
 from eagerdbg.trace.health import Measures
 from eagerdbg.trace.sites import TensorType
 
 #: The epoch that it is valid in, the link to its op, the encoded tensor id, the type, the flags and the measures.
-Mark = tuple[object, Any, bytes, TensorType, int, Measures | None]
+Origin = tuple[object, Any, bytes, TensorType, int, Measures | None]
 
 _taken: set[str] = set()
 _lock = threading.Lock()
 
 
-class Marks:
-    """One watcher's notes."""
+class Origins:
+    """One listener's notes."""
 
     def __init__(self) -> None:
         with _lock:
@@ -36,25 +37,27 @@ class Marks:
     def forget_all(self) -> None:
         self.epoch = object()
 
-    def in_dict(self, attributes: dict[str, Any]) -> Mark | None:
-        mark = attributes.get(self.key)
-        return mark if mark is not None and mark[0] is self.epoch else None
+    def in_dict(self, attributes: dict[str, Any]) -> Origin | None:
+        origin = attributes.get(self.key)
+        return origin if origin is not None and origin[0] is self.epoch else None
 
-    def of(self, tensor: Any) -> Mark | None:
+    def of(self, tensor: TfTensor) -> Origin | None:
         return self.in_dict(getattr(tensor, "__dict__", {}))
 
-    def of_inputs(self, inputs: Sequence[Any], arguments: Sequence[Any]) -> tuple[list[Mark | None], list[TensorType]]:
-        """Each input's mark, if it has one, and its type."""
+    def of_inputs(
+        self, inputs: Sequence[TfTensor], arguments: Sequence[Any]
+    ) -> tuple[list[Origin | None], list[TensorType]]:
+        """Each input's origin, if it has one, and its type."""
         key, epoch = self.key, self.epoch
-        found: list[Mark | None] = []
+        found: list[Origin | None] = []
         types = []
         for tensor in inputs:
-            mark = tensor.__dict__.get(key)
-            if mark is not None and mark[0] is epoch:
-                found.append(mark)
-                types.append(mark[3])
+            origin = tensor.__dict__.get(key)
+            if origin is not None and origin[0] is epoch:
+                found.append(origin)
+                types.append(origin[3])
                 continue
-            mark, kind = None, type_of(tensor)
+            origin, kind = None, type_of(tensor)
             if kind.dtype == dtypes.RESOURCE:
                 kind = kind._replace(variable=tensors.variable_name(tensor))
             elif (position := len(found)) < len(arguments) and tensors.is_variable(arguments[position]):
@@ -62,27 +65,27 @@ class Marks:
                 handle = arguments[position].handle
                 kind = kind._replace(variable=tensors.variable_name(handle))
                 if update := self.of(handle):
-                    mark = (epoch, update[1], encoding.tensor_id(tensors.id_of(tensor)), kind, *update[4:])
-            found.append(mark)
+                    origin = (epoch, update[1], encoding.tensor_id(tensors.id_of(tensor)), kind, *update[4:])
+            found.append(origin)
             types.append(kind)
         return found, types
 
-    def non_finite(self, values: Sequence[Any]) -> list[tuple[int, int] | None]:
+    def non_finite(self, values: Sequence[TfTensor]) -> list[tuple[int, int] | None]:
         """A link, or None if it has none, for each of these tensors that holds a NaN or an infinity."""
         found = []
         for tensor in values:
-            mark, dtype = self.of(tensor), dtypes.numpy_type(tensors.dtype_number(tensor))
-            measures = mark and mark[5]
+            origin, dtype = self.of(tensor), dtypes.numpy_type(tensors.dtype_number(tensor))
+            measures = origin and origin[5]
             if not measures and dtype is not None and dtype.kind not in "Oiub":
                 measures = health.measure(tensors.flat_view(tensor, dtype))
             if measures and any(measures[:3]):
-                found.append(link_of(mark))
+                found.append(link_of(origin))
         return found
 
     def close(self) -> None:
         _taken.discard(self.key)
 
 
-def link_of(mark: Mark | None) -> tuple[int, int] | None:
+def link_of(origin: Origin | None) -> tuple[int, int] | None:
     """The serial number of the op that a tensor was recorded with, and its slot there."""
-    return None if mark is None else layout.LINK.unpack(mark[1])
+    return None if origin is None else layout.LINK.unpack(origin[1])

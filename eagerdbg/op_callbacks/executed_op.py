@@ -1,0 +1,53 @@
+"""An op as the stream hands it to its listeners."""
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+from eagerdbg._tf.ops import functions, tensors
+from eagerdbg._tf.types import Attrs, Handle, TfTensor
+from eagerdbg.op_callbacks.locations import Location
+from eagerdbg.op_callbacks.thread_state import StageCall
+from eagerdbg.trace.dtypes import RESOURCE
+
+if TYPE_CHECKING:
+    from eagerdbg.op_callbacks.tracker import OpTracker, TrackedOp
+
+#: What each tracker has made of one op. It stands for that op later on, and keeps none of its tensors alive.
+Tracked: TypeAlias = "dict[OpTracker, TrackedOp]"
+
+_UPDATES = re.compile(r"Assign\w*VariableOp|Resource(Apply|SparseApply|Scatter|StridedSliceAssign)\w*")
+
+
+@dataclass(slots=True)
+class ExecutedOp:
+    type: str
+    inputs: Sequence[TfTensor]
+    attrs: Attrs
+    outputs: Sequence[TfTensor]
+    #: The handle and the new value of each variable that it may have changed in place.
+    updated: Sequence[tuple[Handle, TfTensor]]
+    error: BaseException | None
+    duration: float
+    location: Location
+    stage_call: StageCall | None
+    #: The op whose gradient it helps compute.
+    forward: "Tracked | None"
+    tracked: Tracked
+    #: Its inputs as the caller gave them, if they were converted on the way.
+    arguments: Sequence[object] = ()
+
+
+@functools.lru_cache(maxsize=4096)
+def updates_variables(op_type: str) -> bool:
+    return bool(_UPDATES.fullmatch(op_type)) or functions.compiled_name(op_type) is not None
+
+
+def updated_variables(inputs: Sequence[TfTensor], attrs: Attrs) -> list[tuple[Handle, TfTensor]]:
+    named = dict(zip(attrs[::2], attrs[1::2], strict=False)) if attrs else {}
+    dtype = named.get("dtype", named.get("T"))
+    handles = [tensor for tensor in inputs if tensors.dtype_number(tensor) == RESOURCE]
+    values = [tensors.read_variable(handle, dtype) for handle in handles]
+    return [(handle, value) for handle, value in zip(handles, values, strict=True) if value is not None]

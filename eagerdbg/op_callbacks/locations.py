@@ -1,0 +1,90 @@
+"""Finds where in the program an op is being run."""
+
+import sys
+import threading
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+
+from eagerdbg._python import frames
+from eagerdbg._tf.ops import op_hook
+from eagerdbg.op_callbacks.thread_state import this_thread
+from eagerdbg.trace.records import Frame
+from eagerdbg.training import steps
+
+_MAX_LOCATIONS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Location:
+    #: Outermost first, without our own frames.
+    stack: tuple[Frame, ...]
+    scope: str
+    thread: str
+    backward: bool
+    #: The line to show if the stack has none of the user's, as in a library's function under a compiled consumer.
+    fallback: tuple[str, int] | None = None
+    #: Locations are found by the addresses of these, which must not be given to other objects.
+    codes: tuple[CodeType, ...] = field(default=(), repr=False)
+
+    def users_line(self) -> tuple[str | None, int | None]:
+        position = frames.pick_user(frame.file for frame in reversed(self.stack))
+        if position is None:
+            return self.fallback or (None, None)
+        return self.stack[-1 - position][:2]
+
+
+def program_frames(innermost: FrameType) -> list[FrameType]:
+    """The frames that led to an op, innermost first."""
+    found = frames.stack_from(innermost)
+    if op_hook.is_replica_thread():
+        # A replica's thread starts in TensorFlow; the user's call is on the thread that waits for it.
+        found += frames.stack_from(frames.main_thread_frame())
+    return found
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.name = threading.current_thread().name
+        self.is_replica = op_hook.is_replica_thread()
+
+
+class Locator:
+    def __init__(self) -> None:
+        self._known: dict[int, Location] = {}
+        self._thread = _Thread()
+
+    def clear(self) -> None:
+        self._known.clear()
+
+    def here(self) -> Location:
+        stage_call = this_thread.stage_call
+        scope = (stage_call.scope if stage_call else steps.current_scope()) + op_hook.name_scope()
+        key: list[object] = [scope, self._thread.name, this_thread.backward]
+        # The frames up to there are ours.
+        innermost = sys._getframe(3)
+        if self._thread.is_replica:
+            key += [(id(each.f_code), each.f_lasti) for each in program_frames(innermost)]
+        else:
+            frame: FrameType | None = innermost
+            while frame is not None:
+                key += id(frame.f_code), frame.f_lasti
+                frame = frame.f_back
+        # Comparing keys part by part would fetch each from cold memory; 64 bits tell a few thousand locations apart.
+        digest = hash(tuple(key))
+        location = self._known.get(digest)
+        if location is None:
+            if len(self._known) > _MAX_LOCATIONS:
+                self._known.clear()
+            location = self._known[digest] = self._describe(innermost, scope)
+        return location
+
+    def _describe(self, innermost: FrameType, scope: str) -> Location:
+        found = program_frames(innermost)
+        stack = tuple(
+            Frame(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name)
+            for frame in reversed(found)
+            if frames.owner_of(frame.f_code.co_filename) is not frames.Owner.EAGERDBG
+        )
+        fallback = this_thread.stage_call.place if this_thread.stage_call else None
+        codes = tuple(frame.f_code for frame in found)
+        return Location(stack, scope, self._thread.name, this_thread.backward, fallback, codes)

@@ -1,0 +1,77 @@
+"""Works out, once per site, everything about an op that does not depend on its values."""
+
+from collections.abc import Sequence
+
+from eagerdbg._tf.ops import attrs, functions, tensors
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.op_callbacks.executed_op import ExecutedOp
+from eagerdbg.op_callbacks.slots import Slot
+from eagerdbg.trace import dtypes
+from eagerdbg.trace.formats.encoding import RecordEncoder
+from eagerdbg.trace.op_filter import OpFilter, passes
+from eagerdbg.trace.sites import BACKWARD_SCOPE, Site, TensorType
+
+FUNCTION_CALL = "FunctionCall"
+# These give the same values as their first input, so its measures serve again.
+_SAME_VALUES = frozenset({"Identity", "Reshape", "ExpandDims", "Squeeze", "StopGradient", "Transpose"})
+
+
+def type_of(tensor: TfTensor, variable: str | None = None) -> TensorType:
+    return TensorType(tensors.dtype_number(tensor), tensors.shape_of(tensor), variable)
+
+
+def _is_scratch(site: Site, slot: int) -> bool:
+    """Whether an output can be memory that the kernel never wrote."""
+    if site.type.startswith("FusedBatchNorm"):
+        return slot >= (3 if "Grad" in site.type or site.attrs.get("is_training") else 1)
+    return site.type == "Empty" and not site.attrs.get("init")
+
+
+class FilteredSite:
+    """One site under one filter."""
+
+    def __init__(
+        self,
+        op: ExecutedOp,
+        input_types: Sequence[TensorType],
+        device: str,
+        forward: "FilteredSite | None",
+        op_filter: OpFilter,
+    ) -> None:
+        # It is found by the addresses of these, which must not be given to other objects.
+        self.location, self._forward = op.location, forward
+        self.attrs = op.attrs
+        self.scope: str = (forward or op.location).scope
+        if op.location.backward:
+            self.scope = BACKWARD_SCOPE + self.scope
+        op_type, stem, plain_attrs = op.type, op.type, attrs.plain_attrs(op.type, op.attrs)
+        function = functions.compiled_name(op.type)
+        if function is not None:
+            op_type, stem, plain_attrs = FUNCTION_CALL, f"{function}/{FUNCTION_CALL}", {"function": function}
+        updated = [type_of(value, tensors.variable_name(handle) or "Variable") for handle, value in op.updated]
+        file, line = (forward.site.file, forward.site.line) if forward else op.location.users_line()
+        self.site: Site = Site(
+            type=op_type,
+            stem=self.scope + stem,
+            inputs=tuple(input_types),
+            outputs=(*map(type_of, op.outputs), *updated),
+            file=file,
+            line=line,
+            phase="backward" if op.location.backward else "forward",
+            thread=op.location.thread,
+            device=device or None,
+            attrs=plain_attrs,
+            opaque=function is not None,
+        )
+        site = self.site
+        self.stem, self.mode = site.stem, op_filter.mode
+        has_dtype = any(passes(op_filter.dtype, dtypes.name_of(kind.dtype)) for kind in site.outputs or site.inputs)
+        self.wanted = passes(op_filter.op_type, op_type) and (op_filter.dtype is None or has_dtype)
+        self.inputs = [Slot(-1 - i, kind, op_filter) for i, kind in enumerate(site.inputs)]
+        self.outputs = [Slot(i, kind, op_filter, _is_scratch(site, i)) for i, kind in enumerate(site.outputs)]
+        self.same_values = op_type in _SAME_VALUES
+        self.seeded = "Dataset" not in op_type and bool(plain_attrs.get("seed") or plain_attrs.get("seed2"))
+        #: How often this site has kept the values around a non-finite result.
+        self.evidence_count = 0
+        #: Its id in the trace and its encoder, once a recorder has written it down.
+        self.declared: tuple[int, RecordEncoder] | None = None
