@@ -1,7 +1,36 @@
 """Keras callbacks."""
 
-from eagerdbg._keras_recorder import Recorder
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from eagerdbg.debugger import pdb_hooks
 from eagerdbg.debugger.keras_prompt import Prompt
 from eagerdbg.guard.keras_guard import Guard
+from eagerdbg.trace import folders, settings
+from eagerdbg.training import keras_fit, steps
 
 __all__ = ["Guard", "Prompt", "Recorder"]
+
+
+class Recorder(keras.callbacks.Callback):
+    """Records each `fit` as one run, with one step per batch. Takes the arguments of `eagerdbg.record`."""
+
+    def __init__(self, dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR, mode: str = "health", **options: Any):
+        super().__init__()
+        self._recording = pdb_hooks.DebuggedRecording(dump_dir, settings.Settings.of(mode, **options))
+        self._fit = keras_fit.RunningFit(self._recording.stop)
+
+    @property
+    def path(self) -> Path:
+        """The folder of the latest run."""
+        return self._recording.path
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._fit.begin(self.model)
+        self._recording.start()
+        steps.enter_fit(self._fit.patches)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._fit.end()

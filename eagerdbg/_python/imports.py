@@ -1,51 +1,11 @@
 """Runs an action as soon as the program has imported a module."""
 
 import functools
-import importlib.abc
-import importlib.util
 import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
 from eagerdbg._python.patches import Patches
-
-
-class _Finder(importlib.abc.MetaPathFinder):
-    def __init__(self, name: str, importers: tuple[str, ...], action: Callable[[], object]) -> None:
-        self._name, self._watched, self._action = name, (name, *importers), action
-        self._searching = False
-        self._depth = 0
-
-    def _execute(self, patches: Patches, original: Callable[[ModuleType], None], module: ModuleType) -> None:
-        patches.undo()
-        self._depth += 1
-        try:
-            original(module)
-        finally:
-            self._depth -= 1
-        if not self._depth and self._name in sys.modules and self.remove():
-            self._action()
-
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if fullname not in self._watched or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec = importlib.util.find_spec(fullname)
-        finally:
-            self._searching = False
-        if spec is not None and spec.loader is not None:
-            patches = Patches()
-            patches.wrap(spec.loader, "exec_module", functools.partial(self._execute, patches))
-        return spec
-
-    def remove(self) -> bool:
-        present = self in sys.meta_path
-        if present:
-            sys.meta_path.remove(self)
-        return present
 
 
 def when_imported(name: str, action: Callable[[], object], patches: Patches, importers: tuple[str, ...] = ()) -> None:
@@ -56,9 +16,20 @@ def when_imported(name: str, action: Callable[[], object], patches: Patches, imp
     if name in sys.modules:
         action()
         return
-    finder = _Finder(name, importers, action)
-    sys.meta_path.insert(0, finder)
-    patches.on_undo(finder.remove)
+    import wrapt
+
+    # wrapt cannot take a hook back, so undoing leaves it nothing to call.
+    waiting = [action]
+    patches.on_undo(waiting.clear)
+    unfinished = {name, *importers}
+
+    def finished(module_name: str, module: ModuleType) -> None:
+        unfinished.discard(module_name)
+        if waiting and name not in unfinished and not any(map(sys.modules.get, unfinished)):
+            waiting.pop()()
+
+    for each in (name, *importers):
+        wrapt.register_post_import_hook(functools.partial(finished, each), each)
 
 
 def when_tensorflow_is_imported(action: Callable[[], object], patches: Patches) -> None:

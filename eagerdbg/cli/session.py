@@ -96,12 +96,12 @@ class Session:
 
     def _add_callbacks(self) -> None:
         from eagerdbg.keras import Guard, Prompt
-        from eagerdbg.training.keras_fit import add_to_every_fit
+        from eagerdbg.training.keras_fit import EveryFit
 
         if self._args.guard:
-            add_to_every_fit(self._patches, Guard, self._dump_dir)
+            EveryFit(self._patches, Guard, self._dump_dir)
         if self._args.prompt:
-            add_to_every_fit(self._patches, Prompt, self._dump_dir, self._args.mode or "full")
+            EveryFit(self._patches, Prompt, self._dump_dir, self._args.mode or "full")
 
     def stop_recording(self, error: BaseException | None) -> None:
         if self._recording is not None:

@@ -5,12 +5,12 @@ import itertools
 import shutil
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
-import tensorflow as tf
+import keras
 
 from eagerdbg._python import console, frames, notices
 from eagerdbg.analysis import filters
@@ -24,7 +24,9 @@ from eagerdbg.trace import folders, loader, tags
 from eagerdbg.trace.op_filter import OpFilter
 from eagerdbg.trace.records import Tensor
 from eagerdbg.trace.settings import Settings
-from eagerdbg.training.keras_steps import StepByStep
+from eagerdbg.training.keras_adapter import END_OF_EPOCH
+from eagerdbg.training.keras_fit import RunningFit, Train
+from eagerdbg.training.steps import StepCounter
 from eagerdbg.views import summary
 
 __tracebackhide__ = True
@@ -65,24 +67,25 @@ def _take_batch(step: Step, batches: Iterator[Any]) -> None:
         step.element = tags.element(tags.OUTPUT, *this_thread.delivered)
 
 
-class Prompt(StepByStep):
+class Prompt(keras.callbacks.Callback):
     """Opens a prompt between training steps. Each step that it pauses after is a run of its own in `dump_dir`."""
 
     def __init__(self, dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR, mode: str = "full"):
         super().__init__()
         self._dump_dir, self._settings = Path(dump_dir).absolute(), Settings(OpFilter(mode))
         self._pause_key = _PauseKey()
+        self._fit = RunningFit(self._on_end, self._step)
 
-    def _end(self, error: BaseException | None = None) -> None:
-        super()._end()
+    def _on_end(self, error: BaseException | None) -> None:
         self._pause_key.disarm()
 
     def on_train_begin(self, logs: Any = None) -> None:
-        super().on_train_begin(logs)
+        self._fit.begin(self.model)
         self._prompt = step_prompt.StepPrompt(self._settings.op_filter.mode != "ops")
         # The first batch is taken before the first prompt, to be shown there. `run` will want its pipeline's ops.
         self._order = Order()
-        self._steps_done = self._epoch = 0
+        self._counter = StepCounter()
+        self._epoch = 0
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch
@@ -93,11 +96,11 @@ class Prompt(StepByStep):
             step_prompt.announce(step, matches, self._order)
             self._order = self._prompt.ask(step)
         if self._order == TO_THE_END:
-            self._end()
+            self._fit.end()
         else:
             self._pause_key.arm()
 
-    def _train(self, step: Step, train: Callable[[Any], Any], batches: Iterator[Any], recording: Recording) -> None:
+    def _train(self, step: Step, train: Train, batches: Iterator[Any], recording: Recording) -> None:
         """The exception of a recorded step is held back, so that the step can be looked at first."""
         try:
             _take_batch(step, batches)
@@ -107,7 +110,7 @@ class Prompt(StepByStep):
                 recording.stop()
             step.logs = train(step.batch)
         except Exception as error:
-            if isinstance(error, StopIteration | tf.errors.OutOfRangeError) or not self._order.records_next:
+            if isinstance(error, END_OF_EPOCH) or not self._order.records_next:
                 raise
             step.error = error
         finally:
@@ -125,13 +128,14 @@ class Prompt(StepByStep):
             self._order = Order(steps=0)
             return []
 
-    def _step(self, train: Callable[[Any], Any], batches: Iterator[Any]) -> Any:
-        step = Step(self._steps_done, self._epoch, self.model)
+    def _step(self, train: Train, batches: Iterator[Any]) -> Any:
+        step = Step(self._counter.step, self._epoch, self.model)
         recording = pdb_hooks.DebuggedRecording(self._dump_dir, self._settings, first_step=step.number)
         unwanted = recording.start().path if self._order.records_next else None
         try:
             self._train(step, train, batches, recording)
-            self._steps_done, self._order = step.number + 1, self._order.after_a_step()
+            self._counter.next_step()
+            self._order = self._order.after_a_step()
             matches = self._matches(step)
             if matches or self._order.steps < 1 or step.error is not None or self._pause_key.pressed:
                 # A run that the user has stopped at is theirs to keep.
@@ -145,7 +149,7 @@ class Prompt(StepByStep):
         return step.logs
 
     def on_train_end(self, logs: Any = None) -> None:
-        super().on_train_end(logs)
+        self._fit.end()
         if self._order != TO_THE_END:
             unmet = f", and no tensor passed {self._order.until.tensor_filter}" if self._order.until else ""
-            notices.notice(f"training has ended after {summary.count_of(self._steps_done, 'step')}{unmet}")
+            notices.notice(f"training has ended after {summary.count_of(self._counter.step, 'step')}{unmet}")

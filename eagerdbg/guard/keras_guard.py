@@ -1,19 +1,23 @@
 """Guards a Keras `fit`."""
 
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
+import keras
 import tensorflow as tf
 
 from eagerdbg._python.patches import unwrapped
-from eagerdbg._tf.keras import keras_hooks
+from eagerdbg._tf.keras import models
 from eagerdbg._tf.ops import pause
+from eagerdbg._tf.types import TfTensor, Variable
 from eagerdbg.errors import UsageError
-from eagerdbg.guard import replay
+from eagerdbg.guard.window import Step, Window, loss_is_finite
 from eagerdbg.trace import folders
-from eagerdbg.training.keras_steps import StepByStep
-from eagerdbg.training.variables import Snapshot, State
+from eagerdbg.training.keras_fit import RunningFit, Train
+from eagerdbg.training.steps import StepCounter
+from eagerdbg.training.variables import State
 
 __tracebackhide__ = True
 
@@ -26,11 +30,11 @@ def _bytes_of(batch: Any) -> int:
     )
 
 
-def _loss_is_finite(logs: Any) -> bool:
-    return replay.loss_is_finite(logs.get("loss") if isinstance(logs, dict) else logs)
+def _loss_in(logs: Any) -> Any:
+    return logs.get("loss") if isinstance(logs, dict) else logs
 
 
-class Guard(StepByStep):
+class Guard(keras.callbacks.Callback):
     """Raises NonFiniteError, with the cause, when the loss or a weight goes non-finite. Training stays compiled.
 
     It holds one copy of the model's and the optimizer's variables, and the batches since that copy: at most
@@ -44,82 +48,72 @@ class Guard(StepByStep):
         if every < 1 or max_bytes < 1:
             raise UsageError(f"every and max_bytes must be positive, not {every} and {max_bytes}")
         self._dump_dir, self._every, self._max_bytes = Path(dump_dir).absolute(), every, max_bytes
-        self._end()
+        self._fit = RunningFit(self._forget, self._step)
+        self._forget()
 
-    def _end(self, error: BaseException | None = None) -> None:
-        super()._end()
+    def _forget(self, error: BaseException | None = None) -> None:
         self._state: State | None = None
-        self._good: Snapshot | None = None
-        #: Since `_good`: each batch, with the learning rate if a callback set one just before it.
-        self._held: list[tuple[Any, Any]] = []
-        self._held_bytes = self._steps_done = 0
-        self._new_rate: Any = None
+        self._window: Window | None = None
+        self._counter = StepCounter()
+        self._held_bytes = 0
+        #: The learning rate, if a callback has set one since the last step.
+        self._assigned: list[tuple[Variable, TfTensor]] = []
 
     def on_train_begin(self, logs: Any = None) -> None:
-        super().on_train_begin(logs)
-        self._rate = keras_hooks.learning_rate_variable(self.model.optimizer)
-        if self._rate is not None:
-            self._patches.wrap(self._rate, "assign", self._rate_set)
+        self._fit.begin(self.model)
+        if (rate := models.learning_rate_variable(self.model.optimizer)) is not None:
+            self._fit.patches.wrap(rate, "assign", functools.partial(self._set_rate, rate))
 
-    def _rate_set(self, assign: Any, value: Any) -> Any:
+    def on_train_end(self, logs: Any = None) -> None:
+        self._fit.end()
+
+    def _set_rate(self, rate: Variable, assign: Callable[[Any], Any], value: Any) -> Any:
         if tf.executing_eagerly():
-            self._new_rate = tf.convert_to_tensor(value)
+            self._assigned = [(rate, tf.convert_to_tensor(value))]
         return assign(value)
 
-    def _step(self, train: Callable[[Any], Any], batches: Iterator[Any]) -> Any:
+    def _train_again(self, batch: Any) -> Any:
+        """Without any other callback of ours around it."""
+        return _loss_in(unwrapped(self.model.train_function)(iter([batch])))
+
+    def _step(self, train: Train, batches: Iterator[Any]) -> Any:
         batch = next(batches)
-        if self._good is None or len(self._held) >= self._every or self._held_bytes > self._max_bytes:
-            self._checkpoint(batch)
-        self._held.append((batch, self._new_rate))
-        self._new_rate = None
+        window = self._window
+        if window is None or len(window.steps) >= self._every or self._held_bytes > self._max_bytes:
+            window = self._window = self._new_window(batch)
+        window.add(Step(batch, functools.partial(self._train_again, batch), self._assigned))
+        self._assigned = []
         # Batches are much of a size, and measuring each would show in the time of a small model.
-        if len(self._held) % 8 == 1:
+        if len(window.steps) % 8 == 1:
             with pause.paused():
                 self._held_bytes += 8 * _bytes_of(batch)
         logs = train(batch)
-        self._steps_done += 1
-        if not _loss_is_finite(logs):
-            self._investigate()
+        if not loss_is_finite(_loss_in(logs)):
+            self._fail(window)
         return logs
 
-    def _verify(self) -> None:
+    def _close_window(self) -> None:
         """A bad gradient spoils the weights a step before it shows in the loss."""
-        if self._held and self._state is not None and not self._state.is_finite():
-            self._investigate()
-        self._good, self._held, self._held_bytes = None, [], 0
+        if self._window is not None and self._state is not None and not self._state.is_finite():
+            self._fail(self._window)
+        self._window, self._held_bytes = None, 0
 
-    def _checkpoint(self, batch: Any) -> None:
-        self._verify()
+    def _new_window(self, batch: Any) -> Window:
+        self._close_window()
         if self._state is None:
-            keras_hooks.build_for_training(self.model, batch)
+            models.build_for_training(self.model, batch)
             self._state = State([self.model, self.model.optimizer])
-        elif self._steps_done <= self._every:
+        elif self._counter.step <= self._every:
             self._state.refresh()
-        self._good = self._state.snapshot()
+        return Window(self._state, self._counter)
 
-    def _investigate(self) -> NoReturn:
-        state, start, held, first = self._state, self._good, self._held, self._steps_done - len(self._held)
-        assert state is not None and start is not None
-        self._end()
-        # Without any other callback of ours around it.
-        train = unwrapped(self.model.train_function)
-        start.restore()
-        for step, (batch, rate) in enumerate(held, first):
-            if rate is not None:
-                self._rate.assign(rate)
-            good = state.snapshot()
-            with pause.paused():
-                logs = train(iter([batch]))
-            if not (_loss_is_finite(logs) and state.is_finite()):
-                raise replay.hold(lambda: train(iter([batch])), batch, good, step, self._dump_dir)  # noqa: B023
-        error = replay.hold(lambda: train(iter([batch])), batch, good, step, self._dump_dir, reproduced=False)
-        if len(held) > 1 and error.trace_path is not None:
-            replay.save_batch(error.trace_path / "batch_before.npz", held[-2][0])
-        raise error
+    def _fail(self, window: Window) -> NoReturn:
+        self._fit.end()
+        raise window.explain(self._dump_dir)
 
     # Between epochs, Keras and other callbacks change the state in ways that a replay would miss.
     def on_test_begin(self, logs: Any = None) -> None:
-        self._verify()
+        self._close_window()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._verify()
+        self._close_window()

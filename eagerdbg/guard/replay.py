@@ -26,15 +26,6 @@ _NOT_REPRODUCED = (
 )
 
 
-def loss_is_finite(result: Any) -> bool:
-    """Judged by a step's scalar results: larger ones, such as masked logits, may hold infinities by design."""
-    for part in tf.nest.flatten(result, expand_composites=True):
-        value = part.numpy() if isinstance(part, tf.Tensor) and part.dtype.is_floating and not part.shape.rank else part
-        if isinstance(value, float | np.generic) and not isinstance(value, str | bytes) and not np.isfinite(value):
-            return False
-    return True
-
-
 def _parts(batch: Any) -> list[Any]:
     parts = tf.nest.flatten(batch, expand_composites=True)
     return [part for part in parts if isinstance(part, tf.Tensor | np.ndarray | np.generic | int | float)]
@@ -63,7 +54,7 @@ def _show_batch(batch: Any) -> None:
         stream.show_element(thread_state.StageCall(tags.OUTPUT, "", ("", 0), None, tag), tensors)
 
 
-def hold(
+def replay(
     run: Callable[[], Any], batch: Any, good: Snapshot, step: int, dump_dir: folders.PathLike, reproduced: bool = True
 ) -> NonFiniteError:
     """`good` is the state before the step, and is the state again afterwards."""

@@ -1,15 +1,15 @@
 """Guards the step function of a custom training loop."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from eagerdbg.errors import UsageError
-from eagerdbg.guard import replay
+from eagerdbg.guard.window import Step, Window, loss_is_finite
 from eagerdbg.trace import folders
+from eagerdbg.training.steps import StepCounter
 from eagerdbg.training.variables import Snapshot, State
 
 __tracebackhide__ = True
@@ -20,27 +20,27 @@ def _is_iterator(argument: Any) -> bool:
 
 
 def guarded(step: Callable[..., Any], owners: Any, dump_dir: folders.PathLike) -> Callable[..., Any]:
-    """A loop has no last step that we could know of, so the state is copied and checked at every one."""
+    """A loop has no last step that we could know of, so each step is a window of its own."""
     if not callable(step):
         raise UsageError(f"guard takes the step function, not {step!r}")
-    state, steps = State(owners), itertools.count()
+    state, counter = State(owners), StepCounter()
 
     def guarded_step(*args: Any, **kwargs: Any) -> Any:
         if not tf.executing_eagerly():
             raise UsageError("call a guarded step from Python: put guard around the tf.function, not inside it")
         if any(map(_is_iterator, [*args, *kwargs.values()])):
             raise UsageError("a guarded step must be given its batch: one taken from an iterator cannot be replayed")
-        number = next(steps)
         state.refresh(exempt_new=True)
-        good = state.snapshot()
+        window = Window(state, counter)
+        window.add(Step((args, kwargs), functools.partial(step, *args, **kwargs)))
         result = step(*args, **kwargs)
         made = state.refresh()
-        if replay.loss_is_finite(result) and state.is_finite():
+        if loss_is_finite(result) and state.is_finite():
             return result
         # What this very step made had no earlier value. For an optimizer's slots and counters, zero was it.
         slots = [variable for variable in made if variable.name.startswith(_optimizer_scopes(owners))]
-        good = Snapshot([*good.variables, *slots], [*good.values, *map(tf.zeros_like, slots)])
-        raise replay.hold(functools.partial(step, *args, **kwargs), (args, kwargs), good, number, dump_dir)
+        window.start = Snapshot([*window.start.variables, *slots], [*window.start.values, *map(tf.zeros_like, slots)])
+        raise window.explain(dump_dir, search=False)
 
     return functools.update_wrapper(guarded_step, step, updated=())
 

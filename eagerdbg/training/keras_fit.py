@@ -1,7 +1,6 @@
-"""Lets a Keras callback keep patches for exactly as long as one `fit` runs."""
+"""Subscribers that put a Keras callback in touch with `fit`."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -9,84 +8,87 @@ import tensorflow as tf
 
 from eagerdbg._python import notices
 from eagerdbg._python.patches import Patches
+from eagerdbg.training import events, keras_adapter
+from eagerdbg.training.events import Model
 
 __tracebackhide__ = True
 
-_HOOKS = "on_epoch_begin", "on_epoch_end", "on_train_batch_begin", "on_train_batch_end", "on_train_end"
+#: Trains on a batch, and gives the logs.
+Train = Callable[[Any], Any]
+#: Takes one batch from the iterator, and gives the logs of training on it. StopIteration ends the epoch.
+TakeStep = Callable[[Train, Iterator[Any]], Any]
 
-_in_a_fit: list["DuringFit"] = []
 
+class RunningFit(events.Subscriber):
+    """Keeps a callback's `patches` for exactly as long as one `fit` runs, however that ends."""
 
-class DuringFit(keras.callbacks.Callback):
-    """Keras calls no `on_train_end` after an exception, so this watches the places that one can come from."""
+    def __init__(self, on_end: Callable[[BaseException | None], None], take_step: TakeStep | None = None) -> None:
+        self.patches = Patches()
+        self._on_end, self._take_step = on_end, take_step
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._patches = Patches()
+    def begin(self, model: Model) -> None:
+        self.end()
+        self._model, self._history = model, getattr(model, "history", None)
+        keras_adapter.hooks.hold(self.patches)
+        events.subscribe(self, self.patches)
+        self.patches.wrap(model, "train_function", self._train_function)
+        self.patches.wrap(type(model), "evaluate", self._evaluate)
 
-    def _end(self, error: BaseException | None = None) -> None:
-        self._patches.undo()
+    def end(self, error: BaseException | None = None) -> None:
+        self.patches.undo()
+        self._on_end(error)
 
-    def _train_on(self, original: Callable[[Any], Any], iterator: Any) -> Any:
-        return original(iterator)
+    def fit_raised(self, model: Model, error: BaseException) -> None:
+        if model is self._model:
+            self.end(error)
 
-    def _watched(self, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _evaluate(self, original: Callable[..., Any], model: Model, *args: Any, **kwargs: Any) -> Any:
+        return keras_adapter.telling_errors(model, original, model, *args, **kwargs)
+
+    def _train_function(self, original: Train, batches: Iterator[Any]) -> Any:
+        if getattr(self._model, "history", None) is not self._history:
+            # Our fit ended on an exception that nothing told of, and this is a later one.
+            self.end()
+            return original(batches)
+        return keras_adapter.telling_errors(self._model, self._train, original, batches)
+
+    def _train(self, original: Train, batches: Iterator[Any]) -> Any:
+        if self._take_step is None:
+            return original(batches)
+        logs = None
         try:
-            return run(*args, **kwargs)
-        except (StopIteration, tf.errors.OutOfRangeError):  # The end of an epoch.
-            raise
-        except BaseException as error:
-            # The others may be further in, where the exception does not pass.
-            for each in [each for each in _in_a_fit if each.model is self.model]:
-                each._end(error)
-            raise
-
-    def _around_method(self, original: Callable[..., Any], owner: Any, *args: Any, **kwargs: Any) -> Any:
-        if self.model is not (owner.model if isinstance(owner, keras.callbacks.CallbackList) else owner):
-            return original(owner, *args, **kwargs)
-        return self._watched(original, owner, *args, **kwargs)
-
-    def _around_step(self, original: Callable[[Any], Any], iterator: Any) -> Any:
-        if getattr(self.model, "history", None) is not self._history:
-            # Our fit ended on an exception from between those places, and this is a later one.
-            self._end()
-            return original(iterator)
-        return self._watched(self._train_on, original, iterator)
-
-    def on_train_begin(self, logs: Any = None) -> None:
-        self._end()
-        self._history = getattr(self.model, "history", None)
-        _in_a_fit.append(self)
-        self._patches.on_undo(lambda: _in_a_fit.remove(self))
-        self._patches.wrap(self.model, "train_function", self._around_step)
-        self._patches.wrap(type(self.model), "evaluate", self._around_method)
-        for hook in _HOOKS:
-            self._patches.wrap(keras.callbacks.CallbackList, hook, self._around_method)
-
-    def on_train_end(self, logs: Any = None) -> None:
-        self._end()
+            # One batch at a time, even with steps_per_execution: a batch pulled inside a graph is out of reach.
+            for _ in range(self._model.steps_per_execution):
+                logs = self._take_step(lambda batch: original(iter([batch])), batches)
+        except keras_adapter.END_OF_EPOCH:
+            if logs is None:
+                raise
+        return logs
 
 
-def add_to_every_fit(patches: Patches, kind: type[DuringFit], *arguments: Any) -> None:
-    """Give each `fit` a callback of this kind, unless it has one."""
-    fitted = False
+class EveryFit(events.Subscriber):
+    """Gives each `fit` a callback of one kind, unless it has one, until `patches` is undone."""
 
-    def say_if_unused() -> None:
-        if not fitted:
-            notices.notice(f"the {kind.__name__.lower()} had nothing to do, as the program did not call Keras's fit")
+    def __init__(self, patches: Patches, kind: type[keras.callbacks.Callback], *arguments: object) -> None:
+        self._kind, self._arguments = kind, arguments
+        self._fitted = False
+        keras_adapter.hooks.hold(patches)
+        events.subscribe(self, patches)
+        patches.on_undo(self._say_if_unused)
 
-    def fit(original: Any, *args: Any, **kwargs: Any) -> Any:
-        nonlocal fitted
-        fitted = True
-        call = inspect.signature(original).bind(*args, **kwargs)
-        given = call.arguments.get("callbacks")
-        callbacks = given.callbacks if isinstance(given, keras.callbacks.CallbackList) else tf.nest.flatten(given or [])
-        if not any(isinstance(callback, kind) for callback in callbacks):
+    def _say_if_unused(self) -> None:
+        if not self._fitted:
+            name = self._kind.__name__.lower()
+            notices.notice(f"the {name} had nothing to do, as the program did not call Keras's fit")
+
+    def fit_begins(self, model: Model, arguments: dict[str, Any]) -> None:
+        self._fitted = True
+        given = arguments.get("callbacks")
+        if isinstance(given, keras.callbacks.CallbackList):
+            callbacks = given.callbacks
+        else:
+            callbacks = arguments["callbacks"] = tf.nest.flatten(given or [])
+        if not any(isinstance(callback, self._kind) for callback in callbacks):
             # First, so that no checkpoint callback saves weights that a guard would have found spoiled.
-            callbacks.insert(0, added := kind(*arguments))
-            added.set_model(args[0])
-        call.arguments["callbacks"] = given if isinstance(given, keras.callbacks.CallbackList) else callbacks
-        return original(*call.args, **call.kwargs)
-
-    patches.wrap(keras.Model, "fit", fit)
-    patches.on_undo(say_if_unused)
+            callbacks.insert(0, self._kind(*self._arguments))
+            callbacks[0].set_model(model)

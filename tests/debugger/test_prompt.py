@@ -12,7 +12,7 @@ from support import ROOT, ask, ending, in_terminal, python, write
 import eagerdbg
 from eagerdbg._python import console
 from eagerdbg._python.patches import Patches, unwrapped
-from eagerdbg.training.keras_fit import add_to_every_fit
+from eagerdbg.training.keras_fit import EveryFit
 
 X = np.arange(1, 25, dtype="float32").reshape(12, 2) / 10
 
@@ -117,7 +117,7 @@ def test_print_feed_takes_a_structure_or_a_part_of_it(monkeypatch, capsys):
 
 
 def test_a_program_with_no_fit_is_told_so(capsys):
-    add_to_every_fit(patches := Patches(), eagerdbg.keras.Prompt)
+    EveryFit(patches := Patches(), eagerdbg.keras.Prompt)
     patches.undo()
     assert "did not call Keras's fit" in capsys.readouterr().err
 

@@ -73,8 +73,12 @@ def test_a_healthy_run_is_unchanged_and_a_fault_leaves_the_last_good_state(setup
     assert (finding.status, finding.origin.type, finding.origin.step, finding.file) == ("found", "Sqrt", 7, __file__)
     assert finding.rows == (() if setup == "mirrored" else (2,))
     assert weights(model) == expected
-    assert any((array == -1).any() for array in np.load(path / "batch.npz").values())
-    assert np.asarray(model.weights[1]).tobytes() in [array.tobytes() for array in np.load(path / "state.npz").values()]
+    batch, state = (list(np.load(path / name).values()) for name in ("batch.npz", "state.npz"))
+    replicas = 2 if setup == "mirrored" else 1
+    np.testing.assert_array_equal(np.concatenate(batch[:replicas]), spoiled(-1)[28:32])
+    np.testing.assert_array_equal(np.concatenate(batch[replicas:]), X[28:32, :1])
+    np.testing.assert_array_equal(state[0], model.weights[0])
+    np.testing.assert_array_equal(state[replicas], model.weights[1])
 
 
 @pytest.mark.parametrize(("row", "step"), [(0, 0), (SPOILED_ROW, 7), (47, 11)])
@@ -83,9 +87,9 @@ def test_a_bad_gradient_under_a_finite_loss_is_caught_in_any_step(row, step):
     with pytest.raises(eagerdbg.NonFiniteError) as caught:
         fit(model, spoiled(0, row), eagerdbg.keras.Guard())
     assert (caught.value.step, caught.value.finding.origin.type) == (step, "SqrtGrad")
+    assert caught.value.finding.origin.name.startswith("gradient_tape/")
     assert int(model.optimizer.iterations) == step
-    fit(model, X)
-    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+    assert weights(fit(model, X)) == weights(fit(fit(new_model(), X[: 4 * step]) if step else new_model(), X))
 
 
 def test_the_replay_follows_a_learning_rate_that_a_callback_sets():
@@ -95,7 +99,7 @@ def test_the_replay_follows_a_learning_rate_that_a_callback_sets():
     model = new_model(optimizer=lambda: keras.optimizers.SGD(0.01))
     with pytest.raises(eagerdbg.NonFiniteError) as caught:
         fit(model, X, eagerdbg.keras.Guard(), keras.callbacks.LambdaCallback(on_train_batch_begin=spike))
-    assert caught.value.finding.status == "found" and caught.value.step in (5, 6)
+    assert (caught.value.finding.status, caught.value.step, int(model.optimizer.iterations)) == ("found", 5, 5)
 
 
 def test_a_fault_that_does_not_come_again_says_so_and_keeps_the_batch():
@@ -111,6 +115,7 @@ def test_a_fault_that_does_not_come_again_says_so_and_keeps_the_batch():
         fit(model, X, eagerdbg.keras.Guard())
     assert caught.value.finding.status == "unknown"
     np.testing.assert_array_equal(np.load(caught.value.trace_path / "batch.npz")["arr_0"], X[12:16])
+    np.testing.assert_array_equal(np.load(caught.value.trace_path / "batch_before.npz")["arr_0"], X[8:12])
 
 
 @pytest.mark.parametrize(("value", "origin"), [(-1, "Sqrt"), (0, "SqrtGrad")])
@@ -133,6 +138,7 @@ def test_a_custom_loop(value, origin, row):
             guarded(batch)
     assert (caught.value.step, caught.value.finding.origin.type) == (row // 4, origin)
     assert [weight.tobytes() for weight in model.get_weights()] == last_good
+    assert int(optimizer.iterations) == row // 4
     assert all(np.isfinite(variable).all() for variable in optimizer.variables)
 
 

@@ -1,0 +1,49 @@
+"""What the adapters tell of training, in words that belong to no one framework."""
+
+from typing import Any, TypeAlias
+
+from eagerdbg._python.patches import Patches
+
+#: Of any version of Keras.
+Model: TypeAlias = Any
+
+
+class Subscriber:
+    """Does nothing with whatever a subclass does not handle."""
+
+    #: Finding the updates in a compiled function takes time, so it is done only on demand.
+    wants_updates = False
+
+    def fit_begins(self, model: Model, arguments: dict[str, Any]) -> None:
+        """`arguments` are those of `fit`, by name. A subscriber may replace its "callbacks"."""
+
+    def fit_raised(self, model: Model, error: BaseException) -> None:
+        """Told from inside `fit`, so also for one that began before the adapter was there."""
+
+    def fit_ends(self) -> None:
+        """`fit` has returned or raised."""
+
+    def batch_begins(self, batch: int, alone: bool) -> None:
+        """`batch` is its number in the epoch. Unless it is `alone`, several run before the next `batch_ends`."""
+
+    def batch_ends(self, batch: int) -> None:
+        """Told before any callback is."""
+
+    def updated(self, optimizer: int, times: int) -> None:
+        """The optimizer with this identity has applied gradients."""
+
+    def settle(self) -> None:
+        """The code that made the latest updates has returned."""
+
+
+_subscribers: list[Subscriber] = []
+
+
+def subscribe(subscriber: Subscriber, patches: Patches) -> None:
+    _subscribers.append(subscriber)
+    patches.on_undo(lambda: _subscribers.remove(subscriber))
+
+
+def subscribers() -> list[Subscriber]:
+    """A copy, as one may leave while it is being told."""
+    return _subscribers.copy()

@@ -1,0 +1,118 @@
+"""Tells the subscribers of Keras 3's fits, batches, updates and errors."""
+
+import inspect
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from eagerdbg._python import imports
+from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._tf import requirements
+from eagerdbg._tf.ops import pause
+from eagerdbg.training import function_adapter
+from eagerdbg.training.events import Model, subscribers
+
+__tracebackhide__ = True
+
+Method = Callable[..., Any]
+END_OF_EPOCH = StopIteration, tf.errors.OutOfRangeError
+
+
+def telling_errors(model: Model, run: Method, /, *args: Any, **kwargs: Any) -> Any:
+    """Keras calls no `on_train_end` after an exception, so the places that one can come from go through here."""
+    try:
+        return run(*args, **kwargs)
+    except END_OF_EPOCH:
+        raise
+    except BaseException as error:
+        for subscriber in subscribers():
+            subscriber.fit_raised(model, error)
+        raise
+
+
+def _fit(original: Method, *args: Any, **kwargs: Any) -> Any:
+    try:
+        call = inspect.signature(original).bind(*args, **kwargs)
+    except TypeError:  # Keras will say what is wrong with the call.
+        call = None
+    arguments = call.arguments if call else {}
+    callbacks = arguments.get("callbacks")
+    for subscriber in reversed(subscribers()):
+        subscriber.fit_begins(args[0], arguments)
+    if call and arguments.get("callbacks") is not callbacks:
+        args, kwargs = call.args, call.kwargs
+    try:
+        return original(*args, **kwargs)
+    finally:
+        for subscriber in subscribers():
+            subscriber.fit_ends()
+
+
+def _call_callbacks(original: Method, callbacks: Any, *args: Any, **kwargs: Any) -> None:
+    telling_errors(callbacks.model, original, callbacks, *args, **kwargs)
+
+
+def _begin_batch(original: Method, callbacks: Any, batch: int, *args: Any, **kwargs: Any) -> None:
+    _call_callbacks(original, callbacks, batch, *args, **kwargs)
+    for subscriber in subscribers():
+        subscriber.batch_begins(batch, alone=getattr(callbacks.model, "steps_per_execution", 1) == 1)
+
+
+def _end_batch(original: Method, callbacks: Any, batch: int, *args: Any, **kwargs: Any) -> None:
+    for subscriber in subscribers():
+        subscriber.batch_ends(batch)
+    _call_callbacks(original, callbacks, batch, *args, **kwargs)
+
+
+class _Thread(threading.local):
+    in_update = False
+
+
+class _Updates:
+    """Makes one update of the calls of `apply` by an optimizer, by the one inside it, and on each replica."""
+
+    def __init__(self) -> None:
+        self._thread = _Thread()
+        self._replicas_done: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+    def _is_last_replica(self, optimizer: Any) -> bool:
+        replica = tf.distribute.has_strategy() and tf.distribute.get_replica_context()
+        replicas = len(replica.strategy.extended.worker_devices) if replica else 1
+        self._replicas_done[optimizer] = (self._replicas_done.get(optimizer, 0) + 1) % replicas
+        return not self._replicas_done[optimizer]
+
+    def apply(self, original: Method, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._thread.in_update or pause.state.aside or not tf.executing_eagerly():
+            return original(optimizer, *args, **kwargs)
+        self._thread.in_update = True
+        try:
+            result = original(optimizer, *args, **kwargs)
+        finally:
+            self._thread.in_update = False
+        if self._is_last_replica(optimizer):
+            for subscriber in subscribers():
+                subscriber.updated(id(optimizer.iterations.value), 1)
+                # The rest of a tf.function belongs to the step that it made.
+                if not function_adapter.this_thread.in_function:
+                    subscriber.settle()
+        return result
+
+
+def _install(patches: Patches) -> None:
+    import keras
+
+    requirements.check(requirements.KERAS_STEPS)
+    updates = _Updates()
+    patches.wrap(keras.Model, "fit", _fit)
+    patches.wrap(keras.optimizers.Optimizer, "apply", updates.apply)
+    patches.wrap(keras.optimizers.LossScaleOptimizer, "apply", updates.apply)
+    patches.wrap(keras.callbacks.CallbackList, "on_train_batch_begin", _begin_batch)
+    patches.wrap(keras.callbacks.CallbackList, "on_train_batch_end", _end_batch)
+    for hook in ("on_epoch_begin", "on_epoch_end", "on_train_end"):
+        patches.wrap(keras.callbacks.CallbackList, hook, _call_callbacks)
+
+
+hooks = SharedPatches(lambda patches: imports.when_imported("keras", lambda: _install(patches), patches))
