@@ -8,16 +8,14 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from eagerdbg._python.display import Displayed as _Displayed
-
 __version__ = "0.1.0"
 
 _PUBLIC = {
     "api": [
-        "check_dataset", "current_element", "debug_mode", "disable_debug_mode", "disable_dump_debug_info",
-        "enable_debug_mode", "enable_dump_debug_info", "is_debug_mode_enabled", "load", "output_spec", "record",
-        "break_on", "diff", "guard", "why",
+        "break_on", "check_dataset", "current_element", "debug_mode", "diff", "disable_debug_mode",
+        "enable_debug_mode", "guard", "is_debug_mode_enabled", "load", "output_spec", "record", "why",
     ],
+    "_dump_debug_info": ["disable_dump_debug_info", "enable_dump_debug_info"],
     "errors": [
         "DivergenceWarning", "EagerdbgError", "NotDebuggedWarning", "RecordingWarning", "UntraceableWarning",
         "NonFiniteError",
@@ -32,6 +30,7 @@ _MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = sorted(_MODULES)
 
 if TYPE_CHECKING:
+    from eagerdbg._dump_debug_info import *  # noqa: F403
     from eagerdbg.analysis.differences import Diff as Diff
     from eagerdbg.analysis.why.finding import Finding as Finding
     from eagerdbg.api import *  # noqa: F403
@@ -67,10 +66,3 @@ def __dir__() -> list[str]:
 def load_ipython_extension(shell: Any) -> None:
     """Called by `%load_ext eagerdbg`."""
     importlib.import_module("eagerdbg._magic").load(shell)
-
-
-def _as_html(value: Any) -> str:
-    return importlib.import_module("eagerdbg.views.notebook").html_of(value)
-
-
-_Displayed.render_with(_as_html)

@@ -1,17 +1,16 @@
 """Recording by the arguments of TensorFlow's `enable_dump_debug_info`."""
 
 import os
-from typing import Any
-
-import tensorflow as tf
+from typing import TYPE_CHECKING, Any
 
 from eagerdbg._python import notices
-from eagerdbg.debugger.pdb_hooks import DebuggedRecording
 from eagerdbg.errors import UsageError
-from eagerdbg.op_callbacks.recording.run import Recording
 from eagerdbg.trace import dtypes, folders
 from eagerdbg.trace.op_filter import OpFilter
 from eagerdbg.trace.settings import Settings
+
+if TYPE_CHECKING:
+    from eagerdbg.op_callbacks.recording.run import Recording
 
 _MODES = {
     "NO_TENSOR": "ops",
@@ -21,21 +20,13 @@ _MODES = {
     "FULL_HEALTH": "health",
     "FULL_TENSOR": "full",
 }
-
-
-class _Writer(DebuggedRecording):
-    """Programs call these on what TensorFlow's function returns. Every record is written at once anyway."""
-
-    def FlushExecutionFiles(self) -> None:
-        """Nothing is ever waiting."""
-
-    FlushNonExecutionFiles = FlushExecutionFiles
-
-
-_current: tuple[str, Settings, Recording] | None = None
+#: At most one, by its folder and settings.
+_running: dict[tuple[str, Settings], "Recording"] = {}
 
 
 def _dtype_pattern(tensor_dtypes: Any) -> str | None:
+    import tensorflow as tf
+
     if tensor_dtypes is None:
         return None
     if callable(tensor_dtypes):
@@ -46,23 +37,35 @@ def _dtype_pattern(tensor_dtypes: Any) -> str | None:
     return f"({'|'.join(tf.as_dtype(dtype).name for dtype in tensor_dtypes)})$"
 
 
-def enable(dump_root: folders.PathLike, tensor_debug_mode: str, op_regex: str | None, tensor_dtypes: Any) -> Recording:
-    global _current
+def enable_dump_debug_info(
+    dump_root: folders.PathLike,
+    tensor_debug_mode: str = "NO_TENSOR",
+    circular_buffer_size: int = 1000,
+    op_regex: str | None = None,
+    tensor_dtypes: Any = None,
+) -> "Recording":
+    """Start recording, given the arguments of `tf.debugging.experimental.enable_dump_debug_info`.
+
+    Every op is kept, so `circular_buffer_size` has no effect.
+    """
+    from eagerdbg.debugger.pdb_hooks import DebuggedRecording
+
     if tensor_debug_mode not in _MODES:
         raise UsageError(f"tensor_debug_mode must be one of {', '.join(_MODES)}, not {tensor_debug_mode!r}")
     root = os.path.abspath(dump_root)
     settings = Settings(OpFilter(_MODES[tensor_debug_mode], op_regex or None, None, _dtype_pattern(tensor_dtypes)))
-    if _current is None or _current[:2] != (root, settings):
-        disable()
-        recording = _Writer(root, settings, in_place=True).start()
+    if (root, settings) not in _running:
+        disable_dump_debug_info()
+        recording = _running[root, settings] = DebuggedRecording(root, settings, in_place=True).start()
+        # Programs call these on what TensorFlow's function returns. Every record is written at once anyway.
+        vars(recording).update(FlushExecutionFiles=lambda: None, FlushNonExecutionFiles=lambda: None)
         if str(recording.path) != root:
             notices.notice(f"{root} holds an earlier run, so this one goes to {recording.path}")
-        _current = root, settings, recording
-    return _current[2]
+    return _running[root, settings]
 
 
-def disable() -> None:
-    global _current
-    if _current is not None:
-        recording, _current = _current[2], None
+def disable_dump_debug_info() -> None:
+    """Stop the recording that `enable_dump_debug_info` started, if there is one."""
+    if _running:
+        _, recording = _running.popitem()
         recording.stop()

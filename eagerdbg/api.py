@@ -5,14 +5,15 @@ import os
 from collections.abc import Callable, Container, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from eagerdbg.trace import folders, settings
+from eagerdbg.analysis import differences
+from eagerdbg.analysis.why import root_cause
+from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.trace import folders, loader, settings
 from eagerdbg.trace.op_filter import OpFilter
 from eagerdbg.trace.records import Element, Op, Tensor
 from eagerdbg.trace.trace import Trace
 
 if TYPE_CHECKING:
-    from eagerdbg.analysis.differences import Diff
-    from eagerdbg.analysis.why.finding import Finding
     from eagerdbg.debugger.breakpoints import Breakpoint
     from eagerdbg.debugger.matching import What
     from eagerdbg.op_callbacks.recording.run import Recording
@@ -60,7 +61,6 @@ def debug_mode(seed: int | None = None) -> Iterator[None]:
 
 def current_element() -> Element | None:
     """Inside a tf.data function in debug mode, the element that it is working on; anywhere else, None."""
-
     from eagerdbg.op_callbacks.thread_state import this_thread
 
     stage_call = this_thread.stage_call
@@ -119,33 +119,8 @@ def record(
     return pdb_hooks.DebuggedRecording(os.fspath(dump_dir), chosen)
 
 
-def enable_dump_debug_info(
-    dump_root: folders.PathLike,
-    tensor_debug_mode: str = "NO_TENSOR",
-    circular_buffer_size: int = 1000,
-    op_regex: str | None = None,
-    tensor_dtypes: Any = None,
-) -> "Recording":
-    """Start recording, given the arguments of `tf.debugging.experimental.enable_dump_debug_info`.
-
-    Every op is kept, so `circular_buffer_size` has no effect.
-    """
-    from eagerdbg import _dump_debug_info
-
-    return _dump_debug_info.enable(dump_root, tensor_debug_mode, op_regex, tensor_dtypes)
-
-
-def disable_dump_debug_info() -> None:
-    """Stop the recording that `enable_dump_debug_info` started, if there is one."""
-    from eagerdbg import _dump_debug_info
-
-    _dump_debug_info.disable()
-
-
 def load(path: folders.PathLike = folders.DEFAULT_DUMP_DIR) -> Trace:
     """Open a run's folder, or the newest run in a dump directory."""
-    from eagerdbg.trace import loader
-
     return loader.open_trace(path)
 
 
@@ -153,20 +128,18 @@ def _as_trace(trace: Trace | folders.PathLike) -> Trace:
     return trace if isinstance(trace, Trace) else load(trace)
 
 
-def why(trace: Trace | folders.PathLike = folders.DEFAULT_DUMP_DIR, tensor: Tensor | str | None = None) -> "Finding":
+def why(trace: Trace | folders.PathLike = folders.DEFAULT_DUMP_DIR, tensor: Tensor | str | None = None) -> Finding:
     """Find the op that made the NaN or infinity that mattered, or that raised the error that ended the run.
 
     With `tensor`, start from that tensor; a name stands for its first occurrence that is not finite.
     """
-    from eagerdbg.analysis.why import root_cause
-
     return root_cause.why(_as_trace(trace), tensor)
 
 
-def diff(a: Trace | folders.PathLike, b: Trace | folders.PathLike, rtol: float = 1e-5, atol: float = 1e-8) -> "Diff":
+def diff(
+    a: Trace | folders.PathLike, b: Trace | folders.PathLike, rtol: float = 1e-5, atol: float = 1e-8
+) -> differences.Diff:
     """Find the first place where two runs part. Numbers within `atol + rtol * |a|` count as equal."""
-    from eagerdbg.analysis import differences
-
     return differences.diff(_as_trace(a), _as_trace(b), rtol, atol)
 
 
@@ -185,9 +158,9 @@ def break_on(
         step: only in this step, or in these. In the others, tf.functions stay compiled.
         element: only for the dataset element at this position, or from a source whose description has this text.
     """
-    from eagerdbg.debugger import pdb_hooks
+    from eagerdbg.debugger import pdb_hooks, stops
 
-    return pdb_hooks.break_on(what, action, step, element)
+    return pdb_hooks.DebuggedBreakpoint(what, stops.stop_at if action is None else action, step, element)
 
 
 def guard(step: F, state: Any, dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR) -> F:

@@ -24,9 +24,7 @@ def _enter_debug_mode(patches: Patches, seed: int | None = None) -> None:
     from eagerdbg import api
 
     if sys.modules["tensorflow"].executing_eagerly():
-        stack = contextlib.ExitStack()
-        stack.enter_context(api.debug_mode(seed))
-        patches.on_undo(stack.close)
+        patches.enter_context(api.debug_mode(seed))
 
 
 def _remove_later_if_new(config: pytest.Config, folder: Path) -> None:

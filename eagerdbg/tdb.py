@@ -14,8 +14,8 @@ from eagerdbg.errors import UsageError
 from eagerdbg.stepping import plotting, python_ops
 from eagerdbg.stepping.eager import THREAD_NAME, EagerSession
 from eagerdbg.stepping.graph import GraphSession
+from eagerdbg.stepping.outcomes import FINISHED, PAUSED, Outcome
 from eagerdbg.stepping.ready_plots import activation_histograms, gradient_sizes, loss_curve, weight_histograms
-from eagerdbg.stepping.session import FINISHED, PAUSED, Outcome, Session
 
 __all__ = [
     "FINISHED", "PAUSED", "activation_histograms", "c", "debug", "get_exe_queue", "get_value", "gradient_sizes",
@@ -23,7 +23,7 @@ __all__ = [
 ]  # fmt: skip
 __tracebackhide__ = True
 
-_session: Session | None = None
+Session = EagerSession | GraphSession
 
 
 def _refuse_from_inside() -> None:
@@ -31,24 +31,33 @@ def _refuse_from_inside() -> None:
         raise UsageError("a function that tdb is stepping through cannot itself call debug(), c(), s() or reset()")
 
 
-def _abandon() -> None:
-    global _session
-    _refuse_from_inside()
-    session, _session = _session, None
-    atexit.unregister(_abandon)
-    if session is not None:
-        session.close()
+class _Current:
+    """The one session that the verbs act on."""
+
+    _session: Session | None = None
+
+    def replace(self, new: Session | None = None) -> None:
+        _refuse_from_inside()
+        old, self._session = self._session, None
+        atexit.unregister(self.replace)
+        if old is not None:
+            old.close()
+        if new is not None:
+            self._session = new
+            atexit.register(self.replace)
+
+    def session(self, verb: str) -> Session:
+        if self._session is None:
+            raise UsageError(f"{verb}() needs something to debug; start with tdb.debug(...)")
+        return self._session
 
 
-def _current(verb: str) -> Session:
-    if _session is None:
-        raise UsageError(f"{verb}() needs something to debug; start with tdb.debug(...)")
-    return _session
+_current = _Current()
 
 
 def _advance(verb: str) -> Outcome:
     _refuse_from_inside()
-    session = _current(verb)
+    session = _current.session(verb)
     if session.ended:
         raise UsageError(f"{verb}() has nothing left to run, as {session.ended}; start again with tdb.debug(...)")
     return session.advance(one_op=verb == "s")
@@ -67,7 +76,6 @@ def debug(
     `evals` is a function to call with `args`, whose `breakpoints` are as for `eagerdbg.break_on` and pause after the
     op. Or it lists tensors and nodes of a graph, whose `breakpoints` are nodes and pause before them.
     """
-    global _session
     evals = list(evals) if isinstance(evals, list | tuple) else [evals]
     if not isinstance(args, list | tuple):
         raise UsageError(f"args must be a tuple of the function's arguments, not {type(args).__name__}")
@@ -81,9 +89,7 @@ def debug(
         raise UsageError("args is for a function; a graph gets its inputs from feed_dict")
     else:
         new = GraphSession(evals, feed_dict or {}, breakpoints, session, paused=break_immediately)
-    _abandon()
-    _session = new
-    atexit.register(_abandon)
+    _current.replace(new)
     return (PAUSED, None) if break_immediately else c()
 
 
@@ -99,20 +105,20 @@ def s() -> Outcome:
 
 def get_value(node: Any) -> Any:
     """The NumPy value of a tensor, or of an op by its name. In a graph, None for a node that has not run."""
-    return _current("get_value").value(node)
+    return _current.session("get_value").value(node)
 
 
 def get_exe_queue() -> list[str]:
     """The names of the ops that are still to run, in order."""
-    return list(_current("get_exe_queue").queue())
+    return list(_current.session("get_exe_queue").queue())
 
 
 def reset() -> None:
     """Abandon what is being debugged, show each plot's last figure, and give every function a new `ctx`."""
-    _abandon()
+    _current.replace()
     python_ops.forget_contexts()
-    plotting.forget_names()
-    plotting.flush()
+    plotting.plots.named.clear()  # New plots may have the files of these.
+    plotting.plots.flush()
 
 
 def python_op(fn: Callable[..., Any], inputs: Any = None, outputs: Any = None, name: str | None = None) -> Any:
@@ -130,13 +136,10 @@ def plot_op(fn: Callable[..., Any], inputs: Any = None, name: str | None = None)
     `fn` draws with pyplot, returns a figure, or returns a function that draws on the figure that it is given.
     """
     context = python_ops.context_for(fn, name)
-    if "_plot" not in vars(context):
-        context._plot = plotting.Plot(name or name_of(fn))
-
-    def call(*values: Any) -> None:
-        context._plot.update(functools.partial(fn, context, *values))
-
-    return python_ops.apply(fn, call, inputs, None, name)
+    plot = plotting.plot_for(context, name or name_of(fn))
+    return python_ops.apply(
+        fn, lambda *values: plot.update(functools.partial(fn, context, *values)), inputs, None, name
+    )
 
 
 # AutoGraph would rewrite these, and all that they call, when a tf.function uses them.

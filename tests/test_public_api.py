@@ -14,7 +14,6 @@ import eagerdbg
 from eagerdbg import cli, commands, errors, keras, pytest_plugin, tdb
 from eagerdbg.analysis import differences
 from eagerdbg.analysis.checks import gradient_health
-from eagerdbg.commands.command import Parser
 from eagerdbg.debugger import breakpoints
 from eagerdbg.op_callbacks.recording import run
 from eagerdbg.trace import check_report, records
@@ -64,21 +63,9 @@ def flags_of(prefix, parser):
 
 
 def flags():
-    class Built(BaseException):
-        pass
-
-    def caught(parser, *_):
-        raise Built(parser)
-
     for name in (*cli._OWN, *commands.NAMES):
-        with (
-            mock.patch.object(Parser, "parse_args", caught),
-            mock.patch.object(Parser, "parse_intermixed_args", caught),
-        ):
-            try:
-                cli.main([name])
-            except Built as built:
-                (parser,) = built.args
+        (subparsers,) = cli._parser(name)._actions
+        parser = subparsers.choices[name]
         short = parser.prog.split()[-1]
         yield from flags_of(f"eagerdbg {name}", parser) if name == short else [f"eagerdbg {name} = {short}"]
     options = argparse.ArgumentParser()

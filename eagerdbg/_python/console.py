@@ -1,6 +1,7 @@
 """Finds out whether anyone can answer a prompt, so that an unattended program never waits for ever."""
 
 import contextlib
+import functools
 import os
 import select
 import sys
@@ -41,16 +42,14 @@ class _Script:
         self.heard, self.ended = True, not self.line
 
 
-_script = _Script(None)
+#: What has been read ahead lasts until the program replaces its standard input.
+_script_for = functools.lru_cache(maxsize=1)(_Script)
 
 
 def _current_script() -> _Script:
-    global _script
     if notebook.shell() is not None or _is_terminal():
         return _Script(None, ended=True)
-    if _script.stream is not sys.stdin:
-        _script = _Script(sys.stdin)
-    return _script
+    return _script_for(sys.stdin)
 
 
 def _is_terminal() -> bool:

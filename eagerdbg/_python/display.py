@@ -1,15 +1,9 @@
-"""Lets the types of the lower layers display in a notebook, without their knowing of views."""
+"""Lets the types of the lower layers display in a notebook."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+import importlib
 
 
 class Displayed:
-    _as_html: ClassVar[Callable[[Any], str]]
-
-    @staticmethod
-    def render_with(as_html: Callable[[Any], str]) -> None:
-        Displayed._as_html = as_html
-
     def _repr_html_(self) -> str:
-        return Displayed._as_html(self)
+        # The views are a layer above those types, and only a notebook ever asks for them.
+        return importlib.import_module("eagerdbg.views.notebook").html_of(self)

@@ -5,9 +5,6 @@ from typing import Any
 
 from eagerdbg.errors import MissingExtraError
 
-#: The package that each extra brings.
-_PACKAGES = {"plot": "matplotlib", "notebook": "ipython", "tensorboard": "tensorboard"}
-
 
 def need(module: str, extra: str, feature: str) -> Any:
     try:
@@ -15,6 +12,6 @@ def need(module: str, extra: str, feature: str) -> Any:
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
-        package = _PACKAGES[extra]
+        package = module.partition(".")[0]
         message = f"{feature} needs the extra eagerdbg[{extra}]; install it with: pip install {package}"
         raise MissingExtraError(message) from None

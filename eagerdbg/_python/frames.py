@@ -81,16 +81,13 @@ def main_thread_frame() -> FrameType | None:
             gc.enable()
 
 
-def user_frame() -> FrameType | None:
-    """The innermost frame of the user's code on this thread."""
+def user_line() -> tuple[str, int]:
+    """The innermost line of the user's code on this thread."""
     frames = stack_from(sys._getframe(1))
     position = pick_user(frame.f_code.co_filename for frame in frames)
-    return None if position is None else frames[position]
-
-
-def user_line() -> tuple[str, int]:
-    frame = user_frame()
-    return ("<unknown>", 0) if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+    if position is None:
+        return "<unknown>", 0
+    return frames[position].f_code.co_filename, frames[position].f_lineno
 
 
 def _entries(traceback: TracebackType | None) -> list[TracebackType]:

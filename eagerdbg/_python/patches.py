@@ -1,5 +1,6 @@
 """Attribute replacements that can be undone."""
 
+import contextlib
 import functools
 import threading
 import weakref
@@ -39,16 +40,16 @@ def unwrapped(function: Any) -> Any:
     return function
 
 
-class Patches:
+class Patches(contextlib.ExitStack):
     """A group of changes to other people's objects, undone together in reverse order."""
 
-    def __init__(self) -> None:
-        self._undo: list[Callable[[], object]] = []
+    on_undo = contextlib.ExitStack.callback
+    undo = contextlib.ExitStack.close
 
     def set(self, owner: Any, name: str, value: Any) -> None:
         previous = vars(owner).get(name, _ABSENT)
         setattr(owner, name, value)
-        self._undo.append(lambda: _put_back(owner, name, value, previous))
+        self.on_undo(_put_back, owner, name, value, previous)
 
     def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
         """Route calls of a function or method to `around(original, *args, **kwargs)`.
@@ -77,14 +78,7 @@ class Patches:
         wrapper.autograph_info__ = None  # type: ignore[attr-defined]
         _links[wrapper] = link
         setattr(owner, name, wrapper)
-        self._undo.append(undo)
-
-    def on_undo(self, action: Callable[[], object]) -> None:
-        self._undo.append(action)
-
-    def undo(self) -> None:
-        while self._undo:
-            self._undo.pop()()
+        self.on_undo(undo)
 
 
 class SharedPatches:
@@ -96,7 +90,7 @@ class SharedPatches:
         self._holders = 0
         self._lock = threading.RLock()
 
-    def acquire(self) -> None:
+    def __enter__(self) -> None:
         with self._lock:
             if self._holders == 0:
                 try:
@@ -106,7 +100,7 @@ class SharedPatches:
                     raise
             self._holders += 1
 
-    def release(self) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         with self._lock:
             self._holders -= 1
             if self._holders == 0:
@@ -114,10 +108,4 @@ class SharedPatches:
 
     def hold(self, holder: Patches) -> None:
         """Keep these patches until `holder` is undone."""
-        self.acquire()
-        holder.on_undo(self.release)
-
-    __enter__ = acquire
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.release()
+        holder.enter_context(self)

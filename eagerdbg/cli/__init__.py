@@ -1,55 +1,85 @@
 """The `eagerdbg` command."""
 
 import difflib
+import functools
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
+from typing import Any
 
 from eagerdbg import __version__, commands
 from eagerdbg._python import notices
+from eagerdbg.cli import trace_argument
+from eagerdbg.commands.command import Parser
 from eagerdbg.errors import EagerdbgError, UsageError
 
 __tracebackhide__ = True
 
-#: Each has a module of its name here, with `HELP` and `main`.
+#: Each has a module of its name here, with `HELP`, `add_arguments` and `run`.
 _OWN = "run", "check", "diff", "report", "export", "tensorboard", "analyze"
+
+
+class _Subparser(Parser):
+    #: Whether an optional TRACE may follow the flags. argparse offers that only to a parser without subparsers.
+    intermixed = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if not self.intermixed:
+            return super().parse_known_args(args, namespace)
+        self.intermixed = False  # The next call comes back here.
+        return self.parse_known_intermixed_args(args, namespace)
 
 
 def _module(name: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{name}")
 
 
-def _usage() -> str:
-    rows = [*((name, _module(name).HELP) for name in _OWN), *commands.listing()]
-    return "\n".join(
-        [
-            "usage: eagerdbg COMMAND [ARGUMENTS]",
-            "",
-            "A debugger for TensorFlow's eager code and tf.data pipelines.",
-            "",
-            *(f"  {names:<20}{text}" for names, text in rows),
-            "",
-            "`eagerdbg COMMAND --help` describes a command. Start with: eagerdbg run train.py",
-        ]
-    )
+def _parser(name: str) -> Parser:
+    """It has only the command that is wanted, as importing the others would be most of that one's time."""
+    parser = Parser(prog="eagerdbg", add_help=False, allow_abbrev=False)
+    add_parser: Callable[..., _Subparser] = parser.add_subparsers(parser_class=_Subparser).add_parser
+    if name in _OWN:
+        subparser = add_parser(name, description=_module(name).HELP, allow_abbrev=False)
+        _module(name).add_arguments(subparser)
+        subparser.set_defaults(run=_module(name).run, parser=subparser)
+    else:
+        command = commands.named(name)
+        own = command.parser("eagerdbg ")
+        subparser = add_parser(name, prog=own.prog, description=command.help, parents=[own], add_help=False)
+        subparser.intermixed, subparser.allow_abbrev = True, False
+        trace_argument.add_trace_argument(subparser)
+        subparser.set_defaults(run=functools.partial(trace_argument.run_command, command), parser=subparser)
+    return parser
+
+
+def _print_usage() -> None:
+    print("usage: eagerdbg COMMAND [ARGUMENTS]\n")
+    print("A debugger for TensorFlow's eager code and tf.data pipelines.\n")
+    for names, text in [*((name, _module(name).HELP) for name in _OWN), *commands.listing()]:
+        print(f"  {names:<20}{text}")
+    print("\n`eagerdbg COMMAND --help` describes a command. Start with: eagerdbg run train.py")
 
 
 def _dispatch(arguments: list[str]) -> int:
-    if not arguments:
-        raise UsageError("no command given; start with `eagerdbg run SCRIPT`, or see `eagerdbg --help`")
-    name, *rest = arguments
-    if name in ("-h", "--help", "help", "--version"):
-        print(f"eagerdbg {__version__}" if name == "--version" else _usage())
-        return 0
-    if name in _OWN:
-        return _module(name).main(rest)
-    if name in commands.NAMES:
-        return _module("trace_argument").run_command(commands.named(name), rest)
-    near = difflib.get_close_matches(name, [*_OWN, *commands.NAMES], n=1)
-    hint = f"eagerdbg run {name}" if name.endswith(".py") else f"eagerdbg {near[0] if near else '--help'}"
-    raise UsageError(f"there is no command {name}; try `{hint}`")
+    match arguments:
+        case []:
+            raise UsageError("no command given; start with `eagerdbg run SCRIPT`, or see `eagerdbg --help`")
+        case ["-h" | "--help" | "help", *_]:
+            _print_usage()
+        case ["--version", *_]:
+            print(f"eagerdbg {__version__}")
+        case [name, *_] if name in _OWN or name in commands.NAMES:
+            args, unknown = _parser(name).parse_known_args(arguments)
+            if unknown:
+                args.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+            return args.run(args)
+        case [name, *_]:
+            near = difflib.get_close_matches(name, [*_OWN, *commands.NAMES], n=1)
+            hint = f"eagerdbg run {name}" if name.endswith(".py") else f"eagerdbg {near[0] if near else '--help'}"
+            raise UsageError(f"there is no command {name}; try `{hint}`")
+    return 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -2,23 +2,24 @@
 
 import contextlib
 import sys
+from argparse import ArgumentParser, Namespace
 
 from eagerdbg import api
 from eagerdbg._python import frames
 from eagerdbg.cli import user_code
-from eagerdbg.commands.command import Parser
 from eagerdbg.errors import EagerdbgError, UsageError
 from eagerdbg.views import check_view, summary, terminal
 
 HELP = "walk a tf.data pipeline, and list its bad elements and stages"
 
 
-def main(arguments: list[str]) -> int:
-    parser = Parser(prog="eagerdbg check", description=HELP, allow_abbrev=False)
+def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("target", metavar="FILE.py:FUNCTION", help="takes no arguments and returns the dataset")
     parser.add_argument("--limit", type=int, metavar="N", help="stop after N elements (default if endless: 1000)")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    args = parser.parse_args(arguments)
+
+
+def run(args: Namespace) -> int:
     build = user_code.lazy_function(args.target)
     sys.argv = [args.target.rpartition(":")[0]]
 

@@ -1,12 +1,13 @@
 """`eagerdbg export`: writes a trace in another tool's format."""
 
 import contextlib
+import itertools
 import time
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from eagerdbg._python import notices
 from eagerdbg.cli import trace_argument
-from eagerdbg.commands.command import Parser
 from eagerdbg.errors import TraceError, UsageError
 from eagerdbg.export import tables, tfdbg1
 from eagerdbg.trace import folders
@@ -20,14 +21,12 @@ _GRPC = "grpc://"
 
 
 def _wait_for_run(path: str) -> None:
-    told = False
-    while True:
+    for attempt in itertools.count():
         with contextlib.suppress(TraceError):
             folders.find_run(path)
             return
-        if not told:
+        if attempt == 0:
             notices.notice(f"waiting for a run to start in {path}")
-            told = True
         time.sleep(0.5)
 
 
@@ -44,8 +43,7 @@ def _write(trace: Trace, kind: str, out: Path) -> str:
         raise TraceError(f"cannot write {out}: {error.strerror}") from error
 
 
-def main(arguments: list[str]) -> int:
-    parser = Parser(prog="eagerdbg export", description=HELP, allow_abbrev=False)
+def add_arguments(parser: ArgumentParser) -> None:
     trace_argument.add_trace_argument(parser)
     parser.add_argument("--to", required=True, choices=["tfdbg1", *_FILES])
     parser.add_argument(
@@ -53,7 +51,9 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("--follow", action="store_true", help="keep sending to a listener until the run ends")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    args = parser.parse_args(arguments)
+
+
+def run(args: Namespace) -> int:
     streaming = args.output.startswith(_GRPC)
     if (streaming and args.to != "tfdbg1") or (args.follow and not streaming):
         raise UsageError(f"streaming needs both --to tfdbg1 and -o {_GRPC}HOST:PORT")

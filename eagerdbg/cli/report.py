@@ -1,10 +1,10 @@
 """`eagerdbg report`: writes a page about a run."""
 
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from eagerdbg.analysis.why import root_cause
 from eagerdbg.cli import trace_argument
-from eagerdbg.commands.command import Parser
 from eagerdbg.trace import folders
 from eagerdbg.views import summary, terminal
 from eagerdbg.views.output import Output
@@ -12,15 +12,15 @@ from eagerdbg.views.output import Output
 HELP = "write one offline HTML page: the finding, layer health, the pipeline, ops and source"
 
 
-def main(arguments: list[str]) -> int:
-    parser = Parser(prog="eagerdbg report", description=HELP, allow_abbrev=False)
+def add_arguments(parser: ArgumentParser) -> None:
     trace_argument.add_trace_argument(parser)
     parser.add_argument("-o", "--output", default="report.html", metavar="FILE", help="default: %(default)s")
     parser.add_argument("--tensor", metavar="NAME", help="start the finding from this tensor or variable")
     parser.add_argument("--no-values", action="store_true", help="leave out values, statistics and error messages")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    args = parser.parse_args(arguments)
 
+
+def run(args: Namespace) -> int:
     from eagerdbg.views import report
 
     trace = trace_argument.open_trace(args.trace)
@@ -28,11 +28,9 @@ def main(arguments: list[str]) -> int:
         finding = root_cause.why(trace, args.tensor)
         page = report.render(trace, finding, with_values=not args.no_values)
         size = file.write(page.html.encode())
-    ops = (
-        summary.count_of(len(trace.ops), "op")
-        if page.ops == len(trace.ops)
-        else f"{page.ops:,} of {len(trace.ops):,} ops"
-    )
+    ops = summary.count_of(len(trace.ops), "op")
+    if page.ops != len(trace.ops):
+        ops = f"{page.ops:,} of {len(trace.ops):,} ops"
     holds = "source code and file names" if args.no_values else "source code and data (--no-values leaves the data out)"
     lines = [
         f"{finding.status}: {finding.summary}",

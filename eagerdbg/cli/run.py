@@ -9,7 +9,7 @@ import threading
 from eagerdbg._python import frames
 from eagerdbg.cli import program
 from eagerdbg.cli.session import Session
-from eagerdbg.commands.command import Parser, step_range
+from eagerdbg.commands.command import step_range
 from eagerdbg.errors import UsageError
 from eagerdbg.trace import folders, op_filter, settings
 
@@ -29,9 +29,8 @@ def _steps(text: str) -> range | int:
     return int(text) if text.isdecimal() else step_range(text)
 
 
-def _parser() -> Parser:
-    usage = "eagerdbg run [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]"
-    parser = Parser(prog="eagerdbg run", usage=usage, description=HELP, allow_abbrev=False)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "eagerdbg run [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]"
     add = parser.add_argument
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     add("--pdb", action="store_true", help="open the debugger where an exception ends the program")
@@ -56,7 +55,6 @@ def _parser() -> Parser:
     add("--functions", choices=settings.FUNCTIONS, default="op_by_op", help="opaque keeps tf.functions compiled")
     add("--max-bytes", type=_size, default=settings.DEFAULT_MAX_BYTES, metavar="SIZE", help="default: 4G")
     parser.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    return parser
 
 
 def _show(error: BaseException) -> None:
@@ -74,8 +72,7 @@ def _post_mortem(error: BaseException, session: Session) -> None:
         pdb.post_mortem(frames.ending_in_caller(error.__traceback__))
 
 
-def main(arguments: list[str]) -> int:
-    args = _parser().parse_args(arguments)
+def run(args: argparse.Namespace) -> int:
     words = args.script if args.module is None else [*args.module, *args.script]
     words = words[1:] if words[:1] == ["--"] else words
     if not words:

@@ -8,11 +8,11 @@ import sys
 import tempfile
 import time
 import webbrowser
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from eagerdbg._python import extras
 from eagerdbg.cli import trace_argument
-from eagerdbg.commands.command import Parser
 from eagerdbg.errors import UsageError
 from eagerdbg.export import tensorboard
 from eagerdbg.trace import tail
@@ -36,12 +36,13 @@ def _wait_until_serving(server: subprocess.Popen[bytes], port: int, log: Path) -
     raise UsageError(f"TensorBoard did not start: {(log.read_text(errors='replace').splitlines() or [''])[-1]}")
 
 
-def main(arguments: list[str]) -> int:
-    parser = Parser(prog="eagerdbg tensorboard", description=HELP, allow_abbrev=False)
+def add_arguments(parser: ArgumentParser) -> None:
     trace_argument.add_trace_argument(parser)
     parser.add_argument("--port", type=int, help=f"default: {_USUAL_PORT}, or any free port")
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
-    args = parser.parse_args(arguments)
+
+
+def run(args: Namespace) -> int:
     trace = trace_argument.open_trace(args.trace)
     extras.need("tensorboard", "tensorboard", "this command")
     port = _free_port(args.port)

@@ -1,7 +1,9 @@
 """Runs one of the analyzer's commands from the shell."""
 
+from argparse import ArgumentParser, Namespace
+
 from eagerdbg._python import notices
-from eagerdbg.commands.command import Command, Parser
+from eagerdbg.commands.command import Command
 from eagerdbg.trace import folders, loader
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import terminal
@@ -9,7 +11,7 @@ from eagerdbg.views import terminal
 _DAMAGE_SHOWN = 5
 
 
-def add_trace_argument(parser: Parser) -> None:
+def add_trace_argument(parser: ArgumentParser) -> None:
     text = f"a run's folder, or a folder of runs for its newest (default: {folders.DEFAULT_DUMP_DIR})"
     parser.add_argument("trace", metavar="TRACE", nargs="?", default=folders.DEFAULT_DUMP_DIR, help=text)
 
@@ -25,10 +27,7 @@ def open_trace(path: str) -> Trace:
     return trace
 
 
-def run_command(command: Command, arguments: list[str]) -> int:
-    parser = command.parser("eagerdbg ")
-    add_trace_argument(parser)
-    args = parser.parse_intermixed_args(arguments)
+def run_command(command: Command, args: Namespace) -> int:
     output = command.run(open_trace(args.trace), args)
     terminal.show(output, args.json)
     return output.status

@@ -1,7 +1,6 @@
 """Calls an action after each op that a breakpoint matches."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Container
 from typing import Self
 
@@ -15,17 +14,16 @@ from eagerdbg.trace.records import Op
 __tracebackhide__ = True
 
 #: The breakpoints that are on, oldest first.
-active: tuple["Breakpoint", ...] = ()
-_lock = threading.Lock()
+active: list["Breakpoint"] = []
 
 
 class _Dispatcher(LiveListener):
     def wants(self, step: int) -> bool:
-        return any(each.covers(step) for each in active)
+        return any(each.covers(step) for each in active.copy())
 
     def deliver(self, op: Op) -> None:
         with thread_state.aside():
-            for each in active:
+            for each in active.copy():
                 if each.matches(op):
                     each.action(op)
 
@@ -48,12 +46,11 @@ class Breakpoint(contextlib.ContextDecorator):
         action: Callable[[Op], object],
         step: Container[int] | int | None = None,
         element: Container[int] | int | str | None = None,
-        along: SharedPatches | None = None,
     ) -> None:
-        """`along` is held for as long as the breakpoint is on."""
         if not callable(action):
             raise UsageError(f"action must be a function of the op, not {action!r}")
-        self._what, self._matcher, self.action, self._along = what, matching.Matcher(what), action, along
+        self._what, self.action = what, action
+        self._matcher = matching.Matcher(what)
         self._steps = None if step is None else matching.numbers_in(step, "step")
         self._element = None if element is None else matching.element_test(element)
         self._patches = Patches()
@@ -66,22 +63,19 @@ class Breakpoint(contextlib.ContextDecorator):
     def matches(self, op: Op) -> bool:
         return self.covers(op.step) and bool(self._element is None or self._element(op)) and self._matcher(op)
 
+    def _install(self) -> None:
+        _hooks.hold(self._patches)
+        active.append(self)
+        self._patches.on_undo(active.remove, self)
+
     def start(self) -> Self:
-        global active
         if self not in active:
             self._matcher, self.enabled = matching.Matcher(self._what), True
-            _hooks.hold(self._patches)
-            if self._along is not None:
-                self._along.hold(self._patches)
-            with _lock:
-                active = (*active, self)
+            self._install()
         return self
 
     def cancel(self) -> None:
         """Stop, with no word of a name that has not matched: the program may not have got to the op."""
-        global active
-        with _lock:
-            active = tuple(each for each in active if each is not self)
         self._patches.undo()
 
     def stop(self) -> None:

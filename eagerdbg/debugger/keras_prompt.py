@@ -26,7 +26,6 @@ from eagerdbg.trace.records import Tensor
 from eagerdbg.trace.settings import Settings
 from eagerdbg.training.keras_adapter import END_OF_EPOCH
 from eagerdbg.training.keras_fit import RunningFit, Train
-from eagerdbg.training.steps import StepCounter
 from eagerdbg.views import summary
 
 __tracebackhide__ = True
@@ -84,7 +83,6 @@ class Prompt(keras.callbacks.Callback):
         self._prompt = step_prompt.StepPrompt(self._settings.op_filter.mode != "ops")
         # The first batch is taken before the first prompt, to be shown there. `run` will want its pipeline's ops.
         self._order = Order()
-        self._counter = StepCounter()
         self._epoch = 0
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -129,12 +127,11 @@ class Prompt(keras.callbacks.Callback):
             return []
 
     def _step(self, train: Train, batches: Iterator[Any]) -> Any:
-        step = Step(self._counter.step, self._epoch, self.model)
+        step = Step(self._fit.counter.step, self._epoch, self.model)
         recording = pdb_hooks.DebuggedRecording(self._dump_dir, self._settings, first_step=step.number)
         unwanted = recording.start().path if self._order.records_next else None
         try:
             self._train(step, train, batches, recording)
-            self._counter.next_step()
             self._order = self._order.after_a_step()
             matches = self._matches(step)
             if matches or self._order.steps < 1 or step.error is not None or self._pause_key.pressed:
@@ -152,4 +149,4 @@ class Prompt(keras.callbacks.Callback):
         self._fit.end()
         if self._order != TO_THE_END:
             unmet = f", and no tensor passed {self._order.until.tensor_filter}" if self._order.until else ""
-            notices.notice(f"training has ended after {summary.count_of(self._counter.step, 'step')}{unmet}")
+            notices.notice(f"training has ended after {summary.count_of(self._fit.counter.step, 'step')}{unmet}")

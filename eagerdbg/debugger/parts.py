@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from eagerdbg._tf.ops import tensors
 from eagerdbg.trace.records import Array, Tensor
+from eagerdbg.views import stop_view
+from eagerdbg.views.output import NAME, Styled
 
 _MAX_DEPTH = 8
 _COMPONENTS = {
@@ -23,6 +25,9 @@ class Part(NamedTuple):
     path: str
     dtype: str
     value: Array
+
+    def line(self) -> list[str | Styled]:
+        return [Styled(self.path, NAME), "  ", *stop_view.array_line(self.dtype, self.value)]
 
 
 def is_tensor_like(value: object) -> bool:

@@ -23,7 +23,7 @@ from eagerdbg.trace import loader
 from eagerdbg.trace.records import Element, Op
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import stop_view, terminal
-from eagerdbg.views.output import NAME, Line, Styled
+from eagerdbg.views.output import Line
 
 _PARTS_SHOWN = 50
 
@@ -127,10 +127,7 @@ def _summarize(stop: Stop, expression: str) -> None:
     else:
         named = {name: value for name, value in stop.local_names().items() if parts.is_tensor_like(value)}
     found = (part for name, value in named.items() for part in parts.parts_of(value, name))
-    lines: list[Line] = [
-        [Styled(part.path, NAME), "  ", *stop_view.array_line(part.dtype, part.value)]
-        for part in itertools.islice(found, _PARTS_SHOWN)
-    ]
+    lines: list[Line] = [part.line() for part in itertools.islice(found, _PARTS_SHOWN)]
     if not lines:
         raise UsageError(f"{expression or 'this frame'} holds no tensor that has a value")
     stop.write(lines + ["..."] * (next(found, None) is not None))

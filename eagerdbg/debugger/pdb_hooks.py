@@ -11,7 +11,7 @@ import functools
 import pdb
 import sys
 import threading
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, Self
 
@@ -19,14 +19,15 @@ from eagerdbg._python import breakpoint_frame, console, frames, notebook
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.ops import pause
 from eagerdbg.data_mode.stages.stage import blame_of
-from eagerdbg.debugger import breakpoints, matching, pdb_commands, stops
+from eagerdbg.debugger import breakpoints, pdb_commands, stops
 from eagerdbg.debugger.breakpoints import Breakpoint
 from eagerdbg.debugger.pdb_commands import Stop
+from eagerdbg.debugger.stops import state, thread_stops
 from eagerdbg.op_callbacks import thread_state
 from eagerdbg.op_callbacks.recording.run import Recording
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.trace import tags
-from eagerdbg.trace.records import Element, Op
+from eagerdbg.trace.records import Element
 from eagerdbg.views import summary
 
 
@@ -47,13 +48,10 @@ class DebuggedRecording(Recording):
         super().stop(error)
 
 
-def break_on(
-    what: matching.What,
-    action: Callable[[Op], object] | None,
-    step: Container[int] | int | None,
-    element: Container[int] | int | str | None,
-) -> Breakpoint:
-    return Breakpoint(what, stops.stop_at if action is None else action, step, element, hooks)
+class DebuggedBreakpoint(Breakpoint):
+    def _install(self) -> None:
+        hooks.hold(self._patches)
+        super()._install()
 
 
 def _current_element(post_mortem: bool) -> Element | None:
@@ -79,43 +77,39 @@ def _at_prompt(stop: Stop) -> Iterator[None]:
         # Without `nosigint`, pdb would turn the next Ctrl-C into one more stop that nobody answers.
         for name, value in (("use_rawinput", False), ("stdin", _Scripted()), ("nosigint", True)):
             changes.set(debugger, name, value)
-    debugger.lastcmd = debugger.lastcmd or stops.state.last_command
-    stops.state.stop = stop
+    debugger.lastcmd = debugger.lastcmd or state.last_command
+    state.stop = stop
     try:
-        with thread_state.aside():
+        with changes, thread_state.aside():
             yield
     finally:
-        changes.undo()
-        stops.state.stop, stops.state.skipped, stops.state.last_command = None, stop.skipped, debugger.lastcmd
-        stops.set_goal(stop.goal)
+        state.stop, state.skipped, state.last_command = None, stop.skipped, debugger.lastcmd
+        state.set_goal(stop.goal)
 
 
 def _go_on_unasked(debugger: Any) -> None:
-    quiet = Patches()
-    quiet.set(debugger, "nosigint", True)
-    debugger.do_continue("")
-    quiet.undo()
+    with Patches() as quiet:
+        quiet.set(debugger, "nosigint", True)
+        debugger.do_continue("")
 
 
 def _interaction(original: Callable[..., Any], debugger: Any, frame: FrameType | None, traceback: Any) -> Any:
-    pending, stops.thread_stops.pending, stops.thread_stops.passing = stops.thread_stops.pending, None, False
-    if stops.state.stop is not None and pause.state.aside and pending is None:  # pdb's `debug` command.
+    pending, thread_stops.pending, thread_stops.passing = thread_stops.pending, None, False
+    if state.stop is not None and pause.state.aside and pending is None:  # pdb's `debug` command.
         return original(debugger, frame, traceback)
     if frame is not None and stops.is_passed_over():
         return _go_on_unasked(debugger)
     op, frame = pending or (None, frame)
-    with stops.one_prompt:
-        if threading.current_thread() in stops.state.quitting:
+    with state.one_prompt:
+        if threading.current_thread() in state.quitting:
             return debugger.set_quit()
-        prompting = [
-            each for each in breakpoints.active if each.action is stops.stop_at and each is not stops.state.goal
-        ]
+        prompting = [each for each in breakpoints.active if each.action is stops.stop_at and each is not state.goal]
         stop = Stop(debugger, op, _current_element(frame is None), frame is None, prompting)
         if frame is not None and debugger.use_rawinput and not console.is_attended(wait=False):
             place = summary.place(frame.f_code.co_filename, frame.f_lineno)
             about = f", {summary.element_in_brief(stop.element)}" if stop.element else ""
             stops.report_unattended([f"eagerdbg: stopped at {place} in {frame.f_code.co_name}{about}"])
-            stops.set_goal(None)
+            state.set_goal(None)
             return _go_on_unasked(debugger)
         with _at_prompt(stop):
             result = original(debugger, frame, traceback)
@@ -128,11 +122,11 @@ def _stop_here(original: Callable[..., bool], debugger: Any, frame: FrameType) -
     """Stepping does not show our own code, nor the parts of TensorFlow that lie between it and the user's."""
     if not original(debugger, frame):
         return False
-    if stops.thread_stops.pending is not None or breakpoint_frame.is_breakpoint_frame(frame):
-        return stops.thread_stops.pending is not None and breakpoint_frame.is_breakpoint_frame(frame)
+    if thread_stops.pending is not None or breakpoint_frame.is_breakpoint_frame(frame):
+        return thread_stops.pending is not None and breakpoint_frame.is_breakpoint_frame(frame)
     owner = frames.owner_of(frame.f_code.co_filename)
-    stops.thread_stops.passing = stops.thread_stops.passing or owner is frames.Owner.EAGERDBG
-    if not stops.thread_stops.passing:
+    thread_stops.passing = thread_stops.passing or owner is frames.Owner.EAGERDBG
+    if not thread_stops.passing:
         return True
     # "<string>" is where a dataclass's methods come from.
     users = owner is frames.Owner.USER and frame.f_code.co_filename != "<string>"
@@ -155,8 +149,8 @@ def _programs_stack(original: Callable[..., Any], debugger: Any, frame: Any, tra
 
 
 def _one_command(original: Callable[..., Any], debugger: Any, line: str) -> Any:
-    stop, outer = stops.state.stop, stops.state.evaluating
-    stops.state.evaluating = True
+    stop, outer = state.stop, state.evaluating
+    state.evaluating = True
     try:
         if stop and stop.debugger is debugger and not debugger.commands_defining:
             name, _, topic = line.strip().partition(" ")
@@ -169,7 +163,7 @@ def _one_command(original: Callable[..., Any], debugger: Any, line: str) -> Any:
                 return pdb_commands.show_help(stop, topic.strip())
         return original(debugger, line)
     finally:
-        stops.state.evaluating = outer
+        state.evaluating = outer
 
 
 def _complete_names(original: Callable[..., list[str]], debugger: Any, text: str, *rest: Any) -> list[str]:
@@ -177,10 +171,10 @@ def _complete_names(original: Callable[..., list[str]], debugger: Any, text: str
 
 
 def _install(patches: Patches) -> None:
-    patches.on_undo(stops.start_afresh)
+    patches.on_undo(state.start_afresh)
     # Debug mode is often left on to the end, and a `nextmatch` that has found nothing still has to say so.
-    atexit.register(stops.start_afresh)
-    patches.on_undo(lambda: atexit.unregister(stops.start_afresh))
+    atexit.register(state.start_afresh)
+    patches.on_undo(atexit.unregister, state.start_afresh)
     notebook.mend_debugger(patches)
     patches.wrap(pdb.Pdb, "interaction", _interaction)
     patches.wrap(pdb.Pdb, "stop_here", _stop_here)

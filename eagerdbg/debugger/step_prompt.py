@@ -1,6 +1,5 @@
 """The prompt between two training steps."""
 
-import argparse
 import math
 import re
 import shlex
@@ -89,7 +88,7 @@ def _order(arguments: list[str], has_statistics: bool) -> Order:
     add("-n", "--no_debug", action="store_true", help="stay compiled, and record nothing")
     add("-f", "--till_filter_pass", metavar="FILTER", help=f"{', '.join(filters.NAMED)}, or such as 'max > 100'")
     add("-fenn", "--filter_exclude_node_names", type=pattern, metavar="REGEX", help="with -f, ignore these ops")
-    args: argparse.Namespace = parser.parse_args(arguments)
+    args = parser.parse_args(arguments)
     if args.times is not None and args.times < 1:
         raise UsageError(f"-t takes a number of steps from 1, not {args.times}")
     if args.till_filter_pass is None:
@@ -99,11 +98,6 @@ def _order(arguments: list[str], has_statistics: bool) -> Order:
     filters.predicate(args.till_filter_pass)
     query = filters.Query(args.till_filter_pass, exclude=args.filter_exclude_node_names)
     return Order(args.times or math.inf, until=query)
-
-
-def _feed_lines(step: Step) -> Iterator[Line]:
-    for part in step.feed():
-        yield [Styled(part.path, NAME), "  ", *stop_view.array_line(part.dtype, part.value)]
 
 
 def _under(feed: list[parts.Part], path: str) -> list[parts.Part]:
@@ -123,7 +117,7 @@ def _print_feed(step: Step, arguments: list[str]) -> Iterator[Line]:
         raise UsageError(f"the batch has no part {wanted}; it has {', '.join(part.path for part in feed) or 'none'}")
     for part in chosen:
         value, name = print_tensor.sliced(part.value, slicing), part.path + (f"[{slicing}]" if slicing else "")
-        yield [Styled(name, NAME), "  ", *stop_view.array_line(part.dtype, value)]
+        yield parts.Part(name, part.dtype, value).line()
         yield from summary.value_lines(value, args.all)
     yield from stop_view.element_lines(step.element) if step.element and whole is None else ()
 
@@ -138,7 +132,7 @@ def _run_info(step: Step) -> Iterator[Line]:
         "trace": step.trace and f"{len(step.trace.ops):,} ops in {summary.short_path(str(step.trace.path))}",
     }
     yield from (f"  {label:<9}{text}" for label, text in facts.items() if text)
-    yield from (["  ", *line] for line in _feed_lines(step) if isinstance(line, list))
+    yield from (["  ", *part.line()] for part in step.feed())
 
 
 def announce(step: Step, matches: list[Tensor], order: Order) -> None:
@@ -185,7 +179,7 @@ class StepPrompt:
         if name in ("continue", "c"):
             return TO_THE_END
         if name in ("run_info", "ri", "print_feed", "pf"):
-            lines = list(_run_info(step) if name.startswith("r") else _print_feed(step, arguments))
+            lines = list(_run_info(step) if name in ("run_info", "ri") else _print_feed(step, arguments))
             pager.show(Output(lambda: lines, lambda: None))
         else:
             prompt.execute(step.recorded, line, _OWN)

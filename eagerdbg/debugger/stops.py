@@ -40,9 +40,24 @@ class _Thread(threading.local):
 
 
 class _State:
+    """What lasts from one stop to the next."""
+
     def __init__(self) -> None:
-        self.stop: Stop | None = None
+        self.one_prompt = threading.RLock()
         self.goal: Breakpoint | None = None
+        self.start_afresh()
+
+    def set_goal(self, goal: "matching.What | None") -> None:
+        # The new one starts first, so that ops go on being counted.
+        old, self.goal = self.goal, None if goal is None else Breakpoint(goal, stop_at).start()
+        if old is not None:
+            old.cancel()
+
+    def start_afresh(self) -> None:
+        if self.goal is not None:
+            self.goal.stop()
+        self.goal = None
+        self.stop: Stop | None = None
         self.skipped: thread_state.StageCall | None = None
         self.last_command = ""
         self.evaluating = False
@@ -52,7 +67,6 @@ class _State:
 
 
 thread_stops, state = _Thread(), _State()
-one_prompt = threading.RLock()
 
 
 def is_passed_over() -> bool:
@@ -101,7 +115,7 @@ def stop_at(op: Op) -> None:
     if is_passed_over() or (thread_stops.last_op and thread_stops.last_op() is op):
         return
     thread_stops.last_op = weakref.ref(op)
-    with one_prompt:
+    with state.one_prompt:
         if threading.current_thread() in state.quitting:
             raise bdb.BdbQuit
         if os.environ.get("PYTHONBREAKPOINT") == "0":
@@ -117,13 +131,6 @@ def stop_at(op: Op) -> None:
             report_unattended(list(stop_view.op_lines(op)) if shown else [])
 
 
-def set_goal(goal: "matching.What | None") -> None:
-    # The new one starts first, so that ops go on being counted.
-    old, state.goal = state.goal, None if goal is None else Breakpoint(goal, stop_at).start()
-    if old is not None:
-        old.cancel()
-
-
 def quit_all_threads() -> None:
     """pdb's `q` ends only its own thread. Ours and TensorFlow's hand the exception to the thread that waits."""
     thread, main = threading.current_thread(), threading.main_thread()
@@ -131,10 +138,3 @@ def quit_all_threads() -> None:
         state.quitting.update(each for each in threading.enumerate() if each is not main)
         if hasattr(signal, "pthread_kill") and main.ident is not None and main.is_alive():
             signal.pthread_kill(main.ident, signal.SIGINT)
-
-
-def start_afresh() -> None:
-    global state
-    if state.goal is not None:
-        state.goal.stop()
-    state = _State()

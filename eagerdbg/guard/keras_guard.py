@@ -16,7 +16,6 @@ from eagerdbg.errors import UsageError
 from eagerdbg.guard.window import Step, Window, loss_is_finite
 from eagerdbg.trace import folders
 from eagerdbg.training.keras_fit import RunningFit, Train
-from eagerdbg.training.steps import StepCounter
 from eagerdbg.training.variables import State
 
 __tracebackhide__ = True
@@ -54,7 +53,6 @@ class Guard(keras.callbacks.Callback):
     def _forget(self, error: BaseException | None = None) -> None:
         self._state: State | None = None
         self._window: Window | None = None
-        self._counter = StepCounter()
         self._held_bytes = 0
         #: The learning rate, if a callback has set one since the last step.
         self._assigned: list[tuple[Variable, TfTensor]] = []
@@ -81,7 +79,7 @@ class Guard(keras.callbacks.Callback):
         window = self._window
         if window is None or len(window.steps) >= self._every or self._held_bytes > self._max_bytes:
             window = self._window = self._new_window(batch)
-        window.add(Step(batch, functools.partial(self._train_again, batch), self._assigned))
+        window.steps.append(Step(batch, functools.partial(self._train_again, batch), self._assigned))
         self._assigned = []
         # Batches are much of a size, and measuring each would show in the time of a small model.
         if len(window.steps) % 8 == 1:
@@ -103,9 +101,9 @@ class Guard(keras.callbacks.Callback):
         if self._state is None:
             models.build_for_training(self.model, batch)
             self._state = State([self.model, self.model.optimizer])
-        elif self._counter.step <= self._every:
+        elif self._fit.counter.step <= self._every:
             self._state.refresh()
-        return Window(self._state, self._counter)
+        return Window(self._state, self._fit.counter.step)
 
     def _fail(self, window: Window) -> NoReturn:
         self._fit.end()

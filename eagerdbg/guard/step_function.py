@@ -14,9 +14,7 @@ from eagerdbg.training.variables import Snapshot, State
 
 __tracebackhide__ = True
 
-
-def _is_iterator(argument: Any) -> bool:
-    return isinstance(argument, tf.data.Iterator | tf.distribute.DistributedIterator)
+_ITERATORS = tf.data.Iterator, tf.distribute.DistributedIterator
 
 
 def guarded(step: Callable[..., Any], owners: Any, dump_dir: folders.PathLike) -> Callable[..., Any]:
@@ -28,11 +26,12 @@ def guarded(step: Callable[..., Any], owners: Any, dump_dir: folders.PathLike) -
     def guarded_step(*args: Any, **kwargs: Any) -> Any:
         if not tf.executing_eagerly():
             raise UsageError("call a guarded step from Python: put guard around the tf.function, not inside it")
-        if any(map(_is_iterator, [*args, *kwargs.values()])):
+        if any(isinstance(argument, _ITERATORS) for argument in (*args, *kwargs.values())):
             raise UsageError("a guarded step must be given its batch: one taken from an iterator cannot be replayed")
         state.refresh(exempt_new=True)
-        window = Window(state, counter)
-        window.add(Step((args, kwargs), functools.partial(step, *args, **kwargs)))
+        window = Window(state, counter.step)
+        counter.next_step()
+        window.steps.append(Step((args, kwargs), functools.partial(step, *args, **kwargs)))
         result = step(*args, **kwargs)
         made = state.refresh()
         if loss_is_finite(result) and state.is_finite():

@@ -12,7 +12,6 @@ from eagerdbg._tf.types import TfTensor, Variable
 from eagerdbg.errors import NonFiniteError
 from eagerdbg.guard import replay
 from eagerdbg.trace import folders
-from eagerdbg.training.steps import StepCounter
 from eagerdbg.training.variables import Snapshot, State
 
 __tracebackhide__ = True
@@ -40,14 +39,10 @@ class Step:
 class Window:
     """The state as it is now, and the steps that follow."""
 
-    def __init__(self, state: State, counter: StepCounter) -> None:
+    def __init__(self, state: State, first_step: int) -> None:
         self.start = state.snapshot()
         self.steps: list[Step] = []
-        self._state, self._counter, self._first = state, counter, counter.step
-
-    def add(self, step: Step) -> None:
-        self.steps.append(step)
-        self._counter.next_step()
+        self._state, self._first_step = state, first_step
 
     def _find_step(self) -> tuple[int, Snapshot, bool]:
         """The position of the first step to fail again, or else of the last; the state before it; whether it failed."""
@@ -66,7 +61,7 @@ class Window:
         """Without `search`, the first step is known to be at fault. The state is left as it was before that step."""
         position, before, failed = self._find_step() if search else (0, self.start, True)
         step = self.steps[position]
-        error = replay.replay(step.run, step.batch, before, self._first + position, dump_dir, reproduced=failed)
+        error = replay.replay(step.run, step.batch, before, self._first_step + position, dump_dir, reproduced=failed)
         if not failed and position > 0 and error.trace_path is not None:
             replay.save_batch(error.trace_path / "batch_before.npz", self.steps[position - 1].batch)
         return error

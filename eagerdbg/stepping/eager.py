@@ -23,7 +23,7 @@ from eagerdbg.debugger.breakpoints import Breakpoint
 from eagerdbg.errors import UnknownNameError, UsageError
 from eagerdbg.op_callbacks import live_op, thread_state
 from eagerdbg.op_callbacks.live_listener import LiveListener
-from eagerdbg.stepping.session import FINISHED, PAUSED, Name, Outcome, Session, one_value
+from eagerdbg.stepping.outcomes import FINISHED, PAUSED, Name, Outcome, one_value
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.sites import BACKWARD_SCOPE
 
@@ -59,11 +59,13 @@ def _bytes_of(outputs: Sequence[Any]) -> int:
     return sum(math.prod(tensors.shape_of(tensor) or ()) * tensor.dtype.size for tensor in outputs)
 
 
-class EagerSession(Session, LiveListener):
+class EagerSession(LiveListener):
     follows_recording = False
+    #: Once it cannot go on, the reason.
+    ended: str | None = None
 
     def __init__(self, functions: Sequence[Callable[..., Any]], args: Sequence[Any], breakpoints: Any) -> None:
-        LiveListener.__init__(self)
+        super().__init__()
         self._functions, self._args = functions, args
         given = tf.nest.flatten([] if breakpoints is None else breakpoints)
         self._test = matching.Matcher([each.matches if isinstance(each, Breakpoint) else each for each in given])

@@ -11,7 +11,7 @@ from eagerdbg._python import notices
 from eagerdbg._tf.ops import graph_units
 from eagerdbg.errors import UnknownNameError, UsageError
 from eagerdbg.stepping import python_ops
-from eagerdbg.stepping.session import FINISHED, PAUSED, Name, Outcome, Session, one_value
+from eagerdbg.stepping.outcomes import FINISHED, PAUSED, Name, Outcome, one_value
 
 __tracebackhide__ = True
 
@@ -28,7 +28,10 @@ def _graph_of(evals: Sequence[Any], session: Any) -> Any:
     return next((each.graph for each in _flat(evals) if hasattr(each, "graph")), tf.compat.v1.get_default_graph())
 
 
-class GraphSession(Session):
+class GraphSession:
+    #: Once it cannot go on, the reason.
+    ended: str | None = None
+
     def __init__(
         self, evals: Sequence[Any], feed_dict: Mapping[Any, Any], breakpoints: Any, session: Any, paused: bool
     ) -> None:
@@ -58,11 +61,9 @@ class GraphSession(Session):
             raise UnknownNameError(f"the graph has no node or tensor named {given}") from None
         except (TypeError, ValueError, AttributeError) as error:
             raise UsageError(f"{given!r} is not a node, a tensor or a name of the graph being run: {error}") from None
-        return (
-            python_ops.resolve(element)
-            if isinstance(element, tf.Tensor) and element.name not in self._known
-            else element
-        )
+        if isinstance(element, tf.Tensor) and element.name not in self._known:
+            return python_ops.resolve(element)
+        return element
 
     def _feed(self, tensor: Any, given: Any) -> None:
         if not isinstance(tensor, tf.Tensor):

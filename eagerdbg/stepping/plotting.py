@@ -15,6 +15,7 @@ from typing import Any
 
 from eagerdbg._python import extras, notebook, notices
 from eagerdbg._python.patches import Patches
+from eagerdbg.stepping.python_ops import Context
 from eagerdbg.trace import folders
 
 __tracebackhide__ = True
@@ -24,11 +25,35 @@ _MIN_PERIOD_SECONDS = 1.0
 #: A plot waits this many times as long as it took to render.
 _WAIT_PER_RENDER = 10
 
-# matplotlib is not thread-safe, and graphs call from any thread.
-_lock = threading.RLock()
-_plots: weakref.WeakSet["Plot"] = weakref.WeakSet()
-#: Those whose newest figure has not been shown.
-_waiting: set["Plot"] = set()
+
+class _Plots:
+    def __init__(self) -> None:
+        # matplotlib is not thread-safe, and graphs call from any thread.
+        self.lock = threading.RLock()
+        self.named: weakref.WeakSet[Plot] = weakref.WeakSet()
+        #: Those whose newest figure has not been shown.
+        self.waiting: set[Plot] = set()
+        self._flush_hooks = Patches()
+
+    def show_later(self, plot: "Plot") -> None:
+        if not self.waiting:
+            self._flush_hooks.undo()
+            atexit.register(self.flush)
+            self._flush_hooks.on_undo(atexit.unregister, self.flush)
+            if (shell := notebook.shell()) is not None:
+                shell.events.register("post_execute", self.flush)
+                self._flush_hooks.on_undo(shell.events.unregister, "post_execute", self.flush)
+        self.waiting.add(plot)
+
+    def flush(self) -> None:
+        """Show every plot's last figure, however soon after the one before."""
+        with self.lock:
+            self._flush_hooks.undo()
+            for plot in list(self.waiting):
+                plot.show()
+
+
+plots = _Plots()
 
 
 @contextlib.contextmanager
@@ -61,21 +86,21 @@ def _new_pyplot_figures() -> Iterator[list[Any]]:
 class Plot:
     def __init__(self, name: str) -> None:
         self._figures = extras.need("matplotlib.figure", "plot", "plot_op")
-        stem, taken = re.sub(r"[^\w-]+", "_", name).strip("_") or "plot", {plot._name for plot in _plots}
-        self._name: str = next(
-            each for n in itertools.count(1) if (each := f"{stem}_{n}" if n > 1 else stem) not in taken
-        )
-        self._path = Path(FOLDER, f"{self._name}.png").absolute()
+        self.name = stem = re.sub(r"[^\w-]+", "_", name).strip("_") or "plot"
+        numbers = itertools.count(2)
+        while any(plot.name == self.name for plot in plots.named):
+            self.name = f"{stem}_{next(numbers)}"
+        self._path = Path(FOLDER, f"{self.name}.png").absolute()
         self._newest: Any = None
         self._due = 0.0
         self._announced = False
         #: In a notebook, the number of the cell that shows it, and the handle of that output.
         self._display: tuple[int, Any] | None = None
-        _plots.add(self)
+        plots.named.add(self)
 
     def update(self, draw: Callable[[], Any]) -> None:
         """`draw` uses pyplot, returns a figure, or returns a function that draws on the figure it is given."""
-        with _lock:
+        with plots.lock:
             with _new_pyplot_figures() as made:
                 result = draw()
             returned = isinstance(result, self._figures.Figure) or (callable(result) and not hasattr(result, "figure"))
@@ -86,11 +111,11 @@ class Plot:
             if time.monotonic() >= self._due:
                 self.show()
             else:
-                _show_later(self)
+                plots.show_later(self)
 
     def show(self) -> None:
         started, figure, png = time.monotonic(), self._newest, io.BytesIO()
-        _waiting.discard(self)
+        plots.waiting.discard(self)
         if not isinstance(figure, self._figures.Figure):
             self._newest(figure := self._figures.Figure(figsize=(6.4, 3.2), layout="constrained"))
         figure.savefig(png, format="png")
@@ -122,24 +147,8 @@ class Plot:
             notices.notice(text)
 
 
-def _show_later(plot: Plot) -> None:
-    if not _waiting:
-        atexit.register(flush)
-        if (shell := notebook.shell()) is not None:
-            shell.events.register("post_execute", flush)
-    _waiting.add(plot)
-
-
-def forget_names() -> None:
-    """Let new plots have the files of the present ones."""
-    _plots.clear()
-
-
-def flush() -> None:
-    """Show every plot's last figure, however soon after the one before."""
-    with _lock:
-        atexit.unregister(flush)
-        if (shell := notebook.shell()) is not None and flush in shell.events.callbacks["post_execute"]:
-            shell.events.unregister("post_execute", flush)
-        for plot in list(_waiting):
-            plot.show()
+def plot_for(context: Context, name: str) -> Plot:
+    """A plot lasts as long as the `ctx` of its function."""
+    if not hasattr(context, "_plot"):
+        context._plot = Plot(name)
+    return context._plot

@@ -1,6 +1,5 @@
 """Calls a Python function on the values of tensors, from eager code or from a graph."""
 
-import collections
 import functools
 from collections.abc import Callable, Hashable
 from types import SimpleNamespace
@@ -22,12 +21,15 @@ _STANDS_FOR = "_eagerdbg_stands_for"
 class Context(SimpleNamespace):
     """The `ctx` of a function: its attributes last from one call to the next."""
 
+    _plot: Any
 
-_contexts: collections.OrderedDict[Hashable, Context] = collections.OrderedDict()
+
+@functools.lru_cache(maxsize=_MAX_CONTEXTS)
+def _context(key: Hashable) -> Context:
+    return Context()
 
 
-def forget_contexts() -> None:
-    _contexts.clear()
+forget_contexts = _context.cache_clear
 
 
 def _key(function: Any) -> Hashable:
@@ -44,12 +46,7 @@ def context_for(function: Any, name: str | None) -> Context:
         raise UsageError(f"fn must be a function of (ctx, *values), not {function!r}")
     if name is None and not (tf.executing_eagerly() or tf.inside_function()):
         return Context()  # A node of a v1 graph is made once, and run many times.
-    key = _key(function) if name is None else name
-    context = _contexts.setdefault(key, Context())
-    _contexts.move_to_end(key)
-    if len(_contexts) > _MAX_CONTEXTS:
-        _contexts.popitem(last=False)
-    return context
+    return _context(_key(function) if name is None else name)
 
 
 def resolve(tensor: Any) -> Any:

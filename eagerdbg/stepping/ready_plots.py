@@ -48,10 +48,8 @@ def _curves(ctx: Any, points: dict[str, float], title: str, logarithmic: bool) -
             steps, values = np.array(seen).T
             finite = np.isfinite(values)
             axes.plot(steps[finite], values[finite], "." if finite.sum() < 2 else "-", label=_literal(f" {label}"))
-            first_bad, positive = (
-                min(first_bad, steps[~finite].min(initial=math.inf)),
-                positive or (values[finite] > 0).any(),
-            )
+            first_bad = min(first_bad, steps[~finite].min(initial=math.inf))
+            positive = positive or (values[finite] > 0).any()
         if math.isfinite(first_bad):
             axes.axvline(first_bad, color=_BAD, linestyle="--")
         axes.set_title(title + f": not finite in step {first_bad:.0f}" * math.isfinite(first_bad))

@@ -36,14 +36,9 @@ class Subscriber:
         """The code that made the latest updates has returned."""
 
 
-_subscribers: list[Subscriber] = []
+subscribers: list[Subscriber] = []
 
 
 def subscribe(subscriber: Subscriber, patches: Patches) -> None:
-    _subscribers.append(subscriber)
-    patches.on_undo(lambda: _subscribers.remove(subscriber))
-
-
-def subscribers() -> list[Subscriber]:
-    """A copy, as one may leave while it is being told."""
-    return _subscribers.copy()
+    subscribers.append(subscriber)
+    patches.on_undo(subscribers.remove, subscriber)

@@ -30,12 +30,12 @@ def in_function() -> Iterator[None]:
         yield
     finally:
         this_thread.in_function = outer
-        for subscriber in subscribers():
+        for subscriber in subscribers:
             subscriber.settle()
 
 
 def _compiled_call(run: Callable[..., Any], function: ConcreteFunction, *args: Any, **kwargs: Any) -> Any:
-    wanted = tf.executing_eagerly() and not pause.state.aside and any(each.wants_updates for each in subscribers())
+    wanted = tf.executing_eagerly() and not pause.state.aside and any(each.wants_updates for each in subscribers)
     if not wanted or not (variables := functions.step_counters(function)):
         return run(function, *args, **kwargs)
     with pause.paused():
@@ -44,7 +44,7 @@ def _compiled_call(run: Callable[..., Any], function: ConcreteFunction, *args: A
     with pause.paused():
         updates = int(variables[0].numpy()) - before
     if updates > 0:
-        for subscriber in subscribers():
+        for subscriber in subscribers:
             subscriber.updated(id(variables[0]), updates)
             subscriber.settle()
     return result

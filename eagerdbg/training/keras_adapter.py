@@ -28,7 +28,7 @@ def telling_errors(model: Model, run: Method, /, *args: Any, **kwargs: Any) -> A
     except END_OF_EPOCH:
         raise
     except BaseException as error:
-        for subscriber in subscribers():
+        for subscriber in subscribers.copy():  # This makes some of them leave.
             subscriber.fit_raised(model, error)
         raise
 
@@ -40,14 +40,14 @@ def _fit(original: Method, *args: Any, **kwargs: Any) -> Any:
         call = None
     arguments = call.arguments if call else {}
     callbacks = arguments.get("callbacks")
-    for subscriber in reversed(subscribers()):
+    for subscriber in reversed(subscribers):
         subscriber.fit_begins(args[0], arguments)
     if call and arguments.get("callbacks") is not callbacks:
         args, kwargs = call.args, call.kwargs
     try:
         return original(*args, **kwargs)
     finally:
-        for subscriber in subscribers():
+        for subscriber in subscribers:
             subscriber.fit_ends()
 
 
@@ -57,12 +57,12 @@ def _call_callbacks(original: Method, callbacks: Any, *args: Any, **kwargs: Any)
 
 def _begin_batch(original: Method, callbacks: Any, batch: int, *args: Any, **kwargs: Any) -> None:
     _call_callbacks(original, callbacks, batch, *args, **kwargs)
-    for subscriber in subscribers():
+    for subscriber in subscribers:
         subscriber.batch_begins(batch, alone=getattr(callbacks.model, "steps_per_execution", 1) == 1)
 
 
 def _end_batch(original: Method, callbacks: Any, batch: int, *args: Any, **kwargs: Any) -> None:
-    for subscriber in subscribers():
+    for subscriber in subscribers:
         subscriber.batch_ends(batch)
     _call_callbacks(original, callbacks, batch, *args, **kwargs)
 
@@ -93,7 +93,7 @@ class _Updates:
         finally:
             self._thread.in_update = False
         if self._is_last_replica(optimizer):
-            for subscriber in subscribers():
+            for subscriber in subscribers:
                 subscriber.updated(id(optimizer.iterations.value), 1)
                 # The rest of a tf.function belongs to the step that it made.
                 if not function_adapter.this_thread.in_function:

@@ -10,6 +10,7 @@ from eagerdbg._python import notices
 from eagerdbg._python.patches import Patches
 from eagerdbg.training import events, keras_adapter
 from eagerdbg.training.events import Model
+from eagerdbg.training.steps import StepCounter
 
 __tracebackhide__ = True
 
@@ -29,6 +30,8 @@ class RunningFit(events.Subscriber):
     def begin(self, model: Model) -> None:
         self.end()
         self._model, self._history = model, getattr(model, "history", None)
+        #: Counts the calls of `take_step`.
+        self.counter = StepCounter()
         keras_adapter.hooks.hold(self.patches)
         events.subscribe(self, self.patches)
         self.patches.wrap(model, "train_function", self._train_function)
@@ -60,6 +63,7 @@ class RunningFit(events.Subscriber):
             # One batch at a time, even with steps_per_execution: a batch pulled inside a graph is out of reach.
             for _ in range(self._model.steps_per_execution):
                 logs = self._take_step(lambda batch: original(iter([batch])), batches)
+                self.counter.next_step()
         except keras_adapter.END_OF_EPOCH:
             if logs is None:
                 raise

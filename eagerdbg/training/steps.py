@@ -1,6 +1,6 @@
 """Counts training steps: by hand, by Keras's `fit`, or by the updates of Keras optimizers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from eagerdbg._python.patches import Patches, SharedPatches
@@ -95,14 +95,6 @@ class _Scope(events.Subscriber):
         self._outside_fits.clear()
 
 
-class _FitListener(events.Subscriber):
-    def __init__(self, listener: Callable[[Mapping[str, Any]], None]) -> None:
-        self._listener = listener
-
-    def fit_begins(self, model: events.Model, arguments: dict[str, Any]) -> None:
-        self._listener(arguments)
-
-
 _scope = _Scope()
 
 
@@ -115,11 +107,6 @@ def enter_fit(patches: Patches) -> None:
     """For a recording that starts inside `fit`, and so saw neither its call nor will see it return."""
     _scope.name = BETWEEN_STEPS
     patches.on_undo(_scope.leave)
-
-
-def before_each_fit(listener: Callable[[Mapping[str, Any]], None], patches: Patches) -> None:
-    """Give `listener` the arguments of each `fit`, by name."""
-    events.subscribe(_FitListener(listener), patches)
 
 
 def _install(patches: Patches) -> None:

@@ -9,13 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from eagerdbg._tf.ops import pause
+from eagerdbg._tf.types import ConcreteFunction, TfTensor, Variable
 from eagerdbg.errors import UsageError
 
 # Compiling the check pays off only in a longer run.
 _CHECKS_BEFORE_COMPILING = 10
 
 
-def _variables(owner: Any) -> Iterator[Any]:
+def _variables(owner: Any) -> Iterator[Variable]:
     if isinstance(owner, tf.Variable):
         # A distributed variable has one copy per replica, and they can differ.
         yield from getattr(owner, "values", [owner])
@@ -34,26 +35,24 @@ def _variables(owner: Any) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class Snapshot:
-    variables: Sequence[Any]
-    values: Sequence[Any]
+    variables: Sequence[Variable]
+    values: Sequence[TfTensor]
 
     def restore(self) -> None:
         with pause.paused():
             for variable, value in zip(self.variables, self.values, strict=True):
                 variable.assign(value)
 
-    def named(self) -> Iterator[tuple[str, Any]]:
-        return (
-            (variable.name.removesuffix(":0"), value)
-            for variable, value in zip(self.variables, self.values, strict=True)
-        )
+    def named(self) -> Iterator[tuple[str, TfTensor]]:
+        for variable, value in zip(self.variables, self.values, strict=True):
+            yield variable.name.removesuffix(":0"), value
 
 
-def _are_finite(variables: Sequence[Any]) -> Any:
+def _are_finite(variables: Sequence[Variable]) -> TfTensor:
     return tf.reduce_all([tf.reduce_all(tf.math.is_finite(variable)) for variable in variables])
 
 
-def _is_infinite_by_design(variable: Any) -> bool:
+def _is_infinite_by_design(variable: Variable) -> bool:
     """Such as a mask or a running minimum."""
     value = np.asarray(variable.numpy())
     return bool(np.isinf(value).any() and not np.isnan(value).any())
@@ -62,13 +61,13 @@ def _is_infinite_by_design(variable: Any) -> bool:
 class State:
     def __init__(self, owners: Any) -> None:
         self._owners = owners
-        self._variables: list[Any] = []
-        self._checked: list[Any] = []
-        self._compiled: Any = None
+        self._variables: list[Variable] = []
+        self._checked: list[Variable] = []
+        self._compiled: ConcreteFunction = None
         self._checks = 0
         self.refresh(exempt_new=True)
 
-    def refresh(self, exempt_new: bool = False) -> list[Any]:
+    def refresh(self, exempt_new: bool = False) -> list[Variable]:
         """Look for variables again, and give the new ones: a first step can make some."""
         found, known = {id(v): v for v in _variables(self._owners)}, set(map(id, self._variables))
         new = [variable for key, variable in found.items() if key not in known]

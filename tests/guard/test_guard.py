@@ -99,7 +99,12 @@ def test_the_replay_follows_a_learning_rate_that_a_callback_sets():
     model = new_model(optimizer=lambda: keras.optimizers.SGD(0.01))
     with pytest.raises(eagerdbg.NonFiniteError) as caught:
         fit(model, X, eagerdbg.keras.Guard(), keras.callbacks.LambdaCallback(on_train_batch_begin=spike))
-    assert (caught.value.finding.status, caught.value.step, int(model.optimizer.iterations)) == ("found", 5, 5)
+    # Step 5 leaves the weights huge but finite, and the next one overflows.
+    assert (caught.value.finding.status, caught.value.step) == ("found", 6)
+    guarded, model = model, new_model(optimizer=lambda: keras.optimizers.SGD(0.01))
+    fit(model, X[:24], keras.callbacks.LambdaCallback(on_train_batch_begin=spike))
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+    assert [each.tobytes() for each in guarded.get_weights()] == [each.tobytes() for each in model.get_weights()]
 
 
 def test_a_fault_that_does_not_come_again_says_so_and_keeps_the_batch():

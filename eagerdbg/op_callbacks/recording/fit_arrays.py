@@ -13,7 +13,7 @@ from eagerdbg._python.patches import SharedPatches
 from eagerdbg._tf.ops import pause
 from eagerdbg.op_callbacks import stream
 from eagerdbg.trace import events
-from eagerdbg.training import steps
+from eagerdbg.training.events import Model, Subscriber, subscribe
 
 _ROWS_KEPT = 8
 _VALUES_AT_ONCE = 1 << 22
@@ -42,4 +42,9 @@ def _report(given: Mapping[str, Any]) -> None:
         stream.event(events.BadArrayRows(bad))
 
 
-hooks = SharedPatches(lambda patches: steps.before_each_fit(_report, patches))
+class _FitArguments(Subscriber):
+    def fit_begins(self, model: Model, arguments: dict[str, Any]) -> None:
+        _report(arguments)
+
+
+hooks = SharedPatches(lambda patches: subscribe(_FitArguments(), patches))
