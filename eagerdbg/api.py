@@ -15,7 +15,7 @@ from eagerdbg.trace.trace import Trace
 
 if TYPE_CHECKING:
     from eagerdbg.debugger.breakpoints import Breakpoint
-    from eagerdbg.debugger.matching import What
+    from eagerdbg.debugger.matchers import What
     from eagerdbg.op_callbacks.recording.run import Recording
     from eagerdbg.trace.check_report import CheckReport
 

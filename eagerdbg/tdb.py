@@ -11,7 +11,7 @@ import tensorflow as tf
 from eagerdbg._tf.ops import functions
 from eagerdbg.data_mode.stages.stage import name_of
 from eagerdbg.errors import UsageError
-from eagerdbg.stepping import plotting, python_ops
+from eagerdbg.stepping import plots, python_ops
 from eagerdbg.stepping.eager import THREAD_NAME, EagerSession
 from eagerdbg.stepping.graph import GraphSession
 from eagerdbg.stepping.outcomes import FINISHED, PAUSED, Outcome
@@ -117,8 +117,8 @@ def reset() -> None:
     """Abandon what is being debugged, show each plot's last figure, and give every function a new `ctx`."""
     _current.replace()
     python_ops.forget_contexts()
-    plotting.plots.named.clear()  # New plots may have the files of these.
-    plotting.plots.flush()
+    plots.all_plots.named.clear()  # New plots may have the files of these.
+    plots.all_plots.flush()
 
 
 def python_op(fn: Callable[..., Any], inputs: Any = None, outputs: Any = None, name: str | None = None) -> Any:
@@ -136,7 +136,7 @@ def plot_op(fn: Callable[..., Any], inputs: Any = None, name: str | None = None)
     `fn` draws with pyplot, returns a figure, or returns a function that draws on the figure that it is given.
     """
     context = python_ops.context_for(fn, name)
-    plot = plotting.plot_for(context, name or name_of(fn))
+    plot = plots.plot_for(context, name or name_of(fn))
     return python_ops.apply(
         fn, lambda *values: plot.update(functools.partial(fn, context, *values)), inputs, None, name
     )

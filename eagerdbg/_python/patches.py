@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any
+from typing import Any, Self
 
 _ABSENT = object()
 
@@ -46,10 +46,11 @@ class Patches(contextlib.ExitStack):
     on_undo = contextlib.ExitStack.callback
     undo = contextlib.ExitStack.close
 
-    def set(self, owner: Any, name: str, value: Any) -> None:
+    def set(self, owner: Any, name: str, value: Any) -> Self:
         previous = vars(owner).get(name, _ABSENT)
         setattr(owner, name, value)
         self.on_undo(_put_back, owner, name, value, previous)
+        return self
 
     def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
         """Route calls of a function or method to `around(original, *args, **kwargs)`.

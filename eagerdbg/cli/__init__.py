@@ -1,7 +1,6 @@
 """The `eagerdbg` command."""
 
 import difflib
-import functools
 import importlib
 import os
 import sys
@@ -14,10 +13,11 @@ from eagerdbg._python import notices
 from eagerdbg.cli import trace_argument
 from eagerdbg.commands.command import Parser
 from eagerdbg.errors import EagerdbgError, UsageError
+from eagerdbg.views import terminal
 
 __tracebackhide__ = True
 
-#: Each has a module of its name here, with `HELP`, `add_arguments` and `run`.
+#: Each has a module of its name here, with `HELP`, `add_arguments`, and a `run` that gives an Output or a status.
 _OWN = "run", "check", "diff", "report", "export", "tensorboard", "analyze"
 
 
@@ -43,43 +43,46 @@ def _parser(name: str) -> Parser:
     if name in _OWN:
         subparser = add_parser(name, description=_module(name).HELP, allow_abbrev=False)
         _module(name).add_arguments(subparser)
-        subparser.set_defaults(run=_module(name).run, parser=subparser)
+        subparser.set_defaults(run=_module(name).run)
     else:
         command = commands.named(name)
         own = command.parser("eagerdbg ")
         subparser = add_parser(name, prog=own.prog, description=command.help, parents=[own], add_help=False)
         subparser.intermixed, subparser.allow_abbrev = True, False
         trace_argument.add_trace_argument(subparser)
-        subparser.set_defaults(run=functools.partial(trace_argument.run_command, command), parser=subparser)
+        subparser.set_defaults(run=lambda args: command.run(trace_argument.open_trace(args.trace), args))
+    subparser.set_defaults(parser=subparser)
     return parser
 
 
-def _print_usage() -> None:
-    print("usage: eagerdbg COMMAND [ARGUMENTS]\n")
-    print("A debugger for TensorFlow's eager code and tf.data pipelines.\n")
-    for names, text in [*((name, _module(name).HELP) for name in _OWN), *commands.listing()]:
-        print(f"  {names:<20}{text}")
-    print("\n`eagerdbg COMMAND --help` describes a command. Start with: eagerdbg run train.py")
+def _usage() -> str:
+    rows = [*((name, _module(name).HELP) for name in _OWN), *commands.listing()]
+    listing = "".join(f"  {names:<20}{text}\n" for names, text in rows)
+    return (
+        "usage: eagerdbg COMMAND [ARGUMENTS]\n\nA debugger for TensorFlow's eager code and tf.data pipelines.\n\n"
+        f"{listing}\n`eagerdbg COMMAND --help` describes a command. Start with: eagerdbg run train.py"
+    )
 
 
 def _dispatch(arguments: list[str]) -> int:
-    match arguments:
-        case []:
-            raise UsageError("no command given; start with `eagerdbg run SCRIPT`, or see `eagerdbg --help`")
-        case ["-h" | "--help" | "help", *_]:
-            _print_usage()
-        case ["--version", *_]:
-            print(f"eagerdbg {__version__}")
-        case [name, *_] if name in _OWN or name in commands.NAMES:
-            args, unknown = _parser(name).parse_known_args(arguments)
-            if unknown:
-                args.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-            return args.run(args)
-        case [name, *_]:
-            near = difflib.get_close_matches(name, [*_OWN, *commands.NAMES], n=1)
-            hint = f"eagerdbg run {name}" if name.endswith(".py") else f"eagerdbg {near[0] if near else '--help'}"
-            raise UsageError(f"there is no command {name}; try `{hint}`")
-    return 0
+    if not arguments:
+        raise UsageError("no command given; start with `eagerdbg run SCRIPT`, or see `eagerdbg --help`")
+    name = arguments[0]
+    if name in ("-h", "--help", "help", "--version"):
+        print(f"eagerdbg {__version__}" if name == "--version" else _usage())
+        return 0
+    if name not in _OWN and name not in commands.NAMES:
+        near = difflib.get_close_matches(name, [*_OWN, *commands.NAMES], n=1)
+        hint = f"eagerdbg run {name}" if name.endswith(".py") else f"eagerdbg {near[0] if near else '--help'}"
+        raise UsageError(f"there is no command {name}; try `{hint}`")
+    args, unknown = _parser(name).parse_known_args(arguments)
+    if unknown:
+        args.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    result = args.run(args)
+    if isinstance(result, int):
+        return result
+    terminal.show(result, args.json)
+    return result.status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,6 +9,7 @@ from eagerdbg._python import frames
 from eagerdbg.cli import user_code
 from eagerdbg.errors import EagerdbgError, UsageError
 from eagerdbg.views import check_view, summary, terminal
+from eagerdbg.views.output import Output
 
 HELP = "walk a tf.data pipeline, and list its bad elements and stages"
 
@@ -19,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def run(args: Namespace) -> int:
+def run(args: Namespace) -> Output:
     build = user_code.lazy_function(args.target)
     sys.argv = [args.target.rpartition(":")[0]]
 
@@ -37,6 +38,4 @@ def run(args: Namespace) -> int:
         place = frames.raised_at(error)
         where = f" at {summary.place(*place)}" if place and not isinstance(error, SyntaxError) else ""
         raise UsageError(f"{args.target} raised {messages.first_line(error)}{where}") from error
-    output = check_view.view(report)
-    terminal.show(output, args.json)
-    return output.status
+    return check_view.view(report)

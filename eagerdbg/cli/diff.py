@@ -4,7 +4,8 @@ from argparse import ArgumentParser, Namespace
 
 from eagerdbg.analysis import differences
 from eagerdbg.cli import trace_argument
-from eagerdbg.views import diff_view, terminal
+from eagerdbg.views import diff_view
+from eagerdbg.views.output import Output
 
 HELP = "find the first place where two runs part"
 
@@ -17,8 +18,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def run(args: Namespace) -> int:
+def run(args: Namespace) -> Output:
     a, b = trace_argument.open_trace(args.a), trace_argument.open_trace(args.b)
-    output = diff_view.view(differences.diff(a, b, args.rtol, args.atol))
-    terminal.show(output, args.json)
-    return output.status
+    return diff_view.view(differences.diff(a, b, args.rtol, args.atol))

@@ -12,7 +12,6 @@ from eagerdbg.errors import TraceError, UsageError
 from eagerdbg.export import tables, tfdbg1
 from eagerdbg.trace import folders
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views import terminal
 from eagerdbg.views.output import Output
 
 HELP = "write a trace as tfdbg v1 folders, npz, CSV or for Perfetto"
@@ -53,7 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def run(args: Namespace) -> int:
+def run(args: Namespace) -> Output:
     streaming = args.output.startswith(_GRPC)
     if (streaming and args.to != "tfdbg1") or (args.follow and not streaming):
         raise UsageError(f"streaming needs both --to tfdbg1 and -o {_GRPC}HOST:PORT")
@@ -67,5 +66,4 @@ def run(args: Namespace) -> int:
     else:
         written = _write(trace, args.to, Path(args.output))
     result = {"format": args.to, "output": args.output, "written": written}
-    terminal.show(Output(lambda: [f"wrote {written} to {args.output}"], lambda: result), args.json)
-    return 0
+    return Output(lambda: [f"wrote {written} to {args.output}"], lambda: result)

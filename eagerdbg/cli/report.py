@@ -6,7 +6,7 @@ from pathlib import Path
 from eagerdbg.analysis.why import root_cause
 from eagerdbg.cli import trace_argument
 from eagerdbg.trace import folders
-from eagerdbg.views import summary, terminal
+from eagerdbg.views import summary
 from eagerdbg.views.output import Output
 
 HELP = "write one offline HTML page: the finding, layer health, the pipeline, ops and source"
@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def run(args: Namespace) -> int:
+def run(args: Namespace) -> Output:
     from eagerdbg.views import report
 
     trace = trace_argument.open_trace(args.trace)
@@ -37,5 +37,4 @@ def run(args: Namespace) -> int:
         f"wrote {args.output} ({size / 1e6:.1f} MB, {ops}); it holds your {holds}",
     ]
     result = {"output": args.output, "bytes": size, "ops": page.ops, "status": finding.status}
-    terminal.show(Output(lambda: lines, lambda: result), args.json)
-    return 0
+    return Output(lambda: lines, lambda: result)

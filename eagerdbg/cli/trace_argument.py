@@ -1,9 +1,8 @@
-"""Runs one of the analyzer's commands from the shell."""
+"""The TRACE argument that most commands take."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
 
 from eagerdbg._python import notices
-from eagerdbg.commands.command import Command
 from eagerdbg.trace import folders, loader
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import terminal
@@ -25,9 +24,3 @@ def open_trace(path: str) -> Trace:
     if len(damage) > _DAMAGE_SHOWN:
         notices.notice(f"{len(damage) - _DAMAGE_SHOWN} more records are damaged")
     return trace
-
-
-def run_command(command: Command, args: Namespace) -> int:
-    output = command.run(open_trace(args.trace), args)
-    terminal.show(output, args.json)
-    return output.status

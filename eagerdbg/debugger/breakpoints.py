@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 from typing import Self
 
 from eagerdbg._python.patches import Patches, SharedPatches
-from eagerdbg.debugger import matching
+from eagerdbg.debugger import matchers
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks import thread_state
 from eagerdbg.op_callbacks.live_listener import LiveListener
@@ -42,7 +42,7 @@ class Breakpoint(contextlib.ContextDecorator):
 
     def __init__(
         self,
-        what: matching.What,
+        what: matchers.What,
         action: Callable[[Op], object],
         step: Container[int] | int | None = None,
         element: Container[int] | int | str | None = None,
@@ -50,10 +50,10 @@ class Breakpoint(contextlib.ContextDecorator):
         if not callable(action):
             raise UsageError(f"action must be a function of the op, not {action!r}")
         self._what, self.action = what, action
-        self._matcher = matching.Matcher(what)
-        self._steps = None if step is None else matching.numbers_in(step, "step")
-        self._element = None if element is None else matching.element_test(element)
-        self._patches = Patches()
+        self._matcher = matchers.Matcher(what)
+        self._steps = None if step is None else matchers.numbers_in(step, "step")
+        self._element = None if element is None else matchers.element_test(element)
+        self.patches = Patches()
         self._depth = 0
         self.enabled = True
 
@@ -64,19 +64,19 @@ class Breakpoint(contextlib.ContextDecorator):
         return self.covers(op.step) and bool(self._element is None or self._element(op)) and self._matcher(op)
 
     def _install(self) -> None:
-        _hooks.hold(self._patches)
+        _hooks.hold(self.patches)
         active.append(self)
-        self._patches.on_undo(active.remove, self)
+        self.patches.on_undo(active.remove, self)
 
     def start(self) -> Self:
         if self not in active:
-            self._matcher, self.enabled = matching.Matcher(self._what), True
+            self._matcher, self.enabled = matchers.Matcher(self._what), True
             self._install()
         return self
 
     def cancel(self) -> None:
         """Stop, with no word of a name that has not matched: the program may not have got to the op."""
-        self._patches.undo()
+        self.patches.undo()
 
     def stop(self) -> None:
         if self in active:

@@ -7,13 +7,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from eagerdbg import commands
 from eagerdbg._tf.ops import op_hook
 from eagerdbg.analysis import expressions
 from eagerdbg.commands import prompt
-from eagerdbg.debugger import matching, parts
+from eagerdbg.debugger import matchers, parts
 from eagerdbg.debugger.breakpoints import Breakpoint
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks import thread_state
@@ -26,13 +26,15 @@ from eagerdbg.views import stop_view, terminal
 from eagerdbg.views.output import Line
 
 _PARTS_SHOWN = 50
+#: A `pdb.Pdb`, which may be that of pdb++, IPython or pytest.
+Debugger: TypeAlias = Any
 
 
 @dataclass
 class Stop:
     """One visit to the prompt, with what its commands ask for."""
 
-    debugger: Any
+    debugger: Debugger
     #: The op that has just run, if the program stopped for one.
     op: Op | None
     element: Element | None
@@ -41,7 +43,7 @@ class Stop:
     #: Those that open the debugger.
     breakpoints: list[Breakpoint]
     #: Stop again at the first op that this matches.
-    goal: "matching.What | None" = None
+    goal: "matchers.What | None" = None
     #: Make no more stops for this element.
     skipped: thread_state.StageCall | None = None
 
@@ -55,7 +57,7 @@ class Stop:
     def write(self, lines: Iterator[Line] | list[Line]) -> None:
         terminal.write(lines, self.debugger.stdout)
 
-    def go_on(self, goal: "matching.What | None" = None) -> bool:
+    def go_on(self, goal: "matchers.What | None" = None) -> bool:
         if self.post_mortem:
             raise UsageError("the program has ended, so there is nothing to go on to")
         self.goal, typed = goal, self.debugger.lastcmd
@@ -82,7 +84,7 @@ def _next_match(stop: Stop, what: str) -> bool:
         raise UsageError("no op breakpoint is on; say what to run to, as in: nextmatch has_inf_or_nan")
     goal = what.strip("'\"") if what else None
     if goal is not None:
-        matching.test_for(goal)  # A mistake in it is a message now, while there is still a prompt.
+        matchers.test_for(goal)  # A mistake in it is a message now, while there is still a prompt.
     return stop.go_on(goal)
 
 

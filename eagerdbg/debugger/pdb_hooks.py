@@ -7,7 +7,6 @@ and the subclasses of pytest and IPython.
 import atexit
 import bdb
 import contextlib
-import functools
 import pdb
 import sys
 import threading
@@ -21,7 +20,7 @@ from eagerdbg._tf.ops import pause
 from eagerdbg.data_mode.stages.stage import blame_of
 from eagerdbg.debugger import breakpoints, pdb_commands, stops
 from eagerdbg.debugger.breakpoints import Breakpoint
-from eagerdbg.debugger.pdb_commands import Stop
+from eagerdbg.debugger.pdb_commands import Debugger, Stop
 from eagerdbg.debugger.stops import state, thread_stops
 from eagerdbg.op_callbacks import thread_state
 from eagerdbg.op_callbacks.recording.run import Recording
@@ -34,23 +33,15 @@ from eagerdbg.views import summary
 class DebuggedRecording(Recording):
     """A recording during which pdb has our commands."""
 
-    @functools.cached_property
-    def _pdb_patches(self) -> Patches:
-        return Patches()
-
     def start(self) -> Self:
         super().start()
-        hooks.hold(self._pdb_patches)
+        hooks.hold(self.patches)
         return self
-
-    def stop(self, error: BaseException | None = None) -> None:
-        self._pdb_patches.undo()
-        super().stop(error)
 
 
 class DebuggedBreakpoint(Breakpoint):
     def _install(self) -> None:
-        hooks.hold(self._patches)
+        hooks.hold(self.patches)
         super()._install()
 
 
@@ -87,13 +78,12 @@ def _at_prompt(stop: Stop) -> Iterator[None]:
         state.set_goal(stop.goal)
 
 
-def _go_on_unasked(debugger: Any) -> None:
-    with Patches() as quiet:
-        quiet.set(debugger, "nosigint", True)
+def _go_on_unasked(debugger: Debugger) -> None:
+    with Patches().set(debugger, "nosigint", True):
         debugger.do_continue("")
 
 
-def _interaction(original: Callable[..., Any], debugger: Any, frame: FrameType | None, traceback: Any) -> Any:
+def _interaction(original: Callable[..., Any], debugger: Debugger, frame: FrameType | None, traceback: Any) -> Any:
     pending, thread_stops.pending, thread_stops.passing = thread_stops.pending, None, False
     if state.stop is not None and pause.state.aside and pending is None:  # pdb's `debug` command.
         return original(debugger, frame, traceback)
@@ -118,7 +108,7 @@ def _interaction(original: Callable[..., Any], debugger: Any, frame: FrameType |
         return result
 
 
-def _stop_here(original: Callable[..., bool], debugger: Any, frame: FrameType) -> bool:
+def _stop_here(original: Callable[..., bool], debugger: Debugger, frame: FrameType) -> bool:
     """Stepping does not show our own code, nor the parts of TensorFlow that lie between it and the user's."""
     if not original(debugger, frame):
         return False
@@ -133,7 +123,9 @@ def _stop_here(original: Callable[..., bool], debugger: Any, frame: FrameType) -
     return users or (owner is frames.Owner.PACKAGE and not pause.state.paused)
 
 
-def _programs_stack(original: Callable[..., Any], debugger: Any, frame: Any, traceback: Any) -> tuple[list[Any], int]:
+def _programs_stack(
+    original: Callable[..., Any], debugger: Debugger, frame: FrameType | None, traceback: Any
+) -> tuple[list[Any], int]:
     """`where`, `up` and `down` see neither our frames nor what started `eagerdbg run`."""
     stack, position = original(debugger, frame, traceback)
     if not stack:
@@ -148,10 +140,9 @@ def _programs_stack(original: Callable[..., Any], debugger: Any, frame: Any, tra
     return kept, kept.index(stack[position])
 
 
-def _one_command(original: Callable[..., Any], debugger: Any, line: str) -> Any:
-    stop, outer = state.stop, state.evaluating
-    state.evaluating = True
-    try:
+def _one_command(original: Callable[..., Any], debugger: Debugger, line: str) -> Any:
+    stop = state.stop
+    with Patches().set(state, "evaluating", True):
         if stop and stop.debugger is debugger and not debugger.commands_defining:
             name, _, topic = line.strip().partition(" ")
             if pdb_commands.is_command(stop, line):
@@ -162,11 +153,9 @@ def _one_command(original: Callable[..., Any], debugger: Any, line: str) -> Any:
                     original(debugger, line)
                 return pdb_commands.show_help(stop, topic.strip())
         return original(debugger, line)
-    finally:
-        state.evaluating = outer
 
 
-def _complete_names(original: Callable[..., list[str]], debugger: Any, text: str, *rest: Any) -> list[str]:
+def _complete_names(original: Callable[..., list[str]], debugger: Debugger, text: str, *rest: Any) -> list[str]:
     return [*original(debugger, text, *rest), *(name for name in pdb_commands.NAMES if name.startswith(text))]
 
 

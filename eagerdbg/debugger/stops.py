@@ -18,7 +18,7 @@ from types import FrameType
 from eagerdbg._python import breakpoint_frame, console, frames, notices
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf.ops import op_hook
-from eagerdbg.debugger import matching
+from eagerdbg.debugger import matchers
 from eagerdbg.debugger.breakpoints import Breakpoint
 from eagerdbg.debugger.pdb_commands import Stop
 from eagerdbg.op_callbacks import live_op, locations, thread_state
@@ -47,7 +47,7 @@ class _State:
         self.goal: Breakpoint | None = None
         self.start_afresh()
 
-    def set_goal(self, goal: "matching.What | None") -> None:
+    def set_goal(self, goal: "matchers.What | None") -> None:
         # The new one starts first, so that ops go on being counted.
         old, self.goal = self.goal, None if goal is None else Breakpoint(goal, stop_at).start()
         if old is not None:
@@ -98,16 +98,11 @@ def _open_debugger(op: Op) -> None:
     stack = locations.program_frames(sys._getframe(1))
     frame = stack[frames.pick_user(each.f_code.co_filename for each in stack) or 0]
     at_hand = {"op": op, "inputs": inputs, "outputs": outputs, "_op": op, "_inputs": inputs, "_outputs": outputs}
-    names = Patches()
-    # As builtins, they hide none of the program's names and are left in none of its frames.
-    for name, value in at_hand.items():
-        names.set(builtins, name, value)
-    thread_stops.pending = op, frame
-    try:
+    with Patches().set(thread_stops, "pending", (op, frame)) as patches:
+        # As builtins, they hide none of the program's names and are left in none of its frames.
+        for name, value in at_hand.items():
+            patches.set(builtins, name, value)
         breakpoint_frame.breakpoint_in(frame, at_hand)
-    finally:
-        thread_stops.pending = None
-        names.undo()
 
 
 def stop_at(op: Op) -> None:

@@ -58,12 +58,13 @@ def replay(
     run: Callable[[], Any], batch: Any, good: Snapshot, step: int, dump_dir: folders.PathLike, reproduced: bool = True
 ) -> NonFiniteError:
     """`good` is the state before the step, and is the state again afterwards."""
+    names = [variable.name.removesuffix(":0") for variable in good.variables]
     good.restore()
     with Recording(dump_dir, Settings(), first_step=step) as recording:
         try:
             with pause.paused():
                 save_batch(recording.path / "batch.npz", batch)
-                _save(recording.path / "state.npz", good.named())
+                _save(recording.path / "state.npz", zip(names, good.values, strict=True))
             _show_batch(batch)
             run()
         finally:

@@ -18,7 +18,8 @@ import tensorflow as tf
 from eagerdbg._python import frames, notebook, notices
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf.ops import op_hook, pause, tensors
-from eagerdbg.debugger import matching
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.debugger import matchers
 from eagerdbg.debugger.breakpoints import Breakpoint
 from eagerdbg.errors import UnknownNameError, UsageError
 from eagerdbg.op_callbacks import live_op, thread_state
@@ -55,7 +56,7 @@ def _follow_this_cell() -> Callable[[], object]:
     return (lambda: None) if shell is None else functools.partial(shell.set_parent, shell.get_parent())
 
 
-def _bytes_of(outputs: Sequence[Any]) -> int:
+def _bytes_of(outputs: Sequence[TfTensor]) -> int:
     return sum(math.prod(tensors.shape_of(tensor) or ()) * tensor.dtype.size for tensor in outputs)
 
 
@@ -68,10 +69,10 @@ class EagerSession(LiveListener):
         super().__init__()
         self._functions, self._args = functions, args
         given = tf.nest.flatten([] if breakpoints is None else breakpoints)
-        self._test = matching.Matcher([each.matches if isinstance(each, Breakpoint) else each for each in given])
+        self._test = matchers.Matcher([each.matches if isinstance(each, Breakpoint) else each for each in given])
         self._expected = [runs.get(key) for runs, key in map(_earlier, functions)]
         self._names: list[str] = []
-        self._outputs: collections.OrderedDict[str, list[Any]] = collections.OrderedDict()
+        self._outputs: collections.OrderedDict[str, list[TfTensor]] = collections.OrderedDict()
         self._kept_bytes = 0
         self._one_op = self._abandoned = False
         self._one_pause = threading.Lock()
@@ -98,7 +99,7 @@ class EagerSession(LiveListener):
     def wants(self, step: int) -> bool:
         return threading.current_thread() is self._thread or op_hook.is_replica_thread()
 
-    def _keep(self, name: str, outputs: list[Any]) -> None:
+    def _keep(self, name: str, outputs: list[TfTensor]) -> None:
         self._kept_bytes += _bytes_of(outputs) - _bytes_of(self._outputs.pop(name, ()))
         self._outputs[name] = outputs
         while len(self._outputs) > 1 and (self._kept_bytes > MAX_KEPT_BYTES or len(self._outputs) > MAX_KEPT_OPS):
@@ -179,13 +180,13 @@ class EagerSession(LiveListener):
         return list(map(Name, expected[len(self._names) :]))
 
     def _unwind(self) -> None:
-        self._abandoned, patches = True, Patches()
+        self._abandoned = True
         if self._thread.is_alive():
             # A program that swallows the exception gets another from its next op.
-            self.attach(patches)
-            self._resume.put(_follow_this_cell())
-            self._thread.join(_SECONDS_TO_UNWIND)
-            patches.undo()
+            with Patches() as patches:
+                self.attach(patches)
+                self._resume.put(_follow_this_cell())
+                self._thread.join(_SECONDS_TO_UNWIND)
             if self._thread.is_alive():
                 notices.notice("the program that was being stepped has not come to an op, and runs on by itself")
 
@@ -196,7 +197,7 @@ class EagerSession(LiveListener):
         self.release_origins()
 
 
-def _array(tensor: Any) -> Any:
+def _array(tensor: TfTensor) -> Any:
     """As a session gives values: a scalar is a NumPy number."""
     array = tensors.as_array(tensor)
     return None if array is None else array[()]

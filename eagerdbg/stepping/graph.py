@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from eagerdbg._python import notices
 from eagerdbg._tf.ops import graph_units
+from eagerdbg._tf.types import Graph, Operation, Session, TfTensor
 from eagerdbg.errors import UnknownNameError, UsageError
 from eagerdbg.stepping import python_ops
 from eagerdbg.stepping.outcomes import FINISHED, PAUSED, Name, Outcome, one_value
@@ -22,7 +23,7 @@ def _flat(value: Any) -> list[Any]:
     return [p for leaf in leaves for p in tf.nest.flatten(leaf, expand_composites=not isinstance(leaf, tf.Variable))]
 
 
-def _graph_of(evals: Sequence[Any], session: Any) -> Any:
+def _graph_of(evals: Sequence[Any], session: Session) -> Graph:
     if session is not None:
         return session.graph
     return next((each.graph for each in _flat(evals) if hasattr(each, "graph")), tf.compat.v1.get_default_graph())
@@ -33,7 +34,7 @@ class GraphSession:
     ended: str | None = None
 
     def __init__(
-        self, evals: Sequence[Any], feed_dict: Mapping[Any, Any], breakpoints: Any, session: Any, paused: bool
+        self, evals: Sequence[Any], feed_dict: Mapping[Any, Any], breakpoints: Any, session: Session, paused: bool
     ) -> None:
         session = session or tf.compat.v1.get_default_session()
         self._graph, self._evals = _graph_of(evals, session), evals
@@ -54,7 +55,7 @@ class GraphSession:
         self._own = session is None
         self._session = session or tf.compat.v1.Session(graph=self._graph)
 
-    def _element(self, given: Any) -> Any:
+    def _element(self, given: Any) -> TfTensor | Operation:
         try:
             element = self._graph.as_graph_element(given)
         except KeyError:
@@ -65,7 +66,7 @@ class GraphSession:
             return python_ops.resolve(element)
         return element
 
-    def _feed(self, tensor: Any, given: Any) -> None:
+    def _feed(self, tensor: TfTensor, given: Any) -> None:
         if not isinstance(tensor, tf.Tensor):
             raise UsageError(f"feed_dict takes tensors, and {tensor.name} is a node; its output is {tensor.name}:0")
         value = np.asarray(given, tensor.dtype.as_numpy_dtype)

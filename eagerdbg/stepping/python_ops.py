@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from eagerdbg._tf.ops import pause, tensors
+from eagerdbg._tf.types import TfTensor
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks import thread_state
 
@@ -49,7 +50,7 @@ def context_for(function: Any, name: str | None) -> Context:
     return _context(_key(function) if name is None else name)
 
 
-def resolve(tensor: Any) -> Any:
+def resolve(tensor: TfTensor) -> TfTensor:
     """For a placeholder that was given as an output of a `python_op`, the real output."""
     return getattr(tensor.op, _STANDS_FOR, tensor) if tensor.op.type == "Placeholder" else tensor
 
@@ -63,7 +64,7 @@ def _spec(output: Any) -> Any:
         raise UsageError(f"outputs takes dtypes, tf.TensorSpecs or placeholders, not {output!r}") from None
 
 
-def _dense(value: Any) -> Any:
+def _dense(value: Any) -> TfTensor:
     if isinstance(value, tf.RaggedTensor | tf.SparseTensor):
         whole = ".to_tensor()" if isinstance(value, tf.RaggedTensor) else "tf.sparse.to_dense of it"
         raise UsageError(f"a {type(value).__name__} has no NumPy array; give its .values, or {whole}")

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._python.patches import SharedPatches
+from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.ops import functions, pause
 from eagerdbg._tf.types import ConcreteFunction
 from eagerdbg.training.events import subscribers
@@ -17,6 +17,7 @@ __tracebackhide__ = True
 
 class _Thread(threading.local):
     in_function = False
+    in_update = False
 
 
 this_thread = _Thread()
@@ -25,11 +26,10 @@ this_thread = _Thread()
 @contextlib.contextmanager
 def in_function() -> Iterator[None]:
     """Around the Python body of a tf.function: its optimizer updates count when it returns."""
-    outer, this_thread.in_function = this_thread.in_function, True
     try:
-        yield
+        with Patches().set(this_thread, "in_function", True):
+            yield
     finally:
-        this_thread.in_function = outer
         for subscriber in subscribers:
             subscriber.settle()
 

@@ -1,7 +1,6 @@
 """Tells the subscribers of Keras 3's fits, batches, updates and errors."""
 
 import inspect
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -12,8 +11,8 @@ from eagerdbg._python import imports
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf import requirements
 from eagerdbg._tf.ops import pause
-from eagerdbg.training import function_adapter
 from eagerdbg.training.events import Model, subscribers
+from eagerdbg.training.function_adapter import this_thread
 
 __tracebackhide__ = True
 
@@ -67,15 +66,10 @@ def _end_batch(original: Method, callbacks: Any, batch: int, *args: Any, **kwarg
     _call_callbacks(original, callbacks, batch, *args, **kwargs)
 
 
-class _Thread(threading.local):
-    in_update = False
-
-
 class _Updates:
     """Makes one update of the calls of `apply` by an optimizer, by the one inside it, and on each replica."""
 
     def __init__(self) -> None:
-        self._thread = _Thread()
         self._replicas_done: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     def _is_last_replica(self, optimizer: Any) -> bool:
@@ -85,18 +79,15 @@ class _Updates:
         return not self._replicas_done[optimizer]
 
     def apply(self, original: Method, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._thread.in_update or pause.state.aside or not tf.executing_eagerly():
+        if this_thread.in_update or pause.state.aside or not tf.executing_eagerly():
             return original(optimizer, *args, **kwargs)
-        self._thread.in_update = True
-        try:
+        with Patches().set(this_thread, "in_update", True):
             result = original(optimizer, *args, **kwargs)
-        finally:
-            self._thread.in_update = False
         if self._is_last_replica(optimizer):
             for subscriber in subscribers:
                 subscriber.updated(id(optimizer.iterations.value), 1)
                 # The rest of a tf.function belongs to the step that it made.
-                if not function_adapter.this_thread.in_function:
+                if not this_thread.in_function:
                     subscriber.settle()
         return result
 

@@ -43,10 +43,6 @@ class Snapshot:
             for variable, value in zip(self.variables, self.values, strict=True):
                 variable.assign(value)
 
-    def named(self) -> Iterator[tuple[str, TfTensor]]:
-        for variable, value in zip(self.variables, self.values, strict=True):
-            yield variable.name.removesuffix(":0"), value
-
 
 def _are_finite(variables: Sequence[Variable]) -> TfTensor:
     return tf.reduce_all([tf.reduce_all(tf.math.is_finite(variable)) for variable in variables])

@@ -54,7 +54,7 @@ class Recording:
     ) -> None:
         self._dump_dir, self._settings, self._in_place = dump_dir, settings, in_place
         self._first_step = first_step
-        self._patches = Patches()
+        self.patches = Patches()
         self._recorder: Recorder | None = None
         self._running = False
         self._path: Path | None = None
@@ -113,12 +113,12 @@ class Recording:
         self._running = True
         try:
             atexit.register(self._at_exit)
-            self._patches.on_undo(lambda: atexit.unregister(self._at_exit))
+            self.patches.on_undo(lambda: atexit.unregister(self._at_exit))
             recorder.begin_step()
-            python_body.hooks.hold(self._patches)
-            steps.count_steps(recorder.steps, self._patches)
-            fit_arrays.hooks.hold(self._patches)
-            stream.subscribe(recorder, self._patches)
+            python_body.hooks.hold(self.patches)
+            steps.count_steps(recorder.steps, self.patches)
+            fit_arrays.hooks.hold(self.patches)
+            stream.subscribe(recorder, self.patches)
         except BaseException as error:
             self.stop(error)
             raise
@@ -131,7 +131,7 @@ class Recording:
         """End the run. The trace notes `error` as what ended it."""
         if self._running and self._recorder is not None:
             self._running = False
-            self._patches.undo()
+            self.patches.undo()
             self._recorder.close(_describe(error))
 
     def __enter__(self) -> Self:

@@ -53,7 +53,7 @@ class _Plots:
                 plot.show()
 
 
-plots = _Plots()
+all_plots = _Plots()
 
 
 @contextlib.contextmanager
@@ -64,23 +64,23 @@ def _new_pyplot_figures() -> Iterator[list[Any]]:
         return set(pyplot.get_fignums()) if (pyplot := sys.modules.get("matplotlib.pyplot")) else set()
 
     before, made = numbers(), list[Any]()
+    pyplot: Any = sys.modules.get("matplotlib.pyplot")
     if before:
-        current = sys.modules["matplotlib.pyplot"].gcf()
-        sys.modules["matplotlib.pyplot"].figure()
-    patches = Patches()
-    if "matplotlib.pyplot" in sys.modules:
-        # It would add a figure to the cell in each step, or wait for a window to be closed.
-        patches.set(sys.modules["matplotlib.pyplot"], "show", lambda *args, **kwargs: None)
+        current = pyplot.gcf()
+        pyplot.figure()
     try:
-        yield made
+        with Patches() as patches:
+            if pyplot is not None:
+                # It would add a figure to the cell in each step, or wait for a window to be closed.
+                patches.set(pyplot, "show", lambda *args, **kwargs: None)
+            yield made
     finally:
-        patches.undo()
+        pyplot = sys.modules.get("matplotlib.pyplot")  # The block may have been the first to import it.
         for number in sorted(numbers() - before):
-            pyplot = sys.modules["matplotlib.pyplot"]
             made.append(pyplot.figure(number))
             pyplot.close(number)
         if before and current.number in numbers():
-            sys.modules["matplotlib.pyplot"].figure(current.number)
+            pyplot.figure(current.number)
 
 
 class Plot:
@@ -88,7 +88,7 @@ class Plot:
         self._figures = extras.need("matplotlib.figure", "plot", "plot_op")
         self.name = stem = re.sub(r"[^\w-]+", "_", name).strip("_") or "plot"
         numbers = itertools.count(2)
-        while any(plot.name == self.name for plot in plots.named):
+        while any(plot.name == self.name for plot in all_plots.named):
             self.name = f"{stem}_{next(numbers)}"
         self._path = Path(FOLDER, f"{self.name}.png").absolute()
         self._newest: Any = None
@@ -96,11 +96,11 @@ class Plot:
         self._announced = False
         #: In a notebook, the number of the cell that shows it, and the handle of that output.
         self._display: tuple[int, Any] | None = None
-        plots.named.add(self)
+        all_plots.named.add(self)
 
     def update(self, draw: Callable[[], Any]) -> None:
         """`draw` uses pyplot, returns a figure, or returns a function that draws on the figure it is given."""
-        with plots.lock:
+        with all_plots.lock:
             with _new_pyplot_figures() as made:
                 result = draw()
             returned = isinstance(result, self._figures.Figure) or (callable(result) and not hasattr(result, "figure"))
@@ -111,11 +111,11 @@ class Plot:
             if time.monotonic() >= self._due:
                 self.show()
             else:
-                plots.show_later(self)
+                all_plots.show_later(self)
 
     def show(self) -> None:
         started, figure, png = time.monotonic(), self._newest, io.BytesIO()
-        plots.waiting.discard(self)
+        all_plots.waiting.discard(self)
         if not isinstance(figure, self._figures.Figure):
             self._newest(figure := self._figures.Figure(figsize=(6.4, 3.2), layout="constrained"))
         figure.savefig(png, format="png")
