@@ -19,6 +19,11 @@ def number_marked(error: BaseException) -> int | None:
     return int(found[1]) if found else None
 
 
+def is_interrupt(error: tf.errors.OpError) -> bool:
+    """Ctrl-C can land in TensorFlow's own first line of a py_function."""
+    return re.search(r"\bKeyboardInterrupt: ?\n", error.message) is not None
+
+
 def _undecoded(error: BaseException) -> str | None:
     """The message of an op that raised UnicodeDecodeError."""
     if isinstance(error, UnicodeDecodeError) and re.search(rb"\[Op:\w+\]|^\{\{function_node ", error.object):

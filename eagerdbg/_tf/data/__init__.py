@@ -1,1 +1,13 @@
 """The private parts of tf.data."""
+
+from typing import Any, TypeAlias
+
+from eagerdbg._tf.types import TfTensor
+
+Dataset: TypeAlias = Any
+#: A TypeSpec, or a tuple or dict of them.
+Spec: TypeAlias = Any
+#: The scalar tensor by which kernels know a dataset.
+Variant: TypeAlias = TfTensor
+#: An element as kernels carry it, flat.
+Tensors: TypeAlias = list[TfTensor]

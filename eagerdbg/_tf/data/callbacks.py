@@ -21,11 +21,12 @@ from tensorflow.python.eager import context, record
 from tensorflow.python.ops import gen_script_ops, script_ops
 
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf.data import streams
+from eagerdbg._tf.data import Tensors, streams
+from eagerdbg._tf.types import TfDType, TfTensor
 
 __tracebackhide__ = True
 
-Callback = Callable[[list[Any]], list[Any]]
+Callback = Callable[[Tensors], Tensors]
 # A graph copies captured tensors of up to 128 values into constants, which would not keep the callback alive.
 _HANDLE_SIZE = 129
 _ALIGNMENT = 64
@@ -58,7 +59,7 @@ def _new_handle(callback: Callback, dtypes: tuple[Any, ...]) -> Any:
 
 
 @functools.cache
-def _filler(dtype: Any) -> Any:
+def _filler(dtype: TfDType) -> Any:
     """Any tensor of this dtype, on the host."""
     with tf.device("CPU:0"):
         if dtype == tf.variant:
@@ -67,20 +68,22 @@ def _filler(dtype: Any) -> Any:
 
 
 class _Dispatcher(script_ops.EagerFunc):
-    def __call__(self, device: str | None, token: Any, arguments: list[Any]) -> list[Any]:
+    def __call__(self, device: str | None, token: Any, arguments: Tensors) -> Tensors:
         holder = _holders[memoryview(arguments[-1])[0]]
         try:
             return [*holder.callback(arguments[:-1]), _filler(tf.string)]
         except Failed as failure:
             message = str(failure).encode(errors="backslashreplace")
-            return [*map(_filler, holder.dtypes), host_tensor(message)]
+            fillers = [_filler(dtype) for dtype in holder.dtypes]
+            with context.device("CPU:0"):
+                return [*fillers, tf.constant(message)]
 
 
 _dispatcher = _Dispatcher(None, None, False)
 _TOKEN = script_ops._py_funcs.insert(_dispatcher)
 
 
-def _call(dtypes: tuple[Any, ...], *tensors: Any) -> list[Any]:
+def _call(dtypes: tuple[Any, ...], *tensors: TfTensor) -> Tensors:
     *outputs, failure = gen_script_ops.eager_py_func(list(tensors), token=_TOKEN, Tout=[*dtypes, tf.string])
     failure.set_shape([])
     check = tf.raw_ops.Assert(condition=tf.equal(failure, ""), data=[failure])
@@ -88,13 +91,15 @@ def _call(dtypes: tuple[Any, ...], *tensors: Any) -> list[Any]:
         return [tf.identity(output) for output in outputs]
 
 
-def graph_function(callback: Callback, outputs: streams.Specs, extras: Sequence[Any] = ()) -> streams.GraphFunction:
+def graph_function(
+    callback: Callback, outputs: streams.Specs, extras: Sequence[TfTensor] = ()
+) -> streams.GraphFunction:
     """Calls `callback([*element, *extras])`. A StopIteration from it ends a stream that `may_end`."""
     dtypes = streams.dtypes_of(outputs)
     return streams.GraphFunction(_call, outputs, (dtypes,), (*extras, _new_handle(callback, dtypes)))
 
 
-def call_in_graph(callback: Callback, outputs: streams.Specs, inputs: Sequence[Any]) -> list[Any]:
+def call_in_graph(callback: Callback, outputs: streams.Specs, inputs: Sequence[TfTensor]) -> Tensors:
     dtypes = streams.dtypes_of(outputs)
     results = _call(dtypes, *inputs, _new_handle(callback, dtypes))
     for result, spec in zip(results, outputs, strict=True):
@@ -113,17 +118,12 @@ def survive_interrupts(patches: Patches) -> None:
     patches.set(script_ops.FuncRegistry, "_ctx", property(handle))
 
 
-def host_tensor(value: Any) -> Any:
-    with context.device("CPU:0"):
-        return tf.constant(value)
-
-
-def scalar(tensor: Any) -> Any:
+def scalar(tensor: TfTensor) -> Any:
     """The bytes or the NumPy number in a scalar eager tensor."""
     return tensor._numpy()
 
 
-def on_host(action: Callable[[], list[Any]]) -> list[Any]:
+def on_host(action: Callable[[], Tensors]) -> Tensors:
     """Run as tf.data runs functions: on the CPU, outside the caller's name scope and gradient tapes."""
     if not pywrap_tfe.TFE_Py_TapeSetIsEmpty() and record.could_possibly_record():
         with record.stop_recording():

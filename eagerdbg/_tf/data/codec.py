@@ -8,12 +8,15 @@ from tensorflow.python.data.util import nest, structure
 from tensorflow.python.ops import script_ops
 from tensorflow.python.util import variable_utils
 
+from eagerdbg._tf.data import Spec, Tensors
 from eagerdbg._tf.ops.tensors import EagerTensor, dtype_number, shape_of
+from eagerdbg._tf.types import TfDType, TfTensor
 from eagerdbg.errors import OutputSpecError
 
 #: tf.data's own nest, in which a list is a leaf.
 flatten, map_structure = nest.flatten, nest.map_structure
 normalize = structure.normalize_element
+spec_of = structure.type_spec_from_value
 
 
 def as_returned(result: Any) -> Any:
@@ -22,11 +25,7 @@ def as_returned(result: Any) -> Any:
     return tuple(result) if isinstance(result, list) else result
 
 
-def spec_of(value: Any) -> Any:
-    return structure.type_spec_from_value(value)
-
-
-def without_sizes(spec: Any) -> Any:
+def without_sizes(spec: Spec) -> Spec:
     """A spec that keeps only ranks, which is as much as one example can tell."""
 
     def relax(leaf: Any) -> Any:
@@ -42,13 +41,13 @@ def without_sizes(spec: Any) -> Any:
     return nest.map_structure(relax, spec)
 
 
-def row_by_row_specs(spec: Any) -> tuple[Any, ...]:
+def row_by_row_specs(spec: Spec) -> tuple[Any, ...]:
     """The flat specs of a batch whose sparse and ragged parts are encoded one row at a time."""
     rows = structure.get_flat_tensor_specs(nest.map_structure(lambda leaf: leaf._unbatch(), spec))
     return tuple(row._batch(None) for row in rows)
 
 
-def describe(spec: Any) -> str:
+def describe(spec: Spec) -> str:
     """An element spec in brief, such as `(float32[32, None], int32[32])`."""
     if isinstance(spec, dict):
         return "{" + ", ".join(f"{key}: {describe(value)}" for key, value in spec.items()) + "}"
@@ -63,11 +62,11 @@ def describe(spec: Any) -> str:
     return f"{kind.lower()} {spec.dtype.name}{shape}".lstrip()
 
 
-def _is_number(dtype: Any) -> bool:
+def _is_number(dtype: TfDType) -> bool:
     return dtype.is_floating or dtype.is_integer or dtype.is_complex or dtype.is_bool
 
 
-def _cast(value: Any, dtype: Any) -> Any:
+def _cast(value: Any, dtype: TfDType) -> Any:
     """The value in another dtype, unless that would do more than round a float."""
     if not _is_number(dtype):
         return value
@@ -78,10 +77,9 @@ def _cast(value: Any, dtype: Any) -> Any:
 
 
 class _Leaf:
-    def __init__(self, spec: Any) -> None:
+    def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.dense = isinstance(spec, tf.TensorSpec)
-        self.count = len(spec._flat_tensor_specs)
         if self.dense:
             self._dtype = spec.dtype.as_datatype_enum
             self._shape = None if spec.shape.rank is None else tuple(spec.shape.as_list())
@@ -108,7 +106,7 @@ class _Leaf:
             value = _cast(value, spec.dtype)
         return value
 
-    def tensors(self, value: Any, lenient: bool) -> list[Any]:
+    def tensors(self, value: Any, lenient: bool) -> Tensors:
         if not (self.dense and type(value) is EagerTensor and dtype_number(value) == self._dtype):
             value = self._converted(value, lenient)
         if self.dense:
@@ -118,13 +116,13 @@ class _Leaf:
             # Built from real values, an inner dataset has a more exact spec than the traced one.
             if isinstance(value, tf.__internal__.CompositeTensor):
                 return self.spec._to_tensor_list(value)
-        elif self.spec.is_compatible_with(structure.type_spec_from_value(value)):
+        elif self.spec.is_compatible_with(spec_of(value)):
             return self.spec._to_tensor_list(value)
         raise ValueError(f"got {describe(spec_of(value))}")
 
 
 class Codec:
-    def __init__(self, spec: Any) -> None:
+    def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.flat_specs = tuple(structure.get_flat_tensor_specs(spec))
         self._leaves = [_Leaf(leaf) for leaf in nest.flatten(spec)]
@@ -132,7 +130,7 @@ class Codec:
         self._single = isinstance(spec, tf.TensorSpec)
         self._plain_tuple = type(spec) is tuple and all(isinstance(part, tf.TensorSpec) for part in spec)
 
-    def unpack(self, tensors: Sequence[Any]) -> Any:
+    def unpack(self, tensors: Sequence[TfTensor]) -> Any:
         if self._single:
             return tensors[0]
         if self._plain_tuple:
@@ -141,7 +139,7 @@ class Codec:
             return nest.pack_sequence_as(self.spec, list(tensors))
         return structure.from_compatible_tensor_list(self.spec, list(tensors))
 
-    def arguments(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
+    def arguments(self, tensors: Sequence[TfTensor]) -> tuple[Any, ...]:
         """As tf.data passes an element to a function: a plain tuple is spread out."""
         element = self.unpack(tensors)
         return element if type(element) is tuple else (element,)
@@ -154,7 +152,7 @@ class Codec:
             nest.assert_same_structure(self.spec, value)
             return nest.flatten(value)
 
-    def pack(self, value: Any, lenient: bool = False) -> list[Any]:
+    def pack(self, value: Any, lenient: bool = False) -> Tensors:
         """Flatten an eager value. `lenient` converts as `from_generator` does, through NumPy."""
         try:
             if self._single and type(value) is EagerTensor:
@@ -167,5 +165,5 @@ class Codec:
             reason = str(error).partition("\n")[0][:300]
             raise OutputSpecError(f"the result does not fit the stage's spec {describe(self.spec)}: {reason}") from None
 
-    def pack_symbolic(self, value: Any) -> list[Any]:
+    def pack_symbolic(self, value: Any) -> Tensors:
         return structure.to_tensor_list(self.spec, value)

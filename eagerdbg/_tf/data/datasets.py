@@ -8,38 +8,41 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import tensorflow as tf
 from tensorflow.python.data.ops import dataset_ops, iterator_ops, optional_ops
 from tensorflow.python.eager import context
-from tensorflow.python.ops import gen_dataset_ops
+from tensorflow.python.ops import gen_dataset_ops, gen_experimental_dataset_ops
 
+from eagerdbg._python.patches import Patches
+from eagerdbg._tf.data import Dataset, Spec, Tensors, Variant
 from eagerdbg._tf.data.codec import Codec
 from eagerdbg._tf.data.streams import Stream
 
 __tracebackhide__ = True
 
 T = TypeVar("T")
-Dataset = dataset_ops.DatasetV2
+DatasetV2: TypeAlias = dataset_ops.DatasetV2
 
 
-class Twin(Protocol):
-    """The debug side of a dataset."""
+class DebugSide(Protocol):
+    """The pipeline that runs in place of the one that TensorFlow built."""
 
     #: The variant tensor that TensorFlow built.
-    plain: Any
+    plain: Variant
 
-    def runnable(self) -> Any:
+    @property
+    def runnable(self) -> Variant:
         """The variant tensor to run, with the same elements as the plain one."""
 
-    def next(self, pull: Callable[[], list[Any]]) -> list[Any]:
+    def next(self, pull: Callable[[], Tensors]) -> Tensors:
         """Get the flat tensors of one element by calling `pull`."""
 
     def consume(self, action: Callable[[], T]) -> T:
         """Run an action that goes through the whole dataset."""
 
-    def opened(self, dataset: Any) -> None:
+    def opened(self, dataset: Dataset) -> None:
         """An iterator is being made."""
 
 
@@ -64,37 +67,33 @@ def plain(on: bool = True) -> Iterator[None]:
         _thread.plain = before
 
 
-def twin_of(dataset: Any) -> Any:
-    return vars(dataset).get("_eagerdbg_twin")
+def debug_side(dataset: Dataset) -> Any:
+    return vars(dataset).get("_eagerdbg_debug")
 
 
-def twin_behind(variant: Any) -> Any:
-    """The twin that gave out this variant tensor."""
-    reference = getattr(variant, "_eagerdbg_twin", None)
+def debug_side_behind(variant: Variant) -> Any:
+    """The debug side that gave out this variant tensor."""
+    reference = getattr(variant, "_eagerdbg_debug", None)
     return reference and reference()
 
 
-def from_variant(variant: Any, spec: Any) -> Any:
+def from_variant(variant: Variant, spec: Spec) -> Dataset:
     with plain():
         return dataset_ops._VariantDataset(variant, spec)
 
 
-def stream_of(dataset: Any) -> Stream:
+def stream_of(dataset: Dataset) -> Stream:
     """The plain side of a dataset."""
     return Stream(dataset._variant_tensor_attr, Codec(dataset.element_spec).flat_specs)
 
 
-def inputs_of(dataset: Any) -> list[Any]:
+def inputs_of(dataset: Dataset) -> list[Dataset]:
     return list(dataset._inputs())
 
 
-def has_functions(dataset: Any) -> bool:
-    return bool(dataset._functions())
-
-
 class DebugIterator(iterator_ops.OwnedIterator):
-    def __init__(self, dataset: Any) -> None:
-        self._twin: Twin = twin_of(dataset)
+    def __init__(self, dataset: Dataset) -> None:
+        self._debug: DebugSide = debug_side(dataset)
         self._codec = Codec(dataset.element_spec)
         # Asked once: asking makes an object whose __del__ would now and then swallow a Ctrl-C.
         self._async = tf.executing_eagerly() and context.is_async()
@@ -102,7 +101,7 @@ class DebugIterator(iterator_ops.OwnedIterator):
         with plain():
             super().__init__(runnable)
 
-    def _pull(self) -> list[Any]:
+    def _pull(self) -> Tensors:
         with context.execution_mode(context.SYNC) if self._async else contextlib.nullcontext():
             return gen_dataset_ops.iterator_get_next(
                 self._iterator_resource, self._flat_output_types, self._flat_output_shapes
@@ -111,30 +110,27 @@ class DebugIterator(iterator_ops.OwnedIterator):
     def _next_internal(self) -> Any:
         if not tf.executing_eagerly():
             return super()._next_internal()
-        return self._codec.unpack(self._twin.next(self._pull))
+        return self._codec.unpack(self._debug.next(self._pull))
 
     def get_next_as_optional(self) -> Any:
         if not tf.executing_eagerly():
             return super().get_next_as_optional()
         try:
-            variant = tf.raw_ops.OptionalFromValue(components=self._twin.next(self._pull))
+            variant = tf.raw_ops.OptionalFromValue(components=self._debug.next(self._pull))
         except tf.errors.OutOfRangeError:
             variant = tf.raw_ops.OptionalNone()
         return optional_ops._OptionalImpl(variant, self.element_spec)
 
 
-def _plainly(name: str) -> Callable[..., Any]:
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        with plain():
-            return getattr(super(_Debugged, self), name)(*args, **kwargs)
+def _override(name: str, consumes: bool = False) -> Callable[..., Any]:
+    """A method that is about the plain pipeline, unless it `consumes` the elements."""
 
-    return tf.autograph.experimental.do_not_convert(method)
-
-
-def _consuming(name: str) -> Callable[..., Any]:
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def method(self: Dataset, *args: Any, **kwargs: Any) -> Any:
         action = functools.partial(getattr(super(_Debugged, self), name), *args, **kwargs)
-        return action() if is_plain() else twin_of(self).consume(action)
+        if consumes and not is_plain():
+            return debug_side(self).consume(action)
+        with plain():
+            return action()
 
     return tf.autograph.experimental.do_not_convert(method)
 
@@ -145,28 +141,28 @@ class _Debugged(dataset_ops.DatasetV2):
     __slots__ = ()
 
     @property
-    def _variant_tensor(self) -> Any:
-        twin = twin_of(self)
+    def _variant_tensor(self) -> Variant:
+        debug = debug_side(self)
         if is_plain():
-            return twin.plain
-        variant = twin.runnable()
-        variant._eagerdbg_twin = weakref.ref(twin)
+            return debug.plain
+        variant = debug.runnable
+        variant._eagerdbg_debug = weakref.ref(debug)
         return variant
 
     def __iter__(self) -> Any:
         if is_plain() or not (tf.executing_eagerly() or tf.inside_function()):
             return super().__iter__()
-        twin_of(self).opened(self)
+        debug_side(self).opened(self)
         return DebugIterator(self)
 
-    cardinality, options, fingerprint = _plainly("cardinality"), _plainly("options"), _plainly("fingerprint")
-    _trackable_children = _plainly("_trackable_children")
-    _trace_variant_creation = _plainly("_trace_variant_creation")
-    reduce, get_single_element, save = (
-        _consuming("reduce"),
-        _consuming("get_single_element"),
-        _consuming("save"),
-    )
+    cardinality = _override("cardinality")
+    options = _override("options")
+    fingerprint = _override("fingerprint")
+    _trackable_children = _override("_trackable_children")
+    _trace_variant_creation = _override("_trace_variant_creation")
+    reduce = _override("reduce", consumes=True)
+    get_single_element = _override("get_single_element", consumes=True)
+    save = _override("save", consumes=True)
 
 
 @functools.cache
@@ -174,10 +170,33 @@ def _debugged_class(cls: type) -> type:
     return type(cls)(cls.__name__, (_Debugged, cls), {"__module__": cls.__module__, "__slots__": ()})
 
 
-def adopt(dataset: Any, twin: Twin) -> Any:
+def adopt(dataset: Dataset, debug: DebugSide) -> Dataset:
     """The class is changed on the object itself, so the dataset stays debugged after the mode is switched off."""
-    dataset._eagerdbg_twin = twin
-    dataset._variant_tensor_attr = twin.plain
+    dataset._eagerdbg_debug = debug
+    dataset._variant_tensor_attr = debug.plain
     if not isinstance(dataset, _Debugged):
         dataset.__class__ = _debugged_class(dataset.__class__)
     return dataset
+
+
+def watch_plain_iteration(patches: Patches, iterating: Callable[[Any], None]) -> None:
+    """Call `iterating(dataset)` when a dataset that has no debug side is iterated."""
+
+    def iterate(original: Any, dataset: Dataset) -> Any:
+        if not is_plain():
+            iterating(dataset)
+        return original(dataset)
+
+    patches.wrap(dataset_ops.DatasetV2, "__iter__", iterate)
+
+
+def index_plainly(patches: Patches, indexing: Callable[[Any], None]) -> None:
+    """Give `tf.data.experimental.at` the plain side of a dataset, and call `indexing` with its debug side."""
+
+    def at(original: Any, variant: Variant, *args: Any, **kwargs: Any) -> Any:
+        if (debug := debug_side_behind(variant)) is not None:
+            indexing(debug)
+            variant = debug.plain
+        return original(variant, *args, **kwargs)
+
+    patches.wrap(gen_experimental_dataset_ops, "get_element_at_index", at)

@@ -8,22 +8,21 @@ from tensorflow.python.data.experimental.ops import data_service_ops, distribute
 from tensorflow.python.data.ops import multi_device_iterator_ops
 
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf.data import datasets
+from eagerdbg._tf.data import Dataset, datasets
 
 
-def _replicate(original: Any, dataset: Any, devices: Any) -> Any:
-    if datasets.twin_of(dataset) is not None and len(devices) == 1:
-        here = tf.DeviceSpec.from_string(datasets.twin_of(dataset).plain.device)
+def _replicate(original: Any, dataset: Dataset, devices: Any) -> Any:
+    if datasets.debug_side(dataset) is not None and len(devices) == 1:
+        here = tf.DeviceSpec.from_string(datasets.debug_side(dataset).plain.device)
         there = tf.DeviceSpec.from_string(devices[0])
         if there.job is None or (there.job, there.task) == (here.job, here.task):
             return {devices[0]: dataset}
-    with datasets.plain():
-        return original(dataset, devices)
+    return _plainly(original, dataset, devices)
 
 
-def _batch_size(original: Any, dataset: Any) -> Any:
+def _plainly(original: Any, *args: Any, **kwargs: Any) -> Any:
     with datasets.plain():
-        return original(dataset)
+        return original(*args, **kwargs)
 
 
 def _in_turn(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -41,13 +40,12 @@ def _in_turn(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
 
 def keep_strategies_local(patches: Patches, iterating_plain: Callable[[Any], None]) -> None:
     def per_device(
-        original: Any, self: Any, dataset: Any = None, devices: Any = None, *args: Any, **kwargs: Any
+        original: Any, self: Any, dataset: Dataset = None, devices: Any = None, *args: Any, **kwargs: Any
     ) -> None:
-        if dataset is None or datasets.twin_of(dataset) is None:
+        if dataset is None or datasets.debug_side(dataset) is None:
             if dataset is not None:
                 iterating_plain(dataset)
-            with datasets.plain():
-                return original(self, dataset, devices, *args, **kwargs)
+            return _plainly(original, self, dataset, devices, *args, **kwargs)
         # The stock iterator deals elements out in turn from a background thread. Sharing one does the same in order.
         iterator = iter(dataset)
         components = [iterator._iterator_resource, *[iterator] * len(devices)]
@@ -57,7 +55,7 @@ def keep_strategies_local(patches: Patches, iterating_plain: Callable[[Any], Non
     patches.wrap(multi_device_iterator_ops.OwnedMultiDeviceIterator, "get_next", _in_turn)
     patches.wrap(multi_device_iterator_ops.OwnedMultiDeviceIterator, "get_next_as_optional", _in_turn)
     patches.wrap(distribute, "replicate", _replicate)
-    patches.wrap(distribute, "compute_batch_size", _batch_size)
+    patches.wrap(distribute, "compute_batch_size", _plainly)
 
 
 def keep_service_local(patches: Patches, debugging: Callable[[], bool], tell: Callable[[], None]) -> None:
@@ -70,7 +68,7 @@ def keep_service_local(patches: Patches, debugging: Callable[[], bool], tell: Ca
     def distribute_locally(original: Any, *args: Any, **kwargs: Any) -> Any:
         remote = original(*args, **kwargs)
 
-        def apply(dataset: Any) -> Any:
+        def apply(dataset: Dataset) -> Any:
             if not debugging():
                 return remote(dataset)
             tell()
@@ -78,9 +76,8 @@ def keep_service_local(patches: Patches, debugging: Callable[[], bool], tell: Ca
 
         return apply
 
-    def register(original: Any, service: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-        with datasets.plain():
-            dataset_id = original(service, dataset, *args, **kwargs)
+    def register(original: Any, service: Any, dataset: Dataset, *args: Any, **kwargs: Any) -> Any:
+        dataset_id = _plainly(original, service, dataset, *args, **kwargs)
         registered[key(dataset_id)] = dataset
         return dataset_id
 

@@ -9,7 +9,8 @@ from tensorflow.python.data.ops import batch_op, dataset_ops
 from tensorflow.python.data.util import random_seed
 
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf.data import datasets, graphs
+from eagerdbg._tf.data import Dataset, Spec, Tensors, datasets, graphs
+from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.codec import Codec
 from eagerdbg._tf.data.streams import Stream
 
@@ -40,10 +41,10 @@ class Recipe:
         finally:
             patches.undo()
 
-    def on(self, stream: Stream, spec: Any = None) -> Stream:
+    def on(self, stream: Stream, spec: Spec = None, **changes: Any) -> Stream:
         """The same stage on another input, whose elements are flat tuples unless `spec` says otherwise."""
         dataset = datasets.from_variant(stream.variant, stream.specs if spec is None else spec)
-        return self.build(**{next(iter(self.arguments)): dataset})
+        return self.build(**{next(iter(self.arguments)): dataset}, **changes)
 
     def without_input(self) -> "Recipe":
         return Recipe(self.builder, {**self.arguments, next(iter(self.arguments)): None}, self.seeds)
@@ -56,23 +57,43 @@ class Recipe:
 class Built:
     """A stage that TensorFlow has just built."""
 
-    kind: str
-    dataset: Any
+    kind: Kind
+    dataset: Dataset
     recipe: Recipe
-    inputs: list[Any]
+    inputs: list[Dataset]
 
     def __getitem__(self, argument: str) -> Any:
         return self.recipe.arguments[argument]
 
+    def initial_state(self) -> Tensors:
+        return Codec(self.dataset._state_structure).pack_symbolic(self.dataset._initial_state)
 
-def with_batched_encoding(dataset: Any) -> Any:
+    def sliced_tensors(self) -> Tensors:
+        return list(self.dataset._tensors)
+
+    def reader_recipe(self) -> Recipe:
+        """A file reader without its files, to be built again whenever a file is opened."""
+        arguments = {**self.recipe.arguments, "filenames": None}
+        if self.kind is Kind.CsvDataset:
+            # By then the program may have changed its lists. In a graph, the dataset's own copies are symbolic.
+            for name in ("record_defaults", "select_cols", "exclude_cols"):
+                given = arguments[name]
+                copy = list(given) if isinstance(given, list) else given
+                arguments[name] = getattr(self.dataset, f"_{name}") if tf.executing_eagerly() else copy
+        return Recipe(self.recipe.builder, arguments)
+
+    def batch_recipe(self) -> Recipe:
+        """The part of a stage that gathers a batch, on the calling thread."""
+        if self.kind not in (Kind.batch, Kind.map_and_batch):
+            return self.recipe.without_input()
+        arguments = {name: self[name] for name in ("batch_size", "drop_remainder")}
+        return Recipe(batch_op._BatchDataset, {"input_dataset": None, **arguments})
+
+
+def with_batched_encoding(dataset: Dataset) -> Dataset:
     """The dataset with its sparse and ragged parts encoded row by row, as kernels that split batches need."""
     dense = all(isinstance(leaf, tf.TensorSpec) for leaf in tf.nest.flatten(dataset.element_spec))
     return dataset if dense else dataset_ops.normalize_to_dense(dataset)
-
-
-def initial_state(built: Built) -> list[Any]:
-    return Codec(built.dataset._state_structure).pack_symbolic(built.dataset._initial_state)
 
 
 @functools.cache
@@ -87,27 +108,7 @@ def parallel_cycle_length(parallel_calls: int) -> int:
         return next(position for position, value in enumerate(sample) if position and value == 0)
 
 
-def sliced_tensors(built: Built) -> list[Any]:
-    return list(built.dataset._tensors)
-
-
-def reader_recipe(built: Built) -> Recipe:
-    """A file reader without its files, to be built again whenever a file is opened."""
-    arguments = {**built.recipe.arguments, "filenames": None}
-    if built.kind == "CsvDataset":
-        # By then the program may have changed its lists. In a graph, the dataset's own copies are symbolic.
-        for name in ("record_defaults", "select_cols", "exclude_cols"):
-            given = arguments[name]
-            copy = list(given) if isinstance(given, list) else given
-            arguments[name] = getattr(built.dataset, f"_{name}") if tf.executing_eagerly() else copy
-    return Recipe(built.recipe.builder, arguments)
-
-
-def batch_recipe(size: Any, drop_remainder: Any) -> Recipe:
-    return Recipe(batch_op._BatchDataset, {"input_dataset": None, "batch_size": size, "drop_remainder": drop_remainder})
-
-
-def _does_nothing(dataset: Any) -> bool:
+def _does_nothing(dataset: Dataset) -> bool:
     """Whether TensorFlow's optimizer removes this stage."""
     kind = type(dataset).__name__
     if kind in ("_MapDataset", "_ParallelMapDataset"):
@@ -119,7 +120,7 @@ def _does_nothing(dataset: Any) -> bool:
     return attribute is not None and tf.get_static_value(getattr(dataset, attribute)) == idle
 
 
-def ends_in_shuffle(dataset: Any) -> bool:
+def ends_in_shuffle(dataset: Dataset) -> bool:
     while _does_nothing(dataset):
         (dataset,) = dataset._inputs()
     return type(dataset).__name__ == "_ShuffleDataset"

@@ -14,7 +14,10 @@ import tensorflow as tf
 from tensorflow.python.ops import gen_dataset_ops as core
 from tensorflow.python.ops import gen_experimental_dataset_ops as experimental
 
-Specs = tuple[Any, ...]
+from eagerdbg._tf.data import Spec, Tensors, Variant
+from eagerdbg._tf.types import TfTensor
+
+Specs = tuple[Spec, ...]
 TEXT = tf.TensorSpec([], tf.string)
 NUMBER = tf.TensorSpec([], tf.int64)
 FLAG = tf.TensorSpec([], tf.bool)
@@ -23,12 +26,12 @@ HANDLE = tf.TensorSpec([], tf.variant)
 _ENDLESS = 2**63 - 1
 
 
-def dtypes_of(values: Sequence[Any]) -> tuple[Any, ...]:
+def dtypes_of(values: Sequence[TfTensor]) -> tuple[Any, ...]:
     return tuple(value.dtype for value in values)
 
 
 def trace(body: Callable[..., Any], specs: Sequence[Any]) -> Any:
-    def flat_function(*tensors: Any) -> Any:
+    def flat_function(*tensors: TfTensor) -> Any:
         return list(body(*tensors))
 
     return tf.function(flat_function, input_signature=specs, autograph=False).get_concrete_function()
@@ -52,7 +55,7 @@ class GraphFunction:
     #: can have control flow, which the calling thread's executor lacks, so it runs on a pool thread.
     shared: bool = True
 
-    def over(self, inputs: Sequence[Any]) -> tuple[Any, tuple[Any, ...]]:
+    def over(self, inputs: Sequence[TfTensor]) -> tuple[Any, tuple[Any, ...]]:
         """The traced function, and the arguments that follow each element's."""
         extras = [tf.convert_to_tensor(extra) for extra in self.extras]
         if self.shared:
@@ -64,7 +67,7 @@ class GraphFunction:
         return function, (*extras, *function.captured_inputs)
 
 
-def _pick(positions: tuple[int, ...], *tensors: Any) -> list[Any]:
+def picked(positions: tuple[int, ...], *tensors: TfTensor) -> Tensors:
     return [tensors[position] for position in positions]
 
 
@@ -78,7 +81,7 @@ def _int64(value: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _op_as_function(op: Callable[..., Any], inputs: tuple[Any, ...], specs: Specs, **attrs: Any) -> Any:
-    def build(*tensors: Any) -> list[Any]:
+    def build(*tensors: TfTensor) -> Tensors:
         return [op(*tf.nest.pack_sequence_as(inputs, tensors), **attrs, **_types(specs))]
 
     with tf.device(None):
@@ -100,7 +103,7 @@ def _stage_with_functions(op: Callable[..., Any], inputs: tuple[Any, ...], specs
 
 @dataclass(frozen=True)
 class Stream:
-    variant: Any
+    variant: Variant
     specs: Specs
 
     @staticmethod
@@ -108,12 +111,12 @@ class Stream:
         return Stream(core.range_dataset(_int64(0), _int64(stop), _int64(1), **_types((NUMBER,))), (NUMBER,))
 
     @staticmethod
-    def once(values: Sequence[Any]) -> "Stream":
+    def once(values: Sequence[TfTensor]) -> "Stream":
         specs = tuple(tf.TensorSpec(value.shape, value.dtype) for value in values)
         return Stream(core.tensor_dataset(list(values), [spec.shape for spec in specs]), specs)
 
     @staticmethod
-    def slices(vector: Any) -> "Stream":
+    def slices(vector: TfTensor) -> "Stream":
         return Stream(core.tensor_slice_dataset([vector], [[]]), (tf.TensorSpec([], vector.dtype),))
 
     @staticmethod
@@ -135,20 +138,16 @@ class Stream:
         return Stream(core.map_dataset(self.variant, extras, **attrs, **_types(function.outputs)), function.outputs)
 
     def _picker(self, positions: Sequence[int]) -> GraphFunction:
-        return GraphFunction(_pick, tuple(self.specs[at] for at in positions), (tuple(positions),))
+        return GraphFunction(picked, tuple(self.specs[at] for at in positions), (tuple(positions),))
 
     def pick(self, part: slice) -> "Stream":
         return self.map(self._picker(range(len(self.specs))[part]))
 
-    def _by_first(self, op: Callable[..., Any]) -> "Stream":
+    def select_by_first(self, stop: bool) -> "Stream":
+        """Drops the elements whose first tensor is false, or with `stop`, ends at one. That tensor is left out."""
+        op = experimental.take_while_dataset if stop else core.filter_dataset
         predicate, _ = self._picker([0]).over(self.specs)
         return _stage_with_functions(op, (self.variant, ()), self.specs, predicate=predicate).pick(slice(1, None))
-
-    def filter_by_first(self) -> "Stream":
-        return self._by_first(core.filter_dataset)
-
-    def take_while_first(self) -> "Stream":
-        return self._by_first(experimental.take_while_dataset)
 
     def flat_map(self, function: GraphFunction, specs: Specs) -> "Stream":
         f, extras = function.over(self.specs)
@@ -159,7 +158,7 @@ class Stream:
         inputs = self.variant, extras, _int64(cycle), _int64(block)
         return _stage_with_functions(core.interleave_dataset, inputs, specs, f=f)
 
-    def scan(self, state: Sequence[Any], function: GraphFunction) -> "Stream":
+    def scan(self, state: Sequence[TfTensor], function: GraphFunction) -> "Stream":
         f, extras = function.over([*state, *self.specs])
         inputs, specs = (self.variant, tuple(state), extras), function.outputs[len(state) :]
         return _stage_with_functions(experimental.scan_dataset, inputs, specs, f=f, preserve_cardinality=True)
@@ -190,7 +189,7 @@ class Stream:
         """Keeps tf.data from adding threads or rewriting stages, when this is the last one."""
         return Stream(core.options_dataset(self.variant, _sequential_options(), **_types(self.specs)), self.specs)
 
-    def only_element(self) -> list[Any]:
+    def only_element(self) -> Tensors:
         return core.dataset_to_single_element(self.sequential().variant, **_types(self.specs))
 
     def all_scalars(self) -> list[Any]:
@@ -201,7 +200,7 @@ class Stream:
                 values += pull()[0].numpy().tolist()
         return values
 
-    def open(self) -> Callable[[], list[Any]]:
+    def open(self) -> Callable[[], Tensors]:
         """A function that gives the next element, and raises OutOfRangeError after the last."""
         types = _types(self.specs)
         iterator = core.anonymous_iterator_v3(**types)
@@ -226,18 +225,18 @@ def _sequential_options() -> bytes:
     return options._to_proto().SerializeToString()
 
 
-def pack(*tensors: Any) -> Any:
+def pack(*tensors: TfTensor) -> Any:
     """Several tensors as one scalar, which can be batched whatever their shapes."""
     return tf.raw_ops.OptionalFromValue(components=list(tensors))
 
 
-def unpack(dtypes: tuple[Any, ...], packed: Any) -> list[Any]:
+def unpack(dtypes: tuple[Any, ...], packed: TfTensor) -> Tensors:
     shapes = [tf.TensorShape(None)] * len(dtypes)
     return tf.raw_ops.OptionalGetValue(optional=packed, output_types=dtypes, output_shapes=shapes)
 
 
 @contextlib.contextmanager
-def beside(variant: Any) -> Iterator[None]:
+def beside(variant: Variant) -> Iterator[None]:
     """Build where `variant` was built: eagerly if it was, even while a tf.function is being traced."""
     eager = not tf.is_symbolic_tensor(variant)
     with tf.init_scope() if eager and not tf.executing_eagerly() else contextlib.nullcontext():

@@ -2,19 +2,20 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import codec, datasets
+from eagerdbg._tf.data import Dataset, Tensors, codec, datasets
+from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.recipes import Built
-from eagerdbg.data_mode.check import mode_off
-from eagerdbg.data_mode.eager import findings, pulling
+from eagerdbg.data_mode.check.mode_off import Watched, compare_with_mode_off
+from eagerdbg.data_mode.eager import dispatch
+from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
+from eagerdbg.data_mode.eager.findings import Fault, findings
 from eagerdbg.data_mode.eager.function import StageFunction
-from eagerdbg.data_mode.eager.node import Node
 from eagerdbg.data_mode.stages.stage import Stage, blame_of
 from eagerdbg.errors import UsageError
 from eagerdbg.trace import health, tags
@@ -25,18 +26,11 @@ from eagerdbg.trace.records import Source
 ENDLESS_LIMIT, UNSURE_LIMIT = 1_000, 100_000
 
 
-@dataclass
-class _Watched:
-    built: Built
-    functions: list[StageFunction]
-    count: int = 0
-
-
 def _non_finite_arrays(element: Any) -> list[np.ndarray[Any, Any]]:
     parts = [
         part
         for leaf in codec.flatten(element)
-        if not isinstance(leaf, datasets.Dataset)
+        if not isinstance(leaf, datasets.DatasetV2)
         for part in tf.nest.flatten(leaf, True)
     ]
     tensors = [part for part in parts if isinstance(part, tf.Tensor)]
@@ -47,7 +41,7 @@ def _non_finite_arrays(element: Any) -> list[np.ndarray[Any, Any]]:
 
 class _Check:
     def __init__(self) -> None:
-        self.watched: dict[Node, _Watched] = {}
+        self.watched: dict[DebugDataset, Watched] = {}
         self.problems: dict[Any, Problem] = {}
         self.may_be_endless = False
         #: For each source, the stages that gave a non-finite element with it, and all the sources of that element.
@@ -59,19 +53,16 @@ class _Check:
         key = problem.kind, problem.stage, problem.line, problem.sources if known else (problem.index, problem.message)
         self.problems.setdefault(key, problem)
 
-    def issue(self, kind: str, stage: Stage, message: str) -> None:
-        self._add(Problem(kind, stage.name, *stage.place, message))
+    def issue(self, fault: Fault, stage: Stage, message: str) -> None:
+        self._add(Problem(fault.value, stage.name, *stage.place, message))
 
-    def failed(self, kind: str, error: BaseException | None, stage: Stage, position: int | None = None) -> None:
+    def failed(self, fault: Fault, error: BaseException | None, stage: Stage, position: int | None = None) -> None:
         message = messages.first_line(error) if error else "an error in a TensorFlow kernel"
         if blame := error and blame_of(error):
             message = "; ".join([message, *blame.details])
-            self._add(Problem(kind, blame.stage, *blame.place, message, blame.index, tags.sources(blame.tag)))
+            self._add(Problem(fault.value, blame.stage, *blame.place, message, blame.index, tags.sources(blame.tag)))
         else:
-            self._add(Problem(kind, stage.name, *stage.place, message, position))
-
-    def dropped(self, error: BaseException | None, stage: Stage) -> None:
-        self.failed("dropped", error, stage)
+            self._add(Problem(fault.value, stage.name, *stage.place, message, position))
 
     def _look_at(self, stage: Stage, index: int, tag: bytes, element: Any) -> None:
         arrays = _non_finite_arrays(element)
@@ -86,7 +77,8 @@ class _Check:
             healths = [found for array in values if (found := health.health_of(array))]
             nan, inf = sum(each.nan_count for each in healths), sum(each.inf_count for each in healths)
             if (nan or inf) and self._first_shows_in(stage, sources):
-                self._add(Problem("non_finite", stage.name, *stage.place, f"{nan} NaN, {inf} infinite", index, sources))
+                message = f"{nan} NaN, {inf} infinite"
+                self._add(Problem(Fault.NON_FINITE.value, stage.name, *stage.place, message, index, sources))
 
     def _first_shows_in(self, stage: Stage, sources: tuple[Source, ...]) -> bool:
         """False for a value that an earlier stage gave, in a part of this element or in a batch that held it."""
@@ -98,35 +90,35 @@ class _Check:
             self._non_finite.setdefault(source, set()).add((stage, exact))
         return True
 
-    def built(self, node: Node, built: Built, functions: list[StageFunction]) -> None:
-        endless = built.kind == "from_generator" or built.dataset.cardinality() == tf.data.INFINITE_CARDINALITY
+    def built(self, debug: DebugDataset, built: Built, functions: list[StageFunction]) -> None:
+        endless = built.kind is Kind.from_generator or built.dataset.cardinality() == tf.data.INFINITE_CARDINALITY
         self.may_be_endless |= bool(endless)
-        stage = node.stage
+        stage = debug.stage
         if stage.inner:
             return
-        self.watched[node] = watched = _Watched(built, functions)
+        self.watched[debug] = watched = Watched(debug, built, functions)
         element_codec = codec.Codec(built.dataset.element_spec)
-        encoded = any(function.users is None for function in functions) and built.kind == "map"
+        encoded = any(function.users is None for function in functions) and built.kind is Kind.map
 
-        def observe(index: int, tag: bytes, tensors: list[Any]) -> tuple[bytes, list[Any]]:
+        def observe(index: int, tag: bytes, tensors: Tensors) -> tuple[bytes, Tensors]:
             watched.count += 1
             self._look_at(stage, index, tag, tuple(tensors) if encoded else element_codec.unpack(tensors))
             return tag, tensors
 
-        node.observe(observe)
+        debug.observe(observe)
 
-    def summary(self, node: Node) -> StageSummary:
-        watched, stage = self.watched[node], node.stage
+    def summary(self, watched: Watched) -> StageSummary:
+        stage = watched.debug.stage
         stages = {stage, *(function.stage for function in watched.functions)}
-        inputs = [self.watched[each].count for each in node.inputs if each in self.watched]
+        inputs = [self.watched[each].count for each in watched.debug.inputs if each in self.watched]
         spec = codec.describe(watched.built.dataset.element_spec)
         seconds = sum(each.seconds for each in stages) or None
         return StageSummary(stage.name, *stage.place, spec, sum(inputs) if inputs else None, watched.count, seconds)
 
 
-def _walk(state: _Check, dataset: Any, limit: int | None, progress: Callable[[int, int], None]) -> tuple[int, bool]:
+def _walk(state: _Check, dataset: Dataset, limit: int | None, progress: Callable[[int, int], None]) -> tuple[int, bool]:
     """How many elements the dataset gave, and whether that was all of them."""
-    cardinality, last_stage = int(dataset.cardinality()), datasets.twin_of(dataset).stage
+    cardinality, last_stage = int(dataset.cardinality()), datasets.debug_side(dataset).stage
     if limit is None and cardinality == tf.data.INFINITE_CARDINALITY:
         limit = ENDLESS_LIMIT
     total = min((bound for bound in (limit, cardinality) if bound is not None and bound >= 0), default=0)
@@ -143,36 +135,35 @@ def _walk(state: _Check, dataset: Any, limit: int | None, progress: Callable[[in
         except KeyboardInterrupt:
             return count, False
         except Exception as error:
-            if pulling.is_fatal(error):
+            if dispatch.is_fatal(error):
                 raise
             # A kernel that is stuck on an error repeats it for ever.
             if blame_of(error) is None and last_unexplained == (position - 1, str(error)):
                 return count, False
             last_unexplained = position, str(error)
-            state.failed("error", error, last_stage, position)
+            state.failed(Fault.ERROR, error, last_stage, position)
         progress(position + 1, total)
     raise AssertionError("unreachable")
 
 
 def check(build: Callable[[], Any], limit: int | None, progress: Callable[[int, int], None]) -> CheckReport:
     """Debug mode has to be on."""
-    if isinstance(build, datasets.Dataset) or not callable(build):
+    if isinstance(build, datasets.DatasetV2) or not callable(build):
         raise UsageError("check_dataset takes a function that builds the dataset, such as `lambda: make_dataset()`")
     if limit is not None and limit < 1:
         raise UsageError(f"the limit must be at least 1, not {limit}")
     state = _Check()
     with findings.collected_by(state):
         dataset = build()
-        if not isinstance(dataset, datasets.Dataset):
+        if not isinstance(dataset, datasets.DatasetV2):
             raise UsageError(f"the function must return a tf.data.Dataset, not {type(dataset).__name__}")
-        last = datasets.twin_of(dataset)
+        last = datasets.debug_side(dataset)
         if last is None:
             raise UsageError("the function returned a dataset that was built earlier; it has to build one itself")
         for watched in state.watched.values():
             watched.count = 0
         elements, complete = _walk(state, dataset, limit, progress)
-        nodes = [node for node in last.walk() if node in state.watched]
-        stages = tuple(map(state.summary, nodes))
-        built = [(node, state.watched[node].built, state.watched[node].functions) for node in nodes]
-        mode_off.compare_with_mode_off(built, dataset, state.issue, tuple(state.problems.values()))
+        pipeline = [state.watched[debug] for debug in last.walk() if debug in state.watched]
+        stages = tuple(map(state.summary, pipeline))
+        compare_with_mode_off(pipeline, dataset, state.issue, tuple(state.problems.values()))
     return CheckReport(stages, tuple(state.problems.values()), elements, complete)

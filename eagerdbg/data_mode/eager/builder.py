@@ -1,4 +1,4 @@
-"""Gives each dataset its twin as it is built."""
+"""Gives each dataset its debug dataset as it is built."""
 
 import threading
 from collections.abc import Callable
@@ -7,138 +7,149 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import codec, datasets
-from eagerdbg._tf.data.construction import FunctionRequest
+from eagerdbg._tf.data import Dataset, Variant, callers, codec, datasets
+from eagerdbg._tf.data.builders import Kind
+from eagerdbg._tf.data.function_requests import FunctionRequest
 from eagerdbg._tf.data.recipes import Built
 from eagerdbg._tf.ops import pause
-from eagerdbg.data_mode.eager import (
-    batching,
-    findings,
-    generators,
-    ignoring,
-    mapping,
-    nesting,
-    ordering,
-    readers,
-    sources,
-)
-from eagerdbg.data_mode.eager.node import Node
-from eagerdbg.data_mode.eager.output_specs import Arguments, Preparation
-from eagerdbg.data_mode.eager.rule import Context, node_of, with_tag
+from eagerdbg.data_mode.eager import batches, ignore_errors, inner_datasets, maps, order, sources
+from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
+from eagerdbg.data_mode.eager.findings import findings
+from eagerdbg.data_mode.eager.output_specs import Preparation, SampleSource
+from eagerdbg.data_mode.eager.rule import Context, Rule, debug_dataset_of, with_tag
+from eagerdbg.data_mode.stages.kinds import PASSAGES, WITH_FUNCTION, Passage
 from eagerdbg.data_mode.stages.stage import Stage
 from eagerdbg.trace import tags
 
-_RULES = {
-    kind: rule
-    for module in (sources, generators, readers, mapping, nesting, batching, ordering, ignoring)
-    for kind, rule in module.RULES.items()
+#: A stage is run by the rule for the way that sources pass it, unless its kernel needs a rule of its own.
+_RULES: dict[Passage | Kind, Rule] = {
+    Passage.STARTS_POSITIONS: sources.by_position,
+    Passage.READS_RECORDS: sources.reader,
+    Passage.PASSES_ON: order.same_kernel,
+    Passage.MAY_REARRANGE_ROWS: maps.map_,
+    Passage.MAY_REARRANGE_ROWS | Passage.GATHERS_ROWS: maps.map_,
+    Passage.MIXES_ROWS: maps.scan,
+    Passage.SPLITS_ROWS: batches.split_rows,
+    Passage.SPLITS_ROWS | Passage.GATHERS_ROWS: batches.split_rows,
+    Passage.GATHERS_ROWS: batches.batch,
+    Passage.GATHERS_ROWS | Passage.OPENS_INNER_DATASETS: inner_datasets.group_by_window,
+    Passage.JOINS_INPUTS: order.zip_,
+    Passage.OPENS_INNER_DATASETS: inner_datasets.open_each,
+    Kind.from_generator: sources.from_generator,
+    Kind.filter: maps.by_predicate,
+    Kind.take_while: maps.by_predicate,
+    Kind.parse_example: maps.parse_example,
+    Kind.window: batches.window,
+    Kind.ignore_errors: ignore_errors.ignore_errors,
+    Kind.repeat: order.repeat,
+    Kind.prefetch: order.left_out,
+    Kind.with_options: order.left_out,
+    Kind.concatenate: order.concatenate,
+    Kind.choose_from_datasets: order.choose,
+    Kind.cache: order.cache,
+    Kind.global_shuffle: order.global_shuffle,
+    Kind.auto_shard: order.auto_shard,
 }
+_READERS = {kind.name for kind, passage in PASSAGES.items() if passage is Passage.READS_RECORDS}
 
 
 @dataclass
 class _Construction:
-    kind: str
+    kind: Kind
     arguments: dict[str, Any]
     prepared: list[Preparation] = field(default_factory=list)
 
-    def source(self) -> tuple[Node, Any, Arguments] | None:
+    def source(self) -> SampleSource | None:
         """Where sample arguments for a function of this stage come from."""
         dataset = self.arguments.get("input_dataset")
         if dataset is None:
             return None
-        return node_of(dataset), dataset.element_spec, self._arguments_for
+        return debug_dataset_of(dataset), dataset.element_spec, self._arguments_for
 
     def _arguments_for(self, element: Any) -> Any:
-        if self.kind == "scan":
+        if self.kind is Kind.scan:
             return codec.normalize(self.arguments["initial_state"]), element
-        if self.kind == "group_by_window":
+        if self.kind is Kind.group_by_window:
             # Only the reduce function is sampled, and the key function was prepared before it.
             key = self.prepared[0].function
             return key(None, tags.NONE, key.inputs.pack(element))[1][0], tf.data.Dataset.from_tensors(element)
         return element
 
 
-class _Thread(threading.local):
-    construction: _Construction | None = None
+def _describe(debug: DebugDataset, dataset: Dataset) -> None:
+    if not debug.stage.inner:
+        size = int(dataset.cardinality()) if not debug.inputs and tf.executing_eagerly() else -1
+        inputs = (each.stage for each in debug.inputs)
+        debug.stage.place_in_pipeline(inputs, codec.describe(dataset.element_spec), size if size >= 0 else None)
 
 
-class _Nested(Node):
-    """A dataset that arrived as a tensor, inside an element or as the argument of a tf.function."""
+class Builder(threading.local):
+    """Listens to TensorFlow's constructors, each thread for itself."""
 
-    def runnable(self) -> Any:
-        return self.plain
-
-
-def _describe(node: Node, dataset: Any) -> None:
-    if not node.stage.inner:
-        size = int(dataset.cardinality()) if not node.inputs and tf.executing_eagerly() else -1
-        inputs = (each.stage for each in node.inputs)
-        node.stage.place_in_pipeline(inputs, codec.describe(dataset.element_spec), size if size >= 0 else None)
-
-
-class Builder:
-    """Listens to TensorFlow's constructors."""
-
-    def __init__(self, debugging: Callable[[], bool]) -> None:
-        self.debugging = debugging
-        self._thread = _Thread()
+    def __init__(self, active: Callable[[], bool]) -> None:
+        self.active = active
+        self._construction: _Construction | None = None
 
     def wants_functions(self) -> bool:
-        return self._thread.construction is not None
+        return self._construction is not None or (self.active() and callers.is_users_pipeline())
 
-    def function_requested(self, request: FunctionRequest) -> None:
-        construction, self._thread.construction = self._thread.construction, None
+    def prepare_function(self, request: FunctionRequest) -> None:
+        construction, self._construction = self._construction, None
         try:
             with datasets.plain(False), pause.paused():
                 if construction is None:
-                    preparation = Preparation(request, request.method, None)
+                    preparation = Preparation(request, None, None)
                     function = preparation.function
                     if function.users is not None and function.graph_function is not None:
-                        preparation.stand_in(function)
+                        preparation.answer_through_python(function)
                 else:
                     construction.prepared.append(Preparation(request, construction.kind, construction.source()))
         finally:
-            self._thread.construction = construction
+            self._construction = construction
 
-    def build(self, kind: str, arguments: dict[str, Any], construct: Callable[[], Built]) -> Any:
+    def build(self, kind: Kind, arguments: dict[str, Any], construct: Callable[[], Built]) -> Dataset:
         construction = _Construction(kind, arguments)
         with pause.paused():
-            # Other stages may trace functions too, but only tf.data's own.
-            takes_function = kind in mapping.RULES or kind in nesting.RULES
-            self._thread.construction = construction if takes_function else None
+            self._construction = construction if kind in WITH_FUNCTION else None
             try:
                 built = construct()
             finally:
-                self._thread.construction = None
+                self._construction = None
             functions = [preparation.function for preparation in construction.prepared]
             users = [function for function in functions if function.users is not None]
-            if built.inputs and not users and all(datasets.twin_of(each) is None for each in built.inputs):
+            if built.inputs and not users and all(datasets.debug_side(each) is None for each in built.inputs):
                 return built.dataset
-            stage = (users or functions)[-1 if kind == "scan" else 0].stage if functions else Stage(kind)
+            # TensorFlow traces the function of a scan several times, and keeps the last.
+            main = -1 if kind is Kind.scan else 0
+            stage = (users or functions)[main].stage if functions else Stage(kind.name)
             plain = datasets.stream_of(built.dataset)
-            node = _RULES[kind](Context(built, stage, [node_of(each) for each in built.inputs], functions, plain))
-            if node is None:
+            rule = _RULES.get(kind) or _RULES[PASSAGES[kind]]
+            debug = rule(Context(built, stage, [debug_dataset_of(each) for each in built.inputs], functions, plain))
+            if debug is None:
                 return built.dataset
-            if kind == "map":
-                node.sample = construction.prepared[0].sample
-            node.build()
-            _describe(node, built.dataset)
+            if kind is Kind.map:
+                debug.sample = construction.prepared[0].sample
+            # Built now, in the graph that the dataset is being built in.
+            _ = debug.chain
+            _describe(debug, built.dataset)
             if findings.collector is not None:
-                findings.collector.built(node, built, functions)
-        return datasets.adopt(built.dataset, node)
+                findings.collector.built(debug, built, functions)
+        return datasets.adopt(built.dataset, debug)
 
-    def built_other(self, dataset: Any, variant: Any) -> None:
-        if (node := datasets.twin_behind(variant)) is not None:
+    def built_other(self, dataset: Dataset, variant: Variant) -> None:
+        if (debug := datasets.debug_side_behind(variant)) is not None:
             # A reader is a flat_map over its file names.
-            if (name := type(dataset).__name__.removesuffix("V2")) in readers.RULES:
-                node.stage.kind = name
-            datasets.adopt(dataset, node)
+            if (name := type(dataset).__name__.removesuffix("V2")) in _READERS:
+                debug.stage.method = name
+            datasets.adopt(dataset, debug)
             return
-        inputs = [node for each in datasets.inputs_of(dataset) if (node := datasets.twin_of(each)) is not None]
-        kind = type(dataset).__name__.strip("_")
+        inputs = [debug for each in datasets.inputs_of(dataset) if (debug := datasets.debug_side(each)) is not None]
+        name = type(dataset).__name__.strip("_")
         plain = datasets.stream_of(dataset)
-        unknown = tags.unknown(f"{kind} does not pass sources on")
-        cls = _Nested if kind == "VariantDataset" else Node
-        node = cls(Stage(kind), variant, plain.specs, inputs, lambda *_: with_tag(plain, unknown), hand_off=True)
-        node.stage.place_in_pipeline((each.stage for each in inputs), "")
-        datasets.adopt(dataset, node)
+        unknown = tags.unknown(f"{name} does not pass sources on")
+        debug = DebugDataset(Stage(name), plain, inputs, lambda *_: with_tag(plain, unknown), hand_off=True)
+        if name == "VariantDataset":
+            # It arrived as a tensor, inside an element or as the argument of a tf.function.
+            debug.runnable = variant
+        debug.stage.place_in_pipeline((each.stage for each in inputs), "")
+        datasets.adopt(dataset, debug)

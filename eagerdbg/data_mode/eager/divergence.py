@@ -16,15 +16,12 @@ class PythonRandomness:
         kinds = random.Random | np.random.RandomState | np.random.Generator
         named = [value for value in references.reachable(function) if isinstance(value, kinds)]
         self._generators = [random, np.random, *(g for g in named if not isinstance(g, random.SystemRandom))]
-        self._before = self._states()
-
-    def _states(self) -> list[bytes]:
-        return [_state(generator) for generator in self._generators]
+        self._before = [_state(generator) for generator in self._generators]
 
     def drawn(self) -> str | None:
         """The module whose generator has advanced since this object was made."""
-        for generator, before, now in zip(self._generators, self._before, self._states(), strict=True):
-            if before != now:
+        for generator, before in zip(self._generators, self._before, strict=True):
+            if before != _state(generator):
                 return "random" if hasattr(generator, "getstate") else "np.random"
         return None
 
@@ -36,26 +33,6 @@ def _state(generator: Any) -> bytes:
     return b"".join(
         np.asarray(part if isinstance(part, np.ndarray) else str(part)).tobytes() for part in tf.nest.flatten(state)
     )
-
-
-def frozen_randomness(module: str) -> str:
-    return (
-        f"it draws from {module}, which tracing runs only once, so with debug mode off every element gets the same "
-        "draw. Use tf.random instead."
-    )
-
-
-def seeded_op(op_type: str) -> str:
-    return (
-        f"its {op_type} op has a seed (tf.random.set_seed, or seed=), and an eager op's random sequence is not that "
-        "of a traced one. Stateless random ops give the same values in both."
-    )
-
-
-PYTHON_STATE = (
-    "its result depends on Python state that has changed since it was traced (a counter, an attribute, a clock), "
-    "or on a shape that tracing does not know."
-)
 
 
 def same_values(eager: Any, traced: Any) -> bool:

@@ -23,10 +23,7 @@ _ORIGINALS = "__eagerdbg_originals__"
 
 
 def _content(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return _UNSET
+    return cell.cell_contents if references.is_set(cell) else _UNSET
 
 
 def _symbolic_parts(value: Any) -> list[Any]:
@@ -121,7 +118,7 @@ class Frozen:
         """`real` gives the value of each captured tensor, by its `id`."""
         if not real and not ((self._cells or self._globals) and self._changed()):
             return self._function(*arguments)
-        copier = _Copier(self._cells, self._globals, real)
+        copier = _Copier(self, real)
         call = vars(type(self._function)).get("__call__")
         users_object = any(call is each for each in self._functions)
         function = copier.copy(MethodType(call, self._function) if call and users_object else self._function)
@@ -137,13 +134,8 @@ class Frozen:
 class _Copier:
     """Copies functions so that they see the frozen values. Setting the real names would disturb other threads."""
 
-    def __init__(
-        self,
-        cells: dict[int, tuple[CellType, Any]],
-        names: dict[tuple[int, str], tuple[dict[str, Any], Any]],
-        real: dict[int, Any],
-    ) -> None:
-        self._cells, self._names, self._real = cells, names, real
+    def __init__(self, frozen: Frozen, real: dict[int, Any]) -> None:
+        self._cells, self._names, self._real = frozen._cells, frozen._globals, real
         self._copies: dict[int, Any] = {}
         self._originals: dict[int, tuple[Any, Any]] = {}
 
@@ -165,11 +157,9 @@ class _Copier:
         return self._once(scope, scope.copy, fill)
 
     def _cell(self, cell: CellType) -> CellType:
-        if id(cell) not in self._cells:
-            if any(isinstance(_content(cell), kind) for kind in (FunctionType, functools.partial)):
-                return self._once(cell, CellType, lambda new: setattr(new, "cell_contents", self.copy(_content(cell))))
+        value = self._cells[id(cell)][1] if id(cell) in self._cells else _content(cell)
+        if id(cell) not in self._cells and not isinstance(value, FunctionType | functools.partial):
             return cell
-        value = self._cells[id(cell)][1]
         return self._once(cell, CellType, lambda new: setattr(new, "cell_contents", self.copy(value)))
 
     def _function(self, function: FunctionType) -> FunctionType:

@@ -2,7 +2,6 @@
 
 import functools
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any, TypeVar
@@ -10,12 +9,15 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from eagerdbg._python import muting
-from eagerdbg._tf.data import graphs
+from eagerdbg._tf.data import Tensors, graphs
 from eagerdbg._tf.data.codec import Codec
-from eagerdbg._tf.data.construction import Traced
+from eagerdbg._tf.data.function_requests import Traced
 from eagerdbg._tf.ops import functions, pause
-from eagerdbg.data_mode.eager import divergence, findings, pulling
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.eager import dispatch, divergence
+from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.frozen_names import Frozen
+from eagerdbg.data_mode.stages import rows
 from eagerdbg.data_mode.stages.stage import Stage, running
 from eagerdbg.errors import OutputSpecError
 from eagerdbg.op_callbacks import stream
@@ -27,14 +29,6 @@ __tracebackhide__ = True
 T = TypeVar("T")
 
 
-class _Thread(threading.local):
-    #: How many random ops without a seed the running function has called.
-    unseeded_ops = 0
-
-
-_thread = _Thread()
-
-
 def next_op_seed() -> int | None:
     """Inside a stage's function, number random ops as a trace does.
 
@@ -42,28 +36,26 @@ def next_op_seed() -> int | None:
     """
     if this_thread.stage_call is None:
         return None
-    _thread.unseeded_ops += 1
-    return _thread.unseeded_ops - 1
+    running.unseeded_ops += 1
+    return running.unseeded_ops - 1
 
 
-def serve(stage: Stage, stage_call: StageCall, users: bool, action: Callable[..., T], *arguments: Any) -> T:
+def run_for(stage: Stage, stage_call: StageCall, users: bool, action: Callable[..., T], *arguments: Any) -> T:
     """Run code on behalf of one element. Only the user's code has its ops recorded."""
-    outer = this_thread.stage_call, pause.state.paused, _thread.unseeded_ops, running.call
+    outer = this_thread.stage_call, pause.state.paused, running.unseeded_ops, running.call
     running.call = stage, sys._getframe()
-    this_thread.stage_call, pause.state.paused, _thread.unseeded_ops = (
-        stage_call,
-        not users or pause.state.aside or muting.is_muted(),
-        0,
-    )
+    running.unseeded_ops = 0
+    this_thread.stage_call = stage_call
+    pause.state.paused = not users or pause.state.aside or muting.is_muted()
     started = perf_counter()
     try:
         return action(*arguments)
     finally:
-        this_thread.stage_call, pause.state.paused, _thread.unseeded_ops, running.call = outer
+        this_thread.stage_call, pause.state.paused, running.unseeded_ops, running.call = outer
         stage.spent(perf_counter() - started)
 
 
-def after_call(stage_call: StageCall, tag: bytes, inputs: Sequence[Any], outputs: Sequence[Any]) -> bytes:
+def after_call(stage_call: StageCall, tag: bytes, inputs: Sequence[TfTensor], outputs: Sequence[TfTensor]) -> bytes:
     """The tag of a call's result, which leads to the call if a recording has it."""
     if stream.listeners and not (muting.is_muted() or pause.state.aside):
         stream.stage_returned(stage_call, inputs, outputs)
@@ -79,8 +71,8 @@ def _needs_graph(error: Exception) -> bool:
 
 
 class StageFunction:
-    def __init__(self, stage: Stage, function: Any, users: Any, frozen: Frozen, traced: Traced) -> None:
-        """`users` is the user's own callable inside `function`, or None. `traced` may lack its graph."""
+    def __init__(self, stage: Stage, users: Any, frozen: Frozen, traced: Traced) -> None:
+        """`users` is the user's own callable inside the stage's function, or None. `traced` may lack its graph."""
         self.stage, self.users = stage, users
         self.inputs, self.outputs = Codec(traced.input_spec), Codec(traced.output_spec)
         self.graph_function = traced.graph_function
@@ -102,18 +94,18 @@ class StageFunction:
 
     @functools.cached_property
     def keeps_rows(self) -> bool:
-        return self.graph_function is not None and graphs.keeps_rows(self.graph_function, len(self.inputs.flat_specs))
+        return self.graph_function is not None and rows.keeps_rows(self.graph_function, len(self.inputs.flat_specs))
 
     @functools.cached_property
     def comparable(self) -> bool:
         nested = any(isinstance(leaf, tf.data.DatasetSpec) for leaf in tf.nest.flatten(self.outputs.spec))
         return self._comparing and not nested and not self.captured and bool(self.facts and self.facts.repeatable)
 
-    def _run_graph(self, tensors: list[Any], real: dict[int, Any]) -> Any:
+    def _run_graph(self, tensors: Tensors, real: dict[int, Any]) -> Any:
         captured = [real.get(id(tensor), tensor) for tensor in self.graph_function.captured_inputs]
         return self.outputs.unpack(graphs.call(self.graph_function, tensors, captured))
 
-    def result(self, stage_call: StageCall, tensors: list[Any], arguments: tuple[Any, ...] | None = None) -> Any:
+    def result(self, stage_call: StageCall, tensors: Tensors, arguments: tuple[Any, ...] | None = None) -> Any:
         """What the function returns for an element's flat tensors, which are followed by the captured ones."""
         count = len(self.inputs.flat_specs)
         real = dict(zip(map(id, self.captured), tensors[count:], strict=True)) if self.captured else {}
@@ -123,15 +115,15 @@ class StageFunction:
             if not self.compiled:
                 try:
                     arguments = arguments or self.inputs.arguments(tensors[:count])
-                    return serve(self.stage, stage_call, users, self._frozen.call, arguments, real)
+                    return run_for(self.stage, stage_call, users, self._frozen.call, arguments, real)
                 except Exception as error:
                     if self.graph_function is None or not _needs_graph(error):
                         raise
                     self.compiled = True
                     findings.not_debugged(self.stage, self.users, f"it needs a graph ({error})")
-            return serve(self.stage, stage_call, users, self._run_graph, tensors[:count], real)
+            return run_for(self.stage, stage_call, users, self._run_graph, tensors[:count], real)
         except Exception as error:
-            if not pulling.is_fatal(error):
+            if not dispatch.is_fatal(error):
                 self.stage.blame(error, stage_call.index, stage_call.tag)
             raise
 
@@ -140,7 +132,7 @@ class StageFunction:
         self.stage.blame(error, stage_call.index, stage_call.tag, *hint)
         return error
 
-    def __call__(self, index: int | None, tag: bytes, tensors: list[Any]) -> tuple[bytes, list[Any]]:
+    def __call__(self, index: int | None, tag: bytes, tensors: Tensors) -> tuple[bytes, Tensors]:
         stage_call = self.stage.stage_call(index, tag)
         result = self.result(stage_call, tensors)
         try:
@@ -149,14 +141,14 @@ class StageFunction:
             raise self.misfit(error, stage_call) from None
         self._calls += 1
         # Calls 1, 2, 4, 8... catch a function that diverges at all, at no cost to speak of.
-        due = not self._calls & (self._calls - 1) or self.frozen_randomness or findings.thorough()
+        due = not self._calls & (self._calls - 1) or self.frozen_randomness or findings.collector is not None
         if due and self._comparing and self.comparable and not muting.is_muted():
             self._compare(tensors, outputs)
         if tags.has_rows(tag) and not self.keeps_rows:
             tag = tags.mixed(tag)
         return after_call(stage_call, tag, tensors, outputs), outputs
 
-    def _compare(self, tensors: list[Any], outputs: list[Any]) -> None:
+    def _compare(self, tensors: Tensors, outputs: Tensors) -> None:
         try:
             same = divergence.same_values(self.outputs.unpack(outputs), self._run_graph(tensors, {}))
         except tf.errors.OpError:

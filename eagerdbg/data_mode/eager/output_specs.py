@@ -11,14 +11,18 @@ from typing import Any
 import tensorflow as tf
 
 from eagerdbg._python import muting
-from eagerdbg._tf.data import callbacks, callers, codec, seeds
+from eagerdbg._tf.data import Spec, Tensors, callbacks, callers, codec, seeds
+from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.codec import Codec
-from eagerdbg._tf.data.construction import FunctionRequest, Traced
+from eagerdbg._tf.data.function_requests import FunctionRequest, Traced
 from eagerdbg._tf.ops import pause
-from eagerdbg.data_mode.eager import divergence, findings, pulling
+from eagerdbg.data_mode.eager import dispatch, divergence
+from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
+from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.frozen_names import Frozen
-from eagerdbg.data_mode.eager.function import StageFunction, serve
-from eagerdbg.data_mode.eager.node import Node
+from eagerdbg.data_mode.eager.function import StageFunction, run_for
+from eagerdbg.data_mode.eager.mode import mode
+from eagerdbg.data_mode.stages.kinds import WITH_PREDICATE
 from eagerdbg.data_mode.stages.stage import Stage, name_of
 from eagerdbg.errors import UsageError
 from eagerdbg.trace import tags
@@ -27,16 +31,13 @@ _STATED_SPEC = "_eagerdbg_output_spec"
 _MAX_SAMPLES = 32
 _INT64_RESULTS = ("key_func_wrapper", "window_size_func_wrapper")
 
-#: The global seed that debug mode itself has set. The program has no seed to diverge under.
-own_seed: int | None = None
-#: Specs found by sampling for the functions of inner datasets, which are built again for each outer element.
-inner_specs: dict[Any, Any] = {}
-
 #: Turns an element into the arguments of a function.
 Arguments = Callable[[Any], Any]
+#: A stage's input, its element spec, and the way from an element to arguments.
+SampleSource = tuple[DebugDataset, Spec, Arguments]
 
 
-def spec_decorator(spec: Any) -> Callable[[Any], Any]:
+def spec_decorator(spec: Spec) -> Callable[[Any], Any]:
     spec = tuple(spec) if isinstance(spec, list) else spec
     if not all(isinstance(leaf, tf.TypeSpec) for leaf in codec.flatten(spec)):
         raise UsageError(f"output_spec takes a tf.TypeSpec, or a tuple or dict of them, not {spec!r}")
@@ -59,17 +60,17 @@ def _silently() -> Iterator[None]:
 
 def _is_failure(error: BaseException) -> bool:
     """Whether to carry on after this. `sys.exit` is left to the real call, where its reason gets printed."""
-    return isinstance(error, SystemExit) or not pulling.is_fatal(error)
+    return isinstance(error, SystemExit) or not dispatch.is_fatal(error)
 
 
-def _samples(node: Node) -> Iterator[tuple[int, bytes, list[Any]]]:
+def _samples(debug: DebugDataset) -> Iterator[tuple[int, bytes, Tensors]]:
     """The first elements of a pipeline, stepping over those that fail."""
-    if node.sample is not None:
-        yield node.sample
-    pull = node.sampling_chain().stream(node.stage).open()
+    if debug.sample is not None:
+        yield debug.sample
+    pull = debug.sampling_chain().stream(debug.stage).open()
     for index in range(_MAX_SAMPLES):
         try:
-            *tensors, tag = pulling.Pull(node.stages).run(pull, hand_off=True)
+            *tensors, tag = dispatch.Pull(debug.stages).run(pull, hand_off=True)
         except tf.errors.OutOfRangeError:
             return
         except BaseException as error:
@@ -82,25 +83,20 @@ def _samples(node: Node) -> Iterator[tuple[int, bytes, list[Any]]]:
 class Preparation:
     """The answer to one request for a function."""
 
-    _guesses = 0
-
-    def __init__(self, request: FunctionRequest, kind: str, source: tuple[Node, Any, Arguments] | None) -> None:
-        """`source` has the stage's input, its element spec, and the way from an element to arguments."""
-        self._request, self._source = request, source
+    def __init__(self, request: FunctionRequest, kind: Kind | None, source: SampleSource | None) -> None:
+        self._request, self._kind, self._source = request, kind, source
         self._users = callers.users_function(request.function)
-        self._stage = Stage(kind, None if self._users is None else name_of(self._users))
+        method = request.method if kind is None else kind.name
+        self._stage = Stage(method, None if self._users is None else name_of(self._users))
         self._frozen = Frozen(request.function)
         #: What the function gave for a sample element, with that element's position and tag.
-        self.sample: tuple[int, bytes, list[Any]] | None = None
+        self.sample: tuple[int, bytes, Tensors] | None = None
         self.function = self._prepare()
-
-    def _function(self, traced: Traced) -> StageFunction:
-        return StageFunction(self._stage, self._request.function, self._users, self._frozen, traced)
 
     def _prepare(self) -> StageFunction:
         request = self._request
         if self._users is None:
-            return self._function(request.trace(request.function))
+            return StageFunction(self._stage, self._users, self._frozen, request.trace(request.function))
         stated = getattr(request.function, _STATED_SPEC, None)
         randomness = divergence.PythonRandomness(request.function)
         try:
@@ -109,9 +105,9 @@ class Preparation:
         except (Exception, SystemExit) as error:
             failure = error
         else:
-            return self._checked(self._function(traced), randomness.drawn())
+            return self._checked(StageFunction(self._stage, self._users, self._frozen, traced), randomness.drawn())
         function = self._untraced(stated, failure)
-        self.stand_in(function)
+        self.answer_through_python(function)
         findings.untraceable(self._stage, self._users, failure)
         return function
 
@@ -128,24 +124,24 @@ class Preparation:
         if random_module and not function.comparable:
             findings.diverges(self._stage, self._users, random_module)
         seeded = function.facts and function.facts.seeded_op
-        if seeded and (own_seed is None or seeded[1] != seeds.as_op_seed(own_seed)):
+        if seeded and (mode.own_seed is None or seeded[1] != seeds.as_op_seed(mode.own_seed)):
             findings.seeded(self._stage, self._users, seeded[0])
         return function
 
-    def _known_spec(self) -> Any:
+    def _known_spec(self) -> Spec:
         request = self._request
-        if request.method in ("filter", "take_while"):
+        if self._kind in WITH_PREDICATE:
             return tf.TensorSpec([], tf.bool)
         if callers.is_tf_data_function(request.function) and request.function.__name__ in _INT64_RESULTS:
             return tf.TensorSpec([], tf.int64)
-        return codec.without_sizes(request.input_spec[0]) if request.method == "reduce" else None
+        return codec.without_sizes(request.input_spec[0]) if request.is_for_reduce else None
 
     def _untraced(self, stated: Any, failure: BaseException) -> StageFunction:
         request = self._request
         spec, origin, result = stated if stated is not None else self._known_spec(), None, None
         key = getattr(self._users, "__code__", None), repr(request.input_spec)
         if spec is None and self._stage.inner and key[0] is not None:
-            spec = inner_specs.get(key)
+            spec = mode.inner_specs.get(key)
         if spec is None:
             if self._source is None or not tf.executing_eagerly():
                 failure.add_note("eagerdbg: to debug this function as it is, state its @eagerdbg.output_spec(...)")
@@ -156,24 +152,26 @@ class Preparation:
                 spec, origin = self._guess(), "a guess, as the function gave no result for the first elements"
             else:
                 spec, origin = codec.without_sizes(codec.spec_of(result[2])), "taken from the first element"
-                if request.method == "scan" and isinstance(spec, tuple):
+                if self._kind is Kind.scan and isinstance(spec, tuple):
                     spec = codec.without_sizes(request.input_spec[0]), *spec[1:]
                 if self._stage.inner:
-                    inner_specs[key] = spec
-        function = self._function(Traced(request.input_spec, spec, None))
+                    mode.inner_specs[key] = spec
+        function = StageFunction(self._stage, self._users, self._frozen, Traced(request.input_spec, spec, None))
         function.spec_origin = origin
         if result is not None:
             self.sample = result[0], result[1], function.outputs.pack(result[2])
         return function
 
-    def _first_result(self, node: Node, spec: Any, arguments_for: Arguments) -> tuple[int, bytes, Any] | None:
+    def _first_result(self, debug: DebugDataset, spec: Spec, arguments_for: Arguments) -> tuple[int, bytes, Any] | None:
         found = None
-        for index, tag, tensors in itertools.islice(_samples(node), _MAX_SAMPLES):
-            guesses = Preparation._guesses
+        for index, tag, tensors in itertools.islice(_samples(debug), _MAX_SAMPLES):
+            guesses = mode.guessed_specs
             arguments = arguments_for(Codec(spec).unpack(tensors))
             arguments = arguments if type(arguments) is tuple else (arguments,)
             try:
-                result = serve(self._stage, self._stage.stage_call(index, tag), True, self._frozen.call, arguments, {})
+                result = run_for(
+                    self._stage, self._stage.stage_call(index, tag), True, self._frozen.call, arguments, {}
+                )
             except BaseException as error:
                 # It will be raised in earnest, breakpoints and all, when the pipeline gets to this element.
                 if not _is_failure(error):
@@ -181,35 +179,31 @@ class Preparation:
             else:
                 found = index, tag, codec.as_returned(result)
                 # An inner dataset that is empty for this element has only a guess for a spec.
-                if guesses == Preparation._guesses:
+                if guesses == mode.guessed_specs:
                     break
         return found
 
-    def _guess(self) -> Any:
-        Preparation._guesses += 1
+    def _guess(self) -> Spec:
+        mode.guessed_specs += 1
         spec = self._request.input_spec
-        if self._request.method == "group_by_window":
+        if self._kind is Kind.group_by_window:
             return spec[1]
-        return (
-            tf.data.DatasetSpec(spec)
-            if "interleave" in self._request.method or self._stage.kind == "flat_map"
-            else spec
-        )
+        return tf.data.DatasetSpec(spec) if self._kind in (Kind.flat_map, Kind.interleave) else spec
 
-    def stand_in(self, function: StageFunction) -> None:
+    def answer_through_python(self, function: StageFunction) -> None:
         """Answer the request with a graph that calls the function through py_function."""
         positions = itertools.count()
-        follows_input = self._request.method == "reduce"
+        follows_input = self._request.is_for_reduce
 
-        def call(tensors: list[Any]) -> list[Any]:
-            left = pulling.current().left if follows_input else None
-            index, tag = left or (next(positions), tags.unknown(f"{function.stage.kind} does not pass sources on"))
+        def call(tensors: Tensors) -> Tensors:
+            left = dispatch.current().left if follows_input else None
+            index, tag = left or (next(positions), tags.unknown(f"{function.stage.method} does not pass sources on"))
             return function(index, tag, tensors)[1]
 
         def graph(*arguments: Any) -> Any:
             element = arguments if type(function.inputs.spec) is tuple else arguments[0]
             tensors = [*function.inputs.pack_symbolic(element), *function.captured]
-            body = pulling.callback(function.stage, call)
+            body = dispatch.callback(function.stage, call)
             return function.outputs.unpack(callbacks.call_in_graph(body, function.outputs.flat_specs, tensors))
 
         self._request.trace(tf.autograph.experimental.do_not_convert(graph))

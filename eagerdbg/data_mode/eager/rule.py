@@ -1,14 +1,13 @@
-"""What a rule gets to build the twin of one kind of stage."""
+"""What a rule gets to build the debug dataset of one kind of stage."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from eagerdbg._tf.data import datasets
+from eagerdbg._tf.data import Dataset, Spec, datasets
 from eagerdbg._tf.data.recipes import Built
-from eagerdbg._tf.data.streams import TEXT, GraphFunction, Specs, Stream
+from eagerdbg._tf.data.streams import TEXT, GraphFunction, Specs, Stream, picked
+from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset
 from eagerdbg.data_mode.eager.function import StageFunction
-from eagerdbg.data_mode.eager.node import Chain, Node
 from eagerdbg.data_mode.stages.stage import Stage
 from eagerdbg.trace import tags
 
@@ -17,7 +16,7 @@ from eagerdbg.trace import tags
 class Context:
     built: Built
     stage: Stage
-    inputs: list[Node]
+    inputs: list[DebugDataset]
     #: In the order in which TensorFlow traced them.
     functions: list[StageFunction]
     plain: Stream
@@ -26,39 +25,36 @@ class Context:
     def tagged_specs(self) -> Specs:
         return (*self.plain.specs, TEXT)
 
-    def chained(self, make: Callable[..., Stream | Chain], **traits: bool) -> Node:
-        """A twin that `make` builds from a Chain for each input."""
-        return Node(self.stage, self.plain.variant, self.plain.specs, self.inputs, make, **traits)
+    def from_chains(self, make: Callable[..., Stream | Chain], **traits: bool) -> DebugDataset:
+        """A debug dataset that `make` builds from a Chain for each input."""
+        return DebugDataset(self.stage, self.plain, self.inputs, make, **traits)
 
-    def node(self, make: Callable[..., Stream | Chain], **traits: bool) -> Node:
-        """A twin that `make` builds from a tagged Stream for each input."""
-        stages = [node.stage for node in self.inputs]
-        return self.chained(lambda *chains: make(*map(Chain.stream, chains, stages)), **traits)
+    def from_streams(self, make: Callable[..., Stream | Chain], **traits: bool) -> DebugDataset:
+        """A debug dataset that `make` builds from a tagged Stream for each input."""
+        stages = [debug.stage for debug in self.inputs]
+        return self.from_chains(lambda *chains: make(*map(Chain.stream, chains, stages)), **traits)
 
 
 #: Gives None to leave a stage as TensorFlow built it.
-Rule = Callable[[Context], Node | None]
-
-
-def _append(*tensors: Any) -> Any:
-    return tensors
+Rule = Callable[[Context], DebugDataset | None]
 
 
 def with_tag(stream: Stream, tag: bytes) -> Stream:
-    return stream.map(GraphFunction(_append, (*stream.specs, TEXT), extras=(tag,)))
+    specs = (*stream.specs, TEXT)
+    return stream.map(GraphFunction(picked, specs, (tuple(range(len(specs))),), extras=(tag,)))
 
 
-def node_of(dataset: Any) -> Node:
-    """A dataset's twin, or a stand-in for a dataset that has none."""
-    if (node := datasets.twin_of(dataset)) is not None:
-        return node
+def debug_dataset_of(dataset: Dataset) -> DebugDataset:
+    """For a dataset that has none, one whose sources are unknown."""
+    if (debug := datasets.debug_side(dataset)) is not None:
+        return debug
     plain = datasets.stream_of(dataset)
     unknown = tags.unknown("from a dataset built outside debug mode")
-    return Node(Stage("dataset"), plain.variant, plain.specs, [], lambda: with_tag(plain, unknown))
+    return DebugDataset(Stage("dataset"), plain, [], lambda: with_tag(plain, unknown))
 
 
-def dataset_from(stage: Stage, tagged: Stream, spec: Any) -> Any:
+def dataset_from(stage: Stage, tagged: Stream, spec: Spec) -> Dataset:
     """A debugged dataset with the elements and the tags of a stream."""
     plain = tagged.pick(slice(-1))
-    node = Node(stage, plain.variant, plain.specs, [], lambda: tagged)
-    return datasets.adopt(datasets.from_variant(plain.variant, spec), node)
+    debug = DebugDataset(stage, plain, [], lambda: tagged)
+    return datasets.adopt(datasets.from_variant(plain.variant, spec), debug)

@@ -3,9 +3,7 @@
 import contextlib
 import operator
 import random
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -13,21 +11,20 @@ import tensorflow as tf
 
 from eagerdbg._python import frames, notices
 from eagerdbg._python.patches import Patches, SharedPatches
-from eagerdbg._tf.data import callbacks, construction, distribution, seeds, side_effects
+from eagerdbg._tf.data import Dataset, callbacks, construction, datasets, distribution, seeds, side_effects
+from eagerdbg._tf.data.function_requests import leave_tracing_to
 from eagerdbg._tf.ops import functions, pause
-from eagerdbg.data_mode.eager import findings, frozen_names, function, ordering, output_specs, pulling, undebugged
+from eagerdbg.data_mode.eager import dispatch, frozen_names, function
 from eagerdbg.data_mode.eager.builder import Builder
+from eagerdbg.data_mode.eager.findings import findings
+from eagerdbg.data_mode.eager.mode import mode
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks.functions import python_body
 from eagerdbg.op_callbacks.thread_state import this_thread
 
-_enabled = False
-_lock = threading.RLock()
-_mode, _seeding = Patches(), Patches()
-
 
 def is_enabled() -> bool:
-    return _enabled
+    return mode.enabled
 
 
 def _in_stage() -> bool:
@@ -35,12 +32,12 @@ def _in_stage() -> bool:
 
 
 def _debugging() -> bool:
-    return _enabled or _in_stage() or pulling.current() is not pulling.COMPILED
+    return mode.enabled or _in_stage() or dispatch.current() is not dispatch.COMPILED
 
 
-def _iterating_plain(dataset: Any) -> None:
-    if _enabled and not pause.state.paused:
-        undebugged.warn_if_built_earlier(dataset)
+def _iterating_plain(dataset: Dataset) -> None:
+    if mode.enabled and not pause.state.paused:
+        findings.built_earlier(dataset)
 
 
 def _service_runs_locally() -> None:
@@ -54,16 +51,18 @@ def _with_own_exceptions(run: Callable[..., Any], /, *args: Any, **kwargs: Any) 
     try:
         return run(*args, **kwargs)
     except tf.errors.OpError as error:
-        failure = pulling.claim(error)
+        failure = dispatch.failures.claim(error)
         if failure is None:
             raise
-    pulling.reraise(failure)
+    dispatch.reraise(failure)
 
 
 def _install(patches: Patches) -> None:
-    construction.install(patches, Builder(_debugging))
-    construction.watch_plain_iteration(patches, _iterating_plain)
-    construction.index_plainly(patches, ordering.warn_of_random_access)
+    builder = Builder(_debugging)
+    construction.install(patches, builder)
+    leave_tracing_to(patches, builder.prepare_function, builder.wants_functions)
+    datasets.watch_plain_iteration(patches, _iterating_plain)
+    datasets.index_plainly(patches, lambda debug: findings.fetched_by_index(debug.stage))
     distribution.keep_strategies_local(patches, _iterating_plain)
     distribution.keep_service_local(patches, _debugging, _service_runs_locally)
     callbacks.survive_interrupts(patches)
@@ -72,63 +71,52 @@ def _install(patches: Patches) -> None:
     seeds.supply_op_seeds(patches, function.next_op_seed)
     functions.around_compiled_calls(patches, _with_own_exceptions)
     python_body.hooks.hold(patches)
-    patches.on_undo(pulling.helpers.dismiss)
+    patches.on_undo(dispatch.hand_offs.helpers.dismiss)
 
 
 _hooks = SharedPatches(_install)
 
 
-def _keep_hooks() -> AbstractContextManager[Any] | None:
-    return None if _enabled else _hooks
-
-
-pulling.keep_hooks = _keep_hooks
-
-
 def seed_everything(seed: int) -> None:
     """Keras takes its default seeds from Python's generator, and its file listings from NumPy's."""
-    _seeding.undo()
+    mode.seeding.undo()
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    _seeding.on_undo(lambda: (random.setstate(python_state), np.random.set_state(numpy_state)))
+    mode.seeding.on_undo(lambda: (random.setstate(python_state), np.random.set_state(numpy_state)))
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    seeds.set_global_seed(seed, _seeding)
-    _seeding.set(output_specs, "own_seed", seed)
+    seeds.set_global_seed(seed, mode.seeding)
+    mode.seeding.set(mode, "own_seed", seed)
 
 
 def enable(seed: int | None = None) -> None:
-    global _enabled
     if not tf.executing_eagerly():
         raise ValueError("debug mode needs eager execution: enable it outside any tf.function or tf.Graph")
     try:
         seed = None if seed is None else operator.index(seed)
     except TypeError:
         raise UsageError(f"seed must be an integer or None, not {seed!r}") from None
-    with _lock:
-        if not _enabled:
-            _hooks.hold(_mode)
+    with mode.lock:
+        if not mode.enabled:
+            mode.switch_on(_hooks)
             findings.start_afresh()
-            _mode.on_undo(output_specs.inner_specs.clear)
-            _enabled = True
-        if seed is not None and seed != output_specs.own_seed:
+        if seed is not None and seed != mode.own_seed:
             seed_everything(seed)
 
 
 def hold_while_on(hooks: SharedPatches) -> None:
-    hooks.hold(_mode)
+    hooks.hold(mode.patches)
 
 
 def disable() -> None:
-    global _enabled
-    with _lock:
-        _enabled = False
-        _seeding.undo()
-        _mode.undo()
+    with mode.lock:
+        mode.enabled = False
+        mode.seeding.undo()
+        mode.patches.undo()
 
 
 @contextlib.contextmanager
 def debug_mode(seed: int | None = None) -> Iterator[None]:
-    was_enabled, outer_seed = _enabled, output_specs.own_seed
+    was_enabled, outer_seed = mode.enabled, mode.own_seed
     enable(seed)
     try:
         yield
@@ -136,4 +124,4 @@ def debug_mode(seed: int | None = None) -> Iterator[None]:
         if not was_enabled:
             disable()
         elif outer_seed is None and seed is not None:
-            _seeding.undo()
+            mode.seeding.undo()

@@ -31,6 +31,8 @@ class _Running(threading.local):
     call: "tuple[Stage, FrameType] | None" = None
     #: The user's line that a helper thread works for.
     place: tuple[str, int] | None = None
+    #: How many random ops without a seed the function has called.
+    unseeded_ops = 0
 
 
 running = _Running()
@@ -59,8 +61,8 @@ def building_line() -> tuple[str, int]:
 class Stage:
     """Callbacks hold on to this, so it must not refer to a dataset."""
 
-    def __init__(self, kind: str, function: str | None = None) -> None:
-        self.kind, self.function = kind, function
+    def __init__(self, method: str, function: str | None = None) -> None:
+        self.method, self.function = method, function
         #: The user's line that built it.
         self.place = building_line()
         #: Whether another stage's function built it, for one element.
@@ -83,11 +85,11 @@ class Stage:
 
     @property
     def name(self) -> str:
-        return f"{self.kind}({self.function})" if self.function else self.kind
+        return f"{self.method}({self.function})" if self.function else self.method
 
     @functools.cached_property
     def _scope(self) -> str:
-        return f"{self.function if self.function and self.function.isidentifier() else self.kind}/"
+        return f"{self.function if self.function and self.function.isidentifier() else self.method}/"
 
     def __str__(self) -> str:
         return f"{self.name} at {self.place[0]}:{self.place[1]}"

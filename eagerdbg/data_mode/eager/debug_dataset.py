@@ -1,16 +1,20 @@
-"""The debug twin of a dataset: the same elements as flat tensors, each followed by its tag."""
+"""What debug mode runs in place of a dataset: the same elements as flat tensors, each followed by its tag."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import callbacks, streams
+from eagerdbg._tf.data import Dataset, Tensors, Variant, callbacks, streams
 from eagerdbg._tf.data.streams import TEXT, Specs, Stream
 from eagerdbg._tf.ops import pause
-from eagerdbg.data_mode.eager import pulling, undebugged
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.eager import dispatch
+from eagerdbg.data_mode.eager.findings import findings
+from eagerdbg.data_mode.eager.mode import mode
 from eagerdbg.data_mode.stages.stage import Stage, blame_of, building_line, on_behalf_of
 from eagerdbg.op_callbacks import stream, thread_state
 from eagerdbg.op_callbacks.thread_state import this_thread
@@ -20,8 +24,15 @@ __tracebackhide__ = True
 
 T = TypeVar("T")
 #: Python work on one element: from its position, tag and tensors to the new tag and tensors.
-Step = Callable[[int, bytes, list[Any]], tuple[bytes, list[Any]]]
+Step = Callable[[int, bytes, Tensors], tuple[bytes, Tensors]]
 _NESTED = tags.unknown("from a nested dataset")
+
+
+def untag(tensors: Tensors, count: int) -> tuple[int, bytes, Tensors]:
+    """Takes the position and the tag from around the `count` tensors of an element. Captured ones follow the tag."""
+    position, *rest = tensors
+    tag = rest.pop(count)
+    return int(callbacks.scalar(position)), callbacks.scalar(tag), rest
 
 
 @dataclass(frozen=True)
@@ -36,19 +47,21 @@ class Chain:
     def then(self, step: Step, specs: Specs) -> "Chain":
         return Chain(self.base, (*self.steps, step), specs)
 
-    def stream(self, stage: Stage, tagged: bool = True) -> Stream:
-        steps = self.steps
+    def stream(self, stage: Stage, tagged: bool = True, captured: Sequence[TfTensor] = ()) -> Stream:
+        """The first step gets the `captured` tensors after the element's."""
+        steps, count = self.steps, len(self.base.specs) - 1
         if not steps:
             return self.base
 
-        def run(tensors: list[Any]) -> list[Any]:
-            index, element, given = int(callbacks.scalar(tensors[0])), tensors[1:-1], tensors[-1]
-            tag = first = callbacks.scalar(given)
+        def run(tensors: Tensors) -> Tensors:
+            index, first, element = untag(tensors, count)
+            tag = first
             for step in steps:
                 tag, element = step(index, tag, element)
-            return [*element, given if tag is first else tf.constant(tag)] if tagged else element
+            return [*element, tensors[count + 1] if tag is first else tf.constant(tag)] if tagged else element
 
-        return self.base.numbered().map(pulling.python(stage, run, (*self.specs, TEXT) if tagged else self.specs))
+        specs = (*self.specs, TEXT) if tagged else self.specs
+        return self.base.numbered().map(dispatch.python(stage, run, specs, captured))
 
 
 def _report_pull(stage: Stage) -> None:
@@ -56,17 +69,17 @@ def _report_pull(stage: Stage) -> None:
         stream.pulling(stage)
 
 
-def _report_output(stage: Stage, index: int | None, tag: bytes, tensors: list[Any]) -> None:
+def _report_output(stage: Stage, index: int | None, tag: bytes, tensors: Tensors) -> None:
     if stream.listeners:
         stream.show_element(thread_state.StageCall(tags.OUTPUT, "", stage.place, index, tag), tensors)
 
 
 def _leaving(stage: Stage) -> Step:
-    def leave(index: int, tag: bytes, tensors: list[Any]) -> tuple[bytes, list[Any]]:
-        pull = pulling.current()
+    def leave(index: int, tag: bytes, tensors: Tensors) -> tuple[bytes, Tensors]:
+        pull = dispatch.current()
         pull.left = index, tag
         stage.delivered += 1
-        if pull is pulling.COMPILED:
+        if pull is dispatch.COMPILED:
             _report_pull(stage)
             _report_output(stage, index, tag, tensors)
         return tag, tensors
@@ -74,13 +87,12 @@ def _leaving(stage: Stage) -> Step:
     return leave
 
 
-class Node:
+class DebugDataset:
     def __init__(
         self,
         stage: Stage,
-        plain: Any,
-        specs: Specs,
-        inputs: Sequence["Node"],
+        plain: Stream,
+        inputs: Sequence["DebugDataset"],
         make: Callable[..., Stream | Chain],
         *,
         hand_off: bool = False,
@@ -91,68 +103,59 @@ class Node:
         `hand_off` says that its kernel calls Python on another thread. `buffers` says that it only holds back or
         reorders elements, so that a search for a sample element may go around it.
         """
-        self.stage, self.plain, self.specs, self.inputs = stage, plain, specs, inputs
-        self.hand_off: bool = hand_off or any(node.hand_off for node in inputs)
-        self.stages: frozenset[Stage] = frozenset({stage}).union(*(node.stages for node in inputs))
+        self.stage, self.plain, self.specs, self.inputs = stage, plain.variant, plain.specs, inputs
+        self.hand_off: bool = hand_off or any(debug.hand_off for debug in inputs)
+        self.stages: frozenset[Stage] = frozenset({stage}).union(*(debug.stages for debug in inputs))
         #: The position, tag and tensors of one element, if one is at hand.
-        self.sample: tuple[int, bytes, list[Any]] | None = None
+        self.sample: tuple[int, bytes, Tensors] | None = None
         self._make, self._buffers = make, buffers
-        self._chain: Chain | None = None
-        self._runnable: Any = None
 
     def _made(self, chains: Sequence[Chain]) -> Chain:
         with pause.paused(), streams.beside(self.plain):
             made = self._make(*chains)
         return made if isinstance(made, Chain) else Chain(made, specs=made.specs[:-1])
 
-    @property
+    @functools.cached_property
     def chain(self) -> Chain:
-        if self._chain is None:
-            self._chain = self._made([node.chain for node in self.inputs])
-        return self._chain
-
-    def build(self) -> None:
-        """Build the twin now, in the graph that the dataset is being built in."""
-        self._chain = self.chain
+        return self._made([debug.chain for debug in self.inputs])
 
     def observe(self, step: Step) -> None:
         """Add a step that sees each element. Only stages built after this are affected."""
-        self._chain = self.chain.then(step, self.chain.specs)
+        self.chain = self.chain.then(step, self.chain.specs)
 
     def sampling_chain(self) -> Chain:
         """A copy of the pipeline that can be pulled from without advancing a shuffle or half filling a cache."""
-        chains = [node.sampling_chain() for node in self.inputs]
+        chains = [debug.sampling_chain() for debug in self.inputs]
         return chains[0] if self._buffers else self._made(chains)
 
-    def walk(self) -> Iterator["Node"]:
-        """This node and all upstream of it, each once, sources first."""
-        seen: set[Node] = set()
+    def walk(self) -> Iterator["DebugDataset"]:
+        """This dataset and all upstream of it, each once, sources first."""
+        seen: set[DebugDataset] = set()
         pending = [(self, False)]
         while pending:
-            node, expanded = pending.pop()
+            debug, expanded = pending.pop()
             if expanded:
-                yield node
-            elif node not in seen:
-                seen.add(node)
-                pending += [(node, True), *((each, False) for each in reversed(node.inputs))]
+                yield debug
+            elif debug not in seen:
+                seen.add(debug)
+                pending += [(debug, True), *((each, False) for each in reversed(debug.inputs))]
 
-    def runnable(self) -> Any:
-        if self._runnable is None:
-            with pause.paused(), streams.beside(self.plain):
-                leaving = self.chain.then(_leaving(self.stage), self.specs)
-                self._runnable = leaving.stream(self.stage, tagged=False).sequential().variant
-        return self._runnable
+    @functools.cached_property
+    def runnable(self) -> Variant:
+        with pause.paused(), streams.beside(self.plain):
+            leaving = self.chain.then(_leaving(self.stage), self.specs)
+            return leaving.stream(self.stage, tagged=False).sequential().variant
 
-    def opened(self, dataset: Any) -> None:
-        undebugged.warn_of_earlier_functions(dataset)
+    def opened(self, dataset: Dataset) -> None:
+        findings.built_earlier(dataset, in_part=True)
         _report_pull(self.stage)
 
-    def next(self, pull: Callable[[], list[Any]]) -> list[Any]:
-        call = pulling.Pull(self.stages)
+    def next(self, pull: Callable[[], Tensors]) -> Tensors:
+        call = dispatch.Pull(self.stages)
         _report_pull(self.stage)
         paused, pause.state.paused = pause.state.paused, True
         try:
-            with pulling.keep_hooks() or contextlib.nullcontext():
+            with mode.missing_hooks() or contextlib.nullcontext():
                 tensors = call.run(pull, self.hand_off)
         except tf.errors.OpError as error:
             if not isinstance(error, tf.errors.OutOfRangeError) and blame_of(error) is None:
@@ -169,5 +172,5 @@ class Node:
         if not tf.executing_eagerly():
             return action()
         _report_pull(self.stage)
-        with pulling.keep_hooks() or contextlib.nullcontext():
-            return pulling.Pull(self.stages).run(on_behalf_of(building_line())(action), hand_off=True)
+        with mode.missing_hooks() or contextlib.nullcontext():
+            return dispatch.Pull(self.stages).run(on_behalf_of(building_line())(action), hand_off=True)

@@ -10,10 +10,8 @@ import contextlib
 import functools
 import itertools
 import queue
-import re
 import threading
-from collections.abc import Callable, Container, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import tensorflow as tf
@@ -21,9 +19,11 @@ import tensorflow as tf
 from eagerdbg._python import frames
 from eagerdbg._python.spare_threads import SpareThreads
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import callbacks, datasets
+from eagerdbg._tf.data import Tensors, callbacks, datasets
 from eagerdbg._tf.data.streams import GraphFunction, Specs
 from eagerdbg._tf.ops import pause
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.eager.mode import mode
 from eagerdbg.data_mode.stages.stage import Stage
 
 __tracebackhide__ = True
@@ -31,18 +31,43 @@ __tracebackhide__ = True
 T = TypeVar("T")
 _MAX_UNCLAIMED = 16
 
-_unclaimed: collections.OrderedDict[int, BaseException] = collections.OrderedDict()
-_failure_ids = itertools.count()
-_lock = threading.Lock()
-#: TensorFlow keeps some memory for each thread that has ever run an op, so there cannot be a new one for each element.
-helpers = SpareThreads("eagerdbg-pull")
-#: Entered around each callback. Set by the toggle, so that datasets outlive the mode that they were built in.
-keep_hooks: Callable[[], AbstractContextManager[Any] | None] = lambda: None  # noqa: E731
-
 
 def is_fatal(error: BaseException) -> bool:
     """Whether this is the user ending the program rather than an element failing."""
     return isinstance(error, bdb.BdbQuit) or not isinstance(error, Exception) or type(error).__name__ == "Exit"
+
+
+class _Failures:
+    """Holds each exception while a TensorFlow error that bears its number travels through the kernels."""
+
+    def __init__(self) -> None:
+        self._unclaimed: collections.OrderedDict[int, BaseException] = collections.OrderedDict()
+        self._numbers = itertools.count()
+
+    def set_aside(self, error: BaseException) -> int:
+        number = next(self._numbers)
+        self._unclaimed[number] = error
+        if len(self._unclaimed) > _MAX_UNCLAIMED:
+            self._unclaimed.popitem(last=False)
+        return number
+
+    def take(self, numbers: Iterable[int]) -> list[BaseException]:
+        return [error for number in numbers if (error := self._unclaimed.pop(number, None)) is not None]
+
+    def claim(self, error: tf.errors.OpError) -> BaseException | None:
+        """The exception that a TensorFlow error stands for."""
+        if (number := messages.number_marked(error)) is not None:
+            return self._unclaimed.pop(number, None)
+        return KeyboardInterrupt() if messages.is_interrupt(error) else None
+
+
+class _HandOffs:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        #: The pulls whose threads are waiting for calls.
+        self.waiting: list[Pull] = []
+        #: TensorFlow keeps some memory for each thread that has ever run an op, so there cannot be one per element.
+        self.helpers = SpareThreads("eagerdbg-pull")
 
 
 class _Job:
@@ -58,6 +83,12 @@ class _Job:
         except BaseException as error:
             return None, error
 
+    def result(self) -> Any:
+        result, error = self.answers.get()
+        if error is not None:
+            raise error
+        return result
+
 
 class Pull:
     """One call into a pipeline, such as one `next`."""
@@ -65,8 +96,8 @@ class Pull:
     def __init__(self, stages: Container[Stage] = ()) -> None:
         self.stages = stages
         self.fatal: BaseException | None = None
-        #: The failures so far that no `ignore_errors` has dropped, by id.
-        self.failures: collections.deque[int] = collections.deque(maxlen=_MAX_UNCLAIMED)
+        #: The failures so far that no `ignore_errors` has dropped, by number.
+        self.failed: collections.deque[int] = collections.deque(maxlen=_MAX_UNCLAIMED)
         #: What stages want to remember until the call ends.
         self.notes: dict[object, Any] = {}
         #: The position and the tag of the element that left the pipeline last.
@@ -77,9 +108,9 @@ class Pull:
     def run(self, action: Callable[[], T], hand_off: bool) -> T:
         outer, _thread.pull = _thread.pull, self
         try:
-            result = self._serve(action) if hand_off else action()
+            result = self._hand_off(action) if hand_off else action()
         except tf.errors.OpError as error:
-            failure = self.fatal or claim(error)
+            failure = self.fatal or failures.claim(error)
             if failure is None:
                 raise
         else:
@@ -88,8 +119,8 @@ class Pull:
                 return result
         finally:
             _thread.pull = outer
-            for number in self.failures:
-                _unclaimed.pop(number, None)
+            if self.failed:
+                failures.take(self.failed)
         reraise(failure)
 
     def _accept(self, job: _Job) -> bool:
@@ -100,21 +131,21 @@ class Pull:
         self._jobs.put(job)
         return True
 
-    def _serve(self, action: Callable[[], T]) -> T:
-        pulling = _Job(action)
+    def _hand_off(self, action: Callable[[], T]) -> T:
+        whole = _Job(action)
         jobs = self._jobs = queue.SimpleQueue()
 
         def pull() -> None:
             _thread.pull, _thread.helper = self, True
             with pause.paused():
-                pulling.answers.put(pulling.outcome())
+                whole.answers.put(whole.outcome())
             _thread.pull = None
             jobs.put(None)
 
         done = None
-        _serving.append(self)
+        hand_offs.waiting.append(self)
         try:
-            done = helpers.start(pull)
+            done = hand_offs.helpers.start(pull)
             while (job := jobs.get()) is not None:
                 answer = job.outcome()
                 self._accepted = None
@@ -123,18 +154,15 @@ class Pull:
             self.fatal = interrupt
             raise
         finally:
-            with _lock:
-                _serving.remove(self)
+            with hand_offs.lock:
+                hand_offs.waiting.remove(self)
                 self._jobs = None
             if self._accepted is not None:
                 self._accepted.answers.put((None, callbacks.Failed("the pipeline's consumer has left")))
             if done is not None:
                 # After Ctrl-C every callback fails at once, so this is short unless a kernel is stuck.
                 done.wait(timeout=None if self.fatal is None else 2)
-        result, error = pulling.answers.get()
-        if error is not None:
-            raise error
-        return result
+        return whole.result()
 
 
 class _Thread(threading.local):
@@ -143,28 +171,14 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-#: The pulls whose threads are waiting for calls.
-_serving: list[Pull] = []
-#: Stands in where no Python code of ours is pulling, as under a compiled loop.
+failures = _Failures()
+hand_offs = _HandOffs()
+#: The current pull where no Python code of ours is pulling, as under a compiled loop.
 COMPILED = Pull()
 
 
 def current() -> Pull:
     return _thread.pull or COMPILED
-
-
-def claim(error: Any) -> BaseException | None:
-    """The exception that a TensorFlow error stands for."""
-    if (number := messages.number_marked(error)) is not None:
-        return _unclaimed.pop(number, None)
-    # Ctrl-C can land in TensorFlow's own first line of a py_function.
-    return KeyboardInterrupt() if re.search(r"\bKeyboardInterrupt: ?\n", error.message) else None
-
-
-def take_failures(pull: Pull) -> list[BaseException]:
-    numbers = list(pull.failures)
-    pull.failures.clear()
-    return [error for number in numbers if (error := _unclaimed.pop(number, None)) is not None]
 
 
 def reraise(error: BaseException) -> NoReturn:
@@ -182,25 +196,22 @@ class End(Exception):
 
 
 def _fail(pull: Pull, error: BaseException) -> NoReturn:
-    number = next(_failure_ids)
     error.__traceback__ = frames.ending_in_caller(frames.without_our_frames(error.__traceback__))
-    _unclaimed[number] = error
-    if len(_unclaimed) > _MAX_UNCLAIMED:
-        _unclaimed.popitem(last=False)
-    pull.failures.append(number)
+    number = failures.set_aside(error)
+    pull.failed.append(number)
     if is_fatal(error) and pull is not COMPILED:
         pull.fatal = error
     text = " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
     raise callbacks.Failed(messages.marked(" ".join(text.split()), number))
 
 
-def _run(body: callbacks.Callback, tensors: list[Any], may_end: bool) -> list[Any]:
+def _run(body: callbacks.Callback, tensors: Tensors, may_end: bool) -> Tensors:
     pull = current()
     paused, pause.state.paused = pause.state.paused, True
     try:
         if pull.fatal is not None:
             raise End if may_end else callbacks.Failed("the program is ending")
-        hooks = keep_hooks()
+        hooks = mode.missing_hooks()
         if hooks is None and not datasets.is_plain():
             return callbacks.on_host(functools.partial(body, tensors))
         with hooks or contextlib.nullcontext(), datasets.plain(False):
@@ -215,21 +226,16 @@ def _run(body: callbacks.Callback, tensors: list[Any], may_end: bool) -> list[An
         pause.state.paused = paused
 
 
-def _dispatch(stage: Stage, body: callbacks.Callback, may_end: bool, tensors: list[Any]) -> list[Any]:
+def _dispatch(stage: Stage, body: callbacks.Callback, may_end: bool, tensors: Tensors) -> Tensors:
     own = _thread.pull
-    if not _serving or (own is not None and not _thread.helper):
+    if not hand_offs.waiting or (own is not None and not _thread.helper):
         return _run(body, tensors, may_end)
     job = _Job(functools.partial(_run, body, tensors, may_end))
-    with _lock:
+    with hand_offs.lock:
         # A pool thread does not say whom it works for. Inner stages are in no pull's list.
-        candidates = [own] if own else sorted(_serving, key=lambda pull: stage in pull.stages)[::-1]
+        candidates = [own] if own else sorted(hand_offs.waiting, key=lambda pull: stage in pull.stages)[::-1]
         accepted = any(pull._accept(job) for pull in candidates)
-    if not accepted:
-        return job.action()
-    result, error = job.answers.get()
-    if error is not None:
-        raise error
-    return result
+    return job.result() if accepted else job.action()
 
 
 def callback(stage: Stage, body: callbacks.Callback, may_end: bool = False) -> callbacks.Callback:
@@ -238,6 +244,6 @@ def callback(stage: Stage, body: callbacks.Callback, may_end: bool = False) -> c
 
 
 def python(
-    stage: Stage, body: callbacks.Callback, outputs: Specs, extras: Sequence[Any] = (), may_end: bool = False
+    stage: Stage, body: callbacks.Callback, outputs: Specs, extras: Sequence[TfTensor] = (), may_end: bool = False
 ) -> GraphFunction:
     return callbacks.graph_function(callback(stage, body, may_end), outputs, extras)
