@@ -21,6 +21,7 @@ import tensorflow as tf
 
 import eagerdbg
 from eagerdbg import cli
+from eagerdbg._python.notices import printable
 
 ROOT = Path(__file__).parent.parent
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT), "TF_CPP_MIN_LOG_LEVEL": "3"}
@@ -144,6 +145,23 @@ def command(*arguments):
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = cli.main(list(map(str, arguments)))
     return Result(status, out.getvalue(), err.getvalue())
+
+
+def assert_command_agrees(words, folder, ask):
+    """The command ends as `ask(trace)` does in Python: with the status that it returns, or with its error."""
+    result = command(*words, folder)
+    try:
+        status = ask(eagerdbg.load(folder))
+    except eagerdbg.errors.EagerdbgError as error:
+        assert (result.status, result.err.splitlines()[-1]) == (2, f"eagerdbg: {printable(str(error))}")
+    else:
+        assert result.status == status, result.err
+    assert "\x1b" not in result.out + result.err
+
+
+def status_of_why(trace):
+    finding = eagerdbg.why(trace)
+    return int(finding.status == "found" or finding.origin is not None)
 
 
 def recorded(program, **options):

@@ -2,19 +2,22 @@
 
 import difflib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from eagerdbg._python.display import Displayed
 from eagerdbg.errors import UsageError
-from eagerdbg.trace.records import Op, Tensor
+from eagerdbg.trace import dtypes, query
+from eagerdbg.trace.records import Array, Op, Tensor
 from eagerdbg.trace.trace import Trace
 
 _COUNTS = "nan_count", "neg_inf_count", "pos_inf_count", "flagged"
 Pair = tuple[int | None, int | None]
+Key = Callable[[Trace, int], Hashable]
+#: How two tensors differ, and by how much.
+Mismatch = tuple[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -51,39 +54,45 @@ class Diff(Displayed):
         return self.first is not None
 
 
-def _matched(a: Sequence[int], b: Sequence[int], keys: Sequence[tuple[Any, Any]]) -> Iterator[Pair]:
-    """Align by the first pair of key functions, then what is left over by the next."""
+def _matched(a: Sequence[int], b: Sequence[int], traces: tuple[Trace, Trace], keys: Sequence[Key]) -> Iterator[Pair]:
+    """Align by the first key, then what is left over by the next."""
     if not (a and b and keys):
         yield from [*((index, None) for index in a), *((None, index) for index in b)]
         return
-    left, right = list(map(keys[0][0], a)), list(map(keys[0][1], b))
+    left, right = [keys[0](traces[0], index) for index in a], [keys[0](traces[1], index) for index in b]
     same = next((n for n, (x, y) in enumerate(zip(left, right, strict=False)) if x != y), min(len(a), len(b)))
     yield from zip(a[:same], b[:same], strict=True)
     a, b = a[same:], b[same:]
     matcher = difflib.SequenceMatcher(None, left[same:], right[same:], autojunk=len(a) > 5000)
     for action, a0, a1, b0, b1 in matcher.get_opcodes():
         parts = a[a0:a1], b[b0:b1]
-        yield from zip(*parts, strict=True) if action == "equal" else _matched(*parts, keys[1:])
+        yield from zip(*parts, strict=True) if action == "equal" else _matched(*parts, traces, keys[1:])
 
 
-def _keys(trace: Trace) -> list[Any]:
-    def with_source(index: int) -> Any:
-        # The text of the line, which stays the same when lines are added above it.
-        site = trace.ops._site(index)
-        return site.stem, "".join(trace.source(site.file or "")[(site.line or 1) - 1 :][:1]).strip()
-
-    return [with_source, lambda index: trace.ops._site(index).stem]
+def _stem(trace: Trace, index: int) -> str:
+    return query.site_of(trace, index).stem
 
 
-def _lanes(trace: Trace) -> dict[tuple[int, str], Any]:
+def _stem_and_code(trace: Trace, index: int) -> tuple[str, str]:
+    """The text of the line stays the same when lines are added above it."""
+    site = query.site_of(trace, index)
+    return site.stem, query.code(trace, site.file, site.line or 1)
+
+
+def _lanes(trace: Trace) -> dict[tuple[int, str], Array]:
     """The op indices of each step on each worker."""
-    lanes = {}
-    for part in trace.ops._parts:
-        order = np.argsort(part.store.rows["step"], kind="stable")
-        steps, starts = np.unique(part.store.rows["step"][order], return_index=True)
-        for step, rows in zip(steps.tolist(), np.split(order, starts[1:]), strict=False):
-            lanes[step, part.store.run.get("worker") or ""] = part.indices(rows)
+    lanes, steps = dict[tuple[int, str], Array](), query.column(trace, "step")
+    for process in query.processes(trace):
+        own = query.select(trace, among=[process])
+        lanes |= {(step, process.run.worker or ""): own[at] for step, at in query.positions(steps[own])}
     return lanes
+
+
+def _pairs(a: Trace, b: Trace) -> Iterator[Pair]:
+    lanes = _lanes(a), _lanes(b)
+    for lane in sorted(lanes[0].keys() | lanes[1].keys()):
+        left, right = (list(map(int, each.get(lane, ()))) for each in lanes)
+        yield from _matched(left, right, (a, b), (_stem_and_code, _stem))
 
 
 class _Comparer:
@@ -91,7 +100,7 @@ class _Comparer:
         self._rtol, self._atol = rtol, atol
         self.ways = {"values"}
 
-    def _values(self, x: Any, y: Any) -> tuple[str, float | None] | None:
+    def _values(self, x: Array, y: Array) -> Mismatch | None:
         inexact = x.dtype.kind not in "Oiub"
         if inexact:
             x, y = (value.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for value in (x, y))
@@ -99,37 +108,32 @@ class _Comparer:
             apart = np.asarray(~np.isclose(y, x, self._rtol, self._atol, equal_nan=True) if inexact else x != y)
             if not apart.any():
                 return None
-            gaps = (
-                None
-                if x.dtype.kind == "O"
-                else np.where(apart, np.nan_to_num(np.abs(x * 1.0 - y), nan=np.inf, posinf=np.inf), -1)
-            )
+            gaps = None
+            if x.dtype.kind != "O":
+                gaps = np.where(apart, np.nan_to_num(np.abs(x * 1.0 - y), nan=np.inf, posinf=np.inf), -1)
         place = np.unravel_index(np.argmax(apart if gaps is None else gaps), x.shape)
         amount = None if gaps is None else float(gaps[place])
         by = "" if amount is None else f", by up to {amount:.3g}"
         where = f" at {list(map(int, place))}" if place else ""
-        return (
-            f"{apart.sum():,} of {x.size:,} values differ{by}: {x[place]!s:.60} against {y[place]!s:.60}{where}",
-            amount,
-        )
+        example = f"{x[place]!s:.60} against {y[place]!s:.60}{where}"
+        return f"{apart.sum():,} of {x.size:,} values differ{by}: {example}", amount
 
-    def _statistics(self, a: Tensor, b: Tensor) -> tuple[str, float | None] | None:
+    def _statistics(self, a: Tensor, b: Tensor) -> Mismatch | None:
         if a.health is None or b.health is None:
-            self.ways.update(["shapes"] * (a.dtype not in ("resource", "variant", "string")))
+            if a.dtype not in dtypes.NO_NUMBERS:
+                self.ways.add("shapes")
             return None
         self.ways.add("statistics")
-        if a.health.is_finite != b.health.is_finite or (
-            a.health.counted and b.health.counted and any(getattr(a.health, n) != getattr(b.health, n) for n in _COUNTS)
-        ):
+        counts_differ = any(getattr(a.health, name) != getattr(b.health, name) for name in _COUNTS)
+        if a.health.is_finite != b.health.is_finite or (a.health.counted and b.health.counted and counts_differ):
             return "the counts of NaN and infinite values differ", math.inf
         # A mean near 0 is only as exact as the values around it are.
         scale = a.health.magnitude or 0
-        gaps = [
-            (abs(x - y), f"{name} differs by {abs(x - y):.3g}: {x:.7g} against {y:.7g}")
-            for name in ("min", "max", "mean")
-            if (x := getattr(a.health, name)) is not None and (y := getattr(b.health, name)) is not None
-            if abs(x - y) > self._atol + self._rtol * (scale if name == "mean" else abs(x))
-        ]
+        gaps = []
+        for name in ("min", "max", "mean"):
+            x, y = getattr(a.health, name), getattr(b.health, name)
+            if None not in (x, y) and abs(x - y) > self._atol + self._rtol * (scale if name == "mean" else abs(x)):
+                gaps.append((abs(x - y), f"{name} differs by {abs(x - y):.3g}: {x:.7g} against {y:.7g}"))
         return (max(gaps)[1], float(max(gaps)[0])) if gaps else None
 
     def __call__(self, a: Op, b: Op) -> Difference | None:
@@ -150,15 +154,9 @@ class _Comparer:
 def diff(a: Trace, b: Trace, rtol: float, atol: float) -> Diff:
     if not (rtol >= 0 and atol >= 0):
         raise UsageError(f"tolerances must be 0 or more, not rtol={rtol} and atol={atol}")
-    lanes, keys, compare = (_lanes(a), _lanes(b)), list(zip(_keys(a), _keys(b), strict=True)), _Comparer(rtol, atol)
+    compare, count = _Comparer(rtol, atol), 0
     first = later = None
-    count = 0
-    pairs = (
-        pair
-        for lane in sorted(lanes[0].keys() | lanes[1].keys())
-        for pair in _matched(*(list(map(int, each.get(lane, ()))) for each in lanes), keys)  # type: ignore[call-arg, arg-type]
-    )
-    for left, right in pairs:
+    for left, right in _pairs(a, b):
         if left is None or right is None:
             in_a, in_b = None if left is None else a.ops[left], None if right is None else b.ops[right]
             kind, side = ("missing", "A") if in_a else ("extra", "B")

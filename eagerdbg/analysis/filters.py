@@ -12,9 +12,9 @@ import numpy as np
 
 from eagerdbg.analysis import expressions
 from eagerdbg.errors import UsageError
-from eagerdbg.trace import layout
+from eagerdbg.trace import dtypes, layout, query
 from eagerdbg.trace.op_filter import passes
-from eagerdbg.trace.records import Array, Health, Tensor
+from eagerdbg.trace.records import Health, Tensor
 from eagerdbg.trace.sites import Site
 from eagerdbg.trace.trace import Trace
 
@@ -40,12 +40,6 @@ _VARIABLES: dict[str, Callable[[Tensor], Any]] = {
 }
 
 
-def _statistic(tensor: Tensor, name: str) -> Any:
-    """NaN where it is not known, which fails every comparison."""
-    known = getattr(tensor.health, name, None)
-    return math.nan if known is None else known
-
-
 def is_filter(text: str) -> bool:
     """Whether this is a filter's name or an expression, as opposed to a pattern for op names."""
     return text.strip() in NAMED or re.search(r"[\s<>=]", text.strip()) is not None
@@ -63,14 +57,11 @@ def predicate(text: str) -> Callable[[Tensor], bool]:
     used = set(code.co_names)
 
     def test(tensor: Tensor) -> bool:
-        # Strings and handles have no numbers to test.
-        if (
-            used & {"value", "x", "health"}
-            and tensor.health is None
-            and tensor.dtype in ("string", "resource", "variant")
-        ):
+        if tensor.dtype in dtypes.NO_NUMBERS and tensor.health is None and used & {"value", "x", "health"}:
             return False
-        names = {name: _statistic(tensor, name) for name in used.intersection(_STATISTICS)}
+        measured = {name: getattr(tensor.health, name, None) for name in used.intersection(_STATISTICS)}
+        # NaN where it is not known, which fails every comparison.
+        names: dict[str, Any] = {name: math.nan if value is None else value for name, value in measured.items()}
         names |= {name: predicate(name)(tensor) for name in used.intersection(NAMED)}
         names |= {name: _VARIABLES[name](tensor) for name in used.intersection(_VARIABLES)}
         return bool(np.any(expressions.evaluate(code, names)))
@@ -89,35 +80,21 @@ class Query:
     worker: re.Pattern[str] | None = None
 
 
-def op_indices(trace: Trace, query: Query) -> Array:
-    """The ops that can have a matching output."""
+def tensors(trace: Trace, wanted: Query, reverse: bool = False) -> Iterator[Tensor]:
+    """The matching outputs, in order of execution."""
 
     def site(each: Site) -> bool:
-        return passes(query.op_type, each.type) and passes(query.thread, each.thread)
-
-    def rows(table: Array) -> Array:
-        mask = np.ones(len(table), bool)
-        if query.tensor_filter in NAMED:
-            mask &= table["flags"] & NAMED[query.tensor_filter][1] != 0
-        if (steps := query.steps) is not None:
-            step = table["step"]
-            mask &= (step >= steps.start) & (step < steps.stop) & ((step - steps.start) % steps.step == 0)
-        return mask
+        return passes(wanted.op_type, each.type) and passes(wanted.thread, each.thread)
 
     def name(text: str) -> bool:
-        return passes(query.name, text) and not (query.exclude and query.exclude.match(text))
+        return passes(wanted.name, text) and not (wanted.exclude and wanted.exclude.match(text))
 
-    by_name = query.name is not None or query.exclude is not None
-    return trace._select(site, rows, name if by_name else None, lambda worker: passes(query.worker, worker))
-
-
-def tensors(trace: Trace, query: Query, reverse: bool = False) -> Iterator[Tensor]:
-    """The matching outputs, in order of execution."""
-    test = None if query.tensor_filter is None else predicate(query.tensor_filter)
-    if query.tensor_filter in NAMED and not trace._has_statistics:
-        raise UsageError(
-            f"mode '{trace.mode}' keeps no statistics for {query.tensor_filter} to test; record with --mode health"
-        )
+    test = None if wanted.tensor_filter is None else predicate(wanted.tensor_filter)
+    flags = NAMED[wanted.tensor_filter][1] if wanted.tensor_filter in NAMED else 0
+    if flags and not query.has_statistics(trace):
+        lack = f"mode '{trace.mode}' keeps no statistics for {wanted.tensor_filter} to test"
+        raise UsageError(f"{lack}; record with --mode health")
+    workers = [each for each in query.processes(trace) if passes(wanted.worker, each.run.worker)]
+    indices = query.select(trace, site, flags, wanted.steps, name if wanted.name or wanted.exclude else None, workers)
     order = -1 if reverse else 1
-    ops = (trace.ops[index] for index in op_indices(trace, query)[::order])
-    return (tensor for op in ops for tensor in op.outputs[::order] if test is None or test(tensor))
+    return (t for index in indices[::order] for t in trace.ops[index].outputs[::order] if test is None or test(t))

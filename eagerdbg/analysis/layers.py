@@ -1,20 +1,20 @@
 """The health of each layer over the steps of a run."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from eagerdbg.trace import dtypes, layout
-from eagerdbg.trace.records import Array, Op, Tensor
+from eagerdbg.trace import dtypes, layout, query
+from eagerdbg.trace.records import Array, Health, Op, Tensor
 from eagerdbg.trace.sites import BACKWARD_SCOPE, Site
 from eagerdbg.trace.trace import Trace
 
 MAX_LAYERS, MAX_COLUMNS = 80, 100
 #: Among the flags of a cell, says that some op ran in it.
 RAN = 128
-_TROUBLE = layout.NON_FINITE | layout.FAILED
 _MAX_OPS_READ = 30_000
 
 #: A scope; for ops that have none, their file and line.
@@ -43,7 +43,7 @@ class Layer:
         return self.runs_on(), float(np.average(offsets, weights=counts))
 
     def is_set_up(self) -> bool:
-        return self.makes_variable and np.count_nonzero(self.flags) == 1 and not (self.flags & _TROUBLE).any()
+        return self.makes_variable and np.count_nonzero(self.flags) == 1 and not (self.flags & layout.TROUBLE).any()
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class LayerHealth:
     hidden: int
     sampled_steps: int
     steps: int
+    origin: Key | None
 
 
 def key_of(site: Site) -> Key:
@@ -63,10 +64,15 @@ def key_of(site: Site) -> Key:
     return scope.removesuffix("strided_slice").rstrip("/") or (site.file, site.line)
 
 
-def _size(tensor: Tensor | None) -> float | None:
-    if tensor is None or tensor.health is None or dtypes.is_integer(tensor.dtype):
+def size_of(health: Health | None) -> float | None:
+    """The largest absolute value; infinite if any value is not finite."""
+    if health is None:
         return None
-    return tensor.health.magnitude if tensor.health.is_finite else math.inf
+    return health.magnitude if health.is_finite else math.inf
+
+
+def _size(tensor: Tensor | None) -> float | None:
+    return None if tensor is None or dtypes.is_integer(tensor.dtype) else size_of(tensor.health)
 
 
 def _gives_floats(site: Site) -> bool:
@@ -75,18 +81,17 @@ def _gives_floats(site: Site) -> bool:
 
 
 def _variable_gradients(trace: Trace, steps: Collection[int]) -> Iterator[tuple[str, int, float]]:
-    left = _MAX_OPS_READ
-    for each in trace._passes:
-        for source in each.sources if each.step in steps and left > 0 else ():
-            left -= 1
-            if source.variable and source.gradient and (size := _size(trace._tensor_at(source.gradient))) is not None:
-                yield source.variable.rpartition("/")[0], each.step, size
+    sampled = (each for each in query.backward_passes(trace) if each.step in steps)
+    gradients = ((each.step, *source) for each in sampled for source in each.source_gradients)
+    for step, variable, place in itertools.islice(gradients, _MAX_OPS_READ):
+        if variable and (size := _size(query.tensor_at(trace, *place))) is not None:
+            yield variable.rpartition("/")[0], step, size
 
 
 def _add_sizes(trace: Trace, layers: dict[Key, Layer], sampled: set[int]) -> None:
     last: dict[tuple[Key, str, int], int] = {}
-    steps = trace._column("step")
-    for site, indices in trace._indices_by_site():
+    steps = query.column(trace, "step")
+    for site, indices in query.by_site(trace):
         if (key := key_of(site)) in layers and _gives_floats(site):
             indices = indices[np.isin(steps[indices], list(sampled))]
             for step, index in dict(zip(steps[indices].tolist(), indices.tolist(), strict=True)).items():
@@ -110,37 +115,33 @@ def _chosen(layers: list[Layer], origin: Key | None) -> list[Layer]:
     def rank(n: int) -> tuple[float, ...]:
         from_end = len(layers) - 1 - n
         stride = from_end & -from_end or math.inf
-        return (
-            abs(n - centre) > MAX_LAYERS // 4,
-            not (layers[n].flags & _TROUBLE).any(),
-            not layers[n].runs_on(),
-            -stride,
-        )
+        far, sound = abs(n - centre) > MAX_LAYERS // 4, not (layers[n].flags & layout.TROUBLE).any()
+        return far, sound, not layers[n].runs_on(), -stride
 
     return [layers[n] for n in sorted(sorted(range(len(layers)), key=rank)[:MAX_LAYERS])]
 
 
 def layer_health(trace: Trace, origin: Op | None, with_sizes: bool) -> LayerHealth:
     """The flags cover every op. The layer and the step of the origin are sure to be there."""
-    step_of, flags = trace._column("step"), trace._column("flags")
+    step_of, flags = query.column(trace, "step"), query.column(trace, "flags")
     steps, first_ops = np.unique(step_of, return_index=True)
     columns = [(int(part[0]), int(part[-1])) for part in np.array_split(steps, MAX_COLUMNS) if len(part)]
     starts = np.array([first for first, _ in columns])
     layers: dict[Key, Layer] = {}
-    for site, indices in trace._indices_by_site():
+    for site, indices in query.by_site(trace):
         if (key := key_of(site)) not in layers:
             layers[key] = Layer(key, np.zeros((2, len(columns)), np.uint8))
         layer, cells = layers[key], np.searchsorted(starts, step_of[indices], "right") - 1
-        np.bitwise_or.at(layer.flags[int(site.phase == "backward")], cells, flags[indices] & _TROUBLE | RAN)
+        np.bitwise_or.at(layer.flags[int(site.phase == "backward")], cells, flags[indices] & layout.TROUBLE | RAN)
         layer.makes_variable |= site.type == "VarHandleOp" and isinstance(key, str)
         if site.phase == "forward":
             offsets = indices - first_ops[np.searchsorted(steps, step_of[indices])]
             layer.offsets.append((float(np.median(offsets)), len(indices)))
     layers = {key: layer for key, layer in layers.items() if not layer.is_set_up()}
-    origin_key = key_of(trace.ops._site(origin.index)) if origin else None
+    origin_key = key_of(query.site_of(trace, origin.index)) if origin else None
     shown = {layer.key: layer for layer in _chosen(sorted(layers.values(), key=Layer.position), origin_key)}
     turning = int(np.searchsorted(steps, origin.step if origin else 0))
     sampled = {last for _, last in columns} | {*steps[:1].tolist(), *steps[max(turning - 5, 0) : turning + 2].tolist()}
-    if with_sizes and trace._has_statistics:
+    if with_sizes and query.has_statistics(trace):
         _add_sizes(trace, shown, sampled)
-    return LayerHealth(columns, list(shown.values()), len(layers) - len(shown), len(sampled), len(steps))
+    return LayerHealth(columns, list(shown.values()), len(layers) - len(shown), len(sampled), len(steps), origin_key)

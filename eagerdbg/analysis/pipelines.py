@@ -2,12 +2,12 @@
 
 import collections
 import contextlib
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
-from eagerdbg.trace import layout, protos, tags
+from eagerdbg.trace import events, protos, query, tags
+from eagerdbg.trace.ops import Process
 from eagerdbg.trace.records import Source
-from eagerdbg.trace.store import Store
 from eagerdbg.trace.trace import Trace
 
 
@@ -15,7 +15,6 @@ from eagerdbg.trace.trace import Trace
 class Failure:
     #: The stage that raised, which may be one of an inner dataset.
     stage: str
-    index: int | None
     sources: tuple[Source, ...]
     #: The exception's type, and its first line.
     error: str
@@ -43,54 +42,53 @@ class Stage:
     failures: list[Failure] = field(default_factory=list)
 
 
-def _read_stages(store: Store, known: dict[Any, Stage]) -> dict[int, Stage]:
+def _read_stages(process: Process, known: dict[Hashable, Stage]) -> dict[int, Stage]:
     by_id: dict[int, Stage] = {}
-    for body in store.events("stage"):
-        with contextlib.suppress(*protos.MALFORMED):
-            (file, line), inputs = body["place"], tuple(by_id[each] for each in body["inputs"] if each in by_id)
-            key = str(body["name"]), str(file), int(line), str(body["spec"]), inputs
-            size = None if body["size"] is None else int(body["size"])
-            stage = by_id[body["id"]] = known.setdefault(key, Stage(*key, size))
-            stage.size, stage.builds = size if size == stage.size else None, stage.builds + 1
+    for built in process.events(events.StageBuilt):
+        key = built.name, *built.place, built.spec, tuple(by_id[each] for each in built.inputs if each in by_id)
+        stage = by_id[built.id] = known.setdefault(key, Stage(*key, built.size))
+        stage.builds += 1
+        if stage.size != built.size:
+            stage.size = None
     return by_id
 
 
-def _add_counts(store: Store, by_id: dict[int, Stage]) -> None:
-    for body in store.events("counts"):
-        with contextlib.suppress(*protos.MALFORMED):
-            for number, calls, read, delivered, seconds in body["added"]:
-                stage = by_id[number]
-                stage.calls += int(calls)
-                stage.read += int(read)
-                stage.delivered += int(delivered)
-                stage.seconds += float(seconds)
+def _add_counts(process: Process, by_id: dict[int, Stage]) -> None:
+    for counts in process.events(events.StageCounts):
+        for number, calls, read, delivered, seconds in counts.added:
+            if stage := by_id.get(number):
+                stage.calls += calls
+                stage.read += read
+                stage.delivered += delivered
+                stage.seconds += seconds
     by_place = {(stage.name, stage.file, stage.line): stage for stage in by_id.values()}
-    for body in store.events("returned"):
-        with contextlib.suppress(*protos.MALFORMED):
-            call = store.event("element", body.get("id", layout.ABSENT)) or {}
-            by_place[(call["stage"], *call["place"])].non_finite += not body["bad_inputs"]
+    for returned in process.events(events.ElementReturned):
+        call = process.event(events.ElementSeen, returned.id)
+        if call and not returned.bad_inputs and (stage := by_place.get((call.stage, *call.place))):
+            stage.non_finite += 1
 
 
-def _add_failures(store: Store, by_id: dict[int, Stage]) -> None:
-    dropped = collections.Counter((str(body.get("stage")), str(body.get("tag"))) for body in store.events("dropped"))
-    for body in store.events("failed"):
-        with contextlib.suppress(*protos.MALFORMED):
-            key = str(body["stage"]), str(body["tag"])
-            failure = Failure(key[0], body["index"], tags.sources(key[1]), str(body["error"]), dropped[key] > 0)
+def _add_failures(process: Process, by_id: dict[int, Stage]) -> None:
+    dropped = collections.Counter((each.stage, each.tag) for each in process.events(events.ElementDropped))
+    for failed in process.events(events.ElementFailed):
+        with contextlib.suppress(*protos.MALFORMED):  # Damage can spoil its tag, or take its stage.
+            key = failed.stage, failed.tag
+            failure = Failure(failed.stage, tags.sources(failed.tag), failed.error, dropped[key] > 0)
             dropped[key] -= 1
-            by_id[body["in"]].failures.append(failure)
+            by_id[failed.in_].failures.append(failure)
 
 
 def stages(trace: Trace) -> list[Stage]:
     """Each comes after its inputs."""
-    known: dict[Any, Stage] = {}
-    for store in trace._stores:
-        by_id = _read_stages(store, known)
-        _add_counts(store, by_id)
-        _add_failures(store, by_id)
+    known: dict[Hashable, Stage] = {}
+    for process in query.processes(trace):
+        by_id = _read_stages(process, known)
+        _add_counts(process, by_id)
+        _add_failures(process, by_id)
     return list(known.values())
 
 
 def unplaced_drops(trace: Trace, found: list[Stage]) -> int:
     """Dropped elements that no stage has among its failures, such as those on which a kernel failed."""
-    return len(trace._events("dropped")) - sum(failure.dropped for stage in found for failure in stage.failures)
+    placed = sum(failure.dropped for stage in found for failure in stage.failures)
+    return len(query.events(trace, events.ElementDropped)) - placed

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from eagerdbg.trace import layout
+from eagerdbg.trace import layout, query
 from eagerdbg.trace.sites import Site
 from eagerdbg.trace.trace import Trace
 
@@ -22,7 +22,6 @@ class Group:
     with_inf: int = 0
     failed: int = 0
     types: collections.Counter[str] = field(default_factory=collections.Counter)
-    stems: collections.Counter[str] = field(default_factory=collections.Counter)
 
 
 def layer_of(site: Site) -> str:
@@ -32,14 +31,14 @@ def layer_of(site: Site) -> str:
 def groups(trace: Trace, key: Callable[[Site], K | None]) -> dict[K, Group]:
     """Sites whose key is None are left out."""
     found: dict[K, Group] = collections.defaultdict(Group)
-    for site, rows in trace._by_site():
+    durations, flags = query.column(trace, "duration"), query.column(trace, "flags")
+    for site, indices in query.by_site(trace):
         if (name := key(site)) is not None:
             group = found[name]
-            group.ops += len(rows)
-            group.seconds += float(np.nansum(rows["duration"], dtype=np.float64))
-            group.with_nan += int(np.count_nonzero(rows["flags"] & layout.HAS_NAN))
-            group.with_inf += int(np.count_nonzero(rows["flags"] & layout.HAS_INF))
-            group.failed += int(np.count_nonzero(rows["flags"] & layout.FAILED))
-            group.types[site.type] += len(rows)
-            group.stems[site.stem] += len(rows)
+            group.ops += len(indices)
+            group.seconds += float(np.nansum(durations[indices], dtype=np.float64))
+            group.with_nan += int(np.count_nonzero(flags[indices] & layout.HAS_NAN))
+            group.with_inf += int(np.count_nonzero(flags[indices] & layout.HAS_INF))
+            group.failed += int(np.count_nonzero(flags[indices] & layout.FAILED))
+            group.types[site.type] += len(indices)
     return dict(found)

@@ -18,9 +18,8 @@ _REFERENCE = re.compile(r"(.*?)(?::Debug\w+)?(?:\[(-?\d+)\])?", re.DOTALL)
 
 
 def _add_arguments(parser: Parser) -> None:
-    parser.add_argument(
-        "expression", help="such as 'np.abs(`dense/MatMul_0:0`).max()'; `NAME[2]` is the third of a name"
-    )
+    example = "such as 'np.abs(`dense/MatMul_0:0`).max()'; `NAME[2]` is the third of a name"
+    parser.add_argument("expression", help=example)
     parser.add_argument("--step", type=int, help="take tensors from this step (default: the last of each)")
     parser.add_argument("-a", "--all", dest="print_all", action="store_true", help="print every value")
     parser.add_argument("-w", "--write_path", metavar="FILE.npy", help="save the result")
@@ -32,9 +31,9 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
     def substitute(quoted: re.Match[str]) -> str:
         parts = _REFERENCE.fullmatch(quoted[1].strip())
         assert parts is not None
-        values[name := f"_tensor_{len(values)}"] = pick(
-            trace, parts[1], int(parts[2]) if parts[2] else None, args.step
-        )[0].value()
+        tensor, _, _ = pick(trace, parts[1], int(parts[2]) if parts[2] else None, args.step)
+        name = f"_tensor_{len(values)}"
+        values[name] = tensor.value()
         return name
 
     code = expressions.compiled(re.sub(r"`([^`]+)`", substitute, args.expression), args.expression)
@@ -49,11 +48,8 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
         numeric = result.dtype.kind not in "MmV" or result.dtype.isbuiltin == 2
         statistics = summary.health_text(health.health_of(result) if numeric else None, result if numeric else None)
         yield [summary.type_text(result.dtype.name, result.shape), "  ", *statistics]
-        yield from (
-            summary.value_lines(result, args.print_all)
-            if numeric and result.dtype.kind not in "SU"
-            else str(result).splitlines()
-        )
+        as_numbers = numeric and result.dtype.kind not in "SU"
+        yield from summary.value_lines(result, args.print_all) if as_numbers else str(result).splitlines()
 
     return Output(lines, lambda: {"expression": args.expression, "value": result})
 

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from eagerdbg.analysis import layers
 from eagerdbg.commands.command import Command, Parser, step_range
 from eagerdbg.errors import UnknownNameError
+from eagerdbg.trace import query
 from eagerdbg.trace.records import Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
@@ -20,19 +22,16 @@ def _add_arguments(parser: Parser) -> None:
 
 
 def _tensors(trace: Trace, args: argparse.Namespace) -> list[Tensor]:
-    variable = trace._variable_named(args.name)
+    variable = query.variable_named(trace, args.name)
     if args.gradient:
-        found = trace._gradient_tensors(args.name)
+        found = query.gradient_tensors(trace, args.name)
     elif variable is None:
-        indices, slot = trace._occurrences(args.name)
-        steps = trace._column("step")[indices].tolist()
-        return [
-            trace._tensor(i, slot)
-            for i, step in zip(indices.tolist(), steps, strict=True)
-            if step in (args.step or [step])
-        ]
+        indices, slot = query.occurrences(trace, args.name)
+        steps = query.column(trace, "step")[indices].tolist()
+        chosen = indices[[step in args.step for step in steps]] if args.step else indices
+        return list(query.tensors(trace, chosen, slot))
     else:
-        updates = trace._select(lambda site: any(kind.variable == variable for kind in site.outputs))
+        updates = query.select(trace, lambda site: any(kind.variable == variable for kind in site.outputs))
         found = [tensor for index in updates for tensor in trace.ops[index].outputs if tensor.variable == variable]
     if not found:
         raise UnknownNameError(f"the trace has no {'gradient' if args.gradient else 'update'} of {args.name}")
@@ -43,11 +42,10 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
     tensors = _tensors(trace, args)
 
     def lines() -> Iterator[Line]:
-        sizes = np.array([summary.magnitude(tensor.health) for tensor in tensors])
-        trend = (
-            f"  largest |value| by step: {summary.curve(sizes)}" if len(sizes) > 2 and not np.isnan(sizes).all() else ""
-        )
-        yield ["gradient of " * args.gradient, Styled(args.name, NAME), trend]
+        sizes = np.array([layers.size_of(tensor.health) for tensor in tensors], float)
+        has_trend = len(sizes) > 2 and not np.isnan(sizes).all()
+        trend = f"  largest |value| by step: {summary.curve(sizes)}" if has_trend else ""
+        yield ["gradient of " if args.gradient else "", Styled(args.name, NAME), trend]
         rows: list[list[Line]] = [
             [str(t.op.step), summary.type_text(t.dtype, t.shape), summary.health_text(t.health, summary.kept_value(t))]
             for t in tensors

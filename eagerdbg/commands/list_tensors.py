@@ -1,7 +1,6 @@
 """`lt`: lists tensors."""
 
 import argparse
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,7 +11,7 @@ from eagerdbg.trace import dtypes
 from eagerdbg.trace.records import Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
-from eagerdbg.views.output import DIM, HEADING, NAME, Line, Output, Styled, row, width_of
+from eagerdbg.views.output import DIM, NAME, Line, Output, Styled, table
 
 # Columns are fitted to this many rows, so that a long listing starts at once.
 _ROWS_MEASURED = 500
@@ -46,7 +45,7 @@ def _add_arguments(parser: Parser) -> None:
 
 
 def _selected(trace: Trace, args: argparse.Namespace) -> Iterator[Tensor]:
-    query = filters.Query(
+    wanted = filters.Query(
         tensor_filter=args.tensor_filter,
         name=args.node_name_filter,
         exclude=args.filter_exclude_node_names,
@@ -57,9 +56,9 @@ def _selected(trace: Trace, args: argparse.Namespace) -> Iterator[Tensor]:
     )
     key = _SORT_KEYS[args.sort_by]
     if key is None:
-        return filters.tensors(trace, query, args.reverse)
+        return filters.tensors(trace, wanted, args.reverse)
     # Only the keys are held while sorting; the tensors are read again.
-    order = sorted(((key(t), t.op.index, t.slot) for t in filters.tensors(trace, query)), reverse=args.reverse)
+    order = sorted(((key(t), t.op.index, t.slot) for t in filters.tensors(trace, wanted)), reverse=args.reverse)
     return (trace.ops[index].outputs[slot] for _, index, slot in order)
 
 
@@ -76,16 +75,10 @@ def _cells(tensor: Tensor, workers: bool) -> list[Line]:
 
 def _lines(trace: Trace, tensors: Iterator[Tensor]) -> Iterator[Line]:
     rows = (_cells(tensor, len(trace.workers) > 1) for tensor in tensors)
-    first = list(itertools.islice(rows, _ROWS_MEASURED))
-    head = [Styled(text, HEADING) for text in ("step", "tensor", "type", "line", "values")]
-    widths = [max(map(width_of, column)) for column in zip(head, *first, strict=True)]
-    widths[0] *= -1
-    if first:
-        yield row(head, widths)
-    count = 0
-    for cells in itertools.chain(first, rows):
-        count += 1
-        yield row(cells, widths)
+    lines, count = table([">step", "tensor", "type", "line", "values"], rows, _ROWS_MEASURED), 0
+    head = next(lines)
+    for count, line in enumerate(lines, 1):
+        yield from (head, line) if count == 1 else (line,)
     yield Styled(f"{summary.count_of(count, 'tensor')} in {summary.short_path(str(trace.path))}", DIM)
 
 

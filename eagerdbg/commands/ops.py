@@ -8,7 +8,7 @@ from typing import Any
 from eagerdbg._python import frames
 from eagerdbg.commands.command import Command, Parser
 from eagerdbg.errors import UsageError
-from eagerdbg.trace import tags
+from eagerdbg.trace import query, tags
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
@@ -24,26 +24,22 @@ def _add_op_arguments(parser: Parser) -> None:
 
 def _pick(trace: Trace, args: argparse.Namespace) -> tuple[Op, int]:
     """The op that the arguments name, and how many have its name."""
-    op = trace._op(args.node_name)
-    indices = trace._named(op.name)
+    op = query.last_op(trace, args.node_name)
+    indices = query.named(trace, op.name)
     if args.step is not None:
-        at_step = indices[trace._column("step")[indices] == args.step]
+        at_step = indices[query.column(trace, "step")[indices] == args.step]
         if not len(at_step):
             raise UsageError(f"{op.name} was not recorded in step {args.step}")
         op = trace.ops[at_step[-1]]
     return op, len(indices)
 
 
-def _tensor_line(tensor: Tensor) -> list[str | Styled]:
-    return [Styled(tensor.name, NAME), "  ", *summary.one_line(tensor)]
-
-
 def _control(trace: Trace, op: Op, upstream: bool) -> list[Op]:
-    names = trace.ops._site(op.index).control_inputs
+    names = query.site_of(trace, op.index).control_inputs
     if upstream and not names:
         return []
     test = (lambda site: site.stem in names) if upstream else (lambda site: op.name in site.control_inputs)
-    found = (trace.ops[index] for index in trace._select(test, lambda rows: rows["step"] == op.step))
+    found = (trace.ops[index] for index in query.select(trace, test, steps=op.step))
     return list({each.name: each for each in found}.values())
 
 
@@ -52,7 +48,7 @@ def _stack_lines(trace: Trace, op: Op) -> Iterator[Line]:
         text = f"  {summary.place(frame.file, frame.line)} in {frame.function}"
         mine = frames.owner_of(frame.file) is frames.Owner.USER
         yield text if mine else Styled(text, DIM)
-        if mine and (source := trace._code(frame.file, frame.line)):
+        if mine and (source := query.code(trace, frame.file, frame.line)):
             yield f"      {source}"
     if not op.stack:
         yield "  the dump has none"
@@ -66,7 +62,7 @@ def _node_info(trace: Trace, args: argparse.Namespace) -> Output:
     def lines() -> Iterator[Line]:
         yield [Styled(op.name, NAME), f"  {op.type}, {op.phase}, step {op.step}"]
         facts = {
-            "line": op.file and f"{summary.place(op.file, op.line)}  {op.code}",
+            "line": summary.code_line(op),
             "forward": op.forward and op.forward.name,
             "element": op.element and f"{op.element.index} of {op.element.stage}: {tags.describe(op.element.sources)}",
             "device": op.device,
@@ -79,12 +75,12 @@ def _node_info(trace: Trace, args: argparse.Namespace) -> Output:
         if op.error:
             yield Styled(f"  {'raised':<9}{op.error}", BAD)
         sections: dict[str, list[Line]] = {
-            "inputs": [["  ", *_tensor_line(tensor)] for tensor in op.inputs],
+            "inputs": [["  ", *summary.named_line(tensor)] for tensor in op.inputs],
             "control inputs": [f"  {each.name}" for each in control],
-            "outputs": [["  ", *_tensor_line(tensor)] for tensor in op.outputs],
+            "outputs": [["  ", *summary.named_line(tensor)] for tensor in op.outputs],
             f"consumers ({len(consumers)})": [f"  {each.name}" for each in consumers[:_CONSUMERS_SHOWN]],
             "attributes": [f"  {key} = {value}" for key, value in op.attrs.items()] if args.attributes else [],
-            "dumps": [[f"  step {tensor.op.step}  ", *_tensor_line(tensor)] for tensor in dumps],
+            "dumps": [[f"  step {tensor.op.step}  ", *summary.named_line(tensor)] for tensor in dumps],
             "traceback": list(_stack_lines(trace, op)) if args.traceback else [],
         }
         for title, body in sections.items():
@@ -146,35 +142,26 @@ def _list_tree(upstream: bool, trace: Trace, args: argparse.Namespace) -> Output
         for depth, entry, repeated in _tree(trace, root, args, upstream):
             op = entry.producer if isinstance(entry, Tensor) else entry
             shown = entry if isinstance(entry, Tensor) else next(iter(entry.outputs), None)
-            notes = [summary.place(op.file, op.line)] if op and op.file else ["no op produced it"] * (op is None)
+            notes = ["no op produced it"] if op is None else []
+            notes += [summary.place(op.file, op.line)] if op and op.file else []
             notes += [f"step {op.step}"] if op and op.step != root.step else []
-            notes += ["control"] * (upstream and isinstance(entry, Op)) + ["see above"] * repeated
+            notes += ["control"] if upstream and isinstance(entry, Op) else []
+            notes += ["see above"] if repeated else []
             kind = f"[{op.type}] " if args.op_type and op else ""
             values = ["  ", *summary.one_line(shown)] if shown else []
             yield ["  " * depth + kind, Styled(entry.name, NAME), *values, Styled(f"  {', '.join(notes)}", DIM)]
 
     def data() -> Iterator[dict[str, Any]]:
         for depth, entry, _ in _tree(trace, root, args, upstream):
-            yield {
-                "depth": depth,
-                **(summary.tensor_data(entry) if isinstance(entry, Tensor) else summary.op_data(entry)),
-            }
+            described = summary.tensor_data(entry) if isinstance(entry, Tensor) else summary.op_data(entry)
+            yield {"depth": depth, **described}
 
     return Output(lines, data)
 
 
+_list_inputs, _list_outputs = functools.partial(_list_tree, True), functools.partial(_list_tree, False)
 COMMANDS = (
     Command(("ni", "node_info"), "describe one op", _add_info_arguments, _node_info),
-    Command(
-        ("li", "list_inputs"),
-        "list what an op was computed from",
-        _add_tree_arguments,
-        functools.partial(_list_tree, True),
-    ),
-    Command(
-        ("lo", "list_outputs"),
-        "list the ops that used an op's results",
-        _add_tree_arguments,
-        functools.partial(_list_tree, False),
-    ),
+    Command(("li", "list_inputs"), "list what an op was computed from", _add_tree_arguments, _list_inputs),
+    Command(("lo", "list_outputs"), "list the ops that used an op's results", _add_tree_arguments, _list_outputs),
 )

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -10,11 +11,11 @@ import numpy as np
 
 from eagerdbg.commands.command import Command, Parser
 from eagerdbg.errors import EagerdbgError, TraceError, UsageError, ValueNotKeptError
-from eagerdbg.trace import health, tensor_proto
-from eagerdbg.trace.records import Array, Health, Tensor
+from eagerdbg.trace import health, query, tensor_proto
+from eagerdbg.trace.records import Array, Health, Tensor, finite_variance
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
-from eagerdbg.views.output import DIM, NAME, Line, Output, Styled, table
+from eagerdbg.views.output import DIM, Line, Output, Styled, table
 
 _MAX_PLACES = 20
 
@@ -62,18 +63,17 @@ def sliced(value: Array, text: str | None) -> Array:
 
 def pick(trace: Trace, name: str, number: int | None, step: int | None = None) -> tuple[Tensor, int, int]:
     """One of the tensors of a name, its number among them, and how many there are."""
-    indices, slot = trace._occurrences(name)
+    indices, slot = query.occurrences(trace, name)
     if step is not None:
-        at_step = np.flatnonzero(np.isin(indices, trace._select(rows=lambda rows: rows["step"] == step)))
+        at_step = np.flatnonzero(query.column(trace, "step")[indices] == step)
         if not len(at_step):
             raise UsageError(f"{name} was not recorded in step {step}; `history {name}` lists its steps")
         number = int(at_step[0]) if number is None else number
     number = -1 if number is None else number
     if not -len(indices) <= number < len(indices):
-        raise UsageError(
-            f"{name} was recorded {summary.count_of(len(indices), 'time')}, so there is no number {number}"
-        )
-    return trace._tensor(int(indices[number]), slot), number % len(indices), len(indices)
+        times = summary.count_of(len(indices), "time")
+        raise UsageError(f"{name} was recorded {times}, so there is no number {number}")
+    return next(query.tensors(trace, indices[[number]], slot)), number % len(indices), len(indices)
 
 
 def save(value: Array, path: str) -> str:
@@ -91,18 +91,7 @@ def _in_ranges(value: Array, ranges: list[tuple[float, float]]) -> Array:
     return np.argwhere(np.any([(value >= low) & (value <= high) for low, high in ranges], axis=0))
 
 
-def _range_lines(value: Array, places: Array, print_all: bool) -> Iterator[Line]:
-    yield f"{len(places):,} of {value.size:,} values are in range"
-    for place in places[: None if print_all else _MAX_PLACES].tolist():
-        yield f"  {place} = {value[tuple(place)]}"
-
-
 def _counts(measured: Health, value: Array | None) -> dict[str, Any]:
-    deviation = None
-    if value is not None and measured.min is not None:
-        with np.errstate(all="ignore"):
-            numbers = (np.abs(value) if value.dtype.kind == "c" else value).astype(np.float64)
-            deviation = float(numbers[np.isfinite(numbers)].std())
     return {
         "total": measured.size,
         "nan": measured.nan_count,
@@ -114,7 +103,7 @@ def _counts(measured: Health, value: Array | None) -> dict[str, Any]:
         "min": measured.min,
         "max": measured.max,
         "mean": measured.mean,
-        "std": deviation,
+        "std": None if value is None or measured.min is None else math.sqrt(finite_variance(value)),
     }
 
 
@@ -136,7 +125,7 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
 
     def lines() -> Iterator[Line]:
         op = tensor.op
-        yield [Styled(tensor.name, NAME), "  ", *summary.one_line(tensor)]
+        yield summary.named_line(tensor)
         which = f"; number {number} of 0 to {total - 1} (choose with -n or --step)" if total > 1 else ""
         yield Styled(f"step {op.step}, {summary.place(op.file, op.line)}{which}", DIM)
         if value is not None:
@@ -144,7 +133,10 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
                 kind = summary.type_text(tensor.dtype, value.shape)
                 yield [f"[{slicing}]  {kind}  ", *summary.health_text(measured, value)]
             yield from summary.value_lines(value, args.print_all)
-            yield from () if places is None else _range_lines(value, places, args.print_all)
+            if places is not None:
+                yield f"{len(places):,} of {value.size:,} values are in range"
+                shown = places if args.print_all else places[:_MAX_PLACES]
+                yield from (f"  {place} = {value[tuple(place)]}" for place in shown.tolist())
         if counts:
             yield from table([f">{key}" for key in counts], [[summary.number(each) for each in counts.values()]])
         if saved:

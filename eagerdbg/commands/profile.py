@@ -7,6 +7,8 @@ from typing import Any
 from eagerdbg.analysis import profile
 from eagerdbg.commands.command import Command, Parser, pattern
 from eagerdbg.errors import UsageError
+from eagerdbg.trace import query
+from eagerdbg.trace.op_filter import passes
 from eagerdbg.trace.sites import Site
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
@@ -38,37 +40,30 @@ def _add_arguments(parser: Parser) -> None:
 
 
 def _run(trace: Trace, args: argparse.Namespace) -> Output:
-    if trace._stores[0].run.get("writer"):
+    if query.run(trace).tfdbg:
         raise UsageError("TensorFlow's dumps do not say how long ops took; a trace from `eagerdbg run` does")
 
     def key(site: Site) -> str | None:
-        starts = (args.node_name_filter, site.name(0)), (args.op_type_filter, site.type)
+        starts = passes(args.node_name_filter, site.name(0)) and passes(args.op_type_filter, site.type)
         contains = (args.device_name_filter, site.device), (args.file_path_filter, site.file)
-        passes = all(p.match(text) for p, text in starts if p) and all(
-            p.search(text or "") for p, text in contains if p
-        )
-        return _KEYS[args.by](site) if passes else None
+        return _KEYS[args.by](site) if starts and all(p.search(text or "") for p, text in contains if p) else None
 
-    def order(item: tuple[Any, profile.Group]) -> Any:
-        return item[0] if args.sort_by in _KEYS else -item[1].ops if args.sort_by == "count" else -item[1].seconds
+    def order(item: tuple[str, profile.Group]) -> Any:
+        name, group = item
+        if args.sort_by in _KEYS:
+            return name
+        return -group.ops if args.sort_by == "count" else -group.seconds
 
     groups = sorted(profile.groups(trace, key).items(), key=order, reverse=args.reverse)
     total, unit = sum(group.seconds for _, group in groups) or 1.0, _UNITS[args.time_unit]
 
     def lines() -> Iterator[Line]:
-        rows = [
-            [
-                str(name),
-                f"{g.ops:,}",
-                f"{g.seconds * unit:,.2f}",
-                f"{g.seconds / g.ops * unit:,.3f}",
-                f"{g.seconds / total:.1%}",
-            ]
-            for name, g in groups
-        ]
-        yield from table(
-            [args.by.replace("_", " "), ">ops", f">total {args.time_unit}", f">mean {args.time_unit}", ">share"], rows
-        )
+        rows = []
+        for name, group in groups:
+            times = f"{group.seconds * unit:,.2f}", f"{group.seconds / group.ops * unit:,.3f}"
+            rows.append([name, f"{group.ops:,}", *times, f"{group.seconds / total:.1%}"])
+        headings = args.by.replace("_", " "), ">ops", f">total {args.time_unit}", f">mean {args.time_unit}", ">share"
+        yield from table(headings, rows)
         yield Styled(_INCLUDES, DIM)
 
     listed = [{"name": name, "ops": group.ops, "seconds": group.seconds} for name, group in groups]

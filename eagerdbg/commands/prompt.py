@@ -13,6 +13,7 @@ from eagerdbg import commands
 from eagerdbg._python import console, notices
 from eagerdbg.analysis import filters
 from eagerdbg.errors import EagerdbgError, UsageError
+from eagerdbg.trace import query
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import pager, summary
 
@@ -20,16 +21,14 @@ PROMPT = "eagerdbg> "
 LEAVE = "exit", "quit", "q"
 HELP = "help", "h", "?"
 _MAX_COMPLETIONS = 500
+_EVAL_FLAG = r"(?:-a|--all|--json|(?:-w|--step) \S+)"
 
 
 def words_of(line: str) -> list[str]:
     """As a shell splits them, but an expression or a slice needs no quotes."""
     name, _, rest = line.strip().partition(" ")
     if name in commands.named("eval").names and rest.lstrip()[:1] not in ("'", '"'):
-        flags = re.fullmatch(
-            r"((?:(?:-a|--all|--json|(?:-w|--step) \S+)\s+)*)(.*?)((?:\s+(?:-a|--all|--json|(?:-w|--step) \S+))*)",
-            rest.strip(),
-        )
+        flags = re.fullmatch(rf"((?:{_EVAL_FLAG}\s+)*)(.*?)((?:\s+{_EVAL_FLAG})*)", rest.strip())
         if flags and flags[2] not in ("-h", "--help"):
             return [name, *flags[1].split(), *flags[3].split(), f" {flags[2]}"]
     lexer = shlex.shlex(re.sub(r"\[[^\]'\"]*\]", lambda found: found[0].replace(" ", ""), line), posix=True)
@@ -86,10 +85,9 @@ def completions(trace: Trace | None, text: str, own: Sequence[str] = ()) -> tupl
     elif trace is None:
         options = []
     elif before[0] in commands.named("ps").names:
-        stored = (path for store in trace._stores for path, lines in store.sources().items() if lines)
-        options = list(map(summary.short_path, stored))
+        options = list(map(summary.short_path, query.stored_files(trace)))
     else:
-        options = trace._names_starting(word, _MAX_COMPLETIONS, before[0] not in ("ni", "li", "lo"))
+        options = query.names_starting(trace, word, _MAX_COMPLETIONS, before[0] not in ("ni", "li", "lo"))
     return word, sorted(option for option in options if option.startswith(word) and option.isprintable())
 
 
@@ -114,12 +112,8 @@ def reader(trace: Callable[[], Trace | None], own: Sequence[tuple[str, str]]) ->
 def run(trace: Trace) -> None:
     own = [("exit", "leave")]
     read = reader(lambda: trace, own)
-    print(
-        notices.printable(
-            f"{summary.count_of(len(trace.ops), 'op')} in {summary.short_path(str(trace.path))}; try help"
-        ),
-        file=sys.stderr,
-    )
+    greeting = f"{summary.count_of(len(trace.ops), 'op')} in {summary.short_path(str(trace.path))}; try help"
+    print(notices.printable(greeting), file=sys.stderr)
     while True:
         try:
             line = read().strip()

@@ -9,6 +9,9 @@ from typing import Any
 from eagerdbg.analysis import profile
 from eagerdbg.commands.command import Command, Parser, pattern
 from eagerdbg.errors import UnknownNameError
+from eagerdbg.trace import query
+from eagerdbg.trace.records import Tensor
+from eagerdbg.trace.sites import Site
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
 from eagerdbg.views.output import BAD, DIM, NAME, Line, Output, Styled, row, table
@@ -32,25 +35,20 @@ def _add_list_arguments(parser: Parser) -> None:
 
 
 def _list_source(trace: Trace, args: argparse.Namespace) -> Output:
-    def wanted(site: Any) -> Any:
+    def wanted(site: Site) -> str | None:
         named = args.node_name_filter is None or any(map(args.node_name_filter.match, (site.stem, site.name(0))))
-        return (
-            site.file if named and site.file and (not args.path_filter or args.path_filter.search(site.file)) else None
-        )
+        in_path = site.file and (args.path_filter is None or args.path_filter.search(site.file))
+        return site.file if named and in_path else None
 
-    files = sorted(profile.groups(trace, wanted).items(), key=lambda item: str(item[0]))
-    rows: list[list[Line]] = [
-        [summary.short_path(str(file)), f"{group.ops:,}", _trouble(group)] for file, group in files
-    ]
-    return Output(
-        lambda: table(["file", ">ops", ""], rows) if rows else ["no op in this trace has a source line"],
-        lambda: [{"file": file, **_counts(group)} for file, group in files],
-    )
+    files = sorted(profile.groups(trace, wanted).items())
+    rows: list[list[Line]] = [[summary.short_path(file), f"{group.ops:,}", _trouble(group)] for file, group in files]
+    lines = list(table(["file", ">ops", ""], rows)) if rows else ["no op in this trace has a source line"]
+    return Output(lambda: lines, lambda: [{"file": file, **_counts(group)} for file, group in files])
 
 
 def _find_file(trace: Trace, name: str) -> str:
-    known = sorted({site.file for store in trace._stores for site in store.sites.values() if site.file})
-    known += [path for store in trace._stores for path, lines in store.sources().items() if lines and path not in known]
+    known = sorted({site.file for site in query.sites(trace) if site.file})
+    known += [path for path in query.stored_files(trace) if path not in known]
     exact = [path for path in known if path in (name, os.path.abspath(name))]
     matches = exact or [path for path in known if path.endswith(os.sep + os.path.normpath(name))]
     if len(set(matches)) == 1:
@@ -71,12 +69,12 @@ def _print_source(trace: Trace, args: argparse.Namespace) -> Output:
     file = _find_file(trace, args.source_file_path)
     by_line = profile.groups(trace, lambda site: site.line if site.file == file else None)
     texts = dict(enumerate(trace.source(file), 1))
-    numbers = [n for n in sorted({*texts, *(int(str(line)) for line in by_line)}) if n >= args.line_begin]
-    measured = trace._has_statistics
+    numbers = [n for n in sorted({*texts, *by_line}) if n >= args.line_begin]
+    measured = query.has_statistics(trace)
 
-    def tensors(number: int) -> list[Any]:
-        indices: Any = trace._select(lambda site: (site.file, site.line) == (file, number)) if args.tensors else []
-        return [t for i in indices[: args.max_elements_per_line] for t in trace.ops[i].outputs]
+    def tensors(number: int) -> list[Tensor]:
+        indices = query.select(trace, lambda site: (site.file, site.line) == (file, number))
+        return [tensor for index in indices[: args.max_elements_per_line] for tensor in trace.ops[index].outputs]
 
     def lines() -> Iterator[Line]:
         yield Styled(summary.short_path(file) + ("" if texts else " (its text is not in the trace)"), NAME)
@@ -86,12 +84,12 @@ def _print_source(trace: Trace, args: argparse.Namespace) -> Output:
             remark: list[str | Styled] = []
             if group := by_line.get(number):
                 types = [name for name, _ in group.types.most_common()]
-                listed = ", ".join(types[:_TYPES_SHOWN] + ["..."] * (len(types) > _TYPES_SHOWN))
-                verdict = _trouble(group) if _trouble(group).text else Styled("finite" * measured, DIM)
+                listed = ", ".join(types[:_TYPES_SHOWN] + (["..."] if len(types) > _TYPES_SHOWN else []))
+                verdict = _trouble(group) if _trouble(group).text else Styled("finite" if measured else "", DIM)
                 remark = [Styled(f"# {summary.count_of(group.ops, 'op')}: {listed}  ", DIM), verdict]
             yield row([Styled(str(number), DIM), code[number], remark], [-5, width, 0])
-            for tensor in tensors(number) if group else ():
-                yield [f"{'':9}step {tensor.op.step}  ", Styled(tensor.name, NAME), "  ", *summary.one_line(tensor)]
+            for tensor in tensors(number) if group and args.tensors else ():
+                yield [f"{'':9}step {tensor.op.step}  ", *summary.named_line(tensor)]
 
     def data() -> dict[str, Any]:
         def about(number: int) -> dict[str, Any]:

@@ -1,15 +1,14 @@
 """Streams a trace to a tfdbg EventListener over gRPC."""
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import grpc
 
 from eagerdbg.errors import TraceError
 from eagerdbg.export.names import UniqueNames
 from eagerdbg.export.tfdbg1 import Dump, SessionRun
-from eagerdbg.trace import tail
+from eagerdbg.trace import protos, tail
 from eagerdbg.trace.formats import v1_protos
 from eagerdbg.trace.trace import Trace
 
@@ -23,17 +22,16 @@ def _pieces(data: bytes) -> list[bytes]:
     return [data[start : start + _CHUNK] for start in range(0, len(data), _CHUNK)]
 
 
-def _string_groups(strings: Any) -> list[list[bytes]]:
+def _string_groups(strings: Sequence[bytes]) -> list[list[bytes]]:
     ends = itertools.accumulate(len(each) + 8 for each in strings)
     groups = itertools.groupby(zip(ends, strings, strict=True), lambda pair: pair[0] // (_CHUNK // 2))
     return [[each for _, each in group] for _, group in groups]
 
 
-def _value_events(dump: Dump) -> Iterator[Any]:
+def _value_events(dump: Dump) -> Iterator[protos.Message]:
     proto = dump.proto
-    chunks = [{"tensor_content": piece} for piece in _pieces(proto.tensor_content)] or [
-        dict[str, Any](string_val=group) for group in _string_groups(proto.string_val)
-    ]
+    chunks: list[dict[str, object]] = [{"tensor_content": piece} for piece in _pieces(proto.tensor_content)]
+    chunks += [{"string_val": group} for group in _string_groups(proto.string_val)]
     for number, fields in enumerate(chunks or [{}]):
         chunk = v1_protos.TensorProto(dtype=proto.dtype, tensor_shape=proto.tensor_shape, **fields)
         yield dump.event(chunk, number, len(chunks) or 1)

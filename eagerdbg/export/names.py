@@ -12,11 +12,6 @@ def _part(text: str) -> str:
     return part if len(part) <= _MAX_PART else part[:100] + hashlib.sha256(part.encode()).hexdigest()[:16]
 
 
-def safe_path(name: str) -> str:
-    parts = name.split("/")
-    return "/".join(map(_part, parts if len(parts) <= _MAX_DEPTH else ["_".join(parts)]))
-
-
 class UniqueNames:
     """Gives out safe paths, each once, even on a file system that ignores case."""
 
@@ -24,7 +19,8 @@ class UniqueNames:
         self._next: dict[str, int] = {}
 
     def __call__(self, name: str) -> str:
-        base = candidate = safe_path(name)
+        parts = name.split("/")
+        base = candidate = "/".join(map(_part, parts if len(parts) <= _MAX_DEPTH else ["_".join(parts)]))
         while candidate.lower() in self._next:
             self._next[base.lower()] += 1
             candidate = f"{base}.{self._next[base.lower()]}"

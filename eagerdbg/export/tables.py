@@ -4,7 +4,6 @@ import csv
 import json
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,13 +15,10 @@ from eagerdbg.trace.trace import Trace
 _OP_COLUMNS = "index step name type phase file line thread worker device time duration".split()
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
-    return (
-        f"'{value}"
-        if isinstance(value, str) and (value.lstrip()[:1] in tuple("=+-@") or value[:1] in tuple("\t\r"))
-        else value
-    )
+    is_formula = isinstance(value, str) and (value.lstrip()[:1] in tuple("=+-@") or value[:1] in tuple("\t\r"))
+    return f"'{value}" if is_formula else value
 
 
 def to_csv(trace: Trace, path: Path) -> str:
@@ -34,9 +30,7 @@ def to_csv(trace: Trace, path: Path) -> str:
             row = [
                 *(getattr(op, column) for column in _OP_COLUMNS),
                 " ".join(tensor.name for tensor in op.inputs),
-                " ".join(
-                    f"{tensor.dtype}{'' if tensor.shape is None else list(tensor.shape)}" for tensor in op.outputs
-                ),
+                " ".join(f"{t.dtype}{'' if t.shape is None else list(t.shape)}" for t in op.outputs),
                 sum(each.nan_count for each in measured) if measured else None,
                 sum(each.inf_count for each in measured) if measured else None,
                 min((each.min for each in measured if each.min is not None), default=None),
@@ -79,8 +73,6 @@ def to_perfetto(trace: Trace, path: Path) -> str:
             file.write(json.dumps(event) + ",\n")
         labels = [("process_name", pid, 0, worker or "main") for worker, pid in workers.items() or [(None, 1)]]
         labels += [("thread_name", *lane, thread or "ops") for (_, thread), lane in lanes.items()]
-        metadata = (
-            {"name": kind, "ph": "M", "pid": p, "tid": t, "args": {"name": name}} for kind, p, t, name in labels
-        )
+        metadata = ({"name": kind, "ph": "M", "pid": p, "tid": t, "args": {"name": n}} for kind, p, t, n in labels)
         file.write(",\n".join(map(json.dumps, metadata)) + "\n]}\n")
     return f"{len(trace.ops):,} ops"

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from eagerdbg.trace import dtypes, folders, protos, tensor_proto, tfrecord
+from eagerdbg.trace import dtypes, folders, protos, query, tensor_proto, tfrecord
 from eagerdbg.trace.formats.writer import FileSetWriter
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
@@ -15,12 +14,12 @@ from eagerdbg.trace.trace import Trace
 
 def can_show_as_it_is(trace: Trace) -> bool:
     """Debugger V2 hangs on full values, and reads the eager ops of only one worker."""
-    run = trace._stores[0].run
+    run = query.run(trace)
     plain_mode = trace.mode in ("ops", "health", "NO_TENSOR", "CURT_HEALTH", "CONCISE_HEALTH", "FULL_HEALTH", "SHAPE")
-    return plain_mode and not run.get("watch_fn") and not run.get("worker") and not trace.damage
+    return plain_mode and not run.watch_fn and not run.worker and not trace.damage
 
 
-def _vector(tensor: Tensor) -> Any:
+def _vector(tensor: Tensor) -> protos.Message:
     health = tensor.health
     if health is None or not health.counted:
         return protos.TensorProto()
@@ -38,8 +37,7 @@ class HealthCopy:
     """A FULL_HEALTH file set with the ops of any trace."""
 
     def __init__(self, folder: Path, trace: Trace) -> None:
-        version = str(trace._stores[0].run.get("tensorflow", ""))
-        self._writer = FileSetWriter(folders.prefix_in(folder, None), version, None)
+        self._writer = FileSetWriter(folders.prefix_in(folder, None), query.run(trace).tensorflow, None)
 
     def append(self, trace: Trace, ops: Iterable[Op]) -> None:
         writer = self._writer

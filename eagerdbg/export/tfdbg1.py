@@ -1,6 +1,6 @@
 """Turns the ops of one step into the graph and the dumps of one tfdbg v1 Session.run."""
 
-import itertools
+import collections
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from eagerdbg.export.names import UniqueNames
-from eagerdbg.trace import dtypes, tensor_proto
+from eagerdbg.trace import dtypes, protos, query, tensor_proto
 from eagerdbg.trace.formats import v1_protos
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
@@ -27,9 +27,9 @@ class Dump:
     slot: int
     debug_op: str
     microseconds: int
-    proto: Any
+    proto: protos.Message
 
-    def event(self, proto: Any = None, chunk: int = 0, chunks: int = 1) -> Any:
+    def event(self, proto: protos.Message = None, chunk: int = 0, chunks: int = 1) -> protos.Message:
         about = {"device": self.device, "outputSlot": self.slot, "numChunks": chunks, "chunkIndex": chunk}
         value = {
             "tag": self.node,
@@ -54,7 +54,7 @@ class SessionRun:
 
     def __init__(self, trace: Trace, ops: Iterable[Op], names: UniqueNames | None = None) -> None:
         self._trace, self._names = trace, names or UniqueNames()
-        self.graphs: dict[str, Any] = {}
+        self.graphs: dict[str, protos.Message] = collections.defaultdict(v1_protos.GraphDef)
         self.feeds: list[str] = []
         self._nodes: dict[int, str] = {}
         self._placeholders: dict[tuple[int, int], str] = {}
@@ -68,7 +68,7 @@ class SessionRun:
     def _node(self, device: str, name: str, op_type: str, inputs: list[str], attrs: dict[str, Any]) -> str:
         name = self._names(name)
         encoded = [{"key": key.encode(errors="replace"), "value": v1_protos.attr_value(v)} for key, v in attrs.items()]
-        self.graphs.setdefault(device, v1_protos.GraphDef()).node.add(
+        self.graphs[device].node.add(
             name=name.encode(),
             op=re.sub(r"\W", "_", op_type, flags=re.ASCII).encode(),
             input=[each.encode() for each in inputs],
@@ -103,7 +103,7 @@ class SessionRun:
         for tensor in op.outputs:
             self._dump(device, self.last, tensor.slot, tensor)
 
-    def metadata(self) -> Any:
+    def metadata(self) -> protos.Message:
         about = {
             "global_step": self.step,
             "session_run_index": self.step,
@@ -117,11 +117,12 @@ class SessionRun:
     def dumps(self) -> Iterator[Dump]:
         """Values are read only now, one at a time."""
         for device, node, slot, index, own_slot, time in self._tensors:
-            if dumped := _dumped(self._trace._tensor(index, own_slot)):
+            tensor = query.tensor_at(self._trace, index, own_slot)
+            if dumped := tensor and _dumped(tensor):
                 yield Dump(device, node, slot, dumped[0], time, v1_protos.TensorProto.FromString(dumped[1]))
 
 
-def _write(path: Path, event: Any) -> None:
+def _write(path: Path, event: protos.Message) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(event.SerializeToString())
 
@@ -137,15 +138,13 @@ def _write_run(run: SessionRun, folder: Path) -> None:
         event = v1_protos.Event(wall_time=run.start, graph_def=graph.SerializeToString())
         _write(device_folder(device) / f"{v1_protos.GRAPH_PREFIX}hash0_{run.start}", event)
     for dump in run.dumps():
-        _write(
-            device_folder(dump.device) / f"{dump.node}_{dump.slot}_{dump.debug_op}_{dump.microseconds}", dump.event()
-        )
+        name = f"{dump.node}_{dump.slot}_{dump.debug_op}_{dump.microseconds}"
+        _write(device_folder(dump.device) / name, dump.event())
 
 
 def to_folders(trace: Trace, root: Path) -> str:
-    steps, count = trace._column("step"), 0
-    for step, indices in itertools.groupby(np.argsort(steps, kind="stable").tolist(), steps.item):
+    steps = dict(query.positions(query.column(trace, "step")))
+    for step, indices in steps.items():
         run = SessionRun(trace, map(trace.ops.__getitem__, indices))
         _write_run(run, root / f"run_{run.start}_{step}")
-        count += 1
-    return f"{count:,} run folders"
+    return f"{len(steps):,} run folders"

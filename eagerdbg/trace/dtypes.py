@@ -17,6 +17,7 @@ _NUMBERS = {name: number for number, name in _NAMES.items()}
 ALL = tuple(_NUMBERS)
 _REFERENCE_OFFSET = 100
 STRING, RESOURCE, VARIANT = 7, 20, 21
+NO_NUMBERS = "string", "resource", "variant"
 
 
 class DType(str):

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, Self, dataclass_transform
+
+from eagerdbg.trace import schema
 
 #: A file and a line.
 Place = tuple[str, int]
@@ -10,29 +12,59 @@ Place = tuple[str, int]
 Link = tuple[int, int]
 
 
+@dataclass_transform(frozen_default=True)
 @dataclass(frozen=True)
 class Event:
     kind: ClassVar[str]
     #: The recorder fills this in.
     step: int = field(default=0, kw_only=True)
 
+    def __init_subclass__(cls, kind: str) -> None:
+        cls.kind = kind
+        dataclass(frozen=True)(cls)
+
     def body(self) -> dict[str, Any]:
         """For `json.dumps` with `default=vars`."""
         # `in` is a keyword.
         return {key.removesuffix("_"): value for key, value in vars(self).items()}
 
+    @classmethod
+    def from_body(cls, body: dict[str, Any], event_id: int = 0) -> Self:
+        # In early traces a `returned` has its id only beside its body, and a `failed` has no `in`.
+        return schema.reader(cls)({"id": event_id, "in": -1} | body)
 
-@dataclass(frozen=True)
-class Notice(Event):
-    kind = "notice"
+
+class Run(Event, kind="run"):
+    """The settings and the process of a recording."""
+
+    mode: str = "unknown"
+    op_type: str | None = None
+    name: str | None = None
+    dtype: str | None = None
+    watch_fn: str | None = None
+    steps: int | str | None = None
+    functions: str | None = None
+    worker: str | None = None
+    argv: Sequence[object] = ()
+    pid: int | None = None
+    host: str | None = None
+    tensorflow: str = ""
+    #: The version of tfdbg, if it was TensorFlow that wrote the dump.
+    tfdbg: Literal[1, 2] | None = None
+
+
+class Notice(Event, kind="notice"):
     text: str
     #: Whether the recording ends here, before the program does.
     stopped: bool = False
 
+    @classmethod
+    def from_body(cls, body: dict[str, Any], event_id: int = 0) -> Self:
+        # Early traces say it only in words.
+        return super().from_body({"stopped": body["text"].startswith("recording stopped")} | body)
 
-@dataclass(frozen=True)
-class StageBuilt(Event):
-    kind = "stage"
+
+class StageBuilt(Event, kind="stage"):
     id: int
     name: str
     place: Place
@@ -41,37 +73,29 @@ class StageBuilt(Event):
     inputs: Sequence[int]
 
 
-@dataclass(frozen=True)
-class StageCounts(Event):
-    kind = "counts"
+class StageCounts(Event, kind="counts"):
     #: For each stage: its id, then its calls, reads, deliveries and seconds since the last such event.
     added: Sequence[tuple[int, int, int, int, float]]
 
 
-@dataclass(frozen=True)
-class ElementSeen(Event):
+class ElementSeen(Event, kind="element"):
     """A stage's function was called on an element, or one left its pipeline."""
 
-    kind = "element"
     stage: str
     place: Place
     index: int | None
     tag: str
 
 
-@dataclass(frozen=True)
-class ElementReturned(Event):
+class ElementReturned(Event, kind="returned"):
     """A stage's function returned a NaN or an infinity."""
 
-    kind = "returned"
     id: int
     bad: Sequence[Link | None]
     bad_inputs: int
 
 
-@dataclass(frozen=True)
-class ElementFailed(Event):
-    kind = "failed"
+class ElementFailed(Event, kind="failed"):
     #: The id of the main pipeline's stage.
     in_: int
     stage: str
@@ -80,18 +104,22 @@ class ElementFailed(Event):
     tag: str
     error: str
 
+    def is_in_function(self) -> bool:
+        """The format tells only by the stage's name: `map(parse)`, as opposed to `TFRecordDataset`."""
+        return "(" in self.stage
 
-@dataclass(frozen=True)
-class ElementDropped(Event):
-    kind = "dropped"
+    def led_to(self, error: "RunError") -> bool:
+        """The format links the two only by the note that the stage put on the exception."""
+        return any(f"failed in {self.stage}" in note for note in error.notes)
+
+
+class ElementDropped(Event, kind="dropped"):
     stage: str | None
     tag: str | None
     error: str
 
 
-@dataclass(frozen=True)
-class BadArrayRows(Event):
-    kind = "arrays"
+class BadArrayRows(Event, kind="arrays"):
     #: The argument of `fit`, and the row.
     bad: Sequence[tuple[str, int]]
 
@@ -104,11 +132,9 @@ class GradientSource:
     gradient: Link | None
 
 
-@dataclass(frozen=True)
-class Backward(Event):
+class Backward(Event, kind="backward"):
     """One call of `tape.gradient`."""
 
-    kind = "backward"
     #: How many ops had been recorded when it ended.
     after: int
     targets: Sequence[Link | None]
@@ -122,13 +148,11 @@ class RunError:
     type: str
     message: str
     notes: Sequence[str] = ()
-    place: Place | None = None
+    place: tuple[str, int | None] | None = None
     #: The messages of the exceptions that it was raised from; None in a trace that does not say.
     earlier: Sequence[str] | None = None
 
 
-@dataclass(frozen=True)
-class End(Event):
-    kind = "end"
+class End(Event, kind="end"):
     ops: int
     error: RunError | None

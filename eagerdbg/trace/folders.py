@@ -95,14 +95,11 @@ def v1_runs(folder: Path) -> list[Path]:
 def _start_time(folder: Path) -> float | None:
     """When the run in this folder started, or None if there is no run in it."""
     try:
-        prefixes = file_sets(folder)
-    except OSError:
+        prefix = file_sets(folder)[0]
+    except (OSError, IndexError):
         return None
-    if not prefixes:
-        return None
-    metadata = Path(f"{prefixes[0]}.metadata")
     try:
-        return protos.DebugEvent.FromString(tfrecord.read_at(metadata, 0)).wall_time
+        return tfrecord.event_at(Path(f"{prefix}.metadata"), 0).wall_time
     except (TraceError, *protos.MALFORMED):
         return folder.stat().st_mtime
 

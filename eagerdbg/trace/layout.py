@@ -19,6 +19,7 @@ ABSENT = -1
 # Flags. The first three say that some output is like that.
 HAS_NAN, HAS_INF, ALL_ZERO, FAILED, BAD_INPUT = 1, 2, 4, 8, 16
 NON_FINITE = HAS_NAN | HAS_INF
+TROUBLE = NON_FINITE | FAILED
 # A block's own flags.
 INTEGER, TOO_LARGE = 1, 2
 

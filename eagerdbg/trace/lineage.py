@@ -5,16 +5,19 @@ from collections.abc import Container, Iterator
 
 from eagerdbg.trace.ops import Ops
 
+#: Taking a tensor for one of these does not use its values.
+VALUE_FREE = frozenset("Shape ShapeN Size Rank ZerosLike OnesLike".split())
+
 
 def producers(ops: Ops, index: int) -> list[int]:
-    part, row = ops._locate(index)
-    links = part.links_of(row)
-    return list(dict.fromkeys(map(int, part.indices(part.rows_of(links["serial"][links["slot"] >= 0])))))
+    process, row = ops._locate(index)
+    found = (process.index_of_serial(serial) for serial, slot in process.links_of(row).tolist() if slot >= 0)
+    return [producer for producer in dict.fromkeys(found) if producer is not None]
 
 
 def consumers(ops: Ops, index: int, slot: int | None = None) -> list[int]:
-    part, row = ops._locate(index)
-    return list(map(int, part.indices(part.consumer_rows(row, slot))))
+    process, row = ops._locate(index)
+    return list(map(int, process.indices(process.consumer_rows(row, slot))))
 
 
 def upstream(ops: Ops, index: int, earliest: int = 0) -> Iterator[tuple[int, int]]:

@@ -1,44 +1,49 @@
 """Opens whatever kind of dump a folder holds."""
 
 import json
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from eagerdbg.errors import TraceError
-from eagerdbg.trace import folders, protos
-from eagerdbg.trace.formats.code_files import read_events
+from eagerdbg.trace import events, folders, layout, protos
 from eagerdbg.trace.formats.index import Progress
 from eagerdbg.trace.formats.recorded import RecordedStore
 from eagerdbg.trace.store import Store
-from eagerdbg.trace.tfrecord import Damage
+from eagerdbg.trace.tfrecord import DamageKind, Scanner
 from eagerdbg.trace.trace import Trace
 
 
+def _recorded_run(prefix: Path, body: dict[str, Any]) -> events.Run:
+    if (version := int(body["format"])) > layout.FORMAT_VERSION:
+        raise TraceError(
+            f"{prefix.parent} is in trace format {version}, and this eagerdbg reads up to "
+            f"format {layout.FORMAT_VERSION}; upgrade eagerdbg to open it"
+        )
+    return events.Run.from_body(body)
+
+
 def _open_file_set(prefix: Path, progress: Progress | None, alone: bool) -> Store:
-    damage: list[Damage] = []
-    run: dict[str, Any] = {}
-    for offset, event in read_events(Path(f"{prefix}.metadata"), damage):
-        run |= {"started": event.wall_time, "tensorflow": event.debug_metadata.tensorflow_version}
+    metadata = Scanner(Path(f"{prefix}.metadata"))
+    run, version = None, None
+    for offset, event in metadata.events():
+        version = event.debug_metadata.tensorflow_version
         try:
-            body = dict(json.loads(event.event_body or "{}"))
-            run |= body | (
-                {"format": int(body["format"]), "worker": body.get("worker") and str(body["worker"])} if body else {}
-            )
+            run = _recorded_run(prefix, json.loads(event.event_body)) if event.event_body else run
         except protos.MALFORMED:
-            damage.append(Damage(f"{prefix.name}.metadata", offset, "malformed"))
-    if not run and not damage:
-        damage.append(Damage(f"{prefix.name}.metadata", 0, "cut"))
+            metadata.note(offset)
+    if version is None and not metadata.damage:
+        metadata.note(0, DamageKind.CUT)
     # With the metadata lost, the first op still tells who wrote the files.
-    if "format" in run or any(event.op for _, event in islice(read_events(Path(f"{prefix}.execution"), []), 1)):
-        store: Store = RecordedStore(prefix, {"format": 0, "mode": "unknown", **run}, progress)
+    if run or any(event.op for _, event in islice(Scanner(Path(f"{prefix}.execution")).events(), 1)):
+        store: Store = RecordedStore(prefix, replace(run or events.Run(), tensorflow=version or ""), progress)
     else:
         from eagerdbg.trace.formats.tfdbg_v2 import TfdbgV2Store
 
-        store = TfdbgV2Store(
-            prefix, run if alone else {**run, "worker": prefix.name.removeprefix("tfdbg_events.")}, progress
-        )
-    store.damage += damage
+        worker = None if alone else prefix.name.removeprefix("tfdbg_events.")
+        store = TfdbgV2Store(prefix, events.Run(worker=worker, tensorflow=version or "", tfdbg=2), progress)
+    store.damage += metadata.damage
     return store
 
 

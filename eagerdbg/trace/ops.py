@@ -1,5 +1,6 @@
 """The ops of a trace's stores, as one lazy sequence in order of execution."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -8,19 +9,22 @@ from typing import Any, overload
 import numpy as np
 
 from eagerdbg.errors import TraceError, ValueNotKeptError
-from eagerdbg.trace import dtypes, layout, protos
+from eagerdbg.trace import dtypes, events, layout, protos, tags
 from eagerdbg.trace.records import Array, Element, Frame, Op, Tensor, tensor_name
 from eagerdbg.trace.sites import Site, TensorType
 from eagerdbg.trace.store import Details, Store
 
+#: An op's index, and a slot.
+Place = tuple[int, int]
 _SEARCHES_BEFORE_SORTING = 20
 
 
-class Part:
-    """One store, with the translation between its rows and the trace's op indices."""
+class Process:
+    """What one process wrote: its run, its events, and the translation from its rows to the trace's op indices."""
 
     def __init__(self, store: Store, indices: Array | None) -> None:
-        self.store = store
+        self.store, self.run = store, store.run
+        self.events, self.event = store.events, store.event
         self._indices = indices
         self._searches = 0
 
@@ -40,12 +44,6 @@ class Part:
     @functools.cached_property
     def _serials(self) -> Array:
         return np.ascontiguousarray(self.store.rows["serial"])
-
-    def rows_of(self, serials: Any) -> Any:
-        """The rows of those of these serial numbers that exist."""
-        rows = np.searchsorted(self._serials, serials)
-        rows, serials = rows[rows < len(self._serials)], np.asarray(serials)[rows < len(self._serials)]
-        return rows[self._serials[rows] == serials]
 
     def links_of(self, row: int) -> Array:
         end = int(self.link_ends[row])
@@ -76,21 +74,25 @@ class Part:
         found = row < len(self._serials) and self._serials[row] == serial
         return int(self.indices(row)) if found else None
 
+    def place(self, link: events.Link | None) -> Place | None:
+        index = None if link is None else self.index_of_serial(link[0])
+        return None if link is None or index is None else (index, link[1])
 
-def _merge(stores: Sequence[Store]) -> list[Part]:
+
+def _merge(stores: Sequence[Store]) -> list[Process]:
     if len(stores) == 1:
-        return [Part(stores[0], None)]
+        return [Process(stores[0], None)]
     # Each worker's own order holds even where its clock stepped back.
     times = np.concatenate([np.fmax.accumulate(store.rows["time"]) for store in stores])
     indices = np.empty(len(times), np.int64)
     indices[np.argsort(times, kind="stable")] = np.arange(len(times))
     ends = np.cumsum([len(store.rows) for store in stores])
-    return [Part(store, part) for store, part in zip(stores, np.split(indices, ends[:-1]), strict=True)]
+    return [Process(store, own) for store, own in zip(stores, np.split(indices, ends[:-1]), strict=True)]
 
 
 class Ops(Sequence[Op]):
     def __init__(self, stores: Sequence[Store]) -> None:
-        self._parts = _merge(stores)
+        self._processes = _merge(stores)
         self._length = sum(len(store.rows) for store in stores)
         self._read = functools.lru_cache(maxsize=256)(self._read_uncached)
 
@@ -114,16 +116,12 @@ class Ops(Sequence[Op]):
             raise IndexError(f"the trace has {self._length} ops, so there is no op {index}")
         return self._read(int(index) % self._length)
 
-    def _locate(self, index: int) -> tuple[Part, int]:
-        return next((part, row) for part in self._parts if (row := part.row(index)) is not None)
-
-    def _site(self, index: int) -> Site:
-        part, row = self._locate(index)
-        return part.store.sites[int(part.store.rows["site"][row])]
+    def _locate(self, index: int) -> tuple[Process, int]:
+        return next((process, row) for process in self._processes if (row := process.row(index)) is not None)
 
     def _read_uncached(self, index: int) -> Op:
-        part, row = self._locate(index)
-        links = _StoredLinks(self, part, row)
+        process, row = self._locate(index)
+        links = _StoredLinks(self, process, row)
         site, header = links.site, links.header
         return Op(
             index=index,
@@ -135,7 +133,7 @@ class Ops(Sequence[Op]):
             phase=site.phase,
             thread=site.thread,
             device=site.device,
-            worker=part.store.run.get("worker"),
+            worker=process.run.worker,
             attrs=site.attrs,
             error=links.details.error if header.flags & layout.FAILED else None,
             opaque=site.opaque,
@@ -146,18 +144,18 @@ class Ops(Sequence[Op]):
 
 
 class _StoredLinks:
-    def __init__(self, ops: Ops, part: Part, row: int) -> None:
-        self._ops, self._part, self._row = ops, part, row
-        _, self.time, *header = part.store.rows[row].item()
+    def __init__(self, ops: Ops, process: Process, row: int) -> None:
+        self._ops, self._process, self._row = ops, process, row
+        _, self.time, *header = process.store.rows[row].item()
         self.header = layout.Header(*header)
-        self.site: Site = part.store.sites[self.header.site]
+        self.site: Site = process.store.sites[self.header.site]
 
     @functools.cached_property
     def details(self) -> Details:
-        return self._part.store.details(self._row)
+        return self._process.store.details(self._row)
 
     def _op(self, serial: int) -> Op | None:
-        index = self._part.index_of_serial(serial)
+        index = self._process.index_of_serial(serial)
         return None if index is None else self._ops[index]
 
     def _value(self, name: str, slot: int, kind: TensorType) -> Array:
@@ -166,12 +164,12 @@ class _StoredLinks:
                 return self.details.values[slot]()
             except protos.MALFORMED as error:
                 raise TraceError(f"the stored value of {name} is malformed: {error}") from error
-        mode = str(self._part.store.run["mode"])
+        mode = self._process.run.mode
         if slot in self.details.missing:
             why = self.details.missing[slot]
         elif kind.dtype in (dtypes.RESOURCE, dtypes.VARIANT):
             why = f"a {dtypes.name_of(kind.dtype)} tensor is a handle, and has no value to keep"
-        elif mode.isupper():
+        elif self._process.run.tfdbg == 2:
             why = f"TensorFlow's mode {mode} did not keep it; FULL_TENSOR does, as does eagerdbg's mode full"
         elif mode == "full":
             why = "a filter or the size limit left it out"
@@ -198,7 +196,7 @@ class _StoredLinks:
         return self.details.stack()
 
     def source(self, file: str) -> Sequence[str]:
-        return self._part.store.sources().get(file, ())
+        return self._process.store.sources.get(file, ())
 
     def outputs(self, op: Op) -> tuple[Tensor, ...]:
         return tuple(self.tensor(op, slot, kind) for slot, kind in enumerate(self.site.outputs))
@@ -214,15 +212,20 @@ class _StoredLinks:
         linked = links.tensor(holder, slot, kinds[at])
         # An op that failed or went non-finite keeps the values of its inputs in its own record.
         if own.has_value and not linked.has_value:
-            return Tensor(**{**vars(linked), "has_value": True, "_read": own._read})
+            return dataclasses.replace(linked, has_value=True, _read=own._read)
         return linked
 
     def inputs(self, op: Op) -> tuple[Tensor, ...]:
-        links = self._part.links_of(self._row).tolist()
+        links = self._process.links_of(self._row).tolist()
         return tuple(self._input(op, i, *link) for i, link in enumerate(links[: len(self.site.inputs)]))
 
     def forward(self) -> Op | None:
         return self._op(self.header.forward)
 
     def element(self) -> Element | None:
-        return None if self.header.element == layout.ABSENT else self._part.store.element(self.header.element)
+        element_id = self.header.element
+        seen = None if element_id == layout.ABSENT else self._process.event(events.ElementSeen, element_id)
+        try:
+            return None if seen is None else tags.element(seen.stage, seen.index, seen.tag)
+        except protos.MALFORMED:
+            return None

@@ -8,6 +8,9 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
+#: Its class is built at run time, so no type checker knows its fields.
+Message = Any
+
 # Each field is "name number type", with * after a repeated type.
 _MESSAGES = {
     "DebugEvent": """wall_time 1 double, debug_metadata 3 DebugMetadata, source_file 4 SourceFile,

@@ -140,16 +140,25 @@ class Tensor(Displayed):
         if health is None or not health.counted:
             raise ValueNotKeptError(f"the trace has no statistics for {self.name}; mode health keeps those of numbers")
         if variance is None and self.has_value and health.min is not None:
-            value = self.value()
-            with np.errstate(all="ignore"):
-                numbers = (np.abs(value) if value.dtype.kind == "c" else value).astype(np.float64)
-                variance = float(numbers[np.isfinite(numbers)].var())
+            variance = finite_variance(self.value())
         signs = [health.negative_count, health.zero_count, health.positive_count]
         none_finite = health.size == health.nan_count + health.inf_count
         extremes = [np.inf, -np.inf] if none_finite else [health.min, health.max]
         counts = [health.size, health.nan_count, health.neg_inf_count, *signs, health.pos_inf_count]
         rank = None if self.shape is None else len(self.shape)
         return np.array([1, *counts, *extremes, health.mean, variance, number_of(self.dtype), rank], np.float64)
+
+
+@np.errstate(all="ignore")
+def as_reals(value: Array) -> Array:
+    """In float64. Complex values count by their magnitude."""
+    return (np.abs(value) if value.dtype.kind == "c" else value).astype(np.float64)
+
+
+@np.errstate(all="ignore")
+def finite_variance(value: Array) -> float:
+    numbers = as_reals(value)
+    return float(numbers[np.isfinite(numbers)].var())
 
 
 def tensor_name(op_name: str, slot: int) -> str:

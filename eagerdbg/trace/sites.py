@@ -1,9 +1,9 @@
 """Sites: all that the executions of one op at one place in a program have in common."""
 
-import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
+from eagerdbg.trace import schema
 from eagerdbg.trace.records import Phase
 
 #: Goes before the names of the ops of a backward pass.
@@ -14,17 +14,6 @@ class TensorType(NamedTuple):
     dtype: int
     shape: tuple[int, ...] | None
     variable: str | None = None
-
-
-def _optional(kind: type, value: Any) -> Any:
-    return None if value is None else kind(value)
-
-
-def _types(entries: Any) -> tuple[TensorType, ...]:
-    return tuple(
-        TensorType(int(dtype), None if shape is None else tuple(map(int, shape)), _optional(str, variable))
-        for dtype, shape, variable in entries
-    )
 
 
 @dataclass(frozen=True)
@@ -49,18 +38,6 @@ class Site:
         return self.stem if count < 0 else f"{self.stem}_{count}"
 
     @classmethod
-    def from_json(cls, text: str) -> "Site":
-        body = json.loads(text)
-        return cls(
-            type=str(body["type"]),
-            stem=str(body["stem"]),
-            inputs=_types(body["inputs"]),
-            outputs=_types(body["outputs"]),
-            file=_optional(str, body["file"]),
-            line=_optional(int, body["line"]),
-            phase="backward" if body["phase"] == "backward" else "forward",
-            thread=_optional(str, body["thread"]),
-            device=_optional(str, body["device"]),
-            attrs=dict(body["attrs"]),
-            opaque=bool(body["opaque"]),
-        )
+    def from_body(cls, body: dict[str, Any]) -> "Site":
+        # Our recorder writes every field but this one, so here a missing key has no default.
+        return schema.reader(cls)({each.name: body[each.name] for each in fields(cls) if each.name != "control_inputs"})

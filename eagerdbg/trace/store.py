@@ -1,33 +1,25 @@
 """What a dump format has to provide to be read as a Trace."""
 
+import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
-from eagerdbg.trace import protos, tags
-from eagerdbg.trace.records import Array, Element, Frame, Health, OpError
+from eagerdbg.trace import layout
+from eagerdbg.trace.events import Event, Run
+from eagerdbg.trace.records import Array, Frame, Health, OpError
 from eagerdbg.trace.sites import Site
 from eagerdbg.trace.tfrecord import Damage
 
-#: One row per op. From `serial` on, this is the layout of `layout.HEADER`.
-ROW = np.dtype(
-    [
-        ("offset", "<i8"),
-        ("time", "<f8"),
-        ("serial", "<i8"),
-        ("step", "<i8"),
-        ("element", "<i8"),
-        ("forward", "<i8"),
-        ("site", "<u4"),
-        ("number", "<i4"),
-        ("duration", "<f4"),
-        ("input_count", "<u2"),
-        ("flags", "u1"),
-    ]
-)
+E = TypeVar("E", bound=Event)
+
+_HEADER = [(name, f"<{code}") for name, code in zip(layout.Header._fields, layout.HEADER.format[1:], strict=True)]
+#: One row per op: where its record is and when it ended, then its header as it is stored.
+ROW = np.dtype([("offset", "<i8"), ("time", "<f8"), *_HEADER])
+ROW_START = struct.Struct("<qd")
 #: One per input of each op, in the order of the rows: the layout of `layout.LINK`.
 LINK = np.dtype([("serial", "<i8"), ("slot", "<i4")])
 
@@ -52,27 +44,19 @@ class Store(ABC):
     rows: Array
     links: Array
     sites: Mapping[int, Site]
-    #: The run's settings and environment; has at least "mode".
-    run: dict[str, Any]
+    #: The stored lines of source files, by path.
+    sources: Mapping[str, tuple[str, ...]] = {}
+    run: Run
+    #: For tfdbg v1, what its files say of each Session.run.
+    session_runs: Sequence[dict[str, object]] = ()
     damage: list[Damage]
 
     @abstractmethod
     def details(self, row: int) -> Details: ...
 
-    def sources(self) -> Mapping[str, tuple[str, ...]]:
-        """The stored lines of source files, by path."""
-        return {}
-
-    def events(self, kind: str) -> list[dict[str, Any]]:
-        """What happened besides ops."""
+    def events(self, kind: type[E], last: int = 0) -> list[E]:
+        """What happened besides ops: all of one kind, or only the last few."""
         return []
 
-    def event(self, kind: str, event_id: int) -> dict[str, Any] | None:
+    def event(self, kind: type[E], event_id: int) -> E | None:
         return None
-
-    def element(self, element_id: int) -> Element | None:
-        body = self.event("element", element_id)
-        try:
-            return None if body is None else tags.element(str(body["stage"]), body["index"], body["tag"])
-        except protos.MALFORMED:
-            return None

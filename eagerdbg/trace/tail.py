@@ -4,38 +4,37 @@ import os
 import socket
 import time
 from collections.abc import Iterator
-from typing import Any
 
-from eagerdbg.trace import loader
+from eagerdbg.trace import events, loader, query
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 
 _POLL_SECONDS = 0.5
 
 
-def _process_is_gone(run: dict[str, Any]) -> bool:
-    if os.name != "posix" or run.get("host") != socket.gethostname() or not isinstance(run.get("pid"), int):
+def _process_is_gone(run: events.Run) -> bool:
+    if os.name != "posix" or run.host != socket.gethostname() or run.pid is None:
         return False
     try:
-        os.kill(max(run["pid"], 1), 0)  # Signal 0 only asks whether it exists.
+        os.kill(max(run.pid, 1), 0)  # Signal 0 only asks whether it exists.
     except (OSError, OverflowError) as error:
         return not isinstance(error, PermissionError)
     return False
 
 
 def has_ended(trace: Trace) -> bool:
-    return all(store.events("end") or _process_is_gone(store.run) for store in trace._stores)
+    return all(process.events(events.End) or _process_is_gone(process.run) for process in query.processes(trace))
 
 
 def new_ops(trace: Trace, follow: bool) -> Iterator[tuple[Trace, Iterator[Op]]]:
     """The ops so far; with `follow`, then those that come, until the run ends."""
-    seen: dict[Any, int] = {}
+    seen: dict[str | None, int] = {}
     last_look = not follow
     while True:
         fresh: list[int] = []
-        for part in trace.ops._parts:
-            worker, count = part.store.run.get("worker"), len(part.store.rows)
-            fresh += map(int, part.indices(range(seen.get(worker, 0), count)))
+        for process in query.processes(trace):
+            worker, count = process.run.worker, len(process.store.rows)
+            fresh += map(int, process.indices(range(seen.get(worker, 0), count)))
             seen[worker] = count
         yield trace, map(trace.ops.__getitem__, sorted(fresh))
         if last_look:

@@ -20,7 +20,7 @@ _LIST_FIELDS = {
 _MAX_REPEATED = 1 << 26
 
 
-def _empty(dtype: int, shape: Sequence[int]) -> Any:
+def _empty(dtype: int, shape: Sequence[int]) -> protos.Message:
     return protos.TensorProto(dtype=dtype, tensor_shape={"dim": [{"size": size} for size in shape]})
 
 
@@ -38,15 +38,15 @@ def encode(dtype: int, array: Array) -> bytes:
     return proto.SerializeToString()
 
 
-def shape_of(proto: Any) -> tuple[int, ...]:
+def shape_of(proto: protos.Message) -> tuple[int, ...]:
     return tuple(dim.size for dim in proto.tensor_shape.dim)
 
 
-def has_value(proto: Any) -> bool:
+def has_value(proto: protos.Message) -> bool:
     return dtypes.numpy_type(proto.dtype) is not None
 
 
-def _listed(proto: Any, dtype: np.dtype[Any]) -> Array:
+def _listed(proto: protos.Message, dtype: np.dtype[Any]) -> Array:
     name = dtypes.name_of(proto.dtype)
     if name.startswith("float8"):
         return np.frombuffer(proto.float8_val, dtype)
@@ -59,7 +59,7 @@ def _listed(proto: Any, dtype: np.dtype[Any]) -> Array:
     return np.array(values, dtype)
 
 
-def decode(proto: Any) -> Array:
+def decode(proto: protos.Message) -> Array:
     """The array that a TensorProto holds; raises ValueError if its parts do not fit together."""
     dtype, shape = dtypes.numpy_type(proto.dtype), shape_of(proto)
     if dtype is None or min(shape, default=0) < 0:

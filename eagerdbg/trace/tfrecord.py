@@ -1,5 +1,6 @@
 """The TFRecord framing: length, its checksum, data, its checksum."""
 
+import enum
 import functools
 import os
 import struct
@@ -12,6 +13,7 @@ import numpy as np
 from google_crc32c import extend
 
 from eagerdbg.errors import TraceError
+from eagerdbg.trace import protos
 
 _LENGTH = struct.Struct("<Q")
 _HEADER = struct.Struct("<QI")
@@ -38,18 +40,24 @@ def frame(data: bytes) -> bytes:
     return header(len(data)) + data + footer(data)
 
 
+class DamageKind(enum.StrEnum):
+    CUT = enum.auto()
+    CHECKSUM = enum.auto()
+    MALFORMED = enum.auto()
+
+
 @dataclass(frozen=True)
 class Damage:
     """A stretch of a file that could not be read."""
 
     file: str
     offset: int
-    kind: str  # "cut", "checksum" or "malformed"
+    kind: DamageKind = DamageKind.MALFORMED
 
     def __str__(self) -> str:
-        if self.kind == "cut":
+        if self.kind is DamageKind.CUT:
             return f"{self.file} is cut short in the record at offset {self.offset}; all before it was read"
-        problem = "a bad checksum" if self.kind == "checksum" else "a malformed record"
+        problem = "a bad checksum" if self.kind is DamageKind.CHECKSUM else "a malformed record"
         return f"{self.file} has {problem} at offset {self.offset}; that record was skipped"
 
 
@@ -71,13 +79,13 @@ def _next_header(file: BinaryIO, start: int, size: int) -> int:
 class Scanner:
     """Reads a file's intact records from `offset` on, noting the damage that it steps over."""
 
-    def __init__(self, path: Path, offset: int = 0) -> None:
+    def __init__(self, path: Path, offset: int = 0, damage: list[Damage] | None = None) -> None:
         self.path = path
         #: Where a later scan of the same, grown file should start.
         self.offset = offset
-        self.damage: list[Damage] = []
+        self.damage = [] if damage is None else damage
 
-    def note(self, offset: int, kind: str) -> None:
+    def note(self, offset: int, kind: DamageKind = DamageKind.MALFORMED) -> None:
         self.damage.append(Damage(self.path.name, offset, kind))
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
@@ -87,24 +95,32 @@ class Scanner:
             while (start := self.offset) < size:
                 head = file.read(_HEADER.size)
                 if len(head) < _HEADER.size:
-                    return self.note(start, "cut")
+                    return self.note(start, DamageKind.CUT)
                 length = _HEADER.unpack(head)[0]
                 if head != header(length):
-                    self.note(start, "checksum")
+                    self.note(start, DamageKind.CHECKSUM)
                     self.offset = file.seek(_next_header(file, start + 1, size))
                     continue
                 if start + length + OVERHEAD > size:
-                    return self.note(start, "cut")
+                    return self.note(start, DamageKind.CUT)
                 data = file.read(length)
                 self.offset = start + length + OVERHEAD
                 if file.read(_CHECKSUM.size) == footer(data):
                     yield start, data
                 else:
-                    self.note(start, "checksum")
+                    self.note(start, DamageKind.CHECKSUM)
+
+    def events(self) -> Iterator[tuple[int, protos.Message]]:
+        """The offset and the DebugEvent of each readable record."""
+        for offset, data in self:
+            try:
+                yield offset, protos.DebugEvent.FromString(data)
+            except protos.MALFORMED:
+                self.note(offset)
 
 
-def read_at(path: Path, offset: int) -> bytes:
-    """The record at an offset that a scan gave."""
+def event_at(path: Path, offset: int) -> protos.Message:
+    """The DebugEvent at an offset that a scan gave."""
     try:
         with open(path, "rb") as file:
             file.seek(offset)
@@ -113,7 +129,7 @@ def read_at(path: Path, offset: int) -> bytes:
             if head == header(length) and offset + length + OVERHEAD <= os.fstat(file.fileno()).st_size:
                 data = file.read(length)
                 if file.read(_CHECKSUM.size) == footer(data):
-                    return data
+                    return protos.DebugEvent.FromString(data)
     except OSError as error:
         raise TraceError(f"cannot read {path}: {error.strerror}") from error
     raise TraceError(f"{path} has a bad checksum at offset {offset}: it changed after it was opened")

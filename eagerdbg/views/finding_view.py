@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from eagerdbg.analysis.why import tracing_back
+from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.analysis.why import origins
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op, Tensor
@@ -28,7 +29,7 @@ def _input(tensor: Tensor) -> list[str | Styled]:
 
 def _where_it_broke(op: Op) -> str | None:
     """For an op that works value by value: its inputs at the first NaN of its output, or else infinity."""
-    output = summary.kept_value(op.outputs[0]) if op.outputs and tracing_back.values_in(op.outputs[0]) else None
+    output = summary.kept_value(op.outputs[0]) if op.outputs and origins.values_in(op.outputs[0]) else None
     inputs = [summary.kept_value(tensor) for tensor in op.inputs]
     if output is None or output.size < 2 or any(x is None or x.shape not in ((), output.shape) for x in inputs):
         return None
@@ -62,13 +63,18 @@ def _damage(tensor: Tensor) -> Line:
 
 
 def _elements(finding: Finding) -> list[Line]:
-    rows = ", ".join(map(str, finding.rows[:_FEW_VALUES])) + ", ..." * (len(finding.rows) > _FEW_VALUES)
-    at_fault: list[Line] = []
+    rows = ", ".join(map(str, finding.rows[:_FEW_VALUES])) + (", ..." if len(finding.rows) > _FEW_VALUES else "")
+    lines: list[Line] = []
     if finding.sources:
-        place = f"  (row{'s' * (len(finding.rows) > 1)} {rows} of the batch)" if rows else ""
-        at_fault = [[Styled(tags.describe(finding.sources, 3), BAD), place]]
-    others = [source for source in finding.batch if source not in finding.sources]
-    return at_fault + [Styled(f"{'with' if at_fault else 'one of'} {tags.describe(others, 3)}", DIM)] * bool(others)
+        place = f"  ({'rows' if len(finding.rows) > 1 else 'row'} {rows} of the batch)" if rows else ""
+        lines = [[Styled(tags.describe(finding.sources, 3), BAD), place]]
+    if others := [source for source in finding.batch if source not in finding.sources]:
+        lines.append(Styled(f"{'with' if finding.sources else 'one of'} {tags.describe(others, 3)}", DIM))
+    return lines
+
+
+def note_text(note: Note) -> str:
+    return note.message if note.file is None else f"{note.message} ({summary.place(note.file, note.line)})"
 
 
 def sections(finding: Finding) -> dict[str, list[Line]]:
@@ -81,7 +87,7 @@ def sections(finding: Finding) -> dict[str, list[Line]]:
         "fix": [finding.fix],
         "path": _path(finding) if len(finding.path) > 1 else [],
         "damage": [finding.damage and _damage(finding.damage)],
-        "note": [summary.note_text(note) for note in finding.notes],
+        "note": [note_text(note) for note in finding.notes],
     }
     return {label: lines for label, body in found.items() if (lines := [line for line in body if line])}
 
@@ -100,7 +106,7 @@ def view(finding: Finding) -> Output:
 
     def data() -> dict[str, Any]:
         return {
-            **vars(finding),
+            **{name: value for name, value in vars(finding).items() if not name.startswith("_")},
             "origin": op and {**summary.op_data(op), "inputs": map(summary.tensor_data, op.inputs)},
             "path": map(summary.op_data, finding.path),
             "damage": finding.damage and summary.tensor_data(finding.damage),

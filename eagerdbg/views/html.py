@@ -1,6 +1,7 @@
 """Fills the HTML templates. Whatever a template is given stays text."""
 
 import functools
+from importlib import resources
 from typing import Any
 
 import jinja2
@@ -32,11 +33,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"pieces": _pieces, "count_of": summary.count_of, "thousands": "{:,}".format}
-    environment.globals |= {
-        "place": summary.place,
-        "short_place": summary.short_place,
-        "short_path": summary.short_path,
-    }
+    environment.globals |= {each.__name__: each for each in (summary.place, summary.short_place, summary.short_path)}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment
 
@@ -47,6 +44,4 @@ def render(template: str, /, **names: Any) -> str:
 
 def asset(name: str) -> Markup:
     """One of our own styles or scripts, as it is."""
-    environment = _environment()
-    assert environment.loader is not None
-    return Markup(environment.loader.get_source(environment, name)[0])
+    return Markup((resources.files("eagerdbg.views") / "templates" / name).read_text("utf-8"))

@@ -24,10 +24,6 @@ def _card(title: Line, sections: dict[str, list[Any]], **more: Any) -> str:
     return html.render("card.html", title=title, sections=shown, **{"picture": None, "table": None, **more})
 
 
-def _line(op: Op) -> str:
-    return f"{summary.place(op.file, op.line)}  {op.code}" if op.file else ""
-
-
 @functools.singledispatch
 def html_of(value: Any) -> str:
     raise TypeError(f"{type(value).__name__} has no HTML form")
@@ -35,24 +31,20 @@ def html_of(value: Any) -> str:
 
 @html_of.register
 def _trace(trace: Trace) -> str:
-    facts = run_view.facts(trace, overview.overview(trace))
+    facts = run_view.facts(trace, overview.Overview(trace))
     rows = {label: [text] for label, text in facts.items() if label not in ("trace", "program", "threads", "devices")}
-    return _card(
-        ["trace ", Styled(facts["trace"], NAME)], {**rows, "not observed": list(map(str, overview.gaps(trace)))}
-    )
+    rows["not observed"] = list(map(str, overview.gaps(trace)))
+    return _card(["trace ", Styled(facts["trace"], NAME)], rows)
 
 
 @html_of.register
 def _op(op: Op) -> str:
-    def described(tensors: tuple[Tensor, ...]) -> list[Line]:
-        return [[Styled(tensor.name, NAME), "  ", *summary.one_line(tensor)] for tensor in tensors[: _MAX_LINES + 1]]
-
     sections: dict[str, list[Any]] = {
-        "line": [_line(op)],
+        "line": [summary.code_line(op)],
         "forward": [op.forward and op.forward.name],
         "input": [op.element and summary.element_in_brief(op.element)],
-        "inputs": described(op.inputs),
-        "outputs": described(op.outputs),
+        "inputs": list(map(summary.named_line, op.inputs[: _MAX_LINES + 1])),
+        "outputs": list(map(summary.named_line, op.outputs[: _MAX_LINES + 1])),
         "raised": [op.error and Styled(str(op.error)[:400], BAD)],
     }
     return _card([Styled(op.name, NAME), f"  {op.type}, {op.phase}, step {op.step}"], sections)
@@ -62,9 +54,12 @@ def _op(op: Op) -> str:
 def _tensor(tensor: Tensor) -> str:
     value = summary.kept_value(tensor)
     listed = list(summary.value_lines(value)) if value is not None and 1 < value.size <= _MAX_LISTED else []
-    sections: dict[str, list[Any]] = {f"step {tensor.op.step}": [_line(tensor.op) or tensor.op.name], "values": listed}
+    sections: dict[str, list[Any]] = {
+        f"step {tensor.op.step}": [summary.code_line(tensor.op) or tensor.op.name],
+        "values": listed,
+    }
     picture = None if value is None or listed else pictures.picture(value)
-    return _card([Styled(tensor.name, NAME), "  ", *summary.one_line(tensor)], sections, picture=picture)
+    return _card(summary.named_line(tensor), sections, picture=picture)
 
 
 @html_of.register

@@ -1,5 +1,6 @@
 """What a command gives back: lines for people, data for programs."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -55,9 +56,10 @@ def row(cells: Sequence[Line], widths: Sequence[int]) -> list[str | Styled]:
     return line
 
 
-def table(headings: Sequence[str], rows: Sequence[Sequence[Line]]) -> Iterator[Line]:
-    """A heading that starts with `>` is over a column aligned to the right."""
-    head = [Styled(heading.lstrip(">"), HEADING) for heading in headings]
-    widths = [max(map(width_of, column)) for column in zip(head, *rows, strict=True)]
+def table(headings: Sequence[str], rows: Iterable[Sequence[Line]], measured: int | None = None) -> Iterator[Line]:
+    """A heading that starts with `>` is over a column aligned to the right. Columns fit the first `measured` rows."""
+    rest = iter(rows)
+    first = [[Styled(heading.lstrip(">"), HEADING) for heading in headings], *itertools.islice(rest, measured)]
+    widths = [max(map(width_of, column)) for column in zip(*first, strict=True)]
     widths = [-width if heading.startswith(">") else width for width, heading in zip(widths, headings, strict=True)]
-    return (row(cells, widths) for cells in [head, *rows])
+    return (row(cells, widths) for cells in itertools.chain(first, rest))

@@ -4,11 +4,10 @@ import base64
 import struct
 import zlib
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from eagerdbg.trace.records import Array
+from eagerdbg.trace.records import Array, as_reals
 from eagerdbg.views import summary
 
 _BINS = 24
@@ -38,14 +37,9 @@ def _is_drawable(value: Array) -> bool:
     return value.dtype.kind not in "OSU" and value.size > 1
 
 
-def _real(value: Array) -> Array:
-    """Halved, so that the distance between any two values is finite."""
-    with np.errstate(all="ignore"):
-        return (np.abs(value) if value.dtype.kind == "c" else value).astype(np.float64) / 2
-
-
-def _scaled(halves: Array) -> tuple[Array, str, str]:
+def _scaled(reals: Array) -> tuple[Array, str, str]:
     """The finite values from 0 to 1, and the two ends."""
+    halves = reals / 2  # So that the distance between any two is finite.
     finite = halves[np.isfinite(halves)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
     scaled = (halves - low) / (high - low) if high > low else np.where(np.isfinite(halves), 0.5, halves)
@@ -55,7 +49,7 @@ def _scaled(halves: Array) -> tuple[Array, str, str]:
 def histogram(value: Array) -> Histogram | None:
     if not _is_drawable(value):
         return None
-    scaled, low, high = _scaled(_real(value))
+    scaled, low, high = _scaled(as_reals(value))
     counts = np.histogram(scaled[np.isfinite(scaled)], _BINS, (0, 1))[0]
     return Histogram(counts.tolist(), low, high) if counts.any() and low != high else None
 
@@ -77,34 +71,35 @@ def _plane(value: Array) -> tuple[Array, bool, str]:
         rows = value.reshape(value.shape[0] if value.ndim > 1 else 1, -1, 1)
         return rows, False, f"{rows.shape[0]} rows of {rows.shape[1]}" if value.ndim > 2 else ""
     images = value.reshape(-1, *value.shape[-3:])
-    number = next((n for n, image in enumerate(images) if not np.isfinite(_real(image)).all()), 0)
+    number = next((n for n, image in enumerate(images) if not np.isfinite(as_reals(image)).all()), 0)
     where = [int(each) for each in np.unravel_index(number, value.shape[:-3])] if value.ndim > 3 else ""
     return images[number], True, f"image {where}".strip()
 
 
-def _shrunk(marked: Any, steps: tuple[int, int]) -> Array:
+def _shrunk(marked: Array, steps: tuple[int, int]) -> Array:
     """A cell is marked if any of the values that it stands for is."""
     for axis, step in enumerate(steps):
         marked = np.logical_or.reduceat(marked, np.arange(0, marked.shape[axis], step), axis)
-    return marked
+    return np.asarray(marked.any(-1))
 
 
 def picture(value: Array) -> Picture | None:
     if not _is_drawable(value):
         return None
     plane, is_image, part = _plane(value)
-    halves, limit = _real(plane), _MAX_IMAGE if is_image else _MAX_MAP
+    reals, limit = as_reals(plane), _MAX_IMAGE if is_image else _MAX_MAP
     steps = -(-plane.shape[0] // limit), -(-plane.shape[1] // limit)
-    scaled, low, high = _scaled(halves[..., :3])
+    scaled, low, high = _scaled(reals[..., :3])
     shown = np.nan_to_num(scaled[:: steps[0], :: steps[1]], posinf=0, neginf=0)
     if is_image:
         pixels = np.broadcast_to(shown * 255, (*shown.shape[:2], 3)).copy()
     else:
         pixels = np.stack([np.interp(shown[..., 0], np.linspace(0, 1, len(_RAMP)), ramp) for ramp in _RAMP.T], -1)
-    pixels[_shrunk(np.isinf(halves).any(-1), steps)] = _INF
-    pixels[_shrunk(np.isnan(halves).any(-1), steps)] = _NAN
-    finite = np.isfinite(halves)
+    pixels[_shrunk(np.isinf(reals), steps)] = _INF
+    pixels[_shrunk(np.isnan(reals), steps)] = _NAN
+    finite = np.isfinite(reals)
     same = f"all {low}" if finite.all() else f"finite values all {low}"
-    scale = "" if not finite.any() else same if low == high else f"dark {low}, light {high}"
+    scale = same if low == high else f"dark {low}, light {high}"
     shrunk = f"one cell per {steps[0]} x {steps[1]} values" if steps != (1, 1) else ""
-    return Picture(_png(pixels.round()), shown.shape[1], shown.shape[0], "; ".join(filter(None, (part, scale, shrunk))))
+    caption = "; ".join(filter(None, (part, scale if finite.any() else "", shrunk)))
+    return Picture(_png(pixels.round()), shown.shape[1], shown.shape[0], caption)

@@ -6,30 +6,26 @@ from typing import Any
 
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.checks import gradient_health
+from eagerdbg.trace import query
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views import summary
+from eagerdbg.views import finding_view, summary
 from eagerdbg.views.output import HEADING, Line, Output, Styled
 
 _RUNS_SHOWN = 10
 
 
-def facts(trace: Trace, about: overview.Overview) -> dict[str, str]:
-    run, error, state, first = (
-        trace._stores[0].run,
-        overview.ending(trace),
-        overview.state(trace),
-        about.first_non_finite,
-    )
-    steps = about.steps
+def facts(trace: Trace, about: overview.Overview, with_message: bool = True) -> dict[str, str]:
+    run, error, state = query.run(trace), overview.ending(trace), overview.state(trace)
+    steps, first = about.steps, about.first_non_finite
+    message = f": {error.message[:200]}" if error and with_message else ""
     known = {
         "trace": summary.short_path(str(trace.path)),
-        "program": isinstance(run.get("argv"), list) and shlex.join(map(str, run["argv"])),
-        "mode": f"{trace.mode}, written by {run.get('writer', 'eagerdbg')}",
-        "TensorFlow": run.get("tensorflow"),
-        "state": f"{state}: {error.get('type')}: {str(error.get('message'))[:200]}" if error else state,
+        "program": shlex.join(map(str, run.argv)),
+        "mode": f"{trace.mode}, written by {'TensorFlow' if run.tfdbg else 'eagerdbg'}",
+        "TensorFlow": run.tensorflow,
+        "state": f"{state}: {error.type}{message}" if error else state,
         "ops": f"{about.ops:,} in {about.seconds:,.1f} s",
-        "steps": steps
-        and (f"{len(steps):,} ({steps[0]} to {steps[-1]})" if len(steps) > 1 else f"1 (step {steps[0]})"),
+        "steps": f"{len(steps):,} ({steps[0]} to {steps[-1]})" if len(steps) > 1 else steps and f"1 (step {steps[0]})",
         "most run": ", ".join(f"{name} {count:,}" for name, count in about.op_types[:5]),
         "workers": ", ".join(trace.workers),
         "threads": ", ".join(about.threads[:8]),
@@ -44,7 +40,7 @@ def facts(trace: Trace, about: overview.Overview) -> dict[str, str]:
 
 
 def view(trace: Trace) -> Output:
-    about, error = overview.overview(trace), overview.ending(trace)
+    about, error = overview.Overview(trace), overview.ending(trace)
     gaps, state, notes = overview.gaps(trace), overview.state(trace), gradient_health.notes(trace)
     first = about.first_non_finite
 
@@ -55,7 +51,7 @@ def view(trace: Trace) -> Output:
                 f"step {each['step']}: fetches {each.get('fetches')}, feeds {each.get('input_names')}"
                 for each in trace.session_runs[:_RUNS_SHOWN]
             ],
-            "gradient health": [summary.note_text(note) for note in notes],
+            "gradient health": [finding_view.note_text(note) for note in notes],
             "notices": [text for text in trace.notices if all(text != gap.text for gap in gaps)],
             "not observed": list(map(str, gaps)) or ["nothing that the trace knows of"],
         }
@@ -69,7 +65,7 @@ def view(trace: Trace) -> Output:
             "path": str(trace.path),
             "mode": trace.mode,
             "state": state,
-            "error": error,
+            "error": error and {key: v for key, v in vars(error).items() if v is not None or key == "place"},
             **vars(about),
             "op_types": dict(about.op_types),
             "first_non_finite": first and summary.op_data(first),

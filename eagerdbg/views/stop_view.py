@@ -24,15 +24,16 @@ def op_lines(op: Op) -> Iterator[Line]:
     gradient = f", in the gradient of {op.forward.name}" if op.forward else ""
     thread = f" on thread {op.thread}" if op.thread != "MainThread" else ""
     yield ["eagerdbg: stopped after ", Styled(op.name, NAME), f" in step {op.step}{gradient}{thread}"]
-    yield from labelled("line", [f"{summary.place(op.file, op.line)}  {op.code}"] if op.file else [])
+    yield from labelled("line", [summary.code_line(op)] if op.file else [])
     yield from labelled("element", [summary.element_in_brief(op.element)] if op.element else [])
     for label, tensors in (("inputs", op.inputs), ("outputs", op.outputs)):
         lines: list[Line] = [
             [*summary.one_line(t), Styled(f"  from {t.op.name}" if t.producer and t.op is not op else "", DIM)]
             for t in tensors[:_TENSORS_SHOWN]
         ]
-        more: list[Line] = [Styled(f"and {len(tensors) - len(lines):,} more", DIM)]
-        yield from labelled(label, lines + more * (len(tensors) > len(lines)))
+        if len(tensors) > len(lines):
+            lines.append(Styled(f"and {len(tensors) - len(lines):,} more", DIM))
+        yield from labelled(label, lines)
     yield from labelled("raised", [Styled(str(op.error), BAD)] if op.error else [])
 
 

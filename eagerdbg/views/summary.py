@@ -4,17 +4,14 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from eagerdbg.errors import TraceError
 from eagerdbg.trace import tags
-from eagerdbg.trace.records import Array, Element, Health, Op, Tensor
-from eagerdbg.views.output import BAD, DIM, Line, Styled
-
-if TYPE_CHECKING:
-    from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.trace.records import Array, Element, Health, Op, Tensor, as_reals
+from eagerdbg.views.output import BAD, DIM, NAME, Line, Styled
 
 _BARS = "▁▂▃▄▅▆▇█"
 _BINS = 8
@@ -24,7 +21,9 @@ _MAX_VALUES, _MAX_STRING = 1000, 200
 
 
 def number(value: float | None) -> str:
-    return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.4g}"
+    if value is None:
+        return "-"
+    return str(value) if isinstance(value, int) else f"{value:.4g}"
 
 
 def count_of(count: int, noun: str) -> str:
@@ -55,10 +54,6 @@ def short_place(file: str | None, line: int | None) -> str:
     return os.path.basename(place(file, line))
 
 
-def note_text(note: "Note") -> str:
-    return note.message if note.file is None else f"{note.message} ({place(note.file, note.line)})"
-
-
 def position(element: Element) -> str:
     stage = "the pipeline's output" if element.stage == tags.OUTPUT else element.stage
     return f"{'an element' if element.index is None else f'element {element.index}'} of {stage}"
@@ -78,20 +73,13 @@ def histogram(value: Array) -> str:
         return ""
     sample = value.reshape(-1)[:: value.size // _MAX_SAMPLE + 1]
     with np.errstate(all="ignore"):
-        halves = (np.abs(sample) if sample.dtype.kind == "c" else sample).astype(np.float64) / 2
+        halves = as_reals(sample) / 2
         halves = halves[np.isfinite(halves)]
         if not halves.size or not (span := halves.max() - halves.min()):
             return ""
         bins = np.minimum(((halves - halves.min()) / span * _BINS).astype(int), _BINS - 1)
     counts = np.bincount(bins, minlength=_BINS)
     return "".join(_BARS[(count * len(_BARS) - 1) // counts.max()] if count else " " for count in counts)
-
-
-def magnitude(health: Health | None) -> float:
-    """The largest absolute value; infinite if any value is not finite, and NaN if unknown."""
-    if health is not None and not health.is_finite:
-        return np.inf
-    return np.nan if health is None or health.magnitude is None else health.magnitude
 
 
 def curve(values: Array) -> str:
@@ -148,11 +136,19 @@ def kept_value(tensor: Tensor) -> Array | None:
 
 def statistics(tensor: Tensor) -> list[str | Styled]:
     words = health_text(tensor.health, kept_value(tensor))
-    return [*words, Styled(f"{'  ' * bool(words)}(variable {tensor.variable})", DIM)] if tensor.variable else words
+    return [*words, Styled(f"{'  ' if words else ''}(variable {tensor.variable})", DIM)] if tensor.variable else words
 
 
 def one_line(tensor: Tensor) -> list[str | Styled]:
     return [type_text(tensor.dtype, tensor.shape), "  ", *statistics(tensor)]
+
+
+def named_line(tensor: Tensor) -> list[str | Styled]:
+    return [Styled(tensor.name, NAME), "  ", *one_line(tensor)]
+
+
+def code_line(op: Op) -> str:
+    return f"{place(op.file, op.line)}  {op.code}" if op.file else ""
 
 
 def op_data(op: Op) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Writes to a terminal or a pipe."""
 
 import contextlib
-import functools
 import os
 import sys
 import time
@@ -20,16 +19,12 @@ def wants_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-@functools.cache
-def _style(name: str) -> Any:
+def render(line: Line, colour: bool) -> str:
+    if not colour:
+        return "".join(printable(text) for text, _ in pieces(line)).rstrip()
     from rich.style import Style
 
-    return Style.parse(name)
-
-
-def render(line: Line, colour: bool) -> str:
-    texts = ((printable(text), style) for text, style in pieces(line))
-    return "".join(_style(style).render(text) if colour and style else text for text, style in texts).rstrip()
+    return "".join(Style.parse(style).render(printable(text)) for text, style in pieces(line)).rstrip()
 
 
 def write(lines: Iterable[Line], stream: TextIO | None = None, colour: bool | None = None) -> None:

@@ -12,13 +12,14 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import command, recorded
+from support import assert_command_agrees, command, recorded, status_of_why
 
 import eagerdbg
-from eagerdbg.trace import health, protos, tfrecord
+from eagerdbg.errors import UsageError
+from eagerdbg.trace import health, protos, query, tfrecord
 from eagerdbg.trace.formats import index
 
-COMMANDS = [["lt"], ["info"], ["why"], ["pt", "Square_3"], ["li", "-r", "Square_5"], ["lp"], ["ls"]]
+KINDS = st.sampled_from(["ours", "tfdbg"])
 SUFFIXES = st.sampled_from(["execution", "graphs", "stack_frames", "source_files", "metadata"])
 
 
@@ -29,10 +30,10 @@ def squares(count=6):
 @pytest.fixture(scope="module")
 def originals(tmp_path_factory):
     folder = tmp_path_factory.mktemp("originals")
-    tf.debugging.experimental.enable_dump_debug_info(str(folder / "stock"), "FULL_TENSOR", -1)
+    tf.debugging.experimental.enable_dump_debug_info(str(folder / "tfdbg"), "FULL_TENSOR", -1)
     squares(), tf.function(tf.exp)(1.0)
     tf.debugging.experimental.disable_dump_debug_info()
-    return {"ours": recorded(squares, dump_dir=folder, mode="full").path, "stock": folder / "stock"}
+    return {"ours": recorded(squares, dump_dir=folder, mode="full").path, "tfdbg": folder / "tfdbg"}
 
 
 def copy_of(run, suffix):
@@ -40,11 +41,19 @@ def copy_of(run, suffix):
     return next(Path(shutil.copytree(run, "a copy é")).glob(f"*.{suffix}"))
 
 
-def assert_commands_cope(folder):
-    for words in COMMANDS:
-        result = command(*words, folder)
-        assert result.status in (0, 1) or result.err.splitlines()[-1].startswith("eagerdbg: ")
-        assert "\x1b" not in result.out + result.err
+def status_of_profile(trace):
+    if query.run(trace).tfdbg:
+        raise UsageError("TensorFlow's dumps do not say how long ops took; a trace from `eagerdbg run` does")
+    return 0
+
+
+def assert_commands_agree_with_python(folder):
+    for name in ("lt", "info", "ls"):
+        assert_command_agrees([name], folder, lambda trace: 0)
+    assert_command_agrees(["why"], folder, status_of_why)
+    assert_command_agrees(["lp"], folder, status_of_profile)
+    assert_command_agrees(["pt", "Square_3"], folder, lambda trace: 0 if trace.get_tensors("Square_3") else None)
+    assert_command_agrees(["li", "-r", "Square_5"], folder, lambda trace: 0 if trace.get_ops("Square_5") else None)
 
 
 def test_a_trace_cut_at_any_byte_opens_up_to_the_cut_and_says_so(originals):
@@ -81,15 +90,33 @@ def test_a_false_length_allocates_nothing(originals):
         tracemalloc.stop()
 
 
-@given(st.sampled_from(["ours", "stock"]), SUFFIXES, st.booleans(), st.randoms(use_true_random=False))
-def test_changed_bytes_never_give_a_traceback(originals, kind, suffix, fix_checksum, random):
+@given(KINDS, SUFFIXES, st.randoms(use_true_random=False))
+def test_a_changed_byte_is_reported_once_and_costs_only_its_record(originals, kind, suffix, random):
     path = copy_of(originals[kind], suffix)
-    pieces = [bytearray(data) for _, data in tfrecord.Scanner(path)] if fix_checksum else [bytearray(path.read_bytes())]
-    piece = random.choice(pieces)
+    times = [op.time for op in eagerdbg.load(path.parent).ops]
+    data, records = bytearray(path.read_bytes()), list(tfrecord.Scanner(path).events())
+    changed = random.randrange(len(data))
+    offset, event = [record for record in records if record[0] <= changed][-1]
+    data[changed] ^= random.randrange(1, 256)
+    path.write_bytes(data)
+    trace = eagerdbg.load(path.parent)
+    assert trace.damage == [f"{path.name} has a bad checksum at offset {offset}; that record was skipped"]
+    if suffix == "execution":
+        times.remove(event.wall_time)
+    assert [op.time for op in trace.ops] == times
+    assert eagerdbg.why(trace).status == "unknown"
+    assert_commands_agree_with_python(path.parent)
+
+
+@given(KINDS, SUFFIXES, st.randoms(use_true_random=False))
+def test_nonsense_under_a_good_checksum_ends_each_command_as_it_ends_python(originals, kind, suffix, random):
+    path = copy_of(originals[kind], suffix)
+    records = [bytearray(data) for _, data in tfrecord.Scanner(path)]
+    record = random.choice(records)
     for _ in range(3):
-        piece[random.randrange(len(piece))] = random.randrange(256)
-    path.write_bytes(b"".join(tfrecord.frame(bytes(each)) if fix_checksum else each for each in pieces))
-    assert_commands_cope(path.parent)
+        record[random.randrange(len(record))] = random.randrange(256)
+    path.write_bytes(b"".join(tfrecord.frame(bytes(each)) for each in records))
+    assert_commands_agree_with_python(path.parent)
 
 
 def test_a_newer_format_says_to_upgrade(originals):

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from eagerdbg.analysis.profile import layer_of
-from eagerdbg.analysis.why.damage import VALUE_FREE
-from eagerdbg.trace import layout, lineage
+from eagerdbg.trace import layout, lineage, query
 from eagerdbg.trace.backward import BackwardPass
-from eagerdbg.trace.records import Op
+from eagerdbg.trace.records import Op, Tensor
+from eagerdbg.trace.sites import Site
 from eagerdbg.trace.trace import Trace
 
 #: Bounds on the largest absolute value in a layer's gradients.
@@ -17,7 +17,6 @@ VANISHING, EXPLODING = 1e-7, 1e4
 _PASSES_READ = 5
 _DEAD_SHARE = 0.98
 _NO_GRADIENT = frozenset("StopGradient Round Floor Ceil Rint".split())
-
 _MAX_OPS_FOLLOWED = 5000
 
 
@@ -35,40 +34,39 @@ class Note:
         return self.message if self.file is None else f"{self.message} ({self.file}:{self.line})"
 
 
-def _is_scaled(trace: Trace, gradient: Op, slot: int) -> bool:
+def _is_scaled(trace: Trace, gradient: Tensor) -> bool:
     """Loss scaling makes gradients large on purpose, and tests them before use."""
-    users = trace.consumers(gradient.outputs[slot]) if slot >= 0 else []
+    users = trace.consumers(gradient) if gradient.producer else []
     return any(op.type == "IsFinite" for user in users for op in (user, *trace.consumers(user)))
 
 
 def _sizes(trace: Trace, passes: list[BackwardPass]) -> Iterator[Note]:
     sizes: dict[str, dict[int, float]] = collections.defaultdict(dict)
-    last: dict[str, tuple[Op, int]] = {}
+    last: dict[str, Tensor] = {}
     for number, each in enumerate(passes):
-        for source in each.sources:
-            tensor = source.gradient and source.variable and trace._tensor_at(source.gradient)
+        for variable, place in each.source_gradients:
+            tensor = variable and query.tensor_at(trace, *place)
             if tensor and tensor.health and tensor.health.is_finite and (size := tensor.health.magnitude) is not None:
-                layer = str(source.variable).rpartition("/")[0] or str(source.variable)
+                layer = str(variable).rpartition("/")[0] or str(variable)
                 sizes[layer][number] = max(size, sizes[layer].get(number, 0))
-                last[layer] = tensor.op, tensor.slot
+                last[layer] = tensor
     for layer, by_pass in sizes.items():
-        op, largest = last[layer][0], max(by_pass.values())
+        op, largest = last[layer].op, max(by_pass.values())
         if largest < VANISHING:
             yield Note("vanishing", layer, f"gradients of {layer} vanish: at most {largest:.2g}", op.file, op.line)
-        elif largest > EXPLODING and not _is_scaled(trace, *last[layer]):
+        elif largest > EXPLODING and not _is_scaled(trace, last[layer]):
             yield Note("exploding", layer, f"gradients of {layer} explode: up to {largest:.2g}", op.file, op.line)
 
 
 def _dead_relus(trace: Trace, first_step: int) -> Iterator[Note]:
-    recent = trace._select(
-        lambda site: site.type in ("Relu", "Relu6") and site.phase == "forward",
-        lambda rows: (rows["step"] >= first_step) & (rows["element"] == layout.ABSENT),
-    )
+    relus = query.select(trace, lambda site: site.type in ("Relu", "Relu6") and site.phase == "forward")
+    steps, elements = query.column(trace, "step")[relus], query.column(trace, "element")[relus]
+    recent = relus[(steps >= first_step) & (elements == layout.ABSENT)]
     shares: dict[tuple[str, str | None, int | None], list[float]] = collections.defaultdict(list)
     for op in map(trace.ops.__getitem__, recent[-1000:]):
         health = op.outputs[0].health if op.outputs else None
         if health and health.size > 1 and health.zero_count is not None:
-            subject = layer_of(trace.ops._site(op.index)) if "/" in op.name else op.name
+            subject = layer_of(query.site_of(trace, op.index)) if "/" in op.name else op.name
             shares[subject, op.file, op.line].append(health.zero_count / health.size)
     for (subject, file, line), seen in shares.items():
         if min(seen) >= _DEAD_SHARE:
@@ -77,16 +75,15 @@ def _dead_relus(trace: Trace, first_step: int) -> Iterator[Note]:
 
 
 def _cuts(op: Op) -> bool:
-    return op.type in _NO_GRADIENT or not any(
-        "float" in t.dtype or "complex" in t.dtype or t.dtype == "variant" for t in op.outputs
-    )
+    smooth = any("float" in t.dtype or "complex" in t.dtype or t.dtype == "variant" for t in op.outputs)
+    return op.type in _NO_GRADIENT or not smooth
 
 
 def _missing(trace: Trace, each: BackwardPass, variable: str) -> Note:
-    uses = trace._select(
-        lambda site: site.phase == "forward" and any(kind.variable == variable for kind in site.inputs),
-        lambda rows: rows["step"] == each.step,
-    )
+    def reads_it(site: Site) -> bool:
+        return site.phase == "forward" and any(kind.variable == variable for kind in site.inputs)
+
+    uses = query.select(trace, reads_it, steps=each.step)
     end = each.last_op if each.last_op is not None else -1
     pending = [op for index in uses[uses <= end] if (op := trace.ops[index]).outputs and not op.outputs[0].variable]
     start = f"{variable} got no gradient"
@@ -94,26 +91,26 @@ def _missing(trace: Trace, each: BackwardPass, variable: str) -> Note:
         return Note("no_gradient", variable, f"{start}: nothing read it in step {each.step}")
     feeding = {index for index, _ in each.targets}
     feeding = feeding.union(*(lineage.ancestors(trace.ops, index, pending[0].index) for index in feeding))
-    seen = {op.index for op in pending}
+    seen, direct = {op.index for op in pending}, len(pending)
     for op in pending:
         new = [c for c in trace.consumers(op) if c.index <= end and c.index not in seen and c.phase == "forward"]
         seen.update(consumer.index for consumer in new)
-        pending += [consumer for consumer in new if consumer.type not in VALUE_FREE][: _MAX_OPS_FOLLOWED - len(pending)]
+        pending += [consumer for consumer in new if consumer.type not in lineage.VALUE_FREE]
+        del pending[max(_MAX_OPS_FOLLOWED, direct) :]
     on_the_way = sorted((op for op in pending if op.index in feeding), key=lambda op: op.index)
     if cut := next(filter(_cuts, on_the_way), None):
         return Note("no_gradient", variable, f"{start}: {cut.name} has none, and cuts the path", cut.file, cut.line)
     op = on_the_way[0] if on_the_way else max(pending, key=lambda op: op.index)
-    why = (
-        f"{op.name} leads to the loss but ran outside the tape, or the tape does not watch the variable"
-        if on_the_way
-        else f"the path ends at {op.name}, whose result no op takes to the loss (.numpy() cuts it, for one)"
-    )
+    if on_the_way:
+        why = f"{op.name} leads to the loss but ran outside the tape, or the tape does not watch the variable"
+    else:
+        why = f"the path ends at {op.name}, whose result no op takes to the loss (.numpy() cuts it, for one)"
     return Note("no_gradient", variable, f"{start}: {why}", op.file, op.line)
 
 
 def notes(trace: Trace) -> tuple[Note, ...]:
     """Judged by the last few backward passes."""
-    passes = trace._passes[-_PASSES_READ:]
+    passes = query.backward_passes(trace, last=_PASSES_READ)
     if not passes:
         return ()
     connected = {source.variable for each in passes for source in each.sources if source.connected}

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from eagerdbg.trace import layout, lineage, tags
+from eagerdbg.trace import events, layout, lineage, query, tags
 from eagerdbg.trace.records import Tensor
+from eagerdbg.trace.sites import Site
 from eagerdbg.trace.trace import Trace
 
-#: Taking a tensor for one of these does not use its values.
-VALUE_FREE = frozenset("Shape ShapeN Size Rank ZerosLike OnesLike".split())
 _PASS_ON = frozenset("AssignVariableOp Cast Fill Identity Max Maximum Min Minimum Neg ReadVariableOp".split())
+_UPDATES = "Assign", "Apply"
 _TESTS = frozenset("IsNan IsInf IsFinite".split())
 #: In a session, this hands a fetched tensor to the program.
 _FETCH = "_Retval"
@@ -27,33 +27,29 @@ def is_total(tensor: Tensor) -> bool:
 
 
 def in_variables(trace: Trace) -> Iterator[Tensor]:
-    updates = trace._select(
-        lambda site: site.type.startswith(("Assign", "Apply")) or any(kind.variable for kind in site.outputs),
-        lambda rows: rows["flags"] & layout.NON_FINITE != 0,
-    )
-    for op in map(trace.ops.__getitem__, updates):
-        yield from (t for t in op.outputs if is_bad(t) and (t.variable or op.type.startswith(("Assign", "Apply"))))
+    def updates(site: Site) -> bool:
+        return site.type.startswith(_UPDATES) or any(kind.variable for kind in site.outputs)
+
+    for op in map(trace.ops.__getitem__, query.select(trace, updates, layout.NON_FINITE)):
+        yield from (t for t in op.outputs if is_bad(t) and (t.variable or op.type.startswith(_UPDATES)))
 
 
 def _went_on_in_pipeline(trace: Trace, tensor: Tensor) -> bool:
     """A function's result passes through tf.data's kernels, which are not ops of the trace."""
-    part, row = trace.ops._locate(tensor.op.index)
-    serial, element = (int(part.store.rows[field][row]) for field in ("serial", "element"))
-    returned = part.store.event("returned", element) if element != layout.ABSENT else None
-    return returned is not None and [serial, tensor.slot] in returned.get("bad", ())
+    index = tensor.op.index
+    returned = query.element_event(trace, index, events.ElementReturned)
+    return returned is not None and (index, tensor.slot) in map(query.process_of(trace, index).place, returned.bad)
 
 
 def on_their_way(trace: Trace) -> Iterator[Tensor]:
     """In a run that has not ended: results of tf.data functions that nothing has taken yet."""
-    for part in trace.ops._parts:
-        store = part.store
-        if store.events("end") or not store.events("returned"):
+    for process in query.processes(trace):
+        if process.events(events.End) or not process.events(events.ElementReturned):
             continue
-        taken = {call for element in store.events("element") for call in tags.calls(element["tag"])}
-        rows = np.flatnonzero((store.rows["flags"] & layout.NON_FINITE != 0) & (store.rows["element"] != layout.ABSENT))
-        for row in rows[~np.isin(store.rows["element"][rows], list(taken))].tolist():
-            outputs = trace.ops[int(part.indices(row))].outputs
-            yield from (tensor for tensor in outputs if is_bad(tensor) and _went_on_in_pipeline(trace, tensor))
+        taken = [call for seen in process.events(events.ElementSeen) for call in tags.calls(seen.tag)]
+        bad = query.select(trace, flags=layout.NON_FINITE, among=[process])
+        for index in bad[~np.isin(query.column(trace, "element")[bad], [layout.ABSENT, *taken])]:
+            yield from (t for t in trace.ops[index].outputs if is_bad(t) and _went_on_in_pipeline(trace, t))
 
 
 def in_failed_check(trace: Trace, file: str | None, line: int | None) -> Iterator[Tensor]:
@@ -72,25 +68,23 @@ def _is_scaled_loss(tensor: Tensor) -> bool:
 
 def in_results(trace: Trace) -> Iterator[Tensor]:
     """Outputs that the program was left with: no recorded op used them, except to differentiate them."""
-    bad = trace._select(rows=lambda rows: rows["flags"] & layout.NON_FINITE != 0)
+    bad = query.select(trace, flags=layout.NON_FINITE)
     if not len(bad):
         return
-    passes, stock = trace._passes, trace._stores[0].run.get("writer") is not None
+    passes, by_tfdbg = query.backward_passes(trace), query.run(trace).tfdbg is not None
     losses = {place for each in passes for place in each.targets}
-    gradients = {source.gradient for each in passes for source in each.sources}
-    tests_gradients = bool(len(trace._select(lambda site: site.type == "IsFinite")))
+    gradients = {place for each in passes for _, place in each.source_gradients}
+    tests_gradients = bool(len(query.select(trace, lambda site: site.type == "IsFinite")))
     for index in bad.tolist():
-        site = trace.ops._site(index)
+        site = query.site_of(trace, index)
         for slot in range(len(site.outputs)):
             # A tape also computes gradients that nobody asked for.
-            if site.phase == "backward" and not stock and (index, slot) not in gradients:
+            if site.phase == "backward" and not by_tfdbg and (index, slot) not in gradients:
                 continue
-            ignored = {_FETCH, *VALUE_FREE, *(_TESTS if (index, slot) in losses else ())}
-            users = map(trace.ops._site, lineage.consumers(trace.ops, index, slot))
-            if any(
-                user.type not in ignored and (user.phase == "forward" or (stock and site.phase == "backward"))
-                for user in users
-            ):
+            ignored = {_FETCH, *lineage.VALUE_FREE, *(_TESTS if (index, slot) in losses else ())}
+            users = (query.site_of(trace, user) for user in lineage.consumers(trace.ops, index, slot))
+            any_phase = by_tfdbg and site.phase == "backward"
+            if any(user.type not in ignored and (any_phase or user.phase == "forward") for user in users):
                 continue
             tensor = trace.ops[index].outputs[slot]
             if (index, slot) in losses and tests_gradients and _is_scaled_loss(tensor):

@@ -8,10 +8,12 @@ from eagerdbg.analysis.checks.gradient_health import Note
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op, Source, Tensor
 
+Status = Literal["found", "clean", "unknown"]
+
 
 @dataclass(frozen=True)
 class Finding(Displayed):
-    status: Literal["found", "clean", "unknown"]
+    status: Status
     #: What happened, in one sentence.
     summary: str
     #: The op that made the value or raised the error. If no op made it, the first op that saw it.
@@ -34,6 +36,7 @@ class Finding(Displayed):
     notes: tuple[Note, ...] = field(default=(), repr=False)
     #: The text of the line.
     code: str = field(default="", repr=False)
+    _only_seen: bool = field(default=False, repr=False, compare=False)
 
     def __str__(self) -> str:
         facts = {
@@ -44,3 +47,8 @@ class Finding(Displayed):
         }
         lines = [f"{self.status}: {self.summary}", *(f"  {label}: {text}" for label, text in facts.items() if text)]
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
+
+
+def origin_only_saw_it(finding: Finding) -> bool:
+    """Whether the value came to the origin from outside the recorded ops."""
+    return finding._only_seen

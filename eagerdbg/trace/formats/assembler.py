@@ -1,31 +1,32 @@
 """Builds a store's columns in memory, for the dumps that TensorFlow writes."""
 
 import math
-import struct
 from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from eagerdbg.trace import dtypes, health, layout, store, tensor_proto
+from eagerdbg.trace import dtypes, health, layout, protos, store, tensor_proto
 from eagerdbg.trace.records import Health
 from eagerdbg.trace.sites import Site, TensorType
 from eagerdbg.trace.store import Details
 
 UNKNOWN = TensorType(0, None)
-_PLACE = struct.Struct("<qd")
+#: For each input, a serial number and a slot, or None.
+Links = Sequence[tuple[int, int] | None]
 
 
 def flags_of(details: Details) -> int:
     flags = 0
     for each in details.health.values():
-        flags |= layout.HAS_NAN * bool(each.nan_count or each.flagged) | layout.HAS_INF * bool(each.inf_count)
-        flags |= layout.ALL_ZERO * (each.zero_count == each.size)
+        flags |= layout.HAS_NAN if each.nan_count or each.flagged else 0
+        flags |= layout.HAS_INF if each.inf_count else 0
+        flags |= layout.ALL_ZERO if each.zero_count == each.size else 0
     return flags
 
 
-def add_value(details: Details, slot: int, proto: object) -> TensorType:
+def add_value(details: Details, slot: int, proto: protos.Message) -> TensorType:
     """Take in a TensorProto that holds a whole tensor."""
-    kind = TensorType(proto.dtype, tensor_proto.shape_of(proto))  # type: ignore[attr-defined]
+    kind = TensorType(proto.dtype, tensor_proto.shape_of(proto))
     if tensor_proto.has_value(proto):
         value = tensor_proto.decode(proto)
         details.values[slot] = value.copy
@@ -59,20 +60,11 @@ class Assembler:
             self._site_ids[key] = len(self.sites) - 1
         return self._site_ids[key]
 
-    def add(
-        self,
-        site: int,
-        number: int,
-        step: int,
-        time: float,
-        flags: int,
-        links: Sequence[tuple[int, int] | None],
-        at: int,
-    ) -> None:
-        """`links` has a serial number and a slot, or None, per input. `at` is for the store to find the op again."""
-        links = links[:0xFFFF]
+    def add(self, site: int, number: int, step: int, time: float, flags: int, links: Links, at: int) -> None:
+        """`at` is for the store to find the op again."""
+        links = links[: layout.MAX_INPUTS]
         header = self.count, step, layout.ABSENT, layout.ABSENT, site, number, math.nan, len(links), flags
-        self._rows += _PLACE.pack(at, time) + layout.HEADER.pack(*header)
+        self._rows += store.ROW_START.pack(at, time) + layout.HEADER.pack(*header)
         for position, link in enumerate(links):
             self._links += layout.LINK.pack(*(link or (self.count, -1 - position)))
         self.count += 1

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import struct
 import zlib
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
@@ -14,15 +13,13 @@ import numpy as np
 
 from eagerdbg.trace import folders, layout, protos, store, tfrecord
 from eagerdbg.trace.records import Array
-from eagerdbg.trace.tfrecord import Damage, Scanner
+from eagerdbg.trace.tfrecord import Damage, DamageKind, Scanner
 
 #: Called with the bytes read so far and the bytes in all.
 Progress = Callable[[int, int], None]
 
-EVENT = np.dtype([("offset", "<i8"), ("id", "<i8"), ("kind", "S8")])
-_EVENT = struct.Struct("<qq8s")
-_PLACE = struct.Struct("<qd")
-_CACHE_VERSION = 1
+EVENT = np.dtype([("offset", "<i8"), ("id", "<i8"), ("kind", "<u4")])
+_CACHE_VERSION = 2
 _TAIL_BYTES = 4096
 # Smaller traces are scanned faster than anyone notices.
 _CACHE_FROM_BYTES = 1 << 22
@@ -41,35 +38,26 @@ class Index:
 def _scan_ops(scanner: Scanner, known: Index, progress: Progress | None) -> tuple[Array, Array]:
     rows, links = bytearray(known.rows), bytearray(known.links)
     total, last_serial = scanner.path.stat().st_size, int(known.rows["serial"].max(initial=-1))
-    for count, (offset, data) in enumerate(scanner):
+    for count, (offset, event) in enumerate(scanner.events()):
         try:
-            event = protos.DebugEvent.FromString(data)
             op = event.op
             header = layout.header_of(op)
             if header.serial <= last_serial:
                 raise ValueError("serial numbers must rise")
         except protos.MALFORMED:
-            scanner.note(offset, "malformed")
+            scanner.note(offset)
             continue
         last_serial = header.serial
-        rows += _PLACE.pack(offset, event.wall_time) + op[: layout.HEADER.size]
+        rows += store.ROW_START.pack(offset, event.wall_time) + op[: layout.HEADER.size]
         links += op[layout.HEADER.size : layout.links_end(header.input_count)]
         if progress and not count % 4096:
             progress(offset, total)
     return np.frombuffer(rows, store.ROW), np.frombuffer(links, store.LINK)
 
 
-def _scan_events(scanner: Scanner, known: Index) -> Array:
-    events = bytearray(known.events)
-    for offset, data in scanner:
-        try:
-            event = protos.DebugEvent.FromString(data)
-        except protos.MALFORMED:
-            scanner.note(offset, "malformed")
-            continue
-        if event.event_kind:
-            events += _EVENT.pack(offset, event.event_id, event.event_kind.encode())
-    return np.frombuffer(events, EVENT)
+def kind_code(kind: str) -> int:
+    """What stands for an event's kind in the index, whose entries have a fixed size."""
+    return zlib.crc32(kind.encode())
 
 
 def _stamp(path: Path, end: int) -> list[int]:
@@ -89,7 +77,7 @@ def _read_cache(path: Path, files: list[Path]) -> tuple[Index, bool] | None:
         pairs = zip(stamps, about["stamps"], strict=True)
         if about["version"] != _CACHE_VERSION or not all(a == b or (a[0] > b[0] and a[2] == b[2]) for a, b in pairs):
             return None
-        damage = [Damage(*fields) for fields in about["damage"]]
+        damage = [Damage(file, offset, DamageKind(kind)) for file, offset, kind in about["damage"]]
         index = Index(rows.view(store.ROW), links.view(store.LINK), events.view(EVENT), damage, tuple(about["ends"]))
     except (OSError, *protos.MALFORMED):
         return None
@@ -116,9 +104,11 @@ def open_index(prefix: Path, progress: Progress | None = None) -> Index:
     before = [_stamp(file, 0)[:2] for file in files]
     ops, events = map(Scanner, files, known.ends)
     # Ops come first: in a run still being written, the events that they refer to are then sure to be there.
-    columns = *_scan_ops(ops, known, progress), _scan_events(events, known)
-    damage = [each for each in known.damage if each.kind != "cut"] + ops.damage + events.damage
-    index = Index(*columns, damage, (ops.offset, events.offset))
+    rows, links = _scan_ops(ops, known, progress)
+    entries = [(offset, event.event_id, kind_code(event.event_kind)) for offset, event in events.events()]
+    damage = [each for each in known.damage if each.kind is not DamageKind.CUT] + ops.damage + events.damage
+    all_entries = np.concatenate([known.events, np.array(entries, EVENT)])
+    index = Index(rows, links, all_entries, damage, (ops.offset, events.offset))
     if ops.offset >= _CACHE_FROM_BYTES:
         stamps = [[*start, _stamp(file, end)[2]] for start, file, end in zip(before, files, index.ends, strict=True)]
         _write_cache(cache, stamps, index)

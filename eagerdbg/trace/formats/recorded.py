@@ -3,56 +3,45 @@
 import functools
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from eagerdbg.errors import TraceError
-from eagerdbg.trace import dtypes, health, layout, protos, tensor_proto, tfrecord
+from eagerdbg.trace import dtypes, events, health, layout, protos, tensor_proto, tfrecord
 from eagerdbg.trace.formats import index
 from eagerdbg.trace.formats.code_files import CodeFiles
-from eagerdbg.trace.records import OpError
+from eagerdbg.trace.records import Array, OpError
 from eagerdbg.trace.sites import Site, TensorType
-from eagerdbg.trace.store import Details, Store
+from eagerdbg.trace.store import Details, E, Store
 
-
-def _as_dict(text: str) -> dict[str, Any]:
-    return dict(json.loads(text))
+T = TypeVar("T")
 
 
 class RecordedStore(Store):
-    def __init__(self, prefix: Path, run: dict[str, Any], progress: index.Progress | None) -> None:
-        if run["format"] > layout.FORMAT_VERSION:
-            raise TraceError(
-                f"{prefix.parent} is in trace format {run['format']}, and this eagerdbg reads up to "
-                f"format {layout.FORMAT_VERSION}; upgrade eagerdbg to open it"
-            )
+    def __init__(self, prefix: Path, run: events.Run, progress: index.Progress | None) -> None:
         self.run = run
         self._ops_path, self._events_path = Path(f"{prefix}.execution"), Path(f"{prefix}.graphs")
         found = index.open_index(prefix, progress)
         self._code = CodeFiles(prefix)
         self.rows, self.links, self._events = found.rows, found.links, found.events
         self.damage = found.damage + self._code.damage
-        self.sites = self._read_sites()
+        self.sites, self.sources = self._read_sites(), self._code.sources
 
-    def _bodies(self, entries: Any, parse: Any) -> Iterator[tuple[int, Any]]:
-        for offset, event_id in zip(entries["offset"].tolist(), entries["id"].tolist(), strict=True):
-            data = tfrecord.read_at(self._events_path, offset)
+    def _parsed(self, entries: Array, parse: Callable[[dict[str, Any], int], T]) -> Iterator[tuple[int, T]]:
+        for offset, event_id, _ in entries.tolist():
             try:
-                body = parse(protos.DebugEvent.FromString(data).event_body)
+                yield event_id, parse(json.loads(tfrecord.event_at(self._events_path, offset).event_body), event_id)
             except protos.MALFORMED:
-                damage = tfrecord.Damage(self._events_path.name, offset, "malformed")
-                self.damage += [] if damage in self.damage else [damage]
-            else:
-                yield event_id, body
+                if (damage := tfrecord.Damage(self._events_path.name, offset)) not in self.damage:
+                    self.damage.append(damage)
 
-    def _of_kind(self, kind: str) -> Any:
-        return self._events[self._events["kind"] == kind.encode()]
+    def _of_kind(self, kind: str) -> Array:
+        return self._events[self._events["kind"] == index.kind_code(kind)]
 
     def _read_sites(self) -> dict[int, Site]:
-        sites = dict(self._bodies(self._of_kind("site"), Site.from_json))
+        sites = dict(self._parsed(self._of_kind("site"), lambda body, _: Site.from_body(body)))
         # Sites are numbered from 0 without gaps, so the highest number tells whether any is lost.
         if self.rows["site"].max(initial=0) < len(sites) == max(sites, default=0) + 1 and min(sites) == 0:
             return sites
@@ -67,8 +56,8 @@ class RecordedStore(Store):
             sites[int(self.rows["site"][row])] = Site(execution.op_type, execution.op_type, inputs, outputs)
         return sites
 
-    def _event(self, row: int) -> Any:
-        return protos.DebugEvent.FromString(tfrecord.read_at(self._ops_path, int(self.rows["offset"][row])))
+    def _event(self, row: int) -> protos.Message:
+        return tfrecord.event_at(self._ops_path, int(self.rows["offset"][row]))
 
     def details(self, row: int) -> Details:
         event = self._event(row)
@@ -92,21 +81,15 @@ class RecordedStore(Store):
             details.error = OpError(*event.error.partition(": ")[::2])
         return details
 
-    def sources(self) -> Mapping[str, tuple[str, ...]]:
-        return self._code.sources
-
-    def events(self, kind: str) -> list[dict[str, Any]]:
-        return [body for _, body in self._bodies(self._of_kind(kind), _as_dict)]
+    def events(self, kind: type[E], last: int = 0) -> list[E]:
+        return [event for _, event in self._parsed(self._of_kind(kind.kind)[-last:], kind.from_body)]
 
     @functools.cached_property
-    def _by_id(self) -> tuple[Any, Any]:
+    def _by_id(self) -> tuple[Array, Array]:
         order = np.argsort(self._events["id"], kind="stable")
         return self._events["id"][order], order
 
-    def _with_id(self, kind: str, event_id: int) -> Any:
+    def event(self, kind: type[E], event_id: int) -> E | None:
         ids, order = self._by_id
-        found = self._events[order[np.searchsorted(ids, event_id) : np.searchsorted(ids, event_id, "right")]]
-        return found[found["kind"] == kind.encode()]
-
-    def event(self, kind: str, event_id: int) -> dict[str, Any] | None:
-        return dict(self._bodies(self._with_id(kind, event_id), _as_dict)).get(event_id)
+        entries = self._events[order[np.searchsorted(ids, event_id) : np.searchsorted(ids, event_id, "right")]]
+        return dict(self._parsed(entries[entries["kind"] == index.kind_code(kind.kind)], kind.from_body)).get(event_id)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from eagerdbg.errors import TraceError
-from eagerdbg.trace import protos, tensor_proto
+from eagerdbg.trace import events, protos, tensor_proto
 from eagerdbg.trace.formats import v1_protos
 from eagerdbg.trace.formats.assembler import UNKNOWN, Assembler, add_value, counted, dtype_of, flags_of
 from eagerdbg.trace.formats.index import Progress
@@ -22,6 +22,7 @@ from eagerdbg.trace.tfrecord import Damage
 _DUMP_NAME = re.compile(r"(.+)_(\d{1,4})_([A-Za-z0-9]+)_(\d{1,18})(?:-(\d{1,9}))?", re.DOTALL)
 _INPUT = re.compile(r"(.*?)(?::(\d{1,4}))?", re.DOTALL)
 _UNINITIALIZED = "it was not initialized yet"
+_ONLY_SUMMARY = "DebugNumericSummary keeps no values; DebugIdentity does"
 
 
 @dataclass
@@ -58,9 +59,7 @@ def _read_dump(details: Details, slot: int, debug_op: str, path: Path) -> Tensor
         if initialized:
             details.health[slot] = counted(size, nan, neg_inf, pos_inf, zero, negative, low, high, mean)
             details.variance[slot] = variance
-        details.missing[slot] = (
-            "DebugNumericSummary keeps no values; DebugIdentity does" if initialized else _UNINITIALIZED
-        )
+        details.missing[slot] = _ONLY_SUMMARY if initialized else _UNINITIALIZED
         return TensorType(dtype_of(dtype), tuple(map(int, vector[14:])))
     if debug_op != "DebugIdentity":
         return UNKNOWN
@@ -74,13 +73,9 @@ def _read_graph(path: Path, device: str, nodes: dict[str, _Node]) -> None:
     for node in v1_protos.GraphDef.FromString(v1_protos.Event.FromString(path.read_bytes()).graph_def).node:
         name, *inputs = (re.sub("/+", "/", v1_protos.text(each)) for each in (node.name, *node.input))
         data = [_INPUT.fullmatch(each) for each in inputs if not each.startswith("^")]
-        nodes[name] = _Node(
-            v1_protos.text(node.op),
-            device,
-            [(found[1], int(found[2] or 0)) for found in data if found],
-            [each[1:] for each in inputs if each.startswith("^")],
-            v1_protos.attrs_of(node),
-        )
+        taken = [(found[1], int(found[2] or 0)) for found in data if found]
+        control = [each[1:] for each in inputs if each.startswith("^")]
+        nodes[name] = _Node(v1_protos.text(node.op), device, taken, control, v1_protos.attrs_of(node))
 
 
 def _without_debug_nodes(nodes: dict[str, _Node]) -> dict[str, _Node]:
@@ -115,19 +110,16 @@ def _place_unwatched(nodes: dict[str, _Node]) -> None:
 
 class TfdbgV1Store(Store):
     def __init__(self, folders: Sequence[Path], progress: Progress | None) -> None:
-        self.run, self.damage = {"mode": "tfdbg1", "writer": "TensorFlow"}, []
+        self.run, self.damage = events.Run(mode="tfdbg1", tfdbg=1), []
         self._runs: list[_Run] = []
-        self._session_runs: list[dict[str, Any]] = []
+        self.session_runs: list[dict[str, object]] = []
         assembler = Assembler()
         for step, folder in enumerate(folders):
-            self._session_runs.append({"step": step, "folder": folder.name, **self._about(folder)})
+            self.session_runs.append({"step": step, "folder": folder.name, **self._about(folder)})
             self._add_step(assembler, step, self._nodes(folder))
             if progress:
                 progress(step + 1, len(folders))
         assembler.finish(self)
-
-    def _damaged(self, path: Path) -> None:
-        self.damage.append(Damage(str(path), 0, "malformed"))
 
     def _about(self, folder: Path) -> dict[str, Any]:
         about: dict[str, Any] = {}
@@ -138,7 +130,7 @@ class TfdbgV1Store(Store):
                     message = v1_protos.text(v1_protos.Event.FromString(path.read_bytes()).log_message.message)
                     about |= {keys[path.name]: message} if path.name in keys else dict(json.loads(message))
             except protos.MALFORMED:
-                self._damaged(path)
+                self.damage.append(Damage(str(path), 0))
         return about
 
     def _nodes(self, folder: Path) -> dict[str, _Node]:
@@ -154,9 +146,9 @@ class TfdbgV1Store(Store):
                     else:
                         raise ValueError("not a dump file")
                 except protos.MALFORMED:
-                    self._damaged(path)
+                    self.damage.append(Damage(str(path), 0))
         nodes = _without_debug_nodes(nodes)
-        seen: collections.Counter[Any] = collections.Counter()
+        seen: collections.Counter[tuple[str, int, str]] = collections.Counter()
         for time, _, name, slot, debug_op, path, root in sorted(dumps):
             runs = nodes.setdefault(name, _Node(device=_device(root.name))).runs
             # In a loop a node runs many times, and dumps each of its outputs once per run.
@@ -164,11 +156,10 @@ class TfdbgV1Store(Store):
                 runs.append(_Run(name, time))
             runs[seen[name, slot, debug_op]].files.append((slot, debug_op, path))
             seen[name, slot, debug_op] += 1
+        times = {path: time for time, *_, path, _ in dumps}
         for node in nodes.values():
             if node.type.endswith("Switch"):  # It dumps only the output that it takes.
-                node.runs = [
-                    _Run(run.name, int(_dump_time(file[2])), [file]) for run in node.runs for file in run.files
-                ]
+                node.runs = [_Run(run.name, times[file[2]], [file]) for run in node.runs for file in run.files]
                 node.runs.sort(key=lambda run: run.time)
         _place_unwatched(nodes)
         return nodes
@@ -179,7 +170,7 @@ class TfdbgV1Store(Store):
             try:
                 kind = _read_dump(details, *file)
             except protos.MALFORMED:
-                self._damaged(file[2])
+                self.damage.append(Damage(str(file[2]), 0))
                 run.files.remove(file)
                 continue
             if kind != UNKNOWN or file[0] not in types:
@@ -220,10 +211,3 @@ class TfdbgV1Store(Store):
         for slot in range(len(self.sites[int(self.rows["site"][row])].outputs)):
             details.missing.setdefault(slot, "no DebugIdentity watch dumped it")
         return details
-
-    def events(self, kind: str) -> list[dict[str, Any]]:
-        return self._session_runs if kind == "session_run" else []
-
-
-def _dump_time(path: Path) -> str:
-    return path.name.rpartition("_")[2].partition("-")[0]

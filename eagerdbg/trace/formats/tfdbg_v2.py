@@ -3,21 +3,21 @@
 import collections
 import functools
 import heapq
+import itertools
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from eagerdbg._python import frames
-from eagerdbg.trace import protos, tensor_proto, tfrecord
+from eagerdbg.trace import events, protos, tensor_proto, tfrecord
 from eagerdbg.trace.formats.assembler import UNKNOWN, Assembler, add_value, counted, dtype_of, flags_of
-from eagerdbg.trace.formats.code_files import CodeFiles, read_events
+from eagerdbg.trace.formats.code_files import CodeFiles
 from eagerdbg.trace.formats.index import Progress
-from eagerdbg.trace.records import Health
+from eagerdbg.trace.records import Health, Phase
 from eagerdbg.trace.sites import Site, TensorType
-from eagerdbg.trace.store import Details, Store
-from eagerdbg.trace.tfrecord import Damage
+from eagerdbg.trace.store import Details, E, Store
+from eagerdbg.trace.tfrecord import Damage, Scanner
 
 _MODES = {1: "NO_TENSOR", 2: "CURT_HEALTH", 3: "CONCISE_HEALTH", 4: "FULL_HEALTH", 5: "SHAPE", 7: "FULL_TENSOR"}
 _FUNCTION = re.compile(r"__(?:inference|forward|backward)_+(.*?)(?:_\d+)*")
@@ -28,7 +28,7 @@ _SHIFTED = (
 )
 
 
-def _read_tensor(details: Details, slot: int, mode: int, proto: Any) -> TensorType:
+def _read_tensor(details: Details, slot: int, mode: int, proto: protos.Message) -> TensorType:
     if mode == protos.FULL_TENSOR:
         return add_value(details, slot, proto)
     vector = tensor_proto.decode(proto).tolist() if proto.dtype and mode != protos.NO_TENSOR else None
@@ -63,22 +63,23 @@ class _NodeRun:
 
 
 class TfdbgV2Store(Store):
-    def __init__(self, prefix: Path, run: dict[str, Any], progress: Progress | None) -> None:
+    def __init__(self, prefix: Path, run: events.Run, progress: Progress | None) -> None:
         self._eager_path, self._graph_path = Path(f"{prefix}.execution"), Path(f"{prefix}.graph_execution_traces")
         self._code = CodeFiles(prefix)
-        self.run, self.damage = {**run, "mode": "NO_TENSOR", "writer": "TensorFlow"}, self._code.damage
-        self._shifted = False
-        graphs = [event for _, event in read_events(Path(f"{prefix}.graphs"), self.damage)]
+        self._mode, self.damage = protos.NO_TENSOR, self._code.damage
+        self.sources, self._shifted = self._code.sources, False
+        graphs = [event for _, event in Scanner(Path(f"{prefix}.graphs"), damage=self.damage).events()]
         self._devices = {event.debugged_device.device_id: event.debugged_device.device_name for event in graphs}
         self._nodes = {(e.graph_op_creation.graph_id, e.graph_op_creation.op_name): e.graph_op_creation for e in graphs}
         self._by_node: dict[tuple[str, str], list[_NodeRun]] = collections.defaultdict(list)
         self._node_runs = self._read_node_runs()
         self._assemble(progress)
+        self.run = replace(run, mode=_MODES.get(self._mode, "UNKNOWN"))
 
     def _read_node_runs(self) -> list[_NodeRun]:
         runs: list[_NodeRun] = []
-        seen: collections.Counter[Any] = collections.Counter()
-        for offset, event in read_events(self._graph_path, self.damage):
+        seen: collections.Counter[tuple[tuple[str, str], int]] = collections.Counter()
+        for offset, event in Scanner(self._graph_path, damage=self.damage).events():
             trace, details = event.graph_execution_trace, Details()
             node, slot = (trace.tfdbg_context_id, trace.op_name), trace.output_slot
             try:
@@ -86,9 +87,9 @@ class TfdbgV2Store(Store):
                     raise ValueError("no such slot")
                 kind = _read_tensor(details, slot, trace.tensor_debug_mode, trace.tensor_proto)
             except protos.MALFORMED:
-                self.damage.append(Damage(self._graph_path.name, offset, "malformed"))
+                self.damage.append(Damage(self._graph_path.name, offset))
                 continue
-            self.run["mode"] = _MODES.get(trace.tensor_debug_mode, "UNKNOWN")
+            self._mode = trace.tensor_debug_mode
             if seen[node, slot] == len(self._by_node[node]):
                 runs.append(_NodeRun(node, event.wall_time, trace.device_name))
                 self._by_node[node].append(runs[-1])
@@ -103,10 +104,10 @@ class TfdbgV2Store(Store):
         position = frames.pick_user(frame.file for frame in stack)
         file, line = (None, None) if position is None else stack[position][:2]
         backward = stem.startswith("gradient") or any(frame.function == "imperative_grad" for frame in stack)
-        phase: Any = "backward" if backward else "forward"
+        phase: Phase = "backward" if backward else "forward"
         return Site(op_type, stem, (UNKNOWN,) * inputs, outputs, file, line, phase, None, device or None)
 
-    def _eager_details(self, execution: Any) -> tuple[Details, tuple[TensorType, ...]]:
+    def _eager_details(self, execution: protos.Message) -> tuple[Details, tuple[TensorType, ...]]:
         details = Details(functools.partial(self._code.stack, list(execution.code_location.stack_frame_ids)))
         count, mode, kept = len(execution.output_tensor_ids), execution.tensor_debug_mode, execution.tensor_protos
         if len(kept) == count:
@@ -115,15 +116,14 @@ class TfdbgV2Store(Store):
             self._shifted, details.missing = True, dict.fromkeys(range(count), _SHIFTED)
         return details, (UNKNOWN,) * count
 
-    def _eager_site(self, execution: Any, outputs: tuple[TensorType, ...], device: str | None) -> Site:
+    def _eager_site(self, execution: protos.Message, outputs: tuple[TensorType, ...], device: str | None) -> Site:
         op_type, inputs = execution.op_type, len(execution.input_tensor_ids)
         function = _FUNCTION.fullmatch(op_type)
         if function is None:
             return self._site(op_type, op_type, execution.code_location, inputs, outputs, device)
-        site = self._site(
-            "FunctionCall", f"{function[1]}/FunctionCall", execution.code_location, inputs, outputs, device
-        )
-        return Site(**{**vars(site), "attrs": {"function": function[1]}, "opaque": True})
+        stem = f"{function[1]}/FunctionCall"
+        site = self._site("FunctionCall", stem, execution.code_location, inputs, outputs, device)
+        return replace(site, attrs={"function": function[1]}, opaque=True)
 
     def _graph_link(self, graph: str, name: str, from_end: int) -> tuple[int, int] | None:
         """A node runs once per call of its graph. Counting from the end fits even if the start was dropped."""
@@ -138,18 +138,14 @@ class TfdbgV2Store(Store):
             name = created.input_names[0]
         return None
 
-    def _timeline(self) -> Iterator[tuple[float, int, Any]]:
-        eager = (
-            (event.wall_time, offset, event.execution) for offset, event in read_events(self._eager_path, self.damage)
-        )
-        in_graph = ((run.time, -1 - number, run) for number, run in enumerate(self._node_runs))
-        return heapq.merge(in_graph, eager, key=lambda entry: entry[0])
-
     def _assemble(self, progress: Progress | None) -> None:
         entries: list[Any] = []
         assembler, counts, total = Assembler(), collections.Counter[str](), self._eager_path.stat().st_size
         producers: dict[int, tuple[int, int]] = {}
-        for time, at, execution in self._timeline():
+        scanned = Scanner(self._eager_path, damage=self.damage).events()
+        eager = ((event.wall_time, offset, event.execution) for offset, event in scanned)
+        in_graph = ((run.time, -1, run) for run in self._node_runs)
+        for time, at, execution in heapq.merge(in_graph, eager, key=lambda entry: entry[0]):
             if isinstance(execution, _NodeRun):
                 execution.serial = len(entries)
                 entries.append(execution)
@@ -157,9 +153,9 @@ class TfdbgV2Store(Store):
             try:
                 details, outputs = self._eager_details(execution)
             except protos.MALFORMED:
-                self.damage.append(Damage(self._eager_path.name, at, "malformed"))
+                self.damage.append(Damage(self._eager_path.name, at))
                 continue
-            self.run["mode"] = _MODES.get(execution.tensor_debug_mode, "UNKNOWN")
+            self._mode = execution.tensor_debug_mode
             device = self._devices.get(next(iter(execution.output_tensor_device_ids), 0))
             links = [producers.get(number) for number in execution.input_tensor_ids]
             key = execution.op_type, tuple(execution.code_location.stack_frame_ids), len(links), outputs, device
@@ -171,10 +167,10 @@ class TfdbgV2Store(Store):
             if progress and not len(entries) % 4096:
                 progress(at, total)
         # A graph's records can come out of order, so their links wait until every op has its number.
-        remaining, number = {node: len(runs) for node, runs in self._by_node.items()}, 0
+        remaining, places = {node: len(runs) for node, runs in self._by_node.items()}, itertools.count(-1, -1)
         for entry in entries:
             if isinstance(entry, _NodeRun):
-                entry = self._graph_entry(assembler, entry, remaining, number := number - 1)
+                entry = self._graph_entry(assembler, entry, remaining, next(places))
             assembler.add(*entry)
         assembler.finish(self)
 
@@ -191,19 +187,14 @@ class TfdbgV2Store(Store):
     def details(self, row: int) -> Details:
         at = int(self.rows["offset"][row])
         if at >= 0:
-            return self._eager_details(protos.DebugEvent.FromString(tfrecord.read_at(self._eager_path, at)).execution)[
-                0
-            ]
+            return self._eager_details(tfrecord.event_at(self._eager_path, at).execution)[0]
         run = self._node_runs[-1 - at]
         created = self._nodes.get(run.node)
         details = Details(functools.partial(self._code.stack, created.code_location.stack_frame_ids if created else ()))
         for slot, offset in run.offsets.items():
-            trace = protos.DebugEvent.FromString(tfrecord.read_at(self._graph_path, offset)).graph_execution_trace
+            trace = tfrecord.event_at(self._graph_path, offset).graph_execution_trace
             _read_tensor(details, slot, trace.tensor_debug_mode, trace.tensor_proto)
         return details
 
-    def sources(self) -> Mapping[str, tuple[str, ...]]:
-        return self._code.sources
-
-    def events(self, kind: str) -> list[dict[str, Any]]:
-        return [{"text": _SHIFTED}] if kind == "notice" and self._shifted else []
+    def events(self, kind: type[E], last: int = 0) -> list[E]:
+        return [notice] if self._shifted and isinstance(notice := events.Notice(_SHIFTED), kind) else []

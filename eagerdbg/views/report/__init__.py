@@ -7,6 +7,7 @@ import hashlib
 from eagerdbg import __version__
 from eagerdbg.analysis import layers, overview
 from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.trace import query
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import finding_view, html, run_view
 from eagerdbg.views.report import answer, diagram, layer_map, listings
@@ -20,25 +21,17 @@ class Report:
     ops: int
 
 
-def _digest(text: str) -> str:
-    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
-
-
 def render(trace: Trace, finding: Finding, with_values: bool) -> Report:
     """Without values, the page has no number or string that a tensor held, nor a message that may quote one."""
-    about = overview.overview(trace)
-    facts = run_view.facts(trace, about)
+    about = overview.Overview(trace)
+    facts = run_view.facts(trace, about, with_message=with_values)
     facts.pop("non-finite", None)
-    if "state" in facts:
-        facts["state"] = facts["state"] if with_values else ": ".join(facts["state"].split(": ")[:2])
     sections = finding_view.sections(finding)
     if not with_values:
         is_message = finding.status == "found" and (finding.origin is None or finding.origin.error is not None)
-        sections = {
-            label: sections[label] for label in ("element", "fix", *["cause"] * (not is_message)) if label in sections
-        }
+        safe = ("element", "fix") if is_message else ("element", "fix", "cause")
+        sections = {label: sections[label] for label in safe if label in sections}
     health = layers.layer_health(trace, finding.origin, with_values)
-    origin = layers.key_of(trace.ops._site(finding.origin.index)) if finding.origin else None
     table, script = OpTable(trace, finding, with_values), html.asset("report.js")
     page = html.render(
         "report.html",
@@ -54,14 +47,14 @@ def render(trace: Trace, finding: Finding, with_values: bool) -> Report:
         excerpt=listings.excerpt(trace, finding.file, finding.line),
         path=answer.path(finding, table.kept),
         health=health,
-        layer_map=layer_map.rows(health, origin) if trace._has_statistics or about.failed_ops else [],
+        layer_map=layer_map.rows(health) if query.has_statistics(trace) or about.failed_ops else [],
         pipelines=diagram.diagram(trace, with_values),
         files=listings.files(trace, finding, table.kept),
         total_ops=len(trace.ops),
-        has_statistics=trace._has_statistics,
+        has_statistics=query.has_statistics(trace),
         table=table,
         style=html.asset("report.css"),
         script=script,
-        script_digest=_digest(script),
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     return Report(page, len(table.kept))

@@ -3,7 +3,7 @@
 from collections.abc import Container
 from dataclasses import dataclass
 
-from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.analysis.why.finding import Finding, origin_only_saw_it
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.sites import BACKWARD_SCOPE
@@ -28,8 +28,9 @@ def _through(ops: list[Op], before: Op, kept: Container[int]) -> Box:
     first = ops[0]
     scope = first.name.removeprefix(BACKWARD_SCOPE).rpartition("/")[0]
     label = summary.count_of(len(ops), "backward op" if first.phase == "backward" else "op")
-    changes = [summary.short_place(first.file, first.line)] * ((first.file, first.line) != (before.file, before.line))
-    changes += [f"step {first.step}"] * (first.step != before.step)
+    moved = (first.file, first.line) != (before.file, before.line)
+    changes = [summary.short_place(first.file, first.line)] if moved else []
+    changes += [f"step {first.step}"] if first.step != before.step else []
     title = scope.rpartition("/")[2] or first.type
     return Box("through", label, title, ", ".join(changes), first.index if first.index in kept else None)
 
@@ -39,8 +40,9 @@ def path(finding: Finding, kept: Container[int]) -> list[Box]:
     if not finding.path:
         return [*boxes, Box("origin", "raised at", summary.short_place(finding.file, finding.line))] if boxes else []
     (origin, *beside), *rest = finding_view.stretches(finding)
-    label = "raised" if origin.error else "first seen" if "first seen" in finding.summary else "origin"
-    boxes.append(Box("origin", label, origin.name, summary.short_place(origin.file, origin.line), origin.index))
+    label = "first seen" if origin_only_saw_it(finding) else "origin"
+    place = summary.short_place(origin.file, origin.line)
+    boxes.append(Box("origin", "raised" if origin.error else label, origin.name, place, origin.index))
     stretches = [ops for ops in (beside, *rest) if ops]
     middle = [_through(ops, before[0], kept) for ops, before in zip(stretches, [[origin], *stretches], strict=False)]
     if len(middle) > _MAX_BOXES:

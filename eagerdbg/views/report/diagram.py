@@ -56,20 +56,17 @@ def _chain(last: pipelines.Stage, drawn: list[pipelines.Stage], depth: int = 0) 
     return Chain(branches, list(map(_box, reversed(line))))
 
 
+def _failure(failure: pipelines.Failure, with_values: bool) -> tuple[str, str, str, str]:
+    error = failure.error if with_values else failure.error.partition(":")[0]
+    return "dropped" if failure.dropped else "failed", tags.describe(failure.sources, 3), failure.stage, error
+
+
 def diagram(trace: Trace, with_values: bool) -> Diagram:
     stages, drawn = pipelines.stages(trace), list[pipelines.Stage]()
     used = {each for stage in stages for each in stage.inputs}
     chains = [_chain(stage, drawn) for stage in stages if stage not in used and len(drawn) < _MAX_BOXES]
     failed = sorted((failure for stage in stages for failure in stage.failures), key=lambda failure: failure.dropped)
-    failures = [
-        (
-            "dropped" if each.dropped else "failed",
-            tags.describe(each.sources, 3),
-            each.stage,
-            each.error if with_values else each.error.partition(":")[0],
-        )
-        for each in failed[:_MAX_FAILURES]
-    ]
+    failures = [_failure(each, with_values) for each in failed[:_MAX_FAILURES]]
     hidden, unplaced = len(set(stages) - set(drawn)), pipelines.unplaced_drops(trace, stages)
     remarks = [
         hidden and f"{summary.count_of(hidden, 'more stage')} not drawn.",

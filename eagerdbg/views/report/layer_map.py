@@ -9,7 +9,8 @@ from eagerdbg.analysis import layers
 from eagerdbg.trace import layout
 from eagerdbg.views import summary
 
-_STATES = (layout.FAILED, "raised"), (layout.HAS_NAN, "nan"), (layout.HAS_INF, "inf"), (layers.RAN, "finite")
+_FINITE = "finite"
+_STATES = (layout.FAILED, "raised"), (layout.HAS_NAN, "nan"), (layout.HAS_INF, "inf"), (layers.RAN, _FINITE)
 #: The least range of a curve, in powers of ten, so that noise does not look like a trend.
 _MIN_DECADES = 1.0
 
@@ -48,7 +49,9 @@ class Row:
 
 
 def label_of(key: layers.Key) -> str:
-    return key if isinstance(key, str) else summary.short_place(*key) if key[0] else "(no scope)"
+    if isinstance(key, str):
+        return key
+    return summary.short_place(*key) if key[0] else "(no scope)"
 
 
 def _stretches(flags: list[int], columns: list[tuple[int, int]]) -> list[Stretch]:
@@ -79,20 +82,18 @@ def _curve(sizes: dict[int, float], columns: list[tuple[int, int]]) -> Curve | N
     broken = min(sizes.keys() - finite.keys(), default=None)
     first, last = (summary.number(sizes[s]) if s in finite else "not finite" for s in (min(sizes), max(sizes)))
     # A single point shows only as a line of no length.
-    return Curve(" ".join(points * (1 + (len(points) == 1))), None if broken is None else across(broken), first, last)
+    points = points * 2 if len(points) == 1 else points
+    return Curve(" ".join(points), None if broken is None else across(broken), first, last)
 
 
-def rows(health: layers.LayerHealth, origin: layers.Key | None) -> list[Row]:
+def rows(health: layers.LayerHealth) -> list[Row]:
     found = []
     for layer in health.layers:
         strips = [_stretches(flags.tolist(), health.columns) for flags in layer.flags]
         phases = [(phase, strip) for phase, strip in zip(("forward", "backward"), strips, strict=True) if strip]
-        bad = [
-            (s.start, f"{phase}: {s.state} in step {s.steps}")
-            for phase, strip in phases
-            for s in strip
-            if s.state != "finite"
-        ]
+        bad = [(s, phase) for phase, strip in phases for s in strip if s.state != _FINITE]
+        verdicts = [(s.start, f"{phase}: {s.state} in step {s.steps}") for s, phase in bad]
+        _, verdict = min(verdicts, default=(0, _FINITE))
         curves = _curve(layer.activations, health.columns), _curve(layer.gradients, health.columns)
-        found.append(Row(label_of(layer.key), phases, *curves, layer.key == origin, min(bad)[1] if bad else "finite"))
+        found.append(Row(label_of(layer.key), phases, *curves, layer.key == health.origin, verdict))
     return found

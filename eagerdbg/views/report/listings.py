@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from eagerdbg.analysis import profile
 from eagerdbg.analysis.why.finding import Finding
-from eagerdbg.trace import layout
+from eagerdbg.trace import layout, query
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
 
@@ -36,7 +36,7 @@ class Listing:
 
 
 def code_text(line: str) -> str:
-    return line.expandtabs(4)[:_MAX_WIDTH] + "…" * (len(line) > _MAX_WIDTH)
+    return line.expandtabs(4)[:_MAX_WIDTH] + ("…" if len(line) > _MAX_WIDTH else "")
 
 
 def excerpt(trace: Trace, file: str | None, line: int | None, around: int = 3) -> list[SourceLine]:
@@ -47,11 +47,11 @@ def excerpt(trace: Trace, file: str | None, line: int | None, around: int = 3) -
 
 def _examples(trace: Trace, finding: Finding, kept: Collection[int]) -> dict[tuple[str | None, int | None], int]:
     """For each line: the finding's origin, else its first op that went wrong, else its first op."""
-    flags, trouble = trace._column("flags"), layout.NON_FINITE | layout.FAILED
+    flags = query.column(trace, "flags")
     first = [op.index for op in finding.path[:1]]
     found: dict[tuple[str | None, int | None], int] = {}
-    for index in [*first, *sorted(kept, key=lambda index: (not flags[index] & trouble, index))]:
-        site = trace.ops._site(index)
+    for index in [*first, *sorted(kept, key=lambda index: (not flags[index] & layout.TROUBLE, index))]:
+        site = query.site_of(trace, index)
         found.setdefault((site.file, site.line), index)
     return found
 
@@ -69,10 +69,8 @@ def files(trace: Trace, finding: Finding, kept: Collection[int]) -> list[Listing
         near = {number + step for number in marked for step in range(-_AROUND, _AROUND + 1)}
         for number, text in enumerate(texts, 1):
             if room > 0 and (len(texts) <= _WHOLE_UP_TO or number in near):
-                shown = code_text(text)
-                lines.append(
-                    SourceLine(number, shown, by_line.get(number), examples.get((file, number)), number > last + 1)
-                )
+                shown, example = code_text(text), examples.get((file, number))
+                lines.append(SourceLine(number, shown, by_line.get(number), example, number > last + 1))
                 room, last = room - _BYTES_PER_LINE - len(shown.encode("unicode_escape")), number
         if texts:
             ops = sum(group.ops for group in by_line.values())

@@ -11,7 +11,7 @@ from eagerdbg._python import frames
 from eagerdbg._python.notices import printable
 from eagerdbg.analysis import layers
 from eagerdbg.analysis.why.finding import Finding
-from eagerdbg.trace import layout, lineage
+from eagerdbg.trace import layout, lineage, query
 from eagerdbg.trace.records import Health, Op, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import pictures, summary, terminal
@@ -23,6 +23,7 @@ _PATH_BYTES, _OP_BYTES, _VALUE_BYTES = 6_500_000, 3_000_000, 2_000_000
 _BESIDE_PATH = 0.2
 _MAX_VALUES_READ = 200_000_000
 _FIRST_BAD, _NEAR, _MAX_LINKS, _MAX_LISTED, _MAX_TEXT = 300, 3000, 24, 36, 600
+_NO_VALUES: dict[str, Any] = dict.fromkeys(["zero_count", "negative_count", "min", "max", "mean"])
 
 
 def _by_importance(trace: Trace, finding: Finding) -> Iterator[int]:
@@ -30,21 +31,19 @@ def _by_importance(trace: Trace, finding: Finding) -> Iterator[int]:
     for op in finding.path[:500]:
         yield from lineage.producers(trace.ops, op.index)[:_MAX_LINKS]
         yield from [op.forward.index] if op.forward else ()
-    flags, steps = trace._column("flags"), trace._column("step")
+    flags, steps = query.column(trace, "flags"), query.column(trace, "step")
     yield from range(len(steps))[-1:]  # Where a killed run stopped.
     failed = np.flatnonzero(flags & layout.FAILED)
     yield from [*failed[-_FIRST_BAD:].tolist(), *np.flatnonzero(flags & layout.NON_FINITE)[:_FIRST_BAD].tolist()]
     centre = finding.origin.index if finding.origin else len(steps) - 1
     near = np.arange(max(centre - _NEAR, 0), min(centre + _NEAR, len(steps)))
-    yield from (
-        sorted(near[steps[near] == steps[centre]].tolist(), key=lambda index: abs(index - centre)) if len(near) else ()
-    )
-    yield from (int(indices[0]) for _, indices in trace._indices_by_site())
-    order = np.argsort(steps, kind="stable")
-    whole_steps = np.split(order, np.unique(steps[order], return_index=True)[1][1:])
+    near = near[steps[near] == steps[centre]] if len(near) else near
+    yield from sorted(near.tolist(), key=lambda index: abs(index - centre))
+    yield from (int(indices[0]) for _, indices in query.by_site(trace))
+    whole_steps = [indices for _, indices in query.positions(steps)]
     # The first step and the last, then those halfway between the ones taken.
     for stride in reversed(range(len(whole_steps).bit_length() + 1)):
-        for indices in (*whole_steps[:: 1 << stride], whole_steps[-1]):
+        for indices in (*whole_steps[:: 1 << stride], *whole_steps[-1:]):
             yield from map(int, indices)
 
 
@@ -114,12 +113,9 @@ class OpTable:
         key, health = f"{tensor.op.index}:{tensor.slot}", tensor.health
         if key not in self._tensors:
             if health is not None and not self._with_values:
-                health = dataclasses.replace(
-                    health, zero_count=None, negative_count=None, min=None, max=None, mean=None
-                )
-            kind = self._share(
-                [summary.type_text(tensor.dtype, tensor.shape), tensor.variable and _text(tensor.variable)]
-            )
+                health = dataclasses.replace(health, **_NO_VALUES)
+            variable = tensor.variable and _text(tensor.variable)
+            kind = self._share([summary.type_text(tensor.dtype, tensor.shape), variable])
             text = terminal.render(summary.health_text(health), colour=False)
             entry = [_text(tensor.name), kind, text, int(health is not None and not health.is_finite), _counts(health)]
             self._bytes += self._size(entry) + len(key) + 10
@@ -135,27 +131,26 @@ class OpTable:
         def frame(file: str, line: int, function: str) -> int:
             mine = frames.owner_of(file) is frames.Owner.USER
             place = summary.place(file, line) if mine else f"{file.rpartition('-packages/')[2]}:{line}"
-            return self._share([_text(place), _text(function), _text(trace._code(file, line)), int(mine)])
+            return self._share([_text(place), _text(function), _text(query.code(trace, file, line)), int(mine)])
 
         # Attrs can hold data too: a constant, a pattern, a message, the boundaries that a layer adapted to.
         attrs = {_text(key): _text(value) for key, value in op.attrs.items() if self._with_values}
         code = [[line.number, printable(line.text)] for line in listings.excerpt(trace, op.file, op.line, 2)]
-        return self._share(
-            {
-                "type": _text(op.type),
-                "phase": op.phase,
-                "place": _text(summary.place(op.file, op.line)),
-                "line": op.line,
-                "code": self._share(code),
-                "layer": _text(layer_map.label_of(layers.key_of(trace.ops._site(op.index)))),
-                "where": _text(", ".join(filter(None, (op.worker, op.thread, op.device)))),
-                "attrs": attrs,
-                "stack": self._share([frame(*each) for each in op.stack[-100:]]),
-            }
-        )
+        site = {
+            "type": _text(op.type),
+            "phase": op.phase,
+            "place": _text(summary.place(op.file, op.line)),
+            "line": op.line,
+            "code": self._share(code),
+            "layer": _text(layer_map.label_of(layers.key_of(query.site_of(trace, op.index)))),
+            "where": _text(", ".join(filter(None, (op.worker, op.thread, op.device)))),
+            "attrs": attrs,
+            "stack": self._share([frame(*each) for each in op.stack[-100:]]),
+        }
+        return self._share(site)
 
     def _add(self, op: Op) -> None:
-        site = self._trace.ops._site(op.index)
+        site = query.site_of(self._trace, op.index)
         if id(site) not in self._sites:
             self._sites[id(site)] = self._site(op)
         element = op.element and summary.element_in_brief(op.element)

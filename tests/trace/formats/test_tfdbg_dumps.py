@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import command, only, ops_of, recorded, this_line
+from support import assert_command_agrees, command, only, ops_of, recorded, status_of_why, this_line
 from tensorflow.python.debug.lib.debug_data import DebugDumpDir
 from tensorflow.python.debug.lib.debug_events_reader import DebugDataReader
 from tensorflow.python.debug.wrappers.dumping_wrapper import DumpingDebugWrapperSession
@@ -19,26 +19,26 @@ v1 = tf.compat.v1
 MODES = ["NO_TENSOR", "CURT_HEALTH", "CONCISE_HEALTH", "FULL_HEALTH", "SHAPE", "FULL_TENSOR"]
 
 
-def stock_v2(mode, **options):
+def tfdbg_v2(mode, **options):
     @tf.function
     def inner(x):
         with tf.name_scope("scope"):
             return tf.exp(tf.math.log(x))
 
-    tf.debugging.experimental.enable_dump_debug_info(os.path.abspath("stock"), mode, -1, **options)
+    tf.debugging.experimental.enable_dump_debug_info(os.path.abspath("tfdbg"), mode, -1, **options)
     try:
         for shift in (1.0, -1.0):
             tf.math.top_k(inner(tf.add([0.5, 2.0], shift))), (line := this_line())
     finally:
         tf.debugging.experimental.disable_dump_debug_info()
-    reader = DebugDataReader("stock")
+    reader = DebugDataReader("tfdbg")
     reader.update()
-    return eagerdbg.load("stock"), reader, line
+    return eagerdbg.load("tfdbg"), reader, line
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_v2_dump_has_the_ops_and_edges_that_tensorflow_reads(mode):
-    trace, reader, line = stock_v2(mode)
+    trace, reader, line = tfdbg_v2(mode)
     in_graph = [op for op in trace.ops if not op.name[-1].isdigit()]
     assert trace.mode == mode
     assert [op.name for op in in_graph] == [each.op_name for each in reader.graph_execution_traces(digest=True)]
@@ -53,19 +53,19 @@ def test_a_v2_dump_has_the_ops_and_edges_that_tensorflow_reads(mode):
     )
     assert "tf.math.log" in trace.source(__file__)[ops_of(trace, "Log")[0].line - 1]
     for name in ("info", "lt", "ls"):
-        assert command(name, "stock").status == 0
+        assert command(name, "tfdbg").status == 0
 
 
 @pytest.mark.parametrize("mode", ["CURT_HEALTH", "CONCISE_HEALTH", "FULL_HEALTH", "FULL_TENSOR"])
 def test_a_v2_dumps_health_finds_the_nan(mode):
-    trace, *_ = stock_v2(mode)
+    trace, *_ = tfdbg_v2(mode)
     assert [op.outputs[0].health.is_finite for op in ops_of(trace, "Log")] == [True, False]
-    first = command("lt", "stock", "-f", "has_inf_or_nan", "--json").json[0]
+    first = command("lt", "tfdbg", "-f", "has_inf_or_nan", "--json").json[0]
     assert first["health"]["nan_count"] == (None if mode == "CURT_HEALTH" else 1)
 
 
 def test_a_v2_dumps_values_and_shapes():
-    trace, reader, _ = stock_v2("FULL_TENSOR")
+    trace, reader, _ = tfdbg_v2("FULL_TENSOR")
     logs = [each for each in reader.graph_execution_traces(digest=True) if each.op_name == "scope/Log"]
     np.testing.assert_array_equal(
         trace.get_tensors("scope/Log"), list(map(reader.graph_execution_trace_to_tensor_value, logs))
@@ -73,8 +73,8 @@ def test_a_v2_dumps_values_and_shapes():
     np.testing.assert_array_equal(trace.get_tensors("TopKV2_0", 1), [[1]])
 
 
-def test_outputs_that_a_stock_filter_shifted_are_not_put_in_the_wrong_slot():
-    trace, *_ = stock_v2("FULL_TENSOR", tensor_dtypes=[tf.int32])
+def test_outputs_that_tfdbgs_filter_shifted_are_not_put_in_the_wrong_slot():
+    trace, *_ = tfdbg_v2("FULL_TENSOR", tensor_dtypes=[tf.int32])
     with pytest.raises(ValueNotKeptError, match="without saying which"):
         trace.get_tensors("TopKV2_0", 0)
 
@@ -104,20 +104,20 @@ def v1_dump():
 
 
 def test_a_v1_run_has_the_tensors_and_edges_that_tensorflow_reads(v1_dump):
-    trace, stock = eagerdbg.load(v1_dump[1]), DebugDumpDir(str(v1_dump[1]), validate=False)
-    assert trace.devices == sorted(stock.devices())
-    for name, slot in {(each.node_name, each.output_slot) for each in stock.dumped_tensor_data}:
+    trace, tfdbg = eagerdbg.load(v1_dump[1]), DebugDumpDir(str(v1_dump[1]), validate=False)
+    assert trace.devices == sorted(tfdbg.devices())
+    for name, slot in {(each.node_name, each.output_slot) for each in tfdbg.dumped_tensor_data}:
         ours = [t.value() for op in trace.get_ops(name) for t in op.outputs if t.slot == slot and t.has_value]
-        np.testing.assert_array_equal(ours, stock.get_tensors(name, slot, "DebugIdentity"))
-        assert trace.get_ops(name)[0].type == stock.node_op_type(name)
+        np.testing.assert_array_equal(ours, tfdbg.get_tensors(name, slot, "DebugIdentity"))
+        assert trace.get_ops(name)[0].type == tfdbg.node_op_type(name)
     assert trace.get_tensors("loop/step") == [1, 2, 3]
     assert [op.inputs[0].value() for op in trace.get_ops("loop/step")] == [0, 1, 2]
-    assert [op.name for op in trace.producers("log")] == stock.node_inputs("log")
+    assert [op.name for op in trace.producers("log")] == tfdbg.node_inputs("log")
     assert trace.find_path("outer/inner/v", "log")[-1].name == "log"
     assert "first" in command("li", "-c", "log", v1_dump[1]).out
     assert "first" not in command("li", "log", v1_dump[1]).out
     assert "log" in command("lo", "-c", "first", v1_dump[1]).out
-    summary = stock.get_tensors("log", 0, "DebugNumericSummary")[0][:14]
+    summary = tfdbg.get_tensors("log", 0, "DebugNumericSummary")[0][:14]
     np.testing.assert_allclose(trace.get_ops("log")[0].outputs[0].numeric_summary(), summary, rtol=1e-6)
 
 
@@ -149,7 +149,7 @@ def test_the_numeric_summary_is_tensorflows(value):
     np.testing.assert_allclose(summary, tf.raw_ops.DebugNumericSummary(input=x, tensor_name="x:0")[:14])
 
 
-def test_changed_bytes_in_a_v1_run_never_give_a_traceback(v1_dump):
+def test_changed_bytes_in_a_v1_run_end_each_command_as_they_end_python(v1_dump):
     files, rng = sorted(path for path in v1_dump[1].rglob("*") if path.is_file()), random.Random(0)
     graphs = [path for path in files if "graph" in path.name]
     for path in [*rng.sample(files, 25), *graphs * 8]:
@@ -158,7 +158,7 @@ def test_changed_bytes_in_a_v1_run_never_give_a_traceback(v1_dump):
         for _ in range(3):
             data[rng.randrange(len(data))] = rng.randrange(256)
         path.write_bytes(data)
-        for words in (["lt"], ["why"], ["li", "-r", "-c", "log"]):
-            result = command(*words, v1_dump[1])
-            assert result.status in (0, 1) or result.err.splitlines()[-1].startswith("eagerdbg: ")
+        assert_command_agrees(["lt"], v1_dump[1], lambda trace: 0)
+        assert_command_agrees(["why"], v1_dump[1], status_of_why)
+        assert_command_agrees(["li", "-r", "-c", "log"], v1_dump[1], lambda trace: 0 if trace.get_ops("log") else None)
         path.write_bytes(whole)
