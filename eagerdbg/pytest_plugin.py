@@ -28,8 +28,13 @@ def _enter_debug_mode(patches: Patches, seed: int | None = None) -> None:
 
 
 def _remove_later_if_new(config: pytest.Config, folder: Path) -> None:
-    if not folder.exists():
-        config.stash.setdefault(_MADE_FOLDERS, set()).add(folder)
+    def remove_if_empty() -> None:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+
+    # Where tests run in several processes, another may be about to write there.
+    if not folder.exists() and not hasattr(config, "workerinput"):
+        config.add_cleanup(remove_if_empty)
 
 
 class _DebuggedTest:
@@ -76,7 +81,6 @@ class _DebuggedTest:
 
 
 _DEBUGGED = pytest.StashKey[_DebuggedTest]()
-_MADE_FOLDERS = pytest.StashKey[set[Path]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -140,13 +144,6 @@ def pytest_exception_interact(node: pytest.Item | pytest.Collector, call: pytest
     """The prompt's `element` looks here for the error. pytest does not put it there for a fixture or a TestCase."""
     if _DEBUGGED in node.stash and call.excinfo and node.config.getoption("usepdb", False):
         sys.last_value = call.excinfo.value
-
-
-def pytest_sessionfinish(session: pytest.Session) -> None:
-    # Where tests run in several processes, another may be about to write there.
-    for folder in () if hasattr(session.config, "workerinput") else session.config.stash.get(_MADE_FOLDERS, ()):
-        with contextlib.suppress(OSError):
-            folder.rmdir()
 
 
 @pytest.fixture

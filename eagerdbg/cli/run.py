@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import bdb
 import re
 import sys
 import threading
@@ -65,7 +66,7 @@ def _show(error: BaseException) -> None:
 
 
 def _post_mortem(error: BaseException, session: Session) -> None:
-    if error.__traceback__ is not None and type(error).__name__ != "BdbQuit":
+    if error.__traceback__ is not None and not isinstance(error, bdb.BdbQuit):
         import pdb
 
         session.stop_recording(error)

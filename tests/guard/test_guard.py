@@ -8,6 +8,8 @@ import tensorflow as tf
 from support import python, write
 
 import eagerdbg
+from eagerdbg._python.patches import Patches
+from eagerdbg.training.keras_fit import EveryFit
 
 X = np.random.default_rng(0).uniform(1, 2, (48, 3)).astype(np.float32)
 SPOILED_ROW = 4 * 7 + 2
@@ -90,6 +92,15 @@ def test_a_bad_gradient_under_a_finite_loss_is_caught_in_any_step(row, step):
     assert caught.value.finding.origin.name.startswith("gradient_tape/")
     assert int(model.optimizer.iterations) == step
     assert weights(fit(model, X)) == weights(fit(fit(new_model(), X[: 4 * step]) if step else new_model(), X))
+
+
+def test_a_fault_found_at_the_end_of_an_epoch_is_replayed_as_a_step():
+    with Patches() as patches, pytest.raises(eagerdbg.NonFiniteError) as caught:
+        EveryFit(patches, eagerdbg.keras.Guard)
+        fit(new_model(), spoiled(0, 47))
+    trace = eagerdbg.load(caught.value.trace_path)
+    assert caught.value.step == 11
+    assert [op.name for op in trace.ops if "between_steps" in op.name] == []
 
 
 def test_the_replay_follows_a_learning_rate_that_a_callback_sets():
