@@ -108,7 +108,8 @@ def record(
         op_type, name, dtype: regular expressions that an op has to match from the start to be recorded.
         steps: the steps to record, such as `range(100, 110)`, or a number N for every Nth.
         watch_fn: given a step, returns None to skip it, a mode, or a dict of mode and filters.
-        functions: "op_by_op" runs tf.functions eagerly to see inside them; "opaque" keeps them compiled.
+        functions: how to see inside a tf.function. "op_by_op" runs its Python body eagerly, "traced" runs the graph
+            that TensorFlow traced op by op, and "opaque" keeps it compiled.
         max_bytes: the trace keeps values up to three quarters of this size, and stops at this size.
     """
     from eagerdbg.debugger import pdb_hooks

@@ -17,15 +17,15 @@ _NAME = "<after the op>"
 _FAR_LINE = 1_000_000
 
 
-def breakpoint_in(frame: FrameType, names: Mapping[str, Any]) -> None:
-    """`names` are further variables, for where the frame has none of those names."""
+def breakpoint_at(file: str, line: int, scope: dict[str, Any], names: Mapping[str, Any]) -> None:
+    """`scope` has the globals there, and `names` the variables."""
     tree = ast.parse("breakpoint()\npass")
     for statement in tree.body:
         for node in ast.walk(statement):
-            line = frame.f_lineno if node is statement else _FAR_LINE
-            vars(node).update(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
-    code = compile(tree, frame.f_code.co_filename, "exec").replace(co_name=_NAME, co_qualname=_NAME)
-    exec(code, frame.f_globals, {**names, **frame.f_locals, "breakpoint": builtins.breakpoint})
+            number = line if node is statement else _FAR_LINE
+            vars(node).update(lineno=number, end_lineno=number, col_offset=0, end_col_offset=0)
+    code = compile(tree, file, "exec").replace(co_name=_NAME, co_qualname=_NAME)
+    exec(code, scope, {**names, "breakpoint": builtins.breakpoint})
 
 
 def is_breakpoint_frame(frame: FrameType) -> bool:

@@ -3,6 +3,7 @@
 import bdb
 import contextlib
 import logging
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -40,17 +41,21 @@ def _unless_muted(original: Callable[..., Any], *args: Any, **kwargs: Any) -> An
     return None if _thread.muted else original(*args, **kwargs)
 
 
-def _install(patches: Patches) -> None:
-    patches.set(sys, "stdout", _Stream(sys.stdout))
-    patches.set(sys, "stderr", _Stream(sys.stderr))
-    patches.wrap(logging.Logger, "handle", _unless_muted)
-    patches.wrap(sys, "breakpointhook", _unless_muted)
+def _around_stops(patches: Patches, around: Callable[..., Any]) -> None:
+    patches.wrap(sys, "breakpointhook", around)
     # pdb.set_trace(), pdb++ and ipdb all end in the set_trace of a Bdb subclass.
     debuggers = [bdb.Bdb]
     for debugger in debuggers:
         debuggers.extend(debugger.__subclasses__())
         if "set_trace" in vars(debugger):
-            patches.wrap(debugger, "set_trace", _unless_muted)
+            patches.wrap(debugger, "set_trace", around)
+
+
+def _install(patches: Patches) -> None:
+    patches.set(sys, "stdout", _Stream(sys.stdout))
+    patches.set(sys, "stderr", _Stream(sys.stderr))
+    patches.wrap(logging.Logger, "handle", _unless_muted)
+    _around_stops(patches, _unless_muted)
 
 
 _patches = SharedPatches(_install)
@@ -62,6 +67,12 @@ def _may_stop(tracer: object) -> bool:
     return "pydevd" in module or (isinstance(tracer, FunctionType | MethodType) and not module.startswith("coverage"))
 
 
+def _suspend_debugger(patches: Patches) -> None:
+    if _may_stop(tracer := sys.gettrace()):
+        sys.settrace(None)
+        patches.on_undo(sys.settrace, tracer)
+
+
 def is_muted() -> bool:
     return _thread.muted
 
@@ -71,15 +82,24 @@ def muted() -> Iterator[None]:
     if _thread.muted:
         yield
         return
-    tracer = sys.gettrace()
-    debugging = _may_stop(tracer)
-    with _patches:
-        _thread.muted = True
-        if debugging:
-            sys.settrace(None)
-        try:
-            yield
-        finally:
-            if debugging:
-                sys.settrace(tracer)
-            _thread.muted = False
+    with _patches, Patches().set(_thread, "muted", True) as patches:
+        _suspend_debugger(patches)
+        yield
+
+
+@contextlib.contextmanager
+def stops_skipped(is_helper: Callable[[], bool]) -> Iterator[list[bool]]:
+    """Pass over the stops of this thread and of its helpers. The list gets an entry for each one called for in code."""
+    thread, skipped = threading.current_thread(), list[bool]()
+
+    def skip(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if threading.current_thread() is not thread and not is_helper():
+            return original(*args, **kwargs)
+        if os.environ.get("PYTHONBREAKPOINT") != "0" or args:
+            skipped.append(True)
+        return None
+
+    with Patches() as patches:
+        _around_stops(patches, skip)
+        _suspend_debugger(patches)
+        yield skipped

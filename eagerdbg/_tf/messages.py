@@ -36,6 +36,13 @@ def hides_message(error: BaseException) -> bool:
     return _undecoded(error) is not None
 
 
+def is_about_missing_kernel(error: BaseException) -> bool:
+    """Whether an op raised because its kernel on this device lacks a feature, whatever the values."""
+    if isinstance(error, tf.errors.UnimplementedError):
+        return True
+    return bool(re.search(r"not supported on CPU|only supports?\b|No registered|Could not find device", str(error)))
+
+
 def is_about_csv_header(error: BaseException) -> bool:
     return isinstance(error, tf.errors.InvalidArgumentError) and "Can't read header of file" in error.message
 

@@ -30,6 +30,7 @@ IMPORTED = Feature(
     """
     pywrap_tfe.TFE_Py_TapeSetIsEmpty eager.backprop eager.context eager.core eager.execute eager.record
     eager.polymorphic_function.polymorphic_function.Function eager.polymorphic_function.concrete_function
+    eager.polymorphic_function.atomic_function framework.func_graph ops.gradients_util ops.handle_data_util _pywrap_tfe
     eager.polymorphic_function.function_type_utils framework.op_def_registry.get framework.random_seed
     framework.ops.EagerTensor._datatype_enum framework.ops.EagerTensor._shape_tuple framework.ops.EagerTensor._id
     framework.ops.EagerTensor._numpy ops.gen_dataset_ops ops.gen_experimental_dataset_ops ops.gen_logging_ops
@@ -66,6 +67,24 @@ FUNCTIONS = Feature(
     eager.polymorphic_function.concrete_function.ConcreteFunction._call_flat
     eager.polymorphic_function.tracing_compilation.call_function>_call_flat
     eager.polymorphic_function.function_type_utils.canonicalize_function_inputs
+    """,
+)
+TRACED_FUNCTIONS = Feature(
+    "running a traced graph op by op",
+    """
+    eager.polymorphic_function.atomic_function.AtomicFunction.call_flat>call_function
+    eager.polymorphic_function.atomic_function.AtomicFunction.__init__>_cached_graph
+    eager.polymorphic_function.atomic_function.InterpolateRuntimeError
+    eager.polymorphic_function.concrete_function.ConcreteFunction._call_flat>call_flat
+    eager.polymorphic_function.concrete_function._TapeGradientFunctions.record>_wrap_backward_function
+    eager.polymorphic_function.concrete_function._DelayedRewriteGradientFunctions.record>_backward
+    eager.polymorphic_function.polymorphic_function.Function.__init__>_jit_compile
+    eager.context.Context.get_function_def eager.context.Context.add_function_def eager.context.anonymous_name
+    eager.context.Context._set_global_seed>_rng eager.execute.record_gradient ops.handle_data_util.set_handle_data
+    framework.func_graph.func_graph_from_py_func framework.func_graph.FuncGraph._create_op_internal
+    framework.ops.name_scope>skip_on_eager framework.ops.name_scope_v2.__enter__>_exit_fns
+    framework.ops.Graph.__init__>_graph_key framework.ops._gradient_registry
+    ops.gradients_util._GradientsHelper>_MaybeCompile
     """,
 )
 DEBUG_MODE = Feature(

@@ -40,6 +40,13 @@ class Gap:
         return self.text if self.remedy is None else f"{self.text}; {self.remedy}"
 
 
+_REMEDIES = {
+    "opaque": "record with --functions traced",
+    "op_by_op": "they have no Python body that can run eagerly; record with --functions traced",
+    "traced": "they work only compiled, or gave other results than their ops did one by one",
+}
+
+
 def gaps(trace: Trace) -> list[Gap]:
     run, found = query.run(trace), []
     if not query.has_statistics(trace):
@@ -56,7 +63,7 @@ def gaps(trace: Trace) -> list[Gap]:
     if run.tfdbg is None and (names := sorted({str(s.attrs.get("function")) for s in sites if s.opaque})):
         text = f"the inside of compiled functions: {', '.join(names[:8])}"
         asked = run.functions == "opaque"
-        remedy = "record with --functions op_by_op" if asked else "they have no Python body that can run eagerly"
+        remedy = _REMEDIES.get(run.functions or "", _REMEDIES["op_by_op"])
         found.append(Gap(GapKind.FUNCTIONS if asked else GapKind.COMPILED, text, remedy))
     if any(site.type.startswith("IteratorGetNext") and site.inputs for site in sites):
         text = "the inside of datasets that were not in debug mode, which includes arrays given to Keras"

@@ -53,7 +53,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dtype", metavar="REGEX", help="only tensors whose dtype starts with a match")
     add("--steps", type=_steps, help="only steps START:STOP, or N for every Nth")
     add("--watch-fn", metavar="FILE.py:FUNCTION", help="a function of the step that picks its mode and filters")
-    add("--functions", choices=settings.FUNCTIONS, default="op_by_op", help="opaque keeps tf.functions compiled")
+    ways = [each.value for each in settings.Functions]
+    how = "run a tf.function's graph op by op (the default), or its Python body; or keep it compiled"
+    add("--functions", choices=ways, default=settings.Functions.TRACED.value, help=how)
     add("--max-bytes", type=_size, default=settings.DEFAULT_MAX_BYTES, metavar="SIZE", help="default: 4G")
     parser.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 

@@ -47,7 +47,7 @@ def _check_breakpoints(args: argparse.Namespace) -> None:
 
 
 def _point_out_idle_flags(args: argparse.Namespace) -> None:
-    defaults = {"functions": settings.FUNCTIONS[0], "max_bytes": settings.DEFAULT_MAX_BYTES}
+    defaults = {"functions": settings.Functions.TRACED, "max_bytes": settings.DEFAULT_MAX_BYTES}
     names = _RECORDING_OPTIONS if args.prompt else ("mode", *_RECORDING_OPTIONS)
     if idle := [f"--{name.replace('_', '-')}" for name in names if getattr(args, name) != defaults.get(name)]:
         cause = "--prompt" if args.prompt else "--guard" if args.guard else "--no-record"

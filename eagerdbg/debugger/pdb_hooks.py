@@ -89,7 +89,8 @@ def _interaction(original: Callable[..., Any], debugger: Debugger, frame: FrameT
         return original(debugger, frame, traceback)
     if frame is not None and stops.is_passed_over():
         return _go_on_unasked(debugger)
-    op, frame = pending or (None, frame)
+    op, users_frame = pending or (None, None)
+    frame = users_frame or frame
     with state.one_prompt:
         if threading.current_thread() in state.quitting:
             return debugger.set_quit()

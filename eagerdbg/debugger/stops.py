@@ -33,7 +33,7 @@ _UNATTENDED_SHOWN = 50
 
 class _Thread(threading.local):
     #: The op that this thread is about to stop for, and the user's frame that ran it.
-    pending: tuple[Op, FrameType] | None = None
+    pending: tuple[Op, FrameType | None] | None = None
     last_op: weakref.ref[Op] | None = None
     #: Whether a step has led through our own code, so that the next line to stop at is one of the user's.
     passing = False
@@ -96,13 +96,20 @@ def _has_own_debugger() -> bool:
 def _open_debugger(op: Op) -> None:
     inputs, outputs = live_op.eager_tensors(op)
     stack = locations.program_frames(sys._getframe(1))
-    frame = stack[frames.pick_user(each.f_code.co_filename for each in stack) or 0]
+    frame: FrameType | None = stack[frames.pick_user(each.f_code.co_filename for each in stack) or 0]
+    assert frame is not None
+    file, line, scope, names = frame.f_code.co_filename, frame.f_lineno, frame.f_globals, frame.f_locals
+    if this_thread.graph_names is not None and op.file and op.line:
+        traced_scope, traced_names = this_thread.graph_names()
+        if traced_scope or (op.file, op.line) != (file, line):
+            # The frame that made this node was there only while the function was traced.
+            frame, file, line, scope, names = None, op.file, op.line, traced_scope or scope, traced_names
     at_hand = {"op": op, "inputs": inputs, "outputs": outputs, "_op": op, "_inputs": inputs, "_outputs": outputs}
     with Patches().set(thread_stops, "pending", (op, frame)) as patches:
         # As builtins, they hide none of the program's names and are left in none of its frames.
         for name, value in at_hand.items():
             patches.set(builtins, name, value)
-        breakpoint_frame.breakpoint_in(frame, at_hand)
+        breakpoint_frame.breakpoint_at(file, line, scope, {**at_hand, **names})
 
 
 def stop_at(op: Op) -> None:

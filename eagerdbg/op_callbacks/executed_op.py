@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from eagerdbg.op_callbacks.tracker import OpTracker, TrackedOp
 
 #: What each tracker has made of one op. It stands for that op later on, and keeps none of its tensors alive.
-Tracked: TypeAlias = "dict[OpTracker, TrackedOp]"
+Tracked: TypeAlias = dict["OpTracker", "TrackedOp"]
 
 _UPDATES = re.compile(r"Assign\w*VariableOp|Resource(Apply|SparseApply|Scatter|StridedSliceAssign)\w*")
 

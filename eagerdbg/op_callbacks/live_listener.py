@@ -3,6 +3,7 @@
 import threading
 
 from eagerdbg._python.patches import Patches
+from eagerdbg._tf.ops import tracing
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.functions import python_body
@@ -12,6 +13,7 @@ from eagerdbg.op_callbacks.tracker import OpTracker
 from eagerdbg.trace import layout
 from eagerdbg.trace.op_filter import OpFilter
 from eagerdbg.trace.records import Op
+from eagerdbg.trace.settings import Functions
 from eagerdbg.training import steps
 
 _EVERY_OP = OpFilter("health")
@@ -38,6 +40,7 @@ class LiveListener(stream.Listener):
 
     def attach(self, patches: Patches) -> None:
         python_body.hooks.hold(patches)
+        tracing.keep_names.hold(patches)
         steps.count_steps(self._steps, patches)
         stream.subscribe(self, patches)
 
@@ -59,6 +62,11 @@ class LiveListener(stream.Listener):
     def listening(self) -> bool:  # type: ignore[override]
         return self.wants(self._step())
 
+    @property
+    def functions(self) -> Functions:  # type: ignore[override]
+        followed = self._recorder()
+        return Functions.TRACED if followed and followed.functions is Functions.TRACED else Functions.OP_BY_OP
+
     def on_op(self, op: ExecutedOp) -> None:
         __tracebackhide__ = True
         with self._lock:
@@ -70,6 +78,6 @@ class LiveListener(stream.Listener):
                     tracked.serial = recorded.serial
             self._op_count = tracked.serial + 1
             execution = Execution(op, tracked, self._tracker.origins)
-        if tracked.site.seeded:
-            python_body.warn_of_seeded_op(op.type)
+        if tracked.site.random:
+            python_body.warn_of_random_op(op.type, tracked.site.seeded)
         self.deliver(execution.op(input_origins))

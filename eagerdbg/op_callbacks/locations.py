@@ -60,8 +60,7 @@ class Locator:
         stage_call = this_thread.stage_call
         scope = (stage_call.scope if stage_call else steps.current_scope()) + op_hook.name_scope()
         key: list[object] = [scope, self._thread.name, this_thread.backward]
-        # The frames up to there are ours.
-        innermost = sys._getframe(3)
+        innermost = sys._getframe(2)
         if self._thread.is_replica:
             key += [(id(each.f_code), each.f_lasti) for each in program_frames(innermost)]
         else:

@@ -86,6 +86,11 @@ class Origins:
         _taken.discard(self.key)
 
 
+def carry_over(tensor: TfTensor, equal: TfTensor) -> None:
+    """Give a tensor every listener's origin of another, with the same values."""
+    equal.__dict__.update({key: origin for key, origin in vars(tensor).items() if key in _taken})
+
+
 def link_of(origin: Origin | None) -> tuple[int, int] | None:
     """The serial number of the op that a tensor was recorded with, and its slot there."""
     return None if origin is None else layout.LINK.unpack(origin[1])

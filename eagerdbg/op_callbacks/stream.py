@@ -7,14 +7,15 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 
 from eagerdbg._python.patches import Patches, SharedPatches
-from eagerdbg._tf.ops import gradients, op_hook, pause
+from eagerdbg._tf.ops import gradients, op_hook, pause, tensors
 from eagerdbg._tf.types import Attrs, TfTensor
 from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked, updated_variables, updates_variables
 from eagerdbg.op_callbacks.locations import Locator
 from eagerdbg.op_callbacks.stage_log import LoggedStage
 from eagerdbg.op_callbacks.taped_ops import TapedOps
 from eagerdbg.op_callbacks.thread_state import StageCall, this_thread
-from eagerdbg.trace.events import Event
+from eagerdbg.trace.events import Event, Mismatch
+from eagerdbg.trace.settings import Functions
 
 # Other op callbacks run these on the program's tensors.
 INSTRUMENTS = frozenset({"CheckNumericsV2", "DebugNumericSummaryV2"})
@@ -23,18 +24,21 @@ INSTRUMENTS = frozenset({"CheckNumericsV2", "DebugNumericSummaryV2"})
 class Listener:
     """Does nothing with whatever a subclass does not handle."""
 
-    #: Whether it wants the ops inside tf.functions.
-    op_by_op = True
     #: Whether it may stop the program. Such listeners come last, so that a recording has the op by then.
     stops = False
     #: False while the listener wants no ops.
     listening: bool
+    #: How it wants a tf.function run.
+    functions: Functions
 
     def on_op(self, op: ExecutedOp) -> None:
         """An op has run, or has raised."""
 
     def on_event(self, event: Event) -> None:
         """Something other than an op has happened."""
+
+    def on_mismatch(self, event: Mismatch, op: Tracked, call: Tracked) -> None:
+        """A compiled function, shown as the one op `call`, has parted from its own ops at `op`."""
 
     def on_pull(self, stage: LoggedStage) -> None:
         """The program is about to take an element from the pipeline that ends in this stage."""
@@ -56,7 +60,7 @@ class Listener:
 
 listeners: tuple[Listener, ...] = ()
 _lock = threading.Lock()
-_locator, _taped_ops = Locator(), TapedOps()
+locator, _taped_ops = Locator(), TapedOps()
 
 
 def _observe(
@@ -85,7 +89,7 @@ def _observe(
             if op is None:
                 updated = updated_variables(inputs, attrs) if error is None and updates_variables(op_type) else ()
                 op = ExecutedOp(
-                    op_type, inputs, attrs, outputs, updated, error, duration, _locator.here(),
+                    op_type, inputs, attrs, outputs, updated, error, duration, locator.here(),
                     this_thread.stage_call, this_thread.differentiating, {}, arguments,
                 )  # fmt: skip
                 if attrs and not gradients.no_tape_is_recording():
@@ -95,12 +99,30 @@ def _observe(
         state.paused = False
 
 
-def show_element(stage_call: StageCall, tensors: Sequence[TfTensor]) -> None:
+def publish(op: ExecutedOp) -> None:
+    """Show an op that was run past the op callback."""
+    __tracebackhide__ = True
+    state = pause.state
+    paused, state.paused = state.paused, True
+    try:
+        for listener in listeners:
+            if listener.listening:
+                listener.on_op(op)
+    finally:
+        state.paused = paused
+
+
+def mismatch(event: Mismatch, op: Tracked, call: Tracked) -> None:
+    for listener in _listening():
+        listener.on_mismatch(event, op, call)
+
+
+def show_element(stage_call: StageCall, element: Sequence[TfTensor]) -> None:
     """Show an element as one op, so that what is computed from it leads back to its sources."""
     outer = this_thread.stage_call, pause.state.paused
     this_thread.stage_call, pause.state.paused = stage_call, False
     try:
-        _observe("IteratorGetNext", (), (), tensors)
+        _observe("IteratorGetNext", (), (), element)
     finally:
         this_thread.stage_call, pause.state.paused = outer
 
@@ -125,15 +147,22 @@ def stage_returned(stage_call: StageCall, inputs: Sequence[TfTensor], outputs: S
             listener.on_return(stage_call, inputs, outputs)
 
 
-def _differentiate(
-    run: Callable[[], list[TfTensor]], attrs: Attrs, output_gradients: Sequence[TfTensor]
-) -> list[TfTensor]:
+def output_gradients(forward: Tracked, found: Sequence[TfTensor]) -> None:
+    for listener in _listening():
+        listener.on_output_gradients(forward, found)
+
+
+def backward_pass(targets: Sequence[TfTensor], sources: Sequence[TfTensor], found: Sequence[TfTensor]) -> None:
+    for listener in _listening():
+        listener.on_backward_pass(targets, sources, found)
+
+
+def _differentiate(run: Callable[[], list[TfTensor]], attrs: Attrs, of_outputs: Sequence[TfTensor]) -> list[TfTensor]:
     __tracebackhide__ = True
     forward = _taped_ops.find(attrs)
     outer, this_thread.differentiating = this_thread.differentiating, forward
     try:
-        for listener in _listening():
-            listener.on_output_gradients(forward, output_gradients)
+        output_gradients(forward, of_outputs)
         return run()
     finally:
         this_thread.differentiating = outer
@@ -148,15 +177,15 @@ def _backward_pass(
         found = run()
     finally:
         this_thread.backward = outer
-    for listener in _listening():
-        listener.on_backward_pass(targets, sources, found)
+    if not any(map(tensors.is_symbolic, targets)):
+        backward_pass(targets, sources, found)
     return found
 
 
 def _install(patches: Patches) -> None:
     op_hook.install(patches, _observe)
     patches.on_undo(_taped_ops.clear)
-    patches.on_undo(_locator.clear)
+    patches.on_undo(locator.clear)
     gradients.around_gradient_functions(patches, _differentiate)
     gradients.around_backward_passes(patches, _backward_pass)
 

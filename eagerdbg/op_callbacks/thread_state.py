@@ -4,9 +4,9 @@ import contextlib
 import itertools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from eagerdbg._tf.ops import pause
 from eagerdbg._tf.types import TfFunction
@@ -46,6 +46,8 @@ class ThreadState(threading.local):
     differentiating: "Tracked | None" = None
     #: The tf.functions whose Python bodies are running, outermost first.
     inlined: tuple[TfFunction, ...] = ()
+    #: While a node of a traced function is shown: gives the globals and the variables of the code that made it.
+    graph_names: Callable[[], tuple[dict[str, Any], dict[str, Any]]] | None = None
     #: How many ops that change state this thread has been seen to run.
     updates = 0
 

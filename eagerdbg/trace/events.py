@@ -1,5 +1,6 @@
 """What a trace holds besides ops. The field names are the keys of docs/trace-format.md."""
 
+import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self, dataclass_transform
@@ -141,6 +142,41 @@ class Backward(Event, kind="backward"):
     #: The link of a forward op's output, then that of its gradient.
     outputs: Sequence[tuple[int, int, int, int]]
     sources: Sequence[GradientSource]
+
+
+class MismatchKind(enum.StrEnum):
+    COMPILED_NOT_FINITE = enum.auto()
+    COMPILED_FINITE = enum.auto()
+    #: An op raises by itself, and the compiled function does not.
+    RAISES = enum.auto()
+    OTHER_DRAWS = enum.auto()
+
+
+class Mismatch(Event, kind="mismatch"):
+    """A compiled function gave something else than its ops did, one by one."""
+
+    function: str
+    how: MismatchKind
+    xla: bool
+    #: Of the first op to differ, if it is known; else the line is that of the call.
+    op_type: str | None
+    file: str | None
+    line: int | None
+    #: The serial numbers of that op, and of the call that has the compiled results. The recorder fills these in.
+    op: int | None = None
+    call: int | None = None
+
+    def describe(self, op_name: str | None = None) -> str:
+        compiled = f"{self.function} is compiled{' by XLA' if self.xla else ''}"
+        op = op_name or self.op_type or "a result"
+        match self.how:
+            case MismatchKind.COMPILED_NOT_FINITE:
+                return f"{op} is NaN or infinite when {compiled}, and finite when it is run op by op"
+            case MismatchKind.COMPILED_FINITE:
+                return f"{op} is finite when {compiled}, and NaN or infinite when it is run op by op"
+            case MismatchKind.RAISES:
+                return f"{op} raises when it is run by itself, and goes on when {compiled}"
+        return f"the random ops draw other numbers when {compiled} than those that the trace has"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Turns parsed JSON into the type that an annotation names. What does not fit raises one of `protos.MALFORMED`."""
 
 import dataclasses
+import enum
 import functools
 import types
 import typing
@@ -31,6 +32,8 @@ def _reader(kind: Any) -> Reader:
     if origin is tuple or hasattr(kind, "_fields"):
         make, readers = getattr(kind, "_make", tuple), list(map(reader, parts or typing.get_type_hints(kind).values()))
         return lambda items: make([read(item) for read, item in zip(readers, _checked(list, items), strict=True)])
+    if isinstance(kind, enum.EnumType):
+        return kind
     if origin is typing.Literal:
         return {part: part for part in parts}.__getitem__
     return functools.partial(_checked, {float: int | float}.get(kind, dict if origin is dict else kind))

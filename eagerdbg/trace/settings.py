@@ -1,6 +1,7 @@
 """The settings of a recording, checked before anything is patched or written."""
 
 import dataclasses
+import enum
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +10,17 @@ from eagerdbg.errors import UsageError
 from eagerdbg.trace.op_filter import OpFilter
 
 DEFAULT_MAX_BYTES = 4 << 30
-FUNCTIONS = ("op_by_op", "opaque")
 WatchFn = Callable[[int], Mapping[str, Any] | str | bool | None]
+
+
+class Functions(enum.StrEnum):
+    """How a tf.function is run while it is recorded."""
+
+    #: The graph that TensorFlow traced, op by op.
+    TRACED = enum.auto()
+    #: Its Python body, eagerly.
+    OP_BY_OP = enum.auto()
+    OPAQUE = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -19,7 +29,7 @@ class Settings:
     #: The steps to record, or N for every Nth.
     steps: Container[int] | int | None = None
     watch_fn: WatchFn | None = None
-    functions: str = "op_by_op"
+    functions: str = Functions.OP_BY_OP
     max_bytes: int | None = DEFAULT_MAX_BYTES
 
     def __post_init__(self) -> None:
@@ -29,8 +39,8 @@ class Settings:
             raise UsageError(f"steps must be a range, or a positive number N for every Nth step, not {steps!r}")
         if self.watch_fn is not None and not callable(self.watch_fn):
             raise UsageError(f"watch_fn must be a function of the step number, not {self.watch_fn!r}")
-        if self.functions not in FUNCTIONS:
-            raise UsageError(f"functions must be one of {', '.join(FUNCTIONS)}, not {self.functions!r}")
+        if self.functions not in list(Functions):
+            raise UsageError(f"functions must be one of {', '.join(Functions)}, not {self.functions!r}")
         if self.max_bytes is not None and not (isinstance(self.max_bytes, int | float) and self.max_bytes > 0):
             raise UsageError(f"max_bytes must be a positive number or None, not {self.max_bytes!r}")
 

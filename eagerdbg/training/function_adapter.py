@@ -3,21 +3,36 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
 from eagerdbg._python.patches import Patches, SharedPatches
-from eagerdbg._tf.ops import functions, pause
-from eagerdbg._tf.types import ConcreteFunction
+from eagerdbg._tf.ops import functions, pause, tensors
+from eagerdbg._tf.types import ConcreteFunction, Handle, Variable
 from eagerdbg.training.events import subscribers
 
 __tracebackhide__ = True
 
 
+@dataclass
+class _CompiledCall:
+    #: The `iterations` of the optimizer that it updates.
+    counter: Variable
+    #: The updates that the subscribers have been told of.
+    told: int = 0
+
+    def tell(self, updates: int) -> None:
+        self.told += updates
+        for subscriber in subscribers if updates > 0 else ():
+            subscriber.updated(id(self.counter), updates)
+
+
 class _Thread(threading.local):
     in_function = False
     in_update = False
+    call: "_CompiledCall | None" = None
 
 
 this_thread = _Thread()
@@ -30,8 +45,29 @@ def in_function() -> Iterator[None]:
         with Patches().set(this_thread, "in_function", True):
             yield
     finally:
-        for subscriber in subscribers:
-            subscriber.settle()
+        _settle()
+
+
+def _settle() -> None:
+    for subscriber in subscribers:
+        subscriber.settle()
+
+
+def variable_written(handle: Handle) -> None:
+    """By a node of a traced function that runs op by op."""
+    call = this_thread.call
+    if call is not None and handle is tensors.first_handle(call.counter):
+        call.tell(1)
+
+
+@contextlib.contextmanager
+def part_of_function() -> Iterator[None]:
+    """Around an inner call or one turn of a loop, when run op by op: an update in it makes it a step of its own."""
+    call = this_thread.call
+    before = call and call.told
+    yield
+    if call and call.told != before:
+        _settle()
 
 
 def _compiled_call(run: Callable[..., Any], function: ConcreteFunction, *args: Any, **kwargs: Any) -> Any:
@@ -40,13 +76,13 @@ def _compiled_call(run: Callable[..., Any], function: ConcreteFunction, *args: A
         return run(function, *args, **kwargs)
     with pause.paused():
         before = int(variables[0].numpy())
-    result = run(function, *args, **kwargs)
+    call = _CompiledCall(variables[0])
+    with Patches().set(this_thread, "call", call):
+        result = run(function, *args, **kwargs)
     with pause.paused():
-        updates = int(variables[0].numpy()) - before
-    if updates > 0:
-        for subscriber in subscribers:
-            subscriber.updated(id(variables[0]), updates)
-            subscriber.settle()
+        call.tell(int(variables[0].numpy()) - before - call.told)
+    if call.told:
+        _settle()
     return result
 
 

@@ -1,24 +1,35 @@
 """Runs a tf.function's Python body with the conversions that calling the tf.function would apply."""
 
+import collections
+import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager.polymorphic_function import (
+    atomic_function,
     concrete_function,
     function_type_utils,
     polymorphic_function,
 )
+from tensorflow.python.ops import handle_data_util
 
-from eagerdbg._python.patches import Patches
+from eagerdbg._python.patches import Patches, unwrapped
 from eagerdbg._tf import requirements
-from eagerdbg._tf.types import TfFunction
+from eagerdbg._tf.types import ConcreteFunction, TfFunction, TfTensor
 
 Function = polymorphic_function.Function
+#: XLA has other algorithms for these than the ops' own kernels.
+RANDOM_IN_XLA = re.compile(r"Stateless\w*(Random|Normal|Multinomial|Shuffle)\w*|Rng\w+")
+_KERAS_OPS = re.compile(r"keras[/\\]src[/\\]backend[/\\]tensorflow[/\\](?!trainer)")
+_SPREAD = re.compile("CUSTOM|COMPOSITE")
 _COMPILED_NAME = re.compile(r"__(?:inference|forward|backward)_+(.*?)(?:_\d+)+")
-_GRAPH_ONLY = re.compile(r"eager execution is enabled|(?:compatible with|supported in|supported with) eager", re.I)
+_GRAPH_ONLY = re.compile(
+    r"eager execution is enabled|(?:compatible with|supported (?:in|with)|support pure) eager", re.I
+)
 # Such as "numpy() is only available when eager execution is enabled", which says the opposite.
 _EAGER_ONLY = re.compile(r"only (?:\w+ ){0,2}when eager execution is enabled")
 
@@ -46,8 +57,11 @@ def compiled_name(op_type: str) -> str | None:
 
 
 def has_python_body(function: TfFunction) -> bool:
-    """False for a function from a SavedModel, and for those that TensorFlow makes because it needs a graph."""
+    """False for a function from a SavedModel, and for those that TensorFlow or Keras makes because it needs a graph."""
     if type(function) is not Function:
+        return False
+    code = getattr(inspect.unwrap(function.python_function), "__code__", None)
+    if uses_xla(function) and code is not None and is_keras_workaround(code.co_filename):
         return False
     module = getattr(function.python_function, "__module__", None) or ""
     return not module.startswith("tensorflow.") or module.endswith(".mirrored_run")
@@ -96,3 +110,67 @@ def step_counters(function: Any) -> list[Any]:
             if variable.dtype.is_integer and re.search(r"(^|/)iteration:0$", variable.name)
         ]
     return counters
+
+
+def around_executions(patches: Patches, around: Callable[..., Any]) -> None:
+    """Route each run of a definition, be it one made for a tape, to `around(run, atomic_function, *tensors)`."""
+    patches.wrap(atomic_function.AtomicFunction, "call_flat", around)
+
+
+def atomic_of(function: ConcreteFunction) -> Any:
+    return function._inference_function
+
+
+def call_atomic(function: Any, *tensors: TfTensor) -> list[TfTensor] | None:
+    """Past all hooks of ours."""
+    return unwrapped(atomic_function.AtomicFunction.call_flat)(function, *tensors)
+
+
+def divert_for_good(function: Any, run: Callable[..., Any]) -> None:
+    """Route this one atomic function to `run(call, function, *tensors)`, for as long as it lives."""
+
+    class Diverted(atomic_function.AtomicFunction):
+        __slots__ = ()
+
+        def call_flat(self, *tensors: TfTensor) -> Any:
+            return run(super().call_flat, self, *tensors)
+
+    function.__class__ = Diverted
+
+
+def notes_kept_with(function: Any) -> dict[str, Any]:
+    """A place for notes on an atomic function, which takes neither attributes nor weak references."""
+    graph = function.graph
+    if not hasattr(graph, "_eagerdbg_functions"):
+        graph._eagerdbg_functions = collections.defaultdict(dict)
+    return graph._eagerdbg_functions[function.name]
+
+
+def as_outputs_of(function: Any, outputs: list[TfTensor]) -> list[TfTensor] | None:
+    """What the atomic function would have returned, given these tensors."""
+    for output, kind in zip(outputs, function.function_type.flat_outputs, strict=True):
+        if handle_data := kind.dtype._handle_data:
+            handle_data_util.set_handle_data(output, handle_data.shape_inference)
+    return outputs or None
+
+
+def decorating_errors(function: Any) -> AbstractContextManager[None]:
+    return atomic_function.InterpolateRuntimeError(function)
+
+
+def is_trace_of(atomic: Any, function: TfFunction) -> bool:
+    return atomic.graph.name == function._name
+
+
+def uses_xla(function: TfFunction) -> bool:
+    return bool(function._jit_compile)
+
+
+def is_keras_workaround(file: str) -> bool:
+    """Keras compiles some ops with XLA because their own kernels fail or overflow. It does that in these files."""
+    return _KERAS_OPS.search(file) is not None
+
+
+def has_special_inputs(tensors: Sequence[TfTensor]) -> bool:
+    """Whether one of these is spread over devices, as a DTensor or a TPU's packed variable is."""
+    return any(_SPREAD.search(tensor.device) for tensor in tensors)

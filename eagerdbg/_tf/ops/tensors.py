@@ -1,6 +1,7 @@
 """Reads eager tensors and variables cheaply, without running ops where that can be avoided."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import tensorflow as tf
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import gen_resource_variable_ops, resource_variable_ops
 
-from eagerdbg._tf.types import Handle, TfDType, TfTensor
+from eagerdbg._tf.types import Handle, TfDType, TfTensor, Variable
 
 EagerTensor = ops.EagerTensor
 #: Both take an eager tensor. They are unbound C methods, as the recorder calls them for every tensor.
@@ -28,6 +29,11 @@ def flat_view(tensor: TfTensor, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
 def is_variable(value: object) -> bool:
     # isinstance would go through an abstract base class, at ten times the cost.
     return type(value) is resource_variable_ops.ResourceVariable
+
+
+def first_handle(variable: Variable) -> Handle:
+    """A distributed variable has one for each replica."""
+    return getattr(variable, "values", [variable])[0].handle
 
 
 def variable_name(handle: Handle) -> str | None:
@@ -56,3 +62,19 @@ def as_array(tensor: TfTensor) -> np.ndarray[Any, Any] | None:
 
 def is_symbolic(value: object) -> bool:
     return isinstance(value, tf.Tensor) and not isinstance(value, EagerTensor)
+
+
+def place_in_graph(tensor: TfTensor) -> tuple[str, str]:
+    """The key of a symbolic tensor's graph, and its name there."""
+    return tensor.graph._graph_key, tensor.name
+
+
+def with_parts(value: object, replace: Callable[[object], object]) -> object:
+    """A tensor, or a plain container of tensors, with each replaced. Anything else stays the object that it is."""
+    if isinstance(value, tf.RaggedTensor | tf.SparseTensor):
+        return tf.nest.map_structure(replace, value, expand_composites=True)
+    if type(value) is dict:
+        return {key: with_parts(part, replace) for key, part in value.items()}
+    if type(value) is list or type(value) is tuple:
+        return type(value)(with_parts(part, replace) for part in value)
+    return replace(value)

@@ -8,12 +8,12 @@ from typing import Any
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.checks import gradient_health
 from eagerdbg.analysis.overview import GapKind
-from eagerdbg.analysis.why import causes, damage, origins
+from eagerdbg.analysis.why import causes, damage, mismatches, origins
 from eagerdbg.analysis.why.finding import Finding, Status
 from eagerdbg.analysis.why.origins import Kind, Origin, OriginSearch
 from eagerdbg.errors import EagerdbgError, TraceError, UsageError
 from eagerdbg.trace import layout, lineage, protos, query, tags
-from eagerdbg.trace.events import BadArrayRows, ElementFailed, ElementSeen, RunError
+from eagerdbg.trace.events import BadArrayRows, ElementFailed, ElementSeen, MismatchKind, RunError
 from eagerdbg.trace.records import Op, Source, Tensor
 from eagerdbg.trace.trace import Trace
 
@@ -77,6 +77,13 @@ def _bad_array_rows(trace: Trace, op: Op) -> tuple[Source, ...]:
 
 def _explain(trace: Trace, origin: Origin, reached: Tensor) -> Finding:
     op, hop, path = origin.hop.op, origin.hop, origin.path()
+    if origin.kind is Kind.COMPILED:
+        for each in mismatches.in_trace(trace):
+            if each.call is not None and each.call.index == op.index:
+                finding = mismatches.finding_for(each)
+                batch = _sources(_batch_behind(trace, each.op or op)[0])
+                whole = tuple({step.index: step for step in (*finding.path, *path)}.values())
+                return dataclasses.replace(finding, path=whole, damage=reached, **batch)
     gaps = {gap.kind: gap for gap in overview.gaps(trace)}
     what, when = f"{hop.value} in step {op.step}", f"first seen at {op.name}"
     file, line = op.file, op.line
@@ -191,6 +198,8 @@ def _verdict(trace: Trace, with_notes: bool) -> Finding:
             if origin := search.origin(tensor):
                 return _explain(trace, origin, tensor)
         return failure
+    for each in sorted(mismatches.in_trace(trace), key=lambda each: each.event.how is MismatchKind.OTHER_DRAWS):
+        return mismatches.finding_for(each)
     notes = gradient_health.notes(trace) if with_notes else ()
     for gap in overview.gaps(trace):
         if gap.kind not in (GapKind.COMPILED, GapKind.PIPELINE):
@@ -204,7 +213,11 @@ def _verdict(trace: Trace, with_notes: bool) -> Finding:
 def why(trace: Trace, tensor: Tensor | str | None = None, with_notes: bool = True) -> Finding:
     try:
         finding = _verdict(trace, with_notes) if tensor is None else _from_tensor(trace, tensor)
-        return dataclasses.replace(finding, code=query.code(trace, finding.file, finding.line))
+        unsaid = tuple(
+            note for note in mismatches.notes(mismatches.in_trace(trace)) if note.message not in finding.summary
+        )
+        code = query.code(trace, finding.file, finding.line)
+        return dataclasses.replace(finding, code=code, notes=(*unsaid, *finding.notes))
     except protos.MALFORMED as error:
         if isinstance(error, EagerdbgError):
             raise

@@ -77,7 +77,7 @@ def _report_output(stage: Stage, index: int | None, tag: bytes, tensors: Tensors
 def _leaving(stage: Stage) -> Step:
     def leave(index: int, tag: bytes, tensors: Tensors) -> tuple[bytes, Tensors]:
         pull = dispatch.current()
-        pull.left = index, tag
+        pull.left, pull.left_from = (index, tag), stage
         stage.delivered += 1
         if pull is dispatch.COMPILED:
             _report_pull(stage)

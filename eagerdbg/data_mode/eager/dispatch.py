@@ -102,6 +102,7 @@ class Pull:
         self.notes: dict[object, Any] = {}
         #: The position and the tag of the element that left the pipeline last.
         self.left: tuple[int, bytes] | None = None
+        self.left_from: Stage | None = None
         self._jobs: queue.SimpleQueue[_Job | None] | None = None
         self._accepted: _Job | None = None
 

@@ -14,7 +14,7 @@ from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.data import Dataset, callbacks, construction, datasets, distribution, seeds, side_effects
 from eagerdbg._tf.data.function_requests import leave_tracing_to
 from eagerdbg._tf.ops import functions, pause
-from eagerdbg.data_mode.eager import dispatch, frozen_names, function
+from eagerdbg.data_mode.eager import dispatch, frozen_names, function, graph_pulls
 from eagerdbg.data_mode.eager.builder import Builder
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.mode import mode
@@ -71,6 +71,7 @@ def _install(patches: Patches) -> None:
     seeds.supply_op_seeds(patches, function.next_op_seed)
     functions.around_compiled_calls(patches, _with_own_exceptions)
     python_body.hooks.hold(patches)
+    graph_pulls.install(patches)
     patches.on_undo(dispatch.hand_offs.helpers.dismiss)
 
 

@@ -1,4 +1,4 @@
-"""Runs tf.functions op by op, where a listener or a pipeline stage wants to see inside them."""
+"""Runs a tf.function's Python body eagerly, where a listener or a pipeline stage wants that."""
 
 import logging
 import weakref
@@ -14,6 +14,7 @@ from eagerdbg._tf.types import TfFunction
 from eagerdbg.errors import DivergenceWarning
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.thread_state import this_thread
+from eagerdbg.trace.settings import Functions
 from eagerdbg.training import steps
 
 _needs_graph: weakref.WeakKeyDictionary[TfFunction, bool] = weakref.WeakKeyDictionary()
@@ -33,26 +34,37 @@ def _calls_graph_only_api(python_function: Any) -> bool:
     return False
 
 
-def _wanted() -> bool:
+def wanted_functions() -> Functions:
+    """How a tf.function that is called now is to be run."""
     if pause.state.paused or not tf.executing_eagerly():
-        return False
-    return this_thread.stage_call is not None or any(each.listening and each.op_by_op for each in stream.listeners)
+        return Functions.OPAQUE
+    wanted = {listener.functions for listener in stream.listeners if listener.listening}
+    if this_thread.stage_call is not None or Functions.OP_BY_OP in wanted:
+        return Functions.OP_BY_OP
+    return Functions.TRACED if Functions.TRACED in wanted else Functions.OPAQUE
 
 
-def _can_inline(function: TfFunction) -> bool:
+def can_run(function: TfFunction) -> bool:
     if function not in _needs_graph:
-        inlinable = functions.has_python_body(function) and not _calls_graph_only_api(function.python_function)
-        _needs_graph[function] = not inlinable
-    return not _needs_graph[function]
+        has_body = functions.has_python_body(function)
+        _needs_graph[function] = not has_body or _calls_graph_only_api(function.python_function)
+    return not (_needs_graph[function] or tf.config.functions_run_eagerly())
 
 
 def _call(compiled: Callable[..., Any], function: TfFunction, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if not _wanted() or tf.config.functions_run_eagerly() or not _can_inline(function):
+    if wanted_functions() is not Functions.OP_BY_OP or not can_run(function):
         return compiled(function, *args, **kwargs)
+    return run(compiled, function, args, kwargs)
+
+
+def run(compiled: Callable[..., Any], function: TfFunction, args: Any, kwargs: Any, warned: bool = False) -> Any:
+    """`compiled` takes over if the body turns out to need a graph. `warned` says that the user knows of its draws."""
+    __tracebackhide__ = True
+    if warned:
+        _warned_of_seeds.add(function)
     converted_args, converted_kwargs = functions.convert_arguments(function, args, kwargs)
-    updates = this_thread.updates
-    outer = this_thread.inlined
+    updates, outer = this_thread.updates, this_thread.inlined
     this_thread.inlined += (function,)
     try:
         with steps.in_function():
@@ -63,8 +75,8 @@ def _call(compiled: Callable[..., Any], function: TfFunction, /, *args: Any, **k
         _needs_graph[function] = True
         if this_thread.updates != updates:
             error.add_note(
-                f"eagerdbg: {function.name} cannot run op by op, and had changed state before that showed. "
-                'Record with --functions opaque (in Python, functions="opaque") to keep it compiled.'
+                f"eagerdbg: the Python body of {function.name} cannot run eagerly, and had changed state before that "
+                'showed. Record with --functions traced (in Python, functions="traced").'
             )
             raise
     finally:
@@ -72,13 +84,17 @@ def _call(compiled: Callable[..., Any], function: TfFunction, /, *args: Any, **k
     return compiled(function, *args, **kwargs)
 
 
-def warn_of_seeded_op(op_type: str) -> None:
-    """A seeded random op has run; inside a tf.function, that gives other values than the compiled op."""
-    if this_thread.inlined and this_thread.stage_call is None and this_thread.inlined[0] not in _warned_of_seeds:
-        _warned_of_seeds.add(this_thread.inlined[0])
+def warn_of_random_op(op_type: str, seeded: bool) -> None:
+    """In a Python body, an op with a seed draws other values than the compiled op does. So does any under XLA."""
+    inlined = this_thread.inlined
+    if not inlined or this_thread.stage_call is not None or inlined[0] in _warned_of_seeds:
+        return
+    if seeded or any(map(functions.uses_xla, inlined)):
+        _warned_of_seeds.add(inlined[0])
+        what, compiled = (f"seeded {op_type}", "compiled") if seeded else (op_type, "under XLA")
         notices.warn(
-            f"{this_thread.inlined[-1].name} runs op by op while it is recorded, so its seeded {op_type} draws other "
-            'values than it does compiled. Use stateless random ops, or record with functions="opaque".',
+            f"{inlined[-1].name} runs its Python body while it is recorded, so its {what} draws other values than it "
+            f'does {compiled}. Record with functions="traced".',
             DivergenceWarning,
         )
 

@@ -17,7 +17,9 @@ class GradientLinks:
     def add(self, serial: int, gradients: Sequence[TfTensor]) -> None:
         """The gradients of one forward op's outputs."""
         # One that no op produced gets its origin only later, from the first op to use it.
-        eager = [(slot, each) for slot, each in enumerate(gradients) if isinstance(each, tensors.EagerTensor)]
+        eager = [
+            (slot, each) for slot, each in enumerate(gradients) if each is not None and not tensors.is_symbolic(each)
+        ]
         self._found += [(serial, slot, vars(gradient)) for slot, gradient in eager]
 
     def _link(self, tensor: TfTensor) -> tuple[int, int] | None:
@@ -25,16 +27,14 @@ class GradientLinks:
 
     def finish(
         self, op_count: int, targets: Sequence[TfTensor], sources: Sequence[TfTensor], gradients: Sequence[TfTensor]
-    ) -> events.Backward | None:
-        """None for a pass that is being traced into a graph."""
+    ) -> events.Backward:
         found, self._found = self._found, []
-        if not all(isinstance(target, tensors.EagerTensor) for target in targets):
-            return None
         links = [(serial, slot, link_of(self._origins.in_dict(notes))) for serial, slot, notes in found]
         outputs = [(serial, slot, *link) for serial, slot, link in links if link]
         found_for = list(map(self._source, sources, gradients))
         return events.Backward(op_count, list(map(self._link, targets)), outputs, found_for)
 
     def _source(self, source: TfTensor, gradient: TfTensor) -> events.GradientSource:
+        name = None if source is None else tensors.variable_name(source)
         link = self._link(getattr(gradient, "values", gradient))
-        return events.GradientSource(tensors.variable_name(source), self._link(source), gradient is not None, link)
+        return events.GradientSource(name, self._link(source), gradient is not None, link)

@@ -25,7 +25,7 @@ from eagerdbg.trace import events, layout
 from eagerdbg.trace.formats import encoding
 from eagerdbg.trace.formats.writer import FileSetWriter
 from eagerdbg.trace.op_filter import OpFilter, passes
-from eagerdbg.trace.settings import Settings
+from eagerdbg.trace.settings import Functions, Settings
 from eagerdbg.training.steps import StepCounter
 
 # Values stop here, which leaves the rest of `max_bytes` for health.
@@ -38,7 +38,7 @@ class Recorder(stream.Listener):
     """A listener to the op stream that writes to one file set."""
 
     def __init__(self, writer: FileSetWriter, settings: Settings) -> None:
-        self.op_by_op = settings.functions == "op_by_op"
+        self.functions = Functions(settings.functions)
         self.listening = False
         self.steps = StepCounter(self.begin_step)
         self.op_count = 0
@@ -137,8 +137,8 @@ class Recorder(stream.Listener):
             else:
                 for handle, _ in op.updated:
                     handle.__dict__.pop(self._origins.key, None)
-        if site.seeded:
-            python_body.warn_of_seeded_op(op.type)
+        if site.random:
+            python_body.warn_of_random_op(op.type, site.seeded)
 
     def _wants(self, tracked: TrackedOp) -> bool:
         site, name = tracked.site, self._op_filter.name
@@ -224,16 +224,21 @@ class Recorder(stream.Listener):
             bad_inputs = len(self._origins.non_finite(inputs))
             self.on_event(events.ElementReturned(stage_call.id, bad, bad_inputs), stage_call.id)
 
+    def _serial(self, op: Tracked) -> int | None:
+        tracked = op.get(self.tracker)
+        return None if tracked is None or tracked.serial == layout.ABSENT else tracked.serial
+
+    def on_mismatch(self, event: events.Mismatch, op: Tracked, call: Tracked) -> None:
+        self.on_event(dataclasses.replace(event, op=self._serial(op), call=self._serial(call)))
+
     def on_output_gradients(self, forward: Tracked, gradients: Sequence[TfTensor]) -> None:
-        tracked = forward.get(self.tracker)
-        if tracked is not None and tracked.serial != layout.ABSENT:
-            self._gradients.add(tracked.serial, gradients)
+        if (serial := self._serial(forward)) is not None:
+            self._gradients.add(serial, gradients)
 
     def on_backward_pass(
         self, targets: Sequence[TfTensor], sources: Sequence[TfTensor], gradients: Sequence[TfTensor]
     ) -> None:
-        if event := self._gradients.finish(self.op_count, targets, sources, gradients):
-            self.on_event(event)
+        self.on_event(self._gradients.finish(self.op_count, targets, sources, gradients))
 
 
 def running() -> list[Recorder]:

@@ -17,12 +17,12 @@ from eagerdbg._python import frames
 from eagerdbg._python.patches import Patches
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks import stream
-from eagerdbg.op_callbacks.functions import python_body
+from eagerdbg.op_callbacks.functions import python_body, traced
 from eagerdbg.op_callbacks.recording import cluster, fit_arrays
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.trace import events, folders
 from eagerdbg.trace.formats.writer import FileSetWriter
-from eagerdbg.trace.settings import Settings
+from eagerdbg.trace.settings import Functions, Settings
 from eagerdbg.training import steps
 
 P = ParamSpec("P")
@@ -116,6 +116,8 @@ class Recording:
             self.patches.on_undo(lambda: atexit.unregister(self._at_exit))
             recorder.begin_step()
             python_body.hooks.hold(self.patches)
+            if recorder.functions is Functions.TRACED:
+                traced.hooks.hold(self.patches)
             steps.count_steps(recorder.steps, self.patches)
             fit_arrays.hooks.hold(self.patches)
             stream.subscribe(recorder, self.patches)

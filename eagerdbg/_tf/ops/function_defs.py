@@ -1,0 +1,195 @@
+"""Reads the definition of a traced function, which is what TensorFlow's runtime runs."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from tensorflow.python.eager import context
+from tensorflow.python.framework import op_def_registry
+
+from eagerdbg._tf.ops import node_notes
+from eagerdbg._tf.types import Attrs, Graph
+
+#: One definition as the runtime has it, with the functions that it calls.
+AtomicFunction: TypeAlias = Any
+FunctionDef: TypeAlias = Any
+NodeDef: TypeAlias = Any
+
+_LIST_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b", "type": "type", "shape": "shape"}
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    #: Its name in the graph. In the definition it has another if an argument or a result has that name.
+    name: str
+    type: str
+    #: Each tensor of a function has a slot: first the arguments, then the outputs of the nodes.
+    inputs: tuple[int, ...]
+    outputs: range
+    #: The nodes that have to run first without passing a tensor.
+    after: tuple[str, ...]
+    #: None if eager execution cannot be given them.
+    attrs: Attrs
+    device: str
+    stateful: bool
+    definition: NodeDef
+
+    def number(self, attr: str) -> int:
+        return self.definition.attr[attr].i if attr in self.definition.attr else 0
+
+    def has(self, attr: str) -> bool:
+        return any(each.name == attr for each in _signature(self.type).attr)
+
+    def functions(self, attr: str) -> list[str]:
+        value = self.definition.attr[attr]
+        return [each.name for each in value.list.func] or [value.func.name]
+
+
+def _signature(op_type: str) -> Any:
+    return op_def_registry.get(op_type) or context.context().get_function_def(op_type).signature
+
+
+def _attr(node: NodeDef, name: str) -> Any:
+    if name in node.attr:
+        return node.attr[name]
+    return next(each.default_value for each in _signature(node.op).attr if each.name == name)
+
+
+def outputs_of(node: NodeDef) -> Iterator[tuple[str, int]]:
+    """The name by which other nodes refer to each output, and its dtype."""
+    for output in _signature(node.op).output_arg:
+        if output.type_list_attr:
+            dtypes = list(_attr(node, output.type_list_attr).list.type)
+        else:
+            dtype = _attr(node, output.type_attr).type if output.type_attr else output.type
+            dtypes = [dtype] * (_attr(node, output.number_attr).i if output.number_attr else 1)
+        yield from ((f"{node.name}:{output.name}:{index}", dtype) for index, dtype in enumerate(dtypes))
+
+
+def _plain(value: Any, kind: str) -> Any:
+    if kind != "shape":
+        return value
+    return None if value.unknown_rank else [None if each.size < 0 else each.size for each in value.dim]
+
+
+def _eager_attrs(node: NodeDef) -> Attrs:
+    attrs: list[Any] = []
+    for attr in _signature(node.op).attr:
+        kind = attr.type.removeprefix("list(").removesuffix(")")
+        if kind not in _LIST_FIELDS or "_kernel" in node.attr:
+            return None
+        value = _attr(node, attr.name)
+        if kind == attr.type:
+            attrs += attr.name, _plain(getattr(value, _LIST_FIELDS[kind]), kind)
+        else:
+            attrs += attr.name, [_plain(each, kind) for each in getattr(value.list, _LIST_FIELDS[kind])]
+    return tuple(attrs)
+
+
+def _in_order(definition: FunctionDef) -> Iterator[NodeDef]:
+    """As they were made, except that a node which was rewritten for a gradient waits for its new inputs."""
+    waiting = {node.name: node for node in definition.node_def}
+    for first in definition.node_def:
+        path = [waiting.pop(first.name)] if first.name in waiting else []
+        while path:
+            sources = (name.removeprefix("^").partition(":")[0] for name in path[-1].input)
+            source = next((name for name in sources if name in waiting), None)
+            if source is None:
+                yield path.pop()
+            else:
+                path.append(waiting.pop(source))
+
+
+@dataclass(frozen=True)
+class Body:
+    #: Each after its inputs.
+    nodes: list[Node]
+    #: The slot of each tensor, by its name in the definition and by its name in the graph.
+    slots: dict[str, int]
+    slot_count: int
+    results: tuple[int, ...]
+    #: The nodes that have to run though they give no result.
+    effects: frozenset[str]
+
+
+class TracedFunction:
+    def __init__(self, definition: FunctionDef, graph: Graph | None, library: "Library") -> None:
+        self.definition, self.graph, self.library = definition, graph, library
+        #: The runtime's name for it.
+        self.name: str = definition.signature.name
+        self.xla = "_XlaMustCompile" in definition.attr and definition.attr["_XlaMustCompile"].b
+
+    @functools.cached_property
+    def notes(self) -> node_notes.GraphNotes:
+        return node_notes.notes_on(self.graph)
+
+    def _names_in_graph(self) -> dict[str, str]:
+        """The definition has the graph's nodes in order, but for the arguments and for those that were added since."""
+        own = self.definition.node_def
+        if self.graph is not None:
+            arguments = {tensor.op.name for tensor in self.graph.inputs}
+            nodes = [node for node in self.graph.get_operations() if node.name not in arguments][: len(own)]
+            if len(nodes) == len(own) and all(a.name.startswith(b.name) for a, b in zip(own, nodes, strict=True)):
+                return {a.name: b.name for a, b in zip(own, nodes, strict=True)}
+        return {node.name: node.name for node in own}
+
+    @functools.cached_property
+    def body(self) -> Body:
+        signature, ordered = self.definition.signature, list(_in_order(self.definition))
+        slots = {argument.name: slot for slot, argument in enumerate(signature.input_arg)}
+        count, outputs, names = len(slots), {}, self._names_in_graph()
+        if self.graph is not None:
+            slots |= {tensor.name: slot for slot, tensor in enumerate(self.graph.inputs[:count])}
+        for node in ordered:
+            start = count
+            for index, (name, _) in enumerate(outputs_of(node)):
+                slots[name] = slots[f"{names[node.name]}:{index}"] = count
+                count += 1
+            outputs[node.name] = range(start, count)
+        nodes = [
+            Node(
+                name=names[node.name],
+                type=node.op,
+                inputs=tuple(slots[name] for name in node.input if not name.startswith("^")),
+                outputs=outputs[node.name],
+                after=tuple(names[name[1:]] for name in node.input if name.startswith("^")),
+                attrs=_eager_attrs(node),
+                device=node.device,
+                stateful=_signature(node.op).is_stateful,
+                definition=node,
+            )
+            for node in ordered
+        ]
+        results = tuple(slots[self.definition.ret[output.name]] for output in signature.output_arg)
+        return Body(
+            nodes, slots, count, results, frozenset(map(names.__getitem__, self.definition.control_ret.values()))
+        )
+
+
+class Library:
+    """A function and all that it calls, by name."""
+
+    def __init__(self, function: AtomicFunction) -> None:
+        # The functions themselves are not held: the runtime forgets one when its last holder does.
+        self._graphs: dict[str, Graph | None] = {}
+        self._functions: dict[str, TracedFunction] = {}
+        pending = [function]
+        for each in pending:
+            if each.name.decode() not in self._graphs:
+                self._graphs[each.name.decode()] = each._cached_graph
+                pending += each.children
+
+    def __getitem__(self, name: str) -> TracedFunction:
+        if name not in self._functions:
+            definition = context.context().get_function_def(name)
+            self._functions[name] = TracedFunction(definition, self._graphs.get(name), self)
+        return self._functions[name]
+
+    def add_copy(self, copy: str, original: str) -> None:
+        """Its nodes have the notes of the original's."""
+        self._graphs[copy] = self._graphs.get(original)
+
+
+def is_function(op_type: str) -> bool:
+    return op_def_registry.get(op_type) is None

@@ -1,0 +1,102 @@
+"""Runs single kernels straight on TensorFlow's runtime, past op callbacks and tapes."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python import _pywrap_tfe
+from tensorflow.python.eager import context, core
+
+from eagerdbg._tf.ops import pause, tensors
+from eagerdbg._tf.types import Attrs, Handle, TfTensor
+
+__tracebackhide__ = True
+
+_RESOURCE, _INT64 = tf.resource.as_datatype_enum, tf.int64.as_datatype_enum
+_PHILOX = 1
+
+
+def run(op_type: str, inputs: Sequence[TfTensor], attrs: Attrs, output_count: int, device: str = "") -> list[TfTensor]:
+    ctx = context.context()
+    try:
+        return _pywrap_tfe.TFE_Py_Execute(ctx._handle, device or ctx.device_name, op_type, inputs, attrs, output_count)
+    except core._NotOkStatusException as status:
+        raise core._status_to_exception(status) from None
+
+
+def call_function(name: str, inputs: Sequence[TfTensor], output_count: int, device: str = "") -> list[TfTensor]:
+    attrs = tuple(itertools.chain(*context.context().function_call_options.as_attrs().items()))
+    return run(name, list(inputs), attrs, output_count, device)
+
+
+def constant(proto: object) -> TfTensor:
+    with pause.paused():
+        return tf.io.parse_tensor(proto.SerializeToString(), tf.as_dtype(proto.dtype))  # type: ignore[attr-defined]
+
+
+def is_handle(tensor: TfTensor) -> bool:
+    return tensors.dtype_number(tensor) == _RESOURCE
+
+
+def new_object(tensor: TfTensor) -> TfTensor:
+    """The same memory under another identity, by which a tape tells tensors apart."""
+    return run("Identity", [tensor], ("T", tensors.dtype_number(tensor)), 1, tensor.device)[0]
+
+
+def variable_dtype(handle: Handle) -> int | None:
+    """None for a handle that does not say, such as a table's."""
+    described = getattr(getattr(handle, "_handle_data", None), "shape_and_type", None)
+    return described[0].dtype if described else None
+
+
+def read(handle: Handle, dtype: int) -> TfTensor | None:
+    """A variable's value, which is copied only when the variable is next written to. None if it has none."""
+    try:
+        return run("ReadVariableOp", [handle], ("dtype", dtype), 1, handle.device)[0]
+    except tf.errors.OpError:
+        return None
+
+
+def assign(handle: Handle, value: TfTensor) -> None:
+    run("AssignVariableOp", [handle, value], ("dtype", tensors.dtype_number(value)), 0, handle.device)
+
+
+def new_variable(beside: Handle, dtype: int, value: TfTensor | None) -> Handle:
+    """It is freed with its handle."""
+    shape = None if value is None else list(tensors.shape_of(value))
+    attrs = "dtype", dtype, "shape", shape, "shared_name", context.anonymous_name()
+    (handle,) = run("VarHandleOp", [], attrs, 1, beside.device)
+    if value is not None:
+        assign(handle, value)
+    return handle
+
+
+def new_iterator(dataset: TfTensor, spec: Attrs) -> Handle:
+    """`spec` has the attrs `output_types` and `output_shapes`."""
+    (iterator,) = run("AnonymousIteratorV3", [], spec, 1, dataset.device)
+    run("MakeIterator", [dataset, iterator], (), 0, dataset.device)
+    return iterator
+
+
+def iterator_over(elements: Sequence[Sequence[TfTensor]], spec: Attrs, device: str) -> Handle:
+    attrs = dict(zip(spec[::2], spec[1::2], strict=True))
+    own = "Toutput_types", attrs["output_types"], "output_shapes", attrs["output_shapes"]
+    parts = [run("TensorDataset", list(element), own, 1, device)[0] for element in elements]
+    while len(parts) > 1:
+        pairs = [parts[start : start + 2] for start in range(0, len(parts), 2)]
+        parts = [run("ConcatenateDataset", pair, spec, 1, device)[0] if pair[1:] else pair[0] for pair in pairs]
+    return new_iterator(parts[0], spec)
+
+
+def philox_inputs(seed: int, seed2: int, drawn: int) -> list[TfTensor]:
+    """The key, counter and algorithm with which a stateless op goes on where a seeded kernel has drawn so much."""
+    # The kernel sets aside 256 counts for each value.
+    state = np.array([seed, 256 * drawn, seed2], np.int64).view(np.uint64)
+    with pause.paused():
+        return [tf.constant(state[:1]), tf.constant(state[1:]), tf.constant(_PHILOX)]
+
+
+def seeding() -> object:
+    """A new object after each `tf.random.set_seed`, which starts all random kernels afresh."""
+    return getattr(context.context(), "_rng", None)

@@ -1,0 +1,59 @@
+"""Explains a fault that a function has only when it is compiled, or only when it is not."""
+
+import dataclasses
+
+from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.trace import query
+from eagerdbg.trace.events import Mismatch, MismatchKind
+from eagerdbg.trace.records import Op
+from eagerdbg.trace.trace import Trace
+
+_REWRITTEN = (
+    "TensorFlow reorders and fuses the arithmetic of a compiled function, so a small number that was added to stay "
+    "away from 0 can be rounded away: (1 - p) + 1e-10 becomes (1 + 1e-10) - p"
+)
+_BOUND = "bound the value instead of adding to it: tf.maximum(x, 1e-7), or tf.clip_by_value"
+
+
+@dataclasses.dataclass(frozen=True)
+class Located:
+    event: Mismatch
+    #: The op in question as it ran by itself, and the call that has the compiled results.
+    op: Op | None
+    call: Op | None
+
+
+def in_trace(trace: Trace) -> list[Located]:
+    found = []
+    for process in query.processes(trace):
+        for event in process.events(Mismatch):
+            indices = [None if each is None else process.index_of_serial(each) for each in (event.op, event.call)]
+            found.append(Located(event, *(None if index is None else trace.ops[index] for index in indices)))
+    return found
+
+
+def finding_for(mismatch: Located) -> Finding:
+    event, op = mismatch.event, mismatch.op
+    file, line = (op.file, op.line) if op else (event.file, event.line)
+    summary = f"in step {event.step}, {event.describe(op.name if op else None)}"
+    if event.how is MismatchKind.OTHER_DRAWS:
+        remedy = "record from the function's first call on, or use stateless random ops"
+        return Finding("unknown", summary, None, file, line, cause="not observed: the numbers that it drew", fix=remedy)
+    cause = fix = None
+    if event.how is MismatchKind.RAISES and op and op.error:
+        cause = op.error.message.rpartition("}} ")[2]
+    elif event.how is MismatchKind.COMPILED_NOT_FINITE and op and op.type in ("Log", "RealDiv", "Rsqrt", "Reciprocal"):
+        cause, fix = _REWRITTEN, _BOUND
+    origin = op or mismatch.call
+    return Finding("found", summary, origin, file, line, (origin,) if origin else (), cause=cause, fix=fix)
+
+
+def notes(mismatches: list[Located]) -> tuple[Note, ...]:
+    """One for each function and way of differing."""
+    first = {(each.event.function, each.event.how): each for each in reversed(mismatches)}
+    return tuple(
+        Note("compiled", event.function, event.describe(each.op.name if each.op else None), event.file, event.line)
+        for each in reversed(first.values())
+        for event in [each.event]
+    )

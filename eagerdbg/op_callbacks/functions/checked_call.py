@@ -1,0 +1,193 @@
+"""Shows the ops of a function, and gives the program what the compiled function gives.
+
+The ops run first, as a rehearsal on copies of the variables. The compiled call that follows is the one that counts,
+so the program's numbers, draws and errors are those that it has without us. Then the two are compared.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from eagerdbg._python import notices
+from eagerdbg._tf import messages
+from eagerdbg._tf.ops import kernels, pause
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.errors import DivergenceWarning
+from eagerdbg.op_callbacks import origins, stream
+from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked
+from eagerdbg.op_callbacks.functions import mismatch
+from eagerdbg.op_callbacks.functions.invocation import Invocation
+from eagerdbg.op_callbacks.functions.rehearsal import CopiedVariables, HeldElements, for_compiled_call
+from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
+from eagerdbg.op_callbacks.functions.schedule import Kind
+from eagerdbg.op_callbacks.locations import Location
+from eagerdbg.trace.events import Mismatch, MismatchKind
+
+__tracebackhide__ = True
+
+Compiled = Callable[[Tensors], Tensors]
+
+
+class CheckedCall:
+    def __init__(self, runner: Runner, call: Invocation, inputs: Tensors, compiled: Compiled) -> None:
+        """`runner` is the caller's, whose variables the compiled function works on."""
+        self._outer, self._call, self._inputs, self._compiled = runner, call, inputs, compiled
+        self._variables, self._held = CopiedVariables(runner.variables), HeldElements()
+        self._runner = dataclasses.replace(runner, variables=self._variables, held=self._held)
+
+    def run(self) -> Tensors:
+        if self._call.schedule.stays_compiled:
+            outputs = self._run_compiled(None)
+            self._show_as_one_op(outputs)
+            return outputs
+        try:
+            rehearsed = self._runner.run(self._call, self._inputs)
+        except OpFailed as failure:
+            failed = failure.op
+            # The compiled function may get to other random ops than the rehearsal did.
+            self._runner.random.guessed = True
+        else:
+            outputs = self._run_compiled(None)
+            self._compare(rehearsed, outputs)
+            # A handle that passes through has to stay the object that its copy is known by.
+            inner = self._call.caller is not None
+            return [
+                old if inner and kernels.is_handle(old) else new for old, new in zip(rehearsed, outputs, strict=True)
+            ]
+        outputs = self._run_compiled(failed)
+        self._survived(failed, outputs)
+        return outputs
+
+    def _as_one_op(self, outputs: Tensors, error: Exception | None = None) -> ExecutedOp:
+        name, location = self._call.schedule.function.name, self._call.location
+        return ExecutedOp(name, self._inputs, (), outputs, (), error, math.nan, location, None, None, {})
+
+    def _run_compiled(self, failed: ExecutedOp | None) -> Tensors:
+        """If it raises, then `failed`, the op that raised in the rehearsal, is to blame."""
+        writes = Kind.WRITES_VARIABLE in self._call.schedule.kinds
+        given = for_compiled_call(self._outer.variables, self._held.given_again(self._inputs), writes)
+        try:
+            with pause.paused():
+                return self._compiled(given)
+        except messages.OP_ERRORS as error:
+            op = failed or self._as_one_op([], error)
+            if self._call.caller is not None:
+                raise OpFailed(op, error) from None
+            show_failure(op)
+            raise
+
+    def _show_as_one_op(self, outputs: Tensors) -> Tracked:
+        op = self._as_one_op(outputs)
+        if self._outer.observed:
+            handles = [each for each in self._inputs if kernels.is_handle(each)]
+            values = (
+                [(each, self._value(each)) for each in handles]
+                if Kind.WRITES_VARIABLE in self._call.schedule.kinds
+                else []
+            )
+            op.updated = [(handle, value) for handle, value in values if value is not None]
+            stream.publish(op)
+        return op.tracked
+
+    def _value(self, handle: TfTensor) -> TfTensor | None:
+        dtype = kernels.variable_dtype(handle)
+        return None if dtype is None else kernels.read(self._outer.variables.to_read(handle), dtype)
+
+    def _compare(self, rehearsed: Tensors, outputs: Tensors) -> None:
+        schedule, pairs = self._call.schedule, list(zip(rehearsed, outputs, strict=True))
+        for copy in self._variables.copies.values():
+            real = self._outer.variables.to_read(copy.original)
+            pairs.append((kernels.read(copy.handle, copy.dtype), kernels.read(real, copy.dtype)))
+        # An optimizer can turn rounding into a visible change of a weight, so results are the better witness.
+        if self._draws_are_in_doubt() and not all(mismatch.are_close(*pair) for pair in pairs[: len(outputs) or None]):
+            return self._tell(MismatchKind.OTHER_DRAWS, outputs)
+        finite = [(mismatch.is_finite(old), mismatch.is_finite(new)) for old, new in pairs]
+        if (True, False) in finite or (False, True) in finite:
+            kind = MismatchKind.COMPILED_NOT_FINITE if (True, False) in finite else MismatchKind.COMPILED_FINITE
+            if kind not in schedule.mismatches:
+                schedule.mismatches[kind] = self._first_differing()
+            return self._tell(kind, outputs, *self._op_at(schedule.mismatches[kind]))
+        for old, new in zip(rehearsed, outputs, strict=True):
+            origins.carry_over(old, new)
+        return None
+
+    def _draws_are_in_doubt(self) -> bool:
+        schedule = self._call.schedule
+        if Kind.RANDOM not in schedule.kinds:
+            return False
+        # XLA has a generator of its own, and a function that was traced before may have been called before.
+        return self._call.xla or self._runner.random.guessed or not schedule.notes.complete
+
+    def _first_differing(self) -> tuple[str, ...]:
+        """The names of the calls that lead to the op, then its own."""
+        with pause.paused():
+            found = mismatch.first_differing(
+                self._runner, self._call, lambda: self._held.given_again(self._inputs), self._variables
+            )
+        return () if found is None else (*found[0].path[len(self._call.path) :: 2], found[1].node.name)
+
+    def _op_at(self, names: tuple[str, ...]) -> tuple[Tracked, str | None, Location | None]:
+        call = self._call
+        for name in names[:-1]:
+            call = call.calls.get(name, [call])[0]
+        step = next((step for step in call.schedule.steps if (step.node.name,) == names[-1:]), None)
+        if step is None:
+            return {}, None, None
+        return call.ops.get(step.node.name, {}), step.node.type, call.schedule.locations(call.location)[step]
+
+    def _survived(self, failed: ExecutedOp, outputs: Tensors) -> None:
+        """The compiled function has got past an op that raises by itself."""
+        assert failed.error is not None
+        if messages.is_about_missing_kernel(failed.error):
+            self._call.schedule.stays_compiled = f"its {failed.type} works only compiled"
+            self._show_as_one_op(outputs)
+        else:
+            show_failure(failed)
+            self._tell(MismatchKind.RAISES, outputs, failed.tracked, failed.type, failed.location)
+
+    def _tell(
+        self,
+        kind: MismatchKind,
+        outputs: Tensors,
+        op: Tracked | None = None,
+        op_type: str | None = None,
+        location: Location | None = None,
+    ) -> None:
+        """From here on the trace has the compiled function's results."""
+        schedule, whole = self._call.schedule, self._show_as_one_op(outputs)
+        file, line = (location or self._call.location).users_line()
+        event = Mismatch(schedule.name, kind, self._call.xla, op_type, file, line)
+        stream.mismatch(event, op or {}, whole)
+        if self._outer.observed and kind not in schedule.warned_of:
+            schedule.warned_of.add(kind)
+            notices.warn(
+                f"{event.describe()}. The program goes on with the compiled results.",
+                DivergenceWarning,
+                (file or "<unknown>", line or 0),
+            )
+
+
+def show_failure(op: ExecutedOp) -> None:
+    """Neither the end of the data nor an exception on its way out of a pipeline is a failure of the op."""
+    assert op.error is not None
+    ended = isinstance(op.error, tf.errors.OutOfRangeError) and op.type.startswith(("IteratorGetNext", "__"))
+    if not ended and messages.number_marked(op.error) is None:
+        stream.publish(op)
+
+
+def call_nested(runner: Runner, call: Invocation, inputs: Tensors) -> Tensors:
+    """A function inside another is checked by itself if XLA compiles it, or if its caller cannot be checked."""
+    schedule, function = call.schedule, call.schedule.function
+    assert call.caller is not None
+    starts_xla = function.xla and not call.caller.xla
+    # Called by itself, it would have one random kernel for all the places that call it.
+    unchecked = runner.held is None and schedule.can_be_rehearsed and not schedule.random_ops
+    if not (starts_xla or unchecked or schedule.stays_compiled):
+        return runner.run(call, inputs)
+
+    def compiled(given: Tensors) -> Tensors:
+        return kernels.call_function(function.name, given, len(schedule.body.results), call.device)
+
+    return CheckedCall(runner, call, inputs, compiled).run()

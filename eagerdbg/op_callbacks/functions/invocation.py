@@ -1,0 +1,101 @@
+"""One run of one function's nodes, as far as the gradients of those nodes need to know of it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from eagerdbg._tf.ops import tensors
+from eagerdbg._tf.ops.tracing import TracedPass
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.executed_op import Tracked
+from eagerdbg.op_callbacks.functions.random_ops import Path
+from eagerdbg.op_callbacks.functions.schedule import Schedule, Step
+from eagerdbg.op_callbacks.locations import Location
+
+
+class Freed:
+    """Has the origin of a tensor, without its values."""
+
+    def __init__(self, tensor: TfTensor) -> None:
+        self.__dict__ = tensor.__dict__
+
+
+@dataclass(eq=False)
+class Invocation:
+    schedule: Schedule
+    location: Location
+    caller: "Invocation | None" = None
+    #: If this computes the gradient of a function, the run of that function.
+    forward: "Invocation | None" = None
+    path: Path = ()
+    device: str = ""
+    #: Whether XLA would compile it, alone or as part of its caller.
+    xla: bool = False
+    #: By the name of a node: the op that it was, and the runs of the functions that it called.
+    ops: dict[str, Tracked] = field(default_factory=dict)
+    calls: dict[str, list["Invocation"]] = field(default_factory=dict)
+
+    #: The tensor in each slot, while it runs and if the user may stop in it.
+    values: list[TfTensor] | None = None
+
+    def names_at(self, step: Step) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The globals and the variables of the user's code where it made this node, or the forward node."""
+        graph, name = step.note.forward or (self.schedule.notes.key, step.node.name)
+        scope, variables = (self._holding(graph) or self).schedule.notes.names.get(name, ({}, {}))
+
+        def real(value: object) -> object:
+            if not tensors.is_symbolic(value):
+                return value
+            key, name = tensors.place_in_graph(value)
+            holder = self._holding(key)
+            slot = holder.schedule.slot(name) if holder and holder.values else None
+            found = holder.values[slot] if holder and holder.values and slot is not None else None
+            return value if found is None else found
+
+        return scope, {name: tensors.with_parts(value, real) for name, value in variables.items()}
+
+    def _holding(self, graph: str) -> "Invocation | None":
+        outer: Invocation | None = self
+        while outer is not None:
+            each: Invocation | None = outer
+            while each is not None:
+                if each.schedule.notes.key == graph:
+                    return each
+                each = each.forward
+            outer = outer.caller
+        return None
+
+    def forward_op(self, step: Step) -> Tracked | None:
+        if step.note.forward is None:
+            return None
+        graph, name = step.note.forward
+        holder = self._holding(graph)
+        return holder.ops.get(name) if holder else None
+
+    def forward_calls(self, step: Step) -> Iterator["Invocation"]:
+        """For the gradient of a call, a branch or a loop: the runs of that, last first."""
+        if step.note.forward is not None and (holder := self._holding(step.note.forward[0])):
+            yield from reversed(holder.calls.get(step.note.forward[1], ()))
+
+    def call(
+        self, step: Step, called: Schedule, forward: "Invocation | None" = None, keep: bool = True
+    ) -> "Invocation":
+        node = step.node
+        location = self.schedule.locations(self.location)[step]
+        path, xla = (*self.path, node.name, called.name), self.xla or called.function.xla
+        inner = Invocation(called, location, self, forward, path, node.device or self.device, xla)
+        if keep:
+            self.calls.setdefault(node.name, []).append(inner)
+        return inner
+
+    def report(self, traced: TracedPass, values: Sequence[TfTensor]) -> None:
+        """Tell the listeners of a backward pass, as a tape does of an eager one."""
+
+        def tensor(name: object) -> TfTensor:
+            slot = self.schedule.slot(name)
+            return values[slot] if slot is not None else None if isinstance(name, str) else name
+
+        for name, gradients in traced.of_outputs.items():
+            stream.output_gradients(self.ops.get(name, {}), list(map(tensor, gradients)))
+        stream.backward_pass(*(list(map(tensor, each)) for each in (traced.targets, traced.sources, traced.gradients)))

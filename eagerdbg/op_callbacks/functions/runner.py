@@ -1,0 +1,272 @@
+"""Runs the nodes of a traced function one by one, and shows each to the stream as an op."""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+
+import numpy as np
+import tensorflow as tf
+
+from eagerdbg._python.patches import Patches
+from eagerdbg._tf import messages
+from eagerdbg._tf.ops import function_copies, functions, kernels, tensors
+from eagerdbg._tf.types import Attrs, Handle, TfTensor
+from eagerdbg.op_callbacks import origins, stream
+from eagerdbg.op_callbacks.executed_op import ExecutedOp
+from eagerdbg.op_callbacks.functions import pulls
+from eagerdbg.op_callbacks.functions.invocation import Freed, Invocation
+from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
+from eagerdbg.op_callbacks.functions.rehearsal import HeldElements, Variables
+from eagerdbg.op_callbacks.functions.schedule import Kind, Step
+from eagerdbg.op_callbacks.thread_state import this_thread
+from eagerdbg.training import function_adapter
+
+__tracebackhide__ = True
+
+Tensors = list[TfTensor]
+# XLA adds up half-precision numbers in float32, where the CPU's kernels overflow.
+_SUMS, _HALVES = ("Sum", "Mean"), (tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum)
+
+
+class OpFailed(Exception):
+    """Carries an op that raised, of which the stream has not been told."""
+
+    def __init__(self, op: ExecutedOp, error: Exception) -> None:
+        self.op, self.error = op, error
+
+
+def is_true(condition: TfTensor) -> bool:
+    """As `If` and `While` take it: a scalar by its value, anything else by whether it is empty."""
+    value = condition.numpy()
+    return bool(np.size(value) if np.ndim(value) else value)
+
+
+def chosen_branch(step: Step, choice: TfTensor) -> int:
+    if step.node.type.endswith("If"):
+        return int(is_true(choice))
+    number = int(choice.numpy())
+    return number if 0 <= number < len(step.called) else len(step.called) - 1
+
+
+@dataclass
+class Runner:
+    variables: Variables
+    random: RandomStreams
+    #: Runs a function that a node calls. It gets this runner, and may leave the work to `run`.
+    nested: Callable[["Runner", Invocation, Tensors], Tensors]
+    #: Set in a rehearsal, which leaves prints and summaries to the compiled call.
+    held: HeldElements | None = None
+    observed: bool = True
+
+    def run(self, call: Invocation, inputs: Sequence[TfTensor]) -> Tensors:
+        values = self.values(call, inputs)
+        return [values[slot] for slot in call.schedule.body.results]
+
+    def values(self, call: Invocation, inputs: Sequence[TfTensor], keep_all: bool = False) -> Tensors:
+        """The tensor in each slot. Unless `keep_all`, only the results are still there."""
+        schedule = call.schedule
+        values: Tensors = [*inputs, *[None] * (schedule.body.slot_count - len(inputs))]
+        # At a stop, the user can look at all that the function has computed.
+        may_stop = self.observed and any(listener.stops for listener in stream.listeners)
+        call.values = values if may_stop else None
+        for step in schedule.steps:
+            node = step.node
+            given = [values[slot] for slot in node.inputs]
+            if step.needed:
+                values[node.outputs.start : node.outputs.stop] = _RUN[step.kind](self, call, step, given)
+            elif not any(tensor is None for tensor in given):
+                with contextlib.suppress(OpFailed):  # The runtime would not have run it.
+                    values[node.outputs.start : node.outputs.stop] = _RUN[step.kind](self, call, step, given)
+            for traced in step.passes if self.observed else ():
+                call.report(traced, values)
+            for slot in () if keep_all or may_stop else step.last_uses:
+                reported = slot in schedule.reported and values[slot] is not None
+                values[slot] = Freed(values[slot]) if reported else None
+        call.values = None
+        return values
+
+    def _op(self, call: Invocation, step: Step, inputs: Tensors, outputs: Tensors, duration: float) -> ExecutedOp:
+        node, location = step.node, call.schedule.locations(call.location)[step]
+        tracked = call.ops[node.name] = {}
+        stage_call, forward = this_thread.stage_call, call.forward_op(step)
+        return ExecutedOp(
+            node.type, inputs, node.attrs, outputs, (), None, duration, location, stage_call, forward, tracked
+        )
+
+    def _failed(self, call: Invocation, step: Step, inputs: Tensors, error: Exception) -> OpFailed:
+        op = self._op(call, step, inputs, [], math.nan)
+        op.error = error
+        return OpFailed(op, error)
+
+    def _kernel(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        node = step.node
+        device = node.device or call.device
+        if step.kind is Kind.RANDOM:
+            return self.random.draw((*call.path, node.name), node, inputs, device)
+        xla = call.xla and bool(
+            functions.RANDOM_IN_XLA.fullmatch(node.type)
+            or (node.type in _SUMS and tensors.dtype_number(inputs[0]) in _HALVES)
+        )
+        if node.attrs is not None and not xla:
+            return kernels.run(node.type, inputs, node.attrs, len(node.outputs), device)
+        if xla not in step.alone:
+            step.alone[xla] = function_copies.alone(node, inputs, xla)
+        return step.alone[xla](inputs, device)
+
+    def _execute(
+        self, call: Invocation, step: Step, inputs: Tensors, given: Tensors | None = None, written: int | None = None
+    ) -> Tensors:
+        """The kernel is `given` other handles in a rehearsal. `written` is the dtype of the variables it updates."""
+        started = perf_counter()
+        try:
+            outputs = self._kernel(call, step, given or inputs)
+        except messages.OP_ERRORS as error:
+            raise self._failed(call, step, inputs, error) from None
+        if not self.observed:
+            return outputs
+        if step.node.type in stream.INSTRUMENTS:
+            origins.carry_over(inputs[0], outputs[0])
+            return outputs
+        op = self._op(call, step, inputs, outputs, perf_counter() - started)
+        if written is not None and not outputs:
+            pairs = zip(inputs, given or inputs, strict=True)
+            values = [(handle, kernels.read(used, written)) for handle, used in pairs if kernels.is_handle(handle)]
+            op.updated = [(handle, value) for handle, value in values if value is not None]
+        if call.values is None:
+            stream.publish(op)
+        else:
+            with Patches().set(this_thread, "graph_names", functools.partial(call.names_at, step)):
+                stream.publish(op)
+        return outputs
+
+    def _constant(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        if step.constant is None:
+            step.constant = kernels.constant(step.node.definition.attr["value"].tensor)
+        return [step.constant]
+
+    def _pass_on(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        return inputs
+
+    def _check(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        # Eager code tests the condition in Python, and runs no op.
+        if call.xla or (not tensors.shape_of(inputs[0]) and is_true(inputs[0])):
+            return []
+        return self._execute(call, step, inputs)
+
+    def _read(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        return self._execute(call, step, inputs, [self.variables.to_read(inputs[0]), *inputs[1:]])
+
+    def _write(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        attrs = step.node.definition.attr
+        if step.node.type.startswith(("Rng", "Stateful")):
+            dtype = tf.int64.as_datatype_enum
+        else:
+            dtype = attrs["dtype" if "dtype" in attrs else "T"].type
+        first = inputs[1] if step.node.type == "AssignVariableOp" else None
+        given = [self.variables.to_write(each, dtype, first) if kernels.is_handle(each) else each for each in inputs]
+        outputs = self._execute(call, step, inputs, given, dtype)
+        if self.observed:
+            function_adapter.variable_written(inputs[0])
+        return outputs
+
+    def _report(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        if self.held is None:
+            return self._execute(call, step, inputs)
+        if self.observed:
+            stream.publish(self._op(call, step, inputs, [], math.nan))
+        return []
+
+    def _next_element(self, call: Invocation, step: Step, iterator: Handle, spec: Attrs) -> Tensors:
+        element = pulls.next_element(iterator, spec, call.schedule.locations(call.location)[step], self.observed)
+        if self.held is not None:
+            self.held.hold(iterator, spec, element)
+        return element
+
+    def _pull(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        optional = step.node.type.endswith("Optional")
+        try:
+            element = self._next_element(call, step, inputs[0], step.node.attrs)
+        except tf.errors.OutOfRangeError as end:
+            if not optional:
+                raise self._failed(call, step, inputs, end) from None
+            return kernels.run("OptionalNone", [], (), 1, inputs[0].device)
+        if not optional:
+            return element
+        attrs = "Toutput_types", list(map(tensors.dtype_number, element))
+        outputs = kernels.run("OptionalFromValue", element, attrs, 1, inputs[0].device)
+        if self.observed:
+            op = self._op(call, step, element, outputs, math.nan)
+            op.type, op.attrs = "OptionalFromValue", attrs
+            stream.publish(op)
+        return outputs
+
+    def _call(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        inner = call.call(step, step.called[0], next(call.forward_calls(step), None))
+        with function_adapter.part_of_function():
+            return self.nested(self, inner, inputs)
+
+    def _branch(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        branch = step.called[chosen_branch(step, inputs[0])]
+        return self.run(call.call(step, branch, next(call.forward_calls(step), None)), inputs[1:])
+
+    def _loop(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        condition, body = step.called
+        forward_calls = call.forward_calls(step)
+        # A loop may be a whole training run, so its turns are remembered only for a gradient's sake.
+        keep = step.node.name in call.schedule.notes.differentiated
+        while is_true(self.run(call.call(step, condition, keep=False), inputs)[0]):
+            with function_adapter.part_of_function():
+                inputs = self.run(call.call(step, body, next(forward_calls, None), keep), inputs)
+        return inputs
+
+    def _dataset_loop(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        """Between the stages of such a loop goes a Python iterator, in place of a dataset."""
+        source, *rest = inputs
+        state_count = len(step.node.definition.attr["Tstate"].list.type) if step.node.has("Tstate") else 0
+        state, captured = rest[:state_count], rest[state_count:]
+
+        def apply(arguments: Tensors) -> Tensors:
+            return self.run(call.call(step, step.called[0], keep=False), [*arguments, *captured])
+
+        def scanned(state: Tensors) -> Iterator[Tensors]:
+            spec = pulls.spec_of_arguments(step.called[0].function, state_count, len(captured))
+            iterator = kernels.new_iterator(source, spec)
+            while True:
+                try:
+                    element = self._next_element(call, step, iterator, spec)
+                except tf.errors.OutOfRangeError:
+                    return
+                with function_adapter.part_of_function():
+                    results = apply([*state, *element])
+                state = results[:state_count]
+                yield results[state_count:]
+
+        if step.node.type == "ScanDataset":
+            return [scanned(state)]
+        if step.node.type == "TakeWhileDataset":
+            return [itertools.takewhile(lambda element: is_true(apply(element)[0]), source)]
+        for element in source:
+            state = apply([*state, *element])
+        return state
+
+
+_RUN: dict[Kind, Callable[[Runner, Invocation, Step, Tensors], Tensors]] = {
+    Kind.PURE: Runner._execute,
+    Kind.CONSTANT: Runner._constant,
+    Kind.PASSES_ON: Runner._pass_on,
+    Kind.CHECK: Runner._check,
+    Kind.READS_VARIABLE: Runner._read,
+    Kind.WRITES_VARIABLE: Runner._write,
+    Kind.RANDOM: Runner._execute,
+    Kind.REPORTS: Runner._report,
+    Kind.PULLS: Runner._pull,
+    Kind.CALL: Runner._call,
+    Kind.BRANCH: Runner._branch,
+    Kind.LOOP: Runner._loop,
+    Kind.DATASET_LOOP: Runner._dataset_loop,
+    Kind.EFFECT: Runner._execute,
+}

@@ -1,0 +1,217 @@
+"""Runs the graph of each tf.function op by op, where a listener wants to see the program as TensorFlow traced it."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from eagerdbg._python import notices
+from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._tf.ops import function_copies, functions, gradients, kernels, tracing
+from eagerdbg._tf.ops.function_defs import AtomicFunction, Library
+from eagerdbg._tf.types import ConcreteFunction, TfTensor
+from eagerdbg.errors import DivergenceWarning
+from eagerdbg.op_callbacks import origins, stream
+from eagerdbg.op_callbacks.functions import checked_call, python_body, python_stops, random_ops
+from eagerdbg.op_callbacks.functions.checked_call import CheckedCall
+from eagerdbg.op_callbacks.functions.invocation import Invocation
+from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
+from eagerdbg.op_callbacks.functions.rehearsal import Variables
+from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
+from eagerdbg.op_callbacks.functions.schedule import Kind, Schedule
+from eagerdbg.trace import events
+from eagerdbg.trace.settings import Functions
+
+__tracebackhide__ = True
+
+#: TensorFlow's own way to run a function on flat tensors.
+Original = Callable[..., Tensors | None]
+
+
+class _Thread(threading.local):
+    #: The function that this thread ran last, until a tape has taken note of that run.
+    last_call: Invocation | None = None
+    #: The run whose gradient a tape is asking for.
+    differentiating: Invocation | None = None
+
+
+_thread = _Thread()
+
+
+class FunctionState:
+    """What we keep with one of the runtime's functions."""
+
+    def __init__(self) -> None:
+        self._schedule: Schedule | None = None
+        self._random = RandomStreams()
+        self._copy: tuple[function_copies.SeededCopy, Schedule, RandomStreams] | None = None
+        #: Whether its seeded ops have drawn without their kernels in the compiled function.
+        self.has_own_draws = False
+        self.diverted = False
+
+    @staticmethod
+    def of(function: AtomicFunction) -> "FunctionState":
+        kept = functions.notes_kept_with(function)
+        state: FunctionState = kept.get("traced") or kept.setdefault("traced", FunctionState())
+        if state._random.seeding is not kernels.seeding():
+            state._random, state._copy, state.has_own_draws = RandomStreams(), None, False
+        return state
+
+    @property
+    def random(self) -> RandomStreams:
+        return self._random
+
+    def schedule(self, function: AtomicFunction) -> Schedule:
+        self._schedule = self._schedule or Schedule(Library(function)[function.name.decode()])
+        return self._schedule
+
+    def seeded_copy(self, schedule: Schedule) -> tuple[Schedule, RandomStreams]:
+        if self._copy is None:
+            copy = function_copies.SeededCopy(schedule.function, schedule.random_ops)
+            self._copy = copy, Schedule(copy.function), RandomStreams()
+            self._copy[1].name = schedule.name
+        return self._copy[1:]
+
+
+def _why_not(schedule: Schedule, inputs: Tensors) -> str | None:
+    """Why its nodes cannot be run one by one."""
+    if functions.has_special_inputs(inputs):
+        return "its tensors are spread over several devices"
+    if Kind.GRAPH_ONLY in schedule.kinds:
+        return f"its {next(schedule.all_steps(Kind.GRAPH_ONLY)).node.type} op works only inside a graph"
+    if Kind.EFFECT in schedule.kinds:
+        collective = [step.node for step in schedule.all_steps(Kind.EFFECT) if step.node.type.startswith("Collective")]
+        if len({node.device for node in collective}) > 1:
+            return f"its {collective[0].type} ops have to run at the same time"
+    if any(each.function.xla and not each.can_be_rehearsed for each in schedule.all_called):
+        return "XLA compiles ops of it that have effects"
+    return None
+
+
+def _for_real(runner: Runner, call: Invocation, inputs: Tensors) -> Tensors:
+    """For a function that has effects which cannot be held back, its ops are the program's own."""
+    try:
+        results = runner.run(call, inputs)
+    except OpFailed as failure:
+        op, error = failure.op, failure.error
+    else:
+        outputs = list(map(kernels.new_object, results))
+        for result, output in zip(results, outputs, strict=True):
+            origins.carry_over(result, output)
+        return outputs
+    if runner.observed:
+        checked_call.show_failure(op)
+    raise error
+
+
+def _warn_of_own_draws(state: FunctionState, schedule: Schedule) -> None:
+    if (
+        state.random.guessed or not schedule.notes.complete
+    ) and events.MismatchKind.OTHER_DRAWS not in schedule.warned_of:
+        schedule.warned_of.add(events.MismatchKind.OTHER_DRAWS)
+        text = (
+            f"{schedule.name} may draw other random numbers than it does compiled, as its seeded ops have run unseen "
+            "before. Record from its first call on, or use stateless random ops."
+        )
+        stream.event(events.Notice(text))
+        notices.warn(text, DivergenceWarning)
+
+
+def _op_by_op(original: Original, function: AtomicFunction, inputs: Tensors, observed: bool) -> Tensors | None:
+    state = FunctionState.of(function)
+    schedule = state.schedule(function)
+    seeded = {random_ops.is_seeded(node) for nodes in schedule.random_ops.values() for node in nodes}
+    on_host = Kind.PULLS not in schedule.kinds or all(
+        "CPU" in each.device for each in filter(kernels.is_handle, inputs)
+    )
+    checked = observed and on_host and schedule.can_be_rehearsed and len(seeded) < 2 and not state.has_own_draws
+
+    def compiled(given: Tensors) -> Tensors:
+        if schedule.function.name == function.name.decode():
+            return original(function, *given) or []
+        with functions.decorating_errors(function):
+            return kernels.call_function(schedule.function.name, given, len(schedule.body.results))
+
+    random = state.random
+    if checked and seeded == {False}:
+        schedule, random = state.seeded_copy(schedule)
+    runner = Runner(Variables(), random, checked_call.call_nested, observed=observed)
+    forward, _thread.differentiating = _thread.differentiating, None
+    call = Invocation(schedule, stream.locator.here(), forward=forward, xla=schedule.function.xla)
+    if checked:
+        outputs = CheckedCall(runner, call, inputs, compiled).run()
+    else:
+        if True in seeded:
+            _keep_own_draws(function, state)
+        outputs = _for_real(runner, call, inputs)
+        if True in seeded and observed:
+            _warn_of_own_draws(state, schedule)
+    _thread.last_call = None if gradients.no_tape_is_recording() else call
+    return functions.as_outputs_of(function, outputs)
+
+
+def _keep_own_draws(function: AtomicFunction, state: FunctionState) -> None:
+    """The compiled kernels have fallen behind, and would draw the same numbers over again."""
+    state.has_own_draws = True
+    if not state.diverted:
+        state.diverted = True
+        functions.divert_for_good(function, _while_diverted)
+
+
+def _while_diverted(run: Original, function: AtomicFunction, *inputs: TfTensor) -> Tensors | None:
+    if not tf.executing_eagerly() or not FunctionState.of(function).has_own_draws or _is_wanted():
+        return run(*inputs)
+    return _op_by_op(functions.call_atomic, function, list(inputs), observed=False)
+
+
+def _is_wanted() -> bool:
+    return python_body.wanted_functions() is Functions.TRACED
+
+
+def _execute(original: Original, function: AtomicFunction, *given: TfTensor) -> Tensors | None:
+    if not tf.executing_eagerly():
+        return original(function, *given)
+    _thread.last_call = None
+    state, inputs = FunctionState.of(function), list(given)
+    expected = len(function.cached_definition.signature.input_arg)
+    if _is_wanted() and len(inputs) == expected and not any(map(tf.is_symbolic_tensor, inputs)):
+        schedule = state.schedule(function)
+        obstacle = _why_not(schedule, inputs)
+        python_stops.leave_for_python_body(function, schedule, obstacle)
+        if obstacle is None:
+            return _op_by_op(original, function, inputs, observed=True)
+    state.random.unseen_calls += 1
+    return original(function, *given)
+
+
+def run_observed(function: ConcreteFunction, inputs: Tensors) -> Tensors:
+    """Run a traced function on flat tensors op by op, whatever the listeners would want done with one."""
+    atomic = functions.atomic_of(function)
+    return _op_by_op(functions.call_atomic, atomic, [*inputs, *function.captured_inputs], observed=True) or []
+
+
+def _linked(outputs: Any, backward_function: Callable[..., Any]) -> Callable[..., Any]:
+    """The backward function of a call that a tape has just seen."""
+    call, _thread.last_call = _thread.last_call, None
+    if call is None or not tf.executing_eagerly():
+        return backward_function
+
+    def backward(*gradients: TfTensor) -> Any:
+        _thread.differentiating = call
+        try:
+            return backward_function(*gradients)
+        finally:
+            _thread.differentiating = None
+
+    return backward
+
+
+def _install(patches: Patches) -> None:
+    tracing.hooks.hold(patches)
+    python_stops.install(patches)
+    functions.around_executions(patches, _execute)
+    gradients.wrap_backward_functions(patches, _linked)
+
+
+hooks = SharedPatches(_install)
