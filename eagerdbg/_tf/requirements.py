@@ -31,6 +31,7 @@ IMPORTED = Feature(
     pywrap_tfe.TFE_Py_TapeSetIsEmpty eager.backprop eager.context eager.core eager.execute eager.record
     eager.polymorphic_function.polymorphic_function.Function eager.polymorphic_function.concrete_function
     eager.polymorphic_function.atomic_function framework.func_graph ops.gradients_util ops.handle_data_util _pywrap_tfe
+    ops.gen_stateless_random_ops ops.gen_stateless_random_ops_v2
     eager.polymorphic_function.function_type_utils framework.op_def_registry.get framework.random_seed
     framework.ops.EagerTensor._datatype_enum framework.ops.EagerTensor._shape_tuple framework.ops.EagerTensor._id
     framework.ops.EagerTensor._numpy ops.gen_dataset_ops ops.gen_experimental_dataset_ops ops.gen_logging_ops

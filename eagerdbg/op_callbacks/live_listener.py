@@ -78,6 +78,6 @@ class LiveListener(stream.Listener):
                     tracked.serial = recorded.serial
             self._op_count = tracked.serial + 1
             execution = Execution(op, tracked, self._tracker.origins)
-        if tracked.site.random:
-            python_body.warn_of_random_op(op.type, tracked.site.seeded)
+        if tracked.site.seeded:
+            python_body.warn_of_seeded_op(op.type)
         self.deliver(execution.op(input_origins))

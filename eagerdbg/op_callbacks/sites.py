@@ -71,7 +71,6 @@ class FilteredSite:
         self.outputs = [Slot(i, kind, op_filter, _is_scratch(site, i)) for i, kind in enumerate(site.outputs)]
         self.same_values = op_type in _SAME_VALUES
         self.seeded = "Dataset" not in op_type and bool(plain_attrs.get("seed") or plain_attrs.get("seed2"))
-        self.random = self.seeded or bool(functions.RANDOM_IN_XLA.fullmatch(op_type))
         #: How often this site has kept the values around a non-finite result.
         self.evidence_count = 0
         #: Its id in the trace and its encoder, once a recorder has written it down.

@@ -63,7 +63,7 @@ _lock = threading.Lock()
 locator, _taped_ops = Locator(), TapedOps()
 
 
-def _observe(
+def observe(
     op_type: str,
     inputs: Sequence[TfTensor],
     attrs: Attrs,
@@ -122,7 +122,7 @@ def show_element(stage_call: StageCall, element: Sequence[TfTensor]) -> None:
     outer = this_thread.stage_call, pause.state.paused
     this_thread.stage_call, pause.state.paused = stage_call, False
     try:
-        _observe("IteratorGetNext", (), (), element)
+        observe("IteratorGetNext", (), (), element)
     finally:
         this_thread.stage_call, pause.state.paused = outer
 
@@ -183,7 +183,7 @@ def _backward_pass(
 
 
 def _install(patches: Patches) -> None:
-    op_hook.install(patches, _observe)
+    op_hook.install(patches, observe)
     patches.on_undo(_taped_ops.clear)
     patches.on_undo(locator.clear)
     gradients.around_gradient_functions(patches, _differentiate)

@@ -5,7 +5,7 @@ import itertools
 import secrets
 from collections.abc import Sequence
 
-from tensorflow.core.framework import function_pb2
+import tensorflow as tf
 from tensorflow.python.eager import context
 
 from eagerdbg._tf.ops import function_defs, kernels
@@ -13,6 +13,10 @@ from eagerdbg._tf.ops.function_defs import FunctionDef, Node, TracedFunction
 from eagerdbg._tf.types import TfTensor
 
 _numbers = itertools.count()
+
+
+def _new_definition(**fields: object) -> FunctionDef:
+    return tf.compat.v1.GraphDef().library.function.add(**fields)
 
 
 class RuntimeFunction:
@@ -39,7 +43,7 @@ def _add_output(definition: FunctionDef, tensor: str, dtype: int) -> None:
 
 def alone(node: Node, inputs: Sequence[TfTensor], xla: bool = False) -> RuntimeFunction:
     """A function of just this node."""
-    definition = function_pb2.FunctionDef(signature={"name": "eagerdbg_node", "is_stateful": node.stateful})
+    definition = _new_definition(signature={"name": "eagerdbg_node", "is_stateful": node.stateful})
     copy = definition.node_def.add(name="node", op=node.type)
     for name, value in node.definition.attr.items():
         if name != "_class":
@@ -57,7 +61,7 @@ def alone(node: Node, inputs: Sequence[TfTensor], xla: bool = False) -> RuntimeF
 
 
 def _copy(function: TracedFunction) -> FunctionDef:
-    definition = function_pb2.FunctionDef()
+    definition = _new_definition()
     definition.CopyFrom(function.definition)
     return definition
 

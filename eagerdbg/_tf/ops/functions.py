@@ -22,8 +22,6 @@ from eagerdbg._tf import requirements
 from eagerdbg._tf.types import ConcreteFunction, TfFunction, TfTensor
 
 Function = polymorphic_function.Function
-#: XLA has other algorithms for these than the ops' own kernels.
-RANDOM_IN_XLA = re.compile(r"Stateless\w*(Random|Normal|Multinomial|Shuffle)\w*|Rng\w+")
 _KERAS_OPS = re.compile(r"keras[/\\]src[/\\]backend[/\\]tensorflow[/\\](?!trainer)")
 _SPREAD = re.compile("CUSTOM|COMPOSITE")
 _COMPILED_NAME = re.compile(r"__(?:inference|forward|backward)_+(.*?)(?:_\d+)+")

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from eagerdbg._python import notices, references
 from eagerdbg._python.patches import Patches, SharedPatches
-from eagerdbg._tf.ops import functions, pause
+from eagerdbg._tf.ops import functions, pause, xla_random
 from eagerdbg._tf.types import TfFunction
 from eagerdbg.errors import DivergenceWarning
 from eagerdbg.op_callbacks import stream
@@ -84,19 +84,20 @@ def run(compiled: Callable[..., Any], function: TfFunction, args: Any, kwargs: A
     return compiled(function, *args, **kwargs)
 
 
-def warn_of_random_op(op_type: str, seeded: bool) -> None:
-    """In a Python body, an op with a seed draws other values than the compiled op does. So does any under XLA."""
+def warn_of_seeded_op(op_type: str) -> None:
+    """A seeded random op has run; in a Python body, that gives other values than the compiled op."""
     inlined = this_thread.inlined
-    if not inlined or this_thread.stage_call is not None or inlined[0] in _warned_of_seeds:
-        return
-    if seeded or any(map(functions.uses_xla, inlined)):
+    if inlined and this_thread.stage_call is None and inlined[0] not in _warned_of_seeds:
         _warned_of_seeds.add(inlined[0])
-        what, compiled = (f"seeded {op_type}", "compiled") if seeded else (op_type, "under XLA")
         notices.warn(
-            f"{inlined[-1].name} runs its Python body while it is recorded, so its {what} draws other values than it "
-            f'does {compiled}. Record with functions="traced".',
+            f"{inlined[-1].name} runs its Python body while it is recorded, so its seeded {op_type} draws other "
+            'values than it does compiled. Use stateless random ops, or record with functions="traced".',
             DivergenceWarning,
         )
+
+
+def _is_meant_for_xla() -> bool:
+    return any(map(functions.uses_xla, this_thread.inlined)) and tf.executing_eagerly()
 
 
 def _is_not_our_doing(record: logging.LogRecord) -> bool:
@@ -106,6 +107,7 @@ def _is_not_our_doing(record: logging.LogRecord) -> bool:
 
 def _install(patches: Patches) -> None:
     functions.around_calls(patches, _call)
+    xla_random.compile_each(patches, _is_meant_for_xla, stream.observe)
     logger = logging.getLogger("tensorflow")
     logger.addFilter(_is_not_our_doing)
     patches.on_undo(lambda: logger.removeFilter(_is_not_our_doing))

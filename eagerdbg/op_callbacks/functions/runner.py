@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import messages
-from eagerdbg._tf.ops import function_copies, functions, kernels, tensors
+from eagerdbg._tf.ops import function_copies, kernels, tensors, xla_random
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
 from eagerdbg.op_callbacks import origins, stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
@@ -108,7 +108,7 @@ class Runner:
         if step.kind is Kind.RANDOM:
             return self.random.draw((*call.path, node.name), node, inputs, device)
         xla = call.xla and bool(
-            functions.RANDOM_IN_XLA.fullmatch(node.type)
+            xla_random.OP_TYPES.fullmatch(node.type)
             or (node.type in _SUMS and tensors.dtype_number(inputs[0]) in _HALVES)
         )
         if node.attrs is not None and not xla:

@@ -137,8 +137,8 @@ class Recorder(stream.Listener):
             else:
                 for handle, _ in op.updated:
                     handle.__dict__.pop(self._origins.key, None)
-        if site.random:
-            python_body.warn_of_random_op(op.type, site.seeded)
+        if site.seeded:
+            python_body.warn_of_seeded_op(op.type)
 
     def _wants(self, tracked: TrackedOp) -> bool:
         site, name = tracked.site, self._op_filter.name

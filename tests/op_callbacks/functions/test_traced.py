@@ -176,13 +176,16 @@ def test_what_keras_leaves_to_xla_stays_there_and_the_trace_says_so(functions):
     assert "the inside of compiled functions: xla_reduce_mean" in command("info", run.path).out
 
 
-def test_dropout_under_xla_is_recorded_with_the_mask_that_the_program_got():
-    dropout = keras.layers.Dropout(0.5, seed=1)
-    dropped, got = tf.function(lambda x: dropout(x, training=True), jit_compile=True), []
-    trace = traced(lambda: got.extend(dropped(X) for _ in range(2)), mode="full")
-    np.testing.assert_array_equal([op.outputs[0].value() for op in ops_of(trace, "SelectV2")], got)
-    with pytest.warns(eagerdbg.DivergenceWarning, match="other values than it does under XLA"):
-        recorded(lambda: dropped(X))
+@pytest.mark.parametrize("functions", ["traced", "op_by_op"])
+def test_dropout_under_xla_is_recorded_with_the_masks_of_the_compiled_function(functions):
+    def masks():
+        dropout = keras.layers.Dropout(0.5, seed=1)
+        dropped = tf.function(lambda x: dropout(x, training=True), jit_compile=True)
+        return [dropped(X) for _ in range(2)]
+
+    trace = recorded(masks, functions=functions, mode="full")
+    np.testing.assert_array_equal([op.outputs[0].value() for op in ops_of(trace, "SelectV2")], masks())
+    assert len(ops_of(trace, "StatelessRandomUniformV2")) == 2
 
 
 def draw():
