@@ -9,7 +9,6 @@ import numpy as np
 from eagerdbg.analysis import expressions
 from eagerdbg.commands.command import Command, Parser
 from eagerdbg.commands.print_tensor import pick, save
-from eagerdbg.trace import health
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
 from eagerdbg.views.output import Line, Output
@@ -46,8 +45,8 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
             yield from str(result).splitlines()
             return
         numeric = result.dtype.kind not in "MmV" or result.dtype.isbuiltin == 2
-        statistics = summary.health_text(health.health_of(result) if numeric else None, result if numeric else None)
-        yield [summary.type_text(result.dtype.name, result.shape), "  ", *statistics]
+        dtype = result.dtype.name
+        yield summary.array_line(dtype, result) if numeric else summary.type_text(dtype, result.shape)
         as_numbers = numeric and result.dtype.kind not in "SU"
         yield from summary.value_lines(result, args.print_all) if as_numbers else str(result).splitlines()
 

@@ -130,8 +130,7 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
         yield Styled(f"step {op.step}, {summary.place(op.file, op.line)}{which}", DIM)
         if value is not None:
             if slicing is not None:
-                kind = summary.type_text(tensor.dtype, value.shape)
-                yield [f"[{slicing}]  {kind}  ", *summary.health_text(measured, value)]
+                yield [f"[{slicing}]  ", *summary.array_line(tensor.dtype, value)]
             yield from summary.value_lines(value, args.print_all)
             if places is not None:
                 yield f"{len(places):,} of {value.size:,} values are in range"

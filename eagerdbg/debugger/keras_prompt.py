@@ -6,6 +6,7 @@ import shutil
 import signal
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -34,8 +35,7 @@ __tracebackhide__ = True
 class _PauseKey:
     """Turns the next Ctrl-C into a wish to pause: a step that is cut short would leave the weights half updated."""
 
-    def __init__(self) -> None:
-        self.pressed = False
+    pressed = False
 
     def arm(self) -> None:
         if console.is_interactive():
@@ -73,10 +73,7 @@ class Prompt(keras.callbacks.Callback):
         super().__init__()
         self._dump_dir, self._settings = Path(dump_dir).absolute(), Settings(OpFilter(mode))
         self._pause_key = _PauseKey()
-        self._fit = RunningFit(self._on_end, self._step)
-
-    def _on_end(self, error: BaseException | None) -> None:
-        self._pause_key.disarm()
+        self._fit = RunningFit(lambda error: self._pause_key.disarm(), self._step)
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._fit.begin(self.model)
@@ -132,7 +129,7 @@ class Prompt(keras.callbacks.Callback):
         unwanted = recording.start().path if self._order.records_next else None
         try:
             self._train(step, train, batches, recording)
-            self._order = self._order.after_a_step()
+            self._order = replace(self._order, steps=self._order.steps - 1)
             matches = self._matches(step)
             if matches or self._order.steps < 1 or step.error is not None or self._pause_key.pressed:
                 # A run that the user has stopped at is theirs to keep.

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from eagerdbg._tf.ops import tensors
 from eagerdbg.trace.records import Array, Tensor
-from eagerdbg.views import stop_view
+from eagerdbg.views import summary
 from eagerdbg.views.output import NAME, Styled
 
 _MAX_DEPTH = 8
@@ -27,7 +27,7 @@ class Part(NamedTuple):
     value: Array
 
     def line(self) -> list[str | Styled]:
-        return [Styled(self.path, NAME), "  ", *stop_view.array_line(self.dtype, self.value)]
+        return [Styled(self.path, NAME), "  ", *summary.array_line(self.dtype, self.value)]
 
 
 def is_tensor_like(value: object) -> bool:

@@ -5,7 +5,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from eagerdbg._python import console, notices
@@ -17,7 +17,7 @@ from eagerdbg.errors import UsageError
 from eagerdbg.trace.records import Element, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import pager, stop_view, summary, terminal
-from eagerdbg.views.output import NAME, Line, Output, Styled
+from eagerdbg.views.output import Line, Output
 
 _OWN = [
     ("run, r", "train one step and record it; -t N steps, -n compiled and unrecorded, -f FILTER until it passes"),
@@ -43,9 +43,6 @@ class Order:
     @property
     def records_next(self) -> bool:
         return self.until is not None or (self.recorded and self.steps == 1)
-
-    def after_a_step(self) -> "Order":
-        return replace(self, steps=self.steps - 1)
 
 
 TO_THE_END = Order(math.inf, recorded=False)
@@ -147,10 +144,7 @@ def announce(step: Step, matches: list[Tensor], order: Order) -> None:
     if matches and order.until is not None:
         passed = str(order.until.tensor_filter)
         lines.append(f"the first tensors to pass {passed} (`lt -f {shlex.quote(passed)}` lists all):")
-        lines += [
-            ["  ", Styled(t.name, NAME), "  ", *summary.one_line(t), f"  {summary.place(t.op.file, t.op.line)}"]
-            for t in matches
-        ]
+        lines += [["  ", *summary.named_line(t), f"  {summary.place(t.op.file, t.op.line)}"] for t in matches]
     terminal.write(lines, sys.stderr)
 
 

@@ -120,20 +120,19 @@ class EagerSession(LiveListener):
                 raise _Abandoned
 
     def advance(self, one_op: bool) -> Outcome:
-        self._one_op, patches = one_op, Patches()
+        self._one_op = one_op
         # The hooks are in place only while the program runs, so a paused session costs the caller's code nothing.
-        self.attach(patches)
-        try:
-            self._resume.put(_follow_this_cell())
-            if self._thread.ident is None:
-                self._thread.start()
-            outcome = self._outcomes.get()
-        except BaseException:
-            self.ended = "it was interrupted"
-            self._unwind()
-            raise
-        finally:
-            patches.undo()
+        with Patches() as patches:
+            self.attach(patches)
+            try:
+                self._resume.put(_follow_this_cell())
+                if self._thread.ident is None:
+                    self._thread.start()
+                outcome = self._outcomes.get()
+            except BaseException:
+                self.ended = "it was interrupted"
+                self._unwind()
+                raise
         if isinstance(outcome, BaseException):
             self._thread.join()
             self.ended = f"it raised {type(outcome).__name__}"

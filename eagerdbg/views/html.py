@@ -8,6 +8,7 @@ import jinja2
 from markupsafe import Markup
 
 from eagerdbg._python.notices import printable
+from eagerdbg.trace import tags
 from eagerdbg.views import output, summary
 
 _CLASSES = {output.BAD: "bad", output.GOOD: "good", output.DIM: "dim", output.HEADING: "strong", output.NAME: "name"}
@@ -34,6 +35,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {"pieces": _pieces, "count_of": summary.count_of, "thousands": "{:,}".format}
     environment.globals |= {each.__name__: each for each in (summary.place, summary.short_place, summary.short_path)}
+    environment.globals["describe_sources"] = tags.describe
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment
 

@@ -16,12 +16,12 @@ _MAX_LINES = 12
 _MAX_LISTED = 24
 
 
-def _card(title: Line, sections: dict[str, list[Any]], **more: Any) -> str:
+def _card(title: Line, sections: dict[str, list[Any]], picture: Any = None, table: Any = None) -> str:
     shown = {label: lines for label, body in sections.items() if (lines := [line for line in body if line])}
     for lines in shown.values():
         if len(lines) > _MAX_LINES:
             lines[_MAX_LINES:] = [f"and {len(lines) - _MAX_LINES:,} more"]
-    return html.render("card.html", title=title, sections=shown, **{"picture": None, "table": None, **more})
+    return html.render("card.html", title=title, sections=shown, picture=picture, table=table)
 
 
 @functools.singledispatch

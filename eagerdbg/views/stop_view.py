@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from eagerdbg.trace import health, tags
-from eagerdbg.trace.records import Array, Element, Op
+from eagerdbg.trace import tags
+from eagerdbg.trace.records import Element, Op
 from eagerdbg.views import summary
 from eagerdbg.views.output import BAD, DIM, NAME, Line, Styled, labelled
 
@@ -35,7 +35,3 @@ def op_lines(op: Op) -> Iterator[Line]:
             lines.append(Styled(f"and {len(tensors) - len(lines):,} more", DIM))
         yield from labelled(label, lines)
     yield from labelled("raised", [Styled(str(op.error), BAD)] if op.error else [])
-
-
-def array_line(dtype: str, value: Array) -> list[str | Styled]:
-    return [summary.type_text(dtype, value.shape), "  ", *summary.health_text(health.health_of(value), value)]

@@ -10,6 +10,7 @@ import numpy as np
 
 from eagerdbg.errors import TraceError
 from eagerdbg.trace import tags
+from eagerdbg.trace.health import health_of
 from eagerdbg.trace.records import Array, Element, Health, Op, Tensor, as_reals
 from eagerdbg.views.output import BAD, DIM, NAME, Line, Styled
 
@@ -77,8 +78,7 @@ def histogram(value: Array) -> str:
         halves = halves[np.isfinite(halves)]
         if not halves.size or not (span := halves.max() - halves.min()):
             return ""
-        bins = np.minimum(((halves - halves.min()) / span * _BINS).astype(int), _BINS - 1)
-    counts = np.bincount(bins, minlength=_BINS)
+        counts = np.histogram((halves - halves.min()) / span, _BINS, (0, 1))[0]
     return "".join(_BARS[(count * len(_BARS) - 1) // counts.max()] if count else " " for count in counts)
 
 
@@ -111,6 +111,10 @@ def health_text(health: Health | None, value: Array | None = None) -> list[str |
         if count:
             words.append(Styled(label if health.size == 1 else f"{count} {label}", BAD))
     return [part for word in words for part in ("  ", word)][1:]
+
+
+def array_line(dtype: str, value: Array) -> list[str | Styled]:
+    return [type_text(dtype, value.shape), "  ", *health_text(health_of(value), value)]
 
 
 def value_lines(value: Array, print_all: bool = False) -> Iterator[Line]:

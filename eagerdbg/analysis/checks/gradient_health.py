@@ -41,17 +41,18 @@ def _is_scaled(trace: Trace, gradient: Tensor) -> bool:
 
 
 def _sizes(trace: Trace, passes: list[BackwardPass]) -> Iterator[Note]:
-    sizes: dict[str, dict[int, float]] = collections.defaultdict(dict)
+    sizes: dict[str, float] = {}
     last: dict[str, Tensor] = {}
-    for number, each in enumerate(passes):
+    for each in passes:
         for variable, place in each.source_gradients:
-            tensor = variable and query.tensor_at(trace, *place)
-            if tensor and tensor.health and tensor.health.is_finite and (size := tensor.health.magnitude) is not None:
-                layer = str(variable).rpartition("/")[0] or str(variable)
-                sizes[layer][number] = max(size, sizes[layer].get(number, 0))
+            if not variable or (tensor := query.tensor_at(trace, *place)) is None:
+                continue
+            if tensor.health and tensor.health.is_finite and tensor.health.magnitude is not None:
+                layer = variable.rpartition("/")[0] or variable
+                sizes[layer] = max(tensor.health.magnitude, sizes.get(layer, 0))
                 last[layer] = tensor
-    for layer, by_pass in sizes.items():
-        op, largest = last[layer].op, max(by_pass.values())
+    for layer, largest in sizes.items():
+        op = last[layer].op
         if largest < VANISHING:
             yield Note("vanishing", layer, f"gradients of {layer} vanish: at most {largest:.2g}", op.file, op.line)
         elif largest > EXPLODING and not _is_scaled(trace, last[layer]):

@@ -67,7 +67,7 @@ class Origin:
         ops = [self.hop.op]
         hop: Hop | None = self.hop
         while hop is not None:
-            ops.append(hop.tensor.op if hop.tensor.slot >= 0 else ops[-1])
+            ops.append(hop.tensor.producer or ops[-1])
             hop = hop.after
         return list({op.index: op for op in ops}.values())
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from eagerdbg.trace import dtypes, health, layout, protos, store, tensor_proto
-from eagerdbg.trace.records import Health
 from eagerdbg.trace.sites import Site, TensorType
 from eagerdbg.trace.store import Details
 
@@ -33,12 +32,6 @@ def add_value(details: Details, slot: int, proto: protos.Message) -> TensorType:
         if measured := health.health_of(value):
             details.health[slot] = measured
     return kind if kind.dtype else UNKNOWN
-
-
-def counted(size: float, nan: float, neg_inf: float, pos_inf: float, *rest: float) -> Health:
-    """Health from a debug op's floats. `rest` are the zero and negative counts, then min, max and mean."""
-    statistics = rest[2:] if size > nan + neg_inf + pos_inf else ()
-    return Health(int(size), int(nan), int(neg_inf), int(pos_inf), *map(int, rest[:2]), *statistics)  # type: ignore[arg-type]
 
 
 def dtype_of(number: float) -> int:

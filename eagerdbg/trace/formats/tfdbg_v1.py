@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from eagerdbg.errors import TraceError
-from eagerdbg.trace import events, protos, tensor_proto
+from eagerdbg.trace import events, health, protos, tensor_proto
 from eagerdbg.trace.formats import v1_protos
-from eagerdbg.trace.formats.assembler import UNKNOWN, Assembler, add_value, counted, dtype_of, flags_of
+from eagerdbg.trace.formats.assembler import UNKNOWN, Assembler, add_value, dtype_of, flags_of
 from eagerdbg.trace.formats.index import Progress
 from eagerdbg.trace.sites import Site, TensorType
 from eagerdbg.trace.store import Details, Store
@@ -57,7 +57,7 @@ def _read_dump(details: Details, slot: int, debug_op: str, path: Path) -> Tensor
         vector = tensor_proto.decode(proto).tolist()
         initialized, size, nan, neg_inf, negative, zero, _, pos_inf, low, high, mean, variance, dtype, _ = vector[:14]
         if initialized:
-            details.health[slot] = counted(size, nan, neg_inf, pos_inf, zero, negative, low, high, mean)
+            details.health[slot] = health.as_health(int(size), (nan, neg_inf, pos_inf, zero, negative, low, high, mean))
             details.variance[slot] = variance
         details.missing[slot] = _ONLY_SUMMARY if initialized else _UNINITIALIZED
         return TensorType(dtype_of(dtype), tuple(map(int, vector[14:])))

@@ -11,7 +11,7 @@ from typing import Any
 
 from eagerdbg._python import frames
 from eagerdbg.trace import events, protos, tensor_proto, tfrecord
-from eagerdbg.trace.formats.assembler import UNKNOWN, Assembler, add_value, counted, dtype_of, flags_of
+from eagerdbg.trace.formats.assembler import UNKNOWN, Assembler, add_value, dtype_of, flags_of
 from eagerdbg.trace.formats.code_files import CodeFiles
 from eagerdbg.trace.formats.index import Progress
 from eagerdbg.trace.records import Health, Phase
@@ -38,10 +38,10 @@ def _read_tensor(details: Details, slot: int, mode: int, proto: protos.Message) 
         details.health[slot] = Health(0, 0, 0, 0, counted=False, flagged=bool(vector[1]))
     elif mode == protos.CONCISE_HEALTH:
         _, size, neg_inf, pos_inf, nan = vector
-        details.health[slot] = counted(size, nan, neg_inf, pos_inf)
+        details.health[slot] = Health(int(size), int(nan), int(neg_inf), int(pos_inf))
     elif mode == protos.FULL_HEALTH:
         _, _, dtype, rank, size, neg_inf, pos_inf, nan, negative, zero, _ = vector
-        details.health[slot] = counted(size, nan, neg_inf, pos_inf, zero, negative)
+        details.health[slot] = Health(int(size), int(nan), int(neg_inf), int(pos_inf), int(zero), int(negative))
         return TensorType(dtype_of(dtype), {0: (), 1: (int(size),)}.get(rank))
     elif mode == protos.SHAPE:
         _, dtype, rank, _, *sizes = vector

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from eagerdbg.analysis import overview, pipelines
-from eagerdbg.trace import tags
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
 
@@ -11,39 +10,17 @@ _MAX_BOXES, _MAX_DEPTH, _MAX_FAILURES = 200, 6, 100
 
 
 @dataclass(frozen=True)
-class Box:
-    stage: pipelines.Stage
-    facts: list[str]
-    troubles: list[str]
-
-
-@dataclass(frozen=True)
 class Chain:
     #: The chains that meet in the first box.
     branches: list["Chain"]
-    boxes: list[Box]
+    stages: list[pipelines.Stage]
 
 
 @dataclass(frozen=True)
 class Diagram:
     chains: list[Chain]
-    #: For each element that failed: what became of it, its sources, its stage and the error.
-    failures: list[tuple[str, str, str, str]]
+    failures: list[pipelines.Failure]
     remarks: list[str]
-
-
-def _box(stage: pipelines.Stage) -> Box:
-    dropped = sum(failure.dropped for failure in stage.failures)
-    facts = [
-        stage.builds > 1 and f"built {stage.builds:,} times",
-        stage.size is not None and f"holds {stage.size:,}",
-        stage.calls and f"{stage.calls:,} in",
-        stage.read and f"{stage.read:,} read",
-        stage.seconds and f"{stage.seconds * 1000:,.{int(stage.seconds < 0.01)}f} ms",
-        stage.delivered and f"{stage.delivered:,} delivered",
-    ]
-    troubles = {"failed": len(stage.failures) - dropped, "dropped": dropped, "made non-finite": stage.non_finite}
-    return Box(stage, [str(f) for f in facts if f], [f"{count:,} {what}" for what, count in troubles.items() if count])
 
 
 def _chain(last: pipelines.Stage, drawn: list[pipelines.Stage], depth: int = 0) -> Chain:
@@ -53,20 +30,15 @@ def _chain(last: pipelines.Stage, drawn: list[pipelines.Stage], depth: int = 0) 
     drawn += line
     inputs = line[-1].inputs if depth < _MAX_DEPTH else ()
     branches = [_chain(each, drawn, depth + 1) for each in inputs if len(drawn) < _MAX_BOXES]
-    return Chain(branches, list(map(_box, reversed(line))))
+    return Chain(branches, line[::-1])
 
 
-def _failure(failure: pipelines.Failure, with_values: bool) -> tuple[str, str, str, str]:
-    error = failure.error if with_values else failure.error.partition(":")[0]
-    return "dropped" if failure.dropped else "failed", tags.describe(failure.sources, 3), failure.stage, error
-
-
-def diagram(trace: Trace, with_values: bool) -> Diagram:
+def diagram(trace: Trace) -> Diagram:
     stages, drawn = pipelines.stages(trace), list[pipelines.Stage]()
     used = {each for stage in stages for each in stage.inputs}
     chains = [_chain(stage, drawn) for stage in stages if stage not in used and len(drawn) < _MAX_BOXES]
     failed = sorted((failure for stage in stages for failure in stage.failures), key=lambda failure: failure.dropped)
-    failures = [_failure(each, with_values) for each in failed[:_MAX_FAILURES]]
+    failures = failed[:_MAX_FAILURES]
     hidden, unplaced = len(set(stages) - set(drawn)), pipelines.unplaced_drops(trace, stages)
     remarks = [
         hidden and f"{summary.count_of(hidden, 'more stage')} not drawn.",
