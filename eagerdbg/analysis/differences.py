@@ -66,7 +66,10 @@ def _matched(a: Sequence[int], b: Sequence[int], traces: tuple[Trace, Trace], ke
     matcher = difflib.SequenceMatcher(None, left[same:], right[same:], autojunk=len(a) > 5000)
     for action, a0, a1, b0, b1 in matcher.get_opcodes():
         parts = a[a0:a1], b[b0:b1]
-        yield from zip(*parts, strict=True) if action == "equal" else _matched(*parts, traces, keys[1:])
+        if action == "equal":
+            yield from zip(*parts, strict=True)
+        else:
+            yield from _matched(*parts, traces, keys[1:])
 
 
 def _stem(trace: Trace, index: int) -> str:
@@ -158,12 +161,13 @@ def diff(a: Trace, b: Trace, rtol: float, atol: float) -> Diff:
     first = later = None
     for left, right in _pairs(a, b):
         if left is None or right is None:
-            in_a, in_b = None if left is None else a.ops[left], None if right is None else b.ops[right]
+            in_a = None if left is None else a.ops[left]
+            in_b = None if right is None else b.ops[right]
             kind, side = ("missing", "A") if in_a else ("extra", "B")
             first = first or Difference(kind, in_a, in_b, f"only {side} has this op")
             continue
         count += 1
         if found := compare(a.ops[left], b.ops[right]):
-            first, later = first or found, first and found
+            first, later = (first, found) if first else (found, None)
             break
     return Diff(first, later, count, next(way for way in ("shapes", "statistics", "values") if way in compare.ways))

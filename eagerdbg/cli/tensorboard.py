@@ -22,7 +22,8 @@ _HOST, _USUAL_PORT = "127.0.0.1", 6006
 
 
 def _free_port(wanted: int | None) -> int:
-    for port in (_USUAL_PORT, 0) if wanted is None else (wanted,):
+    ports = (_USUAL_PORT, 0) if wanted is None else (wanted,)
+    for port in ports:
         with contextlib.suppress(OSError, OverflowError), socket.create_server((_HOST, port)) as probe:
             return probe.getsockname()[1]
     raise UsageError(f"port {wanted} cannot be used; choose another with --port")

@@ -78,7 +78,9 @@ def _lines(trace: Trace, tensors: Iterator[Tensor]) -> Iterator[Line]:
     lines, count = table([">step", "tensor", "type", "line", "values"], rows, _ROWS_MEASURED), 0
     head = next(lines)
     for count, line in enumerate(lines, 1):
-        yield from (head, line) if count == 1 else (line,)
+        if count == 1:
+            yield head
+        yield line
     yield Styled(f"{summary.count_of(count, 'tensor')} in {summary.short_path(str(trace.path))}", DIM)
 
 

@@ -84,7 +84,9 @@ def _node_info(trace: Trace, args: argparse.Namespace) -> Output:
             "traceback": list(_stack_lines(trace, op)) if args.traceback else [],
         }
         for title, body in sections.items():
-            yield from [Styled(title, HEADING), *body] if body else ()
+            if body:
+                yield Styled(title, HEADING)
+                yield from body
 
     def data() -> dict[str, Any]:
         return {

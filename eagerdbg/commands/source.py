@@ -88,8 +88,9 @@ def _print_source(trace: Trace, args: argparse.Namespace) -> Output:
                 verdict = _trouble(group) if _trouble(group).text else Styled("finite" if measured else "", DIM)
                 remark = [Styled(f"# {summary.count_of(group.ops, 'op')}: {listed}  ", DIM), verdict]
             yield row([Styled(str(number), DIM), code[number], remark], [-5, width, 0])
-            for tensor in tensors(number) if group and args.tensors else ():
-                yield [f"{'':9}step {tensor.op.step}  ", *summary.named_line(tensor)]
+            if group and args.tensors:
+                for tensor in tensors(number):
+                    yield [f"{'':9}step {tensor.op.step}  ", *summary.named_line(tensor)]
 
     def data() -> dict[str, Any]:
         def about(number: int) -> dict[str, Any]:

@@ -112,7 +112,8 @@ class Matcher:
         if self._missed_a_pipeline:
             hint += "; the ops of tf.data functions are seen only in debug mode"
         names = ", ".join(self._unmatched)
-        notices.notice(f"no op matched the breakpoint on {names}{' within its limits' * limited}{hint}")
+        limits = " within its limits" if limited else ""
+        notices.notice(f"no op matched the breakpoint on {names}{limits}{hint}")
 
 
 def numbers_in(given: Any, argument: str) -> Container[int]:

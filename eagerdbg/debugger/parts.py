@@ -39,7 +39,8 @@ def parts_of(value: Any, path: str, depth: int = 0) -> Iterator[Part]:
     inner: list[tuple[str, Any]] = []
     components = next((names for kind, names in _COMPONENTS.items() if isinstance(value, kind)), ())
     if isinstance(value, Tensor):
-        yield from [Part(path, value.dtype, value.value())] if value.has_value else ()
+        if value.has_value:
+            yield Part(path, value.dtype, value.value())
     elif components and not isinstance(value, tf.Variable):
         inner = [(f"{path}.{name}", getattr(value, name)) for name in components]
     elif hasattr(type(value), "__tf_tensor__") or isinstance(value, tf.Variable):
@@ -54,5 +55,6 @@ def parts_of(value: Any, path: str, depth: int = 0) -> Iterator[Part]:
         inner = [(f"{path}[{key!r}]", item) for key, item in value.items()]
     elif isinstance(value, list | tuple):
         inner = [(f"{path}[{number}]", item) for number, item in enumerate(value)]
-    for inner_path, item in inner if depth < _MAX_DEPTH else ():
-        yield from parts_of(item, inner_path, depth + 1)
+    if depth < _MAX_DEPTH:
+        for inner_path, item in inner:
+            yield from parts_of(item, inner_path, depth + 1)

@@ -132,7 +132,7 @@ def _summarize(stop: Stop, expression: str) -> None:
     lines: list[Line] = [part.line() for part in itertools.islice(found, _PARTS_SHOWN)]
     if not lines:
         raise UsageError(f"{expression or 'this frame'} holds no tensor that has a value")
-    stop.write(lines + ["..."] * (next(found, None) is not None))
+    stop.write(lines if next(found, None) is None else [*lines, "..."])
 
 
 _COMMANDS: dict[tuple[str, ...], Callable[[Stop, str], bool | None]] = {
@@ -149,12 +149,12 @@ NAMES = (*_BY_NAME, *commands.NAMES)
 
 
 def _recording_so_far(stop: Stop) -> Trace:
-    running = recorder.running()
+    if running := recorder.running():
+        return loader.open_trace(running[-1].folder)
     # After an exception, the recording has ended with it.
-    folder = running[-1].folder if running else recorder.last_ended() if stop.post_mortem else None
-    if folder is None:
-        raise UsageError("that needs a recording: use `eagerdbg run`, or `with eagerdbg.record():`")
-    return loader.open_trace(folder)
+    if stop.post_mortem and (folder := recorder.last_ended()):
+        return loader.open_trace(folder)
+    raise UsageError("that needs a recording: use `eagerdbg run`, or `with eagerdbg.record():`")
 
 
 def is_command(stop: Stop, line: str) -> bool:

@@ -116,11 +116,14 @@ def _print_feed(step: Step, arguments: list[str]) -> Iterator[Line]:
         value, name = print_tensor.sliced(part.value, slicing), part.path + (f"[{slicing}]" if slicing else "")
         yield parts.Part(name, part.dtype, value).line()
         yield from summary.value_lines(value, args.all)
-    yield from stop_view.element_lines(step.element) if step.element and whole is None else ()
+    if step.element and whole is None:
+        yield from stop_view.element_lines(step.element)
 
 
 def _run_info(step: Step) -> Iterator[Line]:
-    state = "failed" if step.error else "is next" if step.logs is None else "is done"
+    state = "is next" if step.logs is None else "is done"
+    if step.error:
+        state = "failed"
     # Keras's progress bar counts epochs from 1.
     yield f"step {step.number} {state}, in epoch {step.epoch + 1} of {step.model.name}"
     facts = {

@@ -89,7 +89,8 @@ def _arrays(function: Any, result: Any, specs: list[Any]) -> list[Any]:
 
 def apply(function: Callable[..., Any], call: Callable[..., Any], inputs: Any, outputs: Any, name: str | None) -> Any:
     """`call(*values)` does the work of `function`, which is what messages name."""
-    inputs = [] if inputs is None else list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    inputs = [] if inputs is None else inputs
+    inputs = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     wanted = [] if outputs is None else tf.nest.flatten(outputs)
     specs, leaves = list(map(_spec, wanted)), tf.nest.flatten(inputs)
     with pause.paused():

@@ -52,7 +52,7 @@ def _curves(ctx: Any, points: dict[str, float], title: str, logarithmic: bool) -
             positive = positive or (values[finite] > 0).any()
         if math.isfinite(first_bad):
             axes.axvline(first_bad, color=_BAD, linestyle="--")
-        axes.set_title(title + f": not finite in step {first_bad:.0f}" * math.isfinite(first_bad))
+        axes.set_title(f"{title}: not finite in step {first_bad:.0f}" if math.isfinite(first_bad) else title)
         axes.set(xlabel="step", yscale="log" if logarithmic and positive else "linear")
         axes.xaxis.get_major_locator().set_params(integer=True)
         if any(history) and len(history) <= _MAX_LABELS:
@@ -84,16 +84,17 @@ def _histograms(values: Any, title: str) -> Drawing:
         columns = max(min(len(shown), _COLUMNS), 1)
         rows = max(math.ceil(len(shown) / columns), 1)
         figure.set_size_inches(max(2.6 * columns, 4), 0.4 + 2 * rows)
-        figure.suptitle(title + f" (the first {len(shown)} of {len(named)})" * (len(named) > len(shown)))
+        figure.suptitle(f"{title} (the first {len(shown)} of {len(named)})" if len(named) > len(shown) else title)
         for number, (label, array) in enumerate(shown, 1):
             axes, finite = figure.add_subplot(rows, columns, number), array[np.isfinite(array)]
             if finite.size:
                 low, high = finite.min(), finite.max()
                 margin = max(abs(low), abs(high), 1e-30) * 1e-6 if high > low else max(abs(low), 1) / 2
                 axes.stairs(*np.histogram(finite, _BINS, (low - margin, high + margin)), fill=True)
-            bad = array.size - finite.size
-            text = _literal(label) + f"\n{bad:,} not finite" * bool(bad)
-            axes.set_title(text, fontsize="small", **({"color": _BAD} if bad else {}))
+            if bad := array.size - finite.size:
+                axes.set_title(f"{_literal(label)}\n{bad:,} not finite", fontsize="small", color=_BAD)
+            else:
+                axes.set_title(_literal(label), fontsize="small")
             axes.tick_params(labelsize="x-small")
 
     return draw

@@ -56,7 +56,8 @@ def with_too_large(blocks: bytes, slots: tuple[int, ...]) -> bytes:
         return blocks
     flagged = bytearray(blocks)
     for number, (slot, *_) in enumerate(FLOAT_BLOCK.iter_unpack(blocks)):
-        flagged[number * FLOAT_BLOCK.size + 4] |= TOO_LARGE * (slot in slots)
+        if slot in slots:
+            flagged[number * FLOAT_BLOCK.size + 4] |= TOO_LARGE
     return bytes(flagged)
 
 

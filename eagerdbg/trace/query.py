@@ -149,8 +149,10 @@ def names_starting(trace: Trace, start: str, limit: int, with_slots: bool) -> li
 
 
 def _exactly(trace: Trace, name: str, stems: set[str]) -> Array:
-    counted = _OP_NAME.fullmatch(name)
-    for stem, number in [(name, -1), *([(counted[1], int(counted[2]))] if counted else [])]:
+    readings = [(name, -1)]
+    if counted := _OP_NAME.fullmatch(name):
+        readings.append((counted[1], int(counted[2])))
+    for stem, number in readings:
         if stem in stems:
             found = select(trace, lambda site: site.stem == stem)  # noqa: B023
             if len(found := found[column(trace, "number")[found] == number]):
@@ -187,7 +189,8 @@ def last_op(trace: Trace, op: Op | str) -> Op:
 def occurrences(trace: Trace, name: str, slot: int = 0) -> tuple[Array, int]:
     """The ops and the slot that a name stands for, with or without its `:slot`."""
     if parts := TENSOR_NAME.fullmatch(name):
-        name, slot = parts[1], -1 - int(parts[3]) if parts[2] else int(parts[3])
+        name, is_input, position = parts.groups()
+        slot = -1 - int(position) if is_input else int(position)
     found = named(trace, name)
     having = select(trace, lambda site: -len(site.inputs) <= slot < len(site.outputs))
     with_slot = found[np.isin(found, having, kind="table")] if len(having) < len(trace.ops) else found

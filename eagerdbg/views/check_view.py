@@ -40,7 +40,8 @@ def view(report: CheckReport) -> Output:
         yield ""
         for problem in report.problems:
             yield from problem_lines(problem)
-        yield from [""] if report.problems else []
+        if report.problems:
+            yield ""
         yield verdict(report)
 
     return Output(lines, lambda: {"ok": report.ok, **vars(report)}, status=0 if report.ok else 1)

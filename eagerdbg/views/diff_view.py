@@ -36,7 +36,8 @@ def view(diff: Diff) -> Output:
             yield [Styled("same: ", GOOD), how, _CAVEATS.get(diff.compared_by, "")]
             return
         yield from _lines(f"{diff.first.kind} op" if None in (diff.first.a, diff.first.b) else "differs", diff.first)
-        yield from _lines("then differs", diff.later) if diff.later else ()
+        if diff.later:
+            yield from _lines("then differs", diff.later)
 
     data = {**vars(diff), "same": not diff, "first": _data(diff.first), "later": _data(diff.later)}
     return Output(lines, lambda: data, status=int(bool(diff)))

@@ -21,8 +21,9 @@ _FEW_VALUES = 8
 
 def _input(tensor: Tensor) -> list[str | Styled]:
     value, producer = summary.kept_value(tensor), tensor.producer
-    few = value is not None and 1 < value.size <= _FEW_VALUES and value.dtype.kind in "fiu"
-    values = [f"  = {np.array2string(value.ravel(), 200, precision=4)}"] if few and value is not None else []
+    values = []
+    if value is not None and 1 < value.size <= _FEW_VALUES and value.dtype.kind in "fiu":
+        values = [f"  = {np.array2string(value.ravel(), 200, precision=4)}"]
     made = f"  from {producer.name} at {summary.place(producer.file, producer.line)}" if producer else ""
     return [*summary.one_line(tensor), *values, Styled(made, DIM)]
 

@@ -82,25 +82,32 @@ def histogram(value: Array) -> str:
     return "".join(_BARS[(count * len(_BARS) - 1) // counts.max()] if count else " " for count in counts)
 
 
+def _bar(height: float) -> str:
+    if np.isfinite(height):
+        return _BARS[int(height * (len(_BARS) - 1))]
+    return "!" if height > 0 else " "
+
+
 def curve(values: Array) -> str:
     """Non-negative values in order, with `!` where one is infinite."""
     peaks = np.array([np.fmax.reduce(part) for part in np.array_split(values, min(len(values), _CURVE_WIDTH))])
     top = peaks[np.isfinite(peaks)].max(initial=0) or 1
-    return "".join(_BARS[int(v / top * (len(_BARS) - 1))] if np.isfinite(v) else "!" if v > 0 else " " for v in peaks)
+    return "".join(_bar(peak / top) for peak in peaks)
 
 
 def health_text(health: Health | None, value: Array | None = None) -> list[str | Styled]:
     if health is None:
-        strings = value is not None and value.dtype.kind == "O" and value.size
-        return [repr(value.flat[0])[:60] + (", ..." if value.size > 1 else "")] if strings and value is not None else []
+        if value is None or value.dtype.kind != "O" or not value.size:
+            return []
+        return [repr(value.flat[0])[:60] + (", ..." if value.size > 1 else "")]
     words: list[str | Styled] = []
     if not health.counted:
         words.append(Styled("NaN or inf", BAD) if health.flagged else "finite")
     elif health.size == 0:
         words.append(Styled("empty", DIM))
     elif health.min is not None and health.min == health.max:
-        which = "" if health.size == 1 else "all " if health.is_finite else "finite values all "
-        words.append(f"{which}{number(health.min)}")
+        which = "all" if health.is_finite else "finite values all"
+        words.append(number(health.min) if health.size == 1 else f"{which} {number(health.min)}")
     elif health.min is not None:
         words.append(f"min {number(health.min)}  max {number(health.max)}  mean {number(health.mean)}")
     elif health.is_finite:

@@ -147,7 +147,7 @@ class OriginSearch:
         """Follow a value that came out of tf.data's kernels to the function call that put it in."""
         trace, op = self._trace, hop.op
         process, call = query.process_of(trace, op.index), query.element_event(trace, op.index, events.ElementSeen)
-        rows = op.element and op.element.rows and bad_rows(hop.tensor, len(op.element.rows))
+        rows = bad_rows(hop.tensor, len(op.element.rows)) if op.element and op.element.rows else None
         row_at_fault = rows[0] if rows else None
         while call is not None:
             before = (process.event(events.ElementReturned, each) for each in tags.calls(call.tag, row_at_fault))

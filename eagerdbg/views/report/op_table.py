@@ -30,7 +30,8 @@ def _by_importance(trace: Trace, finding: Finding) -> Iterator[int]:
     """All ops but those of the path, with repeats."""
     for op in finding.path[:500]:
         yield from lineage.producers(trace.ops, op.index)[:_MAX_LINKS]
-        yield from [op.forward.index] if op.forward else ()
+        if op.forward:
+            yield op.forward.index
     flags, steps = query.column(trace, "flags"), query.column(trace, "step")
     yield from range(len(steps))[-1:]  # Where a killed run stopped.
     failed = np.flatnonzero(flags & layout.FAILED)
