@@ -31,6 +31,15 @@ def _undecoded(error: BaseException) -> str | None:
     return None
 
 
+def text_of(error: BaseException) -> str:
+    return _undecoded(error) or str(getattr(error, "message", error))
+
+
+def is_from_iterator(error: BaseException) -> bool:
+    """Whether a node that pulls from a dataset has passed the error on."""
+    return re.search("IteratorGetNext|ReduceDataset|DatasetToSingleElement", text_of(error)) is not None
+
+
 def hides_message(error: BaseException) -> bool:
     """Whether printing this error would leave out what TensorFlow had to say."""
     return _undecoded(error) is not None

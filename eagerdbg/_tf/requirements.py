@@ -140,6 +140,25 @@ DEBUG_MODE = Feature(
     data.ops.group_by_window_op._GroupByWindowDataset._make_window_size_func>window_size_func_wrapper
     """,
 )
+ELEMENT_IDS = Feature(
+    "naming the input of a compiled pipeline",
+    """
+    data.ops.dataset_ops._RestructuredDataset data.ops.dataset_ops.DatasetV1Adapter
+    data.ops.snapshot_op._SnapshotDataset data.ops.dataset_ops.DatasetV2._as_serialized_graph>dataset_to_graph_v2
+    data.ops.dataset_ops.DatasetV2._options_tensor_to_options
+    data.ops.structured_function.StructuredFunctionWrapper.__init__>_func
+    data.ops.from_generator_op._from_generator>generator_py_func
+    data.ops.iterator_ops.OwnedIterator._create_iterator>make_iterator
+    data.ops.iterator_ops.OwnedIterator._serialize_to_tensors>serialize_iterator
+    data.ops.iterator_ops.OwnedIterator._restore_from_tensors>deserialize_iterator
+    data.ops.multi_device_iterator_ops.OwnedMultiDeviceIterator.__init__>multi_device_iterator_init
+    distribute.input_lib.DistributedDataset.__init__>_original_dataset trackable.base.Trackable._track_trackable
+    eager.context.anonymous_name eager.polymorphic_function.concrete_function.ConcreteFunction.__init__>_captured_inputs
+    framework.ops.Graph._add_function_recursive framework.ops.Graph.__init__>_functions
+    framework.ops.Graph._create_op_internal
+    ops.handle_data_util.copy_handle_data ops.handle_data_util.create_handle_data ops.handle_data_util.set_handle_data
+    """,
+)
 SEEDS = Feature(
     "debug mode's seed",
     "eager.context.Context._set_global_seed>_rng eager.context.Context._set_global_seed>_seed "

@@ -29,9 +29,13 @@ def sources_of(built: recipes.Built) -> tuple[str, int | None]:
         return "row", None
     if built.kind is not Kind.from_tensor_slices:
         return "position", None
-    if built["is_files"]:
+    return sources_of_slices(built.sliced_tensors(), built["is_files"])
+
+
+def sources_of_slices(columns: list[TfTensor], is_files: bool) -> tuple[str, int | None]:
+    if is_files:
         return "file", 0
-    for at, column in enumerate(built.sliced_tensors()):
+    for at, column in enumerate(columns):
         if column.dtype == tf.string and column.shape.rank == 1 and _names_files(column):
             return "row", at
     return "row", None

@@ -1,0 +1,129 @@
+"""Makes new functions from the graph of a traced tf.data function, without running its Python code again."""
+
+import copy
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
+from tensorflow.python.ops import handle_data_util
+
+from eagerdbg._tf.data import Tensors
+from eagerdbg._tf.data.streams import Specs
+from eagerdbg._tf.types import ConcreteFunction, Operation, TfTensor
+
+#: The copy of each tensor, by the `id` of the original.
+Copies = dict[int, TfTensor]
+# Stateful only so that Grappler leaves them alone.
+_INERT = re.compile(r"Dataset(V\d)?$|^Dummy|^Assert$|^(StatefulPartitionedCall|If|While|Case)$")
+
+
+def results(function: ConcreteFunction) -> Tensors:
+    """What a function returns, without the Identity that tracing puts after each."""
+    return [output.op.inputs[0] if output.op.type == "Identity" else output for output in function.graph.outputs]
+
+
+def specs_of(tensors: Iterable[TfTensor]) -> Specs:
+    return tuple(tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in tensors)
+
+
+def parameters(function: ConcreteFunction) -> Tensors:
+    """Its placeholders, but for those of captured tensors."""
+    inputs = function.graph.inputs
+    return inputs[: len(inputs) - len(function.captured_inputs)]
+
+
+def _copy_nodes(nodes: Sequence[Operation], copies: Copies) -> None:
+    graph, made = tf.compat.v1.get_default_graph(), dict[str, Operation]()
+    for called in nodes[0].graph._functions.values() if nodes else ():
+        graph._add_function_recursive(called)
+    for node in nodes:
+        if node.type == "Placeholder":
+            continue
+        inputs = [copies[id(tensor)] for tensor in node.inputs]
+        attrs = {name: value for name, value in node.node_def.attr.items() if name != "_class"}
+        after = [made[each.name] for each in node.control_inputs if each.name in made]
+        with graph.control_dependencies(after), graph.device(node.device or None):
+            dtypes = [output.dtype for output in node.outputs]
+            made[node.name] = graph._create_op_internal(node.type, inputs, dtypes, name=node.name, attrs=attrs)
+        for output, new in zip(node.outputs, made[node.name].outputs, strict=True):
+            new.set_shape(output.shape)
+            handle_data_util.copy_handle_data(output, new)
+            copies[id(output)] = new
+
+
+def copy_body(function: ConcreteFunction, inputs: Tensors) -> Copies:
+    """Put a function's nodes into the graph being traced. `inputs` ends with what stands for its captured tensors."""
+    graph, copies = tf.compat.v1.get_default_graph(), Copies()
+    for placeholder, given in zip(function.graph.inputs, inputs, strict=True):
+        copies[id(placeholder)] = graph.capture(given)
+        handle_data_util.copy_handle_data(placeholder, copies[id(placeholder)])
+    exits = {output.op.name for output in function.graph.outputs if output.op.type == "Identity"}
+    _copy_nodes([node for node in function.graph.get_operations() if node.name not in exits], copies)
+    return copies
+
+
+def trace(body: Callable[..., Any], specs: Specs, like: ConcreteFunction | None = None) -> ConcreteFunction:
+    """A function of flat tensors for a dataset op, named `like` another, as error messages quote the name."""
+
+    def function(*tensors: TfTensor) -> Tensors:
+        return list(body(*tensors))
+
+    function.__name__ = "element_ids" if like is None else like.graph.name
+    attributes = {"_tf_data_function": True}
+    traced = tf.function(function, input_signature=specs, autograph=False, experimental_attributes=attributes)
+    return traced.get_concrete_function()
+
+
+def _ancestors(tensor: TfTensor) -> list[Operation]:
+    pending, seen = [tensor.op], {tensor.op.name}
+    for node in pending:
+        new = {each.op.name: each.op for each in node.inputs if each.op.name not in seen}
+        seen.update(new)
+        pending += new.values()
+    return [node for node in tensor.graph.get_operations() if node.name in seen]
+
+
+def evaluator(tensor: TfTensor) -> tuple[Tensors, ConcreteFunction]:
+    """The placeholders that a symbolic tensor depends on, and a function from their values to its own."""
+    if not hasattr(tensor, "_eagerdbg_evaluator"):
+        nodes = _ancestors(tensor)
+        needed = [node.outputs[0] for node in nodes if node.type == "Placeholder"]
+
+        def body(*given: TfTensor) -> Tensors:
+            copies = dict(zip(map(id, needed), given, strict=True))
+            _copy_nodes(nodes, copies)
+            return [copies[id(tensor)]]
+
+        tensor._eagerdbg_evaluator = needed, trace(body, specs_of(needed))
+    return tensor._eagerdbg_evaluator
+
+
+def with_captured(function: ConcreteFunction, captured: Tensors) -> ConcreteFunction:
+    """The function with real values for the tensors that it took from the function it was traced in."""
+    if not any(map(tf.is_symbolic_tensor, function.captured_inputs)):
+        return function
+    bound = copy.copy(function)
+    bound._captured_inputs = captured
+    return bound
+
+
+def _nodes(function: ConcreteFunction) -> Iterator[Any]:
+    yield from function.function_def.node_def
+    for called in function.graph._functions.values():
+        yield from called.cached_definition.node_def
+
+
+def op_types(function: ConcreteFunction) -> frozenset[str]:
+    """Those of its inner functions too."""
+    if "_eagerdbg_op_types" not in vars(function):
+        function._eagerdbg_op_types = frozenset(node.op for node in _nodes(function))
+    return function._eagerdbg_op_types
+
+
+def stateful_ops(function: ConcreteFunction) -> set[str]:
+    """The types of its ops that have effects, or whose results depend on more than their inputs."""
+    types = {op for op in op_types(function) if not _INERT.search(op)}
+    stateful = {op for op in types if (definition := op_def_registry.get(op)) and definition.is_stateful}
+    return stateful | {op for op in types if "PyFunc" in op or op in ("MatchingFiles", "ReadFile")}

@@ -1,0 +1,137 @@
+"""Tells a listener what happens to iterators: their opening, their errors and their checkpoints."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import tensorflow as tf
+from tensorflow.python.data.ops import iterator_ops
+from tensorflow.python.distribute import input_lib
+from tensorflow.python.ops import gen_dataset_ops
+from tensorflow.python.trackable import base
+
+from eagerdbg._python.patches import Patches
+from eagerdbg._tf import messages
+from eagerdbg._tf.data import Dataset, Tensors, Variant, datasets
+from eagerdbg._tf.data.streams import Specs, Stream
+from eagerdbg._tf.types import Handle
+
+__tracebackhide__ = True
+
+_IGNORE_EXTERNAL_STATE = 1
+
+
+class Listener(Protocol):
+    def iterating(self, dataset: Dataset) -> None:
+        """Any dataset is about to get an iterator."""
+
+    def opening(self, variant: Variant, iterator: Handle) -> Variant:
+        """The variant that an iterator is to run, in place of the one given."""
+
+    def failed(self, iterator: Handle, error: Exception) -> None:
+        """An error is coming out of an iterator that Python pulls."""
+
+    def tracked(self, iterator: Handle, dataset: Dataset) -> None:
+        """An iterator has become part of something that a checkpoint can save."""
+
+    def saving(self, iterator: Handle) -> bool:
+        """Whether the iterator has state of ours, which is to be left out."""
+
+    def other_variant(self, iterator: Handle) -> tuple[Variant, Specs] | None:
+        """A checkpoint does not fit the iterator. What else it may have been saved from."""
+
+
+def _types(specs: Specs) -> dict[str, Any]:
+    return {"output_types": [spec.dtype for spec in specs], "output_shapes": [spec.shape for spec in specs]}
+
+
+def note_of(iterator: Handle) -> Any:
+    return getattr(iterator, "_eagerdbg_note", None)
+
+
+def set_note(iterator: Handle, note: object) -> None:
+    iterator._eagerdbg_note = note
+
+
+def reopen(iterator: Handle, variant: Variant, specs: Specs) -> None:
+    """The old pipeline is closed first, as it may hold the lock of a cache file."""
+    with tf.init_scope(), tf.device(iterator.device):
+        nothing = tf.raw_ops.TakeDataset(input_dataset=variant, count=tf.constant(0, tf.int64), **_types(specs))
+        for each in (nothing, variant):
+            tf.raw_ops.MakeIterator(dataset=each, iterator=iterator)
+
+
+def with_options(stream: Stream, options: tf.data.Options) -> Stream:
+    text = options._to_proto().SerializeToString()
+    variant = tf.raw_ops.OptionsDataset(input_dataset=stream.variant, serialized_options=text, **_types(stream.specs))
+    return Stream(variant, stream.specs)
+
+
+def with_prefetch(stream: Stream) -> Stream:
+    """The prefetch that tf.data adds to a pipeline that ends in none."""
+    size, types = tf.constant(tf.data.AUTOTUNE, tf.int64), _types(stream.specs)
+    variant = tf.raw_ops.PrefetchDataset(input_dataset=stream.variant, buffer_size=size, legacy_autotune=False, **types)
+    return Stream(variant, stream.specs)
+
+
+def open_stream(stream: Stream) -> Callable[[], Tensors]:
+    """A function that gives the next element. The pipeline is as parallel as its own options say."""
+    options, types = tf.data.Options(), _types(stream.specs)
+    options.experimental_optimization.inject_prefetch = False
+    iterator = tf.raw_ops.AnonymousIteratorV3(**types)
+    tf.raw_ops.MakeIterator(dataset=with_options(stream, options).variant, iterator=iterator)
+    return lambda: tf.raw_ops.IteratorGetNext(iterator=iterator, **types)
+
+
+def options_of(variant: Variant) -> tf.data.Options:
+    return datasets.DatasetV2._options_tensor_to_options(tf.raw_ops.GetOptions(input_dataset=variant))
+
+
+def install(patches: Patches, listener: Listener) -> None:
+    def iterate(original: Any, dataset: Dataset) -> Any:
+        listener.iterating(dataset)
+        return original(dataset)
+
+    def distribute(original: Any, distributed: Any) -> Any:
+        if (dataset := getattr(distributed, "_original_dataset", None)) is not None:
+            listener.iterating(dataset)
+        return original(distributed)
+
+    def open_iterator(original: Any, variant: Variant, iterator: Handle, *args: Any, **kwargs: Any) -> Any:
+        return original(listener.opening(variant, iterator), iterator, *args, **kwargs)
+
+    def pull(original: Any, iterator: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(iterator, *args, **kwargs)
+        except messages.OP_ERRORS as error:
+            if not isinstance(error, tf.errors.OutOfRangeError):
+                listener.failed(iterator._iterator_resource, error)
+            raise
+
+    def track(original: Any, owner: Any, trackable: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(trackable, iterator_ops.OwnedIterator):
+            listener.tracked(trackable._iterator_resource, getattr(trackable, "_dataset", None))
+        return original(owner, trackable, *args, **kwargs)
+
+    def save(original: Any, iterator: Handle, *args: Any, **kwargs: Any) -> Any:
+        if listener.saving(iterator):
+            return original(iterator, _IGNORE_EXTERNAL_STATE)
+        return original(iterator, *args, **kwargs)
+
+    def restore(original: Any, iterator: Handle, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(iterator, *args, **kwargs)
+        except tf.errors.OpError:
+            if (other := listener.other_variant(iterator)) is None:
+                raise
+        reopen(iterator, *other)
+        return original(iterator, *args, **kwargs)
+
+    patches.wrap(datasets.DatasetV2, "__iter__", iterate)
+    patches.wrap(input_lib.DistributedDataset, "__iter__", distribute)
+    patches.wrap(gen_dataset_ops, "make_iterator", open_iterator)
+    patches.wrap(gen_dataset_ops, "multi_device_iterator_init", open_iterator)
+    patches.wrap(iterator_ops.OwnedIterator, "_next_internal", pull)
+    patches.wrap(iterator_ops.OwnedIterator, "get_next_as_optional", pull)
+    patches.wrap(base.Trackable, "_track_trackable", track)
+    patches.wrap(gen_dataset_ops, "serialize_iterator", save)
+    patches.wrap(gen_dataset_ops, "deserialize_iterator", restore)

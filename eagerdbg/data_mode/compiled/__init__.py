@@ -1,0 +1,1 @@
+"""Runs a pipeline compiled and parallel, with an id beside each element."""

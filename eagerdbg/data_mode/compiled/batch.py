@@ -1,0 +1,84 @@
+"""The input of one step, once it has been found."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from eagerdbg._tf import messages
+from eagerdbg._tf.data import Tensors
+from eagerdbg._tf.data.codec import Codec
+from eagerdbg.data_mode.compiled import replay
+from eagerdbg.data_mode.compiled.matching import Logged
+from eagerdbg.data_mode.compiled.origins import MAX_ROWS_SHOWN, Lookup, NotRepeatable
+from eagerdbg.data_mode.compiled.pipelines import unseen
+from eagerdbg.trace import tags
+
+
+@dataclass(frozen=True)
+class Share:
+    """One element of a pipeline, or a run of its rows."""
+
+    logged: Logged
+    #: Which rows, out of how many; None for all.
+    rows: tuple[range, int] | None = None
+
+    def _cut(self, tag: bytes) -> bytes:
+        return tag if self.rows is None else tags.rows(tags.split(tag, self.rows[1])[row] for row in self.rows[0])
+
+    def tag(self, lookup: Lookup) -> bytes:
+        return self._cut(self.logged.pipeline.carried.origin.tag(self.logged.ids, lookup))
+
+    def replay(self, rows: set[int] | None, lookup: Lookup) -> bytes | None:
+        """Gives b"" if none of the rows is non-finite."""
+        pipeline, first = self.logged.pipeline, self.rows[0].start if self.rows else 0
+        bad = {row for row in replay.non_finite_rows(self.logged.element) if not self.rows or row in self.rows[0]}
+        chosen = sorted(bad if rows is None else bad & {first + row for row in rows})[:MAX_ROWS_SHOWN]
+        if not chosen:
+            return b""
+        if not pipeline.carried.origin.is_computed:
+            return self.tag(lookup)
+        try:
+            made = pipeline.carried.origin.element(self.logged.ids, lookup, frozenset(chosen))
+        except (NotRepeatable, *messages.OP_ERRORS):
+            return None
+        again = replay.non_finite_rows(Codec(pipeline.spec).unpack(made.tensors))
+        return self._cut(made.tag) if again.issuperset(chosen) else None
+
+
+def _row_count(tag: bytes) -> int | None:
+    rows = tags.element("", None, tag).rows
+    return None if rows is None else len(rows)
+
+
+class Batch:
+    """Shares of one pipeline lie one below the other, as those of replicas do. Those of several lie side by side."""
+
+    def __init__(self, tensors: Tensors, shares: Sequence[Share], found: Sequence[bytes]) -> None:
+        #: Those of the given tensors that a pipeline gave.
+        self.tensors = tensors
+        self._shares, self._tags = shares, found
+        is_one_pipeline = len({share.logged.pipeline for share in shares}) == 1
+        self._are_stacked = is_one_pipeline and None not in map(_row_count, found)
+        self.tag = self._joined(found)
+
+    def _joined(self, found: Sequence[bytes]) -> bytes:
+        if len(found) == 1:
+            return found[0]
+        if self._are_stacked:
+            return tags.rows(row for tag in found for row in tags.split(tag, _row_count(tag) or 0))
+        return tags.join(found)
+
+    def replay(self, rows: Iterable[int] | None = None) -> bytes | None:
+        """Make some non-finite rows again, op by op, and give the tag with those calls in it.
+
+        None if they cannot be made again, or do not come out non-finite.
+        """
+        wanted, lookup = None if rows is None else set(map(int, rows)), Lookup(replay.show)
+        found: list[bytes | None] = []
+        with unseen():
+            for share, tag in zip(self._shares, self._tags, strict=True):
+                found.append(share.replay(wanted, lookup))
+                if wanted and self._are_stacked:
+                    wanted = {row - (_row_count(tag) or 0) for row in wanted}
+        if None in found or not any(found):
+            return None
+        return self._joined([new or old for new, old in zip(found, self._tags, strict=True)])

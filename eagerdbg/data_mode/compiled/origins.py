@@ -1,0 +1,338 @@
+"""What the ids beside an element mean.
+
+The ids are a few tensors after the element's own, most often one int64. An origin turns their values into a tag, and
+can make the element again from its raw records. Nothing is remembered per element.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from eagerdbg._tf.data import Tensors, bodies, streams
+from eagerdbg._tf.data.calls import Call
+from eagerdbg._tf.data.streams import GraphFunction, Specs, Stream
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.compiled.files import FileCursor
+from eagerdbg.data_mode.compiled.functions import StageFunction
+from eagerdbg.trace import tags
+
+#: One NumPy value for each id tensor; for a window's, the variant tensor itself.
+Ids = Sequence[Any]
+#: The rows whose making is to be shown. None leaves the choice to the stage that gathers them.
+Rows = frozenset[int] | None
+MAX_ROWS_SHOWN = 4
+
+
+class NotRepeatable(Exception):
+    """The element cannot be made again."""
+
+
+def as_ids(tensors: Tensors) -> Ids:
+    return [tensor if tensor.dtype == tf.variant else tensor.numpy() for tensor in tensors]
+
+
+def key_of(ids: Ids) -> tuple[Any, ...]:
+    return tuple(id(each) if tf.is_tensor(each) else repr(np.asarray(each).tolist()) for each in ids)
+
+
+def is_non_finite(tensor: TfTensor) -> bool:
+    return tensor.dtype.is_floating and not tf.reduce_all(tf.math.is_finite(tensor))
+
+
+@dataclass(frozen=True)
+class Element:
+    tag: bytes
+    tensors: Tensors
+    #: The values of the placeholders of the functions that its dataset was built in, by their `id`.
+    around: dict[int, TfTensor] = field(default_factory=dict)
+
+    def value_of(self, argument: Any) -> Any:
+        """The real value of an argument of a dataset op, which is symbolic if a function built the dataset."""
+        if isinstance(argument, list | tuple):
+            return [self.value_of(each) for each in argument]
+        if not tf.is_symbolic_tensor(argument):
+            return argument
+        needed, evaluate = bodies.evaluator(argument)
+        if any(id(each) not in self.around for each in needed):
+            raise NotRepeatable
+        return evaluate(*(self.around[id(each)] for each in needed))[0]
+
+    def real(self, call: Call) -> Call:
+        return call.changed(**{name: self.value_of(value) for name, value in call.arguments.items()})
+
+
+NOTHING = Element(tags.NONE, [])
+#: Runs a stage's function on an element and what the function captured, where a recording can see it.
+Show = Callable[[StageFunction, Element, Tensors], Element]
+
+
+class Lookup:
+    """One question about some elements."""
+
+    def __init__(self, show: Show | None = None) -> None:
+        self.show = show
+        #: What origins have worked out, by keys of their own choice.
+        self.memo: dict[Any, Any] = {}
+        #: The taps and the files that the elements came through.
+        self.passed: dict[Origin, set[tuple[Any, ...]]] = {}
+        self.read: dict[tuple[Any, FileCursor], int] = {}
+
+    def once(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self.memo:
+            self.memo[key] = make()
+        return self.memo[key]
+
+
+class Origin:
+    #: How many id tensors there are.
+    width = 0
+    #: If the ids are one number, a limit that it stays below.
+    bound: int | None = None
+    #: Whether `element` is sure to give the same values as the pipeline did.
+    is_exact = False
+    #: The most rows that an element has, if it is a batch and that is known.
+    rows: int | None = None
+    #: Whether a function of the user's has had a part in the element.
+    is_computed = False
+
+    def tag(self, ids: Ids, lookup: Lookup) -> bytes:
+        raise NotImplementedError
+
+    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
+        """The element made again. Unless `shown` is False, the user's functions run through `lookup.show`."""
+        raise NotRepeatable
+
+    def row(self) -> "Origin | None":
+        """The origin of one row, if the ids have a row for each of the element's."""
+        return None
+
+
+class Unknown(Origin):
+    def __init__(self, why: str) -> None:
+        self.why = why
+
+    def tag(self, ids: Ids, lookup: Lookup) -> bytes:
+        return tags.unknown(self.why)
+
+    def row(self) -> Origin:
+        return self
+
+
+class Derived(Origin):
+    """Has the ids and the sources of another origin."""
+
+    def __init__(self, source: Origin) -> None:
+        self.source = source
+        self.width, self.bound, self.rows = source.width, source.bound, source.rows
+        self.is_computed = source.is_computed
+
+    def tag(self, ids: Ids, lookup: Lookup) -> bytes:
+        return self.source.tag(ids, lookup)
+
+
+def apply(function: StageFunction, given: Element, lookup: Lookup, shown: Rows | bool) -> Element:
+    captured = given.value_of(function.captured)
+    if shown is not False and function.is_users and lookup.show:
+        return lookup.show(function, given, captured)
+    tag = given.tag if function.keeps_rows else tags.mixed(given.tag)
+    return Element(tag, function(given.tensors, captured), given.around)
+
+
+class Mapped(Derived):
+    def __init__(self, source: Origin, function: StageFunction) -> None:
+        super().__init__(source)
+        self.function = function
+        self.is_exact = source.is_exact and function.is_pure and not any(map(tf.is_symbolic_tensor, function.captured))
+        self.is_computed = source.is_computed or function.is_users
+
+    def tag(self, ids: Ids, lookup: Lookup) -> bytes:
+        tag = self.source.tag(ids, lookup)
+        return tags.mixed(tag) if tags.has_rows(tag) and not self.function.keeps_rows else tag
+
+    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
+        before = shown if shown is False or self.function.keeps_rows else None
+        return apply(self.function, self.source.element(ids, lookup, before), lookup, shown)
+
+    def row(self) -> Origin | None:
+        row = self.source.row()
+        if row is None or not self.function.keeps_rows:
+            return None
+        return MappedRow(row, self.function)
+
+
+class MappedRow(Derived):
+    """One row of a batch that a function has treated row by row."""
+
+    def __init__(self, source: Origin, function: StageFunction) -> None:
+        super().__init__(source)
+        self.function = function
+        self.is_computed = source.is_computed or function.is_users
+
+    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
+        row = self.source.element(ids, lookup, shown)
+        sizes = [each.shape[0] for each in self.function.parameters if each.shape.rank]
+        batch = [tf.stack([tensor] * next(filter(None, sizes), 1)) for tensor in row.tensors]
+        result = apply(self.function, Element(row.tag, batch, row.around), lookup, shown)
+        return Element(result.tag, [tensor[0] for tensor in result.tensors], row.around)
+
+
+class Scanned(Derived):
+    def __init__(self, source: Origin) -> None:
+        super().__init__(source)
+        self.is_computed = True
+
+    def tag(self, ids: Ids, lookup: Lookup) -> bytes:
+        return tags.mixed(self.source.tag(ids, lookup))
+
+
+def _in_reading_order(ids: Ids) -> list[tuple[int, Ids]]:
+    rows = [[column[row] for column in ids] for row in range(len(ids[0]))]
+    return sorted(enumerate(rows), key=lambda row: [int(each) for each in row[1] if isinstance(each, np.integer)])
+
+
+class Batched(Derived):
+    def __init__(self, source: Origin, call: Call | None, specs: Specs, rows: int | None) -> None:
+        """`call` gathers elements that have these `specs`. Without one, they are stacked."""
+        super().__init__(source)
+        self._call, self._specs = call, specs
+        self.bound, self.rows = None, rows
+
+    def tag(self, ids: Ids, lookup: Lookup) -> bytes:
+        found = {row: self.source.tag(each, lookup) for row, each in _in_reading_order(ids)}
+        return tags.rows(tag for _, tag in sorted(found.items()))
+
+    def _gather(self, rows: list[Element]) -> Tensors:
+        if self._call is None:
+            return [tf.stack(column) for column in zip(*(row.tensors for row in rows), strict=True)]
+        packed = Stream.slices(tf.stack([streams.pack(*row.tensors) for row in rows]))
+        given = packed.map(GraphFunction(streams.unpack, self._specs, (streams.dtypes_of(self._specs),)))
+        call = self._call.on([given.variant]).changed(batch_size=len(rows), drop_remainder=False)
+        specs = tuple(tf.TensorSpec(None, spec.dtype) for spec in self._specs)
+        return Stream(rows[0].real(call).run(), specs).only_element()
+
+    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
+        made, count = {}, 0
+        for row, each in _in_reading_order(ids):
+            chosen = isinstance(shown, frozenset) and row in shown
+            made[row] = self.source.element(each, lookup, None if chosen else False)
+            if shown is None and count < MAX_ROWS_SHOWN and any(map(is_non_finite, made[row].tensors)):
+                made[row], count = self.source.element(each, lookup, None), count + 1
+        rows = [element for _, element in sorted(made.items())]
+        return Element(tags.rows(row.tag for row in rows), self._gather(rows), rows[0].around)
+
+    def row(self) -> Origin:
+        return self.source
+
+
+class Windowed(Derived):
+    """Each id is a dataset, as each part of the element is."""
+
+    def __init__(self, source: Origin, id_specs: Specs) -> None:
+        super().__init__(source)
+        self.id_specs, self.bound, self.rows = id_specs, None, None
+
+    def tag(self, ids: Ids, lookup: Lookup) -> bytes:
+        columns = (Stream(variant, (spec,)) for variant, spec in zip(ids, self.id_specs, strict=True))
+        pull, rows = Stream.zip(*columns).open(), []
+        try:
+            while True:
+                rows.append(self.source.tag(as_ids(pull()), lookup))
+        except tf.errors.OutOfRangeError:
+            return tags.rows(rows, tags.WINDOW_OPEN)
+
+
+class Part(Derived):
+    """One of an element's flat tensors, of which a window makes a dataset of its own."""
+
+    def __init__(self, source: Origin, at: int) -> None:
+        super().__init__(source)
+        self._at = at
+
+    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
+        whole = self.source.element(ids, lookup, shown)
+        return Element(whole.tag, [whole.tensors[self._at]], whole.around)
+
+
+class Split(Derived):
+    """One row of an element. Its ids are the element's, its own place, and the number of rows."""
+
+    def __init__(self, source: Origin) -> None:
+        super().__init__(source)
+        self.width, self.bound, self.rows = source.width + 2, None, None
+
+    def tag(self, ids: Ids, lookup: Lookup) -> bytes:
+        *whole, row, count = ids
+        key = self, key_of(whole), int(count)
+        return lookup.once(key, lambda: tags.split(self.source.tag(whole, lookup), int(count)))[row]
+
+    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
+        *whole, row, count = ids
+        wanted = shown is not False and frozenset({int(row)})
+        made = lookup.once((self, key_of(whole), wanted), lambda: self.source.element(whole, lookup, wanted))
+        return Element(tags.split(made.tag, int(count))[row], [tensor[row] for tensor in made.tensors], made.around)
+
+
+class Packed(Derived):
+    """All ids in one string, which can be batched whatever their shapes."""
+
+    def __init__(self, source: Origin, id_specs: Specs) -> None:
+        super().__init__(source)
+        self._id_specs, self.width, self.bound = id_specs, 1, None
+
+    @staticmethod
+    def pack(ids: Sequence[TfTensor]) -> TfTensor:
+        return tf.io.serialize_tensor(tf.stack([tf.io.serialize_tensor(each) for each in ids]))
+
+    def _unpack(self, ids: Ids) -> Ids:
+        parts = tf.io.parse_tensor(ids[0], tf.string).numpy()
+        return as_ids([tf.io.parse_tensor(part, spec.dtype) for part, spec in zip(parts, self._id_specs, strict=True)])
+
+    def tag(self, ids: Ids, lookup: Lookup) -> bytes:
+        return self.source.tag(self._unpack(ids), lookup)
+
+    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
+        return self.source.element(self._unpack(ids), lookup, shown)
+
+
+class Zipped(Origin):
+    def __init__(self, parts: Sequence[Origin]) -> None:
+        self._parts = parts
+        self.width = sum(part.width for part in parts)
+        self.rows = next((part.rows for part in parts if part.rows), None)
+        self.is_exact = all(part.is_exact for part in parts)
+        self.is_computed = any(part.is_computed for part in parts)
+
+    def _shares(self, ids: Ids) -> list[tuple[Origin, Ids]]:
+        rest = iter(ids)
+        return [(part, [next(rest) for _ in range(part.width)]) for part in self._parts]
+
+    def tag(self, ids: Ids, lookup: Lookup) -> bytes:
+        return tags.join(part.tag(share, lookup) for part, share in self._shares(ids))
+
+    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
+        made = [part.element(share, lookup, shown) for part, share in self._shares(ids)]
+        around = {key: value for each in made for key, value in each.around.items()}
+        return Element(tags.join(each.tag for each in made), [t for each in made for t in each.tensors], around)
+
+    def row(self) -> Origin | None:
+        rows = [row for part in self._parts if (row := part.row()) is not None]
+        return Zipped(rows) if len(rows) == len(self._parts) else None
+
+
+class Chosen(Origin):
+    """From one of several datasets. The first id says which; that one's own ids are at its `places`."""
+
+    def __init__(self, parts: Sequence[Origin], places: Sequence[Sequence[int]], width: int) -> None:
+        self._parts, self._places, self.width = parts, places, width
+        self.rows = max(part.rows or 0 for part in parts) or None
+        self.is_exact = all(part.is_exact for part in parts)
+        self.is_computed = any(part.is_computed for part in parts)
+
+    def tag(self, ids: Ids, lookup: Lookup) -> bytes:
+        return self._parts[ids[0]].tag([ids[at] for at in self._places[ids[0]]], lookup)
+
+    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
+        return self._parts[ids[0]].element([ids[at] for at in self._places[ids[0]]], lookup, shown)

@@ -1,0 +1,300 @@
+"""What runs in place of each dataset: its version with ids, ending in a log that takes the ids off again."""
+
+import collections
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from eagerdbg._python import notices
+from eagerdbg._tf import messages
+from eagerdbg._tf.data import Dataset, Spec, Variant, bodies, call_notes, calls, iterators, rings
+from eagerdbg._tf.data.builders import Kind
+from eagerdbg._tf.data.rings import Limits, Ring
+from eagerdbg._tf.data.streams import Specs, Stream
+from eagerdbg._tf.ops import pause
+from eagerdbg._tf.types import Handle
+from eagerdbg.data_mode.compiled import carrier
+from eagerdbg.data_mode.compiled.carried import Carried
+from eagerdbg.data_mode.compiled.carrier import Carrier
+from eagerdbg.data_mode.compiled.origins import Unknown
+from eagerdbg.data_mode.compiled.rules import RULES
+
+#: How many pipelines keep their logs when no iterator is reading them.
+_IDLE_LOGS = 4
+_ASYNCHRONOUS = ("Prefetch", "Parallel", "MapAndBatch")
+CHECKPOINTED = "its iterator is in a checkpoint, which has to stay readable without eagerdbg"
+
+
+@contextlib.contextmanager
+def unseen() -> Iterator[None]:
+    """Around our own ops: eager, on the host, and no part of what is recorded or noted."""
+    with tf.init_scope(), tf.device("CPU:0"), pause.paused(), call_notes.plain():
+        yield
+
+
+def _ends_asynchronously(variant: Variant) -> bool:
+    """Whether it does once tf.data has fused a map with a batch, and made a stateless map parallel."""
+    call = calls.call_of(variant)
+    if call is None:
+        return False
+    if call.kind in (Kind.with_options, Kind.assert_cardinality, Kind.auto_shard):
+        return _ends_asynchronously(call.inputs[0])
+    before = calls.call_of(call.inputs[0]) if call.kind is Kind.batch else None
+    if before is not None and before.kind is Kind.map:
+        return True
+    if call.op == "MapDataset":
+        return not bodies.stateful_ops(call["f"])
+    return call.op.startswith(_ASYNCHRONOUS)
+
+
+class Pipeline:
+    def __init__(self, dataset: Dataset, registry: "Registry") -> None:
+        self.plain: Variant = call_notes.plain_variant(dataset)
+        self.spec: Spec = dataset.element_spec
+        self._registry = registry
+        self.log: Ring | None = None
+        #: How many iterators it has had. The rest is about the last of them.
+        self.openings = 0
+        self.opened_at = self.count_at_opening = self.errors = 0
+        self.iterators: weakref.WeakSet[Opening] = weakref.WeakSet()
+        self.is_checkpointed = False
+
+    @functools.cached_property
+    def carried(self) -> Carried:
+        try:
+            with unseen():
+                return Carrier(RULES).carry(self.plain)
+        except Exception as error:
+            # Whatever went wrong, the program still gets its data.
+            why = f"eagerdbg could not add ids to this pipeline ({type(error).__name__}: {str(error)[:200]})"
+            carrier.keep_plain(self.plain, why)
+            return Carried(Stream(self.plain, calls.specs_of(self.plain)), Unknown(why))
+
+    @functools.cached_property
+    def options(self) -> tf.data.Options:
+        return iterators.options_of(self.plain)
+
+    def _logging(self, stream: Stream) -> Stream:
+        if self.log is None:
+            devices, depth = self.options.experimental_distribute.num_devices or 1, self._registry.depth
+            limits = Limits(min(8, depth.elements) * devices, depth.elements * devices, depth.size)
+            self.log = Ring(stream.specs, limits, self.carried.origin.rows)
+        return self.log.fed_by(stream, self.carried.count)
+
+    def _standing_in(self, stream: Stream) -> Variant:
+        stream = rings.unfused(stream)
+        calls.stand_in(stream.variant, self.plain)
+        calls.set_specs(stream.variant, stream.specs)
+        return stream.variant
+
+    @functools.cached_property
+    def _unlogged(self) -> Variant:
+        with unseen():
+            return self._standing_in(self.carried.without_ids("").stream)
+
+    @functools.cached_property
+    def _logged(self) -> Variant:
+        with unseen():
+            variant = self._standing_in(self._logging(self.carried.stream))
+        self._registry.note_logged(variant, self)
+        return variant
+
+    @functools.cached_property
+    def for_iterator(self) -> Variant:
+        """tf.data would add a prefetch after the log, which would then run ahead of the program by any amount."""
+        with unseen():
+            stream, options = self.carried.stream, self.options
+            is_wanted = False not in (options.autotune.enabled, options.experimental_optimization.inject_prefetch)
+            if is_wanted and not _ends_asynchronously(self.plain):
+                stream = iterators.with_prefetch(stream)
+            no_prefetch = tf.data.Options()
+            no_prefetch.experimental_optimization.inject_prefetch = False
+            return iterators.with_options(self._logging(stream), no_prefetch).variant
+
+    def variant(self, logged: bool) -> Variant:
+        if self.is_checkpointed:
+            return self.plain
+        if logged and self._registry.is_on and self.carried.origin.width:
+            return self._logged
+        return self._unlogged if carrier.has_state(self.plain) else self.plain
+
+    def stays_plain(self) -> None:
+        carrier.keep_plain(self.plain, "a stage that does not pass sources on, such as snapshot, is built on it")
+
+    def opened(self) -> None:
+        assert self.log is not None
+        self.openings, self.errors, self.opened_at = self.openings + 1, 0, call_notes.next_moment()
+        self.count_at_opening = self.log.count()
+        for tap in self.carried.taps:
+            tap.count_at_opening, tap.opened_at = tap.ring.count(), self.opened_at
+        for call in self.calls:
+            call.notes["openings"] = call.notes.get("openings", 0) + 1
+
+    @property
+    def calls(self) -> list[calls.Call]:
+        return list(filter(None, map(calls.call_of, calls.upstream(self.plain))))
+
+    def can_start_over_plain(self) -> bool:
+        """Whether TensorFlow's own pipeline would give what the last iterator is about to."""
+        assert self.log is not None
+        seeded = [call for call in self.calls if call.kind is Kind.shuffle and "seeds" not in call.notes]
+        fixed = [call for call in self.calls if call.arguments.get("reshuffle_each_iteration") is False]
+        random = [call for call in self.calls if call.kind in (Kind.random, Kind.global_shuffle, Kind.cache)]
+        is_first = all(call.notes["openings"] == 1 for call in seeded + fixed + random)
+        is_unread = self.log.count() == self.count_at_opening
+        return is_first and is_unread and not any(call.kind is Kind.from_generator for call in self.calls)
+
+    def go_plain(self) -> None:
+        self.is_checkpointed = True
+        for call in self.calls:
+            call.notes.pop("carried", None)
+        carrier.keep_plain(self.plain, CHECKPOINTED)
+
+
+@dataclass(eq=False)
+class Opening:
+    """Kept with an iterator."""
+
+    pipeline: Pipeline
+    has_ids: bool = True
+
+
+@dataclass(frozen=True)
+class Depth:
+    """How many of its last elements a pipeline's log keeps: `elements`, or as many as fill `size` bytes."""
+
+    elements: int = 256
+    size: int = 256 << 20
+
+
+class Registry:
+    """The pipelines that the program has run."""
+
+    def __init__(self) -> None:
+        self.is_on = False
+        self.depth = Depth()
+        self.error_callbacks: list[Callable[[Exception], None]] = []
+        self.logged: weakref.WeakSet[Pipeline] = weakref.WeakSet()
+        #: The last ones stay, as a fault may show when the epoch is over and the dataset gone.
+        self._recent: collections.deque[Pipeline] = collections.deque(maxlen=_IDLE_LOGS)
+        self._idle: weakref.WeakKeyDictionary[Pipeline, int] = weakref.WeakKeyDictionary()
+        #: The last datasets that were iterated without ids, each with the reason.
+        self.plain: collections.deque[tuple[Dataset, str]] = collections.deque(maxlen=_IDLE_LOGS)
+        self._by_variant: weakref.WeakValueDictionary[int, Pipeline] = weakref.WeakValueDictionary()
+        self._told: set[str] = set()
+
+    def forget(self) -> None:
+        self.is_on = False
+        for pipeline in list(self.logged):
+            if pipeline.log is not None:
+                with unseen():
+                    pipeline.log.clear()
+        for each in (self._recent, self._idle, self.plain, self._told, call_notes.generator_failures):
+            each.clear()
+
+    def note_logged(self, variant: Variant, pipeline: Pipeline) -> None:
+        self._by_variant[id(variant)] = pipeline
+        self.logged.add(pipeline)
+        self._used(pipeline)
+
+    def _used(self, pipeline: Pipeline) -> None:
+        """Empties the logs that have been idle since the last look, so that many datasets cost no more than a few."""
+        if pipeline in self._recent:
+            self._recent.remove(pipeline)
+        elif len(self._recent) == _IDLE_LOGS:
+            self._idle[self._recent[0]] = -1
+        self._recent.append(pipeline)
+        self._idle.pop(pipeline, None)
+        for idle, before in list(self._idle.items()):
+            if idle.log is not None and not idle.iterators:
+                self._idle[idle] = idle.log.count()
+                if self._idle[idle] == before:
+                    for ring in (idle.log, *(tap.ring for tap in idle.carried.taps)):
+                        ring.clear()
+                    del self._idle[idle]
+
+    def _tell(self, message: str) -> None:
+        if message not in self._told:
+            self._told.add(message)
+            notices.notice(message)
+
+    def iterating(self, dataset: Dataset) -> None:
+        if tf.is_symbolic_tensor(call_notes.plain_variant(dataset)) or pause.state.paused:
+            return
+        pipeline, why = call_notes.substitute_of(dataset), carrier.BUILT_EARLIER
+        if pipeline is not None:
+            origin = pipeline.carried.origin
+            if origin.width and not pipeline.is_checkpointed:
+                return
+            why = origin.why if isinstance(origin, Unknown) else CHECKPOINTED
+        # TensorFlow and Keras also make datasets for themselves.
+        if why != carrier.BUILT_EARLIER or call_notes.has_earlier_stage(dataset):
+            self._note_plain(dataset, why)
+
+    def _note_plain(self, dataset: Dataset, why: str) -> None:
+        if all(each is not dataset for each, _ in self.plain):
+            self.plain.append((dataset, why))
+
+    def opening(self, variant: Variant, iterator: Handle) -> Variant:
+        pipeline = self._by_variant.get(id(variant))
+        if pipeline is None:
+            return variant
+        runnable = pipeline.for_iterator
+        with unseen():
+            pipeline.opened()
+            self._used(pipeline)
+        iterators.set_note(iterator, opening := Opening(pipeline))
+        pipeline.iterators.add(opening)
+        return runnable
+
+    def failed(self, iterator: Handle, error: Exception) -> None:
+        if (opening := iterators.note_of(iterator)) is not None:
+            opening.pipeline.errors += 1
+            vars(error)["_eagerdbg_opening"] = weakref.ref(opening.pipeline)
+        for callback in list(self.error_callbacks):
+            callback(error)
+
+    def behind(self, error: Exception) -> list[Pipeline]:
+        """The pipelines that an error may have come out of, the likeliest first."""
+        if (noted := vars(error).get("_eagerdbg_opening")) and (pipeline := noted()):
+            return [pipeline]
+        if not messages.is_from_iterator(error):
+            return []
+        running = [each for each in self.logged if each.iterators or each in self._recent]
+        return sorted(running, key=lambda each: (bool(each.iterators), each.opened_at), reverse=True)
+
+    def tracked(self, iterator: Handle, dataset: Dataset) -> None:
+        opening = iterators.note_of(iterator)
+        if opening is None or not opening.has_ids or not tf.executing_eagerly():
+            return
+        with unseen():
+            if opening.pipeline.can_start_over_plain():
+                iterators.reopen(iterator, *self._switch(opening))
+                self._note_plain(dataset, CHECKPOINTED)
+
+    def _switch(self, opening: Opening) -> tuple[Variant, Specs]:
+        pipeline, opening.has_ids = opening.pipeline, not opening.has_ids
+        if not opening.has_ids:
+            pipeline.go_plain()
+        return pipeline.for_iterator if opening.has_ids else pipeline.plain, pipeline.carried.specs
+
+    def saving(self, iterator: Handle) -> bool:
+        opening = iterators.note_of(iterator)
+        if opening is None or not opening.has_ids:
+            return False
+        self._tell(
+            "this checkpoint of an iterator can be restored only under the guard, as its elements carry ids. To get "
+            "one that any run can read, put the dataset's first iterator in the checkpoint before reading from it"
+        )
+        return True
+
+    def other_variant(self, iterator: Handle) -> tuple[Variant, Specs] | None:
+        opening = iterators.note_of(iterator)
+        return None if opening is None else self._switch(opening)
+
+
+registry = Registry()

@@ -1,0 +1,91 @@
+"""Names the input of a compiled pipeline: the sources of a batch, or of an error."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._tf import messages
+from eagerdbg._tf.data import call_notes, iterators
+from eagerdbg._tf.ops import tracing
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.compiled import failures, matching
+from eagerdbg.data_mode.compiled.batch import Batch, Share
+from eagerdbg.data_mode.compiled.failures import PipelineFailure
+from eagerdbg.data_mode.compiled.origins import Lookup, NotRepeatable
+from eagerdbg.data_mode.compiled.pipelines import Depth, Pipeline, registry, unseen
+from eagerdbg.trace import tags
+
+__all__ = ["Batch", "PipelineFailure", "Unknown", "explain", "find", "hooks", "keep", "on_error"]
+
+_NOT_LOGGED = "the step's input is none of the last elements that a tf.data pipeline gave"
+
+
+@dataclass(frozen=True)
+class Unknown:
+    #: A sentence for the user.
+    why: str
+
+    @property
+    def tag(self) -> bytes:
+        return tags.unknown(self.why)
+
+
+def _install(patches: Patches) -> None:
+    tracing.hooks.hold(patches)
+    call_notes.install(patches, functools.partial(Pipeline, registry=registry))
+    iterators.install(patches, registry)
+    registry.is_on = True
+    patches.on_undo(registry.forget)
+
+
+#: While these are held, the datasets that the program builds carry ids, unless debug mode takes them.
+hooks = SharedPatches(_install)
+
+
+def keep(elements: int, size: int, patches: Patches) -> None:
+    """Have the pipelines that start from here on log their last `elements`, or as many as fill `size` bytes."""
+    patches.set(registry, "depth", Depth(elements, size))
+
+
+def on_error(callback: Callable[[Exception], None], patches: Patches) -> None:
+    """Call back with each error that is about to come out of an iterator that Python pulls."""
+    hooks.hold(patches)
+    registry.error_callbacks.append(callback)
+    patches.on_undo(registry.error_callbacks.remove, callback)
+
+
+def _logged(tensors: list[TfTensor]) -> Batch | Unknown | None:
+    lookup, found = Lookup(), []
+    groups = matching.matches(list(registry.logged), tensors)
+    for group in sorted(groups, key=lambda group: (group[0].logged.number, group[0].main)):
+        shares = [Share(match.logged, match.rows) for match in group]
+        rivals = [share.tag(lookup) for share in shares]
+        if len(set(map(tags.sources, rivals))) > 1:
+            return Unknown("several recent elements of the pipeline have the very same values as the step's input")
+        found.append((shares[0], rivals[0]))
+    if not found:
+        return None
+    matched = sorted(at for group in groups for at in group[0].given)
+    return Batch([tensors[at] for at in matched], *zip(*found, strict=True))
+
+
+def find(tensors: Iterable[TfTensor]) -> Batch | Unknown:
+    """The input among the flat eager tensors that a step was given."""
+    given = list(filter(matching.has_value, tensors))
+    with unseen():
+        try:
+            return _logged(given) or Unknown(registry.plain[-1][1] if registry.plain else _NOT_LOGGED)
+        except (NotRepeatable, *messages.OP_ERRORS) as error:
+            return Unknown(f"the pipeline's files could not be read again ({messages.first_line(error)})")
+
+
+def explain(error: Exception) -> PipelineFailure | None:
+    """The stage and the element behind an error that came out of an iterator; None if it is no stage's, or unknown."""
+    if not isinstance(error, messages.OP_ERRORS):
+        return None
+    with unseen():
+        for pipeline in registry.behind(error):
+            if failure := failures.in_pipeline(error, pipeline):
+                return failure
+    return None

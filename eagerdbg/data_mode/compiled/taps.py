@@ -1,0 +1,65 @@
+"""Writes down what goes into a stage, so that an element that fails there can be found."""
+
+import numpy as np
+import tensorflow as tf
+
+from eagerdbg._tf.data import Tensors
+from eagerdbg._tf.data.calls import Call
+from eagerdbg._tf.data.rings import Limits, Ring
+from eagerdbg._tf.data.streams import Specs
+from eagerdbg.data_mode.compiled.functions import StageFunction, stage_of
+from eagerdbg.data_mode.compiled.origins import (
+    Derived,
+    Element,
+    Ids,
+    Lookup,
+    NotRepeatable,
+    Origin,
+    Rows,
+    as_ids,
+    key_of,
+)
+
+_LIMITS = Limits(least=64, most=4096, size=32 << 20)
+
+
+class Tap(Derived):
+    def __init__(
+        self, source: Origin, specs: Specs, call: Call, function: StageFunction | None, is_inner: bool
+    ) -> None:
+        """`specs` are of the stage's input with its ids. A reader's input is its ids alone."""
+        super().__init__(source)
+        self.call, self.function, self.is_inner = call, function, is_inner
+        self.stage = stage_of(call.site)
+        self.ring = Ring(specs, _LIMITS, source.rows)
+        self.is_exact = source.is_exact
+        #: How many elements had passed when the last iterator through here was opened, and that moment.
+        self.count_at_opening = self.opened_at = 0
+
+    def parts(self, tensors: Tensors) -> tuple[Tensors, Ids]:
+        count = len(tensors) - self.width
+        return tensors[:count], as_ids(tensors[count:])
+
+    def tag(self, ids: Ids, lookup: Lookup) -> bytes:
+        lookup.passed.setdefault(self, set()).add(key_of(ids))
+        return self.source.tag(ids, lookup)
+
+    def _by_ids(self) -> dict[object, list[Tensors]]:
+        found: dict[object, list[Tensors]] = {}
+        for entry in self.ring.entries():
+            tensors, ids = self.parts(entry.tensors)
+            found.setdefault(key_of(ids), []).append(tensors)
+        return found
+
+    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
+        try:
+            return self.source.element(ids, lookup, shown)
+        except NotRepeatable:
+            seen = lookup.once(self, self._by_ids).get(key_of(ids), [])
+        # A generator may give something else at the same position in the next epoch.
+        if len({np.array([tf.io.serialize_tensor(t).numpy() for t in each]).tobytes() for each in seen}) != 1:
+            raise NotRepeatable
+        return Element(self.source.tag(ids, lookup), seen[0])
+
+    def row(self) -> Origin | None:
+        return self.source.row()
