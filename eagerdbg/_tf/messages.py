@@ -52,6 +52,11 @@ def is_about_missing_kernel(error: BaseException) -> bool:
     return bool(re.search(r"not supported on CPU|only supports?\b|No registered|Could not find device", str(error)))
 
 
+def is_about_set_shape(error: BaseException) -> bool:
+    """An eager `set_shape` checks the shape. A traced one takes it on trust."""
+    return isinstance(error, ValueError) and "is not compatible with supplied shape" in str(error)
+
+
 def is_about_csv_header(error: BaseException) -> bool:
     return isinstance(error, tf.errors.InvalidArgumentError) and "Can't read header of file" in error.message
 

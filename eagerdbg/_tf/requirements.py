@@ -40,7 +40,7 @@ IMPORTED = Feature(
     data.experimental.ops.distribute data.ops.batch_op data.ops.dataset_ops.DatasetV2
     data.ops.iterator_ops.OwnedIterator data.ops.multi_device_iterator_ops data.ops.optional_ops
     data.ops.structured_function data.util.nest.flatten data.util.nest.map_structure data.util.random_seed
-    data.util.structure.normalize_element
+    data.util.structure.normalize_element ops.list_ops ops.tensor_array_ops saved_model.save
     """,
 )
 OP_STREAM = Feature(
@@ -109,6 +109,15 @@ DEBUG_MODE = Feature(
     ops.script_ops._internal_py_func ops.gen_script_ops.eager_py_func ops.gen_logging_ops.print_v2
     eager.context.internal_operation_seed eager.context.Context.__init__>_context_handle eager.record.stop_recording
     eager.record.could_possibly_record saved_model.save_context.in_save_context
+    data.ops.dataset_ops.DatasetV2.__init__>_options_attr data.ops.dataset_ops.DatasetV2._as_serialized_graph
+    data.ops.dataset_ops.DatasetV2._trackable_children>_variant_tracker data.ops.dataset_ops._VariantTracker
+    data.ops.options.Options._from_proto data.ops.options.Options._set_mutable
+    data.ops.prefetch_op._PrefetchDataset.__init__>_buffer_size data.ops.iterator_ops.OwnedIterator._save
+    data.ops.iterator_ops.OwnedIterator._restore data.ops.iterator_ops.OwnedIterator._serialize_to_tensors
+    data.ops.iterator_ops.OwnedIterator._restore_from_tensors saved_model.save._build_meta_graph
+    ops.tensor_array_ops._EagerTensorArray.__init__>_clear_after_read
+    ops.tensor_array_ops._EagerTensorArray.__init__>_tensor_array
+    ops.tensor_array_ops.TensorArray.__init__>_implementation
     eager.context.context_safe>_context eager.context.Context.scope_name>_thread_local_data
     """
     # Hooks that have to be called.

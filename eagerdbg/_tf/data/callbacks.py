@@ -30,6 +30,10 @@ Callback = Callable[[Tensors], Tensors]
 # A graph copies captured tensors of up to 128 values into constants, which would not keep the callback alive.
 _HANDLE_SIZE = 129
 _ALIGNMENT = 64
+_GONE = (
+    "eagerdbg: debug mode is the cause of this error. This dataset was written out while debug mode was on, as part "
+    "of an iterator checkpoint or a graph, and the Python function that it calls is gone. Write it with the mode off."
+)
 
 
 class Failed(Exception):
@@ -69,7 +73,9 @@ def _filler(dtype: TfDType) -> Any:
 
 class _Dispatcher(script_ops.EagerFunc):
     def __call__(self, device: str | None, token: Any, arguments: Tensors) -> Tensors:
-        holder = _holders[memoryview(arguments[-1])[0]]
+        holder = _holders.get(memoryview(arguments[-1])[0])
+        if holder is None:
+            raise RuntimeError(_GONE)
         try:
             return [*holder.callback(arguments[:-1]), _filler(tf.string)]
         except Failed as failure:
@@ -81,6 +87,11 @@ class _Dispatcher(script_ops.EagerFunc):
 
 _dispatcher = _Dispatcher(None, None, False)
 _TOKEN = script_ops._py_funcs.insert(_dispatcher)
+
+
+def is_ours(node: Any) -> bool:
+    """Whether this NodeDef calls one of our callbacks."""
+    return node.op == "EagerPyFunc" and node.attr["token"].s.decode() == _TOKEN
 
 
 def _call(dtypes: tuple[Any, ...], *tensors: TfTensor) -> Tensors:

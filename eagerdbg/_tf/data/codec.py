@@ -8,7 +8,7 @@ from tensorflow.python.data.util import nest, structure
 from tensorflow.python.ops import script_ops
 from tensorflow.python.util import variable_utils
 
-from eagerdbg._tf.data import Spec, Tensors
+from eagerdbg._tf.data import Spec, Tensors, tensor_arrays
 from eagerdbg._tf.ops.tensors import EagerTensor, dtype_number, shape_of
 from eagerdbg._tf.types import TfDType, TfTensor
 from eagerdbg.errors import OutputSpecError
@@ -92,6 +92,8 @@ class _Leaf:
 
     def _converted(self, value: Any, lenient: bool) -> Any:
         spec = self.spec
+        if isinstance(value, tf.TensorArray) and not self.dense:
+            return value
         if self.dense and lenient and not isinstance(value, tf.__internal__.CompositeTensor):
             value = script_ops.FuncRegistry._convert(value, spec.dtype.as_numpy_dtype)
         if self.dense:
@@ -116,6 +118,9 @@ class _Leaf:
             # Built from real values, an inner dataset has a more exact spec than the traced one.
             if isinstance(value, tf.__internal__.CompositeTensor):
                 return self.spec._to_tensor_list(value)
+        elif isinstance(self.spec, tf.TensorArraySpec):
+            if isinstance(value, tf.TensorArray):
+                return [tensor_arrays.as_tensor(value)]
         elif self.spec.is_compatible_with(spec_of(value)):
             return self.spec._to_tensor_list(value)
         raise ValueError(f"got {describe(spec_of(value))}")
@@ -128,6 +133,8 @@ class Codec:
         self._leaves = [_Leaf(leaf) for leaf in nest.flatten(spec)]
         self._dense = all(leaf.dense for leaf in self._leaves)
         self._single = isinstance(spec, tf.TensorSpec)
+        #: Whether `from_generator` casts such elements with NumPy. It converts the others, which is stricter.
+        self._through_numpy = self._dense and not (self._single and spec.shape.rank is None)
         self._plain_tuple = type(spec) is tuple and all(isinstance(part, tf.TensorSpec) for part in spec)
 
     def unpack(self, tensors: Sequence[TfTensor]) -> Any:
@@ -153,10 +160,12 @@ class Codec:
             return nest.flatten(value)
 
     def pack(self, value: Any, lenient: bool = False) -> Tensors:
-        """Flatten an eager value. `lenient` converts as `from_generator` does, through NumPy."""
+        """Flatten an eager value. `lenient` converts as `from_generator` does."""
         try:
-            if self._single and type(value) is EagerTensor:
+            if self._single and type(value) is EagerTensor and not lenient:
                 return self._leaves[0].tensors(value, lenient)
+            if lenient and not self._through_numpy:
+                value = structure.normalize_element(value, self.spec)
             value = tuple(value) if isinstance(value, list) and not lenient else value
             plain = self._plain_tuple and type(value) is tuple and len(value) == len(self._leaves)
             parts = value if plain else self._parts(value)

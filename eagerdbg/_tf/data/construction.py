@@ -39,6 +39,7 @@ def _construct(listener: Listener, kind: Kind, cls: type | None, original: Any, 
         dataset = args[0] if cls else result
         seeds = (dataset._seed, dataset._seed2) if kind is Kind.shuffle else None
         given = [value for value in arguments.values() if isinstance(value, datasets.DatasetV2)]
+        given = [] if kind is Kind.from_tensors else given  # That dataset is the element.
         inputs = datasets.inputs_of(dataset) if kind in (Kind.zip, Kind.choose_from_datasets) else given
         return Built(kind, dataset, Recipe(cls or original, arguments, seeds), inputs)
 

@@ -14,11 +14,12 @@ import tensorflow as tf
 from tensorflow.python.data.ops import dataset_ops, iterator_ops, optional_ops
 from tensorflow.python.eager import context
 from tensorflow.python.ops import gen_dataset_ops, gen_experimental_dataset_ops
+from tensorflow.python.saved_model import save_context
 
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf.data import Dataset, Spec, Tensors, Variant
+from eagerdbg._tf.data import Dataset, Spec, Tensors, Variant, options
 from eagerdbg._tf.data.codec import Codec
-from eagerdbg._tf.data.streams import Stream
+from eagerdbg._tf.data.streams import Stream, as_list
 
 __tracebackhide__ = True
 
@@ -44,6 +45,12 @@ class DebugSide(Protocol):
 
     def opened(self, dataset: Dataset) -> None:
         """An iterator is being made."""
+
+    def checkpointed(self) -> None:
+        """An iterator's state is being saved."""
+
+    def serialized(self) -> None:
+        """The plain pipeline is being written out as a graph, in place of this one."""
 
 
 class _Thread(threading.local):
@@ -77,6 +84,19 @@ def debug_side_behind(variant: Variant) -> Any:
     return reference and reference()
 
 
+def plain_variant(variant: Variant) -> Variant:
+    """For a variant tensor that a debug side gave out, even one that is gone, the one that TensorFlow built."""
+    return getattr(variant, "_eagerdbg_plain", variant)
+
+
+def options_of(dataset: Dataset) -> tf.data.Options:
+    """As far as they are known. In a graph, those are the ones that were set from Python."""
+    if tf.is_symbolic_tensor(dataset._variant_tensor_attr):
+        return dataset._options_attr
+    with tf.init_scope(), plain():
+        return options.of_user(DatasetV2.options(dataset), dataset._options_attr)
+
+
 def from_variant(variant: Variant, spec: Spec) -> Dataset:
     with plain():
         return dataset_ops._VariantDataset(variant, spec)
@@ -91,6 +111,19 @@ def inputs_of(dataset: Dataset) -> list[Dataset]:
     return list(dataset._inputs())
 
 
+@contextlib.contextmanager
+def _explaining_restore() -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.OpError as error:
+        message = (
+            "eagerdbg: debug mode cannot restore this iterator. If the checkpoint was saved with debug mode off, "
+            "debug mode is the cause: it runs other stages, which have other state. Restore with debug mode off "
+            f"(eagerdbg run --no-debug-mode), or leave the iterator out of the checkpoint. TensorFlow says: {error}"
+        )
+        raise type(error)(error.node_def, error.op, message) from None
+
+
 class DebugIterator(iterator_ops.OwnedIterator):
     def __init__(self, dataset: Dataset) -> None:
         self._debug: DebugSide = debug_side(dataset)
@@ -100,12 +133,35 @@ class DebugIterator(iterator_ops.OwnedIterator):
         runnable = from_variant(dataset._variant_tensor, dataset.element_spec)
         with plain():
             super().__init__(runnable)
+        self._shapes = [as_list(shape) for shape in self._flat_output_shapes]
+        #: Where `prefetch_to_device` wants the elements. The debug side runs on the host.
+        self._device = None
+        if tf.executing_eagerly() and self._debug.plain.device != self._iterator_resource.device:
+            self._device = self._debug.plain.device
 
     def _pull(self) -> Tensors:
         with context.execution_mode(context.SYNC) if self._async else contextlib.nullcontext():
-            return gen_dataset_ops.iterator_get_next(
-                self._iterator_resource, self._flat_output_types, self._flat_output_shapes
-            )
+            tensors = gen_dataset_ops.iterator_get_next(self._iterator_resource, self._flat_output_types, self._shapes)
+        if self._device is None:
+            return tensors
+        with tf.device(self._device):
+            return [tf.identity(tensor) for tensor in tensors]
+
+    def _serialize_to_tensors(self) -> Any:
+        self._debug.checkpointed()
+        return super()._serialize_to_tensors()
+
+    def _save(self) -> Any:
+        self._debug.checkpointed()
+        return super()._save()
+
+    def _restore_from_tensors(self, restored_tensors: Any) -> Any:
+        with _explaining_restore():
+            return super()._restore_from_tensors(restored_tensors)
+
+    def _restore(self, state: Any) -> Any:
+        with _explaining_restore():
+            return super()._restore(state)
 
     def _next_internal(self) -> Any:
         if not tf.executing_eagerly():
@@ -143,22 +199,42 @@ class _Debugged(dataset_ops.DatasetV2):
     @property
     def _variant_tensor(self) -> Variant:
         debug = debug_side(self)
-        if is_plain():
+        if is_plain() or save_context.in_save_context():
             return debug.plain
         variant = debug.runnable
         variant._eagerdbg_debug = weakref.ref(debug)
+        if variant is not debug.plain:
+            variant._eagerdbg_plain = debug.plain
         return variant
 
     def __iter__(self) -> Any:
-        if is_plain() or not (tf.executing_eagerly() or tf.inside_function()):
+        if is_plain() or save_context.in_save_context() or not (tf.executing_eagerly() or tf.inside_function()):
             return super().__iter__()
         debug_side(self).opened(self)
         return DebugIterator(self)
 
+    @tf.autograph.experimental.do_not_convert
+    def options(self) -> tf.data.Options:
+        with plain():
+            return options.of_user(super().options(), self._options_attr)
+
+    def _as_serialized_graph(self, *args: Any, **kwargs: Any) -> Any:
+        if not is_plain():
+            debug_side(self).serialized()
+        with plain():
+            return super()._as_serialized_graph(*args, **kwargs)
+
+    def _trackable_children(self, *args: Any, **kwargs: Any) -> Any:
+        with plain():
+            children = super()._trackable_children(*args, **kwargs)
+        tracker, runnable = children.get("_variant_tracker"), vars(debug_side(self)).get("runnable")
+        if tracker is not None and runnable is not None:
+            # A tf.function that was traced earlier has captured the debug side. It is saved with the plain one.
+            children["_debug_variant_tracker"] = dataset_ops._VariantTracker(runnable, tracker._create_resource)
+        return children
+
     cardinality = _override("cardinality")
-    options = _override("options")
     fingerprint = _override("fingerprint")
-    _trackable_children = _override("_trackable_children")
     _trace_variant_creation = _override("_trace_variant_creation")
     reduce = _override("reduce", consumes=True)
     get_single_element = _override("get_single_element", consumes=True)

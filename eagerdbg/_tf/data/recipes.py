@@ -9,16 +9,10 @@ from tensorflow.python.data.ops import batch_op, dataset_ops
 from tensorflow.python.data.util import random_seed
 
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf.data import Dataset, Spec, Tensors, datasets, graphs
+from eagerdbg._tf.data import Dataset, Spec, Tensors, datasets
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.codec import Codec
 from eagerdbg._tf.data.streams import Stream
-
-_IDLE_VALUES = {
-    "_SkipDataset": ("_count", 0),
-    "_RepeatDataset": ("_count", 1),
-    "_ShardDataset": ("_num_shards", 1),
-}
 
 
 @dataclass(frozen=True)
@@ -68,6 +62,9 @@ class Built:
     def initial_state(self) -> Tensors:
         return Codec(self.dataset._state_structure).pack_symbolic(self.dataset._initial_state)
 
+    def gathers_in_parallel(self) -> bool:
+        return type(self.dataset).__name__ == "_ParallelBatchDataset"
+
     def sliced_tensors(self) -> Tensors:
         return list(self.dataset._tensors)
 
@@ -106,21 +103,3 @@ def parallel_cycle_length(parallel_calls: int) -> int:
             deterministic=True,
         )
         return next(position for position, value in enumerate(sample) if position and value == 0)
-
-
-def _does_nothing(dataset: Dataset) -> bool:
-    """Whether TensorFlow's optimizer removes this stage."""
-    kind = type(dataset).__name__
-    if kind in ("_MapDataset", "_ParallelMapDataset"):
-        return graphs.is_identity(dataset._map_func.function)
-    if kind == "_TakeDataset":
-        count = tf.get_static_value(dataset._count)
-        return count is not None and count < 0
-    attribute, idle = _IDLE_VALUES.get(kind, (None, None))
-    return attribute is not None and tf.get_static_value(getattr(dataset, attribute)) == idle
-
-
-def ends_in_shuffle(dataset: Dataset) -> bool:
-    while _does_nothing(dataset):
-        (dataset,) = dataset._inputs()
-    return type(dataset).__name__ == "_ShuffleDataset"

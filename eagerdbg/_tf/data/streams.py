@@ -14,7 +14,7 @@ import tensorflow as tf
 from tensorflow.python.ops import gen_dataset_ops as core
 from tensorflow.python.ops import gen_experimental_dataset_ops as experimental
 
-from eagerdbg._tf.data import Spec, Tensors, Variant
+from eagerdbg._tf.data import Spec, Tensors, Variant, options
 from eagerdbg._tf.types import TfTensor
 
 Specs = tuple[Spec, ...]
@@ -71,8 +71,18 @@ def picked(positions: tuple[int, ...], *tensors: TfTensor) -> Tensors:
     return [tensors[position] for position in positions]
 
 
+def as_list(shape: Any) -> list[int | None] | None:
+    """A shape in the form to give an eager op as an attr.
+
+    TensorFlow's C code reads a TensorShape through its Python methods and ignores their errors. A Ctrl-C that lands
+    in one of them is lost, or is a segfault.
+    """
+    shape = tf.TensorShape(shape)
+    return None if shape.rank is None else shape.as_list()
+
+
 def _types(specs: Specs) -> dict[str, Any]:
-    return {"output_types": [spec.dtype for spec in specs], "output_shapes": [spec.shape for spec in specs]}
+    return {"output_types": [spec.dtype for spec in specs], "output_shapes": [as_list(spec.shape) for spec in specs]}
 
 
 def _int64(value: Any) -> Any:
@@ -113,7 +123,7 @@ class Stream:
     @staticmethod
     def once(values: Sequence[TfTensor]) -> "Stream":
         specs = tuple(tf.TensorSpec(value.shape, value.dtype) for value in values)
-        return Stream(core.tensor_dataset(list(values), [spec.shape for spec in specs]), specs)
+        return Stream(core.tensor_dataset(list(values), [as_list(spec.shape) for spec in specs]), specs)
 
     @staticmethod
     def slices(vector: TfTensor) -> "Stream":
@@ -172,6 +182,36 @@ class Stream:
         specs = tuple(spec._batch(None) for spec in self.specs)
         return Stream(core.batch_dataset_v2(self.variant, _int64(size), drop_remainder, **_types(specs)), specs)
 
+    def whole_batches(self, size: Any, drop_remainder: Any) -> "Stream":
+        """As `batch`, but a batch pulls all its elements even if one fails, and then fails with the first error.
+
+        A remainder that is dropped takes its errors with it.
+        """
+        size, one, handles = _int64(size), _int64(1), (HANDLE,) * len(self.specs)
+        windows = core.window_dataset(self.variant, size, size, one, drop_remainder, **_types(handles))
+        specs = tuple(spec._batch(None) for spec in self.specs)
+        return Stream(windows, handles).map(GraphFunction(_stacked, specs, (dtypes_of(specs),), (size,)))
+
+    def shuffle(self, size: Any, seeds: "ShuffleSeeds", count: Any = None) -> "Stream":
+        """With a `count`, the one kernel into which TensorFlow's optimizer fuses a shuffle and a repeat."""
+        inputs = self.variant, _int64(size), *seeds.pair
+        attrs = {"reshuffle_each_iteration": seeds.reshuffle, **_types(self.specs)}
+        if count is None:
+            return Stream(core.shuffle_dataset_v3(*inputs, seeds.generator, **attrs), self.specs)
+        return Stream(core.shuffle_and_repeat_dataset_v2(*inputs, _int64(count), seeds.generator, **attrs), self.specs)
+
+    def with_clean_errors(self) -> "Stream":
+        """Keeps an error from passing for the end of the data.
+
+        Some kernels, such as shuffle's, fail without clearing their caller's end-of-sequence flag. It is still set
+        if a `repeat` or a `concatenate` has just finished an input, and a zip further on, as in `numbered`, then ends.
+        """
+        return Stream.zip(self)
+
+    def ordered_like(self, other: Variant) -> "Stream":
+        """The same elements. A tf.function orders reading them among its other ops as it would reading `other`."""
+        return self.map(GraphFunction(picked, self.specs, (tuple(range(len(self.specs))),), (other,)))
+
     def concatenate(self, other: "Stream", specs: Specs) -> "Stream":
         return Stream(core.concatenate_dataset(self.variant, other.variant, **_types(specs)), specs)
 
@@ -185,9 +225,10 @@ class Stream:
     def ignore_errors(self) -> "Stream":
         return Stream(experimental.ignore_errors_dataset(self.variant, **_types(self.specs)), self.specs)
 
-    def sequential(self) -> "Stream":
+    def sequential(self, users_options: bytes = b"") -> "Stream":
         """Keeps tf.data from adding threads or rewriting stages, when this is the last one."""
-        return Stream(core.options_dataset(self.variant, _sequential_options(), **_types(self.specs)), self.specs)
+        variant = core.options_dataset(self.variant, options.sequential(users_options), **_types(self.specs))
+        return Stream(variant, self.specs)
 
     def only_element(self) -> Tensors:
         return core.dataset_to_single_element(self.sequential().variant, **_types(self.specs))
@@ -208,21 +249,19 @@ class Stream:
         return lambda: core.iterator_get_next(iterator, **types)
 
 
-@functools.cache
-def _sequential_options() -> bytes:
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    options.deterministic = True
-    options.experimental_slack = options.experimental_warm_start = False
-    optimization = options.experimental_optimization
-    for name in dir(optimization):
-        if isinstance(getattr(type(optimization), name, None), property):
-            setattr(optimization, name, False)
-    # A py_function counts as state that cannot be saved, which would forbid iterator checkpoints.
-    options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
-    # A py_function holds its pool thread while it runs; in the shared pool, the ops inside it could starve.
-    options.threading.private_threadpool_size = 2
-    return options._to_proto().SerializeToString()
+class ShuffleSeeds:
+    """The sequence of a shuffle's orders. Kernels that are given the same one take turns in it."""
+
+    def __init__(self, pair: tuple[Any, Any], reshuffle: bool | None) -> None:
+        self.pair, self.reshuffle = pair, reshuffle is None or bool(reshuffle)
+        self.generator = core.anonymous_seed_generator(*pair, self.reshuffle).handle
+
+
+def _stacked(dtypes: tuple[Any, ...], *tensors: TfTensor) -> Tensors:
+    *windows, size = tensors
+    columns = [Stream(window, (tf.TensorSpec(None, dtype),)) for window, dtype in zip(windows, dtypes, strict=True)]
+    batches = Stream.zip(*columns).batch(size)
+    return core.dataset_to_single_element(batches.variant, **_types(batches.specs))
 
 
 def pack(*tensors: TfTensor) -> Any:
@@ -231,7 +270,7 @@ def pack(*tensors: TfTensor) -> Any:
 
 
 def unpack(dtypes: tuple[Any, ...], packed: TfTensor) -> Tensors:
-    shapes = [tf.TensorShape(None)] * len(dtypes)
+    shapes = [None] * len(dtypes)
     return tf.raw_ops.OptionalGetValue(optional=packed, output_types=dtypes, output_shapes=shapes)
 
 

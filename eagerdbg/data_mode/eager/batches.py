@@ -8,9 +8,10 @@ import tensorflow as tf
 from eagerdbg._tf.data import Spec, Tensors, callbacks, codec, recipes, streams
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.recipes import Recipe
+from eagerdbg._tf.data.rewrites import Rewrites, Upstream
 from eagerdbg._tf.data.streams import HANDLE, TEXT, GraphFunction, Stream
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.eager import dispatch
+from eagerdbg.data_mode.eager import dispatch, fused_batches, order
 from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset, untag
 from eagerdbg.data_mode.eager.rule import Context, debug_dataset_of
 from eagerdbg.data_mode.stages.kinds import PASSAGES, Passage
@@ -19,7 +20,6 @@ from eagerdbg.trace import tags
 
 __tracebackhide__ = True
 
-_TAGS = tf.TensorSpec([None], tf.string)
 _ODD_ONES_SHOWN = 8
 
 
@@ -80,15 +80,23 @@ class _Gatherer:
             raise
 
 
-def batched(context: Context, stream: Stream, spec: Spec) -> Stream:
+def batched(context: Context, chain: Chain, input_stage: Stage, spec: Spec, fused: bool) -> Stream:
+    """`fused` says that TensorFlow runs this batch and the map before it as one kernel."""
     recipe = context.built.batch_recipe()
     size, drop_remainder = recipe.arguments["batch_size"], recipe.arguments.get("drop_remainder", False)
+    stream = (fused_batches.sparing(chain, size) if fused else chain).stream(input_stage)
+
+    def in_batches(elements: Stream) -> Stream:
+        if fused:
+            return fused_batches.batch(context.stage, elements, size, drop_remainder)
+        return elements.batch(size, drop_remainder)
+
     cannot_fail = all(each.shape.is_fully_defined() for each in codec.Codec(spec).flat_specs)
     pads = context.built.kind in (Kind.padded_batch, Kind.sparse_batch)
     if not pads and (cannot_fail or recipe.is_symbolic()):
-        return stream.batch(size, drop_remainder).map(GraphFunction(_join_rows, context.tagged_specs))
+        return in_batches(stream).map(GraphFunction(_join_rows, context.tagged_specs))
     gather = _Gatherer(context.stage, recipe, spec, pads)
-    packed = stream.map(GraphFunction(_pack, (HANDLE, TEXT))).batch(size, drop_remainder)
+    packed = in_batches(stream.map(GraphFunction(_pack, (HANDLE, TEXT))))
     return packed.numbered().map(dispatch.python(context.stage, gather, context.tagged_specs))
 
 
@@ -96,7 +104,13 @@ def batch(context: Context) -> DebugDataset | None:
     built = context.built
     if built.kind is not Kind.batch and built.recipe.without_input().is_symbolic():
         return None
-    return context.from_streams(lambda stream: batched(context, stream, built.inputs[0].element_spec))
+    fusable = built.kind is Kind.batch and not built.gathers_in_parallel()
+    upstream, spec = Upstream.ending_in(built.inputs[0]), built.inputs[0].element_spec
+
+    def make(on: Rewrites, chain: Chain) -> Stream:
+        return batched(context, chain, context.inputs[0].stage, spec, fusable and on.fuses_batch(upstream))
+
+    return context.from_chains(make, rewritten=True)
 
 
 def split_rows(context: Context) -> DebugDataset:
@@ -105,7 +119,10 @@ def split_rows(context: Context) -> DebugDataset:
     regathers = Passage.GATHERS_ROWS in PASSAGES[built.kind]
     if regathers:
         context.inputs[0] = debug_dataset_of(recipes.with_batched_encoding(built.inputs[0]))
-    specs = (*codec.row_by_row_specs(built.inputs[0].element_spec), _TAGS)
+    spec = built.inputs[0].element_spec
+    # The kernel tells its cardinality from the static size of a batch.
+    sizes = [part.shape[0] for part in codec.Codec(spec).flat_specs if part.shape.rank and part.shape[0] is not None]
+    specs = (*codec.row_by_row_specs(spec), tf.TensorSpec(sizes[:1] or [None], tf.string))
 
     def split(tensors: Tensors) -> Tensors:
         index, tag, element = untag(tensors, len(tensors) - 2)
@@ -129,7 +146,7 @@ def window(context: Context) -> DebugDataset:
         return [*tensors[:-1], tf.constant(window_tag(Stream(tensors[-1], (TEXT,))))]
 
     merge = dispatch.python(context.stage, read_tags, context.tagged_specs)
-    return context.from_streams(lambda stream: context.built.recipe.on(stream).map(merge))
+    return order.with_early_end_caveat(context.from_streams(lambda stream: context.built.recipe.on(stream).map(merge)))
 
 
 def window_tag(row_tags: Stream) -> bytes:

@@ -7,10 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import Dataset, Variant, callers, codec, datasets
+from eagerdbg._tf.data import Dataset, Variant, callers, codec, datasets, options
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.function_requests import FunctionRequest
 from eagerdbg._tf.data.recipes import Built
+from eagerdbg._tf.data.streams import Stream
 from eagerdbg._tf.ops import pause
 from eagerdbg.data_mode.eager import batches, ignore_errors, inner_datasets, maps, order, sources
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
@@ -41,6 +42,7 @@ _RULES: dict[Passage | Kind, Rule] = {
     Kind.parse_example: maps.parse_example,
     Kind.window: batches.window,
     Kind.ignore_errors: ignore_errors.ignore_errors,
+    Kind.shuffle: order.shuffle,
     Kind.repeat: order.repeat,
     Kind.prefetch: order.left_out,
     Kind.with_options: order.left_out,
@@ -81,6 +83,11 @@ def _describe(debug: DebugDataset, dataset: Dataset) -> None:
         size = int(dataset.cardinality()) if not debug.inputs and tf.executing_eagerly() else -1
         inputs = (each.stage for each in debug.inputs)
         debug.stage.place_in_pipeline(inputs, codec.describe(dataset.element_spec), size if size >= 0 else None)
+
+
+def _has_default_options(dataset: Dataset) -> bool:
+    debug = datasets.debug_side(dataset)
+    return debug is not None and debug.options == options.UNSET
 
 
 class Builder(threading.local):
@@ -129,8 +136,11 @@ class Builder(threading.local):
                 return built.dataset
             if kind is Kind.map:
                 debug.sample = construction.prepared[0].sample
+            inherits_options = kind is Kind.with_options or not all(map(_has_default_options, built.inputs))
             # Built now, in the graph that the dataset is being built in.
             _ = debug.chain
+            if inherits_options:
+                debug.take_options(datasets.options_of(built.dataset))
             _describe(debug, built.dataset)
             if findings.collector is not None:
                 findings.collector.built(debug, built, functions)
@@ -145,9 +155,11 @@ class Builder(threading.local):
             return
         inputs = [debug for each in datasets.inputs_of(dataset) if (debug := datasets.debug_side(each)) is not None]
         name = type(dataset).__name__.strip("_")
-        plain = datasets.stream_of(dataset)
+        given = datasets.stream_of(dataset)
+        plain = Stream(datasets.plain_variant(variant), given.specs)
         unknown = tags.unknown(f"{name} does not pass sources on")
-        debug = DebugDataset(Stage(name), plain, inputs, lambda *_: with_tag(plain, unknown), hand_off=True)
+        debug = DebugDataset(Stage(name), plain, inputs, lambda *_: with_tag(given, unknown), hand_off=True)
+        debug.take_options(datasets.options_of(dataset))
         if name == "VariantDataset":
             # It arrived as a tensor, inside an element or as the argument of a tf.function.
             debug.runnable = variant

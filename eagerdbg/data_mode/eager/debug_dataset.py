@@ -8,12 +8,13 @@ from typing import TypeVar
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import Dataset, Tensors, Variant, callbacks, streams
+from eagerdbg._tf.data import Dataset, Tensors, Variant, callbacks, options, streams
+from eagerdbg._tf.data.rewrites import DEFAULT, Rewrites
 from eagerdbg._tf.data.streams import TEXT, Specs, Stream
 from eagerdbg._tf.ops import pause
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.eager import dispatch
-from eagerdbg.data_mode.eager.findings import findings
+from eagerdbg.data_mode.eager.findings import Fault, findings
 from eagerdbg.data_mode.eager.mode import mode
 from eagerdbg.data_mode.stages.stage import Stage, blame_of, building_line, on_behalf_of
 from eagerdbg.op_callbacks import stream, thread_state
@@ -26,6 +27,7 @@ T = TypeVar("T")
 #: Python work on one element: from its position, tag and tensors to the new tag and tensors.
 Step = Callable[[int, bytes, Tensors], tuple[bytes, Tensors]]
 _NESTED = tags.unknown("from a nested dataset")
+_NO_FUSION = Rewrites(shuffle_and_repeat_fusion=False, map_and_batch_fusion=False)
 
 
 def untag(tensors: Tensors, count: int) -> tuple[int, bytes, Tensors]:
@@ -43,9 +45,11 @@ class Chain:
     steps: tuple[Step, ...] = ()
     #: Of the tensors after the last step, without the tag.
     specs: Specs = ()
+    #: If the base ends in a shuffle, this gives it fused with a repeat of that many passes.
+    repeated: Callable[[TfTensor], Stream] | None = None
 
     def then(self, step: Step, specs: Specs) -> "Chain":
-        return Chain(self.base, (*self.steps, step), specs)
+        return Chain(self.base, (*self.steps, step), specs, self.repeated)
 
     def stream(self, stage: Stage, tagged: bool = True, captured: Sequence[TfTensor] = ()) -> Stream:
         """The first step gets the `captured` tensors after the element's."""
@@ -62,6 +66,15 @@ class Chain:
 
         specs = (*self.specs, TEXT) if tagged else self.specs
         return self.base.numbered().map(dispatch.python(stage, run, specs, captured))
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """Why a stage may give other elements than with the mode off, `after` a failure in one of some stages."""
+
+    stage: Stage
+    after: frozenset[Stage]
+    cause: str
 
 
 def _report_pull(stage: Stage) -> None:
@@ -97,36 +110,62 @@ class DebugDataset:
         *,
         hand_off: bool = False,
         buffers: bool = False,
+        rewritten: bool = False,
+        restarts: bool = False,
     ) -> None:
         """`make` builds this stage on a Chain for each input.
 
         `hand_off` says that its kernel calls Python on another thread. `buffers` says that it only holds back or
-        reorders elements, so that a search for a sample element may go around it.
+        reorders elements, so that a search for a sample element may go around it. `rewritten` says that `make` first
+        takes the Rewrites that are on. `restarts` says that its kernel's state is lost when the optimizer copies it,
+        so that each dataset that is iterated has its own.
         """
         self.stage, self.plain, self.specs, self.inputs = stage, plain.variant, plain.specs, inputs
         self.hand_off: bool = hand_off or any(debug.hand_off for debug in inputs)
         self.stages: frozenset[Stage] = frozenset({stage}).union(*(debug.stages for debug in inputs))
         #: The position, tag and tensors of one element, if one is at hand.
         self.sample: tuple[int, bytes, Tensors] | None = None
-        self._make, self._buffers = make, buffers
+        #: The user's, for when it is this dataset that is iterated.
+        self.options = options.UNSET
+        self.rewrites = DEFAULT
+        #: The stages here and upstream that act otherwise than with the mode off once a stage before them has failed.
+        self.caveats: frozenset[Caveat] = frozenset().union(*(debug.caveats for debug in inputs))
+        self._make, self._buffers, self._rewritten = make, buffers, rewritten
+        self._has_rewritten: bool = rewritten or any(debug._has_rewritten for debug in inputs)
+        self._restarts: bool = restarts or any(debug._restarts for debug in inputs)
+        self._chains: dict[Rewrites, Chain] = {}
+        self._observers: list[Step] = []
+        self._failing: set[Stage] = set()
 
-    def _made(self, chains: Sequence[Chain]) -> Chain:
+    def _made(self, chains: Sequence[Chain], rewrites: Rewrites) -> Chain:
         with pause.paused(), streams.beside(self.plain):
-            made = self._make(*chains)
+            made = self._make(rewrites, *chains) if self._rewritten else self._make(*chains)
         return made if isinstance(made, Chain) else Chain(made, specs=made.specs[:-1])
 
-    @functools.cached_property
+    def chain_under(self, rewrites: Rewrites, anew: bool = False) -> Chain:
+        """`anew` builds the stages that restart again, with all that follow them."""
+        rewrites = rewrites if self._has_rewritten else DEFAULT
+        anew = anew and self._restarts
+        chain = self._chains.get(rewrites)
+        if chain is None or anew:
+            chain = self._made([debug.chain_under(rewrites, anew) for debug in self.inputs], rewrites)
+            self._chains.setdefault(rewrites, chain)
+        for step in self._observers:
+            chain = chain.then(step, chain.specs)
+        return chain
+
+    @property
     def chain(self) -> Chain:
-        return self._made([debug.chain for debug in self.inputs])
+        return self.chain_under(DEFAULT)
 
     def observe(self, step: Step) -> None:
         """Add a step that sees each element. Only stages built after this are affected."""
-        self.chain = self.chain.then(step, self.chain.specs)
+        self._observers.append(step)
 
     def sampling_chain(self) -> Chain:
         """A copy of the pipeline that can be pulled from without advancing a shuffle or half filling a cache."""
         chains = [debug.sampling_chain() for debug in self.inputs]
-        return chains[0] if self._buffers else self._made(chains)
+        return chains[0] if self._buffers else self._made(chains, _NO_FUSION)
 
     def walk(self) -> Iterator["DebugDataset"]:
         """This dataset and all upstream of it, each once, sources first."""
@@ -143,15 +182,41 @@ class DebugDataset:
     @functools.cached_property
     def runnable(self) -> Variant:
         with pause.paused(), streams.beside(self.plain):
-            leaving = self.chain.then(_leaving(self.stage), self.specs)
-            return leaving.stream(self.stage, tagged=False).sequential().variant
+            leaving = self.chain_under(self.rewrites, anew=True).then(_leaving(self.stage), self.specs)
+            elements = leaving.stream(self.stage, tagged=False)
+            if tf.is_symbolic_tensor(self.plain):
+                # Only the plain pipeline shows which variables the functions use.
+                elements = elements.ordered_like(self.plain)
+            return elements.sequential(self.options).variant
+
+    def take_options(self, users: tf.data.Options) -> None:
+        self.options, self.rewrites = options.serialized(users), Rewrites.asked_by(users)
+
+    def checkpointed(self) -> None:
+        findings.checkpointed(self.stage)
+
+    def serialized(self) -> None:
+        if any(stage.function for stage in self.stages):
+            findings.serialized(self.stage)
+
+    def _after(self, call: dispatch.Pull) -> None:
+        self._failing |= call.failing
+        if findings.collector is not None and call.hidden:
+            for error in filter(None, [call.raised, *call.hidden]):
+                findings.collector.failed(Fault.ERROR, error, self.stage)
+
+    def _warn_of_caveats(self) -> None:
+        for caveat in self.caveats:
+            if not self._failing.isdisjoint(caveat.after):
+                findings.differs_after_error(caveat.stage, caveat.cause)
+        self._failing.clear()
 
     def opened(self, dataset: Dataset) -> None:
         findings.built_earlier(dataset, in_part=True)
         _report_pull(self.stage)
 
     def next(self, pull: Callable[[], Tensors]) -> Tensors:
-        call = dispatch.Pull(self.stages)
+        call = dispatch.Pull(self.stages, self.rewrites)
         _report_pull(self.stage)
         paused, pause.state.paused = pause.state.paused, True
         try:
@@ -163,6 +228,10 @@ class DebugDataset:
             raise
         finally:
             pause.state.paused = paused
+            if call.failing:
+                self._after(call)
+        if self._failing:
+            self._warn_of_caveats()
         if not paused:
             this_thread.delivered = index, tag = call.left or (None, _NESTED)
             _report_output(self.stage, index, tag, tensors)
@@ -173,4 +242,4 @@ class DebugDataset:
             return action()
         _report_pull(self.stage)
         with mode.missing_hooks() or contextlib.nullcontext():
-            return dispatch.Pull(self.stages).run(on_behalf_of(building_line())(action), hand_off=True)
+            return dispatch.Pull(self.stages, self.rewrites).run(on_behalf_of(building_line())(action), hand_off=True)

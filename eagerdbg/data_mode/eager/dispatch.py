@@ -19,7 +19,7 @@ import tensorflow as tf
 from eagerdbg._python import frames
 from eagerdbg._python.spare_threads import SpareThreads
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import Tensors, callbacks, datasets
+from eagerdbg._tf.data import Tensors, callbacks, datasets, error_types, rewrites
 from eagerdbg._tf.data.streams import GraphFunction, Specs
 from eagerdbg._tf.ops import pause
 from eagerdbg._tf.types import TfTensor
@@ -29,7 +29,8 @@ from eagerdbg.data_mode.stages.stage import Stage
 __tracebackhide__ = True
 
 T = TypeVar("T")
-_MAX_UNCLAIMED = 16
+#: More than the elements of a batch, all of which may fail before the first error is raised.
+_MAX_UNCLAIMED = 8192
 
 
 def is_fatal(error: BaseException) -> bool:
@@ -53,6 +54,9 @@ class _Failures:
 
     def take(self, numbers: Iterable[int]) -> list[BaseException]:
         return [error for number in numbers if (error := self._unclaimed.pop(number, None)) is not None]
+
+    def first(self, numbers: Iterable[int]) -> int | None:
+        return next((number for number in numbers if number in self._unclaimed), None)
 
     def claim(self, error: tf.errors.OpError) -> BaseException | None:
         """The exception that a TensorFlow error stands for."""
@@ -93,8 +97,17 @@ class _Job:
 class Pull:
     """One call into a pipeline, such as one `next`."""
 
-    def __init__(self, stages: Container[Stage] = ()) -> None:
+    def __init__(self, stages: Container[Stage] = (), rewritten: rewrites.Rewrites = rewrites.DEFAULT) -> None:
         self.stages = stages
+        #: What TensorFlow's optimizer would do to the pipeline, its inner datasets included.
+        self.rewrites = rewritten
+        #: Whether an `ignore_errors` has taken part.
+        self.drops_failures = False
+        #: The stages of the main pipeline in which something has failed.
+        self.failing: set[Stage] = set()
+        #: Once it has ended, the exception that it raised, and the later ones that this kept from being raised.
+        self.raised: BaseException | None = None
+        self.hidden: list[BaseException] = []
         self.fatal: BaseException | None = None
         #: The failures so far that no `ignore_errors` has dropped, by number.
         self.failed: collections.deque[int] = collections.deque(maxlen=_MAX_UNCLAIMED)
@@ -121,7 +134,8 @@ class Pull:
         finally:
             _thread.pull = outer
             if self.failed:
-                failures.take(self.failed)
+                self.hidden = failures.take(self.failed)
+        self.raised = failure if self.hidden else None
         reraise(failure)
 
     def _accept(self, job: _Job) -> bool:
@@ -143,12 +157,16 @@ class Pull:
             _thread.pull = None
             jobs.put(None)
 
-        done = None
-        hand_offs.waiting.append(self)
+        done = job = None
         try:
+            with hand_offs.lock:
+                hand_offs.waiting.append(self)
             done = hand_offs.helpers.start(pull)
             while (job := jobs.get()) is not None:
-                answer = job.outcome()
+                answer = _, error = job.outcome()
+                if error is not None and is_fatal(error):
+                    # A Ctrl-C that landed around the callback, where `ignore_errors` would take it for a failure.
+                    raise error
                 self._accepted = None
                 job.answers.put(answer)
         except BaseException as interrupt:
@@ -156,10 +174,11 @@ class Pull:
             raise
         finally:
             with hand_offs.lock:
-                hand_offs.waiting.remove(self)
+                hand_offs.waiting[:] = [each for each in hand_offs.waiting if each is not self]
                 self._jobs = None
-            if self._accepted is not None:
-                self._accepted.answers.put((None, callbacks.Failed("the pipeline's consumer has left")))
+            # Only the first answer to a job is read.
+            for unanswered in filter(None, (job, self._accepted)):
+                unanswered.answers.put((None, callbacks.Failed("the pipeline's consumer has left")))
             if done is not None:
                 # After Ctrl-C every callback fails at once, so this is short unless a kernel is stuck.
                 done.wait(timeout=None if self.fatal is None else 2)
@@ -189,27 +208,33 @@ def reraise(error: BaseException) -> NoReturn:
         failure = tf.errors.InvalidArgumentError(None, None, message)
         vars(failure).update({key: value for key, value in vars(error).items() if key.startswith(("__n", "_eag"))})
         raise failure from error
-    raise error
+    raise error if is_fatal(error) else error_types.as_expected(error)
 
 
 class End(Exception):
     """Raised by a callback to end its stream."""
 
 
-def _fail(pull: Pull, error: BaseException) -> NoReturn:
-    error.__traceback__ = frames.ending_in_caller(frames.without_our_frames(error.__traceback__))
+def _fail(pull: Pull, stage: Stage, error: BaseException) -> NoReturn:
+    error.with_traceback(frames.ending_in_caller(frames.without_our_frames(error.__traceback__)))
     number = failures.set_aside(error)
     pull.failed.append(number)
+    if pull is not COMPILED:
+        pull.failing.add(stage.outermost)
     if is_fatal(error) and pull is not COMPILED:
         pull.fatal = error
     text = " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
     raise callbacks.Failed(messages.marked(" ".join(text.split()), number))
 
 
-def _run(body: callbacks.Callback, tensors: Tensors, may_end: bool) -> Tensors:
+def _run(stage: Stage, body: callbacks.Callback, tensors: Tensors, may_end: bool) -> Tensors:
     pull = current()
-    paused, pause.state.paused = pause.state.paused, True
+    before = pause.state.paused, pause.state.aside
     try:
+        pause.state.paused = True
+        # A zip or a fused batch goes on pulling after a failure. The trace has to end on the one that is raised.
+        if pull.failed and not pull.drops_failures and pull is not COMPILED:
+            pause.state.aside = True
         if pull.fatal is not None:
             raise End if may_end else callbacks.Failed("the program is ending")
         hooks = mode.missing_hooks()
@@ -222,16 +247,16 @@ def _run(body: callbacks.Callback, tensors: Tensors, may_end: bool) -> Tensors:
     except callbacks.Failed:
         raise
     except BaseException as error:
-        _fail(pull, error)
+        _fail(pull, stage, error)
     finally:
-        pause.state.paused = paused
+        pause.state.paused, pause.state.aside = before
 
 
 def _dispatch(stage: Stage, body: callbacks.Callback, may_end: bool, tensors: Tensors) -> Tensors:
     own = _thread.pull
     if not hand_offs.waiting or (own is not None and not _thread.helper):
-        return _run(body, tensors, may_end)
-    job = _Job(functools.partial(_run, body, tensors, may_end))
+        return _run(stage, body, tensors, may_end)
+    job = _Job(functools.partial(_run, stage, body, tensors, may_end))
     with hand_offs.lock:
         # A pool thread does not say whom it works for. Inner stages are in no pull's list.
         candidates = [own] if own else sorted(hand_offs.waiting, key=lambda pull: stage in pull.stages)[::-1]

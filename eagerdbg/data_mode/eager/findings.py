@@ -30,6 +30,10 @@ _PYTHON_STATE = (
     "its result depends on Python state that has changed since it was traced (a counter, an attribute, a clock), "
     "or on a shape that tracing does not know."
 )
+_SAVED_WITH_CALLBACKS = (
+    "This SavedModel has a tf.data pipeline that calls into debug mode, so it will fail in another process. "
+    "Build, trace and save it with debug mode off."
+)
 
 
 class Fault(enum.Enum):
@@ -58,6 +62,7 @@ class Findings:
         self.collector: Collector | None = None
         self._said: set[tuple[type[Warning], Any]] = set()
         self._diverging: weakref.WeakSet[Stage] = weakref.WeakSet()
+        self._checkpointed: weakref.WeakSet[Stage] = weakref.WeakSet()
         self._drops: weakref.WeakKeyDictionary[Stage, int] = weakref.WeakKeyDictionary()
 
     @contextlib.contextmanager
@@ -115,6 +120,22 @@ class Findings:
 
     def fetched_by_index(self, stage: Stage) -> None:
         self.not_debugged(stage, None, "its elements are fetched by index, and debug mode only goes in order")
+
+    def serialized(self, stage: Stage) -> None:
+        self.not_debugged(stage, None, "it is being written out as a graph, and that copy cannot call Python")
+
+    def saved_with_callbacks(self) -> None:
+        notices.warn(_SAVED_WITH_CALLBACKS, DivergenceWarning)
+
+    def checkpointed(self, stage: Stage) -> None:
+        if stage not in self._checkpointed:
+            self._checkpointed.add(stage)
+            notices.notice(f"an iterator over {stage} is saved in debug mode, so it can be restored only in debug mode")
+
+    def differs_after_error(self, stage: Stage, cause: str) -> None:
+        # A check goes on after every error, and the program may not.
+        if self.collector is None:
+            self._warn(DivergenceWarning, None, stage, None, f"may give other elements after an error: {cause}")
 
     def built_earlier(self, dataset: Dataset, in_part: bool = False) -> None:
         """Warn if debug mode missed its construction; with `in_part`, that of a stage in it that has a function."""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from eagerdbg._python import muting
+from eagerdbg._tf import messages
 from eagerdbg._tf.data import Tensors, graphs
 from eagerdbg._tf.data.codec import Codec
 from eagerdbg._tf.data.function_requests import Traced
@@ -67,7 +68,7 @@ def _needs_graph(error: Exception) -> bool:
     # `len(x)`, and a constant from a branch of `if` or `tf.cond`, are tensors in a trace and plain numbers here.
     if isinstance(error, AttributeError) and type(error.obj) in (bool, int, float):
         return hasattr(tf.Tensor, error.name or "")
-    return functions.is_graph_only_error(error)
+    return functions.is_graph_only_error(error) or messages.is_about_set_shape(error)
 
 
 class StageFunction:

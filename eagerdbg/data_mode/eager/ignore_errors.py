@@ -15,6 +15,7 @@ def ignore_errors(context: Context) -> DebugDataset:
 
     def before_attempt(tensors: Tensors) -> Tensors:
         pull = dispatch.current()
+        pull.drops_failures = True
         if pull.notes.get(stage) is _TRYING:
             # The last attempt gave neither an element nor the end, so the kernel has swallowed its error.
             errors: list[BaseException | None] = [*dispatch.failures.take(pull.failed)]

@@ -8,7 +8,7 @@ from eagerdbg._tf.data import Dataset, Tensors, Variant, codec, datasets, recipe
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.streams import HANDLE, NUMBER, GraphFunction, Stream
 from eagerdbg.data_mode.eager import batches, dispatch
-from eagerdbg.data_mode.eager.debug_dataset import DebugDataset, untag
+from eagerdbg.data_mode.eager.debug_dataset import Caveat, DebugDataset, untag
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.function import StageFunction
 from eagerdbg.data_mode.eager.rule import Context, dataset_from, debug_dataset_of
@@ -18,6 +18,11 @@ from eagerdbg.trace import tags
 
 __tracebackhide__ = True
 
+_TURN_USED_UP = (
+    "in a parallel interleave a failure uses up a turn, and in debug mode's sequential one it does not. "
+    "The same elements come out, in another order."
+)
+
 
 def _tagged_variant(function: StageFunction, stage_call: StageCall, inner: Any) -> Variant:
     spec = function.outputs.spec.element_spec
@@ -25,7 +30,7 @@ def _tagged_variant(function: StageFunction, stage_call: StageCall, inner: Any) 
         raise function.misfit(OutputSpecError(f"the function must return a Dataset, not {inner!r}"), stage_call)
     findings.built_earlier(inner, in_part=True)
     debug, wanted = debug_dataset_of(inner), codec.Codec(spec)
-    chain = debug.chain
+    chain = debug.chain_under(dispatch.current().rewrites)
     if streams.dtypes_of(debug.specs) != streams.dtypes_of(wanted.flat_specs):
         # Built from Python numbers rather than from traced tensors, it can have other dtypes.
         given = codec.Codec(inner.element_spec)
@@ -75,7 +80,12 @@ def open_each(context: Context) -> DebugDataset:
             return stream.numbered().interleave(_opener(function), cycle, block, specs)
         return stream.numbered().flat_map(_opener(function), specs)
 
-    return context.from_streams(make, hand_off=function.users is not None)
+    debug = context.from_streams(make, hand_off=function.users is not None)
+    parallel = calls is not None or "sloppy" in arguments
+    ordered = arguments.get("deterministic") is not False and not arguments.get("sloppy")
+    if parallel and ordered and tf.get_static_value(cycle) != 1:
+        debug.caveats |= {Caveat(context.stage, debug.stages, _TURN_USED_UP)}
+    return debug
 
 
 def group_by_window(context: Context) -> DebugDataset:

@@ -51,7 +51,7 @@ def map_(context: Context) -> DebugDataset:
         mapped = _apply(function, chain)
         if Passage.GATHERS_ROWS not in PASSAGES[context.built.kind]:
             return mapped
-        return batches.batched(context, mapped.stream(function.stage), function.outputs.spec)
+        return batches.batched(context, mapped, function.stage, function.outputs.spec, fused=True)
 
     return context.from_chains(make)
 

@@ -1,41 +1,66 @@
 """Rules for the stages that select, reorder or combine elements without looking into them."""
 
 import itertools
+from collections.abc import Iterator
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import Tensors, callbacks, datasets, recipes
+from eagerdbg._tf.data import Tensors, callbacks, datasets, rewrites
 from eagerdbg._tf.data.builders import Kind
-from eagerdbg._tf.data.streams import GraphFunction, Stream, picked
+from eagerdbg._tf.data.rewrites import Rewrites, Upstream
+from eagerdbg._tf.data.streams import GraphFunction, ShuffleSeeds, Stream
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.eager import dispatch
-from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset
+from eagerdbg.data_mode.eager.debug_dataset import Caveat, Chain, DebugDataset
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.rule import Context
 from eagerdbg.trace import tags
 
+_LEAVE_THE_FLAG = frozenset("repeat map filter take take_while skip shard cache scan with_options".split())
+_ENDS_EARLY = (
+    "with debug mode off it ends early, in silence, if an element fails while a shuffle before it fills its buffer "
+    "for a later pass or a second input. Put ignore_errors before the shuffle."
+)
+
 
 def same_kernel(context: Context) -> DebugDataset:
-    return context.from_streams(context.built.recipe.on, buffers=context.built.kind in (Kind.shuffle, Kind.cache))
+    if rewrites.does_nothing(context.built.dataset):
+        return left_out(context)
+    return context.from_streams(context.built.recipe.on, buffers=context.built.kind is Kind.cache)
+
+
+def shuffle(context: Context) -> DebugDataset:
+    built = context.built
+    if "count" in built.recipe.arguments:  # shuffle_and_repeat
+        return context.from_streams(lambda each: built.recipe.on(each).with_clean_errors(), buffers=True, restarts=True)
+    assert built.recipe.seeds is not None
+    seeds = ShuffleSeeds(built.recipe.seeds, built["reshuffle_each_iteration"])
+
+    def make(stream: Stream) -> Chain:
+        def shuffled(count: TfTensor | None = None) -> Stream:
+            return stream.shuffle(built["buffer_size"], seeds, count).with_clean_errors()
+
+        return Chain(shuffled(), specs=stream.specs[:-1], repeated=shuffled)
+
+    return context.from_streams(make, buffers=True)
 
 
 def repeat(context: Context) -> DebugDataset:
-    """The kernel opens its input once more than it reads it, which uses up one order of a shuffle.
+    """Even `repeat(1)` shows, if it is not removed: the kernel opens its input once more than it reads it."""
+    built, input_stage = context.built, context.inputs[0].stage
+    count = -1 if built["count"] is None else built["count"]
+    known = tf.get_static_value(count)
+    upstream = Upstream.ending_in(built.inputs[0])
 
-    With debug mode off, that does not happen where TensorFlow's optimizer removes or fuses the repeat.
-    """
-    count = tf.get_static_value(context.built["count"]) if context.built["count"] is not None else None
-    if count == 1:
-        return left_out(context)
-    if count is None or count < 1 or not recipes.ends_in_shuffle(context.built.inputs[0]):
-        return same_kernel(context)
+    def make(on: Rewrites, chain: Chain) -> Chain | Stream:
+        if known == 1 and on.noop_elimination:
+            return chain
+        # The fused kernel refuses other counts.
+        if on.fuses_repeat(upstream) and chain.repeated and (known is None or known > 0 or known == -1):
+            return Chain(chain.repeated(count), chain.steps, chain.specs)
+        return built.recipe.on(chain.stream(input_stage))
 
-    def make(stream: Stream) -> Stream:
-        same_input = GraphFunction(picked, (), ((-1,),), extras=(stream.variant,))
-        again = Stream.count(int(count) - 1).flat_map(same_input, stream.specs)
-        return stream.concatenate(again, stream.specs)
-
-    return context.from_streams(make)
+    return context.from_chains(make, rewritten=True)
 
 
 def left_out(context: Context) -> DebugDataset:
@@ -52,7 +77,26 @@ def zip_(context: Context) -> DebugDataset:
         ends = tuple(total - 1 for total in itertools.accumulate(len(each.specs) for each in inputs))
         return Stream.zip(*inputs).map(GraphFunction(_join_tags, context.tagged_specs, (ends,)))
 
-    return context.from_streams(make)
+    return with_early_end_caveat(context.from_streams(make))
+
+
+def _shuffles_that_can_end_a_zip(debug: DebugDataset, after_an_end: bool = False) -> Iterator[DebugDataset]:
+    """Those whose errors come with the end-of-sequence flag set: see `Stream.with_clean_errors`."""
+    method = debug.stage.method
+    if method == "shuffle" and after_an_end:
+        yield debug
+    elif method == "concatenate":
+        yield from _shuffles_that_can_end_a_zip(debug.inputs[0], after_an_end)
+        yield from _shuffles_that_can_end_a_zip(debug.inputs[1], True)
+    elif method in _LEAVE_THE_FLAG:
+        yield from _shuffles_that_can_end_a_zip(debug.inputs[0], after_an_end or method == "repeat")
+
+
+def with_early_end_caveat(debug: DebugDataset) -> DebugDataset:
+    """For a zip or a window."""
+    shuffles = (found for each in debug.inputs for found in _shuffles_that_can_end_a_zip(each))
+    debug.caveats |= {Caveat(debug.stage, found.stages, _ENDS_EARLY) for found in shuffles}
+    return debug
 
 
 def concatenate(context: Context) -> DebugDataset:

@@ -23,7 +23,7 @@ from eagerdbg.data_mode.eager.frozen_names import Frozen
 from eagerdbg.data_mode.eager.function import StageFunction, run_for
 from eagerdbg.data_mode.eager.mode import mode
 from eagerdbg.data_mode.stages.kinds import WITH_PREDICATE
-from eagerdbg.data_mode.stages.stage import Stage, name_of
+from eagerdbg.data_mode.stages.stage import Stage, add_note, name_of
 from eagerdbg.errors import UsageError
 from eagerdbg.trace import tags
 
@@ -144,7 +144,7 @@ class Preparation:
             spec = mode.inner_specs.get(key)
         if spec is None:
             if self._source is None or not tf.executing_eagerly():
-                failure.add_note("eagerdbg: to debug this function as it is, state its @eagerdbg.output_spec(...)")
+                add_note(failure, "eagerdbg: to debug this function as it is, state its @eagerdbg.output_spec(...)")
                 raise failure
             with _silently(), pause.paused():
                 result = self._first_result(*self._source)

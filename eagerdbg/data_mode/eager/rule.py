@@ -41,7 +41,7 @@ Rule = Callable[[Context], DebugDataset | None]
 
 def with_tag(stream: Stream, tag: bytes) -> Stream:
     specs = (*stream.specs, TEXT)
-    return stream.map(GraphFunction(picked, specs, (tuple(range(len(specs))),), extras=(tag,)))
+    return stream.with_clean_errors().map(GraphFunction(picked, specs, (tuple(range(len(specs))),), extras=(tag,)))
 
 
 def debug_dataset_of(dataset: Dataset) -> DebugDataset:

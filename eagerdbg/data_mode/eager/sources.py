@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from eagerdbg._python import muting, references
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import Spec, Tensors, callbacks, callers
+from eagerdbg._tf.data import Spec, Tensors, callbacks, callers, error_types
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.codec import Codec
 from eagerdbg._tf.data.recipes import Recipe
@@ -25,6 +25,7 @@ from eagerdbg.data_mode.eager.rule import Context, with_tag
 from eagerdbg.data_mode.stages import starts
 from eagerdbg.data_mode.stages.records import RecordPosition
 from eagerdbg.data_mode.stages.stage import Stage, name_of
+from eagerdbg.errors import OutputSpecError
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.trace import tags
 
@@ -123,6 +124,13 @@ class _Generator:
         objects = tuple(id(each.__code__ if isinstance(each, FunctionType) else each) for each in reached)
         return self._stage.place, tags.sources(self._outer or tags.NONE), objects
 
+    def _pack(self, value: Any) -> Tensors:
+        try:
+            return self._codec.pack(value, lenient=True)
+        except OutputSpecError as error:
+            # TensorFlow makes this check too, so programs know the error by its type.
+            raise error_types.also_tensorflows(error, renamed=True) from None
+
     def _items(self, arguments: Tensors) -> Iterator[Item]:
         stage, values = self._stage, None
         for index in itertools.count():
@@ -135,7 +143,7 @@ class _Generator:
                 value = run_for(stage, stage_call, True, next, values, _DONE)
                 if value is _DONE:
                     return
-                tensors = self._codec.pack(value, lenient=True)
+                tensors = self._pack(value)
                 stage.outermost.read += 1
                 item: Item = [*tensors, tf.constant(after_call(stage_call, tag, (), tensors))]
             except Exception as error:

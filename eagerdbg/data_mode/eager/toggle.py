@@ -11,7 +11,18 @@ import tensorflow as tf
 
 from eagerdbg._python import frames, notices
 from eagerdbg._python.patches import Patches, SharedPatches
-from eagerdbg._tf.data import Dataset, callbacks, construction, datasets, distribution, seeds, side_effects
+from eagerdbg._tf.data import (
+    Dataset,
+    callbacks,
+    construction,
+    datasets,
+    distribution,
+    interrupts,
+    saved_models,
+    seeds,
+    side_effects,
+    tensor_arrays,
+)
 from eagerdbg._tf.data.function_requests import leave_tracing_to
 from eagerdbg._tf.ops import functions, pause
 from eagerdbg.data_mode.eager import dispatch, frozen_names, function, graph_pulls
@@ -52,6 +63,8 @@ def _with_own_exceptions(run: Callable[..., Any], /, *args: Any, **kwargs: Any) 
         return run(*args, **kwargs)
     except tf.errors.OpError as error:
         failure = dispatch.failures.claim(error)
+        dispatch.failures.take(tuple(dispatch.COMPILED.failed))
+        dispatch.COMPILED.failed.clear()
         if failure is None:
             raise
     dispatch.reraise(failure)
@@ -66,6 +79,9 @@ def _install(patches: Patches) -> None:
     distribution.keep_strategies_local(patches, _iterating_plain)
     distribution.keep_service_local(patches, _debugging, _service_runs_locally)
     callbacks.survive_interrupts(patches)
+    interrupts.pass_shapes_as_lists(patches)
+    saved_models.watch_for_callbacks(patches, findings.saved_with_callbacks)
+    tensor_arrays.keep_items_after_reads(patches, _in_stage)
     side_effects.inline_py_functions(patches, _in_stage, frozen_names.thawed)
     side_effects.mute_tf_print(patches)
     seeds.supply_op_seeds(patches, function.next_op_seed)

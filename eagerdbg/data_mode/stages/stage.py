@@ -128,7 +128,7 @@ class Stage:
         lines = [f"eagerdbg: {position} failed in {self}", f"  source: {tags.describe(tags.sources(tag))}"]
         if hides_message(error):
             lines.append(f"  TensorFlow's message, which is not UTF-8: {first_line(error).partition(': ')[2]}")
-        error.add_note("\n".join(map(notices.printable, [*lines, *(f"  {line}" for line in details)])))
+        add_note(error, "\n".join(map(notices.printable, [*lines, *(f"  {line}" for line in details)])))
         if blame_of(error) is None:
             vars(error)["_eagerdbg_blame"] = Blame(self.name, self.place, index, tag, details)
             if not (muting.is_muted() or pause.state.aside):
@@ -148,6 +148,11 @@ class Blame:
     index: int | None
     tag: bytes
     details: tuple[str, ...]
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """As `error.add_note`, which a frozen dataclass refuses."""
+    vars(error).setdefault("__notes__", []).append(note)
 
 
 def blame_of(error: BaseException) -> Blame | None:
