@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import os
-import shlex
 import sys
 import tempfile
 from pathlib import Path
@@ -13,11 +12,10 @@ from eagerdbg import api
 from eagerdbg._python import imports, notices
 from eagerdbg._python.patches import Patches
 from eagerdbg.analysis import filters
-from eagerdbg.analysis.why import root_cause
-from eagerdbg.cli import trace_argument, user_code
-from eagerdbg.errors import EagerdbgError, UsageError
+from eagerdbg.cli import closing, user_code
+from eagerdbg.errors import UsageError
 from eagerdbg.trace import folders, settings
-from eagerdbg.views import finding_view, summary, terminal
+from eagerdbg.views import summary
 
 if TYPE_CHECKING:
     from eagerdbg.op_callbacks.recording.run import Recording
@@ -117,18 +115,6 @@ class Session:
         with contextlib.suppress(OSError, ValueError):  # The program may have closed it.
             sys.stdout.flush()
         path = str(self._recording.path).removeprefix(self._folder + os.sep)
-        found = self._explain(self._recording.path)
-        notices.notice(f"recorded {summary.count_of(self._recording.op_count, 'op')} in {path}")
-        notices.notice(f"next: eagerdbg {'why' if found else 'lt'} {shlex.quote(path)}")
-
-    def _explain(self, path: Path) -> bool:
-        """Show the finding, if something went wrong that the program's own traceback does not show as well."""
-        try:
-            trace = trace_argument.open_trace(str(path))
-            finding = root_cause.why(trace, with_notes=False)
-        except EagerdbgError as error:
-            notices.notice(str(error))
-            return False
-        if finding.origin is not None:
-            terminal.write(["", *finding_view.view(finding).lines(), ""], sys.stderr)
-        return finding.origin is not None or bool(finding.batch)
+        args = self._args
+        program = args.script if args.module is None else ["-m", *args.module, *args.script]
+        closing.say(str(self._recording.path), path, self._recording.op_count, program)
