@@ -213,8 +213,7 @@ class _Debugged(dataset_ops.DatasetV2):
         debug_side(self).opened(self)
         return DebugIterator(self)
 
-    @tf.autograph.experimental.do_not_convert
-    def options(self) -> tf.data.Options:
+    def _options_of_user(self) -> tf.data.Options:
         with plain():
             return options.of_user(super().options(), self._options_attr)
 
@@ -233,6 +232,7 @@ class _Debugged(dataset_ops.DatasetV2):
             children["_debug_variant_tracker"] = dataset_ops._VariantTracker(runnable, tracker._create_resource)
         return children
 
+    options = tf.autograph.experimental.do_not_convert(_options_of_user)
     cardinality = _override("cardinality")
     fingerprint = _override("fingerprint")
     _trace_variant_creation = _override("_trace_variant_creation")

@@ -15,7 +15,7 @@ _CONVERTED = (
 )
 
 
-def _tensorflows_type(error: Exception) -> type[tf.errors.OpError]:
+def _tensorflows_type(error: Exception) -> type:
     return next((theirs for own, theirs in _CONVERTED if isinstance(error, own)), tf.errors.UnknownError)
 
 
@@ -26,9 +26,10 @@ def _both(own: type, theirs: type, named_after: type) -> type[Exception]:
 
 def also_tensorflows(error: Exception, renamed: bool = False) -> Exception:
     """A copy that is also an instance of TensorFlow's type, and with `renamed`, goes by that name."""
+    own: type = type(error)
     theirs = _tensorflows_type(error)
     try:
-        both = _both(type(error), theirs, theirs if renamed else type(error))
+        both = _both(own, theirs, theirs if renamed else own)
         copy = both.__new__(both, *error.args)
     except TypeError:  # The class forbids subclasses, or is made from other arguments than it keeps.
         return error
