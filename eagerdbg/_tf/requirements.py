@@ -161,6 +161,8 @@ ELEMENT_IDS = Feature(
     data.ops.iterator_ops.OwnedIterator._serialize_to_tensors>serialize_iterator
     data.ops.iterator_ops.OwnedIterator._restore_from_tensors>deserialize_iterator
     data.ops.multi_device_iterator_ops.OwnedMultiDeviceIterator.__init__>multi_device_iterator_init
+    distribute.input_lib.DistributedDataset._create_cloned_datasets_from_dataset>_cloned_datasets
+    data.ops.readers.TFRecordDatasetV2.__init__>_impl
     distribute.input_lib.DistributedDataset.__init__>_original_dataset trackable.base.Trackable._track_trackable
     eager.context.anonymous_name eager.polymorphic_function.concrete_function.ConcreteFunction.__init__>_captured_inputs
     framework.ops.Graph._add_function_recursive framework.ops.Graph.__init__>_functions

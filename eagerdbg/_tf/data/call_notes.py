@@ -41,6 +41,14 @@ _CONSUMERS = "._CopyToDeviceDataset", "._MapOnGpuDataset"
 _COMPOSITES = Kind.counter, Kind.from_generator
 _SOURCES = Kind.range, Kind.from_tensors, Kind.from_tensor_slices, Kind.from_generator
 _MAX_GENERATORS = 4096
+_WITHOUT_IDS = {
+    "_LoadDataset": "Dataset.load",
+    "_UniqueDataset": "unique",
+    "_SnapshotDataset": "snapshot",
+    "_GroupByReducerDataset": "group_by_reducer",
+    "_DataServiceDatasetV2": "the tf.data service",
+    "SqlDatasetV2": "SqlDataset",
+}
 
 
 class Substitute(Protocol):
@@ -162,7 +170,7 @@ def _is_for_keras_itself() -> bool:
     return caller.endswith("_adapter.py") and frames.owner_of(caller) is frames.Owner.FRAMEWORK
 
 
-def _place_of(variant: Variant) -> tuple[str, int]:
+def place_of(variant: Variant) -> tuple[str, int]:
     """A node's stack has the user's own lines, where the thread's has AutoGraph's rewrite of them."""
     if tf.is_symbolic_tensor(variant):
         stack = list(variant.op.traceback)[::-1]
@@ -192,7 +200,7 @@ def _note_call(op: str, original: Any, /, *args: Any, **kwargs: Any) -> Variant:
     if _is_noting():
         bound = construction.signature(original).bind(*args, **kwargs)
         bound.apply_defaults()
-        site = Site(calls.KINDS[op], _place_of(variant))
+        site = Site(calls.KINDS[op], place_of(variant))
         call = Call(op, {**bound.arguments, "name": None}, site)
         site.is_helper = not call.inputs and callers.building_helper_source()
         calls.set_call(variant, call)
@@ -208,6 +216,8 @@ def _note_specs(dataset: Dataset) -> None:
 def _initialize(substitute: Callable[[Dataset], Substitute], original: Any, dataset: Dataset, variant: Variant) -> None:
     original(dataset, variant)
     dataset._eagerdbg_is_recent = True
+    if name := _WITHOUT_IDS.get(type(dataset).__name__):
+        calls.set_name(variant, name)
     if not _is_noting():
         return
     if datasets.debug_side_behind(variant) is not None:

@@ -12,6 +12,8 @@ from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.streams import Specs
 
 _INPUTS = "selector_input_dataset", "input_dataset", "another_dataset", "input_datasets", "data_input_datasets"
+#: The place of a stage that was built unseen.
+NO_PLACE = "<unknown>", 0
 #: The ops that are noted, with the kind of stage that each is.
 KINDS: dict[str, Kind] = {
     op: kind
@@ -107,6 +109,9 @@ class Call:
         types = {"output_types": [spec.dtype for spec in specs], "output_shapes": [spec.shape for spec in specs]}
         return self.changed(**{name: value for name, value in types.items() if name in self.arguments})
 
+    def keeping_remainder(self) -> "Call":
+        return self.changed(drop_remainder=False) if "drop_remainder" in self.arguments else self
+
     def run(self) -> Variant:
         return getattr(tf.raw_ops, self.op)(**self.arguments)
 
@@ -117,6 +122,15 @@ def call_of(variant: Variant) -> Call | None:
 
 def set_call(variant: Variant, call: Call | None) -> None:
     variant._eagerdbg_call = call
+
+
+def name_of(variant: Variant) -> str | None:
+    """For a stage of the user's whose call is not noted, the method that made it."""
+    return getattr(variant, "_eagerdbg_name", None)
+
+
+def set_name(variant: Variant, name: str) -> None:
+    variant._eagerdbg_name = name
 
 
 def specs_of(variant: Variant) -> Specs:

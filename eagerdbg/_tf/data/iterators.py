@@ -21,8 +21,8 @@ _IGNORE_EXTERNAL_STATE = 1
 
 
 class Listener(Protocol):
-    def iterating(self, dataset: Dataset) -> None:
-        """Any dataset is about to get an iterator."""
+    def iterating(self, dataset: Dataset, whole: Dataset | None = None) -> None:
+        """Any dataset is about to get an iterator. It may be one worker's part of the `whole` that was distributed."""
 
     def opening(self, variant: Variant, iterator: Handle) -> Variant:
         """The variant that an iterator is to run, in place of the one given."""
@@ -92,8 +92,8 @@ def install(patches: Patches, listener: Listener) -> None:
         return original(dataset)
 
     def distribute(original: Any, distributed: Any) -> Any:
-        if (dataset := getattr(distributed, "_original_dataset", None)) is not None:
-            listener.iterating(dataset)
+        for dataset in getattr(distributed, "_cloned_datasets", None) or ():
+            listener.iterating(dataset, getattr(distributed, "_original_dataset", None))
         return original(distributed)
 
     def open_iterator(original: Any, variant: Variant, iterator: Handle, *args: Any, **kwargs: Any) -> Any:

@@ -212,6 +212,12 @@ class Stream:
         """The same elements. A tf.function orders reading them among its other ops as it would reading `other`."""
         return self.map(GraphFunction(picked, self.specs, (tuple(range(len(self.specs))),), (other,)))
 
+    def repeat(self) -> "Stream":
+        return Stream(core.repeat_dataset(self.variant, _int64(-1), **_types(self.specs)), self.specs)
+
+    def take(self, count: Any) -> "Stream":
+        return Stream(core.take_dataset(self.variant, _int64(count), **_types(self.specs)), self.specs)
+
     def concatenate(self, other: "Stream", specs: Specs) -> "Stream":
         return Stream(core.concatenate_dataset(self.variant, other.variant, **_types(specs)), specs)
 

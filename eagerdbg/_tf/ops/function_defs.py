@@ -73,17 +73,24 @@ def _plain(value: Any, kind: str) -> Any:
     return None if value.unknown_rank else [None if each.size < 0 else each.size for each in value.dim]
 
 
+def _kind(attr: Any) -> str:
+    return attr.type.removeprefix("list(").removesuffix(")")
+
+
+def attr_value(node: NodeDef, attr: Any) -> Any:
+    """As an eager op takes it. `attr` is from the op's signature."""
+    value, kind = _attr(node, attr.name), _kind(attr)
+    if kind == attr.type:
+        return _plain(getattr(value, _LIST_FIELDS[kind]), kind)
+    return [_plain(each, kind) for each in getattr(value.list, _LIST_FIELDS[kind])]
+
+
 def _eager_attrs(node: NodeDef) -> Attrs:
     attrs: list[Any] = []
     for attr in _signature(node.op).attr:
-        kind = attr.type.removeprefix("list(").removesuffix(")")
-        if kind not in _LIST_FIELDS or "_kernel" in node.attr:
+        if _kind(attr) not in _LIST_FIELDS or "_kernel" in node.attr:
             return None
-        value = _attr(node, attr.name)
-        if kind == attr.type:
-            attrs += attr.name, _plain(getattr(value, _LIST_FIELDS[kind]), kind)
-        else:
-            attrs += attr.name, [_plain(each, kind) for each in getattr(value.list, _LIST_FIELDS[kind])]
+        attrs += attr.name, attr_value(node, attr)
     return tuple(attrs)
 
 

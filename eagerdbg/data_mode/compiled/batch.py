@@ -12,6 +12,8 @@ from eagerdbg.data_mode.compiled.origins import MAX_ROWS_SHOWN, Lookup, NotRepea
 from eagerdbg.data_mode.compiled.pipelines import unseen
 from eagerdbg.trace import tags
 
+_DOUBTFUL = tags.unknown("the pipeline ran without ids, and several of its elements have this row's very values")
+
 
 @dataclass(frozen=True)
 class Share:
@@ -20,8 +22,13 @@ class Share:
     logged: Logged
     #: Which rows, out of how many; None for all.
     rows: tuple[range, int] | None = None
+    #: The rows for which the ids are those of one element among several that have the same values.
+    doubtful: frozenset[int] = frozenset()
 
     def _cut(self, tag: bytes) -> bytes:
+        if self.doubtful:
+            rows = enumerate(tags.split(tag, _row_count(tag) or 0))
+            return tags.rows(_DOUBTFUL if at in self.doubtful else row for at, row in rows)
         return tag if self.rows is None else tags.rows(tags.split(tag, self.rows[1])[row] for row in self.rows[0])
 
     def tag(self, lookup: Lookup) -> bytes:
@@ -55,7 +62,7 @@ class Batch:
     def __init__(self, tensors: Tensors, shares: Sequence[Share], found: Sequence[bytes]) -> None:
         #: Those of the given tensors that a pipeline gave.
         self.tensors = tensors
-        self._shares, self._tags = shares, found
+        self.shares, self._tags = shares, found
         is_one_pipeline = len({share.logged.pipeline for share in shares}) == 1
         self._are_stacked = is_one_pipeline and None not in map(_row_count, found)
         self.tag = self._joined(found)
@@ -75,7 +82,7 @@ class Batch:
         wanted, lookup = None if rows is None else set(map(int, rows)), Lookup(replay.show)
         found: list[bytes | None] = []
         with unseen():
-            for share, tag in zip(self._shares, self._tags, strict=True):
+            for share, tag in zip(self.shares, self._tags, strict=True):
                 found.append(share.replay(wanted, lookup))
                 if wanted and self._are_stacked:
                     wanted = {row - (_row_count(tag) or 0) for row in wanted}

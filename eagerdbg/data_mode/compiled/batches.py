@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from eagerdbg._tf.data import Tensors
+from eagerdbg._tf.data import Tensors, rings, streams
 from eagerdbg._tf.data.builders import Kind
-from eagerdbg._tf.data.streams import HANDLE, Specs
+from eagerdbg._tf.data.streams import HANDLE, GraphFunction, Specs, Stream
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled import maps
-from eagerdbg.data_mode.compiled.carried import Carried
+from eagerdbg.data_mode.compiled.carried import Carried, mapped
 from eagerdbg.data_mode.compiled.carrier import Context
 from eagerdbg.data_mode.compiled.functions import StageFunction
 from eagerdbg.data_mode.compiled.origins import Batched, Mapped, Split, Windowed
@@ -52,6 +52,25 @@ def batch(context: Context) -> Carried:
         )
     origin = Batched(given.origin, context.original if pads else None, given.specs, _most(call["batch_size"]))
     return context.result(call, [given], _batched_specs(context, given), origin)
+
+
+def sparse_batch(context: Context) -> Carried:
+    """TensorFlow's kernel takes nothing beside the element, so it is run on each batch of packed elements."""
+    if not context.inputs[0].origin.width:
+        return context.passed_on()
+    call, given = context.call, _stackable(context.inputs[0])
+    (spec,) = given.specs
+
+    def pack(value: TfTensor, *ids: TfTensor) -> Tensors:
+        return [streams.pack(value), *ids]
+
+    def gather(packed: TfTensor, *ids: TfTensor) -> Tensors:
+        rows = Stream.slices(packed).map(GraphFunction(streams.unpack, (spec,), ((spec.dtype,),)))
+        return [*Stream(call.on([rows.variant]).run(), context.plain.specs).only_element(), *ids]
+
+    batches = rings.unfused(mapped(given.stream, pack)).batch(call["batch_size"])
+    stream = Stream(mapped(batches, gather).variant, (*context.plain.specs, *batches.specs[1:]))
+    return Carried(stream, Batched(given.origin, context.original, given.specs, _most(call["batch_size"])), given.taps)
 
 
 def map_and_batch(context: Context) -> Carried:

@@ -34,6 +34,11 @@ def pick(stream: Stream, positions: Sequence[int], extras: Sequence[TfTensor] = 
     return rings.synchronous_map(stream, function, list(extras), tuple(specs[at] for at in positions))
 
 
+def mapped(stream: Stream, body: Callable[..., Tensors]) -> Stream:
+    function = bodies.trace(body, stream.specs)
+    return rings.synchronous_map(stream, function, function.captured_inputs, bodies.specs_of(function.outputs))
+
+
 @dataclass(frozen=True)
 class Carried:
     stream: Stream
@@ -70,10 +75,7 @@ class Carried:
         def body(*tensors: TfTensor) -> Tensors:
             return [*tensors[:count], *make(list(tensors[:count]), list(tensors[count:]))]
 
-        function = bodies.trace(body, self.stream.specs)
-        specs = (*self.specs, *bodies.specs_of(function.outputs[count:]))
-        stream = rings.synchronous_map(self.stream, function, function.captured_inputs, specs)
-        return dataclasses.replace(self, stream=stream, origin=origin)
+        return dataclasses.replace(self, stream=mapped(self.stream, body), origin=origin)
 
     def packed(self) -> "Carried":
         if any(spec.dtype == tf.variant for spec in self.id_specs):

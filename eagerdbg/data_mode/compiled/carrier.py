@@ -29,6 +29,11 @@ def _is_real_map(call: Call | None) -> bool:
     return call is not None and call.kind is Kind.map and not graphs.is_identity(call["f"])
 
 
+def why_no_call(variant: Variant) -> str:
+    name = calls.name_of(variant)
+    return f"{name} does not pass sources on" if name else BUILT_EARLIER
+
+
 def has_state(variant: Variant) -> bool:
     """Whether it matters that everyone runs the same one of a dataset's two pipelines."""
     return any(call.kind in _WITH_STATE for call in map(calls.call_of, calls.upstream(variant)) if call)
@@ -150,7 +155,7 @@ class Carrier:
         if self.is_copy and (has_effects(call) if call else self.parent is None):
             raise NotRepeatable
         if call is None:
-            return Carried(plain, Unknown("from a nested dataset" if self.parent else BUILT_EARLIER))
+            return Carried(plain, Unknown("from a nested dataset" if self.parent else why_no_call(variant)))
         if self.parent or self.is_copy:
             return self._build(call, plain)
         if "carried" not in call.notes:

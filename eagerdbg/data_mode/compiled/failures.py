@@ -73,7 +73,7 @@ def _gist(error: Exception) -> str:
     return re.split(r"\n| \[Op:", text.strip())[0].strip()
 
 
-def _is_same(again: Exception, error: Exception) -> bool:
+def is_same(again: Exception, error: Exception) -> bool:
     # A parallel batch takes its shape from whichever element is ready first.
     if all(_SHAPES_DIFFER.search(messages.text_of(each)) for each in (again, error)):
         return True
@@ -102,7 +102,7 @@ def _failing_rows(function: StageFunction, given: Element, captured: Tensors, er
     return tags.join(failing) if 0 < len(failing) < len(rows) else given.tag
 
 
-class _Trial:
+class Trial:
     """Tries the suspects of one run of a pipeline."""
 
     def __init__(self, error: Exception, taps: Sequence[Tap], lookup: Lookup) -> None:
@@ -131,7 +131,7 @@ class _Trial:
             if any(map(tf.is_symbolic_tensor, captured)):
                 captured = tap.source.element(ids, self._lookup, False).value_of(captured)
             again = _error_of(function, tensors, captured)
-            if again and _is_same(again, self._error) and key_of(ids) not in seen:
+            if again and is_same(again, self._error) and key_of(ids) not in seen:
                 seen.add(key_of(ids))
                 given = Element(tap.source.tag(ids, self._lookup), tensors)
                 tag, index = _failing_rows(function, given, captured, again), entry.number - tap.count_at_opening
@@ -181,11 +181,11 @@ class _Trial:
 
 def in_file(origin: Read, cursor: FileCursor, span: range, error: Exception) -> Iterator[PipelineFailure]:
     first = cursor.first_error(span.start, span.stop)
-    if first is not None and _is_same(first[2], error):
+    if first is not None and is_same(first[2], error):
         yield PipelineFailure(origin.stage, first[1], first[0], first[2])
 
 
-def _one_of(found: Sequence[PipelineFailure], error: Exception) -> PipelineFailure:
+def one_of(found: Sequence[PipelineFailure], error: Exception) -> PipelineFailure:
     sources = [source for failure in found for source in tags.sources(failure.tag)]
     why = f"which element it was; the same error comes from {tags.describe(sources)}"
     return PipelineFailure(found[0].stage, tags.unknown(why), None, error)
@@ -202,7 +202,7 @@ def _in_generator(error: Exception, pipeline: Pipeline) -> PipelineFailure | Non
         PipelineFailure(stage, tags.source("position", each.position, label=starts.label(stage)), each.position, error)
         for each in found
     ]
-    return failures[0] if pipeline.errors <= 1 or len(found) == 1 else _one_of(failures, error)
+    return failures[0] if pipeline.errors <= 1 or len(found) == 1 else one_of(failures, error)
 
 
 def _is_deterministic(pipeline: Pipeline) -> bool:
@@ -228,7 +228,7 @@ def _run_to_error(logged: Stream, log: Ring, error: Exception, count: int, deadl
         except tf.errors.OutOfRangeError:
             return False
         except messages.OP_ERRORS as again:
-            if _is_same(again, error) and (log.count() - since >= count or not count):
+            if is_same(again, error) and (log.count() - since >= count or not count):
                 return True
     return False
 
@@ -250,7 +250,7 @@ def _in_copy(error: Exception, pipeline: Pipeline, last: tuple[int, bytes | None
         if not _run_to_error(logged, log, error, last[0] if pipeline.errors > 1 else 0, deadline):
             continue
         is_same_run = _last_out(log, since, copy, lookup) == last
-        trial = _Trial(error, copy.taps, lookup)
+        trial = Trial(error, copy.taps, lookup)
         found = trial.failures(in_order=_is_deterministic(pipeline) and pipeline.errors <= 1)
         if is_same_run and trial.is_complete and len(found) == 1:
             if last[0]:
@@ -260,7 +260,7 @@ def _in_copy(error: Exception, pipeline: Pipeline, last: tuple[int, bytes | None
         alike += found
     if len({failure.tag for failure in fitting}) == 1:
         return fitting[0]
-    return _one_of(alike, error) if alike else None
+    return one_of(alike, error) if alike else None
 
 
 def in_pipeline(error: Exception, pipeline: Pipeline) -> PipelineFailure | None:
@@ -270,10 +270,10 @@ def in_pipeline(error: Exception, pipeline: Pipeline) -> PipelineFailure | None:
     lookup, carried = Lookup(), pipeline.carried
     last = _last_out(pipeline.log, pipeline.count_at_opening, carried, lookup)
     is_alone = all(tap.opened_at == pipeline.opened_at for tap in carried.taps)
-    trial = _Trial(error, carried.taps, lookup)
+    trial = Trial(error, carried.taps, lookup)
     found = trial.failures(in_order=is_alone and pipeline.errors <= 1 and _is_deterministic(pipeline))
     if found:
-        return found[0] if trial.is_complete and len(found) == 1 else _one_of(found, error)
+        return found[0] if trial.is_complete and len(found) == 1 else one_of(found, error)
     if isinstance(error, tf.errors.DataLossError):
         # The message has the offset of the damage, so it fits no other record of the files that were being read.
         for (origin, cursor), position in lookup.read.items():

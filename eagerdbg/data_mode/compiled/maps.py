@@ -1,9 +1,12 @@
 """Rules for the stages that call a function on each element. The ids go through a copy of it, untouched."""
 
-from eagerdbg._tf.data import Tensors, bodies, calls
+import dataclasses
+
+from eagerdbg._tf.data import Tensors, bodies, calls, parsing
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.compiled import keras_arrays
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import Context
 from eagerdbg.data_mode.compiled.functions import StageFunction
@@ -41,12 +44,22 @@ def watched(context: Context, function: StageFunction) -> Carried:
 
 
 def map_(context: Context) -> Carried:
+    if keras_arrays.takes_rows(context.original):
+        return keras_arrays.rows_as_ids(context)
     function = StageFunction(context.original)
     if not context.inputs[0].origin.width:
         return context.passed_on()
     given = watched(context, function)
     call = taking_ids(context.call, function, given, returned=True)
     return context.result(call, [given], given.id_specs, Mapped(given.origin, function))
+
+
+def parse_example(context: Context) -> Carried:
+    """TensorFlow's kernel takes nothing beside the records, so the map that it stands for runs in its place."""
+    if not context.inputs[0].origin.width:
+        return context.passed_on()
+    call = parsing.as_map(context.call)
+    return map_(dataclasses.replace(context, call=call, original=call.on(context.original.inputs)))
 
 
 def by_predicate(context: Context) -> Carried:

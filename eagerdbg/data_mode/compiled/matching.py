@@ -43,6 +43,10 @@ def _bits(array: np.ndarray) -> float:
     return len(changes) * float(np.log2(max(distinct, 1))) + (16.0 * distinct if is_fraction else 0.0)
 
 
+def are_telling(tensors: Tensors) -> bool:
+    return sum(_bits(array_of(tensor)) for tensor in tensors) >= _TELLING_BITS
+
+
 def has_value(tensor: object) -> bool:
     return isinstance(tensor, tf.Tensor) and tensor.dtype not in (tf.variant, tf.resource)
 

@@ -83,7 +83,7 @@ def choose(context: Context) -> Carried:
 
 def _shards_alike(call: calls.Call) -> bool:
     """Auto-sharding goes by the ops that it meets on the way to the sources. With ids, these stages are other ops."""
-    return call.kind not in (Kind.CsvDataset, Kind.from_generator) and not cache_files.is_file_cache(call)
+    return call.kind not in (Kind.CsvDataset, Kind.sparse_batch) and not cache_files.is_file_cache(call)
 
 
 def auto_shard(context: Context) -> Carried:

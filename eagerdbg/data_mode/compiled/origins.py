@@ -208,9 +208,10 @@ class Batched(Derived):
         if self._call is None:
             return [tf.stack(column) for column in zip(*(row.tensors for row in rows), strict=True)]
         packed = Stream.slices(tf.stack([streams.pack(*row.tensors) for row in rows]))
-        given = packed.map(GraphFunction(streams.unpack, self._specs, (streams.dtypes_of(self._specs),)))
-        call = self._call.on([given.variant]).changed(batch_size=len(rows), drop_remainder=False)
-        specs = tuple(tf.TensorSpec(None, spec.dtype) for spec in self._specs)
+        dtypes = streams.dtypes_of(self._specs)
+        given = packed.map(GraphFunction(streams.unpack, self._specs, (dtypes,)))
+        call = self._call.on([given.variant]).changed(batch_size=len(rows)).keeping_remainder()
+        specs = tuple(tf.TensorSpec(None, dtype) for dtype in call.arguments.get("output_types") or dtypes)
         return Stream(rows[0].real(call).run(), specs).only_element()
 
     def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:

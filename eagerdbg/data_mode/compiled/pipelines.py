@@ -222,22 +222,24 @@ class Registry:
             self._told.add(message)
             notices.notice(message)
 
-    def iterating(self, dataset: Dataset) -> None:
+    def iterating(self, dataset: Dataset, whole: Dataset | None = None) -> None:
         if tf.is_symbolic_tensor(call_notes.plain_variant(dataset)) or pause.state.paused:
             return
-        pipeline, why = call_notes.substitute_of(dataset), carrier.BUILT_EARLIER
+        pipeline, why = call_notes.substitute_of(dataset), carrier.why_no_call(call_notes.plain_variant(dataset))
         if pipeline is not None:
             origin = pipeline.carried.origin
             if origin.width and not pipeline.is_checkpointed:
                 return
             why = origin.why if isinstance(origin, Unknown) else CHECKPOINTED
+        dataset = dataset if whole is None else whole
         # TensorFlow and Keras also make datasets for themselves.
         if why != carrier.BUILT_EARLIER or call_notes.has_earlier_stage(dataset):
             self._note_plain(dataset, why)
 
     def _note_plain(self, dataset: Dataset, why: str) -> None:
-        if all(each is not dataset for each, _ in self.plain):
-            self.plain.append((dataset, why))
+        others = [each for each in self.plain if each[0] is not dataset]
+        self.plain.clear()
+        self.plain += [*others, (dataset, why)]
 
     def opening(self, variant: Variant, iterator: Handle) -> Variant:
         pipeline = self._by_variant.get(id(variant))
@@ -255,17 +257,26 @@ class Registry:
         if (opening := iterators.note_of(iterator)) is not None:
             opening.pipeline.errors += 1
             vars(error)["_eagerdbg_opening"] = weakref.ref(opening.pipeline)
+        vars(error)["_eagerdbg_has_ids"] = opening is not None and opening.has_ids
         for callback in list(self.error_callbacks):
             callback(error)
 
     def behind(self, error: Exception) -> list[Pipeline]:
         """The pipelines that an error may have come out of, the likeliest first."""
+        if vars(error).get("_eagerdbg_has_ids") is False:
+            return []
         if (noted := vars(error).get("_eagerdbg_opening")) and (pipeline := noted()):
             return [pipeline]
         if not messages.is_from_iterator(error):
             return []
         running = [each for each in self.logged if each.iterators or each in self._recent]
         return sorted(running, key=lambda each: (bool(each.iterators), each.opened_at), reverse=True)
+
+    def plain_behind(self, error: Exception) -> list[Dataset]:
+        """As `behind`, for the datasets that run without ids."""
+        if vars(error).get("_eagerdbg_has_ids", not messages.is_from_iterator(error)):
+            return []
+        return [dataset for dataset, _ in reversed(self.plain)]
 
     def tracked(self, iterator: Handle, dataset: Dataset) -> None:
         opening = iterators.note_of(iterator)

@@ -2,14 +2,8 @@
 
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg.data_mode.compiled import batches, cache_files, inner_datasets, maps, numbering, order
-from eagerdbg.data_mode.compiled.carried import Carried, NoIds
-from eagerdbg.data_mode.compiled.carrier import Context, Rule
+from eagerdbg.data_mode.compiled.carrier import Rule
 from eagerdbg.data_mode.stages.kinds import PASSAGES, Passage
-
-
-def _takes_one_tensor(context: Context) -> Carried:
-    raise NoIds(f"TensorFlow's {context.call.op} takes nothing beside the element")
-
 
 _BY_PASSAGE: dict[Passage, Rule] = {
     Passage.STARTS_POSITIONS: numbering.by_position,
@@ -31,8 +25,8 @@ RULES: dict[Kind, Rule] = {
     Kind.from_tensor_slices: numbering.from_memory,
     Kind.filter: maps.by_predicate,
     Kind.take_while: maps.by_predicate,
-    Kind.parse_example: _takes_one_tensor,
-    Kind.sparse_batch: _takes_one_tensor,
+    Kind.parse_example: maps.parse_example,
+    Kind.sparse_batch: batches.sparse_batch,
     Kind.window: batches.window,
     Kind.shuffle: order.shuffle,
     Kind.cache: cache_files.cache,

@@ -1,5 +1,6 @@
 """Names the input of a compiled pipeline: the sources of a batch, or of an error."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from eagerdbg._tf import messages
 from eagerdbg._tf.data import call_notes, iterators
 from eagerdbg._tf.ops import tracing
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.compiled import failures, matching
+from eagerdbg.data_mode.compiled import failures, matching, search
 from eagerdbg.data_mode.compiled.batch import Batch, Share
 from eagerdbg.data_mode.compiled.failures import PipelineFailure
 from eagerdbg.data_mode.compiled.origins import Lookup, NotRepeatable
@@ -70,12 +71,21 @@ def _logged(tensors: list[TfTensor]) -> Batch | Unknown | None:
     return Batch([tensors[at] for at in matched], *zip(*found, strict=True))
 
 
+def _derived(tensors: list[TfTensor]) -> Batch | Unknown:
+    for dataset, _ in reversed(list(registry.plain)):
+        with contextlib.suppress(NotRepeatable, TimeoutError, *messages.OP_ERRORS):
+            if shares := search.shares(dataset, tensors):
+                own = {id(tensor) for share in shares for tensor in share.logged.tensors}
+                return Batch([each for each in tensors if id(each) in own], shares, [s.tag(Lookup()) for s in shares])
+    return Unknown(registry.plain[-1][1] if registry.plain else _NOT_LOGGED)
+
+
 def find(tensors: Iterable[TfTensor]) -> Batch | Unknown:
     """The input among the flat eager tensors that a step was given."""
     given = list(filter(matching.has_value, tensors))
     with unseen():
         try:
-            return _logged(given) or Unknown(registry.plain[-1][1] if registry.plain else _NOT_LOGGED)
+            return _logged(given) or _derived(given)
         except (NotRepeatable, *messages.OP_ERRORS) as error:
             return Unknown(f"the pipeline's files could not be read again ({messages.first_line(error)})")
 
@@ -88,4 +98,8 @@ def explain(error: Exception) -> PipelineFailure | None:
         for pipeline in registry.behind(error):
             if failure := failures.in_pipeline(error, pipeline):
                 return failure
+        for dataset in registry.plain_behind(error):
+            with contextlib.suppress(NotRepeatable, *messages.OP_ERRORS):
+                if failure := search.failure(dataset, error):
+                    return failure
     return None

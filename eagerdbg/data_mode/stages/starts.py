@@ -14,6 +14,8 @@ _MAX_PATH = 4096
 
 
 def label(stage: Stage) -> str:
+    if not stage.place[1]:
+        return stage.name
     return f"{stage.name} at {os.path.basename(stage.place[0])}:{stage.place[1]}"
 
 

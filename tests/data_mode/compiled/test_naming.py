@@ -8,17 +8,31 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import recorded, this_line
+from support_ids import (
+    DECODE_LINE,
+    ROOT_LINE,
+    ROWS,
+    decode,
+    example,
+    failure_of,
+    finding_for,
+    flat,
+    indices,
+    numbers,
+    places,
+    root,
+    rows_of,
+    write_images,
+    write_records,
+)
 
 import eagerdbg
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf.data import call_notes
 from eagerdbg.data_mode.compiled import sources
-from eagerdbg.op_callbacks import stream
-from eagerdbg.op_callbacks.thread_state import StageCall
 from eagerdbg.trace import tags
 
 Dataset, AUTOTUNE = tf.data.Dataset, tf.data.AUTOTUNE
-ROWS = np.arange(120, dtype=np.float32).reshape(40, 3) + np.float32(0.25)
 
 
 @pytest.fixture(autouse=True)
@@ -26,23 +40,6 @@ def patches():
     with Patches() as patches:
         sources.hooks.hold(patches)
         yield patches
-
-
-def flat(element):
-    return tf.nest.flatten(element, expand_composites=True)
-
-
-def indices(tag):
-    return [source.index for source in tags.sources(tag)]
-
-
-def places(tag):
-    return [(source.file, source.index) for source in tags.sources(tag)]
-
-
-def rows_of(batch):
-    """Each row of ROWS spells out its own index."""
-    return [int(row[0] // 3) for row in batch]
 
 
 def shuffled():
@@ -105,6 +102,25 @@ def test_what_keras_pulls_is_logged():
     assert indices(sources.find([last.read_value()]).tag) == rows_of(last.numpy())
 
 
+@pytest.mark.parametrize("library", ["keras", "tf_keras"])
+def test_the_rows_of_arrays_given_to_keras_are_named(library):
+    library, last = pytest.importorskip(library), tf.Variable(tf.zeros([8, 3]))
+
+    class Model(library.Model):
+        def call(self, x):
+            return x
+
+        def train_step(self, data):
+            return {"loss": tf.reduce_sum(last.assign(data[0]))}
+
+    model = Model()
+    model.compile(jit_compile=False)
+    line = model.fit(ROWS, np.arange(40), batch_size=8, verbose=0) and this_line()
+    found = tags.sources(sources.find([last.read_value()]).tag)
+    label = f"the arrays given to Keras at test_naming.py:{line}"
+    assert list(map(str, found)) == [f"row {row} of {label}" for row in rows_of(last.numpy())]
+
+
 @pytest.mark.parametrize("from_function", [False, True])
 def test_the_shares_of_replicas_are_found_alone_and_together(from_function):
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
@@ -135,40 +151,6 @@ def test_the_logs_of_idle_datasets_are_emptied():
     assert [len(call_notes.substitute_of(each).log.entries()) for each in datasets] == [0] * 5 + [3] * 4
 
 
-def finding_for(dataset):
-    element = next(each for each in dataset if not all(np.isfinite(part).all() for part in flat(each)))
-    batch = sources.find(flat(element))
-
-    def program():
-        stream.show_element(StageCall(tags.OUTPUT, "", ("", 0), None, batch.replay()), batch.tensors)
-        tf.reduce_sum(batch.tensors[0])
-
-    return eagerdbg.why(recorded(program))
-
-
-def write_records(name, texts):
-    with tf.io.TFRecordWriter(name) as writer:
-        for text in texts:
-            writer.write(str(text).encode())
-    return name
-
-
-def root(x):
-    return tf.sqrt(x)
-
-
-ROOT_LINE = this_line() - 3
-
-
-def parsed(file):
-    return tf.data.TFRecordDataset(file).map(tf.strings.to_number)
-
-
-def numbers(reader=parsed):
-    files = [write_records("a.rec", range(1, 300)), write_records("b.rec", [*range(300, 500), -1, 500])]
-    return Dataset.list_files(files).interleave(reader, 2)
-
-
 def scaled(file):
     scale = tf.cast(tf.strings.length(file), tf.float32)
     return tf.data.TFRecordDataset(file).map(lambda text: root(scale * tf.strings.to_number(text)))
@@ -182,6 +164,8 @@ def scaled(file):
         lambda: numbers().map(root).cache().batch(8).map(lambda x: x * 2).rebatch(4),
         lambda: numbers().map(lambda x: tf.fill([tf.cast(x, tf.int32) % 3 + 1], root(x))).padded_batch(8),
         lambda: numbers(scaled).batch(8),
+        lambda: numbers().map(lambda x: root(x)[None]).sparse_batch(8, [2]),
+        lambda: numbers().map(lambda x: root(x)[None]).bucket_by_sequence_length(tf.size, [2], [8, 8]),
     ],
 )
 def test_a_replay_names_the_line_and_the_record_that_made_the_nan(build):
@@ -211,28 +195,6 @@ def test_a_replay_that_comes_out_finite_is_none():
     batch = next(iter(Dataset.from_tensor_slices(ROWS).map(lambda x: root(x + shift)).batch(8)))
     shift.assign(0.0)
     assert sources.find([batch]).replay() is None
-
-
-def failure_of(dataset, in_graph=False):
-    iterator = iter(dataset)
-    pull = tf.function(lambda it: next(it)) if in_graph else next
-    with pytest.raises(tf.errors.OpError) as raised:
-        while True:
-            pull(iterator)
-    assert not isinstance(raised.value, tf.errors.OutOfRangeError)
-    return sources.explain(raised.value)
-
-
-def decode(file):
-    return tf.io.decode_png(tf.io.read_file(file))
-
-
-DECODE_LINE = this_line() - 3
-
-
-def write_images(count):
-    for n in range(count):
-        tf.io.write_file(f"{n:02}.png", tf.io.encode_png(np.zeros((4, 4, 3), np.uint8)))
 
 
 @pytest.mark.parametrize("in_graph", [False, True])
@@ -287,6 +249,16 @@ def test_a_damaged_record_is_named_with_its_offset(record):
     pathlib.Path("b.rec").write_bytes(data)
     (source,) = tags.sources(failure_of(tf.data.TFRecordDataset(files, num_parallel_reads=2).batch(4)).tag)
     assert (source.file, source.index, source.offset) == ("b.rec", record, 19 * record)
+
+
+def test_a_record_that_lacks_a_feature_is_named():
+    good = example(x=[1])
+    with tf.io.TFRecordWriter("a.rec") as writer:
+        for record in [good] * 6 + [b"", good]:
+            writer.write(record)
+    features = {"x": tf.io.FixedLenFeature([], tf.int64)}
+    failure = failure_of(tf.data.experimental.make_batched_features_dataset("a.rec", 4, features))
+    assert places(failure.tag) == [("a.rec", 6)]
 
 
 def test_a_missing_file_is_named():

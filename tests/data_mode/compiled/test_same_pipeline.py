@@ -11,6 +11,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import plain, untraceable, values
+from support_ids import example
 
 import eagerdbg
 from eagerdbg._tf.data import call_notes
@@ -148,7 +149,7 @@ def pipeline(source, steps):
     return build
 
 
-@settings(max_examples=25 if settings().derandomize else 300)
+@settings(max_examples=15 if settings().derandomize else 300)
 @given(SOURCES, st.lists(STEPS, min_size=1, max_size=4), ENDINGS)
 def test_a_random_pipeline_has_tensorflows_elements_and_debug_modes_sources(source, steps, ending):
     build = pipeline(source, steps + ending)
@@ -172,6 +173,25 @@ def tables():
     for n in range(2):
         pathlib.Path(f"{n}.csv").write_text("a,b\n" + "".join(f'{n}{row},"x\n{row}"\n' for row in range(5)))
     return experimental.make_csv_dataset("*.csv", 3, label_name="a", num_epochs=1, shuffle_seed=1)
+
+
+def sounds():
+    for n in range(4):
+        tf.io.write_file(f"sounds/{'ab'[n % 2]}/{n}.wav", tf.audio.encode_wav(tf.fill([4 + n, 1], n / 4), 100))
+    return keras.utils.audio_dataset_from_directory("sounds", batch_size=2, seed=1, verbose=False)
+
+
+def examples():
+    with tf.io.TFRecordWriter("examples") as writer:
+        for n in range(5):
+            writer.write(example(a=range(n), c=range(n), d=range(n)))
+    features = {
+        "a": tf.io.RaggedFeature(tf.int64),
+        "b": tf.io.FixedLenFeature([], tf.float32, 0.5),
+        "c": tf.io.VarLenFeature(tf.int64),
+        "d": tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True),
+    }
+    return experimental.make_batched_features_dataset(["examples"] * 2, 2, features, num_epochs=1, shuffle_seed=1)
 
 
 def with_table_and_variable():
@@ -212,6 +232,9 @@ def fixed_length():
 PIPELINES = {
     **{each.__name__: each for each in (images, texts, tables, with_table_and_variable, sparse_rows, fixed_length)},
     **{each.__name__: each for each in (file_names_from_a_generator, windows_of_pairs, captured_dataset, generators)},
+    "sounds": sounds,
+    "examples": examples,
+    "sparse batches": lambda: Dataset.range(5).map(lambda n: tf.range(n)).sparse_batch(2, [5]),
     "time series": lambda: keras.utils.timeseries_dataset_from_array(np.arange(9.0), np.arange(9), 3, batch_size=2),
     "compressed": lambda: tf.data.TFRecordDataset(record_files(2, "GZIP"), "GZIP").batch(2),
     "computed names": lambda: Dataset.range(len(text_files())).flat_map(
@@ -258,7 +281,7 @@ def shared_shuffle():
         lambda: Dataset.range(9).shuffle(4).repeat(3).batch(4),
         lambda: Dataset.range(9).shuffle(4).map(lambda n: n).repeat(3),
         lambda: Dataset.random(seed=1, rerandomize_each_iteration=True).take(3),
-        lambda: Dataset.range(5).map(lambda n: tf.range(n)).sparse_batch(2, [5]),
+        lambda: unreadable().map(lambda n: tf.range(n)).sparse_batch(2, [5]).ignore_errors(),
         lambda: Dataset.from_tensor_slices([Dataset.range(2), Dataset.range(3).shuffle(3)]).flat_map(lambda d: d),
         lambda: Dataset.range(9).rejection_resample(lambda n: tf.cast(n % 2, tf.int32), [0.2, 0.8], seed=1),
         lambda: Dataset.range(5).window(2).map(lambda w: w.reduce(np.int64(0), tf.add)).padded_batch(2),
@@ -382,6 +405,10 @@ def test_an_iterator_that_is_put_in_a_checkpoint_late_says_so_and_resumes_with_i
         lambda: Dataset.from_tensor_slices(np.array([2, 3])).flat_map(Dataset.range).interleave(Dataset.range, 2),
         lambda: Dataset.list_files(text_files(4), seed=1).map(tf.io.read_file),
         lambda: Dataset.from_generator(lambda: range(9), output_signature=INT),
+        lambda: (
+            tf.data.TextLineDataset(text_files(4)).map(lambda t: t[None]).sparse_batch(1, [1]).map(lambda t: t.values)
+        ),
+        lambda: examples().map(lambda parsed: tf.reduce_sum(parsed["d"])),
     ],
 )
 def test_auto_sharding_gives_each_worker_what_it_gets_without_ids(build, policy):

@@ -1,0 +1,121 @@
+"""Reads the calls behind a dataset that was built before they were noted, from the graph that tf.data writes of it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager.polymorphic_function import concrete_function
+from tensorflow.python.framework import op_def_registry
+
+from eagerdbg._python import frames
+from eagerdbg._tf.data import Dataset, Variant, call_notes, callers, calls, datasets
+from eagerdbg._tf.data.builders import Kind
+from eagerdbg._tf.data.calls import Call, Site
+from eagerdbg._tf.data.streams import TEXT, Specs
+from eagerdbg._tf.ops import function_defs
+from eagerdbg._tf.ops.function_defs import NodeDef
+from eagerdbg._tf.types import ConcreteFunction
+
+_ENDLESS = 2**63 - 1
+_CAPTURED = {"f": "other_arguments", "predicate": "other_arguments"}
+
+
+class Unreadable(Exception):
+    """The dataset has a stage that cannot be built again."""
+
+
+def _call(node: NodeDef, inputs: Sequence[Any], function: Callable[[str], ConcreteFunction], place: Any) -> Call:
+    """`inputs` are flat, as a node has them."""
+    signature, rest = op_def_registry.get(node.op), iter(inputs)
+    arguments, inferred = dict[str, Any](), set[str]()
+    for each in signature.input_arg:
+        inferred |= {each.type_attr, each.type_list_attr, each.number_attr}
+        if each.type_list_attr or each.number_attr:
+            count = (
+                len(node.attr[each.type_list_attr].list.type) if each.type_list_attr else node.attr[each.number_attr].i
+            )
+            arguments[each.name] = [next(rest) for _ in range(count)]
+        else:
+            arguments[each.name] = next(rest)
+    for attr in signature.attr:
+        if attr.type == "func":
+            arguments[attr.name] = function(node.attr[attr.name].func.name)
+        elif attr.name not in inferred:
+            arguments[attr.name] = function_defs.attr_value(node, attr)
+    return Call(node.op, arguments, Site(calls.KINDS[node.op], place))
+
+
+def _note(variant: Variant, call: Call, node: NodeDef) -> Variant:
+    types = node.attr["output_types" if "output_types" in node.attr else "Toutput_types"].list.type
+    shapes = map(tf.TensorShape, node.attr["output_shapes"].list.shape)
+    specs: Specs = tuple(map(tf.TensorSpec, shapes, types)) or (TEXT,)
+    calls.set_call(variant, call)
+    calls.set_specs(variant, specs)
+    return variant
+
+
+def _note_inner_stages(function: ConcreteFunction) -> ConcreteFunction:
+    graph = function.graph
+
+    def inner(name: str) -> ConcreteFunction:
+        return _note_inner_stages(concrete_function.ConcreteFunction(graph._functions[name]))
+
+    for node in graph.get_operations():
+        if node.type in calls.KINDS and calls.call_of(node.outputs[0]) is None:
+            call = _call(node.node_def, node.inputs, inner, call_notes.place_of(node.outputs[0]))
+            if call.kind is Kind.map:
+                call.site.function = SimpleNamespace(name=call["f"].graph.name.removeprefix("Dataset_map_"))
+            _note(node.outputs[0], call, node.node_def)
+    return function
+
+
+def _wrappers(dataset: Dataset) -> Iterator[Any]:
+    """The functions of all stages. A reader keeps its own in a dataset that is not among its inputs."""
+    pending = [dataset]
+    for each in pending:
+        yield from each._functions()
+        pending += [*datasets.inputs_of(each), *([each._impl] if hasattr(each, "_impl") else [])]
+
+
+def _line_that_traced(function: ConcreteFunction) -> tuple[str, int]:
+    stack = [frame for tensor in function.graph.inputs[:1] for frame in tensor.op.traceback][::-1]
+    position = frames.pick_user(frame.filename for frame in stack)
+    return calls.NO_PLACE if position is None else (stack[position].filename, stack[position].lineno)
+
+
+def rebuilt(dataset: Dataset) -> Variant:
+    """The same pipeline, with the call of each stage noted. Its shuffles and caches share the dataset's state."""
+    ignore = tf.data.experimental.ExternalStatePolicy.IGNORE
+    graph = tf.compat.v1.GraphDef.FromString(dataset._as_serialized_graph(external_state_policy=ignore).numpy())
+    nodes = {node.name: node for node in graph.node}
+    wrappers = {wrapper.function.name.decode(): wrapper for wrapper in _wrappers(dataset)}
+
+    def function(name: str) -> ConcreteFunction:
+        if name not in wrappers:
+            raise Unreadable(name)
+        return _note_inner_stages(wrappers[name].function)
+
+    def value(name: str) -> Any:
+        node = nodes[name.partition(":")[0]]
+        if node.op == "Const":
+            return tf.io.parse_tensor(node.attr["value"].tensor.SerializeToString(), node.attr["dtype"].type)
+        if node.op not in calls.KINDS:
+            # A variable or a table, which is taken from the function that captured it, or a stage without ids.
+            return None
+        call = _call(node, list(map(value, node.input)), function, calls.NO_PLACE)
+        for attr, traced in list(call.arguments.items()):
+            if isinstance(traced, concrete_function.ConcreteFunction):
+                call.arguments[_CAPTURED.get(attr, f"{attr}_other_arguments")] = traced.captured_inputs
+                call.site.function = call.site.function or callers.users_function(wrappers[traced.name.decode()]._func)
+                call.site.place = _line_that_traced(traced)
+        if any(each is None for each in call.inputs):
+            raise Unreadable(node.op)
+        # What `enumerate` counts with.
+        call.site.is_helper = call.kind is Kind.range and int(call["stop"]) == _ENDLESS
+        return _note(call.run(), call, node)
+
+    variant = value(next(node.input[0] for node in graph.node if node.op == "_Retval"))
+    if variant is None:
+        raise Unreadable(type(dataset).__name__)
+    return variant

@@ -1,0 +1,158 @@
+"""Derives the sources of a pipeline that ran without ids, from one whole pass over a copy that has them.
+
+The copy cannot go in the program's order. So a row is named only if one element of the pass alone gives its very
+values, and an error only if one element alone raises it.
+"""
+
+import collections
+import dataclasses
+import time
+import weakref
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from eagerdbg._tf import messages
+from eagerdbg._tf.data import Dataset, Tensors, call_notes, calls, earlier, iterators, rings
+from eagerdbg._tf.data.builders import Kind
+from eagerdbg._tf.data.streams import Stream
+from eagerdbg.data_mode.compiled import failures, matching
+from eagerdbg.data_mode.compiled.batch import Share
+from eagerdbg.data_mode.compiled.carried import Carried
+from eagerdbg.data_mode.compiled.carrier import Carrier, Context
+from eagerdbg.data_mode.compiled.failures import PipelineFailure
+from eagerdbg.data_mode.compiled.matching import Logged
+from eagerdbg.data_mode.compiled.origins import Ids, Lookup, NotRepeatable, key_of
+from eagerdbg.data_mode.compiled.pipelines import Pipeline, registry
+from eagerdbg.data_mode.compiled.rules import RULES
+
+SEARCH_SECONDS = 30.0
+_REORDERING = Kind.shuffle, Kind.global_shuffle, Kind.repeat
+_FAILURES_NAMED = 4
+#: The datasets whose pass has once run out of time.
+_too_long = weakref.WeakSet[Dataset]()
+
+
+def _left_out(context: Context) -> Carried:
+    return context.carrier.carry(context.original.inputs[0])
+
+
+def _once(context: Context) -> Carried:
+    """A single element is repeated in order to be zipped with others."""
+    before = calls.call_of(context.original.inputs[0])
+    return RULES[Kind.repeat](context) if before and before.kind is Kind.from_tensors else _left_out(context)
+
+
+def _selection(context: Context) -> Carried:
+    """After a shuffle or a repeat, any element may be among those that are selected."""
+    before = filter(None, map(calls.call_of, calls.upstream(context.original.inputs[0])))
+    return _left_out(context) if any(call.kind in _REORDERING for call in before) else RULES[context.call.kind](context)
+
+
+def _full_batches(context: Context) -> Carried:
+    """The first elements come again to fill the last batch, which might otherwise be dropped."""
+    (given,) = context.inputs
+    stream = given.stream
+    filled = stream.concatenate(stream.repeat().take(context.call["batch_size"] - 1), stream.specs)
+    call = context.call.changed(drop_remainder=True)
+    return RULES[call.kind](dataclasses.replace(context, call=call, inputs=[dataclasses.replace(given, stream=filled)]))
+
+
+_RULES = {
+    **RULES,
+    **dict.fromkeys((Kind.shuffle, Kind.global_shuffle, Kind.auto_shard, Kind.assert_cardinality), _left_out),
+    **dict.fromkeys((Kind.take, Kind.skip, Kind.shard), _selection),
+    Kind.repeat: _once,
+}
+
+
+def _copy(dataset: Dataset, carrier: Carrier) -> Pipeline:
+    copy = Pipeline(dataset, registry)
+    try:
+        plain = earlier.rebuilt(dataset) if call_notes.has_earlier_stage(dataset) else copy.plain
+    except earlier.Unreadable:
+        raise NotRepeatable from None
+    copy.carried = carrier.carry(plain)
+    if not copy.carried.origin.width:
+        raise NotRepeatable
+    return copy
+
+
+def _one_pass(dataset: Dataset, stream: Stream) -> Iterator[Tensors | Exception]:
+    pull, deadline = iterators.open_stream(rings.unfused(stream)), time.monotonic() + SEARCH_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            yield pull()
+        except tf.errors.OutOfRangeError:
+            return
+        except messages.OP_ERRORS as error:
+            yield error
+    _too_long.add(dataset)
+    raise TimeoutError
+
+
+def _rows(tensors: Tensors) -> Iterator[tuple[bytes, ...]]:
+    def as_bytes(column: np.ndarray) -> list[bytes]:
+        if column.dtype == object:
+            return [repr(row).encode() for row in column.tolist()]
+        return [row.tobytes() for row in column]
+
+    return zip(*map(as_bytes, map(matching.array_of, tensors)), strict=False)
+
+
+def _elements_among(given: Tensors, specs: list[tf.TensorSpec]) -> Iterator[Tensors]:
+    """The runs of tensors that have the form of a batch. Those of several replicas lie interleaved."""
+    for stride in range(1, len(given) // len(specs) + 1 if len(specs) > 1 else 2):
+        for start in range(len(given) - stride * (len(specs) - 1)):
+            run = given[start::stride][: len(specs)]
+            pairs = zip(run, specs, strict=True)
+            fits = all(
+                t.shape.rank and t.dtype == s.dtype and s.shape[1:].is_compatible_with(t.shape[1:]) for t, s in pairs
+            )
+            if fits and len({len(tensor) for tensor in run}) == 1 and matching.are_telling(run):
+                yield run
+
+
+def shares(dataset: Dataset, given: Tensors) -> list[Share]:
+    """The batches of a dataset that are among some tensors."""
+    specs = tf.nest.flatten(dataset.element_spec)
+    if not all(isinstance(spec, tf.TensorSpec) and spec.shape.rank != 0 for spec in specs):
+        return []
+    if dataset in _too_long or not (runs := list(_elements_among(given, specs))):
+        return []
+    copy = _copy(dataset, Carrier({**_RULES, Kind.batch: _full_batches}, is_copy=True))
+    if copy.carried.origin.row() is None:
+        return []
+    wanted = {row for run in runs for row in _rows(run)}
+    found = collections.defaultdict[object, dict[object, Ids]](dict)
+    for element in _one_pass(dataset, copy.carried.stream):
+        for at, row in enumerate([] if isinstance(element, Exception) else _rows(element[: len(specs)])):
+            if row in wanted and len(found[row]) < 2:
+                assert isinstance(element, list)
+                ids = [column.numpy()[at] for column in element[len(specs) :]]
+                found[row][key_of(ids)] = ids
+    result: list[Share] = []
+    for run in runs:
+        choices = [list(found[row].values()) for row in _rows(run)]
+        if all(choices):
+            columns = [tf.stack(column) for column in zip(*(each[0] for each in choices), strict=True)]
+            doubtful = frozenset(row for row, each in enumerate(choices) if len(each) > 1)
+            result.append(Share(Logged(copy, len(result), [*run, *columns]), doubtful=doubtful))
+    return result
+
+
+def failure(dataset: Dataset, error: Exception) -> PipelineFailure | None:
+    carried = _copy(dataset, Carrier(_RULES, is_copy=True, taps_all=True)).carried
+    found: dict[bytes, PipelineFailure] = {}
+    try:
+        for again in _one_pass(dataset, carried.stream):
+            if isinstance(again, Exception) and failures.is_same(again, error):
+                found |= {each.tag: each for each in failures.Trial(error, carried.taps, Lookup()).failures(False)}
+                if len(found) >= _FAILURES_NAMED:
+                    break
+    except TimeoutError:
+        return failures.one_of(list(found.values()), error) if found else None
+    if len(found) > 1:
+        return failures.one_of(list(found.values()), error)
+    return next((dataclasses.replace(each, index=None) for each in found.values()), None)
