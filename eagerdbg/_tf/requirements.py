@@ -56,7 +56,9 @@ OP_STREAM = Feature(
     ops.resource_variable_ops.ResourceVariable._init_from_args>_parent_trackable
     ops.resource_variable_ops.ResourceVariable._init_from_args>_name distribute.mirrored_run._MirroredReplicaThread
     eager.backprop._gradient_function>out_grads autograph.impl.api.is_autograph_artifact>autograph_info__
-    framework.op_callbacks.invoke_op_callbacks>graph
+    framework.op_callbacks.invoke_op_callbacks>graph eager.context.execution_mode eager.context.SYNC
+    pywrap_tfe.TFE_ContextGetExecutorForThread pywrap_tfe.TFE_DeleteExecutor pywrap_tfe.TFE_ExecutorIsAsync
+    pywrap_tfe.TFE_ExecutorWaitForAllPendingNodes
     """,
 )
 FUNCTIONS = Feature(
@@ -179,6 +181,7 @@ KERAS_STEPS = Feature(
     "counting Keras's steps",
     """
     keras.optimizers.Optimizer.apply keras.optimizers.LossScaleOptimizer.apply
+    keras.optimizers.Optimizer.iterations>_iterations
     keras.Model.fit>on_train_batch_begin keras.Model.fit>on_train_batch_end keras.Model.fit>train_function
     """,
 )

@@ -69,6 +69,7 @@ def gaps(trace: Trace) -> list[Gap]:
         text = "the inside of datasets that were not in debug mode, which includes arrays given to Keras"
         found.append(Gap(GapKind.PIPELINE, text, "build pipelines in debug mode (no --no-debug-mode)"))
     found += [Gap(GapKind.STOPPED, each.text) for each in query.events(trace, events.Notice) if each.stopped]
+    found += [Gap(GapKind.DAMAGE, each.text) for each in query.events(trace, events.Notice) if each.lost]
     return found + [Gap(GapKind.DAMAGE, text) for text in trace.damage[:5]]
 
 

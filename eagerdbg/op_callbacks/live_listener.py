@@ -69,6 +69,11 @@ class LiveListener(stream.Listener):
 
     def on_op(self, op: ExecutedOp) -> None:
         __tracebackhide__ = True
+        if live := self._as_live(op):
+            self.deliver(live)
+
+    @stream.shielded
+    def _as_live(self, op: ExecutedOp) -> Op:
         with self._lock:
             tracked, input_origins = self._tracker.track(op, self._step(), _EVERY_OP)
             tracked.serial = self._op_count
@@ -80,4 +85,4 @@ class LiveListener(stream.Listener):
             execution = Execution(op, tracked, self._tracker.origins)
         if tracked.site.seeded:
             python_body.warn_of_seeded_op(op.type)
-        self.deliver(execution.op(input_origins))
+        return execution.op(input_origins)

@@ -8,6 +8,9 @@ import time
 import weakref
 from collections.abc import Sequence
 
+import tensorflow as tf
+
+from eagerdbg._python import signals
 from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.errors import ValueNotKeptError
@@ -56,17 +59,25 @@ class Execution:
 
 
 def _value(name: str, tensor: TfTensor, slot: Slot) -> Array:
-    value = tensors.as_array(tensor) if tensor is not None and slot.kept else None
+    try:
+        value = tensors.as_array(tensor) if tensor is not None and slot.kept else None
+    except tf.errors.OpError as error:
+        raise ValueNotKeptError(f"there is no value for {name}: {error.message}") from None
     if value is None:
         why = "the program has let go of it" if slot.kept else "it is a handle or scratch memory"
         raise ValueNotKeptError(f"there is no value for {name}: {why}")
     return value
 
 
+@signals.undisturbed
+def _measure(slot: Slot, tensor: TfTensor) -> health.Measures | None:
+    with _measuring:
+        return slot.measure(tensor)[0]
+
+
 def _tensor(op: Op, number: int, slot: Slot, tensor: TfTensor) -> Tensor:
     name = tensor_name(op.name, number)
-    with _measuring:
-        measures = None if tensor is None else slot.measure(tensor)[0]
+    measures = None if tensor is None else _measure(slot, tensor)
     return Tensor(
         name=name,
         dtype=dtypes.name_of(slot.kind.dtype),

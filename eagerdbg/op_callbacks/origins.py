@@ -37,6 +37,12 @@ class Origins:
     def forget_all(self) -> None:
         self.epoch = object()
 
+    def forget_op(self, serial: int, values: Sequence[TfTensor]) -> None:
+        """Take the notes off those of these tensors that link to this op."""
+        for tensor in values:
+            if (link := link_of(self.of(tensor))) and link[0] == serial:
+                del tensor.__dict__[self.key]
+
     def in_dict(self, attributes: dict[str, Any]) -> Origin | None:
         origin = attributes.get(self.key)
         return origin if origin is not None and origin[0] is self.epoch else None

@@ -6,6 +6,7 @@ from eagerdbg._tf.ops import attrs, functions, tensors
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.slots import Slot
+from eagerdbg.op_callbacks.unwritten import is_unwritten
 from eagerdbg.trace import dtypes
 from eagerdbg.trace.formats.encoding import RecordEncoder
 from eagerdbg.trace.op_filter import OpFilter, passes
@@ -18,13 +19,6 @@ _SAME_VALUES = frozenset({"Identity", "Reshape", "ExpandDims", "Squeeze", "StopG
 
 def type_of(tensor: TfTensor, variable: str | None = None) -> TensorType:
     return TensorType(tensors.dtype_number(tensor), tensors.shape_of(tensor), variable)
-
-
-def _is_scratch(site: Site, slot: int) -> bool:
-    """Whether an output can be memory that the kernel never wrote."""
-    if site.type.startswith("FusedBatchNorm"):
-        return slot >= (3 if "Grad" in site.type or site.attrs.get("is_training") else 1)
-    return site.type == "Empty" and not site.attrs.get("init")
 
 
 class FilteredSite:
@@ -68,7 +62,7 @@ class FilteredSite:
         has_dtype = any(passes(op_filter.dtype, dtypes.name_of(kind.dtype)) for kind in site.outputs or site.inputs)
         self.wanted = passes(op_filter.op_type, op_type) and (op_filter.dtype is None or has_dtype)
         self.inputs = [Slot(-1 - i, kind, op_filter) for i, kind in enumerate(site.inputs)]
-        self.outputs = [Slot(i, kind, op_filter, _is_scratch(site, i)) for i, kind in enumerate(site.outputs)]
+        self.outputs = [Slot(i, kind, op_filter, is_unwritten(op_type, plain_attrs, i)) for i, kind in enumerate(site.outputs)]
         self.same_values = op_type in _SAME_VALUES
         self.seeded = "Dataset" not in op_type and bool(plain_attrs.get("seed") or plain_attrs.get("seed2"))
         #: How often this site has kept the values around a non-finite result.

@@ -5,9 +5,11 @@ import struct
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.op_callbacks import stream
 from eagerdbg.trace import dtypes, health, layout, tensor_proto
 from eagerdbg.trace.formats import encoding
 from eagerdbg.trace.health import Measures
@@ -17,6 +19,7 @@ from eagerdbg.trace.sites import TensorType
 #: A tensor's measures, its flags, its block in our field, and its FULL_HEALTH entry in tfdbg's.
 Measured = tuple[Measures | None, int, bytes, bytes]
 
+_UNREADABLE = "tensors are left unmeasured, as TensorFlow does not give their values"
 _FEW = 96
 _BYTE = np.dtype(np.uint8)
 _STRUCT_CODES = {"float32": "f", "float64": "d", "int32": "i", "int64": "q", "bool": "B"}
@@ -51,7 +54,7 @@ class Slot:
         if self._unpack is not None:
             try:
                 values = self._unpack(tensor)
-            except (BufferError, ValueError, TypeError):  # It is not in the host's memory.
+            except (BufferError, ValueError, TypeError, tf.errors.OpError):  # It is not in the host's memory.
                 self._unpack = None
             else:
                 # Many small tensors are constants, the same in every step.
@@ -60,7 +63,12 @@ class Slot:
                 if measures := health.measure_numbers(values):
                     self._last_values, self._last = values, self.encode(measures)
                     return self._last
-        return self.encode(health.measure(tensors.flat_view(tensor, self.dtype)))
+        try:
+            flat = tensors.flat_view(tensor, self.dtype)
+        except tf.errors.OpError as error:
+            stream.tell_of_loss(_UNREADABLE, error)
+            return self.unmeasured
+        return self.encode(health.measure(flat))
 
     def encode(self, measures: Measures) -> Measured:
         nan, neg_inf, pos_inf, zeros, negatives, low, _, _ = measures
@@ -79,7 +87,14 @@ class Slot:
         return measures, flags, block, self._prefix + counts
 
     def value(self, tensor: TfTensor) -> list[Any]:
-        """The tensor as the pieces of a TensorProto."""
+        """The tensor as the pieces of a TensorProto; none if it cannot be read."""
+        try:
+            return self._pieces(tensor)
+        except tf.errors.OpError as error:
+            stream.tell_of_loss(_UNREADABLE, error)
+            return []
+
+    def _pieces(self, tensor: TfTensor) -> list[Any]:
         if self.dtype is None:
             return [tensor_proto.encode(self.kind.dtype, np.asarray(tensor.numpy(), object))]
         prefix = tensor_proto.content_prefix(self.kind.dtype, self.kind.shape or (), self.size * self.dtype.itemsize)

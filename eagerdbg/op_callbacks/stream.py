@@ -1,22 +1,29 @@
 """Hands every op, on every thread, to the listeners that have subscribed."""
 
+import functools
 import math
 import os
 import threading
 from collections.abc import Callable, Sequence
 from time import perf_counter
+from typing import ParamSpec, TypeVar
 
+from eagerdbg._python import notices, signals
 from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._tf import messages
 from eagerdbg._tf.ops import gradients, op_hook, pause, tensors
 from eagerdbg._tf.types import Attrs, TfTensor
+from eagerdbg.errors import RecordingWarning
 from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked, updated_variables, updates_variables
 from eagerdbg.op_callbacks.locations import Locator
 from eagerdbg.op_callbacks.stage_log import LoggedStage
 from eagerdbg.op_callbacks.taped_ops import TapedOps
 from eagerdbg.op_callbacks.thread_state import StageCall, this_thread
-from eagerdbg.trace.events import Event, Mismatch
+from eagerdbg.trace.events import Event, Mismatch, Notice
 from eagerdbg.trace.settings import Functions
 
+P = ParamSpec("P")
+R = TypeVar("R")
 # Other op callbacks run these on the program's tensors.
 INSTRUMENTS = frozenset({"CheckNumericsV2", "DebugNumericSummaryV2"})
 
@@ -61,6 +68,57 @@ class Listener:
 listeners: tuple[Listener, ...] = ()
 _lock = threading.Lock()
 locator, _taped_ops = Locator(), TapedOps()
+#: The kinds of loss that have been told of since a listener last subscribed.
+_losses: set[str] = set()
+
+
+def tell_of_loss(what: str, error: Exception) -> None:
+    """The program goes on, and the listeners lack something."""
+    if what not in _losses:
+        _losses.add(what)
+        text = f"{what} ({messages.first_line(error)})"
+        event(Notice(text, lost=True))
+        notices.warn(f"{text}. The program goes on", RecordingWarning)
+
+
+def shielded(function: Callable[P, R]) -> Callable[P, R | None]:
+    """For our own bookkeeping, which must not end the program. Gives None if it fails."""
+
+    # No handler runs inside, so an exception there is never the program's.
+    @signals.undisturbed
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R | None:
+        try:
+            return function(*args, **kwargs)
+        except Warning:  # The user has asked for these to be errors.
+            raise
+        except Exception as error:
+            tell_of_loss("ops or events are left out, as eagerdbg failed on them", error)
+            return None
+
+    return run
+
+
+@shielded
+def _executed(
+    op_type: str,
+    inputs: Sequence[TfTensor],
+    attrs: Attrs,
+    outputs: Sequence[TfTensor],
+    error: BaseException | None,
+    duration: float,
+    arguments: Sequence[object],
+) -> ExecutedOp:
+    if error is not None:
+        inputs = op_hook.as_tensors(inputs)
+    updated = updated_variables(inputs, attrs) if error is None and updates_variables(op_type) else ()
+    op = ExecutedOp(
+        op_type, inputs, attrs, outputs, updated, error, duration, locator.here(),
+        this_thread.stage_call, this_thread.differentiating, {}, arguments,
+    )  # fmt: skip
+    if attrs and not gradients.no_tape_is_recording():
+        _taped_ops.remember(attrs, op.tracked)
+    return op
 
 
 def observe(
@@ -78,22 +136,15 @@ def observe(
     duration = perf_counter() - started if started else math.nan
     state.paused = True
     try:
-        if error is not None:
-            inputs = op_hook.as_tensors(inputs)
-        elif not outputs:
+        if error is None and not outputs:
             this_thread.updates += 1
         op = None
         for listener in listeners:
             if not listener.listening:
                 continue
+            op = op or _executed(op_type, inputs, attrs, outputs, error, duration, arguments)
             if op is None:
-                updated = updated_variables(inputs, attrs) if error is None and updates_variables(op_type) else ()
-                op = ExecutedOp(
-                    op_type, inputs, attrs, outputs, updated, error, duration, locator.here(),
-                    this_thread.stage_call, this_thread.differentiating, {}, arguments,
-                )  # fmt: skip
-                if attrs and not gradients.no_tape_is_recording():
-                    _taped_ops.remember(attrs, op.tracked)
+                break
             listener.on_op(op)
     finally:
         state.paused = False
@@ -183,6 +234,7 @@ def _backward_pass(
 
 
 def _install(patches: Patches) -> None:
+    signals.hooks.hold(patches)
     op_hook.install(patches, observe)
     patches.on_undo(_taped_ops.clear)
     patches.on_undo(locator.clear)
@@ -203,6 +255,7 @@ def subscribe(listener: Listener, patches: Patches) -> None:
             listeners = tuple(each for each in listeners if each is not listener)
 
     _hooks.hold(patches)
+    _losses.clear()
     with _lock:
         listeners = tuple(sorted((*listeners, listener), key=lambda each: each.stops))
     patches.on_undo(unsubscribe)

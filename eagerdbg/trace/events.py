@@ -58,6 +58,8 @@ class Notice(Event, kind="notice"):
     text: str
     #: Whether the recording ends here, before the program does.
     stopped: bool = False
+    #: Whether the recording goes on without something that it should have had.
+    lost: bool = False
 
     @classmethod
     def from_body(cls, body: dict[str, Any], event_id: int = 0) -> Self:

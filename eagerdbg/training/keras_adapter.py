@@ -10,6 +10,7 @@ import tensorflow as tf
 from eagerdbg._python import imports
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf import requirements
+from eagerdbg._tf.keras import models
 from eagerdbg._tf.ops import pause
 from eagerdbg.training.events import Model, subscribers
 from eagerdbg.training.function_adapter import this_thread
@@ -85,7 +86,7 @@ class _Updates:
             result = original(optimizer, *args, **kwargs)
         if self._is_last_replica(optimizer):
             for subscriber in subscribers:
-                subscriber.updated(id(optimizer.iterations.value), 1)
+                subscriber.updated(id(models.update_counter(optimizer)), 1)
                 # The rest of a tf.function belongs to the step that it made.
                 if not this_thread.in_function:
                     subscriber.settle()

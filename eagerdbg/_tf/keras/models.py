@@ -13,6 +13,11 @@ def build_for_training(model: Any, batch: Any) -> None:
         model._symbolic_build(data_batch=batch)
 
 
+def update_counter(optimizer: Any) -> Any:
+    """TensorFlow's variable that counts the calls of `apply`. With accumulation, `iterations` is computed from it."""
+    return getattr(optimizer, "inner_optimizer", optimizer)._iterations.value
+
+
 def learning_rate_variable(optimizer: Any) -> Any:
     """None under a schedule."""
     rate = getattr(getattr(optimizer, "inner_optimizer", optimizer), "_learning_rate", None)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function import (
     atomic_function,
     concrete_function,
@@ -170,5 +171,6 @@ def is_keras_workaround(file: str) -> bool:
 
 
 def has_special_inputs(tensors: Sequence[TfTensor]) -> bool:
-    """Whether one of these is spread over devices, as a DTensor or a TPU's packed variable is."""
-    return any(_SPREAD.search(tensor.device) for tensor in tensors)
+    """Whether one of these, or what ops make here, is spread over devices, as a DTensor or a TPU's packed variable is."""
+    devices = {tensor.device for tensor in tensors} | {context.context().device_name}
+    return any(map(_SPREAD.search, devices))

@@ -14,9 +14,10 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context, core, execute
 from tensorflow.python.framework import op_def_registry
 
+from eagerdbg._python import signals
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import messages, requirements
-from eagerdbg._tf.ops import tensors
+from eagerdbg._tf.ops import executors, pause, tensors
 from eagerdbg._tf.types import Attrs, Graph, TfTensor
 
 __tracebackhide__ = True
@@ -53,6 +54,8 @@ class _Thread(threading.local):
     attached = False
     #: The start time and the arguments of the op that is running.
     call: tuple[float, Sequence[Any]] = (0.0, ())
+    #: Under asynchronous execution, the message of an op that has failed. The ops after it fail with the same.
+    late: str | None = None
 
 
 def install(patches: Patches, observe: Observer) -> None:
@@ -74,9 +77,18 @@ def install(patches: Patches, observe: Observer) -> None:
         if graph is not None:
             # TensorFlow hands what a callback returns to the next one, None included, and the last to its caller.
             return None if context.context().op_callbacks[-1] is callback else list(outputs)
-        observe(op_type if type(op_type) is str else op_type.decode(), inputs, attrs, outputs, None, *thread.call)
+        if pause.state.paused:
+            return None
+        op_type = op_type if type(op_type) is str else op_type.decode()
+        if error := executors.late_error(outputs):
+            failed(op_type, inputs, attrs, error)
+            thread.late = error.message
+        else:
+            thread.late = None
+            observe(op_type, inputs, attrs, outputs, None, *thread.call)
         return None
 
+    @signals.undisturbed
     def attach() -> None:
         with lock:
             for ended in [each for each in attached if not each.is_alive()]:
@@ -93,8 +105,8 @@ def install(patches: Patches, observe: Observer) -> None:
     def failed(op_type: str, inputs: Sequence[TfTensor], attrs: Attrs, raised: Any) -> None:
         error = core._status_to_exception(raised) if isinstance(raised, core._NotOkStatusException) else raised
         end_of_data = isinstance(error, tf.errors.OutOfRangeError) and op_type.startswith(("IteratorGetNext", "__"))
-        passed_on = messages.number_marked(error) is not None
-        if not (end_of_data or passed_on or context.context().invoking_op_callbacks):
+        passed_on = messages.number_marked(error) is not None or (thread.late and thread.late in str(error))
+        if not (end_of_data or passed_on):
             observe(op_type, inputs, attrs, (), error, thread.call[0], ())
 
     def run_fast(ctx: Any, op_type: str, name: Any, *arguments: Any) -> Any:
@@ -105,7 +117,8 @@ def install(patches: Patches, observe: Observer) -> None:
             return fast_path(ctx, op_type, name, *arguments)
         # An OpError here comes from a callback, such as that of check_numerics, after the op has run.
         except (core._NotOkStatusException, UnicodeDecodeError) as status:
-            failed(op_type, *_split_arguments(op_type, arguments), status)
+            if not context.context().invoking_op_callbacks:
+                failed(op_type, *_split_arguments(op_type, arguments), status)
             raise
         finally:
             thread.call = outer
@@ -120,7 +133,8 @@ def install(patches: Patches, observe: Observer) -> None:
         try:
             return slow_path(handle, device, op_type, inputs, attrs, output_count)
         except (core._NotOkStatusException, *messages.OP_ERRORS) as status:
-            failed(tf.compat.as_str(op_type), inputs, attrs, status)
+            if not context.context().invoking_op_callbacks:
+                failed(tf.compat.as_str(op_type), inputs, attrs, status)
             raise
 
     def detach() -> None:

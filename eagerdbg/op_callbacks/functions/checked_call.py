@@ -96,12 +96,15 @@ class CheckedCall:
         return None if dtype is None else kernels.read(self._outer.variables.to_read(handle), dtype)
 
     def _compare(self, rehearsed: Tensors, outputs: Tensors) -> None:
-        schedule, pairs = self._call.schedule, list(zip(rehearsed, outputs, strict=True))
+        schedule = self._call.schedule
+        results = zip(schedule.body.results, rehearsed, outputs, strict=True)
+        pairs = [(old, new) for slot, old, new in results if slot not in schedule.unwritten]
+        result_count = len(pairs)
         for copy in self._variables.copies.values():
             real = self._outer.variables.to_read(copy.original)
             pairs.append((kernels.read(copy.handle, copy.dtype), kernels.read(real, copy.dtype)))
         # An optimizer can turn rounding into a visible change of a weight, so results are the better witness.
-        if self._draws_are_in_doubt() and not all(mismatch.are_close(*pair) for pair in pairs[: len(outputs) or None]):
+        if self._draws_are_in_doubt() and not all(mismatch.are_close(*pair) for pair in pairs[: result_count or None]):
             return self._tell(MismatchKind.OTHER_DRAWS, outputs)
         finite = [(mismatch.is_finite(old), mismatch.is_finite(new)) for old, new in pairs]
         if (True, False) in finite or (False, True) in finite:

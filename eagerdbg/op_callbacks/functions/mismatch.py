@@ -65,7 +65,7 @@ def first_differing(
         return None
     steps = schedule.steps
     made = [slot for step in steps if step.kind is not Kind.CONSTANT for slot in step.node.outputs]
-    floats = [slot for slot in made if _floats(values[slot]) is not None]
+    floats = [slot for slot in made if slot not in schedule.unwritten and _floats(values[slot]) is not None]
 
     def differs_after(count: int) -> bool:
         """Judged by the tensors that are still to be used, or that have gone into a variable."""

@@ -15,6 +15,7 @@ from eagerdbg._tf.ops.node_notes import NodeNote
 from eagerdbg._tf.ops.tracing import ABSOLUTE, TracedPass
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.op_callbacks.locations import Location
+from eagerdbg.op_callbacks.unwritten import is_unwritten
 from eagerdbg.trace.events import MismatchKind
 from eagerdbg.trace.records import Frame
 from eagerdbg.training import steps
@@ -200,6 +201,23 @@ class Schedule:
         found = {f: n for step in self.steps for called in step.called for f, n in called.random_ops.items()}
         own = [step.node for step in self.steps if step.kind is Kind.RANDOM]
         return {self.function: own, **found} if own or found else {}
+
+    @functools.cached_property
+    def unwritten(self) -> frozenset[int]:
+        """The slots that can hold memory which no kernel wrote."""
+        found: set[int] = set()
+        for step in self.steps:
+            node = step.node
+            if step.kind is Kind.PASSES_ON:
+                found.update(slot for given, slot in zip(node.inputs, node.outputs, strict=True) if given in found)
+            elif step.kind in (Kind.CALL, Kind.BRANCH):
+                for called in step.called:
+                    pairs = zip(called.body.results, node.outputs, strict=True)
+                    found.update(slot for result, slot in pairs if result in called.unwritten)
+            elif node.attrs:
+                attrs = dict(zip(node.attrs[::2], node.attrs[1::2], strict=True))
+                found.update(slot for n, slot in enumerate(node.outputs) if is_unwritten(node.type, attrs, n))
+        return frozenset(found)
 
     @functools.cached_property
     def can_be_rehearsed(self) -> bool:

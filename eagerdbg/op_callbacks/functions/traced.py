@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._python import notices
+from eagerdbg._python import notices, signals
 from eagerdbg._python.patches import Patches, SharedPatches
-from eagerdbg._tf.ops import function_copies, functions, gradients, kernels, tracing
+from eagerdbg._tf.ops import executors, function_copies, functions, gradients, kernels, tracing
 from eagerdbg._tf.ops.function_defs import AtomicFunction, Library
 from eagerdbg._tf.types import ConcreteFunction, TfTensor
 from eagerdbg.errors import DivergenceWarning
@@ -119,6 +119,14 @@ def _warn_of_own_draws(state: FunctionState, schedule: Schedule) -> None:
 
 
 def _op_by_op(original: Original, function: AtomicFunction, inputs: Tensors, observed: bool) -> Tensors | None:
+    # No signal handler runs in the middle of a compiled function. A debugger that stops there needs its own, though.
+    may_stop = any(listener.stops for listener in stream.listeners)
+    run = _run_nodes if may_stop else _run_nodes_undisturbed
+    with executors.synchronous():
+        return run(original, function, inputs, observed)
+
+
+def _run_nodes(original: Original, function: AtomicFunction, inputs: Tensors, observed: bool) -> Tensors | None:
     state = FunctionState.of(function)
     schedule = state.schedule(function)
     seeded = {random_ops.is_seeded(node) for nodes in schedule.random_ops.values() for node in nodes}
@@ -149,6 +157,9 @@ def _op_by_op(original: Original, function: AtomicFunction, inputs: Tensors, obs
             _warn_of_own_draws(state, schedule)
     _thread.last_call = None if gradients.no_tape_is_recording() else call
     return functions.as_outputs_of(function, outputs)
+
+
+_run_nodes_undisturbed = signals.undisturbed(_run_nodes)
 
 
 def _keep_own_draws(function: AtomicFunction, state: FunctionState) -> None:

@@ -32,6 +32,7 @@ def _bad_rows(array: np.ndarray[Any, Any]) -> list[int]:
     return rows[:_ROWS_KEPT]
 
 
+@stream.shielded
 def _report(given: Mapping[str, Any]) -> None:
     arguments = ("x", "y", "sample_weight", "validation_data")
     # A list of rows flattens into numbers, which leaves it unreported.

@@ -90,7 +90,8 @@ class OpRecord:
         site.evidence_count += 1
         room = min(room, MAX_EVIDENCE_BYTES)
         for slot, tensor in zip([*site.inputs, *site.outputs], [*self._tensors[0], *self._tensors[2]], strict=True):
-            if slot.kept and slot.size <= room and (size := sum(map(len, value := slot.value(tensor)))) <= room:
+            value = slot.value(tensor) if slot.kept and slot.size <= room else []
+            if value and (size := sum(map(len, value))) <= room:
                 room -= size
                 self._rest().extend(encoding.slot_value(slot.number, value))
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from eagerdbg._python import frames, notices
+from eagerdbg._python import frames, notices, signals
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.errors import RecordingWarning
 from eagerdbg.op_callbacks import stream
@@ -58,7 +58,10 @@ class Recorder(stream.Listener):
         self._stages = StageLog(self.on_event)
 
     def begin_step(self) -> None:
-        op_filter = self._settings.filter_at(self.steps.step) if self._open else None
+        self._begin(self._settings.filter_at(self.steps.step) if self._open else None)
+
+    @signals.undisturbed
+    def _begin(self, op_filter: OpFilter | None) -> None:
         with self._lock:
             if op_filter is None:
                 # Variables will change unseen.
@@ -91,13 +94,14 @@ class Recorder(stream.Listener):
         self._stop(f"{error.strerror}. The program goes on, and the trace holds all before this")
 
     def _write(self, action: Callable[[], object]) -> None:
-        if self._open:
-            with self._lock:
-                try:
+        with self._lock:
+            try:
+                if self._open:
                     action()
-                except OSError as error:
-                    self._disk_failed(error)
+            except OSError as error:
+                self._disk_failed(error)
 
+    @stream.shielded
     def on_event(self, event: events.Event, event_id: int = 0) -> None:
         if self._writer.size < self._max_bytes or isinstance(event, events.Notice | events.End):
             self._write(lambda: self._writer.event(event.kind, event.body() | {"step": self.steps.step}, event_id))
@@ -107,6 +111,7 @@ class Recorder(stream.Listener):
         self.listening = self._open = False
         self._lock = threading.RLock()
 
+    @signals.undisturbed
     def close(self, error: events.RunError | None) -> None:
         with self._lock:
             self.listening = False
@@ -119,6 +124,7 @@ class Recorder(stream.Listener):
                 self._origins.close()
                 _ended[:] = [self.folder]
 
+    @stream.shielded
     def on_op(self, op: ExecutedOp) -> None:
         with self._lock:
             if not self.listening:
@@ -127,13 +133,18 @@ class Recorder(stream.Listener):
             site = tracked.site
             if self._wants(tracked):
                 tracked.serial = self.op_count
-                record = OpRecord(op, site, tracked.serial, self._origins, input_origins)
-                if site.mode == "full" or record.made_non_finite or op.error:
-                    self._add_values(record, op.error)
                 try:
+                    record = OpRecord(op, site, tracked.serial, self._origins, input_origins)
+                    if site.mode == "full" or record.made_non_finite or op.error:
+                        self._add_values(record, op.error)
                     self._append(op, tracked, record)
                 except OSError as failure:
                     self._disk_failed(failure)
+                except Exception:
+                    # The next op gets its number, so nothing may link to that.
+                    self._origins.forget_op(tracked.serial, [*op.inputs, *op.outputs])
+                    tracked.serial = layout.ABSENT
+                    raise
             else:
                 for handle, _ in op.updated:
                     handle.__dict__.pop(self._origins.key, None)
@@ -213,10 +224,12 @@ class Recorder(stream.Listener):
         seen = events.ElementSeen(stage_call.stage, stage_call.place, stage_call.index, stage_call.tag.decode())
         self._writer.event(seen.kind, seen.body() | {"step": self.steps.step}, stage_call.id)
 
+    @stream.shielded
     def on_pull(self, stage: LoggedStage) -> None:
         with self._lock:
             self._stages.pulling(stage)
 
+    @stream.shielded
     def on_return(self, stage_call: StageCall, inputs: Sequence[TfTensor], outputs: Sequence[TfTensor]) -> None:
         if self._op_filter.mode != "ops" and (bad := self._origins.non_finite(outputs)):
             if self not in stage_call.written:
@@ -231,10 +244,12 @@ class Recorder(stream.Listener):
     def on_mismatch(self, event: events.Mismatch, op: Tracked, call: Tracked) -> None:
         self.on_event(dataclasses.replace(event, op=self._serial(op), call=self._serial(call)))
 
+    @stream.shielded
     def on_output_gradients(self, forward: Tracked, gradients: Sequence[TfTensor]) -> None:
         if (serial := self._serial(forward)) is not None:
             self._gradients.add(serial, gradients)
 
+    @stream.shielded
     def on_backward_pass(
         self, targets: Sequence[TfTensor], sources: Sequence[TfTensor], gradients: Sequence[TfTensor]
     ) -> None:
