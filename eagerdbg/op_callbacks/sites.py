@@ -62,7 +62,9 @@ class FilteredSite:
         has_dtype = any(passes(op_filter.dtype, dtypes.name_of(kind.dtype)) for kind in site.outputs or site.inputs)
         self.wanted = passes(op_filter.op_type, op_type) and (op_filter.dtype is None or has_dtype)
         self.inputs = [Slot(-1 - i, kind, op_filter) for i, kind in enumerate(site.inputs)]
-        self.outputs = [Slot(i, kind, op_filter, is_unwritten(op_type, plain_attrs, i)) for i, kind in enumerate(site.outputs)]
+        self.outputs = [
+            Slot(i, kind, op_filter, is_unwritten(op_type, plain_attrs, i)) for i, kind in enumerate(site.outputs)
+        ]
         self.same_values = op_type in _SAME_VALUES
         self.seeded = "Dataset" not in op_type and bool(plain_attrs.get("seed") or plain_attrs.get("seed2"))
         #: How often this site has kept the values around a non-finite result.

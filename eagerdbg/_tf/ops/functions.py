@@ -171,6 +171,6 @@ def is_keras_workaround(file: str) -> bool:
 
 
 def has_special_inputs(tensors: Sequence[TfTensor]) -> bool:
-    """Whether one of these, or what ops make here, is spread over devices, as a DTensor or a TPU's packed variable is."""
+    """Whether one of these, or what ops make here, is spread over devices, as a DTensor or a packed variable is."""
     devices = {tensor.device for tensor in tensors} | {context.context().device_name}
     return any(map(_SPREAD.search, devices))

@@ -30,6 +30,12 @@ R = TypeVar("R")
 _MAX_MESSAGE, _MAX_CHAIN = 4000, 5
 
 
+def _message(error: BaseException) -> str:
+    """TensorFlow can put a long stack before the words that matter."""
+    text, half = str(error), _MAX_MESSAGE // 2
+    return text if len(text) <= _MAX_MESSAGE else f"{text[:half]}\n...\n{text[-half:]}"
+
+
 def _describe(error: BaseException | None) -> events.RunError | None:
     if error is None or (isinstance(error, SystemExit) and not error.code):
         return None
@@ -37,9 +43,9 @@ def _describe(error: BaseException | None) -> events.RunError | None:
     notes = [str(note) for note in getattr(error, "__notes__", ())]
     earlier, each = list[str](), error.__cause__ or error.__context__
     while each is not None and len(earlier) < _MAX_CHAIN:
-        earlier.append(str(each)[:_MAX_MESSAGE])
+        earlier.append(_message(each))
         each = each.__cause__ or each.__context__
-    return events.RunError(type(error).__name__, str(error)[:_MAX_MESSAGE], notes, place, earlier)
+    return events.RunError(type(error).__name__, _message(error), notes, place, earlier)
 
 
 class Recording:

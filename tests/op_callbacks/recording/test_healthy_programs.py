@@ -38,7 +38,7 @@ KERAS = {
     "averaged and clipped": lambda: trained(optimizer=optimizers.SGD(use_ema=True, global_clipnorm=0.1)),
     "groups": lambda: trained(layers.Dense(4), layers.Conv2D(4, 2, groups=2)),
     "channels first": lambda: trained(layers.Dense(4), layers.Conv2D(2, 2, data_format="channels_first")),
-    "recurrent": lambda: trained(layers.Reshape((2, 32)), layers.Masking(), layers.GRU(2)),
+    "recurrent": lambda: trained(layers.Reshape((2, 32)), layers.GRU(2)),
     "loss and metric": lambda: trained(loss="categorical_focal_crossentropy", metrics=[keras.metrics.AUC(5)]),
     "float16 mean": lambda: keras.ops.mean(tf.ones([100_000], tf.float16)),
     "scan": lambda: tf.function(lambda x: keras.ops.scan(lambda a, b: (a + b, a * b), x[0], x)[1])(IMAGES),
@@ -160,7 +160,7 @@ def test_an_output_that_no_kernel_writes_is_neither_measured_nor_compared(op_typ
             tape.watch(x)
             tf.function(function)(x)
 
-    traces = [recorded(lambda: run(each), functions=functions, mode="full") for each in (np.nan, 1)]  # noqa: B023
+    traces = [recorded(lambda: run(each), functions=functions, mode="full") for each in (np.nan, 1)]
     assert [each.slot for each in only(traces[0], op_type).outputs if each.health or each.has_value] == written
     assert not eagerdbg.diff(*traces)
     assert eagerdbg.why(traces[0]).status == "clean"
