@@ -69,7 +69,7 @@ FUNCTIONS = Feature(
     eager.polymorphic_function.polymorphic_function.Function.__init__>_default_values
     eager.polymorphic_function.concrete_function.ConcreteFunction._call_flat
     eager.polymorphic_function.tracing_compilation.call_function>_call_flat
-    eager.polymorphic_function.function_type_utils.canonicalize_function_inputs
+    eager.polymorphic_function.function_type_utils.canonicalize_function_inputs ops.gen_nn_ops.conv2d
     """,
 )
 TRACED_FUNCTIONS = Feature(

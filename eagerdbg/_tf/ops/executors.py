@@ -1,39 +1,32 @@
 """Deals with asynchronous execution, where an op returns before it has run."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
 
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context, core
 
-from eagerdbg._tf.ops.tensors import shape_of
-from eagerdbg._tf.types import TfTensor
-
 __tracebackhide__ = True
 
 
-@contextlib.contextmanager
-def _executor() -> Iterator[Any]:
-    """The context's own wrapper waits when it is freed, and prints any error that this brings to light."""
-    handle = pywrap_tfe.TFE_ContextGetExecutorForThread(context.context()._handle)
+def _wait_if_asynchronous() -> bool:
+    """Asking for a tensor's shape waits too, but holds the GIL, which a failing op needs to word its error."""
+    # The context's own wrapper waits when it is freed, and prints any error that this brings to light.
+    executor = pywrap_tfe.TFE_ContextGetExecutorForThread(context.context()._handle)
     try:
-        yield handle
+        is_asynchronous: bool = pywrap_tfe.TFE_ExecutorIsAsync(executor)
+        if is_asynchronous:
+            pywrap_tfe.TFE_ExecutorWaitForAllPendingNodes(executor)
+        return is_asynchronous
     finally:
-        pywrap_tfe.TFE_DeleteExecutor(handle)
+        pywrap_tfe.TFE_DeleteExecutor(executor)
 
 
-def late_error(outputs: Sequence[TfTensor]) -> tf.errors.OpError | None:
-    """Wait for the op that has just returned these, and give its error. The program still gets that in its time."""
+def late_error() -> tf.errors.OpError | None:
+    """Wait for the op that has just returned, and give its error. The program still gets that in its time."""
     try:
-        if outputs:
-            shape_of(outputs[0])
-        else:
-            with _executor() as executor:
-                if pywrap_tfe.TFE_ExecutorIsAsync(executor):
-                    pywrap_tfe.TFE_ExecutorWaitForAllPendingNodes(executor)
+        _wait_if_asynchronous()
     except core._NotOkStatusException as status:
         return core._status_to_exception(status)
     except tf.errors.OpError as error:
@@ -43,8 +36,4 @@ def late_error(outputs: Sequence[TfTensor]) -> tf.errors.OpError | None:
 
 def synchronous() -> AbstractContextManager[None]:
     """Inside, an op raises its own error, and so does not fail the ops that follow."""
-    with _executor() as executor:
-        if not pywrap_tfe.TFE_ExecutorIsAsync(executor):
-            return contextlib.nullcontext()
-        pywrap_tfe.TFE_ExecutorWaitForAllPendingNodes(executor)
-    return context.execution_mode(context.SYNC)
+    return context.execution_mode(context.SYNC) if _wait_if_asynchronous() else contextlib.nullcontext()

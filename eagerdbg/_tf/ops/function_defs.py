@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry
 
@@ -160,7 +161,8 @@ class TracedFunction:
                 type=node.op,
                 inputs=tuple(slots[name] for name in node.input if not name.startswith("^")),
                 outputs=outputs[node.name],
-                after=tuple(names[name[1:]] for name in node.input if name.startswith("^")),
+                # One can also wait for an argument, which is there from the start.
+                after=tuple(names[name[1:]] for name in node.input if name.startswith("^") and name[1:] in names),
                 attrs=_eager_attrs(node),
                 device=node.device,
                 stateful=_signature(node.op).is_stateful,
@@ -183,8 +185,8 @@ class Library:
         self._functions: dict[str, TracedFunction] = {}
         pending = [function]
         for each in pending:
-            if each.name.decode() not in self._graphs:
-                self._graphs[each.name.decode()] = each._cached_graph
+            if name_of(each) not in self._graphs:
+                self._graphs[name_of(each)] = each._cached_graph
                 pending += each.children
 
     def __getitem__(self, name: str) -> TracedFunction:
@@ -196,6 +198,11 @@ class Library:
     def add_copy(self, copy: str, original: str) -> None:
         """Its nodes have the notes of the original's."""
         self._graphs[copy] = self._graphs.get(original)
+
+
+def name_of(function: AtomicFunction) -> str:
+    """TensorFlow keeps it as bytes for some functions, and as text for others."""
+    return tf.compat.as_str(function.name)
 
 
 def is_function(op_type: str) -> bool:

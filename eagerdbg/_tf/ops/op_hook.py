@@ -80,7 +80,7 @@ def install(patches: Patches, observe: Observer) -> None:
         if pause.state.paused:
             return None
         op_type = op_type if type(op_type) is str else op_type.decode()
-        if error := executors.late_error(outputs):
+        if error := executors.late_error():
             failed(op_type, inputs, attrs, error)
             thread.late = error.message
         else:

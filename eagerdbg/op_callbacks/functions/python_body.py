@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from eagerdbg._python import notices, references
 from eagerdbg._python.patches import Patches, SharedPatches
-from eagerdbg._tf.ops import functions, pause, xla_random
+from eagerdbg._tf.ops import functions, pause, xla_kernels, xla_random
 from eagerdbg._tf.types import TfFunction
 from eagerdbg.errors import DivergenceWarning
 from eagerdbg.op_callbacks import stream
@@ -108,6 +108,7 @@ def _is_not_our_doing(record: logging.LogRecord) -> bool:
 def _install(patches: Patches) -> None:
     functions.around_calls(patches, _call)
     xla_random.compile_each(patches, _is_meant_for_xla, stream.observe)
+    xla_kernels.fall_back(patches, _is_meant_for_xla)
     logger = logging.getLogger("tensorflow")
     logger.addFilter(_is_not_our_doing)
     patches.on_undo(lambda: logger.removeFilter(_is_not_our_doing))

@@ -9,7 +9,7 @@ import tensorflow as tf
 from eagerdbg._python import notices, signals
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.ops import executors, function_copies, functions, gradients, kernels, tracing
-from eagerdbg._tf.ops.function_defs import AtomicFunction, Library
+from eagerdbg._tf.ops.function_defs import AtomicFunction, Library, name_of
 from eagerdbg._tf.types import ConcreteFunction, TfTensor
 from eagerdbg.errors import DivergenceWarning
 from eagerdbg.op_callbacks import origins, stream
@@ -63,7 +63,7 @@ class FunctionState:
         return self._random
 
     def schedule(self, function: AtomicFunction) -> Schedule:
-        self._schedule = self._schedule or Schedule(Library(function)[function.name.decode()])
+        self._schedule = self._schedule or Schedule(Library(function)[name_of(function)])
         return self._schedule
 
     def seeded_copy(self, schedule: Schedule) -> tuple[Schedule, RandomStreams]:
@@ -136,7 +136,7 @@ def _run_nodes(original: Original, function: AtomicFunction, inputs: Tensors, ob
     checked = observed and on_host and schedule.can_be_rehearsed and len(seeded) < 2 and not state.has_own_draws
 
     def compiled(given: Tensors) -> Tensors:
-        if schedule.function.name == function.name.decode():
+        if schedule.function.name == name_of(function):
             return original(function, *given) or []
         with functions.decorating_errors(function):
             return kernels.call_function(schedule.function.name, given, len(schedule.body.results))
@@ -180,18 +180,31 @@ def _is_wanted() -> bool:
     return python_body.wanted_functions() is Functions.TRACED
 
 
+@stream.shielded
+def _examined(function: AtomicFunction, state: FunctionState, inputs: Tensors) -> tuple[Schedule, str | None]:
+    schedule = state.schedule(function)
+    return schedule, _why_not(schedule, inputs)
+
+
+def _can_run_op_by_op(function: AtomicFunction, state: FunctionState, inputs: Tensors) -> bool:
+    """A graph that we fail to read stays compiled."""
+    examined = _examined(function, state, inputs)
+    if examined is None:
+        return False
+    schedule, obstacle = examined
+    python_stops.leave_for_python_body(function, schedule, obstacle)
+    return obstacle is None
+
+
 def _execute(original: Original, function: AtomicFunction, *given: TfTensor) -> Tensors | None:
     if not tf.executing_eagerly():
         return original(function, *given)
     _thread.last_call = None
     state, inputs = FunctionState.of(function), list(given)
     expected = len(function.cached_definition.signature.input_arg)
-    if _is_wanted() and len(inputs) == expected and not any(map(tf.is_symbolic_tensor, inputs)):
-        schedule = state.schedule(function)
-        obstacle = _why_not(schedule, inputs)
-        python_stops.leave_for_python_body(function, schedule, obstacle)
-        if obstacle is None:
-            return _op_by_op(original, function, inputs, observed=True)
+    is_plain = len(inputs) == expected and not any(map(tf.is_symbolic_tensor, inputs))
+    if is_plain and _is_wanted() and _can_run_op_by_op(function, state, inputs):
+        return _op_by_op(original, function, inputs, observed=True)
     state.random.unseen_calls += 1
     return original(function, *given)
 

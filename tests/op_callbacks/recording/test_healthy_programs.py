@@ -10,6 +10,7 @@ from support import only, ops_of, python, recorded, write
 from tensorflow.python.distribute import tpu_strategy
 
 import eagerdbg
+from eagerdbg.op_callbacks.functions.schedule import Schedule
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.op_callbacks.tracker import OpTracker
 from eagerdbg.op_callbacks.unwritten import is_unwritten
@@ -38,6 +39,12 @@ KERAS = {
     "averaged and clipped": lambda: trained(optimizer=optimizers.SGD(use_ema=True, global_clipnorm=0.1)),
     "groups": lambda: trained(layers.Dense(4), layers.Conv2D(4, 2, groups=2)),
     "channels first": lambda: trained(layers.Dense(4), layers.Conv2D(2, 2, data_format="channels_first")),
+    "groups in 3D": lambda: trained(layers.Dense(4), layers.Reshape((2, 4, 2, 4)), layers.Conv3D(2, 2, groups=2)),
+    "only under XLA": lambda: trained(
+        layers.BatchNormalization(), layers.Conv2DTranspose(2, 2, data_format="channels_first"), jit_compile=True
+    ),
+    "CTC": lambda: tf.function(keras.losses.CTC())(tf.constant([[1, 2]] * 2), IMAGES[:, 0]),
+    "critical section": lambda: tf.function(lambda x, lock: lock.execute(lambda: x + 1))(IMAGES, tf.CriticalSection()),
     "recurrent": lambda: trained(layers.Reshape((2, 32)), layers.GRU(2)),
     "loss and metric": lambda: trained(loss="categorical_focal_crossentropy", metrics=[keras.metrics.AUC(5)]),
     "float16 mean": lambda: keras.ops.mean(tf.ones([100_000], tf.float16)),
@@ -53,6 +60,7 @@ def test_keras_gives_the_same_numbers(name, functions):
         with context:
             results.append(KERAS[name]())
     np.testing.assert_allclose(*results, rtol=0, atol=0 if functions == "traced" else 1e-5)
+    assert eagerdbg.why(eagerdbg.load()).status != "found"
 
 
 def test_each_accumulated_gradient_is_a_step_and_counting_runs_no_op(functions):
@@ -194,3 +202,10 @@ def test_a_failure_of_ours_costs_the_op_and_one_warning(owner, method, functions
     assert ([op.type for op in trace.ops], len(caught), len(stops)) == (["Abs", "AddV2", "Square"], 1, 1)
     assert [each.producer and each.producer.type for each in only(trace, "AddV2").inputs] == ["Abs", None]
     assert eagerdbg.why(trace).status == "unknown"
+
+
+def test_a_graph_that_we_fail_to_read_stays_compiled(monkeypatch):
+    monkeypatch.setattr(Schedule, "_find_uses", lambda self: 1 / 0)
+    with pytest.warns(eagerdbg.RecordingWarning, match="ZeroDivisionError"), eagerdbg.record(functions="traced"):
+        assert tf.function(lambda x: x * x)(tf.constant(3)).numpy() == 9
+    assert [op.opaque for op in eagerdbg.load().ops] == [True]
