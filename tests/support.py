@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import io
+import itertools
 import json
 import os
 import re
@@ -162,6 +163,15 @@ def assert_command_agrees(words, folder, ask):
 def status_of_why(trace):
     finding = eagerdbg.why(trace)
     return int(finding.status == "found" or finding.origin is not None)
+
+
+_collective_keys = itertools.count(1000, 1000)
+
+
+def mirrored():
+    """With the default collective ops, whose keys two strategies in one process would share."""
+    keys = {"_collective_key_base": next(_collective_keys)}
+    return type("MirroredStrategy", (tf.distribute.MirroredStrategy,), keys)(["CPU:0", "CPU:1"])
 
 
 def recorded(program, **options):

@@ -68,14 +68,20 @@ class Listener:
 listeners: tuple[Listener, ...] = ()
 _lock = threading.Lock()
 locator, _taped_ops = Locator(), TapedOps()
-#: The kinds of loss that have been told of since a listener last subscribed.
-_losses: set[str] = set()
+#: The notices and the kinds of loss that have been told of since a listener last subscribed.
+_told: set[str] = set()
+
+
+def notice_once(text: str) -> None:
+    if text not in _told:
+        _told.add(text)
+        event(Notice(text))
 
 
 def tell_of_loss(what: str, error: Exception) -> None:
     """The program goes on, and the listeners lack something."""
-    if what not in _losses:
-        _losses.add(what)
+    if what not in _told:
+        _told.add(what)
         text = f"{what} ({messages.first_line(error)})"
         event(Notice(text, lost=True))
         notices.warn(f"{text}. The program goes on", RecordingWarning)
@@ -255,7 +261,7 @@ def subscribe(listener: Listener, patches: Patches) -> None:
             listeners = tuple(each for each in listeners if each is not listener)
 
     _hooks.hold(patches)
-    _losses.clear()
+    _told.clear()
     with _lock:
         listeners = tuple(sorted((*listeners, listener), key=lambda each: each.stops))
     patches.on_undo(unsubscribe)

@@ -1,5 +1,6 @@
 """Reads the definition of a traced function, which is what TensorFlow's runtime runs."""
 
+import collections
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ AtomicFunction: TypeAlias = Any
 FunctionDef: TypeAlias = Any
 NodeDef: TypeAlias = Any
 
+_COLLECTIVES = "CollectiveReduceV2", "CollectiveGatherV2"
 _LIST_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b", "type": "type", "shape": "shape"}
 
 
@@ -41,6 +43,10 @@ class Node:
 
     def has(self, attr: str) -> bool:
         return any(each.name == attr for each in _signature(self.type).attr)
+
+    def computes_floats(self) -> bool:
+        attrs = self.definition.attr
+        return "T" in attrs and attrs["T"].HasField("type") and tf.as_dtype(attrs["T"].type).is_floating
 
     def functions(self, attr: str) -> list[str]:
         value = self.definition.attr[attr]
@@ -95,18 +101,53 @@ def _eager_attrs(node: NodeDef) -> Attrs:
     return tuple(attrs)
 
 
-def _in_order(definition: FunctionDef) -> Iterator[NodeDef]:
-    """As they were made, except that a node which was rewritten for a gradient waits for its new inputs."""
-    waiting = {node.name: node for node in definition.node_def}
+def _meetings(definition: FunctionDef) -> list[tuple[NodeDef, ...]]:
+    """The collective nodes that wait for each other. A strategy matches the nth of each device, and so do we."""
+    by_device = collections.defaultdict(list)
+    for node in definition.node_def:
+        if node.op in _COLLECTIVES:
+            by_device[node.device].append(node)
+    sequences = {tuple(node.op for node in nodes) for nodes in by_device.values()}
+    if len(by_device) < 2 or len(sequences) > 1:
+        return []
+    return list(zip(*by_device.values(), strict=True))
+
+
+def _in_order(definition: FunctionDef, meetings: list[tuple[NodeDef, ...]]) -> Iterator[NodeDef]:
+    """As they were made, but each after its inputs, which a gradient can rewrite, and those of a meeting in a row."""
+    waiting: dict[str, tuple[NodeDef, ...]] = {node.name: (node,) for node in definition.node_def}
+    waiting |= {node.name: meeting for meeting in meetings for node in meeting}
+
+    def take(name: str) -> tuple[NodeDef, ...]:
+        nodes = waiting[name]
+        for node in nodes:
+            del waiting[node.name]
+        return nodes
+
     for first in definition.node_def:
-        path = [waiting.pop(first.name)] if first.name in waiting else []
+        path = [take(first.name)] if first.name in waiting else []
         while path:
-            sources = (name.removeprefix("^").partition(":")[0] for name in path[-1].input)
+            sources = (name.removeprefix("^").partition(":")[0] for node in path[-1] for name in node.input)
             source = next((name for name in sources if name in waiting), None)
             if source is None:
-                yield path.pop()
+                yield from path.pop()
             else:
-                path.append(waiting.pop(source))
+                path.append(take(source))
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """Collective nodes that have to run at the same time."""
+
+    nodes: list[Node]
+    #: Whether they are the whole group, so that no other process takes part.
+    is_local: bool
+
+
+def _meeting(members: list[Node], nodes: list[Node]) -> Meeting:
+    group_size = next((node for node in nodes if members[0].inputs[1] in node.outputs and node.type == "Const"), None)
+    is_local = group_size is not None and list(group_size.definition.attr["value"].tensor.int_val) == [len(members)]
+    return Meeting(members, is_local)
 
 
 @dataclass(frozen=True)
@@ -119,6 +160,8 @@ class Body:
     results: tuple[int, ...]
     #: The nodes that have to run though they give no result.
     effects: frozenset[str]
+    #: For each node that is in one.
+    meetings: dict[Node, Meeting]
 
 
 class TracedFunction:
@@ -144,7 +187,8 @@ class TracedFunction:
 
     @functools.cached_property
     def body(self) -> Body:
-        signature, ordered = self.definition.signature, list(_in_order(self.definition))
+        together = _meetings(self.definition)
+        signature, ordered = self.definition.signature, list(_in_order(self.definition, together))
         slots = {argument.name: slot for slot, argument in enumerate(signature.input_arg)}
         count, outputs, names = len(slots), {}, self._names_in_graph()
         if self.graph is not None:
@@ -171,9 +215,10 @@ class TracedFunction:
             for node in ordered
         ]
         results = tuple(slots[self.definition.ret[output.name]] for output in signature.output_arg)
-        return Body(
-            nodes, slots, count, results, frozenset(map(names.__getitem__, self.definition.control_ret.values()))
-        )
+        effects = frozenset(names[name] for name in self.definition.control_ret.values())
+        by_name = {node.definition.name: node for node in nodes}
+        meetings = [_meeting([by_name[node.name] for node in members], nodes) for members in together]
+        return Body(nodes, slots, count, results, effects, {node: each for each in meetings for node in each.nodes})
 
 
 class Library:
@@ -186,8 +231,9 @@ class Library:
         pending = [function]
         for each in pending:
             if name_of(each) not in self._graphs:
-                self._graphs[name_of(each)] = each._cached_graph
-                pending += each.children
+                # A v1 `Defun`, such as CTC's gradient has, keeps no graph.
+                self._graphs[name_of(each)] = getattr(each, "_cached_graph", None)
+                pending += getattr(each, "children", ())
 
     def __getitem__(self, name: str) -> TracedFunction:
         if name not in self._functions:

@@ -20,6 +20,7 @@ from tensorflow.python.ops import handle_data_util
 
 from eagerdbg._python.patches import Patches, unwrapped
 from eagerdbg._tf import requirements
+from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import ConcreteFunction, TfFunction, TfTensor
 
 Function = polymorphic_function.Function
@@ -99,15 +100,20 @@ def convert_result(result: Any) -> Any:
     return tf.nest.map_structure(_result, result)
 
 
+def _legacy_counters(graph: Any) -> list[Any]:
+    """A legacy optimizer of tf_keras never reads its counter, so the graph has only its handle."""
+    handles = [each for each in graph.external_captures if (tensors.variable_name(each) or "").endswith("/iter")]
+    variables = [handle._parent_trackable() for handle in handles if hasattr(handle, "_parent_trackable")]
+    return [each for each in variables if each is not None and each.dtype == tf.int64]
+
+
 def step_counters(function: Any) -> list[Any]:
     """The `iterations` variables of the Keras optimizers that a concrete function updates."""
     counters = vars(function).get("_eagerdbg_counters")
     if counters is None:
-        counters = function._eagerdbg_counters = [
-            variable
-            for variable in function.graph.variables
-            if variable.dtype.is_integer and re.search(r"(^|/)iteration:0$", variable.name)
-        ]
+        integers = [variable for variable in function.graph.variables if variable.dtype.is_integer]
+        counters = [variable for variable in integers if re.search(r"(^|/)iteration:0$", variable.name)]
+        counters = function._eagerdbg_counters = counters or _legacy_counters(function.graph)
     return counters
 
 
@@ -120,9 +126,9 @@ def atomic_of(function: ConcreteFunction) -> Any:
     return function._inference_function
 
 
-def call_atomic(function: Any, *tensors: TfTensor) -> list[TfTensor] | None:
+def call_atomic(function: Any, *inputs: TfTensor) -> list[TfTensor] | None:
     """Past all hooks of ours."""
-    return unwrapped(atomic_function.AtomicFunction.call_flat)(function, *tensors)
+    return unwrapped(atomic_function.AtomicFunction.call_flat)(function, *inputs)
 
 
 def divert_for_good(function: Any, run: Callable[..., Any]) -> None:
@@ -131,8 +137,8 @@ def divert_for_good(function: Any, run: Callable[..., Any]) -> None:
     class Diverted(atomic_function.AtomicFunction):
         __slots__ = ()
 
-        def call_flat(self, *tensors: TfTensor) -> Any:
-            return run(super().call_flat, self, *tensors)
+        def call_flat(self, *inputs: TfTensor) -> Any:
+            return run(super().call_flat, self, *inputs)
 
     function.__class__ = Diverted
 
@@ -170,7 +176,7 @@ def is_keras_workaround(file: str) -> bool:
     return _KERAS_OPS.search(file) is not None
 
 
-def has_special_inputs(tensors: Sequence[TfTensor]) -> bool:
+def has_special_inputs(inputs: Sequence[TfTensor]) -> bool:
     """Whether one of these, or what ops make here, is spread over devices, as a DTensor or a packed variable is."""
-    devices = {tensor.device for tensor in tensors} | {context.context().device_name}
+    devices = {tensor.device for tensor in inputs} | {context.context().device_name}
     return any(map(_SPREAD.search, devices))

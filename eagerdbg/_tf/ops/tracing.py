@@ -83,9 +83,13 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def _open_scope(name: str | None) -> list[str]:
+def _open_scope(name: str | None, outer: str) -> list[str]:
+    """`outer` is the graph's own scope around the new one."""
     stack = _thread.scopes.setdefault(ops.get_default_graph(), [""])
-    if not name or name.endswith("/"):
+    # tf_keras spells out a layer's whole scope, with such parts as "while/" that only the graph has.
+    if name and outer and name.startswith(f"{outer}/") and name.endswith("/"):
+        stack.append(stack[-1] + name.removeprefix(f"{outer}/"))
+    elif not name or name.endswith("/"):
         stack.append(ABSOLUTE + (name or ""))
     else:
         stack.append(f"{stack[-1]}{name}/")
@@ -93,17 +97,20 @@ def _open_scope(name: str | None) -> list[str]:
 
 
 def _enter_scope(original: Callable[..., str], scope: Any) -> str:
+    if tf.executing_eagerly():
+        return original(scope)
+    outer = tf.get_current_name_scope()
     entered = original(scope)
-    if not tf.executing_eagerly():
-        stack, leave = _open_scope(scope.name), scope._exit_fns.pop()
-        scope._exit_fns.append(lambda *error: (stack.pop(), leave(*error)))
+    stack, leave = _open_scope(scope.name, outer), scope._exit_fns.pop()
+    scope._exit_fns.append(lambda *error: (stack.pop(), leave(*error)))
     return entered
 
 
 @contextlib.contextmanager
 def _also_eagerly(scope: Any, name: str | None) -> Iterator[str]:
+    outer = tf.get_current_name_scope()
     with scope as entered:
-        stack = _open_scope(name)
+        stack = _open_scope(name, outer)
         try:
             yield entered
         finally:

@@ -185,8 +185,7 @@ def call_nested(runner: Runner, call: Invocation, inputs: Tensors) -> Tensors:
     schedule, function = call.schedule, call.schedule.function
     assert call.caller is not None
     starts_xla = function.xla and not call.caller.xla
-    # Called by itself, it would have one random kernel for all the places that call it.
-    unchecked = runner.held is None and schedule.can_be_rehearsed and not schedule.random_ops
+    unchecked = runner.held is None and schedule.is_checked_as(Kind.CALL)
     if not (starts_xla or unchecked or schedule.stays_compiled):
         return runner.run(call, inputs)
 

@@ -1,10 +1,12 @@
 """One run of one function's nodes, as far as the gradients of those nodes need to know of it."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
 from eagerdbg._tf.ops import tensors
+from eagerdbg._tf.ops.function_defs import Node
 from eagerdbg._tf.ops.tracing import TracedPass
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.op_callbacks import stream
@@ -38,6 +40,8 @@ class Invocation:
 
     #: The tensor in each slot, while it runs and if the user may stop in it.
     values: list[TfTensor] | None = None
+    #: The collective nodes that have run with a peer, ahead of their turn.
+    met: dict[Node, Future[list[TfTensor]]] = field(default_factory=dict)
 
     def names_at(self, step: Step) -> tuple[dict[str, Any], dict[str, Any]]:
         """The globals and the variables of the user's code where it made this node, or the forward node."""

@@ -54,7 +54,8 @@ def first_differing(
 ) -> tuple[Invocation, Step] | None:
     """`call` was rehearsed on `variables`. Compiles the function's first nodes, more and more of them."""
     schedule = call.schedule
-    if Kind.RANDOM in schedule.kinds or Kind.REPORTS in schedule.kinds:  # They cannot be run again unnoticed.
+    # Two kinds cannot be run again unnoticed, and a collective op would wait for a peer that was cut off.
+    if not schedule.kinds.isdisjoint({Kind.RANDOM, Kind.REPORTS, Kind.MEETS}):
         return None
     again = dataclasses.replace(
         runner, variables=variables.as_at_first(), nested=_inline, held=HeldElements(), observed=False

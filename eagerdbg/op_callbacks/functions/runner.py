@@ -17,7 +17,7 @@ from eagerdbg._tf.ops import function_copies, kernels, tensors, xla_random
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
 from eagerdbg.op_callbacks import origins, stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
-from eagerdbg.op_callbacks.functions import pulls
+from eagerdbg.op_callbacks.functions import collectives, pulls
 from eagerdbg.op_callbacks.functions.invocation import Freed, Invocation
 from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
 from eagerdbg.op_callbacks.functions.rehearsal import HeldElements, Variables
@@ -68,7 +68,7 @@ class Runner:
 
     def values(self, call: Invocation, inputs: Sequence[TfTensor], keep_all: bool = False) -> Tensors:
         """The tensor in each slot. Unless `keep_all`, only the results are still there."""
-        schedule = call.schedule
+        schedule, meetings = call.schedule, call.schedule.body.meetings
         values: Tensors = [*inputs, *[None] * (schedule.body.slot_count - len(inputs))]
         # At a stop, the user can look at all that the function has computed.
         may_stop = self.observed and any(listener.stops for listener in stream.listeners)
@@ -76,6 +76,8 @@ class Runner:
         for step in schedule.steps:
             node = step.node
             given = [values[slot] for slot in node.inputs]
+            if node in meetings and node not in call.met:
+                call.met = collectives.run_together(meetings[node].nodes, values)
             if step.needed:
                 values[node.outputs.start : node.outputs.stop] = _RUN[step.kind](self, call, step, given)
             elif not any(tensor is None for tensor in given):
@@ -107,6 +109,8 @@ class Runner:
         device = node.device or call.device
         if step.kind is Kind.RANDOM:
             return self.random.draw((*call.path, node.name), node, inputs, device)
+        if node in call.met:
+            return call.met.pop(node).result()
         xla = call.xla and bool(
             xla_random.OP_TYPES.fullmatch(node.type)
             or (node.type in _SUMS and tensors.dtype_number(inputs[0]) in _HALVES)
@@ -268,5 +272,6 @@ _RUN: dict[Kind, Callable[[Runner, Invocation, Step, Tensors], Tensors]] = {
     Kind.BRANCH: Runner._branch,
     Kind.LOOP: Runner._loop,
     Kind.DATASET_LOOP: Runner._dataset_loop,
+    Kind.MEETS: Runner._execute,
     Kind.EFFECT: Runner._execute,
 }

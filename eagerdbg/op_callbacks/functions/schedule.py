@@ -41,6 +41,8 @@ class Kind(enum.Enum):
     LOOP = enum.auto()
     #: What AutoGraph makes of `for batch in dataset`.
     DATASET_LOOP = enum.auto()
+    #: A collective op among this function's own devices, which can be repeated.
+    MEETS = enum.auto()
     #: Anything else that has state.
     EFFECT = enum.auto()
     #: Works only inside a graph.
@@ -126,8 +128,9 @@ class Schedule:
         self.function, self.body, self.notes = function, function.body, function.notes
         self.name = functions.compiled_name(function.name) or function.name
         self._known = {} if known is None else known
-        loops = set(_dataset_loops(self.body.nodes))
-        self.steps = [self._step(node, Kind.DATASET_LOOP if node in loops else _kind(node)) for node in self.body.nodes]
+        special = dict.fromkeys(_dataset_loops(self.body.nodes), Kind.DATASET_LOOP)
+        special |= {node: Kind.MEETS for node, meeting in self.body.meetings.items() if meeting.is_local}
+        self.steps = [self._step(node, special.get(node) or _kind(node)) for node in self.body.nodes]
         #: The slots whose origins a backward pass reports, long after their values are freed.
         self.reported: set[int] = set()
         self._place_passes()
@@ -229,6 +232,27 @@ class Schedule:
             return False
         # Each element would have to be held until the loop is over.
         return not any(Kind.PULLS in called.kinds for step in self.all_steps(Kind.LOOP) for called in step.called)
+
+    @functools.cached_property
+    def has_unchecked_floats(self) -> bool:
+        """Whether, if it cannot be rehearsed, some of its floating-point ops never run compiled."""
+        for step in self.steps:
+            if step.kind is Kind.PURE and step.node.computes_floats():
+                return True
+            if any(each.has_unchecked_floats for each in step.called if not each.is_checked_as(step.kind)):
+                return True
+        return False
+
+    @functools.cached_property
+    def lone_collectives(self) -> list[Node]:
+        """Those whose peers, if it has any, are not in the same function."""
+        nodes = (node for each in self.all_called for node in each.body.nodes if node not in each.body.meetings)
+        return [node for node in nodes if node.type.startswith("Collective")]
+
+    def is_checked_as(self, kind: Kind) -> bool:
+        """Inside a function that cannot be rehearsed."""
+        # Called by itself, it would have one random kernel for all the places that call it.
+        return kind is Kind.CALL and self.can_be_rehearsed and not self.random_ops
 
     def locations(self, caller: Location) -> dict[Step, Location]:
         """Where each step is, when the function is called from there."""

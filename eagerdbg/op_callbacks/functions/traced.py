@@ -80,10 +80,8 @@ def _why_not(schedule: Schedule, inputs: Tensors) -> str | None:
         return "its tensors are spread over several devices"
     if Kind.GRAPH_ONLY in schedule.kinds:
         return f"its {next(schedule.all_steps(Kind.GRAPH_ONLY)).node.type} op works only inside a graph"
-    if Kind.EFFECT in schedule.kinds:
-        collective = [step.node for step in schedule.all_steps(Kind.EFFECT) if step.node.type.startswith("Collective")]
-        if len({node.device for node in collective}) > 1:
-            return f"its {collective[0].type} ops have to run at the same time"
+    if len({node.device for node in schedule.lone_collectives}) > 1:
+        return f"its {schedule.lone_collectives[0].type} ops have to run at the same time"
     if any(each.function.xla and not each.can_be_rehearsed for each in schedule.all_called):
         return "XLA compiles ops of it that have effects"
     return None
@@ -116,6 +114,15 @@ def _warn_of_own_draws(state: FunctionState, schedule: Schedule) -> None:
         )
         stream.event(events.Notice(text))
         notices.warn(text, DivergenceWarning)
+
+
+def _not_compiled(schedule: Schedule) -> str:
+    effect = next(schedule.all_steps(Kind.EFFECT), None)
+    cause = f"its {effect.node.type} op" if effect else "what it takes or draws"
+    return (
+        f"{schedule.name} ran op by op and not compiled, as {cause} cannot be repeated. "
+        "Its rounding can differ, and a NaN that only compiling makes would not show."
+    )
 
 
 def _op_by_op(original: Original, function: AtomicFunction, inputs: Tensors, observed: bool) -> Tensors | None:
@@ -152,6 +159,8 @@ def _run_nodes(original: Original, function: AtomicFunction, inputs: Tensors, ob
     else:
         if True in seeded:
             _keep_own_draws(function, state)
+        if observed and schedule.has_unchecked_floats:
+            stream.notice_once(_not_compiled(schedule))
         outputs = _for_real(runner, call, inputs)
         if True in seeded and observed:
             _warn_of_own_draws(state, schedule)

@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import mirrored
 
 import eagerdbg
 
@@ -363,7 +364,7 @@ def needs_xla_for_its_convolutions():
 
 @program("MatMul")
 def fits_on_two_replicas():
-    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice()).scope():
+    with mirrored().scope():
         return fitted(keras.layers.Dense(3), optimizer="sgd", size=4)
 
 

@@ -9,7 +9,20 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import PDB, ask, command, ending, in_terminal, only, ops_of, plain_text, recorded, this_line, write
+from support import (
+    PDB,
+    ask,
+    command,
+    ending,
+    in_terminal,
+    mirrored,
+    only,
+    ops_of,
+    plain_text,
+    recorded,
+    this_line,
+    write,
+)
 
 import eagerdbg
 
@@ -329,3 +342,38 @@ def test_a_function_and_its_variables_are_freed_with_the_programs_last_reference
         gc.collect()
         gc.collect()
         assert [each() for each in references] == [None, None]
+
+
+def test_a_function_that_cannot_be_run_twice_is_said_not_to_have_run_compiled():
+    def logged(x):
+        return tf.numpy_function(np.square, [tf.tanh(x)], tf.float32)
+
+    effect, bare = tf.function(logged), tf.function(lambda x: tf.numpy_function(np.square, [x], tf.float32))
+    (notice,) = traced(lambda: [each(X) for each in (effect, effect, bare)]).notices
+    assert notice.startswith("logged ran op by op and not compiled, as its PyFunc op cannot be repeated")
+
+
+@pytest.mark.parametrize("way", ["legacy optimizer", "collectives"])
+def test_tf_keras_keeps_its_names_steps_and_weights(way):
+    tf_keras = pytest.importorskip("tf_keras")
+    strategy, options = tf.distribute.get_strategy(), {"steps_per_execution": 2}
+    if way == "collectives":
+        strategy, options = mirrored(), {}
+
+    def train():
+        tf_keras.utils.set_random_seed(0)
+        with strategy.scope():
+            norm = tf_keras.layers.BatchNormalization(synchronized=way == "collectives")
+            body = [tf_keras.Input((3,)), tf_keras.layers.Dense(2, "tanh", name="hidden"), norm]
+            model = tf_keras.Sequential(body, name="model")
+            model.compile(tf_keras.optimizers.legacy.SGD(), "mse", **options)
+        model.fit(tf.data.Dataset.from_tensor_slices((X[:8], X[:8, :2])).batch(4), verbose=0)
+        weights.append(np.concatenate([each.ravel() for each in model.get_weights()]))
+
+    weights = []
+    train()
+    trace = traced(train)
+    names = [f"model/hidden/Tanh_{replica}" for replica in range(strategy.num_replicas_in_sync)]
+    assert [(op.step, op.name) for op in ops_of(trace, "Tanh")] == [(step, name) for step in (0, 1) for name in names]
+    assert bool(ops_of(trace, "CollectiveReduceV2")) == (way == "collectives")
+    np.testing.assert_allclose(*weights, rtol=0, atol=1e-6 if options else 0)

@@ -1,0 +1,60 @@
+"""Time of a recorded Keras training step, against the same step compiled, for a CNN and a transformer."""
+
+import contextlib
+import functools
+import sys
+import tempfile
+
+import keras
+import tensorflow as tf
+from keras import layers
+from timing import in_turns, seconds
+
+import eagerdbg
+
+BATCH, TOKENS, WORDS, WIDTH = 32, 32, 1000, 64
+STEPS, ROUNDS = 5, 7
+
+
+def cnn():
+    x = images = keras.Input((32, 32, 3))
+    x = layers.MaxPool2D()(layers.Conv2D(32, 3, activation="relu")(x))
+    x = layers.GlobalAveragePooling2D()(layers.Conv2D(64, 3, activation="relu")(x))
+    return keras.Model(images, layers.Dense(10)(x)), tf.random.normal([BATCH, 32, 32, 3])
+
+
+def transformer():
+    tokens = keras.Input((TOKENS,), dtype="int32")
+    x = layers.Embedding(WORDS, WIDTH)(tokens)
+    for _ in range(2):
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, WIDTH // 4, dropout=0.1)(x, x))
+        x = layers.LayerNormalization()(x + layers.Dense(WIDTH)(layers.Dense(2 * WIDTH, "gelu")(x)))
+    model = keras.Model(tokens, layers.Dense(10)(layers.GlobalAveragePooling1D()(x)))
+    return model, tf.random.uniform([BATCH, TOKENS], 0, WORDS, tf.int32)
+
+
+def training_step(model, x):
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    y = tf.random.uniform([BATCH], 0, 10, tf.int32)
+    return functools.partial(tf.function(model.train_step), (x, y))
+
+
+def timed(step, functions):
+    with tempfile.TemporaryDirectory() as folder:
+        recording = eagerdbg.record(folder, functions=functions) if functions else contextlib.nullcontext()
+        with recording:
+            # The first step traces the function, and a recording does one-time work for each op.
+            step()
+            return seconds(step, STEPS)
+
+
+if __name__ == "__main__":
+    for workload in (cnn, transformer):
+        if sys.argv[1:] and workload.__name__ not in sys.argv:
+            continue
+        ways = (None, "traced", "op_by_op", "opaque")
+        times = in_turns({way: functools.partial(timed, training_step(*workload()), way) for way in ways}, ROUNDS)
+        compiled = times.pop(None)
+        print(f"{workload.__name__}: compiled {compiled * 1e3:.2f} ms per step")
+        for way, time in times.items():
+            print(f"  {way:<9}{time / compiled:6.2f}x")
