@@ -40,6 +40,7 @@ IMPORTED = Feature(
     data.experimental.ops.distribute data.ops.batch_op data.ops.dataset_ops.DatasetV2
     data.ops.iterator_ops.OwnedIterator data.ops.multi_device_iterator_ops data.ops.optional_ops
     data.ops.structured_function data.util.nest.flatten data.util.nest.map_structure data.util.random_seed
+    saved_model.function_deserialization ops.gen_io_ops
     data.util.structure.normalize_element ops.list_ops ops.tensor_array_ops saved_model.save
     """,
 )
@@ -164,7 +165,9 @@ ELEMENT_IDS = Feature(
     data.ops.iterator_ops.OwnedIterator._restore_from_tensors>deserialize_iterator
     data.ops.multi_device_iterator_ops.OwnedMultiDeviceIterator.__init__>multi_device_iterator_init
     distribute.input_lib.DistributedDataset._create_cloned_datasets_from_dataset>_cloned_datasets
-    data.ops.readers.TFRecordDatasetV2.__init__>_impl
+    data.ops.readers.TFRecordDatasetV2.__init__>_impl data.ops.dataset_ops.DatasetV2.list_files>matching_files
+    saved_model.function_deserialization.load_function_def_library
+    eager.polymorphic_function.function_type_utils.derive_from_graph
     distribute.input_lib.DistributedDataset.__init__>_original_dataset trackable.base.Trackable._track_trackable
     eager.context.anonymous_name eager.polymorphic_function.concrete_function.ConcreteFunction.__init__>_captured_inputs
     framework.ops.Graph._add_function_recursive framework.ops.Graph.__init__>_functions

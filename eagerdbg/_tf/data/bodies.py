@@ -101,8 +101,8 @@ def evaluator(tensor: TfTensor) -> tuple[Tensors, ConcreteFunction]:
 
 
 def with_captured(function: ConcreteFunction, captured: Tensors) -> ConcreteFunction:
-    """The function with real values for the tensors that it took from the function it was traced in."""
-    if not any(map(tf.is_symbolic_tensor, function.captured_inputs)):
+    """The function with other values for the tensors that it has captured, such as real ones for symbolic ones."""
+    if list(map(id, captured)) == list(map(id, function.captured_inputs)):
         return function
     bound = copy.copy(function)
     bound._captured_inputs = captured
@@ -120,6 +120,12 @@ def op_types(function: ConcreteFunction) -> frozenset[str]:
     if "_eagerdbg_op_types" not in vars(function):
         function._eagerdbg_op_types = frozenset(node.op for node in _nodes(function))
     return function._eagerdbg_op_types
+
+
+def table_dtypes(function: ConcreteFunction) -> set[tuple[tf.DType, tf.DType]]:
+    """Those of the keys and the values of each lookup."""
+    lookups = [node.attr for node in _nodes(function) if node.op == "LookupTableFindV2"]
+    return {(tf.as_dtype(attr["Tin"].type), tf.as_dtype(attr["Tout"].type)) for attr in lookups}
 
 
 def stateful_ops(function: ConcreteFunction) -> set[str]:

@@ -1,12 +1,14 @@
 """Tells a listener what happens to iterators: their opening, their errors and their checkpoints."""
 
+import contextlib
+import os
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import tensorflow as tf
 from tensorflow.python.data.ops import iterator_ops
 from tensorflow.python.distribute import input_lib
-from tensorflow.python.ops import gen_dataset_ops
+from tensorflow.python.ops import gen_dataset_ops, gen_io_ops
 from tensorflow.python.trackable import base
 
 from eagerdbg._python.patches import Patches
@@ -84,6 +86,21 @@ def open_stream(stream: Stream) -> Callable[[], Tensors]:
 
 def options_of(variant: Variant) -> tf.data.Options:
     return datasets.DatasetV2._options_tensor_to_options(tf.raw_ops.GetOptions(input_dataset=variant))
+
+
+def when_no_file_matches(patches: Patches, instead: Callable[[str], list[str]]) -> None:
+    """Have `list_files` give `instead(pattern)` where it would find nothing."""
+
+    def match(original: Any, pattern: Any, *args: Any, **kwargs: Any) -> Any:
+        if not tf.executing_eagerly():
+            return original(pattern, *args, **kwargs)
+        with contextlib.suppress(tf.errors.NotFoundError):
+            if len(found := original(pattern, *args, **kwargs)):
+                return found
+        patterns = map(os.fsdecode, tf.reshape(pattern, [-1]).numpy())
+        return tf.constant([name for each in patterns for name in instead(each)], tf.string)
+
+    patches.wrap(gen_io_ops, "matching_files", match)
 
 
 def install(patches: Patches, listener: Listener) -> None:

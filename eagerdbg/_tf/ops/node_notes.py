@@ -86,9 +86,16 @@ class _ForwardSearch:
         return candidates[0]
 
 
+def give(graph: Graph, nodes: dict[str, NodeNote]) -> None:
+    """For a graph that was loaded, whose nodes' stacks are those of the loader."""
+    graph._eagerdbg_notes = GraphNotes(graph._graph_key, nodes, complete=True)
+
+
 def notes_on(graph: Graph | None) -> GraphNotes:
     if graph is None:
         return GraphNotes()
+    if hasattr(graph, "_eagerdbg_notes"):
+        return graph._eagerdbg_notes
     seen = tracing.seen(graph) or tracing.Tracing()
     notes = GraphNotes(graph._graph_key, {}, seen.differentiated, seen.passes, seen.names, complete=True)
     search = None

@@ -7,8 +7,9 @@ from eagerdbg._tf import messages
 from eagerdbg._tf.data import Tensors
 from eagerdbg._tf.data.codec import Codec
 from eagerdbg.data_mode.compiled import replay
+from eagerdbg.data_mode.compiled.elements import NotRepeatable
 from eagerdbg.data_mode.compiled.matching import Logged
-from eagerdbg.data_mode.compiled.origins import MAX_ROWS_SHOWN, Lookup, NotRepeatable
+from eagerdbg.data_mode.compiled.origins import Lookup
 from eagerdbg.data_mode.compiled.pipelines import unseen
 from eagerdbg.trace import tags
 
@@ -38,17 +39,19 @@ class Share:
         """Gives b"" if none of the rows is non-finite."""
         pipeline, first = self.logged.pipeline, self.rows[0].start if self.rows else 0
         bad = {row for row in replay.non_finite_rows(self.logged.element) if not self.rows or row in self.rows[0]}
-        chosen = sorted(bad if rows is None else bad & {first + row for row in rows})[:MAX_ROWS_SHOWN]
+        chosen = sorted(bad if rows is None else bad & {first + row for row in rows})[: replay.MAX_ROWS_SHOWN]
         if not chosen:
             return b""
         if not pipeline.carried.origin.is_computed:
             return self.tag(lookup)
         try:
-            made = pipeline.carried.origin.element(self.logged.ids, lookup, frozenset(chosen))
+            made = pipeline.carried.origin.element(self.logged.ids, lookup)
         except (NotRepeatable, *messages.OP_ERRORS):
             return None
-        again = replay.non_finite_rows(Codec(pipeline.spec).unpack(made.tensors))
-        return self._cut(made.tag) if again.issuperset(chosen) else None
+        if not replay.non_finite_rows(Codec(pipeline.spec).unpack(made.tensors)).issuperset(chosen):
+            return None
+        tag = replay.making_of(made, frozenset(chosen))
+        return tag and self._cut(tag)
 
 
 def _row_count(tag: bytes) -> int | None:
@@ -79,7 +82,7 @@ class Batch:
 
         None if they cannot be made again, or do not come out non-finite.
         """
-        wanted, lookup = None if rows is None else set(map(int, rows)), Lookup(replay.show)
+        wanted, lookup = None if rows is None else set(map(int, rows)), Lookup()
         found: list[bytes | None] = []
         with unseen():
             for share, tag in zip(self.shares, self._tags, strict=True):

@@ -50,7 +50,7 @@ def batch(context: Context) -> Carried:
         call = call.changed(
             padded_shapes=call["padded_shapes"] + shapes, padding_values=call["padding_values"] + values
         )
-    origin = Batched(given.origin, context.original if pads else None, given.specs, _most(call["batch_size"]))
+    origin = Batched(given.origin, _most(call["batch_size"]), context.original if pads else None)
     return context.result(call, [given], _batched_specs(context, given), origin)
 
 
@@ -70,7 +70,7 @@ def sparse_batch(context: Context) -> Carried:
 
     batches = rings.unfused(mapped(given.stream, pack)).batch(call["batch_size"])
     stream = Stream(mapped(batches, gather).variant, (*context.plain.specs, *batches.specs[1:]))
-    return Carried(stream, Batched(given.origin, context.original, given.specs, _most(call["batch_size"])), given.taps)
+    return Carried(stream, Batched(given.origin, _most(call["batch_size"]), context.original), given.taps)
 
 
 def map_and_batch(context: Context) -> Carried:
@@ -79,7 +79,7 @@ def map_and_batch(context: Context) -> Carried:
     function = StageFunction(context.original)
     given = maps.watched(dataclasses.replace(context, inputs=[_stackable(context.inputs[0])]), function)
     call = maps.taking_ids(context.call, function, given, returned=True)
-    origin = Batched(Mapped(given.origin, function), None, (), _most(call["batch_size"]))
+    origin = Batched(Mapped(given.origin, function), _most(call["batch_size"]))
     return context.result(call, [given], _batched_specs(context, given), origin)
 
 
@@ -124,7 +124,7 @@ def rebatch(context: Context) -> Carried:
     given = _with_ids_per_row(context.inputs[0])
     specs = tuple(tf.TensorSpec([None, *spec.shape[1:]], spec.dtype) for spec in given.id_specs)
     rows = _most(context.call.arguments.get("batch_sizes")) or context.inputs[0].origin.rows
-    return context.result(context.call, [given], specs, Batched(given.origin, None, (), rows))
+    return context.result(context.call, [given], specs, Batched(given.origin, rows))
 
 
 def window(context: Context) -> Carried:

@@ -11,7 +11,8 @@ from eagerdbg._tf.data.streams import NUMBER, Specs, Stream
 from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.data_mode.compiled.carried import Carried, NoIds
 from eagerdbg.data_mode.compiled.carrier import Context
-from eagerdbg.data_mode.compiled.origins import Derived, Element, Ids, Lookup, NotRepeatable, Origin, Packed, Rows
+from eagerdbg.data_mode.compiled.elements import Element, NotRepeatable
+from eagerdbg.data_mode.compiled.origins import Derived, Ids, Lookup, Origin, Packed
 from eagerdbg.trace import tags
 
 #: The ids of later elements are not kept.
@@ -38,9 +39,9 @@ class Cached(Derived):
             return tags.unknown(f"element {ids[0]} of a cache file, for which only {_MAX_KEPT} sources are kept")
         return tags.unknown("read from a cache file that was written earlier")
 
-    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
+    def element(self, ids: Ids, lookup: Lookup) -> Element:
         if earlier := self._earlier_ids(ids):
-            return self.source.element([earlier], lookup, shown)
+            return self.source.element([earlier], lookup)
         raise NotRepeatable
 
 

@@ -14,8 +14,9 @@ from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import Specs, Stream
 from eagerdbg._tf.types import Graph
 from eagerdbg.data_mode.compiled.carried import Carried, NoIds
+from eagerdbg.data_mode.compiled.elements import NotRepeatable
 from eagerdbg.data_mode.compiled.functions import StageFunction, has_effects
-from eagerdbg.data_mode.compiled.origins import NotRepeatable, Origin, Unknown
+from eagerdbg.data_mode.compiled.origins import Origin, Unknown
 from eagerdbg.data_mode.compiled.starts import Outer
 from eagerdbg.data_mode.compiled.taps import Tap
 
@@ -107,6 +108,10 @@ class Carrier:
     known: dict[int, Carried] = field(default_factory=dict)
     #: For each placeholder that stands for a captured tensor, that tensor.
     captured: dict[int, Variant] = field(default_factory=dict)
+
+    @property
+    def depth(self) -> int:
+        return self.outer.depth if self.outer else 0
 
     def inside(self, function: StageFunction, inputs: Tensors, outer: Outer, outer_ids: Tensors) -> "Carrier":
         """Copy a function into the graph being traced."""

@@ -22,9 +22,10 @@ from eagerdbg._tf.data.streams import Stream
 from eagerdbg.data_mode.compiled import replay
 from eagerdbg.data_mode.compiled.carried import Carried, pick
 from eagerdbg.data_mode.compiled.carrier import Carrier
+from eagerdbg.data_mode.compiled.elements import Element, NotRepeatable
 from eagerdbg.data_mode.compiled.files import FileCursor
 from eagerdbg.data_mode.compiled.functions import StageFunction, stage_of
-from eagerdbg.data_mode.compiled.origins import Element, Ids, Lookup, NotRepeatable, as_ids, key_of
+from eagerdbg.data_mode.compiled.origins import Ids, Lookup, as_ids, key_of
 from eagerdbg.data_mode.compiled.pipelines import Pipeline, unseen
 from eagerdbg.data_mode.compiled.rules import RULES
 from eagerdbg.data_mode.compiled.starts import Read
@@ -129,7 +130,7 @@ class Trial:
             tensors, ids = tap.parts(entry.tensors)
             captured = function.captured
             if any(map(tf.is_symbolic_tensor, captured)):
-                captured = tap.source.element(ids, self._lookup, False).value_of(captured)
+                captured = tap.source.element(ids, self._lookup).value_of(captured)
             again = _error_of(function, tensors, captured)
             if again and is_same(again, self._error) and key_of(ids) not in seen:
                 seen.add(key_of(ids))

@@ -45,7 +45,7 @@ def open_each(context: Context) -> Carried:
     def enter(*tensors: TfTensor) -> Carrier:
         element, ids = list(tensors[:count]), list(tensors[count : count + width])
         inputs = [*element, *tensors[count + width :]]
-        inside = carrier.inside(function, inputs, Outer(given.origin, function, is_exact), ids)
+        inside = carrier.inside(function, inputs, Outer(given.origin, function, is_exact, carrier.depth + 1), ids)
         if isinstance(origin, Windowed):
             columns = [Stream(variant, (spec,)) for variant, spec in zip(ids, origin.id_specs, strict=True)]
             for at, (parameter, window) in enumerate(zip(function.parameters, element, strict=True)):
@@ -66,7 +66,7 @@ def group_by_window(context: Context) -> Carried:
 
     def enter(number: TfTensor, variant: TfTensor, *captured: TfTensor) -> Carrier:
         window = Carried(Stream(variant, given.stream.specs), given.origin)
-        outer = Outer(Unknown("which elements of its group"), None, is_exact=False)
+        outer = Outer(Unknown("which elements of its group"), None, False, context.carrier.depth + 1)
         inside = context.carrier.inside(reduce, [number, window.without_ids("").variant, *captured], outer, [])
         inside.known[id(reduce.parameters[1])] = window
         return inside

@@ -8,8 +8,9 @@ from eagerdbg._tf.data.streams import Specs, Stream
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import Context
+from eagerdbg.data_mode.compiled.elements import Element, NotRepeatable
 from eagerdbg.data_mode.compiled.functions import StageFunction
-from eagerdbg.data_mode.compiled.origins import Batched, Element, Ids, Lookup, NotRepeatable, Origin, Rows
+from eagerdbg.data_mode.compiled.origins import Batched, Ids, Lookup, Origin
 from eagerdbg.data_mode.stages import starts
 from eagerdbg.data_mode.stages.stage import Stage
 from eagerdbg.trace import tags
@@ -32,7 +33,7 @@ class ArrayRow(Origin):
     def tag(self, ids: Ids, lookup: Lookup) -> bytes:
         return tags.source("row", int(ids[0]), label=starts.label(self._stage))
 
-    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
+    def element(self, ids: Ids, lookup: Lookup) -> Element:
         function, (source,) = StageFunction(self._call), self._call.inputs
         if not function.is_pure or any(spec.dtype == tf.variant for spec in self._specs):
             raise NotRepeatable
@@ -52,5 +53,5 @@ def rows_as_ids(context: Context) -> Carried:
 
     own = bodies.specs_of(traced.graph.inputs)
     call = context.call.changed(f=bodies.trace(body, own, traced))
-    origin = Batched(ArrayRow(context.original, context.plain.specs), None, (), None)
+    origin = Batched(ArrayRow(context.original, context.plain.specs), None)
     return context.result(call, [context.inputs[0].without_ids("")], own[:1], origin)

@@ -5,29 +5,23 @@ can make the element again from its raw records. Nothing is remembered per eleme
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from eagerdbg._tf.data import Tensors, bodies, streams
+from eagerdbg._tf.data import Tensors
 from eagerdbg._tf.data.calls import Call
-from eagerdbg._tf.data.streams import GraphFunction, Specs, Stream
+from eagerdbg._tf.data.streams import Specs, Stream
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.compiled import elements
+from eagerdbg.data_mode.compiled.elements import Element, NotRepeatable
 from eagerdbg.data_mode.compiled.files import FileCursor
 from eagerdbg.data_mode.compiled.functions import StageFunction
 from eagerdbg.trace import tags
 
 #: One NumPy value for each id tensor; for a window's, the variant tensor itself.
 Ids = Sequence[Any]
-#: The rows whose making is to be shown. None leaves the choice to the stage that gathers them.
-Rows = frozenset[int] | None
-MAX_ROWS_SHOWN = 4
-
-
-class NotRepeatable(Exception):
-    """The element cannot be made again."""
 
 
 def as_ids(tensors: Tensors) -> Ids:
@@ -38,42 +32,10 @@ def key_of(ids: Ids) -> tuple[Any, ...]:
     return tuple(id(each) if tf.is_tensor(each) else repr(np.asarray(each).tolist()) for each in ids)
 
 
-def is_non_finite(tensor: TfTensor) -> bool:
-    return tensor.dtype.is_floating and not tf.reduce_all(tf.math.is_finite(tensor))
-
-
-@dataclass(frozen=True)
-class Element:
-    tag: bytes
-    tensors: Tensors
-    #: The values of the placeholders of the functions that its dataset was built in, by their `id`.
-    around: dict[int, TfTensor] = field(default_factory=dict)
-
-    def value_of(self, argument: Any) -> Any:
-        """The real value of an argument of a dataset op, which is symbolic if a function built the dataset."""
-        if isinstance(argument, list | tuple):
-            return [self.value_of(each) for each in argument]
-        if not tf.is_symbolic_tensor(argument):
-            return argument
-        needed, evaluate = bodies.evaluator(argument)
-        if any(id(each) not in self.around for each in needed):
-            raise NotRepeatable
-        return evaluate(*(self.around[id(each)] for each in needed))[0]
-
-    def real(self, call: Call) -> Call:
-        return call.changed(**{name: self.value_of(value) for name, value in call.arguments.items()})
-
-
-NOTHING = Element(tags.NONE, [])
-#: Runs a stage's function on an element and what the function captured, where a recording can see it.
-Show = Callable[[StageFunction, Element, Tensors], Element]
-
-
 class Lookup:
     """One question about some elements."""
 
-    def __init__(self, show: Show | None = None) -> None:
-        self.show = show
+    def __init__(self) -> None:
         #: What origins have worked out, by keys of their own choice.
         self.memo: dict[Any, Any] = {}
         #: The taps and the files that the elements came through.
@@ -101,8 +63,8 @@ class Origin:
     def tag(self, ids: Ids, lookup: Lookup) -> bytes:
         raise NotImplementedError
 
-    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
-        """The element made again. Unless `shown` is False, the user's functions run through `lookup.show`."""
+    def element(self, ids: Ids, lookup: Lookup) -> Element:
+        """The element made again from its raw records."""
         raise NotRepeatable
 
     def row(self) -> "Origin | None":
@@ -133,14 +95,6 @@ class Derived(Origin):
         return self.source.tag(ids, lookup)
 
 
-def apply(function: StageFunction, given: Element, lookup: Lookup, shown: Rows | bool) -> Element:
-    captured = given.value_of(function.captured)
-    if shown is not False and function.is_users and lookup.show:
-        return lookup.show(function, given, captured)
-    tag = given.tag if function.keeps_rows else tags.mixed(given.tag)
-    return Element(tag, function(given.tensors, captured), given.around)
-
-
 class Mapped(Derived):
     def __init__(self, source: Origin, function: StageFunction) -> None:
         super().__init__(source)
@@ -152,9 +106,9 @@ class Mapped(Derived):
         tag = self.source.tag(ids, lookup)
         return tags.mixed(tag) if tags.has_rows(tag) and not self.function.keeps_rows else tag
 
-    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
-        before = shown if shown is False or self.function.keeps_rows else None
-        return apply(self.function, self.source.element(ids, lookup, before), lookup, shown)
+    def element(self, ids: Ids, lookup: Lookup) -> Element:
+        given = self.source.element(ids, lookup)
+        return elements.called(self.function, given, given.value_of(self.function.captured))
 
     def row(self) -> Origin | None:
         row = self.source.row()
@@ -171,12 +125,10 @@ class MappedRow(Derived):
         self.function = function
         self.is_computed = source.is_computed or function.is_users
 
-    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
-        row = self.source.element(ids, lookup, shown)
+    def element(self, ids: Ids, lookup: Lookup) -> Element:
+        row = self.source.element(ids, lookup)
         sizes = [each.shape[0] for each in self.function.parameters if each.shape.rank]
-        batch = [tf.stack([tensor] * next(filter(None, sizes), 1)) for tensor in row.tensors]
-        result = apply(self.function, Element(row.tag, batch, row.around), lookup, shown)
-        return Element(result.tag, [tensor[0] for tensor in result.tensors], row.around)
+        return elements.called(self.function, row, row.value_of(self.function.captured), next(filter(None, sizes), 1))
 
 
 class Scanned(Derived):
@@ -194,35 +146,21 @@ def _in_reading_order(ids: Ids) -> list[tuple[int, Ids]]:
 
 
 class Batched(Derived):
-    def __init__(self, source: Origin, call: Call | None, specs: Specs, rows: int | None) -> None:
-        """`call` gathers elements that have these `specs`. Without one, they are stacked."""
+    def __init__(self, source: Origin, rows: int | None, call: Call | None = None) -> None:
+        """`call` gathers the elements. Without one, they are stacked."""
         super().__init__(source)
-        self._call, self._specs = call, specs
+        self._call = call
         self.bound, self.rows = None, rows
 
     def tag(self, ids: Ids, lookup: Lookup) -> bytes:
         found = {row: self.source.tag(each, lookup) for row, each in _in_reading_order(ids)}
         return tags.rows(tag for _, tag in sorted(found.items()))
 
-    def _gather(self, rows: list[Element]) -> Tensors:
-        if self._call is None:
-            return [tf.stack(column) for column in zip(*(row.tensors for row in rows), strict=True)]
-        packed = Stream.slices(tf.stack([streams.pack(*row.tensors) for row in rows]))
-        dtypes = streams.dtypes_of(self._specs)
-        given = packed.map(GraphFunction(streams.unpack, self._specs, (dtypes,)))
-        call = self._call.on([given.variant]).changed(batch_size=len(rows)).keeping_remainder()
-        specs = tuple(tf.TensorSpec(None, dtype) for dtype in call.arguments.get("output_types") or dtypes)
-        return Stream(rows[0].real(call).run(), specs).only_element()
-
-    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
-        made, count = {}, 0
-        for row, each in _in_reading_order(ids):
-            chosen = isinstance(shown, frozenset) and row in shown
-            made[row] = self.source.element(each, lookup, None if chosen else False)
-            if shown is None and count < MAX_ROWS_SHOWN and any(map(is_non_finite, made[row].tensors)):
-                made[row], count = self.source.element(each, lookup, None), count + 1
-        rows = [element for _, element in sorted(made.items())]
-        return Element(tags.rows(row.tag for row in rows), self._gather(rows), rows[0].around)
+    def element(self, ids: Ids, lookup: Lookup) -> Element:
+        made = {row: self.source.element(each, lookup) for row, each in _in_reading_order(ids)}
+        rows = [made[row] for row in range(len(made))]
+        gatherer = self._call and rows[0].real(self._call.changed(batch_size=None).keeping_remainder())
+        return elements.batched(rows, gatherer)
 
     def row(self) -> Origin:
         return self.source
@@ -252,9 +190,8 @@ class Part(Derived):
         super().__init__(source)
         self._at = at
 
-    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
-        whole = self.source.element(ids, lookup, shown)
-        return Element(whole.tag, [whole.tensors[self._at]], whole.around)
+    def element(self, ids: Ids, lookup: Lookup) -> Element:
+        return elements.part_of(self.source.element(ids, lookup), self._at)
 
 
 class Split(Derived):
@@ -269,11 +206,9 @@ class Split(Derived):
         key = self, key_of(whole), int(count)
         return lookup.once(key, lambda: tags.split(self.source.tag(whole, lookup), int(count)))[row]
 
-    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
-        *whole, row, count = ids
-        wanted = shown is not False and frozenset({int(row)})
-        made = lookup.once((self, key_of(whole), wanted), lambda: self.source.element(whole, lookup, wanted))
-        return Element(tags.split(made.tag, int(count))[row], [tensor[row] for tensor in made.tensors], made.around)
+    def element(self, ids: Ids, lookup: Lookup) -> Element:
+        *whole, row, _ = ids
+        return elements.row_of(lookup.once((self, key_of(whole)), lambda: self.source.element(whole, lookup)), int(row))
 
 
 class Packed(Derived):
@@ -294,8 +229,8 @@ class Packed(Derived):
     def tag(self, ids: Ids, lookup: Lookup) -> bytes:
         return self.source.tag(self._unpack(ids), lookup)
 
-    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
-        return self.source.element(self._unpack(ids), lookup, shown)
+    def element(self, ids: Ids, lookup: Lookup) -> Element:
+        return self.source.element(self._unpack(ids), lookup)
 
 
 class Zipped(Origin):
@@ -313,10 +248,8 @@ class Zipped(Origin):
     def tag(self, ids: Ids, lookup: Lookup) -> bytes:
         return tags.join(part.tag(share, lookup) for part, share in self._shares(ids))
 
-    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
-        made = [part.element(share, lookup, shown) for part, share in self._shares(ids)]
-        around = {key: value for each in made for key, value in each.around.items()}
-        return Element(tags.join(each.tag for each in made), [t for each in made for t in each.tensors], around)
+    def element(self, ids: Ids, lookup: Lookup) -> Element:
+        return elements.zipped([part.element(share, lookup) for part, share in self._shares(ids)])
 
     def row(self) -> Origin | None:
         rows = [row for part in self._parts if (row := part.row()) is not None]
@@ -335,5 +268,6 @@ class Chosen(Origin):
     def tag(self, ids: Ids, lookup: Lookup) -> bytes:
         return self._parts[ids[0]].tag([ids[at] for at in self._places[ids[0]]], lookup)
 
-    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
-        return self._parts[ids[0]].element([ids[at] for at in self._places[ids[0]]], lookup, shown)
+    def element(self, ids: Ids, lookup: Lookup) -> Element:
+        made = self._parts[ids[0]].element([ids[at] for at in self._places[ids[0]]], lookup)
+        return elements.chosen(made, int(ids[0]))

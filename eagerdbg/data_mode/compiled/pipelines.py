@@ -177,6 +177,8 @@ class Registry:
     def __init__(self) -> None:
         self.is_on = False
         self.depth = Depth()
+        #: Gives the elements that a pipeline's iterators are to have in place of its own, if any.
+        self.stand_in: Callable[[Pipeline], Stream | None] = lambda _: None
         self.error_callbacks: list[Callable[[Exception], None]] = []
         self.logged: weakref.WeakSet[Pipeline] = weakref.WeakSet()
         #: The last ones stay, as a fault may show when the epoch is over and the dataset gone.
@@ -247,6 +249,8 @@ class Registry:
             return variant
         runnable = pipeline.for_iterator
         with unseen():
+            if other := self.stand_in(pipeline):
+                return other.variant
             pipeline.opened()
             self._used(pipeline)
         iterators.set_note(iterator, opening := Opening(pipeline))

@@ -21,9 +21,10 @@ from eagerdbg.data_mode.compiled import failures, matching
 from eagerdbg.data_mode.compiled.batch import Share
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import Carrier, Context
+from eagerdbg.data_mode.compiled.elements import NotRepeatable
 from eagerdbg.data_mode.compiled.failures import PipelineFailure
 from eagerdbg.data_mode.compiled.matching import Logged
-from eagerdbg.data_mode.compiled.origins import Ids, Lookup, NotRepeatable, key_of
+from eagerdbg.data_mode.compiled.origins import Ids, Lookup, key_of
 from eagerdbg.data_mode.compiled.pipelines import Pipeline, registry
 from eagerdbg.data_mode.compiled.rules import RULES
 

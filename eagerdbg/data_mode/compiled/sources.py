@@ -12,8 +12,9 @@ from eagerdbg._tf.ops import tracing
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled import failures, matching, search
 from eagerdbg.data_mode.compiled.batch import Batch, Share
+from eagerdbg.data_mode.compiled.elements import NotRepeatable
 from eagerdbg.data_mode.compiled.failures import PipelineFailure
-from eagerdbg.data_mode.compiled.origins import Lookup, NotRepeatable
+from eagerdbg.data_mode.compiled.origins import Lookup
 from eagerdbg.data_mode.compiled.pipelines import Depth, Pipeline, registry, unseen
 from eagerdbg.trace import tags
 

@@ -1,15 +1,18 @@
 """The origins of the stages that start a pipeline, where an element's id is its position."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import tensorflow as tf
 
+from eagerdbg._tf.data import Tensors
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import Specs, Stream
+from eagerdbg.data_mode.compiled.elements import NOTHING, Element, NotRepeatable, Position
 from eagerdbg.data_mode.compiled.files import FileCursor
 from eagerdbg.data_mode.compiled.functions import StageFunction, stage_of
-from eagerdbg.data_mode.compiled.origins import NOTHING, Element, Ids, Lookup, NotRepeatable, Origin, Rows, key_of
+from eagerdbg.data_mode.compiled.origins import Ids, Lookup, Origin, key_of
 from eagerdbg.data_mode.stages import starts
 from eagerdbg.trace import tags
 
@@ -26,6 +29,8 @@ class Outer:
     function: StageFunction | None
     #: Whether all that the function computes can be computed again from the ids.
     is_exact: bool
+    #: How many functions the inner dataset is built inside.
+    depth: int = 0
 
     @property
     def radix(self) -> int | None:
@@ -37,14 +42,25 @@ class Outer:
         """The outer element, with what the function's placeholders held for it."""
 
         def make() -> Element:
-            made = self.origin.element(ids, lookup, False)
+            made = self.origin.element(ids, lookup)
             if self.function is None:
                 return made
             values = [*made.tensors, *made.value_of(self.function.captured)]
             around = dict(zip(map(id, self.function.traced.graph.inputs), values, strict=True))
-            return Element(made.tag, made.tensors, {**made.around, **around})
+            return dataclasses.replace(made, around={**made.around, **around})
 
         return lookup.once((self, key_of(ids)), make)
+
+
+def tensors_at(call: Call, specs: Specs, position: int) -> Tensors:
+    """One element of a start in memory, whose arguments are real values."""
+    if call.kind is Kind.from_tensor_slices:
+        return [column[position] for column in call["components"]]
+    if call.kind is Kind.range:
+        return [tf.cast(call["start"] + call["step"] * position, specs[0].dtype)]
+    types = {"output_types": [spec.dtype for spec in specs], "output_shapes": [spec.shape for spec in specs]}
+    rest = tf.raw_ops.SkipDataset(input_dataset=call.run(), count=tf.constant(position, tf.int64), **types)
+    return Stream(rest, specs).open()()
 
 
 class Numbered(Origin):
@@ -64,6 +80,13 @@ class Numbered(Origin):
 
     def _around(self, ids: Ids, lookup: Lookup) -> Element:
         return NOTHING if self._outer is None else self._outer.element(self._outer_ids(ids), lookup)
+
+    def _record(self, ids: Ids, lookup: Lookup, tensors: Tensors) -> Element:
+        around, depth = self._around(ids, lookup), self._outer.depth if self._outer else 0
+        position = Position(self.call.kind.name, self.position(ids), depth)
+        return Element(
+            self.tag(ids, lookup), tensors, around.around, inputs=[around] if depth else [], position=position
+        )
 
 
 class Start(Numbered):
@@ -100,20 +123,14 @@ class Start(Numbered):
         own = tags.source(kind, self.position(ids), file, label=starts.label(self.stage))
         return tags.join([inherited, own]) if inherited else own
 
-    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
+    def element(self, ids: Ids, lookup: Lookup) -> Element:
         if not self._is_repeatable:
             raise NotRepeatable
-        around, position = self._around(ids, lookup), self.position(ids)
+        around = self._around(ids, lookup)
         call = lookup.once((self, id(around), "call"), lambda: around.real(self.call))
-        if call.kind is Kind.from_tensor_slices:
-            tensors = [column[position] for column in call["components"]]
-        elif call.kind is Kind.range:
-            tensors = [tf.cast(call["start"] + call["step"] * position, self._specs[0].dtype)]
-        else:
-            types = {"output_types": [s.dtype for s in self._specs], "output_shapes": [s.shape for s in self._specs]}
-            rest = tf.raw_ops.SkipDataset(input_dataset=call.run(), count=tf.constant(position, tf.int64), **types)
-            tensors = Stream(rest, self._specs).open()()
-        return Element(self.tag(ids, lookup), tensors, around.around)
+        return lookup.once(
+            (self, key_of(ids)), lambda: self._record(ids, lookup, tensors_at(call, self._specs, self.position(ids)))
+        )
 
 
 class Read(Numbered):
@@ -137,8 +154,8 @@ class Read(Numbered):
         lookup.read[self, cursor] = max(position, lookup.read.get((self, cursor), 0))
         return cursor.tag(position)
 
-    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
+    def element(self, ids: Ids, lookup: Lookup) -> Element:
         record = self.cursor(ids, lookup).record(self.position(ids))
         if record.tensors is None:
             raise NotRepeatable
-        return Element(record.tag, record.tensors, self._around(ids, lookup).around)
+        return self._record(ids, lookup, record.tensors)

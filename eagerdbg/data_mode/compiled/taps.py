@@ -7,18 +7,9 @@ from eagerdbg._tf.data import Tensors
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.rings import Limits, Ring
 from eagerdbg._tf.data.streams import Specs
+from eagerdbg.data_mode.compiled.elements import Element, How, NotRepeatable
 from eagerdbg.data_mode.compiled.functions import StageFunction, stage_of
-from eagerdbg.data_mode.compiled.origins import (
-    Derived,
-    Element,
-    Ids,
-    Lookup,
-    NotRepeatable,
-    Origin,
-    Rows,
-    as_ids,
-    key_of,
-)
+from eagerdbg.data_mode.compiled.origins import Derived, Ids, Lookup, Origin, as_ids, key_of
 
 _LIMITS = Limits(least=64, most=4096, size=32 << 20)
 
@@ -51,15 +42,15 @@ class Tap(Derived):
             found.setdefault(key_of(ids), []).append(tensors)
         return found
 
-    def element(self, ids: Ids, lookup: Lookup, shown: Rows | bool) -> Element:
+    def element(self, ids: Ids, lookup: Lookup) -> Element:
         try:
-            return self.source.element(ids, lookup, shown)
+            return self.source.element(ids, lookup)
         except NotRepeatable:
             seen = lookup.once(self, self._by_ids).get(key_of(ids), [])
         # A generator may give something else at the same position in the next epoch.
         if len({np.array([tf.io.serialize_tensor(t).numpy() for t in each]).tobytes() for each in seen}) != 1:
             raise NotRepeatable
-        return Element(self.source.tag(ids, lookup), seen[0])
+        return Element(self.source.tag(ids, lookup), seen[0], how=How.RESULT if self.is_computed else How.RECORD)
 
     def row(self) -> Origin | None:
         return self.source.row()

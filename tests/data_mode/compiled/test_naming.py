@@ -164,6 +164,7 @@ def scaled(file):
         lambda: numbers().map(root).cache().batch(8).map(lambda x: x * 2).rebatch(4),
         lambda: numbers().map(lambda x: tf.fill([tf.cast(x, tf.int32) % 3 + 1], root(x))).padded_batch(8),
         lambda: numbers(scaled).batch(8),
+        lambda: numbers().map(root).flat_map(lambda x: Dataset.from_tensor_slices([x])).batch(8),
         lambda: numbers().map(lambda x: root(x)[None]).sparse_batch(8, [2]),
         lambda: numbers().map(lambda x: root(x)[None]).bucket_by_sequence_length(tf.size, [2], [8, 8]),
     ],

@@ -1,0 +1,127 @@
+"""Gives the step of a fresh run, in place of its own batch, what its pipeline makes of saved records."""
+
+import fnmatch
+import functools
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from eagerdbg._python.patches import Patches
+from eagerdbg._tf.data import Tensors, calls, iterators
+from eagerdbg._tf.data.codec import Codec
+from eagerdbg._tf.data.streams import Stream
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.compiled import edited, matching, saved, sources
+from eagerdbg.data_mode.compiled.elements import Element
+from eagerdbg.data_mode.compiled.pipelines import Pipeline, registry, unseen
+from eagerdbg.data_mode.compiled.saved import Remade
+from eagerdbg.data_mode.compiled.sources import Unknown
+from eagerdbg.trace import tags
+
+
+@dataclass(frozen=True)
+class StepInput:
+    #: The tensors that the step was given, with those of the pipeline exchanged.
+    tensors: Tensors
+    #: One for each replica.
+    batches: list[Remade]
+
+
+def _refusal(reason: Exception) -> Unknown:
+    return Unknown(f"the saved records cannot be taken through this script's pipeline: {reason}")
+
+
+def _components(pipeline: Pipeline, element: Element) -> Tensors:
+    return matching.components(Codec(pipeline.spec).unpack(element.tensors))
+
+
+def _places(given: Tensors, own: Sequence[Tensors]) -> dict[int, tuple[int, int]]:
+    """For each given tensor that is in a batch, the replica and its place there. Equal ones go in order."""
+    arrays = {(replica, at): matching.array_of(t) for replica, each in enumerate(own) for at, t in enumerate(each)}
+    places: dict[int, tuple[int, int]] = {}
+    for position, tensor in enumerate(given):
+        if matching.has_value(tensor):
+            equal = [place for place, array in arrays.items() if matching.same(array, matching.array_of(tensor))]
+            if equal:
+                places[position] = next((place for place in equal if place not in places.values()), equal[0])
+    return places
+
+
+class Feed:
+    def __init__(self, data: saved.Data, patches: Patches) -> None:
+        """Call it before the script starts. Where the data set is gone, the script's pipeline still gives a batch."""
+        self._data, self._reading = data, saved.Reading(data)
+        #: The last pipeline whose iterator was given the saved records, with its batches.
+        self._fed: tuple[Pipeline, list[Element]] | None = None
+        #: Why the last pipeline was left to read its own files, though they are gone.
+        self.refusal: Unknown | None = None
+        steps = [step for step in data["steps"] if "tag" in step]
+        named = {source.file for step in steps for source in tags.sources(step["tag"]) if source.file}
+        self._gone = sorted(name for name in named if not tf.io.gfile.exists(name))
+        sources.hooks.hold(patches)
+        if self._gone:
+            patches.set(registry, "stand_in", self._stand_in)
+            iterators.when_no_file_matches(patches, self._gone_files)
+
+    def _gone_files(self, pattern: str) -> list[str]:
+        return [name for name in self._gone if fnmatch.fnmatch(os.path.normpath(name), os.path.normpath(pattern))]
+
+    def _read(self, name: bytes) -> bytes:
+        files = self._reading.files
+        return files[name] if name in files else tf.io.read_file(name).numpy()
+
+    def _through(self, pipeline: Pipeline) -> list[Element]:
+        if self._data["pipelines"] > 1:
+            raise edited.Misfit("the saved step took batches from several datasets")
+        return edited.through(pipeline.plain, self._reading.batches(in_outline=True), self._read)
+
+    def _stand_in(self, pipeline: Pipeline) -> Stream | None:
+        """Not for a dataset of other parts, such as the inputs alone: a layer might adapt to the one batch."""
+        specs = calls.specs_of(pipeline.plain)
+        try:
+            if len(specs) != self._data["parts"]:
+                raise edited.Misfit("its batches have other parts than the saved one, and the data set is not here")
+            if not (made := self._through(pipeline)):
+                raise edited.Misfit("it drops them all, and the data set is not here")
+        except (edited.Misfit, edited.Raised) as reason:
+            self.refusal = _refusal(reason)
+            return None
+        self._fed = pipeline, made
+        streams = [Stream.once(each.tensors) for each in made]
+        return functools.reduce(lambda first, second: first.concatenate(second, specs), streams)
+
+    def _own(self, given: Tensors) -> tuple[Pipeline, list[Element], list[Tensors]]:
+        """The step's pipeline, what it makes of the records, and the tensors that it has given to each replica."""
+        if self._fed is not None:
+            pipeline, made = self._fed
+            own = [_components(pipeline, each) for each in made]
+            if replicas := sorted({replica for replica, _ in _places(given, own).values()}):
+                return pipeline, made, [own[replica] for replica in replicas]
+        found = sources.find(given)
+        if isinstance(found, Unknown):
+            raise edited.Misfit(found.why)
+        pipeline = found.shares[0].logged.pipeline
+        if any(share.logged.pipeline is not pipeline or share.rows for share in found.shares):
+            raise edited.Misfit("the step takes a part of a batch, or batches from several datasets")
+        return pipeline, self._through(pipeline), [matching.components(each.logged.element) for each in found.shares]
+
+    def inputs(self, tensors: Iterable[TfTensor]) -> list[StepInput] | Unknown:
+        """From the flat eager tensors that the script's first step was given, the input of each step to run instead.
+
+        There are several if the script's batches are now smaller, and none if it drops all the saved records.
+        """
+        given = list(tensors)
+        with unseen():
+            try:
+                pipeline, made, own = self._own(given)
+            except (edited.Misfit, edited.Raised) as reason:
+                return _refusal(reason)
+            places, steps = _places(given, own), []
+            for start in range(0, len(made), len(own)):
+                batches = [made[at % len(made)] for at in range(start, start + len(own))]
+                parts = [_components(pipeline, batch) for batch in batches]
+                swapped = {position: parts[replica][at] for position, (replica, at) in places.items()}
+                steps.append(StepInput([swapped.get(at, t) for at, t in enumerate(given)], list(map(Remade, batches))))
+        return steps

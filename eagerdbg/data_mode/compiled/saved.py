@@ -1,0 +1,294 @@
+"""A step's input as plain data, from which it can be made again without the script and the data set.
+
+The data are dicts, lists, strings, numbers and bytes:
+
+    tensors     serialized TensorProtos, which the rest refers to by index
+    captured    what functions took from outside: {"tensor": t}, {"variable": t} or {"keys": t, "values": t}
+    functions   each with its stage, its place and its graph
+    files       [name, bytes] for each file that a function read
+    steps       the making of the batch, each step after its inputs: see `How`. A record has its tensors and its tag
+    batches     the steps that gave the step's input
+    pipelines   how many datasets those batches came from, and `parts`, how many flat tensors the first batch has
+    exact       whether the steps gave the very values of that input, which they do not if a function draws at random
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+import tensorflow as tf
+
+from eagerdbg._tf import messages
+from eagerdbg._tf.data import bodies
+from eagerdbg._tf.data.builders import Kind
+from eagerdbg._tf.data.calls import KINDS, NO_PLACE, Call, Site
+from eagerdbg._tf.ops import kernels, saved_functions
+from eagerdbg._tf.ops.saved_functions import Reader
+from eagerdbg._tf.types import Handle, TfTensor
+from eagerdbg.data_mode.compiled import elements, matching, replay
+from eagerdbg.data_mode.compiled.batch import Batch, Share
+from eagerdbg.data_mode.compiled.elements import Element, How, NotRepeatable, Position
+from eagerdbg.data_mode.compiled.functions import StageFunction
+from eagerdbg.data_mode.compiled.origins import Lookup
+from eagerdbg.data_mode.compiled.pipelines import unseen
+from eagerdbg.data_mode.compiled.sources import Unknown
+from eagerdbg.errors import TraceError
+from eagerdbg.trace import tags
+
+Data = dict[str, Any]
+#: The stages that gather rows in another way than by stacking them, with their arguments.
+_GATHERERS = {"PaddedBatchDatasetV2": ("padded_shapes", "padding_values"), "DenseToSparseBatchDataset": ("row_shape",)}
+_DAMAGE = LookupError, TypeError, ValueError, AttributeError
+
+
+@dataclasses.dataclass(frozen=True)
+class Remade:
+    """A batch that has been made from saved records."""
+
+    element: Element
+
+    @property
+    def tensors(self) -> list[TfTensor]:
+        """As tf.data carries them, so a sparse or ragged part is one variant tensor."""
+        return self.element.tensors
+
+    @property
+    def tag(self) -> bytes:
+        return self.element.tag
+
+    def replay(self, rows: Iterable[int] | None = None) -> bytes | None:
+        """As `Batch.replay`."""
+        with unseen():
+            bad = replay.non_finite_rows(tuple(self.tensors))
+            chosen = bad if rows is None else bad & set(rows)
+            if not chosen and all(tensor.dtype != tf.variant for tensor in self.tensors):
+                return None
+            tag = replay.making_of(self.element, frozenset(chosen) or None)
+        return tag if chosen or (tag and tags.calls(tag)) else None
+
+
+def _table(handle: Handle, function: StageFunction) -> tuple[TfTensor, TfTensor]:
+    """Exporting a table with the wrong dtypes ends the process, so each pair is tried on a lookup first."""
+    for keys, values in bodies.table_dtypes(function.traced):
+        with contextlib.suppress(*messages.OP_ERRORS):
+            nothing, default = tf.zeros([0], keys), tf.zeros([], values)
+            tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=nothing, default_value=default)
+            return tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=keys, Tvalues=values)
+    raise NotRepeatable
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.data: Data = {"tensors": [], "captured": [], "functions": [], "files": [], "steps": []}
+        self._indices: dict[object, int] = {}
+
+    def _add(self, table: str, key: object, make: Any) -> int:
+        if (table, key) not in self._indices:
+            self.data[table].append(make())
+            self._indices[table, key] = len(self.data[table]) - 1
+        return self._indices[table, key]
+
+    def _tensor(self, tensor: TfTensor) -> int:
+        encoded = tf.io.serialize_tensor(tensor).numpy()
+        return self._add("tensors", encoded, lambda: encoded)
+
+    def _captured(self, value: TfTensor, function: StageFunction) -> int:
+        def make() -> Data:
+            if value.dtype == tf.variant:
+                raise NotRepeatable
+            if value.dtype != tf.resource:
+                return {"tensor": self._tensor(value)}
+            if (dtype := kernels.variable_dtype(value)) is not None:
+                return {"variable": self._tensor(tf.raw_ops.ReadVariableOp(resource=value, dtype=dtype))}
+            keys, values = _table(value, function)
+            return {"keys": self._tensor(keys), "values": self._tensor(values)}
+
+        return self._add("captured", id(value), make)
+
+    def _function(self, function: StageFunction) -> Data:
+        stage = {"stage": function.stage.method, "name": function.stage.function, "place": list(function.stage.place)}
+        return {**stage, "keeps_rows": function.keeps_rows, "graph": saved_functions.save(function.traced)}
+
+    def _call(self, element: Element, function: StageFunction) -> Data:
+        with contextlib.suppress(NotRepeatable):
+            if not any("PyFunc" in op for op in bodies.op_types(function.traced)):
+                captured = [self._captured(value, function) for value in element.captured]
+                index = self._add("functions", function, lambda: self._function(function))
+                return {"function": index, "captured": captured}
+        return {"how": How.RESULT.value, **self._values(element)}
+
+    def _values(self, element: Element) -> Data:
+        position = element.position and dataclasses.asdict(element.position)
+        return {"tag": element.tag.decode(), "tensors": list(map(self._tensor, element.tensors)), "position": position}
+
+    def _step(self, element: Element) -> Data:
+        step = {"how": element.how.value, "inputs": list(map(self.add, element.inputs)), "number": element.number}
+        if element.function is not None:
+            return step | self._call(element, element.function)
+        if element.how in (How.RECORD, How.RESULT):
+            return step | self._values(element)
+        if (call := element.gatherer) is not None:
+            arguments = {name: tf.nest.map_structure(self._tensor, call[name]) for name in _GATHERERS[call.op]}
+            return step | {"op": call.op, "arguments": arguments}
+        return step
+
+    def add(self, element: Element) -> int:
+        return self._add("steps", element, lambda: self._step(element))
+
+
+class Reading:
+    """Makes the saved steps' elements."""
+
+    def __init__(self, data: Data, read: Reader | None = None) -> None:
+        self._data = data
+        self.files: dict[bytes, bytes] = dict(data["files"])
+        self._read = read or self.files.__getitem__
+        self._lookup = Lookup()
+
+    def tensor(self, index: int) -> TfTensor:
+        def parse() -> TfTensor:
+            encoded = self._data["tensors"][index]
+            dtype = type(tf.make_tensor_proto(0)).FromString(encoded).dtype
+            if dtype == tf.resource:
+                raise ValueError("a tensor is the handle of a resource")
+            return tf.io.parse_tensor(encoded, dtype)
+
+        return self._lookup.once(("tensor", index), parse)
+
+    def _captured(self, index: int) -> TfTensor:
+        def make() -> Any:
+            saved = {name: self.tensor(at) for name, at in self._data["captured"][index].items()}
+            if "tensor" in saved:
+                return saved["tensor"]
+            if "variable" in saved:
+                value = saved["variable"]
+                return kernels.new_variable(value, value.dtype.as_datatype_enum, value)
+            table = tf.raw_ops.AnonymousHashTable(key_dtype=saved["keys"].dtype, value_dtype=saved["values"].dtype)
+            tf.raw_ops.LookupTableImportV2(table_handle=table, **saved)
+            return table
+
+        return self._lookup.once(("captured", index), make)
+
+    def _function(self, index: int, captured: list[TfTensor]) -> StageFunction:
+        def make() -> StageFunction:
+            saved = self._data["functions"][index]
+            traced = bodies.with_captured(saved_functions.load(saved["graph"], self._read), captured)
+            named = saved["name"] and SimpleNamespace(name=str(saved["name"]))
+            site = Site(Kind[saved["stage"]], (str(saved["place"][0]), int(saved["place"][1])), named)
+            function = StageFunction(Call("MapDataset", {"f": traced, "other_arguments": captured}, site))
+            function.keeps_rows = bool(saved["keeps_rows"])
+            return function
+
+        return self._lookup.once(("function", index), make)
+
+    def _gatherer(self, step: Data) -> Call | None:
+        if "op" not in step:
+            return None
+        arguments = {
+            name: tf.nest.map_structure(self.tensor, step["arguments"][name]) for name in _GATHERERS[step["op"]]
+        }
+        own = {"drop_remainder": False} if "padded_shapes" in arguments else {"output_types": [tf.variant]}
+        return Call(
+            step["op"],
+            {"input_dataset": None, "output_shapes": [], **own, **arguments},
+            Site(KINDS[step["op"]], NO_PLACE),
+        )
+
+    def _stored(self, step: Data, inputs: list[Element]) -> Element:
+        position = step["position"] and Position(**step["position"])
+        tensors = list(map(self.tensor, step["tensors"]))
+        return Element(step["tag"].encode(), tensors, how=How(step["how"]), inputs=inputs, position=position)
+
+    def _run(self, step: Data, inputs: list[Element]) -> Element:
+        match How(step["how"]):
+            case How.RECORD | How.RESULT:
+                return self._stored(step, inputs)
+            case How.CALL:
+                captured = list(map(self._captured, step["captured"]))
+                return elements.called(self._function(step["function"], captured), inputs[0], captured, step["number"])
+            case How.BATCH:
+                return elements.batched(inputs, self._gatherer(step))
+            case How.ROW:
+                return elements.row_of(inputs[0], step["number"])
+            case How.PART:
+                return elements.part_of(inputs[0], step["number"])
+            case How.ZIP:
+                return elements.zipped(inputs)
+            case How.CHOICE:
+                return elements.chosen(inputs[0], step["number"])
+
+    def _outline(self, step: Data, inputs: list[Element]) -> Element:
+        how = How(step["how"])
+        if how in (How.CALL, How.RESULT) and inputs:
+            return inputs[0]
+        if how in (How.RECORD, How.RESULT):
+            return self._stored(step, inputs)
+        return Element(tags.NONE, [], how=how, inputs=inputs, number=step["number"])
+
+    def batches(self, in_outline: bool = False) -> list[Element]:
+        """An outline leaves out the functions, and runs nothing: only its records have tensors."""
+        made: list[Element] = []
+        try:
+            for step in self._data["steps"]:
+                made.append((self._outline if in_outline else self._run)(step, [made[at] for at in step["inputs"]]))
+            return [made[at] for at in self._data["batches"]]
+        except _DAMAGE as error:
+            raise TraceError(f"the saved input is damaged ({type(error).__name__}: {error})") from None
+
+
+def _made_again(share: Share, lookup: Lookup) -> Element:
+    carried = share.logged.pipeline.carried
+    try:
+        return carried.origin.element(share.logged.ids, lookup)
+    except NotRepeatable:
+        if carried.origin.is_computed:
+            raise
+    return Element(carried.origin.tag(share.logged.ids, lookup), share.logged.tensors[: carried.count])
+
+
+def _are_same(first: list[TfTensor], second: list[TfTensor]) -> bool:
+    pairs = [pair for pair in zip(first, second, strict=True) if matching.has_value(pair[0])]
+    return all(matching.same(*map(matching.array_of, pair)) for pair in pairs)
+
+
+def _save(batch: Batch) -> Data:
+    lookup, writer, files = Lookup(), _Writer(), dict[bytes, bytes]()
+    shares = list({(share.logged.pipeline, share.logged.number): share for share in batch.shares}.values())
+    data = writer.data
+    data["batches"] = [writer.add(_made_again(share, lookup)) for share in shares]
+    data["parts"] = shares[0].logged.pipeline.carried.count
+    data["pipelines"] = len({share.logged.pipeline for share in shares})
+
+    def read(name: bytes) -> bytes:
+        return files.setdefault(name, tf.io.read_file(name).numpy())
+
+    pairs = zip(Reading(data, read).batches(), shares, strict=True)
+    data["exact"] = all(_are_same(made.tensors, share.logged.tensors[: len(made.tensors)]) for made, share in pairs)
+    data["files"] = list(map(list, files.items()))
+    return data
+
+
+def save(batch: Batch) -> Data | Unknown:
+    with unseen():
+        try:
+            return _save(batch)
+        except NotRepeatable:
+            return Unknown("the batch cannot be made again from its records, as after a scan or from a cache file")
+        except (TraceError, *messages.OP_ERRORS) as error:
+            return Unknown(f"making the batch again from its records failed ({messages.first_line(error)})")
+
+
+def op_types(data: Data) -> set[str]:
+    """Those of all saved functions, but for ReadFile, which is given the saved files and no others."""
+    libraries = [saved_functions.library_of(function["graph"]) for function in data["functions"]]
+    definitions = [definition for library in libraries for definition in library.function]
+    own = {definition.signature.name for definition in definitions if definition.signature.name.startswith("__")}
+    return {node.op for definition in definitions for node in definition.node_def} - own - {"ReadFile"}
+
+
+def run(data: Data) -> list[Remade]:
+    """Run the saved functions on the saved records. There is a batch for each replica and each pipeline."""
+    with unseen():
+        return list(map(Remade, Reading(data).batches()))
