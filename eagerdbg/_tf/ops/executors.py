@@ -23,14 +23,20 @@ def _wait_if_asynchronous() -> bool:
         pywrap_tfe.TFE_DeleteExecutor(executor)
 
 
+def _as_the_op_had_it(error: tf.errors.OpError) -> tf.errors.OpError:
+    """The executor adds words of its own, which the error of the op's output does not have."""
+    error._message = error.message.partition("\n\tEncountered when executing an operation")[0]
+    return error
+
+
 def late_error() -> tf.errors.OpError | None:
     """Wait for the op that has just returned, and give its error. The program still gets that in its time."""
     try:
         _wait_if_asynchronous()
     except core._NotOkStatusException as status:
-        return core._status_to_exception(status)
+        return _as_the_op_had_it(core._status_to_exception(status))
     except tf.errors.OpError as error:
-        return error
+        return _as_the_op_had_it(error)
     return None
 
 

@@ -115,7 +115,7 @@ def asynchronous():
 
 
 FAILING = {
-    "GatherV2": lambda weight, index: tf.gather(weight * 2, index) + 1,
+    "GatherV2": lambda weight, index: tf.gather(weight * 2, index),
     "AssignAddVariableOp": lambda weight, index: weight.assign_add(tf.ones(index)) + 1,
 }
 
