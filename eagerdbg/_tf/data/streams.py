@@ -190,7 +190,8 @@ class Stream:
         size, one, handles = _int64(size), _int64(1), (HANDLE,) * len(self.specs)
         windows = core.window_dataset(self.variant, size, size, one, drop_remainder, **_types(handles))
         specs = tuple(spec._batch(None) for spec in self.specs)
-        return Stream(windows, handles).map(GraphFunction(_stacked, specs, (dtypes_of(specs),), (size,)))
+        stacked = Stream(windows, handles).map(GraphFunction(_stacked, specs, (dtypes_of(specs),), (size,)))
+        return stacked.with_clean_last_error()
 
     def shuffle(self, size: Any, seeds: "ShuffleSeeds", count: Any = None) -> "Stream":
         """With a `count`, the one kernel into which TensorFlow's optimizer fuses a shuffle and a repeat."""
@@ -207,6 +208,15 @@ class Stream:
         if a `repeat` or a `concatenate` has just finished an input, and a zip further on, as in `numbered`, then ends.
         """
         return Stream.zip(self)
+
+    def with_clean_last_error(self) -> "Stream":
+        """For a window, which sets the end-of-sequence flag itself when its last, short window has an error.
+
+        A shuffle has a flag of its own for its input. With a buffer of one, it neither reorders nor reads ahead.
+        """
+        one = _int64(1)
+        in_order = core.shuffle_dataset(self.variant, one, one, one, **_types(self.specs))
+        return Stream(in_order, self.specs).with_clean_errors()
 
     def ordered_like(self, other: Variant) -> "Stream":
         """The same elements. A tf.function orders reading them among its other ops as it would reading `other`."""

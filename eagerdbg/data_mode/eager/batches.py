@@ -146,7 +146,11 @@ def window(context: Context) -> DebugDataset:
         return [*tensors[:-1], tf.constant(window_tag(Stream(tensors[-1], (TEXT,))))]
 
     merge = dispatch.python(context.stage, read_tags, context.tagged_specs)
-    return order.with_early_end_caveat(context.from_streams(lambda stream: context.built.recipe.on(stream).map(merge)))
+
+    def make(stream: Stream) -> Stream:
+        return context.built.recipe.on(stream).map(merge).with_clean_last_error()
+
+    return order.with_early_end_caveat(context.from_streams(make))
 
 
 def window_tag(row_tags: Stream) -> bytes:

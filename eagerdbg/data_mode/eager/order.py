@@ -16,10 +16,12 @@ from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.rule import Context
 from eagerdbg.trace import tags
 
-_LEAVE_THE_FLAG = frozenset("repeat map filter take take_while skip shard cache scan with_options".split())
+_LEAVE_THE_FLAG = frozenset(
+    "repeat map filter take take_while skip shard cache scan with_options flat_map batch unbatch".split()
+)
 _ENDS_EARLY = (
     "with debug mode off it ends early, in silence, if an element fails while a shuffle before it fills its buffer "
-    "for a later pass or a second input. Put ignore_errors before the shuffle."
+    "for a later pass or a second input, or in the last of some windows. Put ignore_errors before that stage."
 )
 
 
@@ -80,22 +82,22 @@ def zip_(context: Context) -> DebugDataset:
     return with_early_end_caveat(context.from_streams(make))
 
 
-def _shuffles_that_can_end_a_zip(debug: DebugDataset, after_an_end: bool = False) -> Iterator[DebugDataset]:
+def _stages_that_can_end_a_zip(debug: DebugDataset, after_an_end: bool = False) -> Iterator[DebugDataset]:
     """Those whose errors come with the end-of-sequence flag set: see `Stream.with_clean_errors`."""
     method = debug.stage.method
-    if method == "shuffle" and after_an_end:
+    if method == "window" or (method == "shuffle" and after_an_end):
         yield debug
     elif method == "concatenate":
-        yield from _shuffles_that_can_end_a_zip(debug.inputs[0], after_an_end)
-        yield from _shuffles_that_can_end_a_zip(debug.inputs[1], True)
+        yield from _stages_that_can_end_a_zip(debug.inputs[0], after_an_end)
+        yield from _stages_that_can_end_a_zip(debug.inputs[1], True)
     elif method in _LEAVE_THE_FLAG:
-        yield from _shuffles_that_can_end_a_zip(debug.inputs[0], after_an_end or method == "repeat")
+        yield from _stages_that_can_end_a_zip(debug.inputs[0], after_an_end or method == "repeat")
 
 
 def with_early_end_caveat(debug: DebugDataset) -> DebugDataset:
     """For a zip or a window."""
-    shuffles = (found for each in debug.inputs for found in _shuffles_that_can_end_a_zip(each))
-    debug.caveats |= {Caveat(debug.stage, found.stages, _ENDS_EARLY) for found in shuffles}
+    stages = (found for each in debug.inputs for found in _stages_that_can_end_a_zip(each))
+    debug.caveats |= {Caveat(debug.stage, found.stages, _ENDS_EARLY) for found in stages}
     return debug
 
 

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from support import notes, plain, recorded
 
@@ -36,12 +36,6 @@ def epochs(build):
     first = outcomes(dataset)
     # With the mode off, an iterator that is left early has read ahead, through an unknown number of shuffles.
     return int(dataset.cardinality()), first, outcomes(dataset) if len(first) < _MOST else None
-
-
-def assert_same_outcomes(build):
-    expected = epochs(build)
-    with eagerdbg.debug_mode():
-        assert epochs(build) == expected
 
 
 def failing(every):
@@ -97,7 +91,8 @@ stages = st.tuples(st.sampled_from(list(STAGES)), st.integers(1, 4))
 SWITCHES = [{}, {}, {}, {"apply_default_optimizations": False}, {"noop_elimination": False}]
 
 
-@settings(max_examples=settings().max_examples * 2 // 5)
+# Shrinking a failure would take minutes.
+@settings(max_examples=settings().max_examples * 2 // 5, phases=[Phase.explicit, Phase.generate])
 @given(
     size=st.integers(0, 9),
     every=st.integers(2, 6),
@@ -147,6 +142,9 @@ PIPELINES = {
     "map, batch, ignore_errors": lambda: numbers().batch(3).ignore_errors(),
     "map, batch, not fused": lambda: numbers().batch(3).with_options(optimized(map_and_batch_fusion=False)),
     "an error in the remainder": lambda: numbers(12).batch(5, drop_remainder=True),
+    "a short last batch fails, repeat": lambda: numbers(7).batch(4).repeat(2).map(total),
+    "a short last batch fails, batch": lambda: numbers(7).batch(4).map(total).batch(4),
+    "a short last window fails, repeat": lambda: numbers(7).window(4).flat_map(lambda w: w).repeat(2).map(tf.negative),
     "an error before the fused map": lambda: numbers().shuffle(2, seed=1).map(tf.negative).batch(6),
     "many errors in a batch": lambda: Dataset.range(90).map(failing(2)).shuffle(1).map(tf.negative).batch(60),
     "a parallel batch": lambda: numbers().batch(3, num_parallel_calls=2),

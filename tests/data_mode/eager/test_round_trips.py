@@ -125,11 +125,11 @@ def module_that_reads(dataset):
     return module
 
 
-@pytest.mark.parametrize("called_before", [False, True])
-def test_a_saved_model_gets_the_plain_side_of_a_captured_dataset(debugging, called_before, tmp_path):
+@pytest.mark.parametrize("traced_before", [False, True])
+def test_a_saved_model_gets_the_plain_side_of_a_captured_dataset(debugging, traced_before, tmp_path):
     module = module_that_reads(numbers())
-    if called_before:
-        module.first()
+    if traced_before:
+        module.first = module.first.get_concrete_function()
     tf.saved_model.save(module, "model")
     assert b"PyFunc" not in (tmp_path / "model/saved_model.pb").read_bytes()
     assert tf.saved_model.load("model").first() == 1
@@ -137,8 +137,7 @@ def test_a_saved_model_gets_the_plain_side_of_a_captured_dataset(debugging, call
 
 def test_a_saved_model_that_calls_into_debug_mode_gets_a_warning(debugging):
     module = tf.Module()
-    module.first = tf.function(lambda: next(iter(numbers())), input_signature=[])
-    module.first()
+    module.first = tf.function(lambda: next(iter(numbers())), input_signature=[]).get_concrete_function()
     with pytest.warns(eagerdbg.DivergenceWarning, match="another process"):
         tf.saved_model.save(module, "model")
 
