@@ -22,7 +22,8 @@ _PUBLIC = {
     ],
     "trace.records": ["Element", "Health", "Op", "Source", "Tensor"],
     "trace.trace": ["Trace"],
-    "trace.check_report": ["CheckReport", "Problem"],
+    "trace.check_report": ["CheckReport"],
+    "trace.problem": ["Problem"],
     "analysis.differences": ["Diff"],
     "analysis.why.finding": ["Finding"],
 }  # fmt: skip
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     from eagerdbg.api import *  # noqa: F403
     from eagerdbg.errors import *  # noqa: F403
     from eagerdbg.trace.check_report import CheckReport as CheckReport
-    from eagerdbg.trace.check_report import Problem as Problem
+    from eagerdbg.trace.problem import Problem as Problem
     from eagerdbg.trace.records import *  # noqa: F403
     from eagerdbg.trace.trace import *  # noqa: F403
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from eagerdbg._python.display import Displayed
-from eagerdbg.trace.records import Source
+from eagerdbg.trace.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -17,19 +17,6 @@ class StageSummary:
     elements_out: int
     #: Time in its function or reader, inner datasets included; None for a stage that is all TensorFlow's.
     seconds: float | None
-
-
-@dataclass(frozen=True)
-class Problem:
-    #: For an element: "error", "dropped" or "non_finite". For a stage: "frozen_randomness", "same_every_epoch",
-    #: "parallel_random", "debug_only" or "differs".
-    kind: str
-    stage: str
-    file: str
-    line: int
-    message: str
-    index: int | None = None
-    sources: tuple[Source, ...] = ()
 
 
 @dataclass(frozen=True)

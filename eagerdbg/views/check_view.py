@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from eagerdbg.trace import tags
-from eagerdbg.trace.check_report import CheckReport, Problem, StageSummary
+from eagerdbg.trace.check_report import CheckReport, StageSummary
+from eagerdbg.trace.problem import Problem
 from eagerdbg.views.output import BAD, GOOD, Line, Output, Styled, table
 from eagerdbg.views.summary import count_of, place
 

@@ -12,7 +12,7 @@ from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.eager.function import StageFunction
 from eagerdbg.data_mode.stages.stage import Stage
-from eagerdbg.trace.check_report import Problem
+from eagerdbg.trace.problem import Problem
 
 _ELEMENTS = 64
 _AUGMENTING = Kind.map, Kind.map_and_batch, Kind.filter

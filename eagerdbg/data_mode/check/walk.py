@@ -19,7 +19,8 @@ from eagerdbg.data_mode.eager.function import StageFunction
 from eagerdbg.data_mode.stages.stage import Stage, blame_of
 from eagerdbg.errors import UsageError
 from eagerdbg.trace import health, tags
-from eagerdbg.trace.check_report import CheckReport, Problem, StageSummary
+from eagerdbg.trace.check_report import CheckReport, StageSummary
+from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Source
 
 #: The default limit for a dataset that is endless, and for one that may be.
