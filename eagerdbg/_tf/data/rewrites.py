@@ -11,7 +11,6 @@ _IDLE_VALUES = {
     "_SkipDataset": ("_count", 0),
     "_RepeatDataset": ("_count", 1),
     "_ShardDataset": ("_num_shards", 1),
-    "_PrefetchDataset": ("_buffer_size", 0),
 }
 
 

@@ -8,11 +8,11 @@ import tensorflow as tf
 from eagerdbg._tf.data import Spec, Tensors, callbacks, codec, recipes, streams
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.recipes import Recipe
-from eagerdbg._tf.data.rewrites import Rewrites, Upstream
+from eagerdbg._tf.data.rewrites import DEFAULT, Rewrites, Upstream
 from eagerdbg._tf.data.streams import HANDLE, TEXT, GraphFunction, Stream
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.eager import dispatch, fused_batches, order
-from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset, untag
+from eagerdbg.data_mode.eager.debug_dataset import Caveat, Chain, DebugDataset, untag
 from eagerdbg.data_mode.eager.rule import Context, debug_dataset_of
 from eagerdbg.data_mode.stages.kinds import PASSAGES, Passage
 from eagerdbg.data_mode.stages.stage import Stage
@@ -107,10 +107,16 @@ def batch(context: Context) -> DebugDataset | None:
     fusable = built.kind is Kind.batch and not built.gathers_in_parallel()
     upstream, spec = Upstream.ending_in(built.inputs[0]), built.inputs[0].element_spec
 
-    def make(on: Rewrites, chain: Chain) -> Stream:
-        return batched(context, chain, context.inputs[0].stage, spec, fusable and on.fuses_batch(upstream))
+    is_huge = fusable and fused_batches.is_huge(built["batch_size"])
 
-    return context.from_chains(make, rewritten=True)
+    def make(on: Rewrites, chain: Chain) -> Stream:
+        fused = fusable and not is_huge and on.fuses_batch(upstream)
+        return batched(context, chain, context.inputs[0].stage, spec, fused)
+
+    debug = context.from_chains(make, rewritten=True)
+    if is_huge and DEFAULT.fuses_batch(upstream):
+        debug.caveats |= {Caveat(debug.stage, debug.stages, fused_batches.NOT_FUSED)}
+    return debug
 
 
 def split_rows(context: Context) -> DebugDataset:

@@ -15,6 +15,14 @@ from eagerdbg.data_mode.stages.stage import Stage
 
 __tracebackhide__ = True
 
+#: Such a batch pulls all its elements even after Ctrl-C, which for more than this many would take seconds.
+_MAX_SIZE = 8192
+NOT_FUSED = "with debug mode off a failing element costs the rest of this large batch, and in debug mode it does not."
+
+
+def is_huge(size: Any) -> bool:
+    return bool((tf.get_static_value(size) or 0) > _MAX_SIZE)
+
 
 def _has_side_effects(step: Any) -> bool:
     """A function that cannot be traced has no run with the mode off, in which they could be missed."""

@@ -91,7 +91,8 @@ def _stages_that_can_end_a_zip(debug: DebugDataset, after_an_end: bool = False) 
         yield from _stages_that_can_end_a_zip(debug.inputs[0], after_an_end)
         yield from _stages_that_can_end_a_zip(debug.inputs[1], True)
     elif method in _LEAVE_THE_FLAG:
-        yield from _stages_that_can_end_a_zip(debug.inputs[0], after_an_end or method == "repeat")
+        for each in debug.inputs:
+            yield from _stages_that_can_end_a_zip(each, after_an_end or method == "repeat")
 
 
 def with_early_end_caveat(debug: DebugDataset) -> DebugDataset:

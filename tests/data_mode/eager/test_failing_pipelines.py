@@ -198,6 +198,11 @@ def test_a_parallel_interleave_warns_once_an_error_has_changed_its_order(debuggi
     assert len(caught) == 1
 
 
+def test_a_huge_batch_warns_that_it_goes_on_after_a_failure(debugging):
+    with pytest.warns(eagerdbg.DivergenceWarning, match="large batch"):
+        assert [batch.numpy().tolist() for batch in numbers(4).batch(10**6).ignore_errors()] == [[2, 3]]
+
+
 def test_a_zip_warns_where_tensorflow_would_end_it_early():
     def build():
         return Dataset.range(2).concatenate(numbers(4).shuffle(3, seed=1)).enumerate().ignore_errors()
