@@ -1,4 +1,4 @@
-"""What the ids beside a compiled pipeline's elements cost, in CPU time against the same program without them."""
+"""What the ids beside a compiled pipeline's elements cost, against the same program without them."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ from eagerdbg.data_mode.compiled import sources
 
 AUTOTUNE = tf.data.AUTOTUNE
 FEATURES = {"x": tf.io.FixedLenFeature([16], tf.float32), "y": tf.io.FixedLenFeature([], tf.float32)}
-ROUNDS, STEPS = 15, 100_000
+ROUNDS, STEPS = 9, 100_000
 
 
 def write_data():
@@ -44,7 +44,7 @@ def pipeline_alone(parse_batches):
 
 
 def loop(parse_batches):
-    dataset = records(parse_batches)
+    dataset = records(parse_batches).repeat(4)
     model = keras.Sequential([keras.Input([16]), keras.layers.Dense(64, "relu"), keras.layers.Dense(1)])
     optimizer = keras.optimizers.Adam()
 
@@ -61,18 +61,18 @@ def fit():
     def load(file):
         return tf.image.resize(tf.io.decode_jpeg(tf.io.read_file(file), 3), [64, 64]) / 255, 0.0
 
-    dataset = tf.data.Dataset.list_files("*.jpg").map(load, AUTOTUNE).batch(32).prefetch(AUTOTUNE)
-    layers = [keras.layers.Conv2D(16, 3, 2, activation="relu") for _ in range(3)]
+    dataset = tf.data.Dataset.list_files("*.jpg").repeat(8).map(load, AUTOTUNE).batch(32).prefetch(AUTOTUNE)
+    layers = [keras.layers.Conv2D(filters, 3, 2, activation="relu") for filters in (32, 64, 64)]
     model = keras.Sequential([keras.Input([64, 64, 3]), *layers, keras.layers.Flatten(), keras.layers.Dense(1)])
     model.compile("adam", "mse")
-    return lambda: model.fit(dataset, epochs=2, verbose=0, shuffle=False)
+    return lambda: model.fit(dataset, verbose=0, shuffle=False)
 
 
-def cpu_seconds(run, hooks):
+def seconds(run, hooks):
     with hooks:
-        started = time.process_time()
+        started = np.array([time.process_time(), time.perf_counter()])
         run()
-        return time.process_time() - started
+        return np.array([time.process_time(), time.perf_counter()]) - started
 
 
 def growth_in_megabytes(steps):
@@ -100,9 +100,10 @@ def main():
         plain = make(), contextlib.nullcontext()
         with sources.hooks:
             with_ids = make(), sources.hooks
-        ratios = [cpu_seconds(*with_ids) / cpu_seconds(*plain) for _ in range(ROUNDS + 1)][1:]
-        low, middle, high = statistics.quantiles(ratios)
-        print(f"{name}: {middle:.3f}x (quartiles {low:.2f} to {high:.2f})")
+        ratios = [seconds(*with_ids) / seconds(*plain) for _ in range(ROUNDS + 1)][1:]
+        quartiles = map(statistics.quantiles, zip(*ratios, strict=True))
+        cpu, wall = (f"{middle:.3f}x (quartiles {low:.2f} to {high:.2f})" for low, middle, high in quartiles)
+        print(f"{name}: CPU {cpu}, wall {wall}")
 
 
 if __name__ == "__main__":

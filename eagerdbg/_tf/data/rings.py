@@ -24,6 +24,8 @@ class Limits(NamedTuple):
     least: int
     most: int
     size: int
+    #: What a string is taken to have, where that spares measuring each.
+    text_size: int | None = None
 
 
 class Entry(NamedTuple):
@@ -32,11 +34,13 @@ class Entry(NamedTuple):
     tensors: Tensors
 
 
-def _bytes(tensor: TfTensor, rows: int | None) -> TfTensor | int:
+def _bytes(tensor: TfTensor, rows: int | None, text_size: int | None) -> TfTensor | int:
     """A plain number where the shape tells, given the `rows` that a batch has at most."""
-    if tensor.dtype == tf.string:
+    if tensor.dtype == tf.string and text_size is None:
         return tf.reduce_sum(tf.cast(tf.strings.length(tensor), tf.int64))
     item = _VARIANT_BYTES if tensor.dtype in (tf.variant, tf.resource) else tensor.dtype.size
+    if tensor.dtype == tf.string:
+        item = text_size
     sizes: list[Any] = [None] if tensor.shape.rank is None else tensor.shape.as_list()
     if tensor.shape.rank and sizes[0] is None:
         sizes[0] = rows
@@ -47,7 +51,7 @@ def _slots(tensors: Tensors, limits: Limits, rows: int | None) -> TfTensor:
     """Always a power of two, so that elements of different sizes do not overwrite each other early."""
     powers = [2**power for power in range((limits.least - 1).bit_length(), (limits.most - 1).bit_length() + 1)][::-1]
     boundaries = [limits.size / count for count in powers[1:]]
-    sizes = [_bytes(tensor, rows) for tensor in tensors]
+    sizes = [_bytes(tensor, rows, limits.text_size) for tensor in tensors]
     known, measured = sum(size for size in sizes if isinstance(size, int)), list(filter(tf.is_tensor, sizes))
     if not measured or not boundaries:
         return tf.constant(powers[sum(known >= boundary for boundary in boundaries)], tf.int64)

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from eagerdbg._tf.data import Tensors
+from eagerdbg._tf.data import Tensors, bodies
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.rings import Limits, Ring
 from eagerdbg._tf.data.streams import Specs
@@ -12,6 +12,7 @@ from eagerdbg.data_mode.compiled.functions import StageFunction, stage_of
 from eagerdbg.data_mode.compiled.origins import Derived, Ids, Lookup, Origin, as_ids, key_of
 
 _LIMITS = Limits(least=64, most=4096, size=32 << 20)
+_NAME_BYTES = 256
 
 
 class Tap(Derived):
@@ -22,7 +23,8 @@ class Tap(Derived):
         super().__init__(source)
         self.call, self.function, self.is_inner = call, function, is_inner
         self.stage = stage_of(call.site)
-        self.ring = Ring(specs, _LIMITS, source.rows)
+        takes_names = function is not None and "ReadFile" in bodies.op_types(function.traced)
+        self.ring = Ring(specs, _LIMITS._replace(text_size=_NAME_BYTES) if takes_names else _LIMITS, source.rows)
         self.is_exact = source.is_exact
         #: How many elements had passed when the last iterator through here was opened, and that moment.
         self.count_at_opening = self.opened_at = 0
