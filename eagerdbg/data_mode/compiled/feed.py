@@ -105,7 +105,9 @@ class Feed:
         pipeline = found.shares[0].logged.pipeline
         if any(share.logged.pipeline is not pipeline or share.rows for share in found.shares):
             raise edited.Misfit("the step takes a part of a batch, or batches from several datasets")
-        return pipeline, self._through(pipeline), [matching.components(each.logged.element) for each in found.shares]
+        own = [matching.components(share.logged.element) for share in found.shares]
+        # The order of the log would mislead where an earlier batch has the same values.
+        return pipeline, self._through(pipeline), sorted(own, key=lambda tensors: min(_places(given, [tensors])))
 
     def inputs(self, tensors: Iterable[TfTensor]) -> list[StepInput] | Unknown:
         """From the flat eager tensors that the script's first step was given, the input of each step to run instead.
