@@ -44,7 +44,7 @@ def pipeline_alone(parse_batches):
 
 
 def loop(parse_batches):
-    dataset = records(parse_batches).repeat(4)
+    dataset = records(parse_batches).repeat(2)
     model = keras.Sequential([keras.Input([16]), keras.layers.Dense(64, "relu"), keras.layers.Dense(1)])
     optimizer = keras.optimizers.Adam()
 

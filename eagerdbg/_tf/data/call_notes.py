@@ -40,6 +40,8 @@ _OTHER_BUILDERS = """
 _CONSUMERS = "._CopyToDeviceDataset", "._MapOnGpuDataset"
 _COMPOSITES = Kind.counter, Kind.from_generator
 _SOURCES = Kind.range, Kind.from_tensors, Kind.from_tensor_slices, Kind.from_generator
+#: Not the slices that tf_keras takes of sparse and ragged arrays: those are the user's rows.
+_KERAS_SOURCES = Kind.range, Kind.from_tensors, Kind.from_generator
 _MAX_GENERATORS = 4096
 _WITHOUT_IDS = {
     "_LoadDataset": "Dataset.load",
@@ -181,7 +183,7 @@ def place_of(variant: Variant) -> tuple[str, int]:
 
 def _build(kind: Kind | None, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     outer = _thread.builders
-    if not outer and (not tf.executing_eagerly() or (kind in _SOURCES and _is_for_keras_itself())):
+    if not outer and (not tf.executing_eagerly() or (kind in _KERAS_SOURCES and _is_for_keras_itself())):
         return original(*args, **kwargs)
     site = Site(kind, frames.user_line()) if kind in _COMPOSITES else None
     _thread.builders = (*outer, _Builder(kind, tf.compat.v1.get_default_graph(), site))
