@@ -19,6 +19,7 @@ class GapKind(enum.StrEnum):
     PIPELINE = enum.auto()
     STOPPED = enum.auto()
     DAMAGE = enum.auto()
+    BACKEND = enum.auto()
 
 
 class State(enum.StrEnum):
@@ -66,11 +67,30 @@ def gaps(trace: Trace) -> list[Gap]:
         remedy = _REMEDIES.get(run.functions or "", _REMEDIES["op_by_op"])
         found.append(Gap(GapKind.FUNCTIONS if asked else GapKind.COMPILED, text, remedy))
     if any(site.type.startswith("IteratorGetNext") and site.inputs for site in sites):
-        text = "the inside of datasets that were not in debug mode, which includes arrays given to Keras"
+        text = "the inside of datasets that were not in debug mode"
         found.append(Gap(GapKind.PIPELINE, text, "build pipelines in debug mode (no --no-debug-mode)"))
     found += [Gap(GapKind.STOPPED, each.text) for each in query.events(trace, events.Notice) if each.stopped]
     found += [Gap(GapKind.DAMAGE, each.text) for each in query.events(trace, events.Notice) if each.lost]
-    return found + [Gap(GapKind.DAMAGE, text) for text in trace.damage[:5]]
+    for backend in query.events(trace, events.OtherBackend)[:1]:
+        text = f"Keras runs on {backend.name}, whose ops eagerdbg cannot see"
+        found.append(Gap(GapKind.BACKEND, text, "run the program with KERAS_BACKEND=tensorflow"))
+    return found + [Gap(GapKind.DAMAGE, text) for text in (trace.damage or _lost_records(trace))[:5]]
+
+
+def _lost_records(trace: Trace) -> list[str]:
+    """A file that was cut between two records, or emptied, shows no damage of its own."""
+    found = []
+    for process in query.processes(trace):
+        count = len(process.store.rows)
+        found += [
+            f"the run recorded {end.ops:,} ops, and its files hold only {count:,}"
+            for end in process.events(events.End)
+            # An interrupt can come between counting an op and writing it.
+            if count < end.ops - (end.error is not None)
+        ]
+        if process.store.lost_sites:
+            found.append("the files have lost the records that describe some of their ops")
+    return found
 
 
 def ending(trace: Trace) -> events.RunError | None:

@@ -74,6 +74,8 @@ class StageBuilt(Event, kind="stage"):
     spec: str
     size: int | None
     inputs: Sequence[int]
+    #: For each tensor of an element, its key if it is in a dict.
+    keys: Sequence[str | None] = ()
 
 
 class StageCounts(Event, kind="counts"):
@@ -123,8 +125,32 @@ class ElementDropped(Event, kind="dropped"):
 
 
 class BadArrayRows(Event, kind="arrays"):
+    """In early traces: the first non-finite rows of the arrays given to `fit`."""
+
     #: The argument of `fit`, and the row.
     bad: Sequence[tuple[str, int]]
+
+
+class LayerCreated(Event, kind="layer"):
+    #: The start of the names of its ops.
+    scope: str
+    place: Place
+
+
+class FunctionReturned(Event, kind="function"):
+    """A tf.function has returned, in which some op had a non-finite output."""
+
+    #: The serial number of its first op, and the one after its last.
+    first: int
+    after: int
+    #: Its non-finite results.
+    bad: Sequence[Link | None]
+
+
+class OtherBackend(Event, kind="backend"):
+    """Keras does not run on TensorFlow."""
+
+    name: str
 
 
 @dataclass(frozen=True)

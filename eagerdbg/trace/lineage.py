@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Container, Iterator
 
-from eagerdbg.trace.ops import Ops
+from eagerdbg.trace.ops import Ops, Place
 
 #: Taking a tensor for one of these does not use its values.
 VALUE_FREE = frozenset("Shape ShapeN Size Rank ZerosLike OnesLike".split())
@@ -13,6 +13,12 @@ def producers(ops: Ops, index: int) -> list[int]:
     process, row = ops._locate(index)
     found = (process.index_of_serial(serial) for serial, slot in process.links_of(row).tolist() if slot >= 0)
     return [producer for producer in dict.fromkeys(found) if producer is not None]
+
+
+def inputs(ops: Ops, index: int) -> list[Place | None]:
+    """For each input, the op that produced it and its slot there."""
+    process, row = ops._locate(index)
+    return [process.place((serial, slot)) if slot >= 0 else None for serial, slot in process.links_of(row).tolist()]
 
 
 def consumers(ops: Ops, index: int, slot: int | None = None) -> list[int]:

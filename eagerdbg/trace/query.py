@@ -52,6 +52,13 @@ def backward_passes(trace: Trace, last: int = 0) -> list[BackwardPass]:
     return sorted(found, key=lambda each: each.last_op or 0)[-last:]
 
 
+def first_backward_passes(trace: Trace, count: int) -> list[BackwardPass]:
+    """The first few of each process."""
+    return [
+        BackwardPass(each, event) for each in processes(trace) for event in each.store.first_events(Backward, count)
+    ]
+
+
 def stored_files(trace: Trace) -> list[str]:
     return [path for process in processes(trace) for path, lines in process.store.sources.items() if lines]
 

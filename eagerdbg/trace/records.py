@@ -27,7 +27,7 @@ class Frame(NamedTuple):
 class Source:
     """One place that an element came from. Both `file` and `index` are None if it is unknown."""
 
-    kind: str  # "record", "line", "file", "row", "position" or "unknown"
+    kind: str  # "record", "line", "file", "row", "item", "position" or "unknown"
     file: str | None = None
     index: int | None = None
     offset: int | None = None  # of a TFRecord, in bytes of the uncompressed file

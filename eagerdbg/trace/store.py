@@ -50,12 +50,17 @@ class Store(ABC):
     #: For tfdbg v1, what its files say of each Session.run.
     session_runs: Sequence[dict[str, object]] = ()
     damage: list[Damage]
+    #: Whether the description of some ops is missing.
+    lost_sites = False
 
     @abstractmethod
     def details(self, row: int) -> Details: ...
 
     def events(self, kind: type[E], last: int = 0) -> list[E]:
         """What happened besides ops: all of one kind, or only the last few."""
+        return []
+
+    def first_events(self, kind: type[E], count: int) -> list[E]:
         return []
 
     def event(self, kind: type[E], event_id: int) -> E | None:

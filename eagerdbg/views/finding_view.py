@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from eagerdbg.analysis.checks.gradient_health import Note
-from eagerdbg.analysis.why import origins
-from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.analysis.why import values
+from eagerdbg.analysis.why.finding import Finding, batch_role, built_at_code
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.views import summary
@@ -21,16 +21,16 @@ _FEW_VALUES = 8
 
 def _input(tensor: Tensor) -> list[str | Styled]:
     value, producer = summary.kept_value(tensor), tensor.producer
-    values = []
+    few = []
     if value is not None and 1 < value.size <= _FEW_VALUES and value.dtype.kind in "fiu":
-        values = [f"  = {np.array2string(value.ravel(), 200, precision=4)}"]
+        few = [f"  = {np.array2string(value.ravel(), 200, precision=4)}"]
     made = f"  from {producer.name} at {summary.place(producer.file, producer.line)}" if producer else ""
-    return [*summary.one_line(tensor), *values, Styled(made, DIM)]
+    return [*summary.one_line(tensor), *few, Styled(made, DIM)]
 
 
 def _where_it_broke(op: Op) -> str | None:
     """For an op that works value by value: its inputs at the first NaN of its output, or else infinity."""
-    output = summary.kept_value(op.outputs[0]) if op.outputs and origins.values_in(op.outputs[0]) else None
+    output = summary.kept_value(op.outputs[0]) if op.outputs and values.values_in(op.outputs[0]) else None
     inputs = [summary.kept_value(tensor) for tensor in op.inputs]
     if output is None or output.size < 2 or any(x is None or x.shape not in ((), output.shape) for x in inputs):
         return None
@@ -66,12 +66,22 @@ def _damage(tensor: Tensor) -> Line:
 def _elements(finding: Finding) -> list[Line]:
     rows = ", ".join(map(str, finding.rows[:_FEW_VALUES])) + (", ..." if len(finding.rows) > _FEW_VALUES else "")
     lines: list[Line] = []
+    if batch_role(finding) == "innocent" and not finding.sources:
+        return lines
+    if batch_role(finding) == "whole" and finding.batch and not finding.sources:
+        return [Styled(f"the batch of {tags.describe(finding.batch, 3)}", BAD)]
     if finding.sources:
         place = f"  ({'rows' if len(finding.rows) > 1 else 'row'} {rows} of the batch)" if rows else ""
         lines = [[Styled(tags.describe(finding.sources, 3), BAD), place]]
     if others := [source for source in finding.batch if source not in finding.sources]:
         lines.append(Styled(f"{'with' if finding.sources else 'one of'} {tags.describe(others, 3)}", DIM))
     return lines
+
+
+def _layer(finding: Finding) -> list[Line]:
+    if finding.built_at is None:
+        return []
+    return [f"built at {summary.place(*finding.built_at)}", built_at_code(finding) and f"  {built_at_code(finding)}"]
 
 
 def note_text(note: Note) -> str:
@@ -82,7 +92,10 @@ def sections(finding: Finding) -> dict[str, list[Line]]:
     op = finding.origin
     found: dict[str, list[Any]] = {
         "line": [finding.file and summary.place(finding.file, finding.line), finding.code and f"  {finding.code}"],
-        "inputs": [*map(_input, op.inputs[:_INPUTS_SHOWN]), _where_it_broke(op)] if op else [],
+        "layer": _layer(finding),
+        "inputs": [*map(_input, op.inputs[:_INPUTS_SHOWN]), _where_it_broke(op)]
+        if op and op.type not in values.DELIVERIES
+        else [],
         "element": _elements(finding),
         "cause": [finding.cause and " ".join(finding.cause.split())[:400]],
         "fix": [finding.fix],
@@ -109,6 +122,7 @@ def view(finding: Finding) -> Output:
         return {
             **{name: value for name, value in vars(finding).items() if not name.startswith("_")},
             "origin": op and {**summary.op_data(op), "inputs": map(summary.tensor_data, op.inputs)},
+            "built_at": finding.built_at and finding.built_at._asdict(),
             "path": map(summary.op_data, finding.path),
             "damage": finding.damage and summary.tensor_data(finding.damage),
         }

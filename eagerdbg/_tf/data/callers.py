@@ -17,6 +17,8 @@ _TENSORFLOW = re.compile(r"[/\\]tensorflow[/\\]python[/\\]")
 # AutoGraph turns a loop over a dataset into a scan, and Keras turns arrays into a dataset. Neither is the
 # user's pipeline.
 _MACHINERY = ("dataset_autograph.py", "array_data_adapter.py")
+# tf_keras has its adapters for arrays in one file with the others.
+_ADAPTERS = ("TensorLikeDataAdapter.", "GenericArrayLikeDataAdapter.", "CompositeTensorDataAdapter.")
 _MAKE_HELPER_SOURCES = frozenset({"enumerate", "_sample_from_datasets", "rejection_resample"})
 
 
@@ -35,7 +37,8 @@ def _callers() -> Iterator[FrameType]:
 def is_users_pipeline() -> bool:
     if datasets.is_plain() or save_context.in_save_context() or not tf.compat.v1.executing_eagerly_outside_functions():
         return False
-    return not any(frame.f_code.co_filename.endswith(_MACHINERY) for frame in _callers())
+    codes = (frame.f_code for frame in _callers())
+    return not any(code.co_filename.endswith(_MACHINERY) or code.co_qualname.startswith(_ADAPTERS) for code in codes)
 
 
 def building_helper_source() -> bool:

@@ -62,6 +62,15 @@ def describe(spec: Spec) -> str:
     return f"{kind.lower()} {spec.dtype.name}{shape}".lstrip()
 
 
+def keys_of(spec: Spec, key: str | None = None) -> list[str | None]:
+    """For each part of an element, in the order of its tensors: its key, if it is in a dict."""
+    if isinstance(spec, dict):
+        return [found for name in sorted(spec) for found in keys_of(spec[name], str(name))]
+    if isinstance(spec, tuple):
+        return [found for part in spec for found in keys_of(part, key)]
+    return [key]
+
+
 def _is_number(dtype: TfDType) -> bool:
     return dtype.is_floating or dtype.is_integer or dtype.is_complex or dtype.is_bool
 

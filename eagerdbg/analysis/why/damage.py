@@ -1,24 +1,21 @@
-"""Finds the non-finite values that mattered."""
+"""Finds the non-finite values that reached a variable or a loss."""
 
-from collections.abc import Iterator
+import heapq
+import itertools
+from collections.abc import Callable, Iterator
 
-import numpy as np
-
-from eagerdbg.trace import events, layout, lineage, query, tags
+from eagerdbg.analysis.why.values import is_bad
+from eagerdbg.trace import layout, lineage, query
+from eagerdbg.trace.backward import BackwardPass
 from eagerdbg.trace.records import Tensor
 from eagerdbg.trace.sites import Site
 from eagerdbg.trace.trace import Trace
 
 _PASS_ON = frozenset("AssignVariableOp Cast Fill Identity Max Maximum Min Minimum Neg ReadVariableOp".split())
 _UPDATES = "Assign", "Apply"
-_TESTS = frozenset("IsNan IsInf IsFinite".split())
-#: In a session, this hands a fetched tensor to the program.
-_FETCH = "_Retval"
-_MAX_OPS_IN_CHECK = 100
-
-
-def is_bad(tensor: Tensor) -> bool:
-    return tensor.health is not None and not tensor.health.is_finite
+_MAX_OPS_IN_CHECK, _MAX_OPS_TO_GRADIENT = 100, 200
+#: Where Keras keeps the mean of the loss.
+_KERAS_LOSS = "loss/total", "total_loss/total"
 
 
 def is_total(tensor: Tensor) -> bool:
@@ -26,30 +23,73 @@ def is_total(tensor: Tensor) -> bool:
     return tensor.shape == () and tensor.op.type not in _PASS_ON
 
 
-def in_variables(trace: Trace) -> Iterator[Tensor]:
+def in_variables(trace: Trace, wanted: Callable[[str | None], bool] = lambda name: True) -> Iterator[Tensor]:
     def updates(site: Site) -> bool:
-        return site.type.startswith(_UPDATES) or any(kind.variable for kind in site.outputs)
+        return any(wanted(kind.variable) for kind in site.outputs if kind.variable or site.type.startswith(_UPDATES))
 
     for op in map(trace.ops.__getitem__, query.select(trace, updates, layout.NON_FINITE)):
-        yield from (t for t in op.outputs if is_bad(t) and (t.variable or op.type.startswith(_UPDATES)))
+        updated = (each for each in op.outputs if each.variable or op.type.startswith(_UPDATES))
+        yield from (each for each in updated if is_bad(each) and wanted(each.variable))
 
 
-def _went_on_in_pipeline(trace: Trace, tensor: Tensor) -> bool:
-    """A function's result passes through tf.data's kernels, which are not ops of the trace."""
-    index = tensor.op.index
-    returned = query.element_event(trace, index, events.ElementReturned)
-    return returned is not None and (index, tensor.slot) in map(query.process_of(trace, index).place, returned.bad)
+def _follows_a_gradient(trace: Trace, update: Tensor) -> bool:
+    nearest = itertools.islice(lineage.upstream(trace.ops, update.op.index), _MAX_OPS_TO_GRADIENT)
+    own = {update.op.index}
+    for index, consumer in nearest:
+        site = query.site_of(trace, index)
+        if consumer in own and site.phase == "backward":
+            return True
+        if consumer in own and not any(kind.variable for kind in site.outputs):
+            own.add(index)
+    return False
 
 
-def on_their_way(trace: Trace) -> Iterator[Tensor]:
-    """In a run that has not ended: results of tf.data functions that nothing has taken yet."""
-    for process in query.processes(trace):
-        if process.events(events.End) or not process.events(events.ElementReturned):
-            continue
-        taken = [call for seen in process.events(events.ElementSeen) for call in tags.calls(seen.tag)]
-        bad = query.select(trace, flags=layout.NON_FINITE, among=[process])
-        for index in bad[~np.isin(query.column(trace, "element")[bad], [layout.ABSENT, *taken])]:
-            yield from (t for t in trace.ops[index].outputs if is_bad(t) and _went_on_in_pipeline(trace, t))
+def in_weights(trace: Trace, trained: set[str]) -> Iterator[Tensor]:
+    """The trained variables, and the others of their layers, such as a moving mean."""
+    layers = {name.rpartition("/")[0] for name in trained} - {""}
+
+    def is_weight(name: str | None) -> bool:
+        return name is not None and (name in trained or name.rpartition("/")[0] in layers)
+
+    # A sum that the program keeps may have no name, just as a weight may.
+    unnamed: dict[tuple[str | None, int | None, str], bool] = {}
+    for tensor in in_variables(trace, is_weight):
+        key = tensor.op.file, tensor.op.line, tensor.op.type
+        if tensor.variable == "Variable" and not unnamed.get(key):
+            unnamed[key] = key not in unnamed and _follows_a_gradient(trace, tensor)
+        if tensor.variable != "Variable" or unnamed[key]:
+            yield tensor
+
+
+def trains(each: BackwardPass) -> bool:
+    """A sampler or an attack differentiates too, but not by variables."""
+    return any(source.variable for source in each.sources)
+
+
+def is_scaled_loss(trace: Trace, tensor: Tensor) -> bool:
+    """Loss scaling lets a finite loss overflow, and then skips the step."""
+    if tensor.op.type != "Mul" or tensor.dtype != "float16" or any(map(is_bad, tensor.op.inputs)):
+        return False
+    return any(site.type == "IsFinite" for site in query.sites(trace))
+
+
+def in_targets(trace: Trace) -> Iterator[Tensor]:
+    """The losses that a tape differentiated."""
+    flags = query.column(trace, "flags")
+    if not (flags & layout.NON_FINITE).any():
+        return
+    for each in filter(trains, query.backward_passes(trace)):
+        targets = (query.tensor_at(trace, *place) for place in each.targets if flags[place[0]] & layout.NON_FINITE)
+        yield from (loss for loss in targets if loss and is_bad(loss) and not is_scaled_loss(trace, loss))
+
+
+def in_losses(trace: Trace) -> Iterator[Tensor]:
+    in_keras = in_variables(trace, lambda name: name in _KERAS_LOSS)
+    return heapq.merge(in_keras, in_targets(trace), key=lambda tensor: tensor.op.step)
+
+
+def is_metric(tensor: Tensor) -> bool:
+    return tensor.variable not in _KERAS_LOSS and any(frame.function == "update_state" for frame in tensor.op.stack)
 
 
 def in_failed_check(trace: Trace, file: str | None, line: int | None) -> Iterator[Tensor]:
@@ -58,36 +98,3 @@ def in_failed_check(trace: Trace, file: str | None, line: int | None) -> Iterato
         if (op.file, op.line) != (file, line) and not all(tensor.dtype == "bool" for tensor in op.outputs):
             return
         yield from filter(is_bad, op.inputs)
-
-
-def _is_scaled_loss(tensor: Tensor) -> bool:
-    """Loss scaling lets a finite loss overflow, and then skips the step."""
-    factors = tensor.op.inputs
-    return tensor.op.type == "Mul" and tensor.dtype == "float16" and not any(map(is_bad, factors))
-
-
-def in_results(trace: Trace) -> Iterator[Tensor]:
-    """Outputs that the program was left with: no recorded op used them, except to differentiate them."""
-    bad = query.select(trace, flags=layout.NON_FINITE)
-    if not len(bad):
-        return
-    passes, by_tfdbg = query.backward_passes(trace), query.run(trace).tfdbg is not None
-    losses = {place for each in passes for place in each.targets}
-    gradients = {place for each in passes for _, place in each.source_gradients}
-    tests_gradients = bool(len(query.select(trace, lambda site: site.type == "IsFinite")))
-    for index in bad.tolist():
-        site = query.site_of(trace, index)
-        for slot in range(len(site.outputs)):
-            # A tape also computes gradients that nobody asked for.
-            if site.phase == "backward" and not by_tfdbg and (index, slot) not in gradients:
-                continue
-            ignored = {_FETCH, *lineage.VALUE_FREE, *(_TESTS if (index, slot) in losses else ())}
-            users = (query.site_of(trace, user) for user in lineage.consumers(trace.ops, index, slot))
-            any_phase = by_tfdbg and site.phase == "backward"
-            if any(user.type not in ignored and (any_phase or user.phase == "forward") for user in users):
-                continue
-            tensor = trace.ops[index].outputs[slot]
-            if (index, slot) in losses and tests_gradients and _is_scaled_loss(tensor):
-                continue
-            if is_bad(tensor) and not tensor.variable and not _went_on_in_pipeline(trace, tensor):
-                yield tensor

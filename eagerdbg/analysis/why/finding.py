@@ -1,7 +1,7 @@
 """The answer of `why`."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from eagerdbg._python.display import Displayed
 from eagerdbg.analysis.checks.gradient_health import Note
@@ -9,6 +9,16 @@ from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op, Source, Tensor
 
 Status = Literal["found", "clean", "unknown"]
+#: Where no element is named: one of the batch is at fault, or the batch as a whole, or nothing in it.
+BatchRole = Literal["one_of", "whole", "innocent"]
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
 
 
 @dataclass(frozen=True)
@@ -36,11 +46,18 @@ class Finding(Displayed):
     notes: tuple[Note, ...] = field(default=(), repr=False)
     #: The text of the line.
     code: str = field(default="", repr=False)
+    #: The user's line that created the Keras layer in which it happened, and the text of that line.
+    built_at: Place | None = None
+    _built_at_code: str = field(default="", repr=False)
+    _batch_role: BatchRole = field(default="one_of", repr=False)
+    #: Whether the weights had grown out of all proportion.
+    _diverged: bool = field(default=False, repr=False)
     _only_seen: bool = field(default=False, repr=False, compare=False)
 
     def __str__(self) -> str:
         facts = {
             "line": self.file and f"{self.file}:{self.line}",
+            "layer built at": self.built_at,
             "input": self.sources and tags.describe(self.sources),
             "cause": self.cause,
             "fix": self.fix,
@@ -52,3 +69,15 @@ class Finding(Displayed):
 def origin_only_saw_it(finding: Finding) -> bool:
     """Whether the value came to the origin from outside the recorded ops."""
     return finding._only_seen
+
+
+def batch_role(finding: Finding) -> BatchRole:
+    return finding._batch_role
+
+
+def built_at_code(finding: Finding) -> str:
+    return finding._built_at_code
+
+
+def has_diverged(finding: Finding) -> bool:
+    return finding._diverged

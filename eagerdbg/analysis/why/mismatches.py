@@ -3,6 +3,7 @@
 import dataclasses
 
 from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.analysis.why.causes.cause import Fix
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.trace import query
 from eagerdbg.trace.events import Mismatch, MismatchKind
@@ -13,7 +14,6 @@ _REWRITTEN = (
     "TensorFlow reorders and fuses the arithmetic of a compiled function, so a small number that was added to stay "
     "away from 0 can be rounded away: (1 - p) + 1e-10 becomes (1 + 1e-10) - p"
 )
-_BOUND = "bound the value instead of adding to it: tf.maximum(x, 1e-7), or tf.clip_by_value"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,7 @@ def finding_for(mismatch: Located) -> Finding:
     if event.how is MismatchKind.RAISES and op and op.error:
         cause = op.error.message.rpartition("}} ")[2]
     elif event.how is MismatchKind.COMPILED_NOT_FINITE and op and op.type in ("Log", "RealDiv", "Rsqrt", "Reciprocal"):
-        cause, fix = _REWRITTEN, _BOUND
+        cause, fix = _REWRITTEN, Fix.BOUND_NOT_ADD.value
     origin = op or mismatch.call
     return Finding("found", summary, origin, file, line, (origin,) if origin else (), cause=cause, fix=fix)
 

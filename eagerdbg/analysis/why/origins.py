@@ -2,32 +2,19 @@
 
 import enum
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from eagerdbg.analysis.why.damage import is_bad
+from eagerdbg.analysis.why.suspects import Hop, suspects
+from eagerdbg.analysis.why.values import DELIVERIES, Value, is_bad, lowest, values_in
 from eagerdbg.trace import events, layout, query, tags
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 
-# An infinity comes out of these with the sign that it went in with...
-_KEEP_SIGN = frozenset(
-    """Add AddN AddV2 AssignAddVariableOp AssignVariableOp BiasAdd BroadcastTo Cast ConcatV2 ExpandDims GatherV2
-    Identity Max MaxPool Maximum Mean Min Minimum Pack ReadVariableOp Relu Reshape Select SelectV2 Slice Squeeze
-    StridedSlice Sum Tile Transpose""".split()
-)
-# ...and only +inf gives these an infinity.
-_FROM_POSITIVE = frozenset("Exp Expm1 Log Log1p Softplus Sqrt".split())
-# The inputs whose infinities can reach the output, where that is not all of them.
-_CARRIERS = {"RealDiv": [0], "Div": [0], "DivNoNan": [0], "Reciprocal": [], "Rsqrt": [], "SqrtGrad": [1]}
-
-
-class Value(enum.StrEnum):
-    NAN = "NaN"
-    POSITIVE = "+inf"
-    NEGATIVE = "-inf"
+#: Which input of a collective op has the key.
+_INSTANCE_KEYS = {"CollectiveReduce": 3, "CollectiveGather": 3}
+_MAX_COLLECTIVES = 500
 
 
 class Kind(enum.Enum):
@@ -41,22 +28,6 @@ class Kind(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Hop:
-    """A tensor on the way, with the kind of value being followed in it."""
-
-    tensor: Tensor
-    value: Value
-    #: The hop that this one led to.
-    after: "Hop | None" = None
-    #: The op that took this tensor, which an input that no op produced does not tell.
-    user: Op | None = None
-
-    @property
-    def op(self) -> Op:
-        return self.user if self.tensor.slot < 0 and self.user else self.tensor.op
-
-
-@dataclass(frozen=True)
 class Origin:
     kind: Kind
     hop: Hop
@@ -65,66 +36,16 @@ class Origin:
 
     def path(self) -> list[Op]:
         ops = [self.hop.op]
-        hop: Hop | None = self.hop
-        while hop is not None:
+        for hop in self.hop.onward():
             ops.append(hop.tensor.producer or ops[-1])
-            hop = hop.after
         return list({op.index: op for op in ops}.values())
 
 
-def count(tensor: Tensor, value: Value) -> int:
-    health = tensor.health
-    if health is None:
-        return 0
-    if value == Value.NAN:
-        return int(health.nan_count or health.flagged)
-    return health.pos_inf_count if value == Value.POSITIVE else health.neg_inf_count
-
-
-def values_in(tensor: Tensor) -> list[Value]:
-    return [value for value in Value if count(tensor, value)]
-
-
-def bad_rows(tensor: Tensor, size: int) -> list[int] | None:
+def _bad_rows(tensor: Tensor, size: int) -> list[int] | None:
     """The rows that hold non-finite values, if the tensor's value was kept and has this many rows."""
     if not tensor.has_value or not tensor.shape or tensor.shape[0] != size or not is_bad(tensor):
         return None
     return np.flatnonzero(~np.isfinite(tensor.value()).reshape(size, -1).all(axis=1)).tolist()
-
-
-def _numeric_inputs(op: Op) -> Iterator[tuple[int, Tensor]]:
-    """An op's inputs, looking into the optionals and tensor lists among them."""
-    pending, seen = list(enumerate(op.inputs)), set()
-    for position, tensor in pending:
-        if tensor.dtype != "variant":
-            yield position, tensor
-        elif tensor.producer and tensor.op.index not in seen:
-            seen.add(tensor.op.index)
-            pending += [(position, inner) for inner in tensor.op.inputs]
-
-
-def _can_give(op: Op, position: int, given: Value, value: Value) -> bool:
-    if value == Value.NAN or given == Value.NAN:
-        return value == Value.NAN
-    if op.type in _KEEP_SIGN or op.type in _FROM_POSITIVE:
-        return given == value and (op.type in _KEEP_SIGN or value == Value.POSITIVE)
-    return position in _CARRIERS.get(op.type, [position])
-
-
-def _suspects(hop: Hop) -> list[Hop]:
-    """The inputs that can account for the value, the likeliest first."""
-    op, wanted = hop.tensor.op, count(hop.tensor, hop.value)
-    found = [
-        Hop(tensor, given, hop, op)
-        for position, tensor in _numeric_inputs(op)
-        for given in values_in(tensor)
-        if _can_give(op, position, given, hop.value)
-    ]
-    if op.type.startswith("Select") or op.type == "AssignVariableOp":
-        # These only pass values on, and an assignment discards what the variable held.
-        found = [each for each in found if each.value == hop.value and each.tensor is not op.inputs[0]]
-    passed_on = [each for each in found if each.value == hop.value] if hop.value == Value.NAN else []
-    return sorted(passed_on or found, key=lambda each: (count(each.tensor, each.value) != wanted, each.tensor.op.index))
 
 
 def _is_deliberate(hop: Hop) -> bool:
@@ -147,7 +68,7 @@ class OriginSearch:
         """Follow a value that came out of tf.data's kernels to the function call that put it in."""
         trace, op = self._trace, hop.op
         process, call = query.process_of(trace, op.index), query.element_event(trace, op.index, events.ElementSeen)
-        rows = bad_rows(hop.tensor, len(op.element.rows)) if op.element and op.element.rows else None
+        rows = _bad_rows(hop.tensor, len(op.element.rows)) if op.element and op.element.rows else None
         row_at_fault = rows[0] if rows else None
         while call is not None:
             before = (process.event(events.ElementReturned, each) for each in tags.calls(call.tag, row_at_fault))
@@ -171,6 +92,21 @@ class OriginSearch:
         inner = [t for at in range(start, index) if flags[at] & layout.NON_FINITE for t in self._trace.ops[at].outputs]
         return [Hop(tensor, value, hop) for tensor in inner[::-1] for value in values_in(tensor)][:1]
 
+    def _on_other_replicas(self, hop: Hop) -> list[Hop]:
+        """The ops of one collective have a key in common, and no edge between them."""
+        op = hop.tensor.op
+        position = next((at for start, at in _INSTANCE_KEYS.items() if op.type.startswith(start)), None)
+        if position is None:
+            return []
+
+        def key(each: Op) -> object:
+            return each.attrs.get("instance_key") or [lowest(tensor) for tensor in each.inputs[position : position + 1]]
+
+        alike = query.select(self._trace, lambda site: site.type == op.type, layout.NON_FINITE, op.step)
+        nearest = sorted(alike.tolist(), key=lambda index: abs(index - op.index))[:_MAX_COLLECTIVES]
+        peers = [each for each in map(self._trace.ops.__getitem__, nearest) if each.inputs and key(each) == key(op)]
+        return [Hop(each.inputs[0], value, hop, each) for each in peers for value in values_in(each.inputs[0])]
+
     def _earlier(self, hop: Hop) -> list[Hop] | Origin:
         tensor, op = hop.tensor, hop.tensor.op
         if tensor.slot < 0:
@@ -178,10 +114,14 @@ class OriginSearch:
                 return Origin(Kind.VARIABLE, hop)
             served = (hop.user or op).element is not None and not _is_deliberate(hop)
             return self._through_pipeline(hop) if served else Origin(Kind.INPUT, hop)
+        if op.type in DELIVERIES and op.element and op.element.stage == tags.OUTPUT:
+            return self._through_pipeline(hop)
         if op.type.startswith("IteratorGetNext"):
             return Origin(Kind.PLAIN_DATASET, hop) if op.inputs else self._through_pipeline(hop)
-        if suspects := _suspects(hop) or (self._inside_tfdbg_call(hop) if op.opaque else []):
-            return suspects
+        if found := suspects(hop) or (self._inside_tfdbg_call(hop) if op.opaque else []):
+            return found
+        if found := self._on_other_replicas(hop):
+            return found
         if op.opaque:
             return Origin(Kind.COMPILED, hop)
         producers = [tensor.op.type for tensor in op.inputs if tensor.producer]
@@ -193,7 +133,10 @@ class OriginSearch:
 
     def origin(self, tensor: Tensor, user: Op | None = None, any_will_do: bool = False) -> Origin | None:
         """None if the tensor holds nothing but deliberate infinities, unless `any_will_do`."""
-        pending = [Hop(tensor, value, None, user) for value in values_in(tensor)[::-1]]
+        return self.follow([Hop(tensor, value, None, user) for value in values_in(tensor)], any_will_do)
+
+    def follow(self, hops: list[Hop], any_will_do: bool = False) -> Origin | None:
+        pending = hops[::-1]
         seen, fallback = set[tuple[int, int, str]](), None
         while pending:
             hop = pending.pop()

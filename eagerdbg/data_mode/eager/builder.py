@@ -83,6 +83,7 @@ def _describe(debug: DebugDataset, dataset: Dataset) -> None:
         size = int(dataset.cardinality()) if not debug.inputs and tf.executing_eagerly() else -1
         inputs = (each.stage for each in debug.inputs)
         debug.stage.place_in_pipeline(inputs, codec.describe(dataset.element_spec), size if size >= 0 else None)
+        debug.stage.keys = codec.keys_of(dataset.element_spec)
 
 
 def _has_default_options(dataset: Dataset) -> bool:

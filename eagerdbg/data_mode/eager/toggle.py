@@ -31,6 +31,7 @@ from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.mode import mode
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks.functions import python_body
+from eagerdbg.op_callbacks.recording import layer_lines
 from eagerdbg.op_callbacks.thread_state import this_thread
 
 
@@ -87,6 +88,8 @@ def _install(patches: Patches) -> None:
     seeds.supply_op_seeds(patches, function.next_op_seed)
     functions.around_compiled_calls(patches, _with_own_exceptions)
     python_body.hooks.hold(patches)
+    # A model is often built in debug mode before its recording begins.
+    layer_lines.hooks.hold(patches)
     graph_pulls.install(patches)
     patches.on_undo(dispatch.hand_offs.helpers.dismiss)
 

@@ -74,6 +74,8 @@ class Stage:
         self.id, self._rank = next(_ids), 0
         self._inputs: tuple[Stage, ...] = ()
         self._spec = ""
+        #: For each tensor of an element, its key if it is in a dict.
+        self.keys: list[str | None] = []
         self._size: int | None = None
         #: The passes over its generators that a search for a sample element has begun.
         self.begun: dict[Any, Iterator[Any]] = {}
@@ -109,7 +111,7 @@ class Stage:
 
     def describe(self) -> events.StageBuilt:
         inputs = [stage.id for stage in self._inputs]
-        return events.StageBuilt(self.id, self.name, self.place, self._spec, self._size, inputs)
+        return events.StageBuilt(self.id, self.name, self.place, self._spec, self._size, inputs, self.keys)
 
     def counts(self) -> Counts:
         return Counts(self.calls, self.read, self.delivered, self.seconds)

@@ -20,7 +20,8 @@ class OpRecord:
     """This is the recorder's hot path: it runs between TensorFlow's kernels, on cold caches."""
 
     too_large: tuple[int, ...] = ()
-    made_non_finite = False
+    #: Whether its values may explain a non-finite one: it made that, or chose between branches with a NaN.
+    is_evidence = False
     #: The pieces of tfdbg's `tensor_protos` and of our further fields, once there are values.
     _values: tuple[list[bytes], list[bytes]] | None = None
 
@@ -69,7 +70,9 @@ class OpRecord:
                 vectors += vector
 
         if flags & NON_FINITE:
-            self.made_non_finite = bool(flags & ~input_flags & HAS_NAN or not input_flags & NON_FINITE)
+            made = flags & ~input_flags & HAS_NAN or not input_flags & NON_FINITE
+            chose = op.type.startswith("Select") and measures and 0 < measures[0] < slot.size
+            self.is_evidence = bool(made or chose)
         self.site, self.flags = site, flags
         self._tensors = inputs, input_origins, outputs
         self._parts = input_ids, output_ids, vectors, links, blocks

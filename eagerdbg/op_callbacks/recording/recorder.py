@@ -15,6 +15,8 @@ from eagerdbg.errors import RecordingWarning
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked
 from eagerdbg.op_callbacks.functions import python_body
+from eagerdbg.op_callbacks.recording import keras_inputs, layer_lines
+from eagerdbg.op_callbacks.recording.batch_sizes import BatchSizes
 from eagerdbg.op_callbacks.recording.gradient_links import GradientLinks
 from eagerdbg.op_callbacks.recording.op_record import OpRecord
 from eagerdbg.op_callbacks.sites import FilteredSite
@@ -42,10 +44,15 @@ class Recorder(stream.Listener):
         self.listening = False
         self.steps = StepCounter(self.begin_step)
         self.op_count = 0
+        #: The serial number of the latest op that had a non-finite output.
+        self.last_non_finite = layout.ABSENT
         self.folder = writer.folder
         self._writer, self._settings = writer, settings
         self._max_bytes = settings.max_bytes or float("inf")
         self._values_allowed = self._open = True
+        #: Whether it stopped at `max_bytes`, which leaves the files fit for the record of the run's end.
+        self._is_full = False
+        self._layers: dict[str, events.Place] = {}
         self._op_filter = settings.op_filter
         # Sites are keyed by a filter's address, so equal filters have to be one object.
         self._op_filters: dict[OpFilter, OpFilter] = {}
@@ -55,6 +62,7 @@ class Recorder(stream.Listener):
         self._site_ids = itertools.count()
         self._said: set[str] = set()
         self._gradients = GradientLinks(self._origins)
+        self._sizes = BatchSizes(self._origins)
         self._stages = StageLog(self.on_event)
 
     def begin_step(self) -> None:
@@ -90,7 +98,7 @@ class Recorder(stream.Listener):
 
     def _disk_failed(self, error: OSError) -> None:
         # A record may have been cut, and anything appended after it would be unreadable.
-        self._open = False
+        self._open = self._is_full = False
         self._stop(f"{error.strerror}. The program goes on, and the trace holds all before this")
 
     def _write(self, action: Callable[[], object]) -> None:
@@ -108,7 +116,7 @@ class Recorder(stream.Listener):
 
     def on_fork(self) -> None:
         """The files belong to the parent, and its lock may be held by a thread that the child does not have."""
-        self.listening = self._open = False
+        self.listening = self._open = self._is_full = False
         self._lock = threading.RLock()
 
     @signals.undisturbed
@@ -117,6 +125,7 @@ class Recorder(stream.Listener):
             self.listening = False
             try:
                 self._stages.flush()
+                self._open |= self._is_full
                 self.on_event(events.End(self.op_count, error))
             finally:
                 self._open = False
@@ -135,7 +144,11 @@ class Recorder(stream.Listener):
                 tracked.serial = self.op_count
                 try:
                     record = OpRecord(op, site, tracked.serial, self._origins, input_origins)
-                    if site.mode == "full" or record.made_non_finite or op.error:
+                    if record.flags & layout.NON_FINITE:
+                        self.last_non_finite = tracked.serial
+                    if op.type in keras_inputs.DELIVERIES:
+                        record.is_evidence |= self._sizes.is_odd(op.outputs)
+                    if site.mode == "full" or record.is_evidence or op.error:
                         self._add_values(record, op.error)
                     self._append(op, tracked, record)
                 except OSError as failure:
@@ -179,14 +192,26 @@ class Recorder(stream.Listener):
                 f"large {record.site.stem}",
             )
 
+    def _declare_source(self, path: str | None) -> None:
+        if path and not self._writer.knows_source(path):
+            linecache.checkcache(path)
+            lines = linecache.getlines(path) if frames.owner_of(path) is frames.Owner.USER else []
+            self._writer.add_source(path, [line.rstrip("\n") for line in lines])
+
+    def _declare_layer(self, scope: str) -> None:
+        place = layer_lines.line_of(scope)
+        if place is not None and self._layers.get(scope) != place:
+            self._layers[scope] = place
+            self._declare_source(place[0])
+            self.on_event(events.LayerCreated(scope, place))
+
     def _declare_site(self, site: FilteredSite, output_count: int) -> tuple[int, encoding.RecordEncoder]:
         """Write down what this site's records refer to."""
         writer, about, stack = self._writer, site.site, site.location.stack
         for path in dict.fromkeys([*(frame.file for frame in stack), about.file]):
-            if path and not writer.knows_source(path):
-                linecache.checkcache(path)
-                lines = linecache.getlines(path) if frames.owner_of(path) is frames.Owner.USER else []
-                writer.add_source(path, [line.rstrip("\n") for line in lines])
+            self._declare_source(path)
+        if about.phase == "forward":
+            self._declare_layer(site.scope)
         frame_ids, device = writer.frame_ids(stack), writer.device_id(about.device or "")
         site_id = next(self._site_ids)
         writer.event("site", vars(about), site_id)
@@ -200,6 +225,8 @@ class Recorder(stream.Listener):
         if site.declared is None:
             site.declared = self._declare_site(site, len(op.outputs))
         site_id, encoder = site.declared
+        if op.type in keras_inputs.DELIVERIES:
+            stage_call = keras_inputs.element_of(op) or stage_call
         if stage_call is not None and self not in stage_call.written:
             self._declare(stage_call)
         element = layout.ABSENT if stage_call is None else stage_call.id
@@ -210,6 +237,7 @@ class Recorder(stream.Listener):
         )  # fmt: skip
         data = record.encode(encoder, time.time(), header)
         if writer.size + (len(data) if isinstance(data, bytes) else sum(map(len, data))) > self._max_bytes:
+            self._is_full = True
             self._stop(f"the trace reached max_bytes ({self._max_bytes:,.0f}). Raise it, or record fewer steps")
             return
         # Counted first: an interrupt in between then leaves a gap rather than two ops with one number.

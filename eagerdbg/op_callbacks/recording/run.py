@@ -18,7 +18,7 @@ from eagerdbg._python.patches import Patches
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions import python_body, traced
-from eagerdbg.op_callbacks.recording import cluster, fit_arrays
+from eagerdbg.op_callbacks.recording import cluster, function_results, keras_inputs, layer_lines
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.trace import events, folders
 from eagerdbg.trace.formats.writer import FileSetWriter
@@ -46,6 +46,12 @@ def _describe(error: BaseException | None) -> events.RunError | None:
         earlier.append(_message(each))
         each = each.__cause__ or each.__context__
     return events.RunError(type(error).__name__, _message(error), notes, place, earlier)
+
+
+def _keras_backend() -> str | None:
+    """None unless the program has imported Keras."""
+    backend = getattr(sys.modules.get("keras"), "backend", None)
+    return backend.backend() if backend and hasattr(backend, "backend") else None
 
 
 class Recording:
@@ -125,7 +131,9 @@ class Recording:
             if recorder.functions is Functions.TRACED:
                 traced.hooks.hold(self.patches)
             steps.count_steps(recorder.steps, self.patches)
-            fit_arrays.hooks.hold(self.patches)
+            keras_inputs.hooks.hold(self.patches)
+            layer_lines.hooks.hold(self.patches)
+            function_results.install(recorder, self.patches)
             stream.subscribe(recorder, self.patches)
         except BaseException as error:
             self.stop(error)
@@ -140,6 +148,8 @@ class Recording:
         if self._running and self._recorder is not None:
             self._running = False
             self.patches.undo()
+            if (backend := _keras_backend()) not in (None, "tensorflow"):
+                self._recorder.on_event(events.OtherBackend(str(backend)))
             self._recorder.close(_describe(error))
 
     def __enter__(self) -> Self:

@@ -46,6 +46,7 @@ class RecordedStore(Store):
         if self.rows["site"].max(initial=0) < len(sites) == max(sites, default=0) + 1 and min(sites) == 0:
             return sites
         orphans = np.flatnonzero(~np.isin(self.rows["site"], list(sites)))
+        self.lost_sites = bool(len(orphans))
         _, first = np.unique(self.rows["site"][orphans], return_index=True)
         for row in orphans[first].tolist():
             # The site's record is lost; tfdbg's own fields still say what ran.
@@ -83,6 +84,9 @@ class RecordedStore(Store):
 
     def events(self, kind: type[E], last: int = 0) -> list[E]:
         return [event for _, event in self._parsed(self._of_kind(kind.kind)[-last:], kind.from_body)]
+
+    def first_events(self, kind: type[E], count: int) -> list[E]:
+        return [event for _, event in self._parsed(self._of_kind(kind.kind)[:count], kind.from_body)]
 
     @functools.cached_property
     def _by_id(self) -> tuple[Array, Array]:

@@ -386,6 +386,6 @@ def a_transformer():
 
 @healthy
 def loss_scaling():
-    optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), initial_scale=2.0**24)
-    train(half_precision(), X, X[:, :1] + 5, optimizer=optimizer)
-    assert optimizer.dynamic_scale < 2.0**24
+    optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), initial_scale=2.0**15)
+    train(half_precision(), np.tile(X, (4, 1)), np.full((32, 1), 5, np.float32), optimizer=optimizer)
+    assert optimizer.dynamic_scale < 2.0**15 and optimizer.inner_optimizer.iterations > 0

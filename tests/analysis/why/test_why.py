@@ -131,7 +131,7 @@ def test_an_op_that_raised_is_shown_with_its_inputs_and_their_lines():
 
 @pytest.mark.parametrize(
     ("options", "flag"),
-    [({"functions": "opaque"}, "--functions op_by_op"), ({"op_type": "Add"}, "--op-type"), ({"mode": "ops"}, "--mode")],
+    [({"functions": "opaque"}, "--functions traced"), ({"op_type": "Add"}, "--op-type"), ({"mode": "ops"}, "--mode")],
 )
 def test_an_origin_in_unobserved_code_is_unknown_with_the_flag_that_would_show_it(options, flag):
     finding = why(programs.inside_a_compiled_function, **options)

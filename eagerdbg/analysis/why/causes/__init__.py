@@ -1,0 +1,98 @@
+"""The cause of a non-finite value, from the values that its op was given."""
+
+import numpy as np
+
+from eagerdbg.analysis.why import values
+from eagerdbg.analysis.why.causes import domains, gradients, labels, overflows
+from eagerdbg.analysis.why.causes.cause import Blame, Cause, Fix
+from eagerdbg.analysis.why.suspects import ELEMENTWISE, Hop
+from eagerdbg.analysis.why.values import Value
+from eagerdbg.trace.records import Op
+from eagerdbg.trace.trace import Trace
+
+IN_DATA = Cause("the value is already in the input data", Fix.REPAIR_INPUT)
+_PARSERS = frozenset(
+    "StringToNumber DecodeCSV DecodeRaw DecodePaddedRaw ParseTensor ParseExampleV2 ParseSingleExample "
+    "ParseSequenceExampleV2".split()
+)
+_WHATEVER_THE_INPUTS = {
+    **dict.fromkeys(_PARSERS, IN_DATA),
+    **dict.fromkeys(("EagerPyFunc", "PyFunc", "PyFuncStateless"), Cause("Python code inside py_function returned it")),
+    "CollectiveReduceV2": Cause(
+        "the sum over all replicas has it, and this one's share does not", None, Blame.NO_INPUT
+    ),
+    "RestoreV2": Cause("the checkpoint holds it", None, Blame.NO_INPUT),
+}
+_INPUTS_TOLD = 3
+
+
+def _of_nothing(op: Op) -> Cause:
+    what = {"Mean": "mean", "Max": "maximum", "Min": "minimum"}.get(op.type, op.type)
+    text = f"the {what} of no values: its input has the shape {list(op.inputs[0].shape or ())}"
+    return Cause(text, Fix.SAFE_MEAN if op.type == "Mean" else None, Blame.BATCH)
+
+
+def _not_positive_definite(op: Op) -> Cause:
+    """A small addition mends only a matrix that is as good as positive definite."""
+    matrix = values.known(op.inputs[0])
+    if matrix is None:
+        return Cause("the matrix is not positive definite", None, Blame.ODD_ROWS)
+    spectrum = np.linalg.eigvalsh(matrix.astype(np.complex128))
+    low, high = float(spectrum.min()), float(spectrum.max())
+    text = f"the matrix is not positive definite: its eigenvalues go from {values.number(low)} to {values.number(high)}"
+    return Cause(text, Fix.JITTER if low >= -1e-4 * high else None, Blame.ODD_ROWS)
+
+
+def _forward(trace: Trace, op: Op, hop: Hop) -> Cause | None:
+    is_nan, first, last = hop.value is Value.NAN, op.inputs[0], op.inputs[-1]
+    # TensorFlow's own dumps do not have every input.
+    may_be_zero = values.has_zeros(last) or last.health is None or last.health.zero_count is None
+    if values.is_empty(first):
+        return _of_nothing(op)
+    if op.type in ("Log", "Log1p", "Xlogy"):
+        return domains.negative(op) if is_nan else domains.log_of_zero(op, hop)
+    if op.type in ("Sqrt", "Rsqrt", "Pow") and is_nan:
+        return domains.negative(op)
+    if op.type in overflows.DIVISIONS and may_be_zero:
+        return domains.division_by_zero(op, hop.value)
+    if op.type == "Pow" and values.has_zeros(first) and values.lowest(last) < 0:
+        return Cause("a negative power of 0")
+    if op.type in ("Acos", "Asin", "Atanh"):
+        return domains.beyond_one(op)
+    if op.type in overflows.EXPONENTIALS:
+        return overflows.exponential(trace, op)
+    if op.type == "Cast":
+        return overflows.cast(op)
+    if op.type == "Cholesky":
+        return _not_positive_definite(op)
+    return labels.ctc(op) if op.type.startswith("CTCLoss") and len(op.inputs) == 4 else None
+
+
+def _unexplained(op: Op) -> Cause:
+    """The facts, with no fix."""
+    told = op.forward or op
+    what = f"the gradient of {told.type}" if op.forward else op.type
+    spans = [values.span(each) for each in told.inputs if values.is_float(each)][:_INPUTS_TOLD]
+    given = f" for inputs {', and '.join(spans)}" if spans else ""
+    return Cause(f"{what} is not finite{given}", None, Blame.ODD_ROWS)
+
+
+def cause_of(trace: Trace, hop: Hop) -> Cause:
+    op = hop.op
+    if op.type in _WHATEVER_THE_INPUTS:
+        return _WHATEVER_THE_INPUTS[op.type]
+    if not op.inputs:
+        return _unexplained(op)
+    if hop.value is Value.NAN and any(each.health and each.health.inf_count for each in op.inputs):
+        return domains.from_infinity(op)
+    if op.forward is not None:
+        cause = gradients.cause_of(trace, op, op.forward)
+        cause = cause or (_forward(trace, op, hop) if op.type == "Cast" else None)
+    else:
+        cause = _forward(trace, op, hop)
+    # Of an overflow, only a sum makes a NaN: from infinities of both signs.
+    may_overflow = hop.value is not Value.NAN or op.type not in ELEMENTWISE - {"AddN"}
+    divides_by_zero = op.type in (*overflows.DIVISIONS, "Pow") and any(map(values.has_zeros, op.inputs))
+    if cause is None and may_overflow and not (divides_by_zero and op.phase == "backward"):
+        cause = overflows.arithmetic(op, hop.tensor)
+    return cause or _unexplained(op)

@@ -1,0 +1,71 @@
+"""Finds the label, the index or the text in a batch that an op could not take."""
+
+import re
+
+import numpy as np
+
+from eagerdbg.analysis.why import values
+from eagerdbg.analysis.why.causes.cause import Cause, Fix
+from eagerdbg.trace.records import Op, Tensor
+
+_GATHERS = "GatherV2", "Gather", "ResourceGather"
+# The trace does not have the shape of a variable, but the kernel's message does.
+_RANGE = re.compile(r"is not in \[0, (\d+)\)")
+_SHOWN = 3
+
+
+def _outside(tensor: Tensor, limit: int, text: str, fix: Fix) -> Cause | None:
+    """`text` has a place for the values."""
+    given = values.known(tensor)
+    if given is None:
+        wrong = [each for each in (values.lowest(tensor), values.highest(tensor)) if each < 0 or each >= limit]
+        return Cause(text.format(int(wrong[0])), fix) if wrong else None
+    places = (given < 0) | (given >= limit)
+    shown = " and ".join(map(str, np.unique(given[places])[:_SHOWN].tolist()))
+    return Cause(text.format(shown), fix, at=(tensor, places)) if shown else None
+
+
+def ctc(op: Op) -> Cause | None:
+    """A label needs a frame for each symbol, and a blank between equal neighbours."""
+    places, symbols, frames = map(values.known, op.inputs[1:4])
+    if places is None or symbols is None or frames is None:
+        return None
+    labels = [symbols[places[:, 0] == row] for row in range(len(frames))]
+    repeats = op.attrs.get("ctc_merge_repeated", True) is not False
+    collapses = bool(op.attrs.get("preprocess_collapse_repeated"))
+    doubled = np.array([np.count_nonzero(each[1:] == each[:-1]) for each in labels])
+    needed = np.array([len(each) for each in labels]) + doubled * (-1 if collapses else repeats)
+    if not (too_long := needed > frames).any():
+        return None
+    row = int(too_long.argmax())
+    text = f"CTC has no valid path: a label of {len(labels[row])} symbols needs {needed[row]} frames"
+    if needed[row] > len(labels[row]):
+        text += ", with the blanks between its repeats,"
+    return Cause(f"{text} and has {int(frames[row])}", Fix.MORE_FRAMES, at=(op.inputs[3], too_long))
+
+
+def _not_a_number(op: Op, message: str) -> Cause | None:
+    texts = values.known(op.inputs[0])
+    if texts is None:
+        return None
+    places = np.array(
+        [message.rstrip().endswith(f"string: {text.decode(errors='replace')}".rstrip()) for text in texts.flat]
+    )
+    return Cause(message, at=(op.inputs[0], places.reshape(texts.shape)))
+
+
+def cause_of(op: Op, message: str) -> Cause:
+    """For an op that raised with this message."""
+    found = None
+    if op.type == "SparseSoftmaxCrossEntropyWithLogits" and len(op.inputs) == 2 and "label value" in message:
+        classes = (op.inputs[0].shape or (0,))[-1]
+        text = f"a label value of {{}} is out of range: the model has {classes} classes, 0 to {classes - 1}"
+        found = _outside(op.inputs[1], classes, text, Fix.LABEL_RANGE)
+    elif op.type in _GATHERS and len(op.inputs) > 1 and (limit := _RANGE.search(message)):
+        text = f"index {{}} is not in [0, {limit[1]}): the table has {limit[1]} entries"
+        found = _outside(op.inputs[1], int(limit[1]), text, Fix.INDEX_RANGE)
+    elif op.type.startswith("CTCLoss") and len(op.inputs) == 4 and "Not enough time" in message:
+        found = ctc(op)
+    elif op.type == "StringToNumber" and op.inputs:
+        found = _not_a_number(op, message)
+    return found or Cause(message)

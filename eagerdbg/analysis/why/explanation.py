@@ -1,0 +1,212 @@
+"""Makes a finding of the origin of a non-finite value."""
+
+import dataclasses
+import itertools
+import re
+
+from eagerdbg._python import frames
+from eagerdbg.analysis import overview
+from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.analysis.overview import GapKind
+from eagerdbg.analysis.why import batches, blame, causes, columns, growth, mismatches
+from eagerdbg.analysis.why.causes import gradients, labels
+from eagerdbg.analysis.why.causes.cause import FROM_OUTSIDE, Cause, Fix
+from eagerdbg.analysis.why.causes.overflows import UNSCALED
+from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.analysis.why.origins import Kind, Origin, OriginSearch
+from eagerdbg.analysis.why.values import number
+from eagerdbg.trace import query
+from eagerdbg.trace.events import BadArrayRows, ElementSeen
+from eagerdbg.trace.records import Op, Source, Tensor
+from eagerdbg.trace.trace import Trace
+
+_LOSE_OPS = GapKind.FILTER, GapKind.STEPS, GapKind.DAMAGE
+_EXPLAINING_GAPS = {Kind.COMPILED: [GapKind.FUNCTIONS, GapKind.COMPILED], Kind.PLAIN_DATASET: [GapKind.PIPELINE]}
+#: Weights that have grown this much are the cause, even of a formula that has a sturdier form.
+_BEYOND_DOUBT = 1e3
+_KERAS_OWN = re.compile(r"keras[/\\]src[/\\](layers|losses|metrics)")
+
+
+def with_cause(finding: Finding, cause: Cause) -> Finding:
+    text = f"{cause.text}; {cause.aside}" if cause.aside else cause.text
+    return dataclasses.replace(finding, cause=text, fix=cause.fix and cause.fix.value)
+
+
+def _since(trace: Trace, grown: growth.Growth) -> str:
+    if grown.onset is None:
+        return f"before step {trace.ops[0].step}, where the recording begins"
+    update, count = grown.onset
+    # A loop with no Keras optimizer in it counts no steps.
+    return f"from step {update.step}" if trace.ops[-1].step else f"from their update {count}"
+
+
+def _name(grown: growth.Growth) -> str:
+    return "a variable" if grown.variable == "Variable" else grown.variable
+
+
+def _diverged(trace: Trace, finding: Finding, op: Op, cause: Cause, grown: growth.Growth) -> Finding:
+    text = f"{_name(grown)} holds values up to {number(grown.last)}"
+    if grown.onset is not None:
+        text = f"{_name(grown)} grew from {number(grown.first)} to {number(grown.last)}"
+    summary = f"the weights diverged {_since(trace, grown)}, until {finding.summary}"
+    finding = dataclasses.replace(finding, summary=summary, _diverged=True)
+    then = f". Then {cause.text}"
+    delivery = batches.delivery_behind(trace, grown.onset[0] if grown.onset else op)
+    if delivery and grown.onset and (odd := batches.odd_size(trace, delivery)) and odd.usual is not None:
+        text += f", after the batch of step {delivery.step} held {odd}"
+        cause = Cause(text + then, Fix.REPAIR_INPUT, at=odd.places())
+        return blame.with_places(trace, with_cause(finding, cause), delivery, cause)
+    fix = Fix.LOWER_RATE if growth.trained(trace) else None
+    if delivery and (usual := batches.usual_size(trace, delivery)) >= UNSCALED:
+        text, fix = f"{text}, on batches with values up to {number(usual)}", Fix.SCALE_INPUTS
+    finding = blame.with_batch(dataclasses.replace(finding, _batch_role="innocent"), batches.element_behind(trace, op))
+    return with_cause(finding, Cause(text + then, fix))
+
+
+def _by_size(trace: Trace, finding: Finding, origin: Origin, cause: Cause) -> Finding:
+    """Either the batch is odd, or the weights have grown, or the formula is frail."""
+    op = origin.hop.op
+    delivery = batches.delivery_behind(trace, op)
+    odd = delivery and batches.odd_size(trace, delivery)
+    if odd and odd.usual is not None:
+        cause = dataclasses.replace(cause, aside=f"this batch holds {odd}", fix=Fix.REPAIR_INPUT, at=odd.places())
+    elif grown := growth.growth(trace, growth.weights_behind(trace, op)):
+        has_own_fix = cause.fix not in (None, Fix.FLOAT32, Fix.SCALE_INPUTS, Fix.BOUND_EXPONENT)
+        if not has_own_fix or grown.last >= _BEYOND_DOUBT:
+            return _diverged(trace, finding, op, cause, grown)
+        aside = f"{_name(grown)} has grown to {number(grown.last)} {_since(trace, grown)}"
+        cause = dataclasses.replace(cause, aside=aside)
+    return blame.with_rows(trace, with_cause(finding, cause), origin, cause)
+
+
+def _on_an_empty_replica(trace: Trace, finding: Finding, op: Op) -> Finding | None:
+    if (short := batches.short_batch(trace, op)) is None:
+        return None
+    shares, replicas = short
+    count = sum((each.outputs[0].shape or (1,))[0] for each in shares)
+    text = (
+        f"the batch of step {op.step} has only {count} row{'' if count == 1 else 's'} for {replicas} replicas, "
+        f"so a replica gets none, and {op.type} has no values to work on"
+    )
+    sources = tuple(source for each in shares if each.element for source in each.element.sources)
+    return with_cause(dataclasses.replace(finding, batch=sources, _batch_role="whole"), Cause(text, Fix.DROP_REMAINDER))
+
+
+def _through_where(trace: Trace, origin: Origin, cause: Cause) -> Cause:
+    """Adds that the value did harm only in the backward pass, if a tf.where is why."""
+    for hop in origin.hop.onward():
+        if hop.op.phase == "forward" and hop.after and hop.after.op.phase == "backward":
+            return gradients.behind_where(trace, hop.op, cause)
+    return cause
+
+
+def _is_inside_keras(op: Op) -> bool:
+    """Whether the op's line is in one of Keras's own layers or losses, where the user cannot change it."""
+    inner = itertools.takewhile(lambda frame: frames.owner_of(frame.file) is not frames.Owner.USER, op.stack[::-1])
+    return any(_KERAS_OWN.search(frame.file) for frame in inner)
+
+
+def _made_by_op(trace: Trace, finding: Finding, origin: Origin) -> Finding:
+    op, cause = origin.hop.op, _through_where(trace, origin, causes.cause_of(trace, origin.hop))
+    if any(each.health is None and each.producer is None and each.dtype == "unknown" for each in op.inputs):
+        cause = dataclasses.replace(cause, text=f"{cause.text} (or an input that the dump does not have)")
+    if on_replica := _on_an_empty_replica(trace, finding, op):
+        return on_replica
+    out_of_reach = cause.fix not in (None, *FROM_OUTSIDE) and _is_inside_keras(op.forward or op)
+    if out_of_reach:
+        cause = dataclasses.replace(cause, fix=None)
+    if cause.by_size:
+        return _by_size(trace, finding, origin, cause)
+    cause = dataclasses.replace(cause, text=cause.text + columns.throughout(origin.hop))
+    finding = blame.with_rows(trace, with_cause(finding, cause), origin, cause)
+    return dataclasses.replace(finding, fix=Fix.REPAIR_INPUT.value) if out_of_reach and finding.rows else finding
+
+
+def _with_rival(trace: Trace, finding: Finding, origin: Origin) -> Finding:
+    """Where the trace cannot tell which branch a tf.where selected."""
+    for hop in origin.hop.onward():
+        other = OriginSearch(trace).follow([hop.rival]) if hop.rival else None
+        if other and hop.user and (op := other.hop.op) != origin.hop.op:
+            text = (
+                f"both branches of {hop.user.name} hold {hop.value}, and the trace cannot tell which it selected; "
+                f"--mode full can. The other comes from {op.name}"
+            )
+            notes = (*finding.notes, Note("candidate", op.name, text, op.file, op.line))
+            return dataclasses.replace(finding, summary=f"{finding.summary}, or else {op.name} did", notes=notes)
+    return finding
+
+
+def _from_mismatch(trace: Trace, origin: Origin, reached: Tensor) -> Finding | None:
+    for each in mismatches.in_trace(trace):
+        if each.call is not None and each.call.index == origin.hop.op.index:
+            finding = mismatches.finding_for(each)
+            whole = tuple({step.index: step for step in (*finding.path, *origin.path())}.values())
+            finding = dataclasses.replace(finding, path=whole, damage=reached)
+            if each.op and each.op.error:
+                return of_error(trace, finding, each.op)
+            return blame.with_element(finding, batches.element_behind(trace, each.op or origin.hop.op))
+    return None
+
+
+def kernel_message(message: str) -> str:
+    return message.rpartition("}} ")[2].partition(" [Op:")[0]
+
+
+def of_error(trace: Trace, finding: Finding, op: Op) -> Finding:
+    """Adds the cause and the input of an op that raised."""
+    cause = labels.cause_of(op, kernel_message(op.error.message if op.error else ""))
+    return blame.with_places(trace, with_cause(finding, cause), op, cause)
+
+
+def _bad_array_rows(trace: Trace, op: Op) -> tuple[Source, ...]:
+    """All of them: an early trace does not say which one was in the op's batch."""
+    noted = [event for event in query.events(trace, BadArrayRows) if event.step <= op.step]
+    return tuple(Source("row", None, row, label=name) for name, row in noted[-1].bad) if noted else ()
+
+
+def _only_seen(trace: Trace, finding: Finding, origin: Origin, what: str) -> Finding:
+    """For a value that came from outside the recorded ops."""
+    gaps, op = {gap.kind: gap for gap in overview.gaps(trace)}, origin.hop.op
+    finding = dataclasses.replace(finding, summary=f"the input held {what}", _only_seen=True)
+    in_data = dataclasses.replace(causes.IN_DATA, text=causes.IN_DATA.text + columns.describe(trace, origin.hop))
+    cause = _through_where(trace, origin, in_data)
+    finding = blame.with_rows(trace, with_cause(finding, cause), origin, in_data)
+    if origin.kind in (Kind.PIPELINE_DATA, Kind.PIPELINE_CODE) and (item := blame.item_on(finding.path)):
+        record = query.element_event(trace, item.index, ElementSeen)
+        file, line = record.place if record else (op.file, op.line)
+        text = "__getitem__ made it outside TensorFlow, or read it" + columns.describe(trace, origin.hop)
+        finding = dataclasses.replace(finding, summary=f"the PyDataset gave {what}", file=file, line=line)
+        return dataclasses.replace(finding, cause=text) if cause is in_data else finding
+    if origin.kind is Kind.PIPELINE_DATA or (origin.kind is Kind.INPUT and cause is not in_data):
+        return finding
+    if origin.kind is Kind.PIPELINE_CODE and origin.call:
+        (file, line), summary = origin.call.place, f"Python code in {origin.call.stage} returned {what}"
+        text, fix = "code outside TensorFlow, such as NumPy, made it or read it", "look at that function's result"
+        return dataclasses.replace(finding, summary=summary, file=file, line=line, cause=text, fix=fix)
+    if origin.kind is Kind.INPUT and gaps.keys().isdisjoint(_LOSE_OPS):
+        text = "no recorded op made it: it came from Python or NumPy, or from before the recording"
+        return dataclasses.replace(finding, cause=text, fix="check the array that this line is given")
+    if origin.kind is Kind.PLAIN_DATASET and (arrays := _bad_array_rows(trace, op)):
+        return dataclasses.replace(finding, summary=f"the arrays given to fit held {what}", sources=arrays)
+    gap = next((gaps[kind] for kind in (*_EXPLAINING_GAPS.get(origin.kind, ()), *_LOSE_OPS) if kind in gaps), None)
+    return dataclasses.replace(
+        finding,
+        status="unknown",
+        summary=f"the {what}, comes from code that was not observed",
+        cause=f"not observed: {gap.text}" if gap else "it was there before the recording began",
+        fix=gap.remedy if gap else "start recording earlier, or find the first bad step with --guard",
+    )
+
+
+def explain(trace: Trace, origin: Origin, reached: Tensor) -> Finding:
+    op = origin.hop.op
+    if origin.kind is Kind.COMPILED and (finding := _from_mismatch(trace, origin, reached)):
+        return finding
+    what = f"{origin.hop.value} in step {op.step}"
+    summary = f"{op.name} made {what}" + (f", in the gradient of {op.forward.name}" if op.forward else "")
+    finding = Finding("found", summary, op, op.file, op.line, tuple(origin.path()), reached)
+    if origin.kind is Kind.OP:
+        finding = _made_by_op(trace, finding, origin)
+    else:
+        finding = _only_seen(trace, finding, origin, f"{what}, first seen at {op.name}")
+    return _with_rival(trace, finding, origin)

@@ -1,0 +1,76 @@
+"""Explains the exception that ended a run."""
+
+import dataclasses
+import re
+
+from eagerdbg.analysis import overview
+from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.analysis.overview import GapKind
+from eagerdbg.analysis.why import blame, explanation
+from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.analysis.why.origins import OriginSearch
+from eagerdbg.analysis.why.values import is_bad
+from eagerdbg.trace import layout, query
+from eagerdbg.trace.events import ElementFailed, RunError
+from eagerdbg.trace.records import Op
+from eagerdbg.trace.trace import Trace
+
+INTERRUPTS = "KeyboardInterrupt", "BdbQuit"
+ASSERTIONS = "AssertionError", "Failed", "SystemExit"
+_HIDE_AN_OP = GapKind.FILTER, GapKind.STEPS, GapKind.STOPPED, GapKind.DAMAGE, GapKind.BACKEND
+
+
+def _ended_the_run(op: Op, is_last: bool, error: RunError | None) -> bool:
+    """TensorFlow, Keras and tests catch some errors and go on. Others are raised again in new words."""
+    if error is None or op.error is None:
+        return is_last
+    messages = [error.message, *(error.earlier or ())]
+    if any(explanation.kernel_message(op.error.message)[:60] in message for message in messages):
+        return is_last or error.type == op.error.type
+    # Not every trace says which exceptions the last one was raised from.
+    return is_last and error.earlier is None and error.type not in ASSERTIONS
+
+
+def _of_op(trace: Trace, search: OriginSearch, op: Op, error_type: str) -> Finding:
+    for tensor in filter(is_bad, op.inputs):
+        if origin := search.origin(tensor, op):
+            return explanation.explain(trace, origin, tensor)
+    finding = Finding("found", f"{op.name} raised {error_type} in step {op.step}", op, op.file, op.line, (op,))
+    return explanation.of_error(trace, finding, op)
+
+
+def _of_element(failed: ElementFailed, error: RunError, message: str) -> Finding:
+    position = "an element" if failed.index is None else f"element {failed.index}"
+    # A reader's error has no frame of its own, and is raised at the line that iterates.
+    file, line = (error.place or (None, None)) if failed.is_in_function() else failed.place
+    # The record has the error's first line, which for a Keras layer says only that there was an error.
+    cause = "\n".join([failed.error, *message.splitlines()[1:]])
+    finding = Finding("found", f"{position} raised {error.type} in {failed.stage}", None, file, line, cause=cause)
+    return blame.with_element(finding, failed)
+
+
+def finding_for(trace: Trace, search: OriginSearch) -> Finding | None:
+    """None if the run did not fail."""
+    error, failed_ops = overview.ending(trace), query.select(trace, flags=layout.FAILED)
+    if error is not None and error.type in (*INTERRUPTS, "SystemExit"):
+        return None
+    gap = next((gap for gap in overview.gaps(trace) if gap.kind in _HIDE_AN_OP), None)
+    op = trace.ops[failed_ops[-1]] if len(failed_ops) else None
+    # Past a gap, the last recorded op need not be the program's last.
+    ran_on = gap is not None and overview.state(trace) is overview.State.FINISHED
+    if op and op.error and _ended_the_run(op, op.index == len(trace.ops) - 1 and not ran_on, error):
+        return _of_op(trace, search, op, op.error.type)
+    if error is None:
+        return None
+    message = re.sub(r"\x1b\[\d+m", "", error.message)  # Keras sets a layer's own error in bold.
+    for failed in query.events(trace, ElementFailed)[-1:]:
+        if failed.led_to(error):
+            return _of_element(failed, error, message)
+    file, line = error.place or (None, None)
+    finding = Finding(
+        "found", f"the run ended on {error.type}", None, file, line, cause=" ".join([message, *error.notes])
+    )
+    if gap is None:
+        return dataclasses.replace(finding, summary=f"{finding.summary}, raised outside any op")
+    note = Note("not_observed", gap.kind, f"an op that was not recorded may have raised it: {gap}")
+    return dataclasses.replace(finding, notes=(note,))

@@ -1,0 +1,104 @@
+"""Tells whether the weights behind an op had grown out of all proportion, and since when."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from eagerdbg.analysis.why import values
+from eagerdbg.analysis.why.values import magnitude
+from eagerdbg.trace import query
+from eagerdbg.trace.records import Op, Tensor
+from eagerdbg.trace.trace import Trace
+
+#: How many times their first size, or 1 if that is more, weights have to reach.
+FACTOR = 20.0
+#: The size that counts where the trace does not go back to an ordinary one.
+_ALREADY = 1e3
+_MAX_OPS_BACK, _MAX_UPDATES, _PASSES_READ = 5000, 5000, 20
+#: Growth began where the time that the weights took to double becomes this many times longer.
+_SLOWER = 4
+
+
+@dataclass(frozen=True)
+class Growth:
+    variable: str
+    first: float
+    last: float
+    #: The update with which it began, and its number among the recorded ones; None if that was before the first.
+    onset: tuple[Op, int] | None
+
+
+def trained(trace: Trace) -> set[str]:
+    """The variables for which a tape has found gradients."""
+    passes = query.backward_passes(trace, last=_PASSES_READ)
+    passes += query.first_backward_passes(trace, _PASSES_READ)
+    return {source.variable for each in passes for source in each.sources if source.variable}
+
+
+def weights_behind(trace: Trace, op: Op) -> list[Tensor]:
+    """The values of the weights from which the op's inputs were computed. With no tape, any variable is one."""
+    names, found = trained(trace), []
+    pending, seen = [op], {op.index}
+    for each in itertools.islice(pending, _MAX_OPS_BACK):
+        for tensor in filter(values.is_float, each.inputs):
+            if variable := values.variable_of(tensor):
+                found += [tensor] if variable in names or not names else []
+            elif tensor.producer and tensor.op.index not in seen:
+                seen.add(tensor.op.index)
+                pending.append(tensor.op)
+    return found
+
+
+def _updates(weight: Tensor) -> Iterator[Tensor]:
+    """The variable after each recorded update that led to this value, last first."""
+    name = values.variable_of(weight)
+    held = weight if weight.variable else weight.op.inputs[0]
+    while held.producer is not None:
+        yield held
+        earlier = [each for each in held.op.inputs if each.variable == name]
+        if not earlier:
+            return
+        held = earlier[0]
+
+
+def _size_before(trace: Trace, weight: Tensor, update: Op) -> float | None:
+    """As the last op before its first update read it."""
+    name = values.variable_of(weight)
+    reads = query.select(trace, lambda site: site.type != update.type and any(k.variable == name for k in site.inputs))
+    for index in reads[reads < update.index][::-1][:_PASSES_READ]:
+        op = trace.ops[index]
+        for tensor in (*op.inputs, *op.outputs):
+            if values.variable_of(tensor) == name and tensor.health and tensor.shape == weight.shape:
+                return magnitude(tensor)
+    return None
+
+
+def _onset(sizes: list[float]) -> int:
+    """The position of the first size in the last spurt of growth."""
+    peaks = np.maximum.accumulate(sizes)
+    at, slowest = int(peaks.argmax()), None
+    while (half := int(np.searchsorted(peaks, peaks[at] / 2, "right")) - 1) >= 0 and half < at:
+        if slowest is not None and at - half > _SLOWER * slowest:
+            break
+        at, slowest = half, max(at - half, slowest or 1)
+    return min(at + 1, len(sizes) - 1)
+
+
+def growth(trace: Trace, weights: list[Tensor]) -> Growth | None:
+    """Of the largest among them."""
+    weight = max(weights, key=magnitude, default=None)
+    if weight is None or (last := magnitude(weight)) < FACTOR:
+        return None
+    name = values.variable_of(weight) or ""
+    updates = list(itertools.islice(_updates(weight), _MAX_UPDATES))[::-1]
+    before = _size_before(trace, weight, updates[0].op) if updates else last
+    sizes = [*([] if before is None else [before]), *map(magnitude, updates)]
+    if sizes[0] >= _ALREADY and name in trained(trace):
+        return Growth(name, sizes[0], last, None)
+    if last < FACTOR * max(sizes[0], 1):
+        return None
+    position = _onset(sizes)
+    number = position - (before is not None)
+    return Growth(name, sizes[position - 1], last, (updates[number].op, position))

@@ -1,0 +1,30 @@
+"""Spots a batch with far larger values than the last, which can ruin the weights steps before anything overflows."""
+
+import math
+from collections.abc import Sequence
+
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.op_callbacks.origins import Origins
+
+_FACTOR = 10.0
+#: What stands for the batches before the first.
+_AT_FIRST = 100.0
+
+
+class BatchSizes:
+    def __init__(self, origins: Origins) -> None:
+        self._origins = origins
+        #: By the number of tensors in a batch and the position of one: how large the last batch's values were.
+        self._last: dict[tuple[int, int], float] = {}
+
+    def is_odd(self, batch: Sequence[TfTensor]) -> bool:
+        """For the outputs of an op that has just been measured."""
+        found = False
+        for position, tensor in enumerate(batch):
+            origin = self._origins.of(tensor)
+            measures = origin and origin[5]
+            if measures and isinstance(measures[5], float) and not math.isnan(measures[5]):
+                size, key = max(-measures[5], measures[6], 1.0), (len(batch), position)
+                found |= size > _FACTOR * self._last.get(key, _AT_FIRST)
+                self._last[key] = size
+        return found

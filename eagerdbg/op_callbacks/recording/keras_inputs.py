@@ -1,0 +1,223 @@
+"""Tells which rows of its arrays, or which item of its PyDataset, Keras has put in a batch.
+
+Keras shuffles and slices them inside a dataset of its own, so a batch is known again by its values.
+"""
+
+import functools
+import inspect
+import mmap
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from eagerdbg._python import imports
+from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._tf.ops import pause, tensors
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.executed_op import ExecutedOp
+from eagerdbg.op_callbacks.recording import fingerprints
+from eagerdbg.op_callbacks.thread_state import StageCall
+from eagerdbg.trace import tags
+from eagerdbg.trace.records import Array
+
+__tracebackhide__ = True
+
+#: The ops that can hand a batch to the program.
+DELIVERIES = frozenset({"IteratorGetNext", "IteratorGetNextSync", "IteratorGetNextAsOptional", "OptionalGetValue"})
+_UNOPENED = "_eagerdbg_unopened"
+_ITEMS_REMEMBERED = 4096
+_NAMES_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class _Part:
+    name: str
+    #: An array, a tensor, or a DataFrame or a Series.
+    given: Any
+    array: Array
+
+    def columns_not_finite(self, row: int) -> list[int]:
+        if self.array.dtype.kind in "iub":
+            return []
+        with np.errstate(all="ignore"):
+            return np.flatnonzero(~np.isfinite(self.array[row : row + 1].astype(np.float32)))[:_NAMES_SHOWN].tolist()
+
+    def label(self, row: int, columns: list[int]) -> str:
+        text = self.name
+        if hasattr(self.given, "iloc") and str(index := self.given.index[row]) != str(row):
+            text += f" (index {index})"
+        if columns and hasattr(self.given, "columns"):
+            names = ", ".join(repr(str(self.given.columns[column])) for column in columns)
+            text += f", column{'s' if columns[1:] else ''} {names}"
+        return text
+
+
+def _leaves(name: str, given: object) -> Iterator[tuple[str, object]]:
+    """In the order of `tf.nest.flatten`."""
+    if isinstance(given, Mapping):
+        for key in sorted(given):
+            yield from _leaves(f"{name}[{key!r}]", given[key])
+    elif isinstance(given, list | tuple):
+        for each in given:
+            yield from _leaves(name, each)
+    elif given is not None:
+        yield name, given
+
+
+def _parts(named: Mapping[str, object]) -> list[_Part]:
+    """The numeric ones; none at all if one is not an array, as a batch's tensors cannot be told apart then."""
+    parts = []
+    for name, given in named.items():
+        for path, leaf in _leaves(name, given):
+            if not hasattr(leaf, "__array__"):
+                return []
+            parts.append(_Part(path, leaf, np.asarray(leaf)))
+    return [part for part in parts if fingerprints.is_numeric(part.array)]
+
+
+def _fingerprints(arrays: Sequence[Array]) -> Array | None:
+    return fingerprints.of_rows(arrays) if len({len(array) for array in arrays}) == 1 else None
+
+
+class _Arrays:
+    def __init__(self, named: Mapping[str, object]) -> None:
+        self._named = named
+
+    @functools.cached_property
+    def _parts(self) -> list[_Part]:
+        return _parts(self._named)
+
+    @functools.cached_property
+    def _sorted(self) -> tuple[Array, Array] | None:
+        """The fingerprints, and the row of each."""
+        found = _fingerprints([part.array for part in self._parts])
+        if found is None:
+            return None
+        rows = np.argsort(found, kind="stable")
+        return found[rows], rows
+
+    def _source(self, row: int, has_twins: bool) -> bytes:
+        bad = [part.label(row, columns) for part in self._parts if (columns := part.columns_not_finite(row))]
+        label = " and ".join(dict.fromkeys(bad)) or self._whole_label(row)
+        return tags.source("row", row, label=f"{label} (or a row equal to it)" if has_twins else label)
+
+    def _whole_label(self, row: int) -> str:
+        first = self._parts[0]
+        return " and ".join(self._named) + first.label(row, []).removeprefix(first.name)
+
+    def tag(self, batch: list[Array]) -> bytes | None:
+        # Class weights add a tensor to each batch.
+        wanted = _fingerprints(batch[: len(self._parts)])
+        if wanted is None or self._sorted is None:
+            return None
+        known, rows = self._sorted
+        starts, ends = np.searchsorted(known, wanted), np.searchsorted(known, wanted, "right")
+        if (starts == ends).any():
+            return None
+        equal = (rows[start:end][:_NAMES_SHOWN].tolist() for start, end in zip(starts, ends, strict=True))
+        return tags.rows(tags.join(self._source(row, len(each) > 1) for row in each) for each in equal)
+
+
+class _Items:
+    def __init__(self, dataset: Any, patches: Patches) -> None:
+        self._dataset = dataset
+        # Worker processes that Keras forks write to this memory too.
+        self._seen = np.frombuffer(mmap.mmap(-1, _ITEMS_REMEMBERED * 16), np.uint64).reshape(-1, 2)
+        code = getattr(inspect.unwrap(type(dataset).__getitem__), "__code__", None)
+        self.place = code and (code.co_filename, code.co_firstlineno)
+        patches.wrap(type(dataset), "__getitem__", self._get)
+
+    @staticmethod
+    def _digest(arrays: Sequence[Array]) -> np.uint64 | None:
+        found = _fingerprints(arrays)
+        return None if found is None else found.sum() | np.uint64(1)
+
+    @stream.shielded
+    def _remember(self, index: int, item: object) -> None:
+        with pause.paused():
+            digest = self._digest([part.array for part in _parts({"item": item})])
+        if digest is not None:
+            self._seen[self._seen[:, 0] == digest] = 0
+            self._seen[index % _ITEMS_REMEMBERED] = digest, np.uint64(index)
+
+    def _get(self, original: Callable[..., Any], dataset: object, /, *args: Any, **kwargs: Any) -> Any:
+        item = original(dataset, *args, **kwargs)
+        if dataset is self._dataset and args and isinstance(args[0], int | np.integer) and args[0] >= 0:
+            self._remember(int(args[0]), item)
+        return item
+
+    def tag(self, batch: list[Array]) -> bytes | None:
+        # Class weights add a tensor to each batch.
+        for arrays in (batch, batch[:-1]):
+            digest = self._digest(arrays)
+            for index in [] if digest is None else self._seen[self._seen[:, 0] == digest, 1].tolist():
+                return tags.rows([tags.source("item", index, label=type(self._dataset).__name__)] * len(batch[0]))
+        return None
+
+
+#: Of each call of `fit`, `evaluate` or `predict` that is under way, outermost first.
+_inputs: list[_Arrays | _Items] = []
+
+
+def _take(named: Mapping[str, object], patches: Patches) -> None:
+    named = {name: given for name, given in named.items() if given is not None}
+    first = next(iter(named.values()), None)
+    if hasattr(first, "on_epoch_end") and hasattr(type(first), "__getitem__"):
+        found: _Arrays | _Items = _Items(first, patches)
+    elif named and not isinstance(first, tf.data.Dataset):
+        found = _Arrays(named)
+    else:
+        return
+    _inputs.append(found)
+    patches.on_undo(_inputs.remove, found)
+
+
+@stream.shielded
+def element_of(op: ExecutedOp) -> StageCall | None:
+    """For one of the DELIVERIES: the element that it gave, in terms of what Keras was given if that is known."""
+    call = op.stage_call
+    if not _inputs or not op.outputs or (call is not None and call.stage != tags.OUTPUT):
+        return call
+    if op.type == "IteratorGetNextAsOptional":
+        op.outputs[0].__dict__[_UNOPENED] = True
+        return call
+    if op.type == "OptionalGetValue" and _UNOPENED not in vars(op.inputs[0]):
+        return call
+    arrays = (tensors.as_array(tensor) for tensor in op.outputs if tensor.dtype != tf.string)
+    batch = [array for array in arrays if array is not None and fingerprints.is_numeric(array)]
+    for each in _inputs:
+        # Keras's dataset over arrays is never in debug mode.
+        if (call is None or isinstance(each, _Items)) and (tag := each.tag(batch)):
+            for made_by in tags.calls(call.tag) if call else ():
+                tag = tags.through_call(tag, made_by)
+            file, line = (isinstance(each, _Items) and each.place) or op.location.users_line()
+            return StageCall(tags.OUTPUT, "", (file or "", line or 0), call.index if call else None, tag)
+    return call
+
+
+def _around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+    except TypeError:  # Keras will say what is wrong with the call.
+        given = {}
+    with Patches() as patches:
+        _take({name: given.get(name) for name in ("x", "y")}, patches)
+        _take({"validation_data": given.get("validation_data")}, patches)
+        return original(*args, **kwargs)
+
+
+def _install_in(module: str, patches: Patches) -> None:
+    for method in ("fit", "evaluate", "predict"):
+        patches.wrap(sys.modules[module].Model, method, _around)
+
+
+def _install(patches: Patches) -> None:
+    for module in ("keras", "tf_keras"):
+        imports.when_imported(module, functools.partial(_install_in, module, patches), patches)
+
+
+hooks = SharedPatches(_install)

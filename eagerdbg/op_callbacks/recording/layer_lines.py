@@ -1,0 +1,79 @@
+"""Remembers the user's line that created each Keras layer, which Keras does not."""
+
+import functools
+import inspect
+import itertools
+import sys
+import weakref
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, TypeAlias
+
+from eagerdbg._python import frames, imports
+from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg.trace.events import Place
+
+#: Of any version of Keras.
+Layer: TypeAlias = Any
+
+_numbers = itertools.count()
+#: A layer need not be hashable, so it is the value. One that another of Keras's layers made has no place.
+_layers: weakref.WeakValueDictionary[tuple[int, Place | None], Layer] = weakref.WeakValueDictionary()
+
+
+def _creating_line(layer: Layer, base: type, innermost: FrameType) -> Place | None:
+    for frame in frames.stack_from(innermost):
+        is_users = frames.owner_of(frame.f_code.co_filename) is frames.Owner.USER
+        owner = frame.f_locals.get("self") if not is_users or frame.f_code.co_name == "__init__" else None
+        if owner is layer:
+            continue
+        if is_users:
+            return frame.f_code.co_filename, frame.f_lineno
+        if isinstance(owner, base):
+            # The user's line above this one may be any that happened to build the outer layer.
+            return None
+    return None
+
+
+def _install_in(module: str, patches: Patches) -> None:
+    base = sys.modules[module].layers.Layer
+
+    def note(original: Callable[..., None], layer: Layer, /, *args: Any, **kwargs: Any) -> None:
+        __tracebackhide__ = True
+        original(layer, *args, **kwargs)
+        _layers[next(_numbers), _creating_line(layer, base, sys._getframe(1))] = layer
+        line_of.cache_clear()
+
+    signature = inspect.signature(base.__init__)
+    patches.wrap(base, "__init__", note)
+    # Keras makes a layer's config from `getfullargspec`, which does not look through wrappers.
+    base.__init__.__signature__ = signature
+
+
+def _install(patches: Patches) -> None:
+    for module in ("keras", "tf_keras"):
+        imports.when_imported(module, functools.partial(_install_in, module, patches), patches)
+
+
+hooks = SharedPatches(_install)
+
+
+def _is_inside(layer: Layer, outer: list[Layer], scope: str) -> bool:
+    in_a_model = any(each is layer for model in outer for each in getattr(model, "layers", ()))
+    path = getattr(layer, "path", None) or ""
+    return in_a_model or ("/" in path and f"/{scope}".endswith(f"/{path}"))
+
+
+@functools.lru_cache(maxsize=4096)
+def line_of(scope: str) -> Place | None:
+    """Of the innermost layer in an op's scope that the user created. None in a doubt."""
+    names = scope.strip("/").split("/")
+    known = [(place, layer) for (_, place), layer in _layers.items() if getattr(layer, "name", None) in names]
+    for depth in reversed(range(len(names))):
+        named = [(place, layer) for place, layer in known if layer.name == names[depth]]
+        outer = [layer for _, layer in known if layer.name in names[:depth]]
+        inside = [(place, layer) for place, layer in named if _is_inside(layer, outer, "/".join(names[: depth + 1]))]
+        places = {place for place, _ in inside or named}
+        if places - {None}:
+            return places.pop() if len(places) == 1 else None
+    return None
