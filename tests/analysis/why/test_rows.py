@@ -165,7 +165,7 @@ def test_a_nan_is_followed_through_a_collective_to_the_replica_that_made_it():
             return tf.raw_ops.CollectiveReduceV2(input=own, merge_op="Add", final_op="Id", **keys)
 
     with ThreadPoolExecutor(2) as pool:
-        finding = why(lambda: tf.Variable(list(pool.map(share, [0, 1]))[0]))
+        finding = why(lambda: tf.Variable(tf.add_n(list(pool.map(share, [0, 1]))[:1])))
     assert (finding.origin.type, finding.origin.device[-5:]) == ("Sqrt", "CPU:1")
 
 
