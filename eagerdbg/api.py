@@ -164,11 +164,39 @@ def break_on(
     return pdb_hooks.DebuggedBreakpoint(what, stops.stop_at if action is None else action, step, element)
 
 
-def guard(step: F, state: Any, dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR) -> F:
+def guard(
+    step: F,
+    state: Any = None,
+    dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR,
+    on_fault: str = "raise",
+    spike: float | None = None,
+) -> F:
     """Wrap a training step so that it raises NonFiniteError, with the cause, when it goes non-finite.
 
-    `state` lists all that the step changes: models, optimizers, metrics, variables, random generators.
+    The step's own variables are guarded; `state` may add models, optimizers, metrics, variables and random generators.
+    For `on_fault` and `spike`, see `enable_guard`.
     """
-    from eagerdbg.guard import step_function
+    from eagerdbg.guard import options, step_function
 
-    return cast(F, step_function.guarded(step, state, dump_dir))
+    return cast(F, step_function.guarded(step, state, options.Options.of(dump_dir, on_fault, spike)))
+
+
+def enable_guard(
+    dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR, on_fault: str = "raise", spike: float | None = None
+) -> None:
+    """Guard all training from here on, as `eagerdbg run --guard` does. Call it before the datasets are built.
+
+    Args:
+        on_fault: "raise" ends training with NonFiniteError; "skip" drops the faulty batch and trains on.
+        spike: a loss above this many times its recent level is a fault too.
+    """
+    from eagerdbg.guard import options, program
+
+    program.guard.enable(options.Options.of(dump_dir, on_fault, spike))
+
+
+def disable_guard() -> None:
+    """Check the last steps, say how many were guarded, and undo `enable_guard`."""
+    from eagerdbg.guard import program
+
+    program.guard.disable()

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import eagerdbg
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "support_guard")
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
@@ -24,6 +24,7 @@ def own_folder_and_no_leftovers(tmp_path, monkeypatch):
     yield
     eagerdbg.disable_debug_mode()
     eagerdbg.disable_dump_debug_info()
+    eagerdbg.disable_guard()
     tf.random.set_seed(None)
 
 

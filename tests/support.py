@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import textwrap
@@ -92,6 +93,25 @@ def write(path, source):
 def python(*arguments, **options):
     options = {"env": ENVIRONMENT, "capture_output": True, "text": True, "timeout": 240, **options}
     return subprocess.run([sys.executable, *map(str, arguments)], **options)
+
+
+def two_workers(*arguments):
+    """Runs Python as the two workers of a cluster on this machine. Gives each one's exit status and stderr."""
+    with socket.socket() as first, socket.socket() as second:
+        first.bind(("127.0.0.1", 0)), second.bind(("127.0.0.1", 0))
+        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]}
+    direct = {name: value for name, value in ENVIRONMENT.items() if not name.lower().endswith("_proxy")}
+    workers = []
+    for number in range(2):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": number}})
+        with open(f"worker{number}.err", "w") as stderr:
+            command = [sys.executable, *arguments]
+            workers.append(subprocess.Popen(command, env={**direct, "TF_CONFIG": config}, stderr=stderr))
+    try:
+        return [(worker.wait(240), Path(f"worker{number}.err").read_text()) for number, worker in enumerate(workers)]
+    finally:
+        for worker in workers:
+            worker.kill()
 
 
 def in_terminal(*arguments, **environment):

@@ -189,11 +189,14 @@ KERAS_STEPS = Feature(
     keras.Model.fit>on_train_batch_begin keras.Model.fit>on_train_batch_end keras.Model.fit>train_function
     """,
 )
-KERAS_GUARD = Feature(
+GUARD = Feature(
     "the guard",
-    "keras.Model._symbolic_build keras.Model.compile>_compile_loss keras.Model.compile>_compile_metrics "
-    "keras.Model.fit>train_function keras.Model._symbolic_build>data_batch "
-    "keras.optimizers.Optimizer._get_current_learning_rate>_learning_rate",
+    """
+    eager.polymorphic_function.concrete_function.ConcreteFunction._call_flat>call_preflattened
+    eager.polymorphic_function.atomic_function.AtomicFunction.call_flat>_bound_context
+    eager.polymorphic_function.atomic_function.AtomicFunction.call_flat>call_function
+    ops.gen_resource_variable_ops.assign_variable_op>pywrap_tfe checkpoint.checkpoint.TrackableSaver.save
+    """,
 )
 GRAPH_STEPS = Feature(
     "stepping through a graph",

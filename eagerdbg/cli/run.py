@@ -3,6 +3,8 @@
 import argparse
 import atexit
 import bdb
+import contextlib
+import math
 import re
 import sys
 import threading
@@ -30,16 +32,26 @@ def _steps(text: str) -> range | int:
     return int(text) if text.isdecimal() else step_range(text)
 
 
+def _factor(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 1 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a factor above 1, such as 10")
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "eagerdbg run [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]"
     add = parser.add_argument
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     add("--pdb", action="store_true", help="open the debugger where an exception ends the program")
     add("--seed", type=int, help="make unseeded shuffles, file listings and random ops repeat from run to run")
-    add("--guard", action="store_true", help="keep Keras's fit compiled; record only the step that goes non-finite")
     add("--prompt", action="store_true", help="pause between the steps of Keras's fit, and record those asked for")
     add("--no-debug-mode", action="store_true", help="leave tf.data as it is")
     add("--no-record", action="store_true", help="write no trace")
+    add = parser.add_argument_group("the guard").add_argument
+    add("--guard", action="store_true", help="train at full speed, and record only the step that goes wrong")
+    add("--on-fault", choices=("raise", "skip"), help="end the run (the default), or drop that batch and train on")
+    add("--spike", type=_factor, metavar="FACTOR", help="a loss above FACTOR times its recent level is a fault too")
     add = parser.add_argument_group("op breakpoints").add_argument
     what = "open the debugger after ops of this type, name or layer, or that pass this tensor filter; can be repeated"
     add("--break", dest="breaks", action="append", default=[], metavar="WHAT", help=what)
@@ -90,6 +102,7 @@ def run(args: argparse.Namespace) -> int:
         raise
     except BaseException as error:
         failure = error
+    failure = session.check_last_steps(failure)
     try:
         if failure is not None and not isinstance(failure, SystemExit):
             _show(failure)

@@ -12,7 +12,7 @@ from eagerdbg import api
 from eagerdbg._python import imports, notices
 from eagerdbg._python.patches import Patches
 from eagerdbg.analysis import filters
-from eagerdbg.cli import closing, user_code
+from eagerdbg.cli import closing, guarded_run, user_code
 from eagerdbg.errors import UsageError
 from eagerdbg.trace import folders, settings
 from eagerdbg.views import summary
@@ -71,6 +71,7 @@ class Session:
         _check_breakpoints(args)
         if not args.no_record:
             _check_writable(self._dump_dir)
+        self._guard = guarded_run.GuardedRun(args, self._dump_dir, self._patches)
         imports.when_tensorflow_is_imported(self._start, self._patches)
 
     def _start(self) -> None:
@@ -80,8 +81,10 @@ class Session:
 
         args = self._args
         pdb_hooks.hooks.hold(self._patches)
-        if args.guard or args.prompt:
-            imports.when_imported("keras", self._add_callbacks, self._patches)
+        if args.guard:
+            self._guard.start()
+        if args.prompt:
+            imports.when_imported("keras", self._add_prompt, self._patches)
         if not (args.no_debug_mode or args.guard):
             api.enable_debug_mode(args.seed)
         elif args.seed is not None:
@@ -92,20 +95,22 @@ class Session:
         for what in args.breaks:
             self._patches.on_undo(api.break_on(what, step=args.break_step, element=element).start().stop)
 
-    def _add_callbacks(self) -> None:
-        from eagerdbg.keras import Guard, Prompt
+    def _add_prompt(self) -> None:
+        from eagerdbg.keras import Prompt
         from eagerdbg.training.keras_fit import EveryFit
 
-        if self._args.guard:
-            EveryFit(self._patches, Guard, self._dump_dir)
-        if self._args.prompt:
-            EveryFit(self._patches, Prompt, self._dump_dir, self._args.mode or "full")
+        EveryFit(self._patches, Prompt, self._dump_dir, self._args.mode or "full")
 
     def stop_recording(self, error: BaseException | None) -> None:
         if self._recording is not None:
             self._recording.stop(error)
 
+    def check_last_steps(self, failure: BaseException | None) -> BaseException | None:
+        """What the program has ended on, once the guard has had a last look."""
+        return self._guard.check(failure)
+
     def finish(self, error: BaseException | None) -> None:
+        self._guard.finish(error)
         self._patches.undo()
         if not self._records_all or os.getpid() != self._pid:
             return

@@ -1,67 +1,145 @@
-"""The guard's one algorithm: hold the steps since a good state; on a fault, rewind, find the step, and replay it."""
+"""Holds a good state, and all that has happened to it since."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-import tensorflow as tf
 
-from eagerdbg._tf.ops import pause
-from eagerdbg._tf.types import TfTensor, Variable
-from eagerdbg.errors import NonFiniteError
-from eagerdbg.guard import replay
-from eagerdbg.trace import folders
-from eagerdbg.training.variables import Snapshot, State
+from eagerdbg._python import frames
+from eagerdbg._tf.ops import kernels
+from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
+from eagerdbg.guard import taps
+from eagerdbg.guard.options import Options
+from eagerdbg.guard.scores import Scores
+from eagerdbg.guard.spikes import LossLevel
+from eagerdbg.guard.step_graph import Role, StepGraph
+from eagerdbg.guard.tapped import TappedFunction
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.locations import Location
+from eagerdbg.training import variables
+from eagerdbg.training.step_numbers import Place
+from eagerdbg.training.variables import Health, Snapshot
 
-__tracebackhide__ = True
+#: A pipeline remembers the sources of about so many elements, for each call that a window may hold.
+STEPS_PER_CALL = 8
+_MEASURED_EVERY = 8
 
 
-def loss_is_finite(result: Any) -> bool:
-    """Judged by a step's scalar results: larger ones, such as masked logits, may hold infinities by design."""
-    for part in tf.nest.flatten(result, expand_composites=True):
-        if isinstance(part, tf.Tensor) and part.dtype.is_floating and not part.shape.rank:
-            part = part.numpy()
-        if isinstance(part, float | np.generic) and not isinstance(part, str | bytes) and not np.isfinite(part):
-            return False
-    return True
+@dataclass(eq=False)
+class Watched:
+    """A function that has been called in a window."""
+
+    function: ConcreteFunction
+    graph: StepGraph
+    tapped: TappedFunction
+    location: Location
+    #: The smallest weight. Where a step does not say its loss, this tells of a fault without a look at all of them.
+    canary: Handle | None
+    calls: int = 0
+    #: What one call adds to the window.
+    size: int = 0
+    entries: int = 0
+
+    def scores(self, result: object) -> Scores:
+        scores = Scores.of(result)
+        value = None if scores.names_loss or self.canary is None else variables.read(self.canary)
+        if value is not None:
+            scores.canary = float(np.abs(value.numpy()).sum(dtype=np.float64))
+        return scores
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    watched: Watched
+    inputs: list[TfTensor]
+    number: int
+    place: Place | None
+    scores: Scores = field(default_factory=lambda: Scores({}))
+    error: Exception | None = None
+    #: The optimizer's count before it, where that has to tell how many steps it made.
+    count_before: int = 0
+    #: The arguments of the call before, which is to blame if a bad gradient shows one step late.
+    batch_before: Sequence[TfTensor] = ()
 
 
 @dataclass(frozen=True)
-class Step:
-    batch: Any
-    #: Trains on the batch, and gives the loss.
-    run: Callable[[], Any]
-    #: What the program set just before, such as a learning rate.
-    assigned: Sequence[tuple[Variable, TfTensor]] = ()
+class Assigned:
+    """What other code has put in the variables between two calls."""
+
+    values: Snapshot
+    #: The user's line that wrote each, by the identity of its handle.
+    lines: dict[int, tuple[str, int]]
 
 
 class Window:
-    """The state as it is now, and the steps that follow."""
+    def __init__(self, options: Options, health: Health, levels: dict[int, LossLevel]) -> None:
+        self.options, self._health = options, health
+        self.start = Snapshot({})
+        #: As they were at its start.
+        self.levels = {key: level.copy() for key, level in levels.items()}
+        self.entries: list[Call | Assigned] = []
+        self.watched: dict[int, Watched] = {}
+        self._written: dict[int, tuple[str, int]] = {}
+        self._calls = self._steps = self._bytes = 0
+        self._is_short = False
 
-    def __init__(self, state: State, first_step: int) -> None:
-        self.start = state.snapshot()
-        self.steps: list[Step] = []
-        self._state, self._first_step = state, first_step
+    @property
+    def calls(self) -> list[Call]:
+        return [entry for entry in self.entries if isinstance(entry, Call)]
 
-    def _find_step(self) -> tuple[int, Snapshot, bool]:
-        """The position of the first step to fail again, or else of the last; the state before it; whether it failed."""
-        self.start.restore()
-        for position, step in enumerate(self.steps):
-            for variable, value in step.assigned:
-                variable.assign(value)
-            before = self._state.snapshot()
-            with pause.paused():
-                loss = step.run()
-            if not (loss_is_finite(loss) and self._state.is_finite()):
-                return position, before, True
-        return position, before, False
+    def add_variables(self, handles: Sequence[Handle]) -> None:
+        new = Snapshot.of(each for each in handles if id(each) not in self.start.values)
+        self._health.note_first_values(new)
+        self.start.values.update(new.values)
 
-    def explain(self, dump_dir: folders.PathLike, search: bool = True) -> NonFiniteError:
-        """Without `search`, the first step is known to be at fault. The state is left as it was before that step."""
-        position, before, failed = self._find_step() if search else (0, self.start, True)
-        step = self.steps[position]
-        error = replay.replay(step.run, step.batch, before, self._first_step + position, dump_dir, reproduced=failed)
-        if not failed and position > 0 and error.trace_path is not None:
-            replay.save_batch(error.trace_path / "batch_before.npz", self.steps[position - 1].batch)
-        return error
+    def about_to_write(self, handles: Sequence[Handle]) -> None:
+        if tracked := [id(each) for each in handles if id(each) in self.start.values]:
+            self._written.update(dict.fromkeys(tracked, frames.user_line()))
+
+    def note_writes(self) -> None:
+        if self._written:
+            lines, self._written = self._written, {}
+            values = Snapshot.of(self.start.values[key][0] for key in list(lines))
+            self._health.note_assigned(values)
+            self.entries.append(Assigned(values, lines))
+            self._bytes += taps.bytes_of([value for _, value in values.values.values()])
+
+    def watch(self, function: ConcreteFunction, graph: StepGraph, inputs: list[TfTensor]) -> Watched:
+        tapped = TappedFunction.of(function, graph, self.options.max_bytes, self.options.spike is not None)
+        tapped.clear()
+        weights = [self.start.values[id(inputs[at])] for at in graph.trained if id(inputs[at]) in self.start.values]
+        canary, _ = min(weights, key=lambda each: each[1].shape.num_elements(), default=(None, None))
+        watched = self.watched[id(function)] = Watched(function, graph, tapped, stream.locator.here(), canary)
+        return watched
+
+    def add_call(self, watched: Watched, inputs: list[TfTensor], number: int, place: Place | None) -> Call:
+        self.note_writes()
+        self.entries.append(call := Call(watched, inputs, number, place))
+        graph = watched.graph
+        if graph.counter is not None and graph.may_make_several_steps:
+            call.count_before = variables.count_in(inputs[graph.counter])
+        return call
+
+    def call_ended(self, call: Call, steps: int, is_last: bool) -> None:
+        watched = call.watched
+        # Batches are much of a size, and measuring each would show in the time of a small model.
+        if not watched.calls:
+            watched.size, watched.entries = watched.tapped.taps.load()
+        if not watched.calls % _MEASURED_EVERY:
+            given = [each for each in call.inputs[: watched.graph.argument_count] if not kernels.is_handle(each)]
+            self._bytes += _MEASURED_EVERY * taps.bytes_of(given)
+        watched.calls += 1
+        self._calls, self._steps, self._bytes = self._calls + 1, self._steps + steps, self._bytes + watched.size
+        self._is_short |= is_last or 2 * watched.entries * watched.calls > watched.tapped.taps.capacity
+
+    def ends_before(self, graph: StepGraph) -> bool:
+        """It does not part gradients from the call that applies them."""
+        every, last = self.options.every, self.entries[-1] if self.entries else None
+        if isinstance(last, Call) and last.watched.graph.role is Role.GRADIENTS and not graph.top.backward:
+            return False
+        is_long = self._calls >= every or self._steps >= STEPS_PER_CALL * every
+        return self._is_short or is_long or self._bytes > self.options.max_bytes
+
+    def close(self) -> None:
+        for watched in self.watched.values():
+            watched.tapped.taps.clear()

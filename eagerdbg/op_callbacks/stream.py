@@ -1,10 +1,11 @@
 """Hands every op, on every thread, to the listeners that have subscribed."""
 
+import contextlib
 import functools
 import math
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
 from typing import ParamSpec, TypeVar
 
@@ -265,6 +266,19 @@ def subscribe(listener: Listener, patches: Patches) -> None:
     with _lock:
         listeners = tuple(sorted((*listeners, listener), key=lambda each: each.stops))
     patches.on_undo(unsubscribe)
+
+
+@contextlib.contextmanager
+def only(*chosen: Listener) -> Iterator[None]:
+    """Around ops that are not the program's, and so are for these listeners alone."""
+    global listeners
+    with _lock:
+        before, listeners = listeners, chosen
+    try:
+        yield
+    finally:
+        with _lock:
+            listeners = before
 
 
 def _in_forked_child() -> None:

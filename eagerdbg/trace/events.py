@@ -207,6 +207,40 @@ class Mismatch(Event, kind="mismatch"):
         return f"the random ops draw other numbers when {compiled} than those that the trace has"
 
 
+class FaultKind(enum.StrEnum):
+    NON_FINITE = enum.auto()
+    SPIKE = enum.auto()
+    ERROR = enum.auto()
+
+
+@dataclass(frozen=True)
+class Spike:
+    loss: float
+    level: float
+    #: How many times the level a loss had to be.
+    factor: float
+    #: The serial number of the op that gives each row's loss, the rows that carry it, and the tag of their batch.
+    op: int | None = None
+    rows: Sequence[int] = ()
+    tag: str | None = None
+
+
+class GuardFault(Event, kind="guard"):
+    """The trace is of a step that a guard found at fault."""
+
+    how: FaultKind
+    number: int
+    #: In Keras's `fit`.
+    epoch: int | None
+    batch: int | None
+    #: Whether replicas shared the batch.
+    is_split: bool
+    #: If the replay gave other results than the real run, why that may be.
+    departure: str | None
+    spike: Spike | None
+    notes: Sequence[str]
+
+
 @dataclass(frozen=True)
 class RunError:
     type: str

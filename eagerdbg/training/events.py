@@ -1,5 +1,6 @@
 """What the adapters tell of training, in words that belong to no one framework."""
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from eagerdbg._python.patches import Patches
@@ -22,6 +23,12 @@ class Subscriber:
 
     def fit_ends(self) -> None:
         """`fit` has returned or raised."""
+
+    def epoch_begins(self, epoch: int, batches: int | None) -> None:
+        """`batches` is how many it will have, if that is known."""
+
+    def training_pauses(self, logs: Mapping[str, Any]) -> None:
+        """Validation begins, or an epoch or the whole `fit` ends. Told before any callback is."""
 
     def batch_begins(self, batch: int, alone: bool) -> None:
         """`batch` is its number in the epoch. Unless it is `alone`, several run before the next `batch_ends`."""

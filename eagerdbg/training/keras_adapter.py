@@ -1,8 +1,9 @@
-"""Tells the subscribers of Keras 3's fits, batches, updates and errors."""
+"""Tells the subscribers of the fits, batches, updates and errors of Keras 3 and of tf_keras."""
 
 import inspect
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
@@ -57,14 +58,36 @@ def _call_callbacks(original: Method, callbacks: Any, *args: Any, **kwargs: Any)
 
 def _begin_batch(original: Method, callbacks: Any, batch: int, *args: Any, **kwargs: Any) -> None:
     _call_callbacks(original, callbacks, batch, *args, **kwargs)
+    is_alone = models.steps_per_execution(callbacks.model) == 1
     for subscriber in subscribers:
-        subscriber.batch_begins(batch, alone=getattr(callbacks.model, "steps_per_execution", 1) == 1)
+        subscriber.batch_begins(batch, is_alone)
 
 
 def _end_batch(original: Method, callbacks: Any, batch: int, *args: Any, **kwargs: Any) -> None:
-    for subscriber in subscribers:
-        subscriber.batch_ends(batch)
+    for subscriber in subscribers.copy():
+        telling_errors(callbacks.model, subscriber.batch_ends, batch)
     _call_callbacks(original, callbacks, batch, *args, **kwargs)
+
+
+def _begin_epoch(original: Method, callbacks: Any, epoch: int, *args: Any, **kwargs: Any) -> None:
+    for subscriber in subscribers:
+        subscriber.epoch_begins(epoch, models.batches_per_epoch(callbacks))
+    _call_callbacks(original, callbacks, epoch, *args, **kwargs)
+
+
+def _tell_of_pause(model: Model, logs: Mapping[str, Any] | None) -> None:
+    for subscriber in subscribers.copy():
+        telling_errors(model, subscriber.training_pauses, logs or {})
+
+
+def _end_epoch(original: Method, callbacks: Any, epoch: int, logs: Mapping[str, Any] | None = None) -> None:
+    _tell_of_pause(callbacks.model, logs)
+    _call_callbacks(original, callbacks, epoch, logs)
+
+
+def _pause(original: Method, callbacks: Any, *args: Any, **kwargs: Any) -> None:
+    _tell_of_pause(callbacks.model, None)
+    _call_callbacks(original, callbacks, *args, **kwargs)
 
 
 class _Updates:
@@ -93,18 +116,35 @@ class _Updates:
         return result
 
 
-def _install(patches: Patches) -> None:
+def _install(patches: Patches, keras: ModuleType, updating: Sequence[tuple[type, str]]) -> None:
+    updates, callbacks = _Updates(), keras.callbacks.CallbackList
+    patches.wrap(keras.Model, "fit", _fit)
+    for optimizer, method in updating:
+        patches.wrap(optimizer, method, updates.apply)
+    patches.wrap(callbacks, "on_train_batch_begin", _begin_batch)
+    patches.wrap(callbacks, "on_train_batch_end", _end_batch)
+    patches.wrap(callbacks, "on_epoch_begin", _begin_epoch)
+    patches.wrap(callbacks, "on_epoch_end", _end_epoch)
+    patches.wrap(callbacks, "on_test_begin", _pause)
+    patches.wrap(callbacks, "on_train_end", _pause)
+
+
+def _install_in_keras_3(patches: Patches) -> None:
     import keras
 
     requirements.check(requirements.KERAS_STEPS)
-    updates = _Updates()
-    patches.wrap(keras.Model, "fit", _fit)
-    patches.wrap(keras.optimizers.Optimizer, "apply", updates.apply)
-    patches.wrap(keras.optimizers.LossScaleOptimizer, "apply", updates.apply)
-    patches.wrap(keras.callbacks.CallbackList, "on_train_batch_begin", _begin_batch)
-    patches.wrap(keras.callbacks.CallbackList, "on_train_batch_end", _end_batch)
-    for hook in ("on_epoch_begin", "on_epoch_end", "on_train_end"):
-        patches.wrap(keras.callbacks.CallbackList, hook, _call_callbacks)
+    _install(patches, keras, [(keras.optimizers.Optimizer, "apply"), (keras.optimizers.LossScaleOptimizer, "apply")])
 
 
-hooks = SharedPatches(lambda patches: imports.when_imported("keras", lambda: _install(patches), patches))
+def _install_in_tf_keras(patches: Patches) -> None:
+    import tf_keras
+
+    _install(patches, tf_keras, [(optimizer, "apply_gradients") for optimizer in models.tf_keras_optimizers()])
+
+
+def _wait_for_keras(patches: Patches) -> None:
+    imports.when_imported("keras", lambda: _install_in_keras_3(patches), patches)
+    imports.when_imported("tf_keras", lambda: _install_in_tf_keras(patches), patches)
+
+
+hooks = SharedPatches(_wait_for_keras)

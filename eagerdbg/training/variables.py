@@ -1,90 +1,138 @@
 """Copies, checks and restores the variables that training changes."""
 
-import functools
-from collections.abc import Iterator, Sequence
+import gc
+import re
+import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import tensorflow as tf
 
-from eagerdbg._tf.ops import pause
-from eagerdbg._tf.types import ConcreteFunction, TfTensor, Variable
+from eagerdbg._tf.ops import kernels, pause, tensors
+from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.errors import UsageError
+from eagerdbg.trace import dtypes
 
-# Compiling the check pays off only in a longer run.
-_CHECKS_BEFORE_COMPILING = 10
+_COUNTER = re.compile(r"(^|/)(iterations?|iter|global_step)(_\d+)?$")
+_FLOATS = {each.as_datatype_enum for each in (tf.float16, tf.bfloat16, tf.float32, tf.float64)}
+_FLOATS |= {tf.complex64.as_datatype_enum, tf.complex128.as_datatype_enum}
 
 
-def _variables(owner: Any) -> Iterator[Variable]:
+def handles_of(owner: Any) -> Iterator[Handle]:
     if isinstance(owner, tf.Variable):
         # A distributed variable has one copy per replica, and they can differ.
-        yield from getattr(owner, "values", [owner])
+        yield from (each.handle for each in getattr(owner, "values", [owner]))
     elif isinstance(owner, tf.random.Generator):
-        yield from _variables(owner.state)
+        yield from handles_of(owner.state)
     elif isinstance(getattr(owner, "value", None), tf.Variable):  # A Keras variable.
-        yield from _variables(owner.value)
+        yield from handles_of(owner.value)
     elif isinstance(owner, list | tuple | dict):
         for each in owner.values() if isinstance(owner, dict) else owner:
-            yield from _variables(each)
+            yield from handles_of(each)
     elif hasattr(owner, "variables"):
-        yield from _variables([list(owner.variables), getattr(owner, "metrics_variables", [])])
+        own = owner.variables() if callable(owner.variables) else owner.variables
+        yield from handles_of([list(own), getattr(owner, "metrics_variables", [])])
     else:
         raise UsageError(f"state takes models, optimizers, metrics, variables and random generators, not {owner!r}")
 
 
+def name_of(handle: Handle) -> str:
+    return tensors.variable_name(handle) or "Variable"
+
+
+def is_float(dtype: int | None) -> bool:
+    return dtype in _FLOATS
+
+
+def is_step_counter(handle: Handle) -> bool:
+    """Whether it is an optimizer's count of its updates."""
+    return _COUNTER.search(name_of(handle)) is not None and not is_float(kernels.variable_dtype(handle))
+
+
+def read(handle: Handle) -> TfTensor | None:
+    """None for a resource that is no variable, or that has no value yet."""
+    dtype = kernels.variable_dtype(handle)
+    return None if dtype is None else kernels.read(handle, dtype)
+
+
+def count_in(counter: Handle) -> int:
+    value = read(counter)
+    return 0 if value is None else int(value)
+
+
+def is_finite(tensor: TfTensor) -> bool:
+    dtype = tensors.dtype_number(tensor)
+    if dtype not in _FLOATS:
+        return True
+    if "CPU" in tensor.backing_device or tensor.dtype.is_complex:
+        return bool(np.isfinite(tensors.flat_view(tensor, np.dtype(dtypes.numpy_type(dtype)))).all())
+    with pause.paused():
+        return bool(tf.reduce_all(tf.math.is_finite(tensor)))
+
+
+def _of_keras_metrics() -> set[int]:
+    """A variable does not know its owner, so this looks through all objects. It is for when one has gone bad."""
+    modules = filter(None, map(sys.modules.get, ("keras", "tf_keras")))
+    kinds = tuple(module.metrics.Metric for module in modules)
+    metrics = [each for each in gc.get_objects() if not set(kinds).isdisjoint(type(each).__mro__)]
+    return {id(handle) for metric in metrics for handle in handles_of(metric)}
+
+
 @dataclass(frozen=True)
 class Snapshot:
-    variables: Sequence[Variable]
-    values: Sequence[TfTensor]
+    """TensorFlow copies a variable's memory only when it is next written to, so taking one is cheap."""
+
+    #: Each variable's handle and value, by the handle's identity.
+    values: dict[int, tuple[Handle, TfTensor]]
+
+    @classmethod
+    def of(cls, handles: Iterable[Handle]) -> "Snapshot":
+        return cls({id(each): (each, value) for each in handles if (value := read(each)) is not None})
 
     def restore(self) -> None:
-        with pause.paused():
-            for variable, value in zip(self.variables, self.values, strict=True):
-                variable.assign(value)
+        for handle, value in self.values.values():
+            kernels.assign(handle, value)
+
+    def again(self) -> "Snapshot":
+        """The same variables, as they are now."""
+        return Snapshot.of(handle for handle, _ in self.values.values())
 
 
-def _are_finite(variables: Sequence[Variable]) -> TfTensor:
-    return tf.reduce_all([tf.reduce_all(tf.math.is_finite(variable)) for variable in variables])
+class Health:
+    """Knows which variables have to stay finite."""
 
+    def __init__(self) -> None:
+        #: All by the identities of the handles. They are weak, so that a model that is done with is freed.
+        self._seen, self._trained, self._exempt, self._metrics = (WeakValueDictionary[int, Handle]() for _ in range(4))
 
-def _is_infinite_by_design(variable: Variable) -> bool:
-    """Such as a mask or a running minimum."""
-    value = np.asarray(variable.numpy())
-    return bool(np.isinf(value).any() and not np.isnan(value).any())
+    def note_trained(self, handles: Iterable[Handle]) -> None:
+        self._trained.update((id(handle), handle) for handle in handles)
 
+    def is_trained(self, handle: Handle) -> bool:
+        return id(handle) in self._trained
 
-class State:
-    def __init__(self, owners: Any) -> None:
-        self._owners = owners
-        self._variables: list[Variable] = []
-        self._checked: list[Variable] = []
-        self._compiled: ConcreteFunction = None
-        self._checks = 0
-        self.refresh(exempt_new=True)
+    def note_first_values(self, snapshot: Snapshot) -> None:
+        """What starts out infinite is so by design, as a mask or a running minimum is. Only a weight is never NaN."""
+        for key, (handle, value) in snapshot.values.items():
+            if key not in self._seen:
+                self._seen[key] = handle
+                if not is_finite(value) and not (key in self._trained and np.isnan(value.numpy()).any()):
+                    self._exempt[key] = handle
 
-    def refresh(self, exempt_new: bool = False) -> list[Variable]:
-        """Look for variables again, and give the new ones: a first step can make some."""
-        found, known = {id(v): v for v in _variables(self._owners)}, set(map(id, self._variables))
-        new = [variable for key, variable in found.items() if key not in known]
-        if new:
-            self._variables, self._compiled = list(found.values()), None
-            with pause.paused():
-                floats = [variable for variable in new if variable.dtype.is_floating]
-                self._checked += [each for each in floats if not (exempt_new and _is_infinite_by_design(each))]
-        return new
+    def note_assigned(self, snapshot: Snapshot) -> None:
+        """Outside the weights, the program may put what it likes."""
+        for key, (handle, value) in snapshot.values.items():
+            if key not in self._trained and not is_finite(value):
+                self._exempt[key] = handle
 
-    def is_finite(self) -> bool:
-        self._checks += 1
-        with pause.paused():
-            if self._checks <= _CHECKS_BEFORE_COMPILING or not self._checked:
-                return all(np.isfinite(variable.numpy()).all() for variable in self._checked)
-            if self._compiled is None:
-                check = functools.partial(_are_finite, self._checked)
-                self._compiled = tf.function(check, autograph=False).get_concrete_function()
-            return bool(self._compiled())
-
-    def snapshot(self) -> Snapshot:
-        """TensorFlow copies a variable's memory only when it is next written to."""
-        with pause.paused():
-            return Snapshot(self._variables, [variable.read_value() for variable in self._variables])
+    def spoiled(self, snapshot: Snapshot) -> tuple[list[Handle], list[Handle]]:
+        """The variables that are not finite: those of the model, and those that only keep a score."""
+        bad = {key: each for key, each in snapshot.values.items() if key not in self._exempt and not is_finite(each[1])}
+        if new := [key for key in bad if key not in self._trained and key not in self._metrics]:
+            of_keras = _of_keras_metrics()
+            self._metrics.update((key, bad[key][0]) for key in new if key in of_keras or not bad[key][1].shape.rank)
+        scores = [handle for key, (handle, _) in bad.items() if key in self._metrics]
+        return [handle for key, (handle, _) in bad.items() if key not in self._metrics], scores

@@ -10,6 +10,7 @@ import tensorflow as tf
 from support import ROOT, python, recorded
 from tensorflow.core.function.capture import capture_container
 from tensorflow.python import pywrap_tfe
+from tensorflow.python.checkpoint import checkpoint
 from tensorflow.python.data.ops import map_op
 from tensorflow.python.eager import execute
 from tensorflow.python.ops import script_ops
@@ -40,10 +41,6 @@ def test_every_private_module_that_is_imported_is_checked_first():
                     assert any(f"{path}.".startswith(f"{module}.") for path in listed), module
 
 
-def owner_of(cls, name):
-    return next(each for each in cls.__mro__ if name in vars(each))
-
-
 def guarded_fit():
     model = keras.Sequential([keras.layers.Dense(1)])
     model.compile("sgd", "mse")
@@ -57,7 +54,7 @@ def guarded_fit():
         (pywrap_tfe, "TFE_Py_RegisterGradientFunction", lambda: eagerdbg.break_on("Mul").start(), "breakpoints"),
         (map_op, "_MapDataset", eagerdbg.enable_debug_mode, "debug mode"),
         (script_ops.FuncRegistry, "_ctx", eagerdbg.enable_debug_mode, "debug mode"),
-        (owner_of(keras.Model, "_symbolic_build"), "_symbolic_build", guarded_fit, "guard"),
+        (checkpoint.TrackableSaver, "save", guarded_fit, "guard"),
     ],
 )
 def test_a_missing_hook_is_an_error_that_names_the_feature_and_the_versions(owner, name, start, feature, monkeypatch):

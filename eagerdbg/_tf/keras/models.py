@@ -1,24 +1,35 @@
-"""Reaches the variables of a model in training that Keras keeps to itself."""
+"""Reads from models and optimizers what Keras 3 and tf_keras keep in different places, or to themselves."""
 
 from typing import Any
 
-from eagerdbg._tf import requirements
-
-
-def build_for_training(model: Any, batch: Any) -> None:
-    """Make the variables that the first step would, so that there is a state to go back to."""
-    requirements.check(requirements.KERAS_GUARD)
-    parts = model, model.optimizer, model._compile_metrics, model._compile_loss
-    if not all(getattr(part, "built", True) for part in parts):
-        model._symbolic_build(data_batch=batch)
+from eagerdbg._tf.ops import pause
 
 
 def update_counter(optimizer: Any) -> Any:
     """TensorFlow's variable that counts the calls of `apply`. With accumulation, `iterations` is computed from it."""
-    return getattr(optimizer, "inner_optimizer", optimizer)._iterations.value
+    counter = getattr(optimizer, "inner_optimizer", optimizer)._iterations
+    return counter if callable(counter.value) else counter.value
 
 
-def learning_rate_variable(optimizer: Any) -> Any:
-    """None under a schedule."""
-    rate = getattr(getattr(optimizer, "inner_optimizer", optimizer), "_learning_rate", None)
-    return rate if hasattr(rate, "assign") else None
+def steps_per_execution(model: Any) -> int:
+    """tf_keras keeps it in a variable."""
+    steps = getattr(model, "steps_per_execution", None)
+    if steps is None or isinstance(steps, int):
+        return steps or 1
+    with pause.paused():
+        return int(steps.numpy())
+
+
+def batches_per_epoch(callbacks: Any) -> int | None:
+    """Keras 3 has the parameters of a `fit` on the list of callbacks, and tf_keras on each."""
+    holders = (callbacks, *callbacks.callbacks)
+    return next((each.params.get("steps") for each in holders if getattr(each, "params", None)), None)
+
+
+def tf_keras_optimizers() -> list[type]:
+    """The classes whose `apply_gradients` a program calls."""
+    from tf_keras.src.mixed_precision import loss_scale_optimizer as scaling
+    from tf_keras.src.optimizers import optimizer
+    from tf_keras.src.optimizers.legacy import optimizer_v2
+
+    return [optimizer.Optimizer, optimizer_v2.OptimizerV2, scaling.LossScaleOptimizer, scaling.LossScaleOptimizerV3]

@@ -35,7 +35,7 @@ class RuntimeFunction:
             self._context.remove_function(self.name)
 
 
-def _add_output(definition: FunctionDef, tensor: str, dtype: int) -> None:
+def add_output(definition: FunctionDef, tensor: str, dtype: int) -> None:
     name = f"eagerdbg_output_{len(definition.signature.output_arg)}"
     definition.signature.output_arg.add(name=name, type=dtype)
     definition.ret[name] = tensor
@@ -52,7 +52,7 @@ def alone(node: Node, inputs: Sequence[TfTensor], xla: bool = False) -> RuntimeF
         definition.signature.input_arg.add(name=f"input_{number}", type=tensor.dtype.as_datatype_enum)
         copy.input.append(f"input_{number}")
     for name, dtype in function_defs.outputs_of(copy):
-        _add_output(definition, name, dtype)
+        add_output(definition, name, dtype)
     definition.signature.control_output.append("ran")
     definition.control_ret["ran"] = copy.name
     if xla:
@@ -60,7 +60,7 @@ def alone(node: Node, inputs: Sequence[TfTensor], xla: bool = False) -> RuntimeF
     return RuntimeFunction(definition)
 
 
-def _copy(function: TracedFunction) -> FunctionDef:
+def copy_of(function: TracedFunction) -> FunctionDef:
     definition = _new_definition()
     definition.CopyFrom(function.definition)
     return definition
@@ -68,7 +68,7 @@ def _copy(function: TracedFunction) -> FunctionDef:
 
 def cut(function: TracedFunction, node_count: int, slots: Sequence[int]) -> RuntimeFunction:
     """The first nodes of a function, giving the tensors in these slots."""
-    definition, nodes = _copy(function), function.body.nodes[:node_count]
+    definition, nodes = copy_of(function), function.body.nodes[:node_count]
     for field in ("node_def", "ret", "control_ret"):
         definition.ClearField(field)
     for field in ("output_arg", "control_output"):
@@ -76,7 +76,7 @@ def cut(function: TracedFunction, node_count: int, slots: Sequence[int]) -> Runt
     definition.node_def.extend(node.definition for node in nodes)
     outputs = {function.body.slots[each[0]]: each for n in nodes for each in function_defs.outputs_of(n.definition)}
     for slot in slots:
-        _add_output(definition, *outputs[slot])
+        add_output(definition, *outputs[slot])
     return RuntimeFunction(definition)
 
 
@@ -91,7 +91,7 @@ class SeededCopy:
 
     def _seeded(self, function: TracedFunction) -> str:
         """Each call has a copy of its own, since two ops with one seed would draw the same numbers."""
-        definition, wanted = _copy(function), {node.definition.name for node in self._unseeded[function]}
+        definition, wanted = copy_of(function), {node.definition.name for node in self._unseeded[function]}
         leading = {each.name: each for each in self._unseeded}
         for node in definition.node_def:
             if node.name in wanted:

@@ -16,6 +16,7 @@ from tensorflow.python.eager.polymorphic_function import (
     function_type_utils,
     polymorphic_function,
 )
+from tensorflow.python.framework import ops
 from tensorflow.python.ops import handle_data_util
 
 from eagerdbg._python.patches import Patches, unwrapped
@@ -143,6 +144,41 @@ def divert_for_good(function: Any, run: Callable[..., Any]) -> None:
     function.__class__ = Diverted
 
 
+class _Substituting:
+    """Stands for the runtime in one atomic function. That is below every hook, a recorder's included."""
+
+    def __init__(self, runtime: Any, run: Callable[[list[TfTensor]], list[TfTensor]]) -> None:
+        self.runtime, self._run = runtime, run
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.runtime, name)
+
+    def call_function(self, name: bytes, inputs: list[TfTensor], output_count: int) -> list[TfTensor] | None:
+        return self._run(inputs) or None
+
+
+def substitute(function: Any, run: Callable[[list[TfTensor]], list[TfTensor]] | None) -> None:
+    """Have an atomic function's eager calls made by `run(inputs)`; with None, by the runtime again."""
+    runtime = function._bound_context
+    runtime = runtime.runtime if isinstance(runtime, _Substituting) else runtime
+    function._bound_context = runtime if run is None else _Substituting(runtime, run)
+
+
+def call_copy(name: str, inputs: list[TfTensor], output_count: int, originals: dict[str, str]) -> list[TfTensor]:
+    """As TensorFlow calls a function. An error has the `originals` of the names of copied functions."""
+    try:
+        return context.context().call_function(name.encode(), inputs, output_count) or []
+    except tf.errors.OpError as error:
+        for copy, original in originals.items():
+            error._message = error.message.replace(copy, original)
+        raise
+
+
+def structured(function: ConcreteFunction, outputs: list[TfTensor]) -> Any:
+    """What the function returns, given its flat results."""
+    return function.function_type.pack_output(outputs or None)
+
+
 def notes_kept_with(function: Any) -> dict[str, Any]:
     """A place for notes on an atomic function, which takes neither attributes nor weak references."""
     graph = function.graph
@@ -174,6 +210,15 @@ def uses_xla(function: TfFunction) -> bool:
 def is_keras_workaround(file: str) -> bool:
     """Keras compiles some ops with XLA because their own kernels fail or overflow. It does that in these files."""
     return _KERAS_OPS.search(file) is not None
+
+
+def are_eager(inputs: Sequence[object]) -> bool:
+    return all(isinstance(each, ops.EagerTensor) for each in inputs)
+
+
+def only_initializes(function: ConcreteFunction) -> bool:
+    """Whether it is what a tf.function runs before its first call, to set the variables that it has made."""
+    return function.graph.name == "initialize_variables"
 
 
 def has_special_inputs(inputs: Sequence[TfTensor]) -> bool:

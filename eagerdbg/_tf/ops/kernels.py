@@ -58,6 +58,11 @@ def read(handle: Handle, dtype: int) -> TfTensor | None:
         return None
 
 
+def has_value(handle: Handle) -> bool:
+    """Reading a variable that has none makes TensorFlow log a warning."""
+    return variable_dtype(handle) is not None and bool(run("VarIsInitializedOp", [handle], (), 1, handle.device)[0])
+
+
 def assign(handle: Handle, value: TfTensor) -> None:
     run("AssignVariableOp", [handle, value], ("dtype", tensors.dtype_number(value)), 0, handle.device)
 

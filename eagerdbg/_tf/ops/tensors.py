@@ -42,6 +42,15 @@ def variable_name(handle: Handle) -> str | None:
     return name.removesuffix(":0") if isinstance(name, str) else None
 
 
+def is_trainable(handle: Handle) -> bool:
+    parent = vars(handle).get("_parent_trackable")
+    return bool(getattr(parent and parent(), "trainable", False))
+
+
+def is_scalar_variable(handle: Handle) -> bool:
+    return not handle._handle_data.shape_and_type[0].shape.dim
+
+
 def read_variable(handle: Handle, dtype: TfDType = None) -> TfTensor:
     """The value behind a resource tensor, or None if it is not an initialized variable."""
     if dtype is None:

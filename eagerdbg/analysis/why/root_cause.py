@@ -10,7 +10,7 @@ from eagerdbg.analysis import overview
 from eagerdbg.analysis.checks import gradient_health
 from eagerdbg.analysis.checks.gradient_health import Note
 from eagerdbg.analysis.overview import GapKind
-from eagerdbg.analysis.why import damage, failures, growth, mismatches, results, skipped_updates
+from eagerdbg.analysis.why import damage, failures, growth, guard_faults, mismatches, results, skipped_updates
 from eagerdbg.analysis.why.explanation import explain
 from eagerdbg.analysis.why.finding import Finding, Place, has_diverged, origin_only_saw_it
 from eagerdbg.analysis.why.origins import Kind, Origin, OriginSearch
@@ -190,7 +190,10 @@ def _built_at(trace: Trace, finding: Finding) -> Place | None:
 
 
 def _answer(trace: Trace, tensor: Tensor | str | None, with_notes: bool) -> Finding:
-    finding = _Inquiry(trace).verdict(with_notes) if tensor is None else _from_tensor(trace, tensor)
+    if tensor is None:
+        finding = guard_faults.amended(trace, _Inquiry(trace).verdict(with_notes))
+    else:
+        finding = _from_tensor(trace, tensor)
     unsaid = [note for note in mismatches.notes(mismatches.in_trace(trace)) if note.message not in finding.summary]
     built_at = _built_at(trace, finding)
     return dataclasses.replace(
@@ -215,7 +218,3 @@ def why(trace: Trace, tensor: Tensor | str | None = None, with_notes: bool = Tru
             f"this is a bug in eagerdbg, not in your program: `why` raised {error!r} "
             f"at {os.path.basename(last.filename)}:{last.lineno}. Please report it"
         ) from error
-
-
-def not_reproduced(finding: Finding, summary: str, cause: str) -> Finding:
-    return dataclasses.replace(finding, status="unknown", summary=summary, cause=cause, fix=None)

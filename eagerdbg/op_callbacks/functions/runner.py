@@ -14,6 +14,7 @@ import tensorflow as tf
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import function_copies, kernels, tensors, xla_random
+from eagerdbg._tf.ops.function_defs import Meeting
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
 from eagerdbg.op_callbacks import origins, stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
@@ -77,7 +78,7 @@ class Runner:
             node = step.node
             given = [values[slot] for slot in node.inputs]
             if node in meetings and node not in call.met:
-                call.met = collectives.run_together(meetings[node].nodes, values)
+                self._meet(call, meetings[node], values)
             if step.needed:
                 values[node.outputs.start : node.outputs.stop] = _RUN[step.kind](self, call, step, given)
             elif not any(tensor is None for tensor in given):
@@ -90,6 +91,9 @@ class Runner:
                 values[slot] = Freed(values[slot]) if reported else None
         call.values = None
         return values
+
+    def _meet(self, call: Invocation, meeting: Meeting, values: Tensors) -> None:
+        call.met = collectives.run_together(meeting.nodes, values)
 
     def _op(self, call: Invocation, step: Step, inputs: Tensors, outputs: Tensors, duration: float) -> ExecutedOp:
         node, location = step.node, call.schedule.locations(call.location)[step]
@@ -174,8 +178,11 @@ class Runner:
         given = [self.variables.to_write(each, dtype, first) if kernels.is_handle(each) else each for each in inputs]
         outputs = self._execute(call, step, inputs, given, dtype)
         if self.observed:
-            function_adapter.variable_written(inputs[0])
+            self._written(inputs[0])
         return outputs
+
+    def _written(self, handle: Handle) -> None:
+        function_adapter.variable_written(handle)
 
     def _report(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
         if self.held is None:
@@ -227,6 +234,9 @@ class Runner:
                 inputs = self.run(call.call(step, body, next(forward_calls, None), keep), inputs)
         return inputs
 
+    def _open(self, dataset: TfTensor, spec: Attrs) -> Handle:
+        return kernels.new_iterator(dataset, spec)
+
     def _dataset_loop(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
         """Between the stages of such a loop goes a Python iterator, in place of a dataset."""
         source, *rest = inputs
@@ -238,7 +248,7 @@ class Runner:
 
         def scanned(state: Tensors) -> Iterator[Tensors]:
             spec = pulls.spec_of_arguments(step.called[0].function, state_count, len(captured))
-            iterator = kernels.new_iterator(source, spec)
+            iterator = self._open(source, spec)
             while True:
                 try:
                     element = self._next_element(call, step, iterator, spec)

@@ -265,16 +265,16 @@ class Recorder(stream.Listener):
             bad_inputs = len(self._origins.non_finite(inputs))
             self.on_event(events.ElementReturned(stage_call.id, bad, bad_inputs), stage_call.id)
 
-    def _serial(self, op: Tracked) -> int | None:
+    def serial(self, op: Tracked) -> int | None:
         tracked = op.get(self.tracker)
         return None if tracked is None or tracked.serial == layout.ABSENT else tracked.serial
 
     def on_mismatch(self, event: events.Mismatch, op: Tracked, call: Tracked) -> None:
-        self.on_event(dataclasses.replace(event, op=self._serial(op), call=self._serial(call)))
+        self.on_event(dataclasses.replace(event, op=self.serial(op), call=self.serial(call)))
 
     @stream.shielded
     def on_output_gradients(self, forward: Tracked, gradients: Sequence[TfTensor]) -> None:
-        if (serial := self._serial(forward)) is not None:
+        if (serial := self.serial(forward)) is not None:
             self._gradients.add(serial, gradients)
 
     @stream.shielded

@@ -1,12 +1,9 @@
 """The evidence survives, and so does the program."""
 
 import gc
-import json
 import os
 import resource
 import signal
-import socket
-import subprocess
 import sys
 import threading
 import tracemalloc
@@ -16,7 +13,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import ENVIRONMENT, only, ops_of, python, recorded, write
+from support import only, ops_of, python, recorded, two_workers, write
 
 import eagerdbg
 from eagerdbg.errors import ValueNotKeptError
@@ -172,17 +169,7 @@ def test_two_workers_share_one_run():
                 tf.negative(strategy.run(step, (tf.constant(task + 2),)))
         """,
     )
-    with socket.socket() as first, socket.socket() as second:
-        first.bind(("127.0.0.1", 0)), second.bind(("127.0.0.1", 0))
-        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]}
-    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": n}}) for n in range(2)]
-    direct = {name: value for name, value in ENVIRONMENT.items() if not name.lower().endswith("_proxy")}
-    workers = [subprocess.Popen([sys.executable, script], env={**direct, "TF_CONFIG": config}) for config in configs]
-    try:
-        assert [worker.wait(120) for worker in workers] == [0, 0]
-    finally:
-        for worker in workers:
-            worker.kill()
+    assert [status for status, _ in two_workers(script)] == [0, 0]
     assert len(os.listdir("eagerdbg_dumps")) == 2
     trace = eagerdbg.load()
     assert trace.workers == ["worker:0", "worker:1"]

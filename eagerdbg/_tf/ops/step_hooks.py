@@ -1,0 +1,51 @@
+"""Tells a listener what eager code does to the variables that a compiled step also works on."""
+
+import re
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.checkpoint import checkpoint
+from tensorflow.python.eager import backprop
+from tensorflow.python.ops import gen_array_ops, gen_resource_variable_ops, gen_stateful_random_ops, gen_training_ops
+
+from eagerdbg._python.patches import Patches
+from eagerdbg._tf.ops import tensors
+from eagerdbg._tf.types import Handle
+
+__tracebackhide__ = True
+
+_MODULES = gen_array_ops, gen_resource_variable_ops, gen_stateful_random_ops, gen_training_ops
+_WRITES = re.compile(r"Assign\w*VariableOp|Resource(?!Gather)\w+|Rng\w+|Stateful\w+")
+
+
+def before_eager_writes(patches: Patches, tell: Callable[[Sequence[Handle]], None]) -> None:
+    """Only the modules that have such ops are touched, so most other ops cost what they did."""
+    writes = frozenset(name for module in _MODULES for name in vars(module) if _WRITES.fullmatch(name))
+
+    def execute(context: Any, op_type: str, *arguments: Any) -> Any:
+        if op_type in writes:
+            tell([each for each in arguments if isinstance(each, tensors.EagerTensor) and each.dtype == tf.resource])
+        return pywrap_tfe.TFE_Py_FastPathExecute(context, op_type, *arguments)
+
+    stand_in = SimpleNamespace(TFE_Py_FastPathExecute=execute)
+    for module in _MODULES:
+        patches.set(module, "pywrap_tfe", stand_in)
+
+
+def before_tapes(patches: Patches, tell: Callable[[], None]) -> None:
+    """Before each eager `with tf.GradientTape()`."""
+
+    def enter(original: Callable[..., Any], tape: Any) -> Any:
+        if tf.executing_eagerly():
+            tell()
+        return original(tape)
+
+    patches.wrap(backprop.GradientTape, "__enter__", enter)
+
+
+def around_checkpoints(patches: Patches, around: Callable[..., Any]) -> None:
+    """Route each saving of a TensorFlow checkpoint to `around(save, saver, prefix, ...)`."""
+    patches.wrap(checkpoint.TrackableSaver, "save", around)

@@ -1,0 +1,64 @@
+"""The guard's part in `eagerdbg run`."""
+
+import argparse
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from eagerdbg._python import imports, notices
+from eagerdbg._python.patches import Patches
+from eagerdbg.errors import NonFiniteError, UsageError
+from eagerdbg.guard.options import Options
+from eagerdbg.training import backends
+from eagerdbg.views import summary
+
+if TYPE_CHECKING:
+    from eagerdbg.guard.watch import Watch
+
+__tracebackhide__ = True
+
+
+class GuardedRun:
+    def __init__(self, args: argparse.Namespace, dump_dir: Path, patches: Patches) -> None:
+        if not args.guard and (args.on_fault or args.spike):
+            raise UsageError("--on-fault and --spike are settings of the guard; add --guard")
+        self._options = Options.of(dump_dir, args.on_fault or "raise", args.spike)
+        self._watch: Watch | None = None
+        self._pid, self._is_foreign = os.getpid(), False
+        if args.guard:
+            imports.when_imported("keras", self._look_at_backend, patches)
+
+    def _look_at_backend(self) -> None:
+        self._is_foreign = backends.say_if_foreign()
+
+    def start(self) -> None:
+        from eagerdbg.guard import program
+
+        self._watch = program.guard.enable(self._options)
+
+    def check(self, failure: BaseException | None) -> BaseException | None:
+        """A fault in the last steps may not have shown yet."""
+        went_well = failure is None or (isinstance(failure, SystemExit) and not failure.code)
+        if self._watch is not None and went_well and os.getpid() == self._pid:
+            try:
+                self._watch.check()
+            except NonFiniteError as error:
+                return error
+        return failure
+
+    def finish(self, failure: BaseException | None) -> None:
+        if self._watch is None or os.getpid() != self._pid:
+            return
+        from eagerdbg.guard import program
+
+        session = self._watch.session
+        path = failure.trace_path if isinstance(failure, NonFiniteError) else session.failures.path_for(failure)
+        try:
+            program.guard.disable(quietly=path is not None or (self._is_foreign and not session.numbers.total))
+        except NonFiniteError as error:  # The program had ended on another exception.
+            print(f"eagerdbg: {error}", file=sys.stderr)
+            path = error.trace_path
+        if path is not None:
+            notices.notice(f"next: eagerdbg why {shlex.quote(summary.short_path(str(path)))}")

@@ -1,0 +1,227 @@
+"""Watches each call of a compiled step, and has its window searched when one looks wrong."""
+
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from eagerdbg._tf import messages
+from eagerdbg._tf.ops import functions, tensors
+from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
+from eagerdbg.guard import graph_step, scores
+from eagerdbg.guard.faults import Fault
+from eagerdbg.guard.options import OnFault
+from eagerdbg.guard.parts import Part
+from eagerdbg.guard.search import Search
+from eagerdbg.guard.session import Session
+from eagerdbg.guard.step_graph import Role, StepGraph
+from eagerdbg.guard.window import Call, Watched, Window
+from eagerdbg.op_callbacks.functions.runner import Tensors
+from eagerdbg.trace.events import FaultKind
+from eagerdbg.training import variables
+
+__tracebackhide__ = True
+
+
+class _Explained(Exception):
+    """Ends the search for the cause of an op's error."""
+
+
+class CompiledSteps:
+    def __init__(self, session: Session) -> None:
+        self._session, self._options, self._health = session, session.options, session.health
+        self._window: Window | None = None
+        self._last_batch: Sequence[TfTensor] = ()
+        #: Only while batches may be skipped.
+        self._last_results = weakref.WeakKeyDictionary[Part, Tensors]()
+
+    def about_to_write(self, handles: Sequence[Handle]) -> None:
+        if self._window is not None:
+            self._window.about_to_write(handles)
+
+    def reads_weights(self, graph: StepGraph, inputs: Sequence[TfTensor]) -> bool:
+        return any(self._health.is_trained(inputs[at]) for at in graph.variables)
+
+    def _watched(self, function: ConcreteFunction, graph: StepGraph, inputs: Tensors) -> tuple[Window, Watched]:
+        if self._window is not None and self._window.ends_before(graph):
+            self.check()
+        if self._window is None:
+            self._window = Window(self._options, self._health, self._session.levels)
+            self._window.add_variables(self._session.extra_state())
+        window = self._window
+        watched = window.watched.get(id(function))
+        if watched is None or graph.takes_variables:
+            self._health.note_trained(inputs[at] for at in graph.trained)
+            window.add_variables([inputs[at] for at in graph.variables])
+        if watched is None:
+            watched = window.watch(function, graph, inputs)
+            self._tell_limits(watched)
+        return window, watched
+
+    def _tell_limits(self, watched: Watched) -> None:
+        name, tapped, tell = watched.graph.name, watched.tapped, self._session.tell_once
+        if tapped.doubt:
+            tell(
+                f"a replay of {name} may not repeat it, as {tapped.doubt}. So the guard copies and checks the "
+                "variables in each step, which is slower, and it may find the step of a fault but not its line"
+            )
+        if self._options.spike is not None and watched.graph.talks_to_workers:
+            tell("spikes are not looked for, as each worker knows only its own part of the loss")
+        elif self._options.spike is not None and not tapped.with_loss and watched.graph.top.backward:
+            tell(f"spikes are not looked for in {name}: the guard has to be on before that is first called")
+
+    def _number(self, graph: StepGraph, inputs: Tensors) -> tuple[object, int]:
+        """What counts this function's steps, and the number of the next."""
+        numbers, place = self._session.numbers, self._session.place
+        if graph.counter is not None:
+            return inputs[graph.counter], numbers.by_counter(inputs[graph.counter], place)
+        own = graph.anchor(inputs)
+        if graph.role is Role.GRADIENTS and (counter := numbers.latest_counter()) is not None:
+            return own, numbers.by_counter(counter, place)
+        return own, numbers.by_calls(own, place)
+
+    def _steps_made(self, call: Call) -> int:
+        graph = call.watched.graph
+        if (count := call.watched.tapped.take_count()) is not None:
+            return count
+        if graph.counter is not None and graph.may_make_several_steps:
+            return max(variables.count_in(call.inputs[graph.counter]) - call.count_before, 0)
+        return 1
+
+    def _has_spike(self, call: Call) -> bool:
+        graph, losses = call.watched.graph, call.watched.tapped.take_losses()
+        if self._options.spike is None or graph.talks_to_workers:
+            return False
+        if not graph.top.backward and (loss := call.scores.likely_loss()) is not None:
+            losses = [loss]
+        level = self._session.level(graph.anchor(call.inputs))
+        return [level.exceeded_by(loss) for loss in losses].count(None) < len(losses)
+
+    def call(self, run: Callable[[], Any], function: ConcreteFunction, graph: StepGraph, inputs: Tensors) -> Any:
+        window, watched = self._watched(function, graph, inputs)
+        key, number = self._number(graph, inputs)
+        call = window.add_call(watched, inputs, number, self._session.place)
+        call.batch_before, self._last_batch = self._last_batch, inputs[: graph.argument_count]
+        try:
+            result = watched.tapped.run(function, run)
+        except messages.OP_ERRORS as error:
+            call.error = error
+            self._session.numbers.advance(key, self._steps_made(call) if graph.may_make_several_steps else 0)
+            if not self._is_skipped(window, call, error):
+                raise
+            self._session.numbers.advance(key, 1)
+            return functions.structured(function, self._last_results[graph.top])
+        except BaseException:  # Such as Ctrl-C, after which nobody knows how far the call got.
+            self.forget()
+            raise
+        steps = self._steps_made(call)
+        self._session.numbers.advance(key, steps)
+        call.scores = watched.scores(result)
+        is_last = watched.tapped.doubt is not None or not graph_step.can_run_compiled(graph.top.schedule)
+        window.call_ended(call, steps, is_last)
+        return self._judged(window, call, result)
+
+    def _judged(self, window: Window, call: Call, result: Any) -> Any:
+        watched, graph = call.watched, call.watched.graph
+        is_skipping, has_spike = self._options.on_fault is OnFault.SKIP, self._has_spike(call)
+        bad = [name for name in call.scores.non_finite() if name not in graph.harmless_scores]
+        is_suspect = has_spike or not math.isfinite(call.scores.canary) or self._may_be_loss(call, bad)
+        # Workers have to stop in the same step, and gradients that were computed from bad weights cannot be redone.
+        is_split = is_skipping and graph.role is Role.UPDATES and not graph.top.backward
+        if is_suspect or watched.tapped.doubt or graph.talks_to_workers or is_split or self._session.checks_each_step:
+            is_certain = has_spike or not math.isfinite(call.scores.likely_loss() or 0.0)
+            if is_suspect or self._is_spoiled(window):
+                skipped = self._session.verdicts.skipped
+                outputs = self._investigate(window, is_certain and graph.role is Role.UPDATES)
+                if self._session.verdicts.skipped > skipped:
+                    return result if outputs is None else functions.structured(watched.function, outputs)
+        for name in bad:
+            graph.harmless_scores.add(name)
+            self._session.tell_of_score(f"{name} of {graph.name}" if name.startswith("result") else name, call.number)
+        if is_skipping:
+            flat = tf.nest.flatten(result, expand_composites=True)
+            self._last_results[graph.top] = [each for each in flat if isinstance(each, tensors.EagerTensor)]
+        return result
+
+    def _may_be_loss(self, call: Call, bad: Sequence[str]) -> bool:
+        """Only a replay tells the loss from a metric among results that have no names."""
+        graph = call.watched.graph
+        if not bad or graph.role is Role.GRADIENTS:
+            return False
+        if call.scores.names_loss or graph.talks_to_workers:
+            return scores.LOSS in bad
+        return call.watched.tapped.doubt is None or not math.isfinite(call.scores.likely_loss() or 0.0)
+
+    def _is_spoiled(self, window: Window) -> bool:
+        spoiled, scores_kept = self._health.spoiled(window.start.again())
+        if not spoiled:
+            self._session.tell_of_totals(scores_kept, None)
+        return bool(spoiled)
+
+    def forget(self) -> None:
+        window, self._window = self._window, None
+        if window is not None:
+            window.close()
+
+    def _investigate(self, window: Window, is_likely: bool) -> Tensors | None:
+        """`is_likely` says that the call's loss, or what may be it, is bad. Gives the call's results after a skip."""
+        window.note_writes()
+        self._window, after = None, window.start.again()
+        is_spoiled = bool(self._health.spoiled(after)[0])
+        search = Search(window, self._health, self._session.verdicts)
+        try:
+            departure = search.departure()
+            outputs = search.run(dict(self._last_results)) if departure is None else None
+            is_certain = is_spoiled or (is_likely and (departure is not None or window.calls[-1].scores.names_loss))
+            if search.dropped:
+                self._session.levels.update(search.levels)
+            elif is_certain:
+                self._session.verdicts(search.unexplained(departure))
+                return self._last_results.get(window.calls[-1].watched.graph.top)
+            else:
+                after.restore()
+            return outputs
+        finally:
+            window.close()
+
+    def _is_skipped(self, window: Window, call: Call, error: Exception) -> bool:
+        """The program may catch the error, so unless the step is dropped, it finds the state as the error left it."""
+        failures, verdicts, graph = self._session.failures, self._session.verdicts, call.watched.graph
+        may_skip = self._options.on_fault is OnFault.SKIP and graph.top in self._last_results
+        may_skip &= not graph.may_make_several_steps and not messages.is_from_iterator(error)
+        is_wanted = may_skip or failures.is_worth_a_look(error)
+        if is_wanted and messages.is_from_iterator(error):
+            failures.in_pipeline(error, call.number)
+        if not is_wanted or isinstance(error, tf.errors.OutOfRangeError) or messages.is_from_iterator(error):
+            self.check()
+            return False
+
+        def explain(fault: Fault) -> None:
+            case = verdicts.look_into(fault)
+            if not may_skip or verdicts.skips(case) is not True:
+                failures.note(error, case.evidence, verdicts.save(case))
+                raise _Explained
+            was_dropped.append(fault.kind is FaultKind.ERROR)
+
+        self._window, after, was_dropped = None, window.start.again(), list[bool]()
+        search = Search(window, self._health, explain)
+        try:
+            with failures.timed():
+                if search.departure() is None:
+                    search.run({})
+        except _Explained:
+            was_dropped.clear()
+        finally:
+            window.close()
+        if not any(was_dropped):
+            after.restore()
+        return any(was_dropped)
+
+    def check(self) -> None:
+        """Ends the window. A bad gradient spoils the weights a step before it shows in the loss."""
+        window = self._window
+        if window is not None and window.calls and self._is_spoiled(window):
+            self._investigate(window, is_likely=True)
+        self.forget()

@@ -1,0 +1,117 @@
+"""Records a faulty step as a trace, and asks `why` about it."""
+
+import contextlib
+import dataclasses
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from eagerdbg._python.patches import Patches
+from eagerdbg._tf import messages
+from eagerdbg._tf.ops import pause
+from eagerdbg.analysis.why import root_cause
+from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.errors import EagerdbgWarning, TraceError
+from eagerdbg.guard import inputs, spikes
+from eagerdbg.guard.faults import Fault
+from eagerdbg.guard.inputs import Share
+from eagerdbg.guard.journal import Journal
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.recording import recorder
+from eagerdbg.op_callbacks.recording.recorder import Recorder
+from eagerdbg.op_callbacks.recording.run import Recording
+from eagerdbg.trace import events, folders, loader
+from eagerdbg.trace.op_filter import OpFilter
+from eagerdbg.trace.settings import Functions, Settings
+
+__tracebackhide__ = True
+
+#: Tells the op stream of what went wrong. Gives the error that the trace is to end on, if any.
+Show = Callable[[Recorder], BaseException | None]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    finding: Finding
+    #: None if no trace could be written anywhere.
+    path: Path | None
+
+
+def _recorded(show: Show, dump_dir: Path, step: int, mode: str, with_stops: bool) -> tuple[Path, bool]:
+    """The run's folder, and whether all of it was written."""
+    settings = Settings(OpFilter(mode), functions=Functions.TRACED)
+    try:
+        folder = folders.new_run(dump_dir)
+    except OSError as error:
+        raise folders.cannot_write(dump_dir, error) from error
+    recording, failure = Recording(folder, settings, in_place=True, first_step=step).start(), None
+    try:
+        own = recorder.running()[-1]
+        stops = [listener for listener in stream.listeners if with_stops and listener.stops]
+        with stream.only(own, *stops), Patches().set(pause.state, "paused", False):
+            failure = show(own)
+        return folder, own.listening
+    finally:
+        recording.stop(failure)
+
+
+def _places(dump_dir: Path) -> Iterator[Path]:
+    """A full disk must not cost the finding."""
+    yield dump_dir
+    with contextlib.suppress(OSError):
+        yield Path(tempfile.gettempdir(), folders.DEFAULT_DUMP_DIR)
+    if (memory := Path("/dev/shm")).is_dir():
+        yield memory / folders.DEFAULT_DUMP_DIR
+
+
+def gather(show: Show, dump_dir: Path, step: int, mode: str = "health", with_stops: bool = False) -> Evidence:
+    """`with_stops` lets op breakpoints stop in it."""
+    why_not = "the disk is full"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", EagerdbgWarning)  # The finding says it.
+        for place in _places(dump_dir):
+            try:
+                path, is_whole = _recorded(show, place, step, mode, with_stops)
+            except TraceError as error:
+                why_not = str(error)
+                continue
+            if is_whole:
+                return Evidence(root_cause.why(loader.open_trace(path), with_notes=False), path)
+            shutil.rmtree(path, ignore_errors=True)
+    return Evidence(
+        Finding("unknown", f"step {step} went wrong, and no trace of it could be written", cause=why_not), None
+    )
+
+
+def _spike(journal: Journal, own: Recorder, shares: Sequence[Share], figures: events.Spike) -> events.Spike:
+    """Adds the op and the rows. Of several losses, as replicas have, the largest is followed."""
+    losses = [each for backward in journal.passes for each in backward.targets if journal.producer(each)]
+    if not losses:
+        return figures
+    loss = max(losses, key=lambda each: spikes.total(journal.as_made(each)))
+    used = {id(each) for op in journal.upstream([loss]) for each in op.inputs}
+    share = next((share for share in shares if not used.isdisjoint(map(id, share.tensors))), None)
+    count = share and inputs.row_count(share.tensors)
+    op, rows = spikes.rows_carrying(journal, journal.as_made(loss), count or -1, figures.factor)
+    serial = own.serial(op.tracked) if op else None
+    return dataclasses.replace(figures, op=serial, rows=rows, tag=share.tag.decode() if share else None)
+
+
+def showing(fault: Fault, shares: Sequence[Share], notes: Sequence[str]) -> Show:
+    def show(own: Recorder) -> BaseException | None:
+        failure, spike = None, fault.spike
+        with contextlib.closing(Journal()) as journal, stream.only(*stream.listeners, *([journal] if spike else [])):
+            try:
+                fault.step.show(shares, own.steps.next_step)
+            except messages.OP_ERRORS as error:
+                failure = error
+            spike = spike and _spike(journal, own, shares, spike)
+        epoch, batch = (fault.place.epoch, fault.place.batch) if fault.place else (None, None)
+        is_split = len(shares) > 1 and fault.step.replicas > 1
+        stream.event(events.GuardFault(fault.kind, fault.number, epoch, batch, is_split, fault.departure, spike, notes))
+        return failure
+
+    return show

@@ -1,0 +1,190 @@
+"""Runs one step's traced graph op by op, on the values that the real run had."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import tensorflow as tf
+
+from eagerdbg._tf.ops import functions, kernels
+from eagerdbg._tf.ops.function_defs import Meeting
+from eagerdbg._tf.types import Attrs, Handle, TfTensor
+from eagerdbg.guard import copies, taps
+from eagerdbg.guard.inputs import Share
+from eagerdbg.guard.parts import Part
+from eagerdbg.guard.tables import Entry
+from eagerdbg.guard.taps import Fed, Taps
+from eagerdbg.op_callbacks.functions import checked_call
+from eagerdbg.op_callbacks.functions.invocation import Invocation
+from eagerdbg.op_callbacks.functions.random_ops import Path, RandomStreams
+from eagerdbg.op_callbacks.functions.rehearsal import Variables
+from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
+from eagerdbg.op_callbacks.functions.schedule import Kind, Schedule, Step
+from eagerdbg.op_callbacks.locations import Location
+from eagerdbg.training.variables import Snapshot
+
+__tracebackhide__ = True
+
+#: Gives what the tapped node at a path gave next. Raises KeyError for a node that is not tapped.
+Feed = Callable[[Path], Entry]
+
+
+@dataclass
+class FedRunner(Runner):
+    """Takes from a feed what cannot be computed again, and leaves out effects on the world."""
+
+    feed: Feed = field(kw_only=True)
+
+    def _kernel(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        if copies.is_left_out(step):
+            return []
+        try:
+            entry = self.feed((*call.path, step.node.name))
+        except KeyError:
+            return self._computed(call, step, inputs)
+        if entry is None and step.kind is Kind.RANDOM:  # An error ended the real call before it got here.
+            return self._computed(call, step, inputs)
+        if entry is None:
+            raise tf.errors.OutOfRangeError(None, None, f"the real run did not get to this {step.node.type}")
+        return entry
+
+    def _computed(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        return super()._kernel(call, step, inputs)
+
+    def _meet(self, call: Invocation, meeting: Meeting, values: Tensors) -> None:
+        if meeting.is_local:
+            super()._meet(call, meeting, values)
+
+    def _open(self, dataset: TfTensor, spec: Attrs) -> Handle:
+        return None
+
+    def _next_element(self, call: Invocation, step: Step, iterator: Handle, spec: Attrs) -> Tensors:
+        element = self.feed((*call.path, step.node.name))
+        if element is None:
+            raise tf.errors.OutOfRangeError(None, None, "End of sequence")
+        return element
+
+    def run_for_real(self, call: Invocation, inputs: Tensors) -> Tensors:
+        try:
+            return self.run(call, inputs)
+        except OpFailed as failure:
+            failed = failure
+        if self.observed:
+            checked_call.show_failure(failed.op)
+        raise failed.error
+
+
+def _looks_outside(step: Step, inputs: Tensors) -> bool:
+    """Whether a node needs more than tensors and variables: a table, a file, Python, or another device."""
+    is_lookup = step.kind is Kind.PURE and any(map(kernels.is_handle, inputs))
+    return is_lookup or taps.calls_python(step) or step.node.type == "ReadFile" or step.kind is Kind.MEETS
+
+
+@dataclass
+class _ShowingRunner(FedRunner):
+    step: "GraphStep" = field(kw_only=True)
+    shares: Sequence[Share] = field(kw_only=True)
+    next_step: Callable[[], None] = field(kw_only=True)
+
+    def _computed(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        outputs = super()._computed(call, step, inputs)
+        if self.observed and _looks_outside(step, inputs):
+            self.step.from_outside.setdefault((*call.path, step.node.name), []).append(outputs)
+        return outputs
+
+    def _written(self, handle: Handle) -> None:
+        if self.step.counter is not None and handle is self.step.inputs[self.step.counter]:
+            self.next_step()
+
+    def _next_element(self, call: Invocation, step: Step, iterator: Handle, spec: Attrs) -> Tensors:
+        element = super()._next_element(call, step, iterator, spec)
+        _show_shares_among(element, self.shares if self.observed else ())
+        return element
+
+
+def _show_shares_among(given: Sequence[TfTensor], shares: Sequence[Share]) -> None:
+    identities = set(map(id, given))
+    for share in shares:
+        if any(id(each) in identities for each in share.tensors):
+            share.show()
+
+
+def can_run_compiled(schedule: Schedule) -> bool:
+    """No copy can feed a loop over a dataset."""
+    return Kind.DATASET_LOOP not in schedule.kinds
+
+
+def run_compiled(copy: copies.ReadingCopy, schedule: Schedule, inputs: Tensors) -> Tensors:
+    return functions.call_copy(copy.name, inputs, len(schedule.body.results) + copy.gives_loss, copy.originals)
+
+
+@dataclass(eq=False)
+class GraphStep:
+    schedule: Schedule
+    inputs: Tensors
+    #: The positions of the inputs that change from step to step.
+    arguments: Sequence[int]
+    state: Snapshot
+    fed: Fed
+    #: Where it was called.
+    location: Location
+    replicas: int = 1
+    #: If the graph makes several steps, the position of the variable that counts them.
+    counter: int | None = None
+    #: False for a whole loop of steps, and for a graph whose pulls were not tapped.
+    is_runnable: bool = True
+    #: What its ops have looked up in tables and files, or had from Python. Showing it fills this in.
+    from_outside: Fed = field(default_factory=dict)
+
+    @property
+    def is_one_step(self) -> bool:
+        return self.is_runnable and self.counter is None
+
+    @functools.cached_property
+    def top(self) -> Part:
+        return Part(self.schedule, [])
+
+    @functools.cached_property
+    def _pulled(self) -> list[Tensors]:
+        pulls = [site.path for site in taps.sites_in(self.top) if site.is_pull]
+        return [entry for path in pulls for entry in self.fed.get(path, ()) if entry]
+
+    @property
+    def batch(self) -> Tensors:
+        return [each for element in self._pulled for each in element] or [self.inputs[at] for at in self.arguments]
+
+    @property
+    def groups(self) -> list[Tensors]:
+        if self._pulled:
+            return self._pulled
+        # A distributed value is flattened replica by replica.
+        batch = [each for each in self.batch if each.shape.rank] if self.replicas > 1 else self.batch
+        count = 1 if len(batch) % self.replicas else self.replicas
+        return [batch[replica::count] for replica in range(count)]
+
+    def _feed(self) -> Feed:
+        waiting = {path: collections.deque(entries) for path, entries in self.fed.items()}
+        return lambda path: waiting[path].popleft() if waiting[path] else None
+
+    def compiled(self, inputs: Tensors) -> Tensors:
+        return run_compiled(copies.ReadingCopy(self.top, Taps.holding(self.top, self.fed)), self.schedule, inputs)
+
+    def show(self, shares: Sequence[Share], next_step: Callable[[], None]) -> None:
+        """The variables end up as they were before the step."""
+        if not self.is_runnable:
+            return
+        self.from_outside.clear()
+        fields = {"feed": self._feed(), "step": self, "shares": shares, "next_step": next_step}
+        runner = _ShowingRunner(Variables(), RandomStreams(), checked_call.call_nested, **fields)  # type: ignore[arg-type]
+        call = Invocation(self.schedule, self.location, xla=self.schedule.function.xla)
+        self.state.restore()
+        try:
+            _show_shares_among(self.inputs, shares)
+            if can_run_compiled(self.schedule):
+                checked_call.CheckedCall(runner, call, self.inputs, self.compiled).run()
+            else:
+                dataclasses.replace(runner, nested=Runner.run).run_for_real(call, self.inputs)
+        finally:
+            self.state.restore()

@@ -1,0 +1,94 @@
+"""Names the sources of a step's batch, and shows that batch to a recording."""
+
+import collections
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import tensorflow as tf
+
+from eagerdbg._tf.ops import pause, tensors
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.compiled import sources
+from eagerdbg.guard import array_rows
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.thread_state import StageCall
+from eagerdbg.trace import tags
+from eagerdbg.training import variables
+
+BATCH_FILE = "batch.npz"
+
+
+class Pipeline(Protocol):
+    def replay(self) -> bytes | None:
+        """Make the non-finite rows again, op by op, and give their tag with those calls in it."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """One replica's part of a batch, or all of it."""
+
+    tensors: Sequence[TfTensor]
+    tag: bytes
+    pipeline: Pipeline | None = None
+
+    def show(self) -> None:
+        """As an element, so that what is computed from it leads back to its sources."""
+        is_spoiled = not all(map(variables.is_finite, self.tensors))
+        tag = self.pipeline.replay() if self.pipeline and is_spoiled else None
+        stream.show_element(StageCall(tags.OUTPUT, "", ("", 0), None, tag or self.tag), self.tensors)
+
+
+def row_count(batch: Sequence[TfTensor]) -> int | None:
+    """That of most of its tensors, and in a draw that of the largest. The parts of a sparse one have others."""
+    dense = [each for each in batch if tensors.shape_of(each) and each.dtype not in (tf.variant, tf.resource)]
+    dense.sort(key=lambda each: -each.shape.num_elements())
+    counts = collections.Counter(tensors.shape_of(each)[0] for each in dense)
+    return counts.most_common(1)[0][0] if counts else None
+
+
+def _saved_row(row: int) -> bytes:
+    return tags.source("row", row, label=BATCH_FILE)
+
+
+def _in_arrays(arrays: Sequence[array_rows.Named], batch: Sequence[TfTensor], first: int) -> bytes | None:
+    count = row_count(batch)
+    found = array_rows.rows_in(arrays, [each for each in batch if tensors.shape_of(each)[:1] == (count,)])
+    if found is None:
+        return None
+    name, rows = found
+    return tags.rows(
+        _saved_row(first + at) if row is None else tags.source("row", row, label=name) for at, row in enumerate(rows)
+    )
+
+
+class Naming:
+    """The shares of one step's batch."""
+
+    def __init__(self, groups: Sequence[Sequence[TfTensor]]) -> None:
+        """Each group is what one replica was given, or what one pull gave."""
+        #: Why the sources of a share are not known.
+        self.gap: str | None = None
+        self.shares: list[Share] = []
+        first = 0
+        with pause.paused():
+            for group in groups:
+                self.shares += self._name(group, first)
+                first += row_count(group) or 0
+
+    def _name(self, group: Sequence[TfTensor], first: int) -> Iterator[Share]:
+        count = row_count(group)
+        unnamed = tags.NONE if count is None else tags.rows(_saved_row(first + row) for row in range(count))
+        in_fit = _in_arrays(array_rows.given_to_fit(), group, first)
+        if in_fit and BATCH_FILE.encode() not in in_fit:
+            yield Share(group, in_fit)
+        elif isinstance(found := sources.find(group), sources.Batch):
+            # The program may have changed a part on its way from the pipeline. Its NaN is then not the file's.
+            from_pipeline = set(map(id, found.tensors))
+            spoiled = {id(each) for each in group if id(each) not in from_pipeline and not variables.is_finite(each)}
+            yield Share([each for each in group if id(each) not in spoiled], found.tag, found)
+        elif tag := in_fit or _in_arrays(array_rows.of_program(), group, first):
+            yield Share(group, tag)
+        elif count is not None:
+            self.gap = found.why
+            yield Share(group, unnamed)

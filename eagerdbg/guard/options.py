@@ -1,0 +1,43 @@
+"""The settings of a guard, checked before anything is patched."""
+
+import enum
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from eagerdbg.errors import UsageError
+from eagerdbg.trace import folders
+
+DEFAULT_EVERY, DEFAULT_MAX_BYTES = 100, 1 << 28
+
+
+class OnFault(enum.StrEnum):
+    RAISE = enum.auto()
+    SKIP = enum.auto()
+
+
+@dataclass(frozen=True)
+class Options:
+    dump_dir: Path
+    on_fault: OnFault
+    spike: float | None
+    #: The state is copied and checked after this many calls of the step, or when their inputs fill `max_bytes`.
+    every: int
+    max_bytes: int
+
+    @classmethod
+    def of(
+        cls,
+        dump_dir: folders.PathLike,
+        on_fault: str,
+        spike: float | None,
+        every: int = DEFAULT_EVERY,
+        max_bytes: int = DEFAULT_MAX_BYTES,
+    ) -> "Options":
+        if every < 1 or max_bytes < 1:
+            raise UsageError(f"every and max_bytes must be positive, not {every} and {max_bytes}")
+        if on_fault not in list(OnFault):
+            raise UsageError(f"on_fault must be one of {', '.join(OnFault)}, not {on_fault!r}")
+        if spike is not None and not (isinstance(spike, int | float) and 1 < spike < math.inf):
+            raise UsageError(f"spike must be a factor above 1, such as 10, not {spike!r}")
+        return cls(Path(dump_dir).absolute(), OnFault(on_fault), spike, every, max_bytes)

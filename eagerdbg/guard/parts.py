@@ -1,0 +1,106 @@
+"""Reads from a traced function, and from each that it calls, what it does to the variables that it is given."""
+
+import collections
+import functools
+from collections.abc import Iterator, Sequence
+
+from eagerdbg._tf.ops.tracing import TracedPass
+from eagerdbg.op_callbacks.functions.random_ops import Path
+from eagerdbg.op_callbacks.functions.schedule import Kind, Schedule, Step
+
+LOOPS = Kind.LOOP, Kind.DATASET_LOOP
+#: What a write in a loop counts as.
+MANY = 1000
+
+
+def _adds_one(step: Step, constants: dict[int, Step]) -> bool:
+    added = constants.get(step.node.inputs[-1]) if step.node.type == "AssignAddVariableOp" else None
+    if added is None:
+        return False
+    value = added.node.definition.attr["value"].tensor
+    return not value.tensor_shape.dim and [*value.int_val, *value.int64_val] == [1]
+
+
+class Part:
+    """A function at one place from which it is called. A variable is known by its position in the outermost call."""
+
+    def __init__(
+        self, schedule: Schedule, given: Sequence[int | None], path: Path = (), caller: Step | None = None
+    ) -> None:
+        """`given` has such a position, or None, for each of its last arguments."""
+        self.schedule, self.path, self.caller = schedule, path, caller
+        self.children: list[Part] = []
+        #: The types of its own ops that write to each variable.
+        self.own_writes: dict[int, list[str]] = collections.defaultdict(list)
+        self._own_reads: set[int] = set()
+        self._own_counts: set[int] = set()
+        arguments = range(len(schedule.function.definition.signature.input_arg))
+        positions = dict(zip(reversed(arguments), reversed(given), strict=False))
+        constants = {step.node.outputs.start: step for step in schedule.steps if step.kind is Kind.CONSTANT}
+        for step in schedule.steps:
+            inputs = [positions.get(slot) for slot in step.node.inputs]
+            variables = [position for position in inputs if position is not None]
+            if step.kind in (Kind.PASSES_ON, Kind.LOOP):
+                positions.update(zip(step.node.outputs, inputs, strict=False))
+            elif step.kind is Kind.READS_VARIABLE:
+                self._own_reads.update(variables)
+            elif step.kind is Kind.WRITES_VARIABLE:
+                for position in variables:
+                    self.own_writes[position].append(step.node.type)
+                self._own_counts.update(variables if _adds_one(step, constants) else ())
+            self.children += (Part(each, inputs, (*path, step.node.name, each.name), step) for each in step.called)
+        self.own_backward = any(step.note.backward for step in schedule.steps)
+
+    def walk(self) -> Iterator["Part"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    @property
+    def is_looped(self) -> bool:
+        return self.caller is not None and self.caller.kind in LOOPS
+
+    @functools.cached_property
+    def backward(self) -> bool:
+        return any(part.own_backward for part in self.walk())
+
+    @functools.cached_property
+    def writes(self) -> dict[int, list[str]]:
+        found: dict[int, list[str]] = collections.defaultdict(list)
+        for part in self.walk():
+            for position, op_types in part.own_writes.items():
+                found[position] += op_types
+        return dict(found)
+
+    @functools.cached_property
+    def reads(self) -> set[int]:
+        return {position for part in self.walk() for position in part._own_reads}
+
+    @functools.cached_property
+    def counts(self) -> set[int]:
+        """The integers that it adds 1 to."""
+        return {position for part in self.walk() for position in part._own_counts}
+
+    @property
+    def passes(self) -> list[TracedPass]:
+        return [each for part in self.walk() for each in part.schedule.notes.passes]
+
+    def times_written(self, position: int) -> int:
+        """At most, in one run."""
+        by_caller: dict[Step | None, list[int]] = collections.defaultdict(list)
+        for child in self.children:
+            by_caller[child.caller].append(child.times_written(position) * (MANY if child.is_looped else 1))
+        return len(self.own_writes.get(position, ())) + sum(map(max, by_caller.values()))
+
+    def steps_inside(self, updated: set[int], needs_backward: bool) -> list["Part"]:
+        """The innermost parts that each make a whole update of these variables. At worst, that is this one."""
+
+        def updates(part: Part) -> bool:
+            return not updated.isdisjoint(part.writes)
+
+        inner = [child for child in self.children if updates(child)]
+        does_own_work = self.own_backward or not updated.isdisjoint(self.own_writes)
+        is_shared_out = any(needs_backward and not child.backward for child in inner)
+        if not inner or does_own_work or is_shared_out or self.schedule.function.xla:
+            return [self]
+        return [step for child in inner for step in child.steps_inside(updated, needs_backward)]

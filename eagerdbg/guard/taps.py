@@ -1,0 +1,155 @@
+"""Finds the nodes of a function that would give something else a second time, and keeps a table for each.
+
+These are its pulls from iterators, its random ops with a state of their own, and what other workers send.
+"""
+
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from eagerdbg._tf.ops import function_defs
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.guard.parts import Part
+from eagerdbg.guard.tables import Entry, Table
+from eagerdbg.op_callbacks.functions.random_ops import Path
+from eagerdbg.op_callbacks.functions.schedule import Kind, Step
+
+_LEAST_ENTRIES, _MOST_ENTRIES = 128, 100_000
+#: Taken for a size that is not known before the function runs.
+_DIMENSION, _STRING_BYTES, _UNKNOWN_BYTES = 32, 256, 1 << 16
+
+#: For each tapped node, what it gave, in order.
+Fed = dict[Path, list[Entry]]
+
+
+@dataclass(frozen=True)
+class Site:
+    part: Part
+    step: Step
+
+    @property
+    def path(self) -> Path:
+        return *self.part.path, self.step.node.name
+
+    @property
+    def is_pull(self) -> bool:
+        return self.step.kind in (Kind.PULLS, Kind.DATASET_LOOP)
+
+    @property
+    def element_arguments(self) -> slice:
+        """Of the body of a loop over a dataset: those between its state and what it has captured."""
+        state, attrs = (len(self.step.node.definition.attr[name].list.type) for name in ("Tstate", "Targuments"))
+        return slice(state, len(self.step.called[0].function.definition.signature.input_arg) - attrs)
+
+    @functools.cached_property
+    def dtypes(self) -> list[tf.DType]:
+        node = self.step.node.definition
+        if self.step.kind is Kind.DATASET_LOOP:
+            arguments = self.step.called[0].function.definition.signature.input_arg
+            return [tf.as_dtype(each.type) for each in arguments[self.element_arguments]]
+        if self.step.kind is Kind.PULLS:
+            return list(map(tf.as_dtype, node.attr["output_types"].list.type))
+        return [tf.as_dtype(dtype) for _, dtype in function_defs.outputs_of(node)]
+
+    @functools.cached_property
+    def shapes(self) -> list[tf.TensorShape]:
+        node, graph = self.step.node, self.part.schedule.function.graph
+        if self.step.kind is Kind.PULLS:
+            return list(map(tf.TensorShape, node.definition.attr["output_shapes"].list.shape))
+        if graph is None or self.step.kind is Kind.DATASET_LOOP:
+            return [tf.TensorShape(None)] * len(self.dtypes)
+        return [output.shape for output in graph.get_operation_by_name(node.name).outputs]
+
+    def likely_bytes(self) -> int:
+        total = 1
+        for dtype, shape in zip(self.dtypes, self.shapes, strict=True):
+            item = _STRING_BYTES if dtype in (tf.string, tf.variant) else dtype.size
+            total += _UNKNOWN_BYTES if shape.rank is None else item * math.prod(n or _DIMENSION for n in shape)
+        return total
+
+
+def calls_python(step: Step) -> bool:
+    return "PyFunc" in step.node.type
+
+
+def _needs_tap(site: Site) -> bool:
+    step = site.step
+    if step.kind is Kind.DATASET_LOOP:
+        return step.node.type == "ScanDataset"
+    if step.kind is Kind.EFFECT and not calls_python(step):
+        return bool(site.dtypes) and not {tf.resource, tf.variant} & set(site.dtypes)
+    return step.kind in (Kind.PULLS, Kind.RANDOM)
+
+
+def outside_xla(part: Part) -> Iterator[Part]:
+    if not part.schedule.function.xla:
+        yield part
+        for child in part.children:
+            yield from outside_xla(child)
+
+
+def sites_in(top: Part) -> list[Site]:
+    every = (Site(part, step) for part in outside_xla(top) for step in part.schedule.steps if step.needed)
+    return list(filter(_needs_tap, every))
+
+
+def bytes_of(tensors: Sequence[TfTensor]) -> int:
+    total = 0
+    for tensor in tensors:
+        if tensor.dtype == tf.string:
+            total += sum(map(len, tf.nest.flatten(tensor.numpy().tolist()))) if tensor.shape else len(tensor.numpy())
+        elif tensor.dtype == tf.variant:
+            total += _STRING_BYTES * tensor.shape.num_elements()
+        elif tensor.dtype != tf.resource:
+            total += tensor.dtype.size * tensor.shape.num_elements()
+    return total
+
+
+class Taps:
+    def __init__(self, sites: Sequence[Site], max_bytes: int) -> None:
+        self.sites = {site.path: site for site in sites}
+        # One call may be a whole epoch, and has to end without its tables filling the memory.
+        capacity = 4 * max_bytes // (sum(site.likely_bytes() for site in sites) or 1)
+        self.capacity = min(max(capacity, _LEAST_ENTRIES), _MOST_ENTRIES)
+        self.tables = {site.path: Table(site.dtypes, self.capacity) for site in sites}
+
+    @classmethod
+    def holding(cls, top: Part, fed: Fed) -> "Taps":
+        every = (Site(part, step) for part in outside_xla(top) for step in part.schedule.steps)
+        taps = cls([site for site in every if site.path in fed], 1 << 60)
+        for path, table in taps.tables.items():
+            for entry in fed[path]:
+                table.append(entry)
+        return taps
+
+    def clear(self) -> None:
+        for table in self.tables.values():
+            table.clear()
+
+    def load(self) -> tuple[int, int]:
+        """About how many bytes the tables hold, and the entries of the longest."""
+        sizes = [(len(table), bytes_of(table.get(0) or [])) for table in self.tables.values()]
+        return sum(count * size for count, size in sizes), max((count for count, _ in sizes), default=0)
+
+    @property
+    def has_overflowed(self) -> bool:
+        return any(table.has_overflowed for table in self.tables.values())
+
+    def cursors(self) -> dict[Path, int]:
+        return {path: table.cursor.get() for path, table in self.tables.items()}
+
+    def seek(self, cursors: Mapping[Path, int]) -> None:
+        for path, table in self.tables.items():
+            table.cursor.set(cursors.get(path, 0))
+
+    def between(self, start: Mapping[Path, int], stop: Mapping[Path, int] | None, part: Part) -> Fed:
+        """What the nodes in a part gave, by their paths from there. With no `stop`, up to the end."""
+        depth, fed = len(part.path), {}
+        for path, table in self.tables.items():
+            if path[:depth] == part.path:
+                keys = range(start[path], len(table) if stop is None else stop[path])
+                fed[path[depth:]] = [table.get(key) for key in keys]
+        return fed
