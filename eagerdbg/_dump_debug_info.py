@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from eagerdbg._python import notices
 from eagerdbg.errors import UsageError
 from eagerdbg.trace import dtypes, folders
+from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.trace.op_filter import OpFilter
 from eagerdbg.trace.settings import Settings
 
@@ -52,14 +53,15 @@ def enable_dump_debug_info(
 
     if tensor_debug_mode not in _MODES:
         raise UsageError(f"tensor_debug_mode must be one of {', '.join(_MODES)}, not {tensor_debug_mode!r}")
-    root = os.path.abspath(dump_root)
+    dump_dir = DumpDir.of(dump_root)
+    root = dump_dir.remote.url if dump_dir.remote else os.path.abspath(dump_dir.local)
     settings = Settings(OpFilter(_MODES[tensor_debug_mode], op_regex or None, None, _dtype_pattern(tensor_dtypes)))
     if (root, settings) not in _running:
         disable_dump_debug_info()
         recording = _running[root, settings] = DebuggedRecording(root, settings, in_place=True).start()
         # Programs call these on what TensorFlow's function returns. Every record is written at once anyway.
         vars(recording).update(FlushExecutionFiles=lambda: None, FlushNonExecutionFiles=lambda: None)
-        if str(recording.path) != root:
+        if dump_dir.remote is None and str(recording.path) != root:
             notices.notice(f"{root} holds an earlier run, so this one goes to {recording.path}")
     return _running[root, settings]
 

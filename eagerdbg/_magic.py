@@ -71,7 +71,7 @@ def _run(shell: Any, line: str, cell: str) -> Any:
         @afterwards.callback
         def show_finding() -> None:
             display(api.why(run.path))
-            where = summary.short_path(str(run.path))
+            where = summary.run_place(run.path)
             load = f"eagerdbg.load({'' if args.dump_dir == folders.DEFAULT_DUMP_DIR else repr(args.dump_dir)})"
             notices.notice(f"recorded {summary.count_of(run.op_count, 'op')} in {where}; {load} opens it")
 

@@ -1,11 +1,11 @@
 """Runs tests in debug mode under the recorder, and explains those that fail. pytest loads this by itself."""
 
 import contextlib
+import os
 import shlex
 import shutil
 import sys
 from collections.abc import Generator
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -27,7 +27,15 @@ def _enter_debug_mode(patches: Patches, seed: int | None = None) -> None:
         patches.enter_context(api.debug_mode(seed))
 
 
-def _remove_later_if_new(config: pytest.Config, folder: Path) -> None:
+def _dump_dir(config: pytest.Config, where: str) -> str:
+    """A URL, or an absolute path. A folder that is new is removed later if it is empty."""
+    from eagerdbg.trace.remote import RemoteFolder
+
+    place = RemoteFolder.at(where)
+    if isinstance(place, RemoteFolder):
+        return place.url
+    folder = config.invocation_params.dir / place
+
     def remove_if_empty() -> None:
         with contextlib.suppress(OSError):
             folder.rmdir()
@@ -35,6 +43,7 @@ def _remove_later_if_new(config: pytest.Config, folder: Path) -> None:
     # Where tests run in several processes, another may be about to write there.
     if not folder.exists() and not hasattr(config, "workerinput"):
         config.add_cleanup(remove_if_empty)
+    return str(folder)
 
 
 class _DebuggedTest:
@@ -44,26 +53,30 @@ class _DebuggedTest:
         self.failed = self._keeps_trace = False
         self._folder = item.config.invocation_params.dir
         self._options = {"mode": item.config.getoption("eagerdbg_mode"), **options}
-        self._dump_dir = self._folder / self._options.pop("dump_dir", item.config.getoption("eagerdbg_dir"))
-        _remove_later_if_new(item.config, self._dump_dir)
+        self._dump_dir = _dump_dir(item.config, self._options.pop("dump_dir", item.config.getoption("eagerdbg_dir")))
 
     def start(self) -> None:
         from eagerdbg import api
 
         _enter_debug_mode(self.patches, self._options.pop("seed", None))
-        self.recording = api.record(self._dump_dir, **self._options).start()
+        recording = api.record(self._dump_dir, **self._options)
+        recording.uploads = False
+        self.recording = recording.start()
         self.patches.on_undo(self.recording.stop)
 
     def explain(self, error: BaseException | None) -> str | None:
         """None if there is nothing to say, or to look at."""
         from eagerdbg import api
+        from eagerdbg.trace.dump_dirs import DumpDir
         from eagerdbg.views import finding_view, terminal
 
         self.recording.stop(error)
         path, self._keeps_trace = self.recording.path, True
+        dump_dir = DumpDir.of(self._dump_dir)
         try:
             finding = api.why(path)
         except EagerdbgError as problem:
+            dump_dir.publish(path)
             return str(problem)
         lines = [terminal.render(line, colour=False) for line in finding_view.view(finding).lines()]
         if finding.origin is None and not finding.batch and not self.recording.op_count:
@@ -71,7 +84,7 @@ class _DebuggedTest:
             return None
         if finding.status == "found" and finding.origin is None and not finding.batch:
             lines = ["no recorded op raised this error, or made a NaN or an infinity that mattered"]
-        shown = shlex.quote(str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path))
+        shown = shlex.quote(dump_dir.publish(path).removeprefix(f"{self._folder}{os.sep}"))
         return "\n".join([*lines, f"the trace is kept; next: eagerdbg report {shown}"])
 
     def finish(self) -> None:
@@ -94,8 +107,11 @@ def pytest_configure(config: pytest.Config) -> None:
     marker = "eagerdbg(seed=None, **options): as --eagerdbg, for one test; the options are those of eagerdbg.record"
     config.addinivalue_line("markers", marker)
     if config.getoption("eagerdbg"):
-        # Under xdist, the process that cleans up runs no test.
-        _remove_later_if_new(config, config.invocation_params.dir / config.getoption("eagerdbg_dir"))
+        try:
+            # Under xdist, the process that cleans up runs no test.
+            _dump_dir(config, config.getoption("eagerdbg_dir"))
+        except EagerdbgError as error:
+            raise pytest.UsageError(str(error)) from None
         # Already now, for the datasets that a module builds when it is imported.
         patches = Patches()
         config.add_cleanup(patches.undo)

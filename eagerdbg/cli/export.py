@@ -11,6 +11,7 @@ from eagerdbg.cli import trace_argument
 from eagerdbg.errors import TraceError, UsageError
 from eagerdbg.export import tables, tfdbg1
 from eagerdbg.trace import folders
+from eagerdbg.trace.remote import RemoteFolder
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views.output import Output
 
@@ -19,7 +20,10 @@ _FILES = {"npz": tables.to_npz, "csv": tables.to_csv, "perfetto": tables.to_perf
 _GRPC = "grpc://"
 
 
-def _wait_for_run(path: str) -> None:
+def _wait_for_run(where: str) -> None:
+    path = RemoteFolder.at(where)
+    if isinstance(path, RemoteFolder):
+        raise UsageError("--follow needs a local folder: a run gets to its URL only when it ends")
     for attempt in itertools.count():
         with contextlib.suppress(TraceError):
             folders.find_run(path)

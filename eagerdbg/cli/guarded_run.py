@@ -4,13 +4,13 @@ import argparse
 import os
 import shlex
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eagerdbg._python import imports, notices
 from eagerdbg._python.patches import Patches
 from eagerdbg.errors import NonFiniteError, UsageError
 from eagerdbg.guard.options import Options
+from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.training import backends
 from eagerdbg.views import summary
 
@@ -21,7 +21,7 @@ __tracebackhide__ = True
 
 
 class GuardedRun:
-    def __init__(self, args: argparse.Namespace, dump_dir: Path, patches: Patches) -> None:
+    def __init__(self, args: argparse.Namespace, dump_dir: DumpDir, patches: Patches) -> None:
         if not args.guard and (args.on_fault or args.spike):
             raise UsageError("--on-fault and --spike are settings of the guard; add --guard")
         self._options = Options.of(dump_dir, args.on_fault or "raise", args.spike)
@@ -61,4 +61,4 @@ class GuardedRun:
             print(f"eagerdbg: {error}", file=sys.stderr)
             path = error.trace_path
         if path is not None:
-            notices.notice(f"next: eagerdbg why {shlex.quote(summary.short_path(str(path)))}")
+            notices.notice(f"next: eagerdbg why {shlex.quote(summary.run_place(path))}")

@@ -58,7 +58,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--break-step", type=step_range, metavar="STEPS", help="only in one step, or in START:STOP")
     add("--break-element", metavar="N|TEXT", help="only for the element at this position, or from this source")
     add = parser.add_argument_group("recording").add_argument
-    add("--dump-dir", default=folders.DEFAULT_DUMP_DIR, metavar="DIR", help="where runs go (default: %(default)s)")
+    add(
+        "--dump-dir",
+        default=folders.DEFAULT_DUMP_DIR,
+        metavar="DIR",
+        help="a folder or a URL for runs (default: %(default)s)",
+    )
     add("--mode", choices=op_filter.MODES, help="what to keep of each tensor (default: health; with --prompt, full)")
     add("--op-type", metavar="REGEX", help="only ops whose type starts with a match")
     add("--name", metavar="REGEX", help="only ops whose name starts with a match")

@@ -14,7 +14,8 @@ from eagerdbg._python.patches import Patches
 from eagerdbg.analysis import filters
 from eagerdbg.cli import closing, guarded_run, user_code
 from eagerdbg.errors import UsageError
-from eagerdbg.trace import folders, settings
+from eagerdbg.trace import dump_dirs, folders, settings
+from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.views import summary
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class Session:
     def __init__(self, args: argparse.Namespace) -> None:
         self._args = args
         self._folder = os.getcwd()
-        self._dump_dir = Path(args.dump_dir).absolute()
+        self._dump_dir = DumpDir.of(args.dump_dir)
         self._patches = Patches()
         self._records_all = not (args.no_record or args.guard or args.prompt)
         self._recording: Recording | None = None
@@ -70,8 +71,11 @@ class Session:
             _point_out_idle_flags(args)
         _check_breakpoints(args)
         if not args.no_record:
-            _check_writable(self._dump_dir)
+            _check_writable(self._dump_dir.local)
         self._guard = guarded_run.GuardedRun(args, self._dump_dir, self._patches)
+        if self._records_all and self._dump_dir.remote:
+            url, local = self._dump_dir.remote.url, self._dump_dir.local
+            notices.notice(f"the run goes to {url} when it ends; if it is killed, it stays in {local}")
         imports.when_tensorflow_is_imported(self._start, self._patches)
 
     def _start(self) -> None:
@@ -119,7 +123,7 @@ class Session:
         self.stop_recording(error)
         with contextlib.suppress(OSError, ValueError):  # The program may have closed it.
             sys.stdout.flush()
-        path = str(self._recording.path).removeprefix(self._folder + os.sep)
+        path = dump_dirs.location(self._recording.path).removeprefix(self._folder + os.sep)
         args = self._args
         program = args.script if args.module is None else ["-m", *args.module, *args.script]
         closing.say(str(self._recording.path), path, self._recording.op_count, program)

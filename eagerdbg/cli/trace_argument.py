@@ -11,7 +11,7 @@ _DAMAGE_SHOWN = 5
 
 
 def add_trace_argument(parser: ArgumentParser) -> None:
-    text = f"a run's folder, or a folder of runs for its newest (default: {folders.DEFAULT_DUMP_DIR})"
+    text = f"a run's folder or URL, or a folder of runs for its newest (default: {folders.DEFAULT_DUMP_DIR})"
     parser.add_argument("trace", metavar="TRACE", nargs="?", default=folders.DEFAULT_DUMP_DIR, help=text)
 
 

@@ -81,7 +81,7 @@ def _lines(trace: Trace, tensors: Iterator[Tensor]) -> Iterator[Line]:
         if count == 1:
             yield head
         yield line
-    yield Styled(f"{summary.count_of(count, 'tensor')} in {summary.short_path(str(trace.path))}", DIM)
+    yield Styled(f"{summary.count_of(count, 'tensor')} in {summary.run_place(trace.path)}", DIM)
 
 
 def _run(trace: Trace, args: argparse.Namespace) -> Output:

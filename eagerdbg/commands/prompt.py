@@ -112,7 +112,7 @@ def reader(trace: Callable[[], Trace | None], own: Sequence[tuple[str, str]]) ->
 def run(trace: Trace) -> None:
     own = [("exit", "leave")]
     read = reader(lambda: trace, own)
-    greeting = f"{summary.count_of(len(trace.ops), 'op')} in {summary.short_path(str(trace.path))}; try help"
+    greeting = f"{summary.count_of(len(trace.ops), 'op')} in {summary.run_place(trace.path)}; try help"
     print(notices.printable(greeting), file=sys.stderr)
     while True:
         try:

@@ -7,7 +7,6 @@ import signal
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -22,6 +21,7 @@ from eagerdbg.op_callbacks import thread_state
 from eagerdbg.op_callbacks.recording.run import Recording
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.trace import folders, loader, tags
+from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.trace.op_filter import OpFilter
 from eagerdbg.trace.records import Tensor
 from eagerdbg.trace.settings import Settings
@@ -69,9 +69,9 @@ def _take_batch(step: Step, batches: Iterator[Any]) -> None:
 class Prompt(keras.callbacks.Callback):
     """Opens a prompt between training steps. Each step that it pauses after is a run of its own in `dump_dir`."""
 
-    def __init__(self, dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR, mode: str = "full"):
+    def __init__(self, dump_dir: folders.PathLike | DumpDir = folders.DEFAULT_DUMP_DIR, mode: str = "full"):
         super().__init__()
-        self._dump_dir, self._settings = Path(dump_dir).absolute(), Settings(OpFilter(mode))
+        self._dump_dir, self._settings = DumpDir.of(dump_dir), Settings(OpFilter(mode))
         self._pause_key = _PauseKey()
         self._fit = RunningFit(lambda error: self._pause_key.disarm(), self._step)
 
@@ -125,7 +125,7 @@ class Prompt(keras.callbacks.Callback):
 
     def _step(self, train: Train, batches: Iterator[Any]) -> Any:
         step = Step(self._fit.counter.step, self._epoch, self.model)
-        recording = pdb_hooks.DebuggedRecording(self._dump_dir, self._settings, first_step=step.number)
+        recording = pdb_hooks.DebuggedRecording(self._dump_dir, self._settings, first_step=step.number, uploads=False)
         unwanted = recording.start().path if self._order.records_next else None
         try:
             self._train(step, train, batches, recording)
@@ -133,7 +133,9 @@ class Prompt(keras.callbacks.Callback):
             matches = self._matches(step)
             if matches or self._order.steps < 1 or step.error is not None or self._pause_key.pressed:
                 # A run that the user has stopped at is theirs to keep.
-                unwanted = None if step.trace else unwanted
+                if step.trace:
+                    unwanted = None
+                    self._dump_dir.publish(recording.path)
                 self._ask(step, matches)
         finally:
             if unwanted is not None:

@@ -129,7 +129,7 @@ def _run_info(step: Step) -> Iterator[Line]:
     facts = {
         "results": step.logs is not None and step.results(),
         "batch": step.element and summary.element_in_brief(step.element),
-        "trace": step.trace and f"{len(step.trace.ops):,} ops in {summary.short_path(str(step.trace.path))}",
+        "trace": step.trace and f"{len(step.trace.ops):,} ops in {summary.run_place(step.trace.path)}",
     }
     yield from (f"  {label:<9}{text}" for label, text in facts.items() if text)
     yield from (["  ", *part.line()] for part in step.feed())

@@ -24,6 +24,7 @@ from eagerdbg.op_callbacks.recording import recorder
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.op_callbacks.recording.run import Recording
 from eagerdbg.trace import events, folders, loader
+from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.trace.op_filter import OpFilter
 from eagerdbg.trace.settings import Functions, Settings
 
@@ -40,13 +41,13 @@ class Evidence:
     path: Path | None
 
 
-def _recorded(show: Show, dump_dir: Path, step: int, mode: str, with_stops: bool) -> tuple[Path, bool]:
+def _recorded(show: Show, dump_dir: DumpDir, step: int, mode: str, with_stops: bool) -> tuple[Path, bool]:
     """The run's folder, and whether all of it was written."""
     settings = Settings(OpFilter(mode), functions=Functions.TRACED)
     try:
-        folder = folders.new_run(dump_dir)
+        folder = dump_dir.new_run()
     except OSError as error:
-        raise folders.cannot_write(dump_dir, error) from error
+        raise folders.cannot_write(dump_dir.local, error) from error
     recording, failure = Recording(folder, settings, in_place=True, first_step=step).start(), None
     try:
         own = recorder.running()[-1]
@@ -58,16 +59,16 @@ def _recorded(show: Show, dump_dir: Path, step: int, mode: str, with_stops: bool
         recording.stop(failure)
 
 
-def _places(dump_dir: Path) -> Iterator[Path]:
+def _places(dump_dir: DumpDir) -> Iterator[DumpDir]:
     """A full disk must not cost the finding."""
     yield dump_dir
     with contextlib.suppress(OSError):
-        yield Path(tempfile.gettempdir(), folders.DEFAULT_DUMP_DIR)
+        yield dataclasses.replace(dump_dir, local=Path(tempfile.gettempdir(), folders.DEFAULT_DUMP_DIR))
     if (memory := Path("/dev/shm")).is_dir():
-        yield memory / folders.DEFAULT_DUMP_DIR
+        yield dataclasses.replace(dump_dir, local=memory / folders.DEFAULT_DUMP_DIR)
 
 
-def gather(show: Show, dump_dir: Path, step: int, mode: str = "health", with_stops: bool = False) -> Evidence:
+def gather(show: Show, dump_dir: DumpDir, step: int, mode: str = "health", with_stops: bool = False) -> Evidence:
     """`with_stops` lets op breakpoints stop in it."""
     why_not = "the disk is full"
     with warnings.catch_warnings():

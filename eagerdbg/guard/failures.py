@@ -1,7 +1,6 @@
 """Adds the step and the input to an error that comes out of a pipeline or of a step's op."""
 
 import contextlib
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +11,8 @@ from eagerdbg.data_mode.compiled import sources
 from eagerdbg.guard import evidence, verdicts
 from eagerdbg.guard.evidence import Evidence
 from eagerdbg.op_callbacks.recording.recorder import Recorder
-from eagerdbg.trace import tags
+from eagerdbg.trace import dump_dirs, tags
+from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.views import summary
 
 __tracebackhide__ = True
@@ -27,7 +27,7 @@ _ALWAYS_EXPLAINED, _SHARE_OF_TIME = 3, 0.05
 
 
 class Failures:
-    def __init__(self, dump_dir: Path) -> None:
+    def __init__(self, dump_dir: DumpDir) -> None:
         self._dump_dir = dump_dir
         self._count, self._not_before = 0, 0.0
         #: The folder of the last error. If there is a later one, the program has caught this.
@@ -48,7 +48,7 @@ class Failures:
 
     def note(self, error: Exception, found: Evidence, where: list[str]) -> None:
         if self._last_path is not None:
-            shutil.rmtree(self._last_path, ignore_errors=True)
+            dump_dirs.discard(self._last_path)
         self._last_path = vars(error)["_eagerdbg_path"] = found.path
         error.add_note("\n".join(["", *verdicts.text_of(found.finding), *where]))
 
@@ -68,5 +68,6 @@ class Failures:
                 return error
 
             found = evidence.gather(show, self._dump_dir, step)
-            self.note(error, found, [f"The trace is in {summary.short_path(str(found.path))}"] if found.path else [])
+            place = found.path and summary.short_path(self._dump_dir.publish(found.path))
+            self.note(error, found, [f"The trace is in {place}"] if place else [])
         return True

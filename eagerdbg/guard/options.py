@@ -3,10 +3,10 @@
 import enum
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
 from eagerdbg.errors import UsageError
 from eagerdbg.trace import folders
+from eagerdbg.trace.dump_dirs import DumpDir
 
 DEFAULT_EVERY, DEFAULT_MAX_BYTES = 100, 1 << 28
 
@@ -18,7 +18,7 @@ class OnFault(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Options:
-    dump_dir: Path
+    dump_dir: DumpDir
     on_fault: OnFault
     spike: float | None
     #: The state is copied and checked after this many calls of the step, or when their inputs fill `max_bytes`.
@@ -28,7 +28,7 @@ class Options:
     @classmethod
     def of(
         cls,
-        dump_dir: folders.PathLike,
+        dump_dir: folders.PathLike | DumpDir,
         on_fault: str,
         spike: float | None,
         every: int = DEFAULT_EVERY,
@@ -40,4 +40,4 @@ class Options:
             raise UsageError(f"on_fault must be one of {', '.join(OnFault)}, not {on_fault!r}")
         if spike is not None and not (isinstance(spike, int | float) and 1 < spike < math.inf):
             raise UsageError(f"spike must be a factor above 1, such as 10, not {spike!r}")
-        return cls(Path(dump_dir).absolute(), OnFault(on_fault), spike, every, max_bytes)
+        return cls(DumpDir.of(dump_dir), OnFault(on_fault), spike, every, max_bytes)

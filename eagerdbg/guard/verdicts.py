@@ -86,10 +86,11 @@ class Verdicts:
                 write(path / name)
             except OSError as error:
                 lost.append(f"{name} was not saved: {error.strerror}")
+        place = summary.short_path(self._options.dump_dir.publish(path))
         rows = case.evidence.finding.rows
         row = f" (see row {rows[0]} of {inputs.BATCH_FILE})" if len(rows) == 1 else ""
         held = "The trace is" if lost else "It, the batch and the trace are"
-        return [f"{held} in {summary.short_path(str(path))}{row}", *lost]
+        return [f"{held} in {place}{row}", *lost]
 
     def _keeps_coming(self, step: int) -> str | None:
         self._recent.append(step)
@@ -108,7 +109,7 @@ class Verdicts:
         parts += [f"{'input' if finding.sources else 'batch'}: {tags.describe(named)}"] if named else []
         if path is not None and self.skipped <= _SKIPS_SAVED:
             self.save(case)
-            parts.append(f"saved in {summary.short_path(str(path))}")
+            parts.append(f"saved in {summary.run_place(path)}")
         elif path is not None:
             shutil.rmtree(path, ignore_errors=True)
         notices.notice("; ".join(parts))

@@ -31,10 +31,10 @@ def file_sets(folder: Path) -> list[Path]:
     return sorted(path.with_suffix("") for path in folder.iterdir() if path.suffix == ".metadata")
 
 
-def new_run(dump_dir: Path) -> Path:
+def new_run(dump_dir: Path, suffix: str = "") -> Path:
     """Make a folder that no other run, in any process, has."""
     dump_dir.mkdir(parents=True, exist_ok=True)
-    stem = time.strftime("run-%Y%m%d-%H%M%S")
+    stem = time.strftime("run-%Y%m%d-%H%M%S") + suffix
     for attempt in itertools.count(1):
         folder = dump_dir / (stem if attempt == 1 else f"{stem}-{attempt}")
         with contextlib.suppress(FileExistsError):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from eagerdbg.errors import TraceError
-from eagerdbg.trace import events, folders, layout, protos
+from eagerdbg.trace import dump_dirs, events, folders, layout, protos
 from eagerdbg.trace.formats.index import Progress
 from eagerdbg.trace.formats.recorded import RecordedStore
 from eagerdbg.trace.store import Store
@@ -48,7 +48,7 @@ def _open_file_set(prefix: Path, progress: Progress | None, alone: bool) -> Stor
 
 
 def open_trace(path: folders.PathLike, progress: Progress | None = None) -> Trace:
-    folder = folders.find_run(path)
+    folder = dump_dirs.local_run(path)
     try:
         if prefixes := folders.file_sets(folder):
             return Trace(folder, [_open_file_set(prefix, progress, len(prefixes) == 1) for prefix in prefixes])

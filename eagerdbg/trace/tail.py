@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Iterator
 
-from eagerdbg.trace import events, loader, query
+from eagerdbg.trace import dump_dirs, events, loader, query
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 
@@ -29,7 +29,7 @@ def has_ended(trace: Trace) -> bool:
 def new_ops(trace: Trace, follow: bool) -> Iterator[tuple[Trace, Iterator[Op]]]:
     """The ops so far; with `follow`, then those that come, until the run ends."""
     seen: dict[str | None, int] = {}
-    last_look = not follow
+    last_look = not follow or dump_dirs.is_copy(trace.path)
     while True:
         fresh: list[int] = []
         for process in query.processes(trace):

@@ -6,7 +6,7 @@ from typing import Any
 
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.checks import gradient_health
-from eagerdbg.trace import query
+from eagerdbg.trace import dump_dirs, query
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import finding_view, summary
 from eagerdbg.views.output import HEADING, Line, Output, Styled
@@ -19,7 +19,7 @@ def facts(trace: Trace, about: overview.Overview, with_message: bool = True) -> 
     steps, first = about.steps, about.first_non_finite
     message = f": {error.message[:200]}" if error and with_message else ""
     known = {
-        "trace": summary.short_path(str(trace.path)),
+        "trace": summary.run_place(trace.path),
         "program": shlex.join(map(str, run.argv)),
         "mode": f"{trace.mode}, written by {'TensorFlow' if run.tfdbg else 'eagerdbg'}",
         "TensorFlow": run.tensorflow,
@@ -62,7 +62,7 @@ def view(trace: Trace) -> Output:
 
     def data() -> dict[str, Any]:
         return {
-            "path": str(trace.path),
+            "path": dump_dirs.location(trace.path),
             "mode": trace.mode,
             "state": state,
             "error": error and {key: v for key, v in vars(error).items() if v is not None or key == "place"},

@@ -4,12 +4,13 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from eagerdbg.errors import TraceError
-from eagerdbg.trace import tags
+from eagerdbg.trace import dump_dirs, tags
 from eagerdbg.trace.health import health_of
 from eagerdbg.trace.records import Array, Element, Health, Op, Tensor, as_reals
 from eagerdbg.views.output import BAD, DIM, NAME, Line, Styled
@@ -36,6 +37,11 @@ def _cell_name(path: str) -> str | None:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     names = shell.compile.format_code_name(path) if shell else None
     return str(names[1]) if names else None
+
+
+def run_place(folder: Path) -> str:
+    """A run's folder or URL, as the user would type it."""
+    return short_path(dump_dirs.location(folder))
 
 
 def short_path(path: str) -> str:

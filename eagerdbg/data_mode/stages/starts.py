@@ -1,6 +1,7 @@
 """The sources that a stage starts from memory."""
 
 import os
+import re
 
 import tensorflow as tf
 
@@ -11,6 +12,8 @@ from eagerdbg.data_mode.stages.stage import Stage
 
 _ROWS_TRIED = 5
 _MAX_PATH = 4096
+# Whether there is such a file is not asked, as that would reach the network.
+_URL = re.compile(rb"[A-Za-z][A-Za-z0-9+.-]+://[^\t\r\n]+")
 
 
 def label(stage: Stage) -> str:
@@ -22,7 +25,7 @@ def label(stage: Stage) -> str:
 def _names_files(column: TfTensor) -> bool:
     values = tf.get_static_value(column[:_ROWS_TRIED]) if tf.executing_eagerly() else None
     names = [name for name in ([] if values is None else values) if len(name) < _MAX_PATH]
-    return any(name.startswith((b"gs://", b"s3://", b"hdfs://")) or os.path.isfile(name) for name in names)
+    return any(_URL.fullmatch(name) or os.path.isfile(name) for name in names)
 
 
 def sources_of(built: recipes.Built) -> tuple[str, int | None]:

@@ -21,6 +21,7 @@ from eagerdbg.op_callbacks.functions import python_body, traced
 from eagerdbg.op_callbacks.recording import cluster, function_results, keras_inputs, layer_lines
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.trace import events, folders
+from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.trace.formats.writer import FileSetWriter
 from eagerdbg.trace.settings import Functions, Settings
 from eagerdbg.training import steps
@@ -59,21 +60,25 @@ class Recording:
 
     def __init__(
         self,
-        dump_dir: folders.PathLike,
+        dump_dir: folders.PathLike | DumpDir,
         settings: Settings,
         in_place: bool = False,
         first_step: int = 0,
+        uploads: bool = True,
     ) -> None:
         self._dump_dir, self._settings, self._in_place = dump_dir, settings, in_place
         self._first_step = first_step
+        #: If false, the caller decides whether the run is worth publishing.
+        self.uploads = uploads
+        self._destination = DumpDir.of(dump_dir)
         self.patches = Patches()
         self._recorder: Recorder | None = None
-        self._running = False
+        self._running, self._pid = False, os.getpid()
         self._path: Path | None = None
 
     @property
     def path(self) -> Path:
-        """The run's folder."""
+        """The run's folder. With a URL for a dump directory, it is the local copy."""
         if self._path is None:
             raise UsageError("the recording has no folder until it starts: use it in `with`, or call start()")
         return self._path
@@ -93,13 +98,15 @@ class Recording:
         self._recorder.steps.next_step()
 
     def _folder(self, member: cluster.Member | None) -> Path:
-        dump_dir = Path(self._dump_dir).absolute()
-        if self._in_place:
+        if self._destination.remote is None:  # The working directory may have changed.
+            self._destination = DumpDir.of(self._dump_dir)
+        dump_dir = self._destination.local
+        if self._in_place and self._destination.remote is None:
             dump_dir.mkdir(parents=True, exist_ok=True)
             taken = folders.file_sets(dump_dir)
             if not taken or (member and folders.prefix_in(dump_dir, member.name) not in taken):
                 return dump_dir
-        return folders.shared_run(dump_dir, member.cluster, member.name) if member else folders.new_run(dump_dir)
+        return self._destination.shared_run(member.cluster, member.name) if member else self._destination.new_run()
 
     def start(self) -> Self:
         """Begin a new run, unless one is under way."""
@@ -119,10 +126,13 @@ class Recording:
             self._path = self._folder(member)
             writer = FileSetWriter(folders.prefix_in(self._path, worker), tf.__version__, run)
         except OSError as error:
-            raise folders.cannot_write(self._dump_dir, error) from error
+            shown = self._dump_dir.local if isinstance(self._dump_dir, DumpDir) else self._dump_dir
+            raise folders.cannot_write(shown, error) from error
+        if member and self.uploads:  # It tells this launch from the next, even if the worker is killed.
+            self._destination.claim(self._path)
         self._recorder = recorder = Recorder(writer, self._settings)
         recorder.steps.step = self._first_step
-        self._running = True
+        self._running, self._pid = True, os.getpid()
         try:
             atexit.register(self._at_exit)
             self.patches.on_undo(lambda: atexit.unregister(self._at_exit))
@@ -151,6 +161,8 @@ class Recording:
             if (backend := _keras_backend()) not in (None, "tensorflow"):
                 self._recorder.on_event(events.OtherBackend(str(backend)))
             self._recorder.close(_describe(error))
+            if self.uploads and os.getpid() == self._pid:
+                self._destination.publish(self.path)
 
     def __enter__(self) -> Self:
         return self.start()
