@@ -52,6 +52,11 @@ def backward_passes(trace: Trace, last: int = 0) -> list[BackwardPass]:
     return sorted(found, key=lambda each: each.last_op or 0)[-last:]
 
 
+def all_backward_passes(trace: Trace) -> list[BackwardPass]:
+    """They are read only once, as a long run has many."""
+    return trace._passes
+
+
 def first_backward_passes(trace: Trace, count: int) -> list[BackwardPass]:
     """The first few of each process."""
     return [

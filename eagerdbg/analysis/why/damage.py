@@ -78,7 +78,7 @@ def in_targets(trace: Trace) -> Iterator[Tensor]:
     flags = query.column(trace, "flags")
     if not (flags & layout.NON_FINITE).any():
         return
-    for each in filter(trains, query.backward_passes(trace)):
+    for each in filter(trains, query.all_backward_passes(trace)):
         targets = (query.tensor_at(trace, *place) for place in each.targets if flags[place[0]] & layout.NON_FINITE)
         yield from (loss for loss in targets if loss and is_bad(loss) and not is_scaled_loss(trace, loss))
 

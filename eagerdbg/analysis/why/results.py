@@ -65,7 +65,7 @@ class Results:
     @functools.cached_property
     def _tapes(self) -> tuple[set[Place], set[Place], set[Place]]:
         """The gradients that were asked for; what they are gradients of; and of those, the ones that were a means."""
-        passes = query.backward_passes(self._trace)
+        passes = query.all_backward_passes(self._trace)
         gradients = {place for each in passes for _, place in each.source_gradients}
         means = {
             target

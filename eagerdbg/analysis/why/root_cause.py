@@ -18,7 +18,7 @@ from eagerdbg.analysis.why.values import is_bad
 from eagerdbg.errors import EagerdbgError, TraceError, UsageError
 from eagerdbg.trace import layout, query
 from eagerdbg.trace.events import LayerCreated, MismatchKind
-from eagerdbg.trace.records import Tensor
+from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.sites import BACKWARD_SCOPE
 from eagerdbg.trace.trace import Trace
 
@@ -46,6 +46,11 @@ def _from_tensor(trace: Trace, tensor: Tensor | str) -> Finding:
 
 def _with_note(finding: Finding, note: Note) -> Finding:
     return dataclasses.replace(finding, notes=(*finding.notes, note))
+
+
+def _site(op: Op) -> tuple[str, str | None, int | None]:
+    """Its layer and its line."""
+    return op.name.removeprefix(BACKWARD_SCOPE).rpartition("/")[0], op.file, op.line
 
 
 class _Inquiry:
@@ -82,11 +87,11 @@ class _Inquiry:
         """Notes damage that came first, from elsewhere."""
         if has_diverged(finding) or finding.origin is None:
             return finding
-        named = {(op.name, op.file, op.line) for op in finding.path}
+        named = {_site(finding.origin)}
         for tensor, origin in filter(None, lesser):
             op = origin.hop.op
-            if op.index < finding.origin.index and (op.name, op.file, op.line) not in named:
-                named.add((op.name, op.file, op.line))
+            if op.index < finding.origin.index and _site(op) not in named:
+                named.add(_site(op))
                 reached = f"the variable {tensor.variable}" if tensor.variable else "the loss"
                 if tensor.variable and damage.is_metric(tensor):
                     reached = "a metric"
@@ -182,7 +187,7 @@ class _Inquiry:
 def _built_at(trace: Trace, finding: Finding) -> Place | None:
     if finding.origin is None or origin_only_saw_it(finding):
         return None
-    scope = finding.origin.name.removeprefix(BACKWARD_SCOPE).rpartition("/")[0] + "/"
+    scope = _site(finding.origin)[0] + "/"
     layers = query.process_of(trace, finding.origin.index).events(LayerCreated)
     # A later model can have the same names.
     known = [each for each in layers if each.scope == scope and each.step <= finding.origin.step]

@@ -35,7 +35,7 @@ def finding_for(trace: Trace, search: OriginSearch) -> Finding | None:
 
     if not any(map(is_spoiled, query.backward_passes(trace, last=_STUCK))):
         return None
-    passes = list(filter(damage.trains, query.backward_passes(trace)))
+    passes = list(filter(damage.trains, query.all_backward_passes(trace)))
     # Each replica has a pass of its own, and one is enough to skip the update. Where no steps are counted, all are 0.
     counted = bool(trace.ops[-1].step)
     updates = [list(group) for _, group in itertools.groupby(passes, lambda each: each.step if counted else id(each))]

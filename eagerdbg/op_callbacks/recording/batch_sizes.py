@@ -1,4 +1,4 @@
-"""Spots a batch with far larger values than the last, which can ruin the weights steps before anything overflows."""
+"""Spots a batch with far larger values than any yet, which can ruin the weights steps before anything overflows."""
 
 import math
 from collections.abc import Sequence
@@ -14,8 +14,8 @@ _AT_FIRST = 100.0
 class BatchSizes:
     def __init__(self, origins: Origins) -> None:
         self._origins = origins
-        #: By the number of tensors in a batch and the position of one: how large the last batch's values were.
-        self._last: dict[tuple[int, int], float] = {}
+        #: By the number of tensors in a batch and the position of one: its largest value so far.
+        self._largest: dict[tuple[int, int], float] = {}
 
     def is_odd(self, batch: Sequence[TfTensor]) -> bool:
         """For the outputs of an op that has just been measured."""
@@ -25,6 +25,6 @@ class BatchSizes:
             measures = origin and origin[5]
             if measures and isinstance(measures[5], float) and not math.isnan(measures[5]):
                 size, key = max(-measures[5], measures[6], 1.0), (len(batch), position)
-                found |= size > _FACTOR * self._last.get(key, _AT_FIRST)
-                self._last[key] = size
+                found |= size > _FACTOR * self._largest.get(key, _AT_FIRST)
+                self._largest[key] = max(size, self._largest.get(key, 0))
         return found

@@ -59,16 +59,20 @@ hooks = SharedPatches(_install)
 
 
 def _is_inside(layer: Layer, outer: list[Layer], scope: str) -> bool:
-    in_a_model = any(each is layer for model in outer for each in getattr(model, "layers", ()))
-    path = getattr(layer, "path", None) or ""
-    return in_a_model or ("/" in path and f"/{scope}".endswith(f"/{path}"))
+    # A user's layer can have anything under these two names.
+    lists = [each for model in outer if isinstance(each := getattr(model, "layers", None), list)]
+    path = getattr(layer, "path", None)
+    has_path = isinstance(path, str) and "/" in path and f"/{scope}".endswith(f"/{path}")
+    return has_path or any(each is layer for members in lists for each in members)
 
 
 @functools.lru_cache(maxsize=4096)
 def line_of(scope: str) -> Place | None:
     """Of the innermost layer in an op's scope that the user created. None in a doubt."""
     names = scope.strip("/").split("/")
-    known = [(place, layer) for (_, place), layer in _layers.items() if getattr(layer, "name", None) in names]
+    # Taken at once, as another thread may be creating a layer.
+    alive = [(reference.key[1], reference()) for reference in _layers.valuerefs()]
+    known: list[tuple[Place | None, Layer]] = [each for each in alive if getattr(each[1], "name", None) in names]
     for depth in reversed(range(len(names))):
         named = [(place, layer) for place, layer in known if layer.name == names[depth]]
         outer = [layer for _, layer in known if layer.name in names[:depth]]

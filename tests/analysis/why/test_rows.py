@@ -242,6 +242,7 @@ class Root(layers.Layer):
 class Block(layers.Layer):
     def __init__(self):
         super().__init__()
+        self.layers = 1
         self.root, self.line = Root(), this_line()
 
     def call(self, x):

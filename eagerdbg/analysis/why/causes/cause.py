@@ -36,7 +36,7 @@ class Fix(enum.StrEnum):
     CLIP_INSIDE = "clip it to just inside that range: tf.clip_by_value(x, -1 + 1e-6, 1 - 1e-6)"
     FINITE_MASK = "mask with a large finite number: -1e9, or -1e4 in float16"
     SAFE_MEAN = "divide the sum by the count with tf.math.divide_no_nan"
-    DROP_REMAINDER = "batch with drop_remainder=True, and at least one row for each replica"
+    DROP_REMAINDER = "leave the short batch out: use drop_remainder=True, or trim the arrays to whole batches"
     MORE_FRAMES = "drop that sample, or give it more frames"
     LABEL_RANGE = "correct that label, or give the model one output for each class, counted from 0"
     INDEX_RANGE = "correct that index, or make the table larger (an Embedding's input_dim)"
