@@ -7,6 +7,31 @@ from types import ModuleType
 
 from eagerdbg._python.patches import Patches
 
+#: By the name of a module. wrapt cannot take a hook back, so it gets one for all who wait for that module.
+_waiting: dict[str, list[Callable[[], None]]] = {}
+
+
+def _tell_those_waiting(name: str, module: ModuleType) -> None:
+    listeners = _waiting.pop(name)
+    while listeners:
+        listeners.pop(0)()
+
+
+def _wait_for(name: str, listener: Callable[[], None], patches: Patches) -> None:
+    import wrapt
+
+    is_first = name not in _waiting
+    listeners = _waiting.setdefault(name, [])
+    listeners.append(listener)
+
+    def leave() -> None:
+        if listener in listeners:
+            listeners.remove(listener)
+
+    patches.on_undo(leave)
+    if is_first:
+        wrapt.register_post_import_hook(functools.partial(_tell_those_waiting, name), name)
+
 
 def when_imported(name: str, action: Callable[[], object], patches: Patches, importers: tuple[str, ...] = ()) -> None:
     """Call `action` now if `name` is imported, else right after its import, unless `patches` is undone first.
@@ -16,20 +41,16 @@ def when_imported(name: str, action: Callable[[], object], patches: Patches, imp
     if name in sys.modules:
         action()
         return
-    import wrapt
-
-    # wrapt cannot take a hook back, so undoing leaves it nothing to call.
     waiting = [action]
-    patches.on_undo(waiting.clear)
     unfinished = {name, *importers}
 
-    def finished(module_name: str, module: ModuleType) -> None:
+    def finished(module_name: str) -> None:
         unfinished.discard(module_name)
         if waiting and name not in unfinished and not any(map(sys.modules.get, unfinished)):
             waiting.pop()()
 
     for each in (name, *importers):
-        wrapt.register_post_import_hook(functools.partial(finished, each), each)
+        _wait_for(each, functools.partial(finished, each), patches)
 
 
 def when_tensorflow_is_imported(action: Callable[[], object], patches: Patches) -> None:

@@ -1,3 +1,4 @@
+import gc
 import importlib
 import sys
 import uuid
@@ -40,3 +41,15 @@ def test_an_action_that_was_undone_does_not_run_and_a_late_one_runs_at_once(modu
     importlib.import_module(modules[0])
     imports.when_imported(modules[0], lambda: seen.append("late"), patches)
     assert seen == ["late"]
+
+
+def test_waiting_over_and_over_for_a_module_that_never_comes_keeps_nothing(modules):
+    def count_after(times):
+        for _ in range(times):
+            with Patches() as patches:
+                imports.when_imported(modules[0], print, patches)
+        gc.collect()
+        return len(gc.get_objects())
+
+    before = count_after(1)
+    assert count_after(500) - before < 100
