@@ -8,7 +8,7 @@ from pathlib import Path
 
 SOURCE = Path(__file__).parent.parent / "eagerdbg"
 #: Documented in spite of their underscore.
-STANDARD = {"_asdict", "_fields", "_getframe", "_make", "_replace"}
+STANDARD = {"_asdict", "_exit", "_fields", "_getframe", "_make", "_replace"}
 #: Their job is to use the private parts of other projects.
 SEAMS = {"_tf", "_python"}
 

@@ -13,7 +13,8 @@ __version__ = "0.1.0"
 _PUBLIC = {
     "api": [
         "break_on", "check_dataset", "current_element", "debug_mode", "diff", "disable_debug_mode", "disable_guard",
-        "enable_debug_mode", "enable_guard", "guard", "is_debug_mode_enabled", "load", "output_spec", "record", "why",
+        "enable_debug_mode", "enable_guard", "guard", "is_debug_mode_enabled", "load",
+        "output_spec", "record", "replay", "why",
     ],
     "_dump_debug_info": ["disable_dump_debug_info", "enable_dump_debug_info"],
     "errors": [

@@ -9,6 +9,7 @@ from eagerdbg.analysis import differences
 from eagerdbg.analysis.why import root_cause
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.trace import folders, loader, settings
+from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.trace.op_filter import OpFilter
 from eagerdbg.trace.records import Element, Op, Tensor
 from eagerdbg.trace.trace import Trace
@@ -200,3 +201,14 @@ def disable_guard() -> None:
     from eagerdbg.guard import program
 
     program.guard.disable()
+
+
+def replay(path: folders.PathLike = folders.DEFAULT_DUMP_DIR, *, trust: bool = False) -> Finding:
+    """Run the step that a guard has saved, op by op, from its folder alone. Its trace becomes the newest run here.
+
+    Unless `trust`, raises TraceError for a graph that can read or write files, reach the network or call Python.
+    """
+    from eagerdbg.guard.saved import archive, reader, replay
+
+    saved = reader.load(archive.find(path), trust)
+    return replay.replay(saved, DumpDir.of(folders.DEFAULT_DUMP_DIR)).finding

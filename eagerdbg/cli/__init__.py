@@ -18,7 +18,7 @@ from eagerdbg.views import terminal
 __tracebackhide__ = True
 
 #: Each has a module of its name here, with `HELP`, `add_arguments`, and a `run` that gives an Output or a status.
-_OWN = "run", "check", "diff", "report", "export", "tensorboard", "analyze"
+_OWN = "run", "replay", "check", "diff", "report", "export", "tensorboard", "analyze"
 
 
 class _Subparser(Parser):

@@ -10,6 +10,7 @@ from eagerdbg._python import imports, notices
 from eagerdbg._python.patches import Patches
 from eagerdbg.errors import NonFiniteError, UsageError
 from eagerdbg.guard.options import Options
+from eagerdbg.guard.saved import archive
 from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.training import backends
 from eagerdbg.views import summary
@@ -61,4 +62,5 @@ class GuardedRun:
             print(f"eagerdbg: {error}", file=sys.stderr)
             path = error.trace_path
         if path is not None:
-            notices.notice(f"next: eagerdbg why {shlex.quote(summary.run_place(path))}")
+            command = "replay" if (path / archive.FILE_NAME).exists() else "why"
+            notices.notice(f"next: eagerdbg {command} {shlex.quote(summary.run_place(path))}")

@@ -21,7 +21,7 @@ _PROBES, _MOST_BYTES, _MOST_CANDIDATES = 16, 8 << 30, 4096
 def _as_array(value: object) -> Array | None:
     is_table = type(value).__module__.startswith("pandas.") and hasattr(value, "to_numpy")
     if isinstance(value, tensors.EagerTensor):
-        value = value if value.dtype.is_numeric and "CPU" in value.device else None
+        value = value.numpy() if value.dtype.is_numeric and "CPU" in value.device else None
     elif not (is_table or isinstance(value, np.ndarray)):
         return None
     array = np.asarray(value)

@@ -10,6 +10,7 @@ import tensorflow as tf
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import functions, tensors
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
+from eagerdbg.errors import EagerdbgError
 from eagerdbg.guard import graph_step, scores
 from eagerdbg.guard.faults import Fault
 from eagerdbg.guard.options import OnFault
@@ -25,7 +26,7 @@ from eagerdbg.training import variables
 __tracebackhide__ = True
 
 
-class _Explained(Exception):
+class _Explained(EagerdbgError):
     """Ends the search for the cause of an op's error."""
 
 
@@ -155,7 +156,7 @@ class CompiledSteps:
         return call.watched.tapped.doubt is None or not math.isfinite(call.scores.likely_loss() or 0.0)
 
     def _is_spoiled(self, window: Window) -> bool:
-        spoiled, scores_kept = self._health.spoiled(window.start.again())
+        spoiled, scores_kept = self._health.spoiled(window.start.again(), self._session.numbers.latest)
         if not spoiled:
             self._session.tell_of_totals(scores_kept, None)
         return bool(spoiled)
@@ -172,8 +173,7 @@ class CompiledSteps:
         is_spoiled = bool(self._health.spoiled(after)[0])
         search = Search(window, self._health, self._session.verdicts)
         try:
-            departure = search.departure()
-            outputs = search.run(dict(self._last_results)) if departure is None else None
+            departure, outputs = search.replay(dict(self._last_results))
             is_certain = is_spoiled or (is_likely and (departure is not None or window.calls[-1].scores.names_loss))
             if search.dropped:
                 self._session.levels.update(search.levels)
@@ -209,8 +209,7 @@ class CompiledSteps:
         search = Search(window, self._health, explain)
         try:
             with failures.timed():
-                if search.departure() is None:
-                    search.run({})
+                search.replay({})
         except _Explained:
             was_dropped.clear()
         finally:

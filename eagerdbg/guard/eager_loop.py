@@ -84,7 +84,8 @@ class EagerLoop:
 
     def judge(self, step: EagerStep, loss: float | None = None, given: Sequence[Any] = ()) -> bool:
         """`loss` is what the step has returned as its loss. True if the step has been dropped."""
-        number, is_finite = self._count(step), step.is_finite()
+        number = self._count(step)
+        is_finite = step.is_finite(number + 1)
         if self._is_dropped:
             # The rest of a step that was dropped, such as a second optimizer or the loss's running mean, works on NaNs.
             now = step.state.again().values

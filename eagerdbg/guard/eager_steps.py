@@ -97,10 +97,10 @@ class EagerStep(Journal):
         found = [getattr(each, "values", each) for each in backward.gradients]
         return all(variables.is_finite(each) for each in found if isinstance(each, tensors.EagerTensor))
 
-    def is_finite(self) -> bool:
+    def is_finite(self, next_step: int | None = None) -> bool:
         """Whether its losses are, and all that it has written."""
         unchecked, self._unchecked = self._unchecked, {}
-        spoiled, self.bad_scores = self._health.spoiled(Snapshot.of(unchecked.values()))
+        spoiled, self.bad_scores = self._health.spoiled(Snapshot.of(unchecked.values()), next_step)
         self._is_spoiled |= bool(spoiled)
         return not self._is_spoiled and all(map(math.isfinite, self.losses))
 

@@ -16,7 +16,7 @@ from eagerdbg.analysis.why import root_cause
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.errors import EagerdbgWarning, TraceError
 from eagerdbg.guard import inputs, spikes
-from eagerdbg.guard.faults import Fault
+from eagerdbg.guard.faults import ShownStep
 from eagerdbg.guard.inputs import Share
 from eagerdbg.guard.journal import Journal
 from eagerdbg.op_callbacks import stream
@@ -41,17 +41,26 @@ class Evidence:
     path: Path | None
 
 
-def _recorded(show: Show, dump_dir: DumpDir, step: int, mode: str, with_stops: bool) -> tuple[Path, bool]:
+@dataclass(frozen=True)
+class Setting:
+    dump_dir: DumpDir
+    step: int
+    mode: str = "health"
+    #: Op breakpoints stop in a replay that the user has asked for, and not in the guard's own.
+    is_replay: bool = False
+
+
+def _recorded(show: Show, dump_dir: DumpDir, setting: Setting) -> tuple[Path, bool]:
     """The run's folder, and whether all of it was written."""
-    settings = Settings(OpFilter(mode), functions=Functions.TRACED)
+    settings = Settings(OpFilter(setting.mode), functions=Functions.TRACED)
     try:
-        folder = dump_dir.new_run()
+        folder = dump_dir.new_run(folders.REPLAY if setting.is_replay else "run")
     except OSError as error:
         raise folders.cannot_write(dump_dir.local, error) from error
-    recording, failure = Recording(folder, settings, in_place=True, first_step=step).start(), None
+    recording, failure = Recording(folder, settings, in_place=True, first_step=setting.step).start(), None
     try:
         own = recorder.running()[-1]
-        stops = [listener for listener in stream.listeners if with_stops and listener.stops]
+        stops = [listener for listener in stream.listeners if setting.is_replay and listener.stops]
         with stream.only(own, *stops), Patches().set(pause.state, "paused", False):
             failure = show(own)
         return folder, own.listening
@@ -68,14 +77,13 @@ def _places(dump_dir: DumpDir) -> Iterator[DumpDir]:
         yield dataclasses.replace(dump_dir, local=memory / folders.DEFAULT_DUMP_DIR)
 
 
-def gather(show: Show, dump_dir: DumpDir, step: int, mode: str = "health", with_stops: bool = False) -> Evidence:
-    """`with_stops` lets op breakpoints stop in it."""
+def gather(show: Show, setting: Setting) -> Evidence:
     why_not = "the disk is full"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", EagerdbgWarning)  # The finding says it.
-        for place in _places(dump_dir):
+        for place in _places(setting.dump_dir):
             try:
-                path, is_whole = _recorded(show, place, step, mode, with_stops)
+                path, is_whole = _recorded(show, place, setting)
             except TraceError as error:
                 why_not = str(error)
                 continue
@@ -83,7 +91,7 @@ def gather(show: Show, dump_dir: DumpDir, step: int, mode: str = "health", with_
                 return Evidence(root_cause.why(loader.open_trace(path), with_notes=False), path)
             shutil.rmtree(path, ignore_errors=True)
     return Evidence(
-        Finding("unknown", f"step {step} went wrong, and no trace of it could be written", cause=why_not), None
+        Finding("unknown", f"step {setting.step} went wrong, and no trace of it could be written", cause=why_not), None
     )
 
 
@@ -101,18 +109,17 @@ def _spike(journal: Journal, own: Recorder, shares: Sequence[Share], figures: ev
     return dataclasses.replace(figures, op=serial, rows=rows, tag=share.tag.decode() if share else None)
 
 
-def showing(fault: Fault, shares: Sequence[Share], notes: Sequence[str]) -> Show:
+def showing(step: ShownStep, shares: Sequence[Share], fault: events.GuardFault | None) -> Show:
     def show(own: Recorder) -> BaseException | None:
-        failure, spike = None, fault.spike
+        failure, spike = None, fault.spike if fault else None
         with contextlib.closing(Journal()) as journal, stream.only(*stream.listeners, *([journal] if spike else [])):
             try:
-                fault.step.show(shares, own.steps.next_step)
+                step.show(shares, own.steps.next_step)
             except messages.OP_ERRORS as error:
                 failure = error
             spike = spike and _spike(journal, own, shares, spike)
-        epoch, batch = (fault.place.epoch, fault.place.batch) if fault.place else (None, None)
-        is_split = len(shares) > 1 and fault.step.replicas > 1
-        stream.event(events.GuardFault(fault.kind, fault.number, epoch, batch, is_split, fault.departure, spike, notes))
+        if fault is not None:
+            stream.event(dataclasses.replace(fault, spike=spike))
         return failure
 
     return show

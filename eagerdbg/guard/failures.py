@@ -67,7 +67,7 @@ class Failures:
                 failure.replay()
                 return error
 
-            found = evidence.gather(show, self._dump_dir, step)
+            found = evidence.gather(show, evidence.Setting(self._dump_dir, step))
             place = found.path and summary.short_path(self._dump_dir.publish(found.path))
             self.note(error, found, [f"The trace is in {place}"] if place else [])
         return True

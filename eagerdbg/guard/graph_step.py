@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import tensorflow as tf
@@ -100,15 +100,15 @@ class _ShowingRunner(FedRunner):
 
     def _next_element(self, call: Invocation, step: Step, iterator: Handle, spec: Attrs) -> Tensors:
         element = super()._next_element(call, step, iterator, spec)
-        _show_shares_among(element, self.shares if self.observed else ())
+        _show_shares_among(element, self.shares if self.observed else (), call.schedule.locations(call.location)[step])
         return element
 
 
-def _show_shares_among(given: Sequence[TfTensor], shares: Sequence[Share]) -> None:
+def _show_shares_among(given: Sequence[TfTensor], shares: Sequence[Share], location: Location) -> None:
     identities = set(map(id, given))
     for share in shares:
         if any(id(each) in identities for each in share.tensors):
-            share.show()
+            share.show(location)
 
 
 def can_run_compiled(schedule: Schedule) -> bool:
@@ -144,7 +144,19 @@ class GraphStep:
 
     @functools.cached_property
     def top(self) -> Part:
-        return Part(self.schedule, [])
+        return Part(self.schedule, [at if kernels.is_handle(each) else None for at, each in enumerate(self.inputs)])
+
+    def writes_to(self, handles: Sequence[Handle]) -> bool:
+        return not set(map(id, handles)).isdisjoint(id(self.inputs[at]) for at in self.top.writes)
+
+    def with_tensors(self, new: Mapping[int, TfTensor]) -> "GraphStep":
+        """`new` has what takes the place of some of its tensors, by their identities."""
+
+        def replaced(given: Sequence[TfTensor]) -> Tensors:
+            return [new.get(id(each), each) for each in given]
+
+        fed = {path: [entry and replaced(entry) for entry in entries] for path, entries in self.fed.items()}
+        return dataclasses.replace(self, inputs=replaced(self.inputs), fed=fed, from_outside={})
 
     @functools.cached_property
     def _pulled(self) -> list[Tensors]:
@@ -171,6 +183,15 @@ class GraphStep:
     def compiled(self, inputs: Tensors) -> Tensors:
         return run_compiled(copies.ReadingCopy(self.top, Taps.holding(self.top, self.fed)), self.schedule, inputs)
 
+    def results_and_loss(self) -> tuple[Tensors, float | None]:
+        """Runs it compiled, on its variables as they are."""
+        if not can_run_compiled(self.schedule):
+            runner = FedRunner(Variables(), RandomStreams(), Runner.run, observed=False, feed=self._feed())
+            return runner.run_for_real(Invocation(self.schedule, self.location), self.inputs), None
+        copy = copies.ReadingCopy(self.top, Taps.holding(self.top, self.fed), with_loss=True)
+        outputs = run_compiled(copy, self.schedule, self.inputs)
+        return (outputs[:-1], float(outputs[-1])) if copy.gives_loss else (outputs, None)
+
     def show(self, shares: Sequence[Share], next_step: Callable[[], None]) -> None:
         """The variables end up as they were before the step."""
         if not self.is_runnable:
@@ -181,7 +202,7 @@ class GraphStep:
         call = Invocation(self.schedule, self.location, xla=self.schedule.function.xla)
         self.state.restore()
         try:
-            _show_shares_among(self.inputs, shares)
+            _show_shares_among(self.inputs, shares, self.location)
             if can_run_compiled(self.schedule):
                 checked_call.CheckedCall(runner, call, self.inputs, self.compiled).run()
             else:

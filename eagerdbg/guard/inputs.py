@@ -1,6 +1,7 @@
 """Names the sources of a step's batch, and shows that batch to a recording."""
 
 import collections
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -12,6 +13,8 @@ from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled import sources
 from eagerdbg.guard import array_rows
 from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.executed_op import ExecutedOp
+from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.op_callbacks.thread_state import StageCall
 from eagerdbg.trace import tags
 from eagerdbg.training import variables
@@ -32,11 +35,14 @@ class Share:
     tag: bytes
     pipeline: Pipeline | None = None
 
-    def show(self) -> None:
+    def show(self, location: Location | None = None) -> None:
         """As an element, so that what is computed from it leads back to its sources."""
         is_spoiled = not all(map(variables.is_finite, self.tensors))
         tag = self.pipeline.replay() if self.pipeline and is_spoiled else None
-        stream.show_element(StageCall(tags.OUTPUT, "", ("", 0), None, tag or self.tag), self.tensors)
+        call, location = StageCall(tags.OUTPUT, "", ("", 0), None, tag or self.tag), location or stream.locator.here()
+        stream.publish(
+            ExecutedOp("IteratorGetNext", (), (), self.tensors, (), None, math.nan, location, call, None, {})
+        )
 
 
 def row_count(batch: Sequence[TfTensor]) -> int | None:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import functions, kernels, pause
 from eagerdbg._tf.types import Handle
+from eagerdbg.errors import EagerdbgError
 from eagerdbg.guard import copies, graph_step, scores
 from eagerdbg.guard.assignment import AssignmentStep
 from eagerdbg.guard.faults import Fault
@@ -22,6 +23,7 @@ from eagerdbg.op_callbacks.functions.invocation import Invocation
 from eagerdbg.op_callbacks.functions.random_ops import Path, RandomStreams
 from eagerdbg.op_callbacks.functions.rehearsal import Variables
 from eagerdbg.op_callbacks.functions.runner import Runner, Tensors
+from eagerdbg.op_callbacks.functions.schedule import Kind
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.trace.events import FaultKind, Spike
 from eagerdbg.training import variables
@@ -82,6 +84,9 @@ class Search:
             self._copies[part, with_loss] = copies.ReadingCopy(part, watched.tapped.taps, with_loss)
         copy = self._copies[part, with_loss]
         outputs = graph_step.run_compiled(copy, part.schedule, inputs)
+        # A loop's body gives its variables back, and they have to stay the objects that they are known by.
+        for at, given in enumerate(inputs if part.caller and part.caller.kind is Kind.LOOP else ()):
+            outputs[at] = given if kernels.is_handle(given) else outputs[at]
         return (outputs[:-1], float(outputs[-1])) if copy.gives_loss else (outputs, None)
 
     def _repeats(self, call: Call) -> bool:
@@ -95,7 +100,7 @@ class Search:
         again = watched.scores(functions.structured(watched.function, outputs))
         return again.agree_with(call.scores, exactly=tapped.doubt is not None)
 
-    def departure(self) -> str | None:
+    def _departure(self) -> str | None:
         """Runs the whole window again. If that gives other results than the real run, says why that may be."""
         functions_called = [watched.tapped for watched in self._window.watched.values()]
         doubt = next((f"the step cannot be repeated: {each.doubt}" for each in functions_called if each.doubt), None)
@@ -173,7 +178,7 @@ class Search:
         before, start = self._window.start.again(), watched.tapped.taps.cursors()
         is_in_doubt = bool(call.scores.non_finite()) and not call.scores.names_loss
         with_loss = watched.tapped.with_loss or graph.has_inner_steps or is_in_doubt
-        kind, spike, outputs, stop = None, None, None, None
+        kind, spike, outputs, stop, number = None, None, None, None, call.number + self._offset
         try:
             if call.error is not None and part is graph.top:
                 raise call.error
@@ -184,7 +189,10 @@ class Search:
             kind = FaultKind.ERROR
         else:
             stop = watched.tapped.taps.cursors()
-            if not self._is_loss_finite(call, part, outputs, loss) or self._health.spoiled(before.again())[0]:
+            if (
+                not self._is_loss_finite(call, part, outputs, loss)
+                or self._health.spoiled(before.again(), number + 1)[0]
+            ):
                 kind = FaultKind.NON_FINITE
             elif spike := self._spike(call, part, loss):
                 kind = FaultKind.SPIKE
@@ -195,7 +203,7 @@ class Search:
             return self._good[part]
         step = self._graph_step(call, part, inputs, before, start, stop, location)
         place = call.place and call.place.later(self._offset)
-        fault = Fault(kind or FaultKind.NON_FINITE, step, call.number + self._offset, place, spike)
+        fault = Fault(kind or FaultKind.NON_FINITE, step, number, place, spike)
         if kind is None:
             self._bad_gradients = fault
             return outputs or []
@@ -240,11 +248,12 @@ class Search:
         number, place = (following.number, following.place) if following else (self._number + 1, None)
         return self._drop(self._bad_gradients or Fault(FaultKind.NON_FINITE, step, number, place))
 
-    def run(self, good: dict[Part, Tensors]) -> Tensors | None:
+    def _train_again(self, good: dict[Part, Tensors]) -> Tensors | None:
         """Trains on the window again, step by step. Gives the results of its last call, if that has any."""
         self._good = dict(good)
         self._rewind()
         entries, outputs = self._window.entries, None
+        self._health.spoiled(self._window.start, self._window.calls[0].number)
         with pause.paused():
             for at, entry in enumerate(entries):
                 if isinstance(entry, Assigned):
@@ -255,3 +264,14 @@ class Search:
                 except tf.errors.OutOfRangeError:
                     return None
         return outputs
+
+    def replay(self, good: dict[Part, Tensors]) -> tuple[str | None, Tensors | None]:
+        """Why the window cannot be repeated, if it cannot; and else the results of its last call."""
+        try:
+            departure = self._departure()
+            return departure, None if departure else self._train_again(good)
+        except EagerdbgError:
+            raise
+        except Exception as error:  # The program may be healthy, and must not end on a failure of ours.
+            self.dropped = 0
+            return f"eagerdbg failed to replay it, which is a bug of eagerdbg ({messages.first_line(error)})", None

@@ -4,11 +4,12 @@ import contextlib
 import uuid
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from eagerdbg._tf.ops import kernels, pause
 from eagerdbg._tf.ops.function_edits import FunctionEdit
-from eagerdbg._tf.types import Handle, TfTensor
+from eagerdbg._tf.types import Handle, Operation, TfTensor
 
 _INT64, _VARIANT = tf.int64.as_datatype_enum, tf.variant.as_datatype_enum
 _HOST = "/device:CPU:0"
@@ -117,6 +118,16 @@ class Table(_Resource):
             attrs = "Toutput_types", [dtype.as_datatype_enum for dtype in self.dtypes]
             (optional,) = kernels.run("OptionalFromValue", entry, attrs, 1, self.device)
         self._run("LookupTableInsertV2", [_int64(len(self)), optional], ("Tin", _INT64, "Tout", _VARIANT), 0)
+
+    def ops_that_fill(self, entries: Sequence[Entry]) -> list[Operation]:
+        """In the default graph, for a process in which it does not exist yet."""
+        table = tf.raw_ops.MutableHashTableV2(key_dtype=tf.int64, value_dtype=tf.variant, shared_name=self.name)
+        cursor = tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[], shared_name=self.cursor.name)
+        ops = [tf.raw_ops.AssignVariableOp(resource=cursor, value=tf.constant(0, tf.int64))]
+        for key, entry in enumerate(entries):
+            optional = tf.raw_ops.OptionalFromValue(components=entry) if entry else tf.raw_ops.OptionalNone()
+            ops.append(tf.raw_ops.LookupTableInsertV2(table_handle=table, keys=np.int64(key), values=optional))
+        return ops
 
     def clear(self) -> None:
         self._run("LookupTableRemoveV2", [_int64(range(len(self)))], ("Tin", _INT64), 0)

@@ -7,15 +7,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 from eagerdbg._python import notices
+from eagerdbg._tf import messages
 from eagerdbg.analysis.why import guard_faults
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.errors import NonFiniteError
 from eagerdbg.guard import arrays, evidence, inputs
 from eagerdbg.guard.evidence import Evidence
 from eagerdbg.guard.faults import Fault
+from eagerdbg.guard.graph_step import GraphStep
 from eagerdbg.guard.options import OnFault, Options
+from eagerdbg.guard.saved import archive, writer
 from eagerdbg.trace import tags
-from eagerdbg.trace.events import FaultKind
+from eagerdbg.trace.events import FaultKind, GuardFault
 from eagerdbg.training.variables import Health
 from eagerdbg.views import finding_view, summary, terminal
 
@@ -59,10 +62,24 @@ class Verdicts:
         self.skipped = 0
         self._recent: collections.deque[int] = collections.deque(maxlen=_RECENT_STEPS)
 
-    def look_into(self, fault: Fault) -> Case:
-        naming = inputs.Naming(fault.step.groups)
+    def _event(self, fault: Fault, naming: inputs.Naming) -> GuardFault:
+        epoch, batch = (fault.place.epoch, fault.place.batch) if fault.place else (None, None)
+        is_split = len(naming.shares) > 1 and fault.step.replicas > 1
         notes = [f"the batch's own sources are not known: {naming.gap}"] if naming.gap else []
-        found = evidence.gather(evidence.showing(fault, naming.shares, notes), self._options.dump_dir, fault.number)
+        diverged = self._health.diverged(fault.step.state, fault.number)
+        return GuardFault(
+            fault.kind, fault.number, epoch, batch, is_split, fault.departure, fault.spike, notes, diverged
+        )
+
+    def look_into(self, fault: Fault) -> Case:
+        try:
+            naming = inputs.Naming(fault.step.groups)
+            show = evidence.showing(fault.step, naming.shares, self._event(fault, naming))
+            found = evidence.gather(show, evidence.Setting(self._options.dump_dir, fault.number))
+        except Exception as error:  # The step, and the state before it, are still worth having.
+            cause = f"eagerdbg failed to explain it, which is a bug of eagerdbg ({messages.first_line(error)})"
+            finding = Finding("unknown", f"step {fault.number} went wrong", cause=cause)
+            return Case(fault, inputs.Naming([]), Evidence(finding, None))
         if found.path is not None and guard_faults.came_from_another_worker(found.finding):
             # That worker's folder is the one to find.
             shutil.rmtree(found.path, ignore_errors=True)
@@ -80,12 +97,14 @@ class Verdicts:
         }
         if fault.batch_before:
             files["batch_before.npz"] = lambda file: arrays.save_batch(file, fault.batch_before)
+        if isinstance(step := fault.step, GraphStep) and step.is_runnable:
+            files[archive.FILE_NAME] = lambda file: writer.save(path, step, case.naming.shares, self._health)
         lost = []
         for name, write in files.items():
             try:
                 write(path / name)
-            except OSError as error:
-                lost.append(f"{name} was not saved: {error.strerror}")
+            except Exception as error:  # The finding matters more than any of these.
+                lost.append(f"{name} was not saved: {getattr(error, 'strerror', None) or messages.first_line(error)}")
         place = summary.short_path(self._options.dump_dir.publish(path))
         rows = case.evidence.finding.rows
         row = f" (see row {rows[0]} of {inputs.BATCH_FILE})" if len(rows) == 1 else ""

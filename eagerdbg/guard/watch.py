@@ -20,6 +20,7 @@ from eagerdbg.guard.options import Options
 from eagerdbg.guard.scores import Scores
 from eagerdbg.guard.session import Session
 from eagerdbg.guard.step_graph import Role, StepGraph
+from eagerdbg.op_callbacks.recording import layer_lines
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.training import events, keras_adapter
 from eagerdbg.training.step_numbers import Place
@@ -66,6 +67,7 @@ class Watch(events.Subscriber):
         options = self.session.options
         self.take_over(patches)
         keras_adapter.hooks.hold(patches)
+        layer_lines.hooks.hold(patches)
         events.subscribe(self, patches)
         sources.on_error(self._pipeline_failed, patches)
         sources.keep(window.STEPS_PER_CALL * options.every, options.max_bytes, patches)

@@ -83,9 +83,9 @@ class DumpDir:
         folder = RemoteFolder.at(where)
         return cls(folder.absolute()) if isinstance(folder, Path) else cls(_new_folder(), folder)
 
-    def new_run(self) -> Path:
+    def new_run(self, kind: str = "run") -> Path:
         # A job on another machine may start in the same second.
-        return folders.new_run(self.local, f"-{secrets.token_hex(3)}" if self.remote else "")
+        return folders.new_run(self.local, f"-{secrets.token_hex(3)}" if self.remote else "", kind)
 
     def shared_run(self, cluster: str, worker: str) -> Path:
         """As `folders.shared_run`, for workers that may have only the URL in common."""
@@ -137,14 +137,14 @@ def _stored_launch(remote: RemoteFolder, cluster: str, worker: str) -> str:
         return folders.shared_run(Path(outline), cluster, worker).name
 
 
-def _download_newest(remote: RemoteFolder, root: Path) -> Path:
+def _download_newest(remote: RemoteFolder, root: Path, without: str | None) -> Path:
     listed = remote.names(depth=2)
     starts = [name for name in listed if name.endswith(".metadata")]
     if not starts and not any("_tfdbg_" in name for name in listed):
         raise TraceError("there is no trace there")
     for name in starts:
         remote.download(name, root)
-    run = folders.find_run(root) if starts else root
+    run = folders.find_run(root, without) if starts else root
     stored = remote if run == root else remote / run.name
     other_runs = tuple(name.partition("/")[0] + "/" for name in starts if "/" in name and run == root)
     for name in starts:
@@ -156,15 +156,15 @@ def _download_newest(remote: RemoteFolder, root: Path) -> Path:
     return run
 
 
-def local_run(where: folders.PathLike) -> Path:
+def local_run(where: folders.PathLike, without: str | None = None) -> Path:
     """The folder of the run at a path or a URL, or of the newest run below it. A stored run is downloaded."""
     folder = RemoteFolder.at(where)
     if isinstance(folder, Path):
-        return folders.find_run(folder)
+        return folders.find_run(folder, without)
     name = folder.url.rpartition("/")[2]
     root = _new_folder() / (name if name.replace("-", "_").isidentifier() else "run")
     try:
-        return _download_newest(folder, root)
+        return _download_newest(folder, root, without)
     except BaseException as error:
         shutil.rmtree(root, ignore_errors=True)
         if isinstance(error, TraceError):

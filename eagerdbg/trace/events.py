@@ -225,6 +225,15 @@ class Spike:
     tag: str | None = None
 
 
+@dataclass(frozen=True)
+class Divergence:
+    variable: str
+    #: The first and the last step in which it can have begun to grow, and its size before.
+    earliest: int
+    latest: int
+    first: float
+
+
 class GuardFault(Event, kind="guard"):
     """The trace is of a step that a guard found at fault."""
 
@@ -239,6 +248,8 @@ class GuardFault(Event, kind="guard"):
     departure: str | None
     spike: Spike | None
     notes: Sequence[str]
+    #: The weights that had grown out of all proportion before this step.
+    diverged: Sequence[Divergence]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from eagerdbg.errors import TraceError
 from eagerdbg.trace import protos, tfrecord
 
 DEFAULT_DUMP_DIR = "eagerdbg_dumps"
+#: How the folder of a replay starts.
+REPLAY = "replay"
 PathLike = str | os.PathLike[str]
 # Workers that start further apart than this are taken to belong to different launches.
 _JOIN_SECONDS = 600
@@ -31,10 +33,10 @@ def file_sets(folder: Path) -> list[Path]:
     return sorted(path.with_suffix("") for path in folder.iterdir() if path.suffix == ".metadata")
 
 
-def new_run(dump_dir: Path, suffix: str = "") -> Path:
+def new_run(dump_dir: Path, suffix: str = "", kind: str = "run") -> Path:
     """Make a folder that no other run, in any process, has."""
     dump_dir.mkdir(parents=True, exist_ok=True)
-    stem = time.strftime("run-%Y%m%d-%H%M%S") + suffix
+    stem = time.strftime(f"{kind}-%Y%m%d-%H%M%S") + suffix
     for attempt in itertools.count(1):
         folder = dump_dir / (stem if attempt == 1 else f"{stem}-{attempt}")
         with contextlib.suppress(FileExistsError):
@@ -104,13 +106,13 @@ def _start_time(folder: Path) -> float | None:
         return folder.stat().st_mtime
 
 
-def find_run(path: PathLike) -> Path:
-    """The run at `path`, or the newest run below it."""
+def find_run(path: PathLike, without: str | None = None) -> Path:
+    """The run at `path`, or the newest run below it. Those of the kind `without` do not count there."""
     root = Path(path)
     try:
         if v1_runs(root):
             return root
-        candidates = [root, *sorted(root.iterdir())]
+        candidates = [root, *sorted(each for each in root.iterdir() if each.name.partition("-")[0] != without)]
     except OSError as error:
         raise TraceError(f"no trace at {root}: {error.strerror}") from error
     runs = [(started, folder) for folder in candidates if (started := _start_time(folder)) is not None]

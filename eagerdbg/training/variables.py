@@ -1,6 +1,7 @@
 """Copies, checks and restores the variables that training changes."""
 
 import gc
+import math
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,8 @@ from eagerdbg._tf.ops import kernels, pause, tensors
 from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.errors import UsageError
 from eagerdbg.trace import dtypes
+from eagerdbg.trace.events import Divergence
+from eagerdbg.training.weight_sizes import SizeHistory
 
 _COUNTER = re.compile(r"(^|/)(iterations?|iter|global_step)(_\d+)?$")
 _FLOATS = {each.as_datatype_enum for each in (tf.float16, tf.bfloat16, tf.float32, tf.float64)}
@@ -63,14 +66,22 @@ def count_in(counter: Handle) -> int:
     return 0 if value is None else int(value)
 
 
-def is_finite(tensor: TfTensor) -> bool:
+def magnitude(tensor: TfTensor) -> float:
+    """Its largest absolute value, which is NaN if any is. 0 unless it has floats."""
     dtype = tensors.dtype_number(tensor)
     if dtype not in _FLOATS:
-        return True
-    if "CPU" in tensor.backing_device or tensor.dtype.is_complex:
-        return bool(np.isfinite(tensors.flat_view(tensor, np.dtype(dtypes.numpy_type(dtype)))).all())
-    with pause.paused():
-        return bool(tf.reduce_all(tf.math.is_finite(tensor)))
+        return 0.0
+    if "CPU" not in tensor.backing_device and not tensor.dtype.is_complex:
+        with pause.paused():
+            return float(tf.reduce_max(tf.abs(tensor))) if tf.reduce_all(tf.math.is_finite(tensor)) else math.nan
+    values = tensors.flat_view(tensor, np.dtype(dtypes.numpy_type(dtype)))
+    if values.dtype not in (np.float32, np.float64):
+        values = np.abs(values).astype(np.float64)
+    return float(np.maximum(values.max(initial=0), -values.min(initial=0)))
+
+
+def is_finite(tensor: TfTensor) -> bool:
+    return math.isfinite(magnitude(tensor))
 
 
 def _of_keras_metrics() -> set[int]:
@@ -107,6 +118,8 @@ class Health:
     def __init__(self) -> None:
         #: All by the identities of the handles. They are weak, so that a model that is done with is freed.
         self._seen, self._trained, self._exempt, self._metrics = (WeakValueDictionary[int, Handle]() for _ in range(4))
+        self._first_scalars: dict[int, TfTensor] = {}
+        self._sizes: dict[int, SizeHistory] = {}
 
     def note_trained(self, handles: Iterable[Handle]) -> None:
         self._trained.update((id(handle), handle) for handle in handles)
@@ -118,9 +131,23 @@ class Health:
         """What starts out infinite is so by design, as a mask or a running minimum is. Only a weight is never NaN."""
         for key, (handle, value) in snapshot.values.items():
             if key not in self._seen:
-                self._seen[key] = handle
-                if not is_finite(value) and not (key in self._trained and np.isnan(value.numpy()).any()):
+                self._seen[key], size = handle, magnitude(value)
+                self._sizes[key] = SizeHistory(size)
+                self._first_scalars[key] = None if value.shape.rank else value
+                if not math.isfinite(size) and not (key in self._trained and np.isnan(value.numpy()).any()):
                     self._exempt[key] = handle
+
+    def first_value(self, handle: Handle) -> TfTensor | None:
+        """Of a variable that is one number."""
+        return self._first_scalars.get(id(handle))
+
+    def diverged(self, state: Snapshot, step: int) -> list[Divergence]:
+        """The weights that had, before this step."""
+        weights = {
+            key: handle for key, (handle, _) in state.values.items() if key in self._trained and key in self._sizes
+        }
+        onsets = {key: self._sizes[key].divergence(step) for key in weights}
+        return [Divergence(name_of(weights[key]), *onset) for key, onset in onsets.items() if onset]
 
     def note_assigned(self, snapshot: Snapshot) -> None:
         """Outside the weights, the program may put what it likes."""
@@ -128,9 +155,14 @@ class Health:
             if key not in self._trained and not is_finite(value):
                 self._exempt[key] = handle
 
-    def spoiled(self, snapshot: Snapshot) -> tuple[list[Handle], list[Handle]]:
+    def spoiled(self, snapshot: Snapshot, next_step: int | None = None) -> tuple[list[Handle], list[Handle]]:
         """The variables that are not finite: those of the model, and those that only keep a score."""
-        bad = {key: each for key, each in snapshot.values.items() if key not in self._exempt and not is_finite(each[1])}
+        bad = {}
+        for key, (handle, value) in snapshot.values.items():
+            if not math.isfinite(size := 0.0 if key in self._exempt else magnitude(value)):
+                bad[key] = handle, value
+            elif next_step is not None and key in self._sizes:
+                self._sizes[key].add(next_step, size)
         if new := [key for key in bad if key not in self._trained and key not in self._metrics]:
             of_keras = _of_keras_metrics()
             self._metrics.update((key, bad[key][0]) for key in new if key in of_keras or not bad[key][1].shape.rank)

@@ -237,8 +237,7 @@ class Library:
 
     def __getitem__(self, name: str) -> TracedFunction:
         if name not in self._functions:
-            definition = context.context().get_function_def(name)
-            self._functions[name] = TracedFunction(definition, self._graphs.get(name), self)
+            self._functions[name] = TracedFunction(definition_of(name), self._graphs.get(name), self)
         return self._functions[name]
 
     def add_copy(self, copy: str, original: str) -> None:
@@ -249,6 +248,15 @@ class Library:
 def name_of(function: AtomicFunction) -> str:
     """TensorFlow keeps it as bytes for some functions, and as text for others."""
     return tf.compat.as_str(function.name)
+
+
+def definition_of(name: str) -> FunctionDef:
+    return context.context().get_function_def(name)
+
+
+def is_stateful(op_type: str) -> bool:
+    """True also of what this TensorFlow does not know."""
+    return is_function(op_type) or op_def_registry.get(op_type).is_stateful
 
 
 def is_function(op_type: str) -> bool:

@@ -8,6 +8,7 @@ from tensorflow.python.eager.polymorphic_function import concrete_function, func
 from tensorflow.python.ops import script_ops
 from tensorflow.python.saved_model import function_deserialization
 
+from eagerdbg._python import frames
 from eagerdbg._tf.ops import functions, node_notes
 from eagerdbg._tf.ops.function_defs import FunctionDef, Library
 from eagerdbg._tf.types import ConcreteFunction
@@ -30,6 +31,11 @@ def _called(atomic: Any) -> Iterator[str]:
         yield from _called(child)
 
 
+def _programs_frames(note: node_notes.NodeNote) -> list[list[str | int]]:
+    """On another machine, ours would be taken for the user's."""
+    return [list(entry) for entry in note.stack if frames.owner_of(entry[0]) is not frames.Owner.EAGERDBG]
+
+
 def save(function: ConcreteFunction) -> SavedFunction:
     atomic = functions.atomic_of(function)
     known, library, nodes = Library(atomic), tf.compat.v1.GraphDef().library, dict[str, Any]()
@@ -37,7 +43,7 @@ def save(function: ConcreteFunction) -> SavedFunction:
         traced = known[name]
         library.function.append(traced.definition)
         notes = {node.definition.name: traced.notes.nodes.get(node.name) for node in traced.body.nodes}
-        nodes[name] = {at: {"scope": n.scope, "stack": list(map(list, n.stack))} for at, n in notes.items() if n}
+        nodes[name] = {at: {"scope": n.scope, "stack": _programs_frames(n)} for at, n in notes.items() if n}
     return {"name": atomic.name.decode(), "library": library.SerializeToString(), "nodes": nodes}
 
 

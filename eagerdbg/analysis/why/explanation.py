@@ -33,6 +33,9 @@ def with_cause(finding: Finding, cause: Cause) -> Finding:
 
 
 def _since(trace: Trace, grown: growth.Growth) -> str:
+    if grown.since is not None:
+        first, last = grown.since[0], grown.since[-1]
+        return f"from step {first}" if first == last else f"from a step between {first} and {last}"
     if grown.onset is None:
         return f"before step {trace.ops[0].step}, where the recording begins"
     update, count = grown.onset
@@ -46,7 +49,7 @@ def _name(grown: growth.Growth) -> str:
 
 def _diverged(trace: Trace, finding: Finding, op: Op, cause: Cause, grown: growth.Growth) -> Finding:
     text = f"{_name(grown)} holds values up to {number(grown.last)}"
-    if grown.onset is not None:
+    if grown.onset is not None or grown.since is not None:
         text = f"{_name(grown)} grew from {number(grown.first)} to {number(grown.last)}"
     summary = f"the weights diverged {_since(trace, grown)}, until {finding.summary}"
     finding = dataclasses.replace(finding, summary=summary, _diverged=True)

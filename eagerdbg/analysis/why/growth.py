@@ -9,6 +9,7 @@ import numpy as np
 from eagerdbg.analysis.why import values
 from eagerdbg.analysis.why.values import magnitude
 from eagerdbg.trace import query
+from eagerdbg.trace.events import GuardFault
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 
@@ -28,6 +29,8 @@ class Growth:
     last: float
     #: The update with which it began, and its number among the recorded ones; None if that was before the first.
     onset: tuple[Op, int] | None
+    #: The steps in one of which it began, where a guard has watched what came before the trace.
+    since: range | None = None
 
 
 def trained(trace: Trace) -> set[str]:
@@ -92,6 +95,9 @@ def growth(trace: Trace, weights: list[Tensor]) -> Growth | None:
     if weight is None or (last := magnitude(weight)) < FACTOR:
         return None
     name = values.variable_of(weight) or ""
+    for known in (each for fault in query.events(trace, GuardFault) for each in fault.diverged):
+        if known.variable == name:
+            return Growth(name, known.first, last, None, range(known.earliest, known.latest + 1))
     updates = list(itertools.islice(_updates(weight), _MAX_UPDATES))[::-1]
     before = _size_before(trace, weight, updates[0].op) if updates else last
     sizes = [*([] if before is None else [before]), *map(magnitude, updates)]

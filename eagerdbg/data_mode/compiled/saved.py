@@ -288,6 +288,12 @@ def op_types(data: Data) -> set[str]:
     return {node.op for definition in definitions for node in definition.node_def} - own - {"ReadFile"}
 
 
+def source_files(data: Data) -> list[str]:
+    """The files that have the lines of the saved functions."""
+    notes = (note for each in data["functions"] for nodes in each["graph"]["nodes"].values() for note in nodes.values())
+    return [*(each["place"][0] for each in data["functions"]), *(frame[0] for note in notes for frame in note["stack"])]
+
+
 def run(data: Data) -> list[Remade]:
     """Run the saved functions on the saved records. There is a batch for each replica and each pipeline."""
     with unseen():

@@ -1,0 +1,1 @@
+"""A faulty step as a file, and what can be done with one."""

@@ -1,0 +1,17 @@
+"""Names a node of a step in a way that lasts, as the runtime's names of functions do not."""
+
+from collections.abc import Iterator
+
+from eagerdbg.guard.parts import Part
+from eagerdbg.op_callbacks.functions.random_ops import Path
+
+Calls = tuple[tuple[str, int], ...]
+
+
+def lasting_names(part: Part, calls: Calls = ()) -> Iterator[tuple[Path, tuple[Calls, str]]]:
+    for step in part.schedule.steps:
+        yield (*part.path, step.node.name), (calls, step.node.definition.name)
+    for child in part.children:
+        assert child.caller is not None
+        call = child.caller.node.definition.name, child.caller.called.index(child.schedule)
+        yield from lasting_names(child, (*calls, call))

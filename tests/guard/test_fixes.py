@@ -1,0 +1,107 @@
+"""From a guarded run to a tested fix, as a user goes: the folder is moved, and the script and the data are gone."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import ask, command, ending, in_terminal, python, write
+from support_guard import X
+
+START = """
+import numpy as np, tensorflow as tf
+
+def parse(line):
+    row = tf.stack(tf.io.decode_csv(line, [0.0] * 3))
+    return {parse}, row[:1]
+
+def hidden(x):
+    return {hidden}
+
+rows = tf.data.TextLineDataset("rows.csv").map(parse).shuffle(48, seed=1).batch(4)
+"""
+KERAS = """
+import keras
+model = keras.Sequential([keras.Input((3,)), keras.layers.Lambda(hidden), keras.layers.Dense({units})])
+model.compile("adam", "mse")
+model.save("first.keras")
+model.fit(rows, verbose=0, shuffle=False)
+"""
+LOOP = """
+kernel = tf.Variable(tf.ones((3, {units})), name="kernel")
+manager = tf.train.CheckpointManager(tf.train.Checkpoint(kernel=kernel), "checkpoints", max_to_keep=1)
+
+@tf.function
+def step(batches):
+    x, y = next(batches)
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean((hidden(x) @ kernel - y) ** 2)
+    kernel.assign_sub(0.01 * tape.gradient(loss, kernel))
+
+manager.save()
+batches = iter(rows)
+try:
+    for _ in range(12):
+        step(batches)
+finally:
+    manager.save()
+"""
+FAULTY = {"parse": "row", "hidden": "tf.math.log(x)", "units": 1}
+
+
+def script(rest, **changes):
+    return write("train.py", (START + rest).format(**FAULTY | changes))
+
+
+def files():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file() and "eagerdbg" not in str(path)}
+
+
+def guarded_and_moved(rest):
+    x = X.copy()
+    x[30, 1] = -1
+    np.savetxt("rows.csv", x, delimiter=",")
+    result = python("-m", "eagerdbg", "run", "--guard", script(rest))
+    assert result.returncode == 1 and "rows.csv, line 31" in result.stderr and "next: eagerdbg replay" in result.stderr
+    shutil.move(next(Path("eagerdbg_dumps").iterdir()), "eagerdbg_fault")
+    for name in "rows.csv", "train.py":
+        Path(name).unlink()
+
+
+def tried(rest, **changes):
+    name, before = script(rest, **changes), files()
+    result = python("-m", "eagerdbg", "replay", "eagerdbg_fault", "--json", "--with", name, "--an-argument")
+    assert files() == before
+    return result.returncode, json.loads(result.stdout or "null"), result.stderr
+
+
+def test_keras():
+    guarded_and_moved(KERAS)
+    found = command("replay", "eagerdbg_fault", "--json").json
+    assert (found["line"], found["code"], found["sources"][0]["index"]) == (8, "return tf.math.log(x)", 30)
+    status, finding, _ = tried(KERAS, hidden="tf.math.log(tf.abs(x))")
+    assert (status, finding["status"]) == (0, "clean")
+    status, finding, _ = tried(KERAS, hidden="tf.sqrt(x)")
+    assert (status, finding["origin"]["type"], finding["sources"][0]["index"]) == (1, "Sqrt", 30)
+
+
+def test_a_hand_written_loop():
+    guarded_and_moved(LOOP)
+    session = in_terminal("-m", "eagerdbg", "replay", "eagerdbg_fault", "--break", "nan")
+    session.expect(r"\(Pdb(?:\+\+)?\) ")
+    assert "return tf.math.log(x)" in session.before
+    assert "-1.0" in ask(session, "p float(inputs[0].numpy().min())")
+    session.sendline("c")
+    status, _, text = ending(session)
+    assert status == 1 and "rows.csv, line 31" in text
+
+    assert tried(LOOP, parse="tf.abs(row)")[0] == 0
+    status, _, err = tried(LOOP, units=2)
+    assert status == 2 and "kernel is float32[3, 2], and was float32[3, 1]" in err
+
+
+@pytest.mark.parametrize("arguments", [["--with"], ["--shrink", "--with", "train.py"]])
+def test_with_needs_a_script_and_nothing_else(arguments):
+    status, _, err = command("replay", *arguments)
+    assert status == 2 and "--with takes a script" in err
