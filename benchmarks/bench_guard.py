@@ -1,9 +1,11 @@
-"""What the ids beside a compiled pipeline's elements cost, against the same program without them."""
+"""Training under the guard, with sources on, against the same program without it. Takes the names of programs."""
 
 import contextlib
+import io
 import os
 import resource
 import statistics
+import sys
 import tempfile
 import time
 
@@ -11,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from eagerdbg.data_mode.compiled import sources
+import eagerdbg
 
 AUTOTUNE = tf.data.AUTOTUNE
 FEATURES = {"x": tf.io.FixedLenFeature([16], tf.float32), "y": tf.io.FixedLenFeature([], tf.float32)}
@@ -38,13 +40,8 @@ def records(parse_batches):
     return dataset.map(lambda one: tf.io.parse_single_example(one, FEATURES), AUTOTUNE).batch(64).prefetch(AUTOTUNE)
 
 
-def pipeline_alone(parse_batches):
-    dataset = records(parse_batches)
-    return lambda: sum(1 for _ in dataset)
-
-
-def loop(parse_batches):
-    dataset = records(parse_batches).repeat(2)
+def loop(parse_batches, epochs=4):
+    dataset = records(parse_batches).repeat(epochs)
     model = keras.Sequential([keras.Input([16]), keras.layers.Dense(64, "relu"), keras.layers.Dense(1)])
     optimizer = keras.optimizers.Adam()
 
@@ -53,8 +50,9 @@ def loop(parse_batches):
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean((model(batch["x"])[:, 0] - batch["y"]) ** 2)
         optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+        return loss
 
-    return lambda: [step(batch) for batch in dataset]
+    return lambda: sum(step(batch) is not None for batch in dataset)
 
 
 def fit():
@@ -68,42 +66,75 @@ def fit():
     return lambda: model.fit(dataset, verbose=0, shuffle=False)
 
 
-def seconds(run, hooks):
-    with hooks:
+def large():
+    """100 MB of weights, and twice that in Adam's slots."""
+    model = keras.Sequential([keras.Input([5000]), keras.layers.Dense(5000, "relu"), keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    dataset = tf.data.Dataset.from_tensor_slices((np.ones((64, 5000), "f"), np.ones(64, "f"))).batch(16).repeat(25)
+    return lambda: model.fit(dataset, verbose=0, shuffle=False)
+
+
+def steps_per_execution():
+    model = keras.Sequential([keras.Input([16]), keras.layers.Dense(64, "relu"), keras.layers.Dense(1)])
+    model.compile("adam", "mse", steps_per_execution=50)
+    dataset = records(True).map(lambda batch: (batch["x"], batch["y"])).repeat()
+    return lambda: model.fit(dataset, steps_per_epoch=2000, verbose=0, shuffle=False)
+
+
+@contextlib.contextmanager
+def guard():
+    eagerdbg.enable_guard()
+    try:
+        yield
+    finally:
+        with contextlib.redirect_stderr(io.StringIO()):
+            eagerdbg.disable_guard()
+
+
+def seconds(run, around):
+    with around():
         started = np.array([time.process_time(), time.perf_counter()])
         run()
         return np.array([time.process_time(), time.perf_counter()]) - started
 
 
-def growth_in_megabytes(steps):
-    """Of the process, from the time when the log is full."""
-    with sources.hooks:
-        batches, sizes = iter(records(parse_batches=True).repeat()), []
-        for count in (2000, steps):
-            for _ in range(count):
-                next(batches)
-            sizes.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-    return sizes[1] - sizes[0]
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def memory():
+    with guard():
+        run, peaks = loop(True, epochs=40), []
+        for _ in range(1 + STEPS // 10_000):
+            run()
+            peaks.append(peak_megabytes())
+    print(f"memory: the peak grows by {peaks[-1] - peaks[0]:.1f} MB over {STEPS:,} steps, after the first 10,000")
+
+
+def compare(name, make, rounds=ROUNDS):
+    plain = make(), contextlib.nullcontext
+    with guard():
+        guarded = make(), guard
+    pairs = [(seconds(*guarded), seconds(*plain)) for _ in range(rounds + 1)][1:]
+    quartiles = map(statistics.quantiles, zip(*(a / b for a, b in pairs), strict=True))
+    cpu, wall = (f"{middle:.3f}x (quartiles {low:.2f} to {high:.2f})" for low, middle, high in quartiles)
+    print(f"{name}: plain {statistics.median(b[1] for _, b in pairs):.2f} s; wall {wall}, CPU {cpu}", flush=True)
+
+
+PROGRAMS = {
+    "memory": memory,
+    "jpeg": lambda: compare("a CNN's fit on JPEG files, 64 steps", fit),
+    "records": lambda: compare("a loop on TFRecords, parsed one by one, 1,000 steps", lambda: loop(False)),
+    "batches": lambda: compare("a loop on TFRecords, parsed by the batch, 1,000 steps", lambda: loop(True)),
+    "several": lambda: compare("fit with steps_per_execution=50, 2,000 steps", steps_per_execution),
+    "large": lambda: compare("fit with 100 MB of weights, 100 steps", large, rounds=3),
+}
 
 
 def main():
     write_data()
-    print(f"peak memory grows by {growth_in_megabytes(STEPS):.1f} MB over {STEPS:,} batches")
-    programs = {
-        "a loop on TFRecords, parsed one by one": lambda: loop(False),
-        "a loop on TFRecords, parsed by the batch": lambda: loop(True),
-        "a CNN's fit on JPEG files": fit,
-        "TFRecords alone, parsed one by one": lambda: pipeline_alone(False),
-        "TFRecords alone, parsed by the batch": lambda: pipeline_alone(True),
-    }
-    for name, make in programs.items():
-        plain = make(), contextlib.nullcontext()
-        with sources.hooks:
-            with_ids = make(), sources.hooks
-        ratios = [seconds(*with_ids) / seconds(*plain) for _ in range(ROUNDS + 1)][1:]
-        quartiles = map(statistics.quantiles, zip(*ratios, strict=True))
-        cpu, wall = (f"{middle:.3f}x (quartiles {low:.2f} to {high:.2f})" for low, middle, high in quartiles)
-        print(f"{name}: CPU {cpu}, wall {wall}")
+    for name in sys.argv[1:] or PROGRAMS:
+        PROGRAMS[name]()
 
 
 if __name__ == "__main__":

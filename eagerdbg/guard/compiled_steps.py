@@ -92,9 +92,10 @@ class CompiledSteps:
         return 1
 
     def _has_spike(self, call: Call) -> bool:
-        graph, losses = call.watched.graph, call.watched.tapped.take_losses()
+        graph = call.watched.graph
         if self._options.spike is None or graph.talks_to_workers:
             return False
+        losses = call.watched.tapped.take_losses()
         if not graph.top.backward and (loss := call.scores.likely_loss()) is not None:
             losses = [loss]
         level = self._session.level(graph.anchor(call.inputs))

@@ -8,16 +8,15 @@ import numpy as np
 import tensorflow as tf
 
 from eagerdbg._tf.ops import pause, tensors
-from eagerdbg.training import variables
 
 LOSS = "loss"
+_REAL = {each.as_datatype_enum for each in (tf.float16, tf.bfloat16, tf.float32, tf.float64)}
 
 
 def is_score(value: object) -> bool:
     """Larger results, such as masked logits, may hold infinities by design."""
     if isinstance(value, tensors.EagerTensor):
-        is_real = variables.is_float(tensors.dtype_number(value)) and not value.dtype.is_complex
-        return is_real and not tensors.shape_of(value)
+        return tensors.dtype_number(value) in _REAL and not tensors.shape_of(value)
     return isinstance(value, float | np.floating)
 
 
@@ -31,11 +30,11 @@ class Scores:
     @classmethod
     def of(cls, result: Any) -> "Scores":
         if isinstance(result, tensors.EagerTensor):
-            parts = [("result", result)]
-        elif isinstance(result, tf.experimental.Optional):
+            return cls({"result": float(result)} if is_score(result) else {})
+        if isinstance(result, tf.experimental.Optional):
             with pause.paused():
                 return cls.of(result.get_value()) if result.has_value() else cls({})
-        elif isinstance(result, dict) and not any(map(tf.nest.is_nested, result.values())):
+        if isinstance(result, dict) and not any(map(tf.nest.is_nested, result.values())):
             parts = list(result.items())
         else:
             parts = [(f"result {at}", part) for at, part in enumerate(tf.nest.flatten(result, expand_composites=True))]

@@ -98,6 +98,7 @@ class Search:
         except messages.OP_ERRORS:
             return False
         again = watched.scores(functions.structured(watched.function, outputs))
+        again.canary = again.canary if call.scores.canary else 0.0
         return again.agree_with(call.scores, exactly=tapped.doubt is not None)
 
     def _departure(self) -> str | None:

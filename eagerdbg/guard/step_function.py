@@ -66,7 +66,8 @@ class _GuardedStep:
                 eager.about_to_write(watch.session.extra_state())
             result = self._step(*args, **kwargs)
             self._wraps_compiled_step = watch.compiled_calls > calls and not _is_compiled(self._step)
-            watch.busy(watch.compiled.check)
+            if self._wraps_compiled_step:  # Its Python may have written to the variables since.
+                watch.busy(watch.compiled.check)
             if watch.eager.step is not None:
                 loss, given = Scores.of(result).likely_loss(), _values_in((args, kwargs))
                 if watch.busy(watch.eager.judge, watch.eager.step, loss, given):

@@ -157,9 +157,10 @@ class Watch(events.Subscriber):
         step = self.eager.step
         applies_eager_gradients = step is not None and bool(step.losses) and not graph.top.backward
         is_step = (graph.role is not Role.OTHER or is_expected) and not applies_eager_gradients
-        if not (is_step and gradients.no_tape_is_recording() and eager_steps.is_programs_thread()):
+        is_usual_thread = threading.current_thread() is self._thread
+        if not (is_step and gradients.no_tape_is_recording() and (is_usual_thread or eager_steps.is_programs_thread())):
             return self._other_call(run, graph, inputs, shown=applies_eager_gradients and graph.role is Role.UPDATES)
-        if this_thread.backward or not self._is_training_thread():
+        if this_thread.backward or not (is_usual_thread or self._is_training_thread()):
             return self._other_call(run, graph, inputs, shown=False)
         if step is not None:
             self.busy(self.eager.check)

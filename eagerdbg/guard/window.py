@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from eagerdbg._python import frames
-from eagerdbg._tf.ops import kernels
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
 from eagerdbg.guard import taps
 from eagerdbg.guard.options import Options
@@ -22,7 +21,7 @@ from eagerdbg.training.variables import Health, Snapshot
 
 #: A pipeline remembers the sources of about so many elements, for each call that a window may hold.
 STEPS_PER_CALL = 8
-_MEASURED_EVERY = 8
+_MEASURED_EVERY = 25
 
 
 @dataclass(eq=False)
@@ -33,16 +32,20 @@ class Watched:
     graph: StepGraph
     tapped: TappedFunction
     location: Location
-    #: The smallest weight. Where a step does not say its loss, this tells of a fault without a look at all of them.
+    #: The smallest weight. Where a step returns no number, this tells of a fault without a look at all of them.
     canary: Handle | None
     calls: int = 0
-    #: What one call adds to the window.
+    #: What one call adds to the window: the bytes in its taps and in its arguments, and the entries of a tap.
     size: int = 0
+    given: int = 0
     entries: int = 0
+
+    def _needs_canary(self, scores: Scores) -> bool:
+        return self.canary is not None and scores.values.keys() <= self.graph.harmless_scores
 
     def scores(self, result: object) -> Scores:
         scores = Scores.of(result)
-        value = None if scores.names_loss or self.canary is None else variables.read(self.canary)
+        value = variables.read(self.canary) if self._needs_canary(scores) else None
         if value is not None:
             scores.canary = float(np.abs(value.numpy()).sum(dtype=np.float64))
         return scores
@@ -113,7 +116,8 @@ class Window:
         return watched
 
     def add_call(self, watched: Watched, inputs: list[TfTensor], number: int, place: Place | None) -> Call:
-        self.note_writes()
+        if self._written:
+            self.note_writes()
         self.entries.append(call := Call(watched, inputs, number, place))
         graph = watched.graph
         if graph.counter is not None and graph.may_make_several_steps:
@@ -126,10 +130,13 @@ class Window:
         if not watched.calls:
             watched.size, watched.entries = watched.tapped.taps.load()
         if not watched.calls % _MEASURED_EVERY:
-            given = [each for each in call.inputs[: watched.graph.argument_count] if not kernels.is_handle(each)]
-            self._bytes += _MEASURED_EVERY * taps.bytes_of(given)
+            watched.given = taps.bytes_of(call.inputs[: watched.graph.argument_count])
         watched.calls += 1
-        self._calls, self._steps, self._bytes = self._calls + 1, self._steps + steps, self._bytes + watched.size
+        self._calls, self._steps, self._bytes = (
+            self._calls + 1,
+            self._steps + steps,
+            self._bytes + watched.size + watched.given,
+        )
         self._is_short |= is_last or 2 * watched.entries * watched.calls > watched.tapped.taps.capacity
 
     def ends_before(self, graph: StepGraph) -> bool:

@@ -18,15 +18,15 @@ from eagerdbg._tf.types import Handle
 __tracebackhide__ = True
 
 _MODULES = gen_array_ops, gen_resource_variable_ops, gen_stateful_random_ops, gen_training_ops
-_WRITES = re.compile(r"Assign\w*VariableOp|Resource(?!Gather)\w+|Rng\w+|Stateful\w+")
+_WRITE = re.compile(r"Assign\w*VariableOp|Resource(?!Gather)\w+|Rng\w+|Stateful\w+")
+_WRITES = frozenset(name for module in _MODULES for name in vars(module) if _WRITE.fullmatch(name))
 
 
 def before_eager_writes(patches: Patches, tell: Callable[[Sequence[Handle]], None]) -> None:
     """Only the modules that have such ops are touched, so most other ops cost what they did."""
-    writes = frozenset(name for module in _MODULES for name in vars(module) if _WRITES.fullmatch(name))
 
     def execute(context: Any, op_type: str, *arguments: Any) -> Any:
-        if op_type in writes:
+        if op_type in _WRITES:
             tell([each for each in arguments if isinstance(each, tensors.EagerTensor) and each.dtype == tf.resource])
         return pywrap_tfe.TFE_Py_FastPathExecute(context, op_type, *arguments)
 
