@@ -49,12 +49,16 @@ def _places(hop: Hop) -> tuple[Tensor, Array] | None:
 
 
 def _blame(trace: Trace, op: Op, cause: Cause) -> Blame:
-    if cause.blame is not Blame.ODD_ROWS:
+    if cause.blame not in (Blame.ODD_ROWS, Blame.ZERO_ROWS):
         return cause.blame
-    delivery = batches.delivery_behind(trace, op)
-    if (delivery and batches.odd_size(trace, delivery)) or not growth.weights_behind(trace, op):
+    if not growth.weights_behind(trace, op):
         return Blame.ROWS
-    return Blame.NO_INPUT
+    delivery = batches.delivery_behind(trace, op)
+    if delivery is None:
+        return Blame.NO_INPUT
+    if cause.blame is Blame.ZERO_ROWS:
+        return Blame.ROWS if any(map(values.has_zeros, delivery.outputs)) else Blame.NO_INPUT
+    return Blame.ROWS if batches.odd_size(trace, delivery) else Blame.NO_INPUT
 
 
 def item_on(path: Sequence[Op]) -> Op | None:

@@ -1,4 +1,4 @@
-"""Says in which columns of a batch the non-finite values are."""
+"""Says where in a batch the non-finite values are."""
 
 import numpy as np
 
@@ -25,6 +25,14 @@ def _key(trace: Trace, tensor: Tensor) -> str | None:
 
 def _listed(columns: list[int]) -> str:
     return f", in column{'s' if columns[1:] else ''} {', '.join(map(str, columns))}"
+
+
+def first_place(hop: Hop) -> str:
+    """The end of a sentence: where in its tensor the value first stands."""
+    places = hop.places()
+    if places is None or places.size < 2 or not places.any():
+        return ""
+    return f"; the first is at {np.argwhere(places)[0].tolist()} of the {list(places.shape)} array"
 
 
 def throughout(hop: Hop) -> str:

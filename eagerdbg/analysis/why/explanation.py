@@ -184,10 +184,15 @@ def _only_seen(trace: Trace, finding: Finding, origin: Origin, what: str) -> Fin
         return finding
     if origin.kind is Kind.PIPELINE_CODE and origin.call:
         (file, line), summary = origin.call.place, f"Python code in {origin.call.stage} returned {what}"
-        text, fix = "code outside TensorFlow, such as NumPy, made it or read it", "look at that function's result"
+        text = "code outside TensorFlow, such as NumPy, made it or read it" + columns.first_place(origin.hop)
+        fix = "look at that function's result"
         return dataclasses.replace(finding, summary=summary, file=file, line=line, cause=text, fix=fix)
+    if origin.kind is Kind.INPUT and any(frame.function == "adapt" for frame in op.stack):
+        text = "the layer's adapt computed it from data that has such a value, and keeps it for every batch"
+        return with_cause(finding, Cause(text, Fix.REPAIR_INPUT))
     if origin.kind is Kind.INPUT and gaps.keys().isdisjoint(_LOSE_OPS):
         text = "no recorded op made it: it came from Python or NumPy, or from before the recording"
+        text += columns.first_place(origin.hop)
         return dataclasses.replace(finding, cause=text, fix="check the array that this line is given")
     if origin.kind is Kind.PLAIN_DATASET and (arrays := _bad_array_rows(trace, op)):
         return dataclasses.replace(finding, summary=f"the arrays given to fit held {what}", sources=arrays)

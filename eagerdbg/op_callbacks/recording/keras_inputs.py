@@ -107,7 +107,7 @@ class _Arrays:
 
     def _whole_label(self, row: int) -> str:
         first = self._parts[0]
-        return " and ".join(self._named) + first.label(row, []).removeprefix(first.name)
+        return " and ".join(list(self._named)[:2]) + first.label(row, []).removeprefix(first.name)
 
     def tag(self, batch: list[Array]) -> bytes | None:
         # Class weights add a tensor to each batch.
@@ -205,6 +205,9 @@ def _around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     except TypeError:  # Keras will say what is wrong with the call.
         given = {}
     with Patches() as patches:
+        # Keras may copy one array of weights for each output, and then only the second of these fits a batch.
+        if given.get("sample_weight") is not None:
+            _take({name: given.get(name) for name in ("x", "y", "sample_weight")}, patches)
         _take({name: given.get(name) for name in ("x", "y")}, patches)
         _take({"validation_data": given.get("validation_data")}, patches)
         return original(*args, **kwargs)

@@ -20,7 +20,7 @@ class OpRecord:
     """This is the recorder's hot path: it runs between TensorFlow's kernels, on cold caches."""
 
     too_large: tuple[int, ...] = ()
-    #: Whether its values may explain a non-finite one: it made that, or chose between branches with a NaN.
+    #: Whether its values may explain a non-finite one: it made that, got it from Python, or selected it.
     is_evidence = False
     #: The pieces of tfdbg's `tensor_protos` and of our further fields, once there are values.
     _values: tuple[list[bytes], list[bytes]] | None = None
@@ -72,7 +72,7 @@ class OpRecord:
         if flags & NON_FINITE:
             made = flags & ~input_flags & HAS_NAN or not input_flags & NON_FINITE
             chose = op.type.startswith("Select") and measures and 0 < measures[0] < slot.size
-            self.is_evidence = bool(made or chose)
+            self.is_evidence = bool(made or chose or flags & BAD_INPUT)
         self.site, self.flags = site, flags
         self._tensors = inputs, input_origins, outputs
         self._parts = input_ids, output_ids, vectors, links, blocks

@@ -299,6 +299,19 @@ def labels_from_one(fixed):
     return [tf.nn.sparse_softmax_cross_entropy_with_logits([1, 3], tf.zeros([2, 4 if fixed else 3]))]
 
 
+@case(Fix.IGNORE_CLASS, "a label value of -100 is out of range")
+def padding_as_a_label(fixed):
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-100 if fixed else None)
+    return [loss(np.array([1, -100]), LOGITS)]
+
+
+@case(Fix.REPAIR_INPUT, "the layer's adapt computed it from data that has such a value")
+def adapted_to_a_nan(fixed):
+    layer = keras.layers.Normalization()
+    layer.adapt(X if fixed else np.where(X.max() == X, np.nan, X))
+    return [layer(X)]
+
+
 @case(Fix.INDEX_RANGE, "index 5 is not in [0, 5): the table has 5 entries")
 def token_past_the_table(fixed):
     return [tf.nn.embedding_lookup(tf.Variable(tf.ones([6 if fixed else 5, 2])), [1, 5])]

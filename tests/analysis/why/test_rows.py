@@ -185,6 +185,27 @@ def test_a_row_of_arrays_is_named_under_tf_keras():
     assert (named(finding), finding.built_at.line) == (["row 10 of x and y"], line)
 
 
+def test_a_sample_weight_is_named_by_its_row():
+    finding = why(lambda: fit(model_of(), X, Y, sample_weight=changed(np.ones(16), 7, np.inf)))
+    assert named(finding) == ["row 7 of sample_weight"]
+
+
+def test_a_nan_in_an_array_from_python_is_told_by_its_place():
+    assert why(lambda: tf.exp(changed(X, (3, 1), np.nan))).cause.endswith("the first is at [3, 1] of the [16, 3] array")
+
+
+@pytest.mark.parametrize(("row", "blamed"), [(0.0, ["row 2 of from_tensor_slices"]), (-1.0, [])])
+def test_a_vector_of_zeros_is_laid_to_its_row_only_if_the_zeros_came_with_it(row, blamed):
+    weight, batches = tf.Variable(1.0), Dataset.from_tensor_slices(changed(np.abs(X), 2, row)).batch(16)
+
+    def program():
+        for batch in batches:
+            hidden = tf.nn.relu(batch * weight)
+            hidden / tf.sqrt(tf.reduce_sum(tf.square(hidden), 1, keepdims=True))
+
+    assert named(why(program)) == blamed
+
+
 def test_only_the_bad_row_that_was_in_the_batch_is_named():
     assert named(why(lambda: fit(model_of(), changed(X, [5, 14], np.nan), Y, shuffle=False))) == ["row 5 of x"]
 

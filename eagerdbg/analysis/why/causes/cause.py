@@ -39,6 +39,7 @@ class Fix(enum.StrEnum):
     DROP_REMAINDER = "leave the short batch out: use drop_remainder=True, or trim the arrays to whole batches"
     MORE_FRAMES = "drop that sample, or give it more frames"
     LABEL_RANGE = "correct that label, or give the model one output for each class, counted from 0"
+    IGNORE_CLASS = "correct that label, or if it marks padding, give it to the loss as ignore_class="
     INDEX_RANGE = "correct that index, or make the table larger (an Embedding's input_dim)"
     JITTER = "add a small multiple of tf.eye to the matrix"
     LOWER_SCALE = "start from a lower loss scale (initial_scale=), or train for longer"
@@ -66,6 +67,8 @@ class Blame(enum.Enum):
     ROWS = enum.auto()
     #: They are if no weight had a part in it, or if the batch is unlike the others.
     ODD_ROWS = enum.auto()
+    #: They are if no weight had a part in it, or if the batch has zeros of its own.
+    ZERO_ROWS = enum.auto()
     BATCH = enum.auto()
     NO_INPUT = enum.auto()
 

@@ -33,6 +33,8 @@ def of_zero(what: str, reason: Reason | None, fix: Fix | None) -> Cause:
         return Cause(what, fix)
     by_size = reason.kind in zeros.BY_SIZE
     blame = Blame.ODD_ROWS if by_size or reason.kind in (*_FOR_ANY, Zero.RELU, Zero.VARIABLE) else Blame.ROWS
+    if reason.kind is Zero.LENGTH:
+        blame = Blame.ZERO_ROWS
     return Cause(f"{what}: {reason.text}", fix, blame, by_size)
 
 

@@ -60,7 +60,8 @@ def cause_of(op: Op, message: str) -> Cause:
     if op.type == "SparseSoftmaxCrossEntropyWithLogits" and len(op.inputs) == 2 and "label value" in message:
         classes = (op.inputs[0].shape or (0,))[-1]
         text = f"a label value of {{}} is out of range: the model has {classes} classes, 0 to {classes - 1}"
-        found = _outside(op.inputs[1], classes, text, Fix.LABEL_RANGE)
+        fix = Fix.IGNORE_CLASS if values.highest(op.inputs[1]) < classes else Fix.LABEL_RANGE
+        found = _outside(op.inputs[1], classes, text, fix)
     elif op.type in _GATHERS and len(op.inputs) > 1 and (limit := _RANGE.search(message)):
         text = f"index {{}} is not in [0, {limit[1]}): the table has {limit[1]} entries"
         found = _outside(op.inputs[1], int(limit[1]), text, Fix.INDEX_RANGE)
