@@ -11,10 +11,12 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -e ".[dev]" $(if $(TF),"tensorflow==$(TF).*")
+	$(BIN)/python -m pip install --quiet -e ".[dev]" $(if $(TF),"tensorflow==$(TF).*" "tf-keras==$(TF).*")
 	touch $@
 
 demo: install
+	$(BIN)/eagerdbg run --guard --seed 4 examples/train_images.py; test $$? = 1
+	$(BIN)/eagerdbg replay; test $$? = 1
 	$(BIN)/eagerdbg run --seed 1 --mode full examples/train_images.py
 	$(BIN)/eagerdbg history decode/DecodePng_0
 	$(BIN)/eagerdbg pt 'decode/DecodePng_0:0[:4, :4, 0]' --step 0

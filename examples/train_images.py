@@ -1,6 +1,6 @@
 """Trains a small classifier on image files, one of which turns the loss into NaN. It knows nothing of eagerdbg.
 
-Find the line and the file with: eagerdbg run examples/train_images.py
+Find the line and the file with: eagerdbg run --guard examples/train_images.py
 """
 
 from pathlib import Path
