@@ -83,8 +83,8 @@ def check_dataset(build: Callable[[], Any], limit: int | None = None, quiet: boo
     from eagerdbg.data_mode.check import walk
     from eagerdbg.views import check_view, terminal
 
-    with debug_mode(), terminal.progress("checking", shown=not quiet) as progress:
-        report = walk.check(build, limit, progress)
+    with debug_mode(), check_view.live(shown=not quiet) as listener:
+        report = walk.check(build, limit, listener)
     if not quiet:
         terminal.show(check_view.view(report))
     return report

@@ -8,7 +8,7 @@ from eagerdbg import api
 from eagerdbg._python import frames
 from eagerdbg.cli import user_code
 from eagerdbg.errors import EagerdbgError, UsageError
-from eagerdbg.views import check_view, summary, terminal
+from eagerdbg.views import check_view, summary
 from eagerdbg.views.output import Output
 
 HELP = "walk a tf.data pipeline, and list its bad elements and stages"
@@ -16,7 +16,9 @@ HELP = "walk a tf.data pipeline, and list its bad elements and stages"
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("target", metavar="FILE.py:FUNCTION", help="takes no arguments and returns the dataset")
-    parser.add_argument("--limit", type=int, metavar="N", help="stop after N elements (default if endless: 1000)")
+    parser.add_argument(
+        "--limit", type=int, metavar="N", help="stop after N elements (default: one pass over the data)"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -30,8 +32,8 @@ def run(args: Namespace) -> Output:
     # What the pipeline prints must not get into the JSON.
     own_prints = contextlib.redirect_stdout(sys.stderr) if args.json else contextlib.nullcontext()
     try:
-        with own_prints, api.debug_mode(), terminal.progress("checking") as progress:
-            report = walk.check(build, args.limit, progress)
+        with own_prints, api.debug_mode(), check_view.live() as listener:
+            report = walk.check(build, args.limit, listener)
     except EagerdbgError:
         raise
     except Exception as error:

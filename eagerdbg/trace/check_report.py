@@ -15,8 +15,21 @@ class StageSummary:
     #: None for a stage that has no input.
     elements_in: int | None
     elements_out: int
-    #: Time in its function or reader, inner datasets included; None for a stage that is all TensorFlow's.
+    #: Time in its compiled function or its reader, over all threads, inner datasets included.
+    #: None for a stage that is all TensorFlow's.
     seconds: float | None
+
+
+@dataclass(frozen=True)
+class ValueRange:
+    """The finite values of one numeric component of a pipeline's elements."""
+
+    #: Such as "element[0]['age']".
+    component: str
+    dtype: str
+    #: None if it had no finite value.
+    min: float | None
+    max: float | None
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,9 @@ class CheckReport(Displayed):
     elements: int
     #: False if a limit or Ctrl-C ended the walk before the data did.
     complete: bool
+    ranges: tuple[ValueRange, ...] = ()
+    #: Whether `repeat` makes the pipeline endless, and the walk was one pass over its data.
+    one_pass: bool = False
 
     @property
     def ok(self) -> bool:

@@ -1,15 +1,25 @@
 """Shows the result of checking a pipeline."""
 
+import contextlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from eagerdbg.trace import tags
 from eagerdbg.trace.check_report import CheckReport, StageSummary
 from eagerdbg.trace.problem import Problem
+from eagerdbg.views import terminal
 from eagerdbg.views.output import BAD, GOOD, Line, Output, Styled, table
-from eagerdbg.views.summary import count_of, place
+from eagerdbg.views.summary import count_of, number, place
 
 HEADINGS = "stage", "built at", ">in", ">out", ">time", "spec"
-_ELEMENT_LABELS = {"error": "fails", "dropped": "dropped", "non_finite": "non-finite"}
+_ELEMENT_LABELS = {
+    "error": "fails",
+    "dropped": "dropped",
+    "non_finite": "non-finite",
+    "decoder_warning": "decoder warning",
+}
+#: Their messages end in advice.
+_WITH_ADVICE = "frozen_randomness", "same_every_epoch", "parallel_random"
 
 
 def stage_row(stage: StageSummary) -> list[Line]:
@@ -24,25 +34,70 @@ def problem_lines(problem: Problem) -> Iterator[Line]:
         what = tags.describe(problem.sources) if problem.sources else "an element whose source is unknown"
         yield [Styled(f"{_ELEMENT_LABELS[problem.kind]}: ", BAD), what]
         yield f"    in {where}: {problem.message}"
-    else:
-        yield [Styled(f"{problem.kind.replace('_', ' ')}: ", BAD), where]
-        yield f"    {problem.message}"
+        return
+    doubt = " (likely)" if problem.certainty == "likely" else ""
+    yield [Styled(f"{problem.kind.replace('_', ' ')}{doubt}: ", BAD), where]
+    yield f"    {problem.message}"
+    if problem.sources:
+        yield f"    source: {tags.describe(problem.sources)}"
+    if problem.kind not in _WITH_ADVICE:
+        yield f"    {problem.fix}"
+
+
+def range_lines(report: CheckReport) -> Iterator[Line]:
+    rows = [[each.component, each.dtype, number(each.min), number(each.max)] for each in report.ranges]
+    return table(("component", "dtype", ">min", ">max"), rows) if rows and report.elements else iter(())
+
+
+def _slowest(report: CheckReport) -> Iterator[Line]:
+    timed = [(stage.seconds, stage) for stage in report.stages if stage.seconds]
+    if len(timed) > 1:
+        seconds, stage = max(timed, key=lambda each: each[0])
+        share = seconds / sum(each for each, _ in timed)
+        yield f"Slowest when compiled: {stage.name} at {place(stage.file, stage.line)}, with {share:.0%} of the time."
 
 
 def verdict(report: CheckReport) -> Line:
     count = Styled("No problems", GOOD) if report.ok else Styled(count_of(len(report.problems), "problem"), BAD)
-    rest = "." if report.complete else " before the walk was stopped; --limit sets how far it goes."
+    rest = " in one pass over its data, which it repeats for ever." if report.one_pass else "."
+    if not report.complete:
+        rest = " before the walk was stopped; --limit sets how far it goes."
     return [count, f". The pipeline gave {count_of(report.elements, 'element')}{rest}"]
 
 
+@dataclass
+class Live:
+    """Shows a check while it runs."""
+
+    bar: terminal.ProgressBar
+    shown: bool
+
+    def progress(self, done: int, total: int) -> None:
+        self.bar(done, total)
+
+    def found(self, problem: Problem) -> None:
+        if self.shown:
+            self.bar.hide()
+            terminal.write(problem_lines(problem))
+
+
+@contextlib.contextmanager
+def live(shown: bool = True) -> Iterator[Live]:
+    with terminal.progress("checking", shown) as bar:
+        yield Live(bar, shown)
+
+
 def view(report: CheckReport) -> Output:
+    """The lines follow those that `live` has shown."""
+
     def lines() -> Iterator[Line]:
-        yield from table(HEADINGS, list(map(stage_row, report.stages)))
-        yield ""
-        for problem in report.problems:
-            yield from problem_lines(problem)
         if report.problems:
             yield ""
+        yield from table(HEADINGS, list(map(stage_row, report.stages)))
+        yield from _slowest(report)
+        if ranges := list(range_lines(report)):
+            yield from ["", *ranges]
+        yield ""
         yield verdict(report)
 
     return Output(lines, lambda: {"ok": report.ok, **vars(report)}, status=0 if report.ok else 1)

@@ -77,4 +77,6 @@ def _diff(diff: Diff) -> str:
 def _check(report: CheckReport) -> str:
     problems = [line for problem in report.problems for line in check_view.problem_lines(problem)]
     table = [heading.lstrip(">") for heading in check_view.HEADINGS], list(map(check_view.stage_row, report.stages))
-    return _card(check_view.verdict(report), {"": problems}, table=table)
+    return _card(
+        check_view.verdict(report), {"": problems, "values": list(check_view.range_lines(report))}, table=table
+    )

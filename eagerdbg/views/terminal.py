@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
 from eagerdbg._python.notices import printable
@@ -48,31 +48,43 @@ def show(output: Output, as_json: bool = False, stream: TextIO | None = None, co
         raise output.error
 
 
-@contextlib.contextmanager
-def progress(label: str, shown: bool = True) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function of the work done and the work in all (0 if unknown). Quick work shows no bar."""
-    due = time.monotonic() + _PROGRESS_DELAY
-    bar: Any = None
+class ProgressBar:
+    """Quick work shows no bar."""
 
-    def update(done: int, total: int) -> None:
-        nonlocal bar, due
-        if not shown or time.monotonic() < due or not sys.stderr.isatty():
+    def __init__(self, label: str, shown: bool) -> None:
+        self._label, self._shown = label, shown
+        self._due = time.monotonic() + _PROGRESS_DELAY
+        self._bar: Any = None
+
+    def __call__(self, done: int, total: int) -> None:
+        """`total` is 0 if it is unknown."""
+        if not self._shown or time.monotonic() < self._due or not sys.stderr.isatty():
             return
-        if bar is None:
+        if self._bar is None:
             from rich.console import Console
             from rich.progress import Progress
 
             # No thread of its own and no redirection: a breakpoint in the work has to own the terminal.
             options = {"auto_refresh": False, "redirect_stdout": False, "redirect_stderr": False, "transient": True}
-            bar = Progress(console=Console(stderr=True), **options)  # type: ignore[arg-type]
-            bar.add_task(label)
-            bar.start()
-        description = label if total else f"{label} ({done:,})"
-        bar.update(bar.task_ids[0], description=description, completed=done, total=total or None, refresh=True)
-        due = time.monotonic() + _PROGRESS_PERIOD
+            self._bar = Progress(console=Console(stderr=True), **options)  # type: ignore[arg-type]
+            self._bar.add_task(self._label)
+            self._bar.start()
+        description = self._label if total else f"{self._label} ({done:,})"
+        task = self._bar.task_ids[0]
+        self._bar.update(task, description=description, completed=done, total=total or None, refresh=True)
+        self._due = time.monotonic() + _PROGRESS_PERIOD
 
+    def hide(self) -> None:
+        """Until the next call."""
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+
+@contextlib.contextmanager
+def progress(label: str, shown: bool = True) -> Iterator[ProgressBar]:
+    bar = ProgressBar(label, shown)
     try:
-        yield update
+        yield bar
     finally:
-        if bar is not None:
-            bar.stop()
+        bar.hide()

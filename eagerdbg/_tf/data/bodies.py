@@ -64,6 +64,15 @@ def copy_body(function: ConcreteFunction, inputs: Tensors) -> Copies:
     return copies
 
 
+def copy_call(function: ConcreteFunction, inputs: Tensors) -> tuple[Tensors, list[Any]]:
+    """As `copy_body`. Gives the results, and what has to have run for the call to be over."""
+    graph = tf.compat.v1.get_default_graph()
+    start = len(graph.get_operations())
+    copies = copy_body(function, inputs)
+    given = [copies[id(result)] for result in results(function)]
+    return given, [*given, *(node for node in graph.get_operations()[start:] if node.op_def.is_stateful)]
+
+
 def trace(body: Callable[..., Any], specs: Specs, like: ConcreteFunction | None = None) -> ConcreteFunction:
     """A function of flat tensors for a dataset op, named `like` another, as error messages quote the name."""
 

@@ -63,6 +63,9 @@ class Substitute(Protocol):
         """Something is going to run the variant that TensorFlow built."""
 
 
+Substituter = Callable[[Dataset], Substitute]
+
+
 @dataclass(frozen=True)
 class _Builder:
     """A constructor that is running."""
@@ -83,6 +86,7 @@ class GeneratorFailure:
 class _Thread(threading.local):
     builders: tuple[_Builder, ...] = ()
     plain = False
+    beside_debug_mode = False
 
 
 _thread = _Thread()
@@ -107,7 +111,7 @@ def _is_plain() -> bool:
 
 def _is_noting() -> bool:
     # Debug mode has TensorFlow build each stage under `datasets.plain`.
-    return bool(_thread.builders) and not _is_plain() and not datasets.is_plain()
+    return bool(_thread.builders) and not _is_plain() and datasets.is_plain() == _thread.beside_debug_mode
 
 
 def substitute_of(dataset: Dataset) -> Any:
@@ -189,7 +193,7 @@ def _build(kind: Kind | None, original: Any, /, *args: Any, **kwargs: Any) -> An
     _thread.builders = (*outer, _Builder(kind, tf.compat.v1.get_default_graph(), site))
     try:
         built = original(*args, **kwargs)
-        if site and _is_noting() and (call := calls.call_of(plain_variant(built))):
+        if site and (call := calls.call_of(plain_variant(built))):
             call.site, site.place = site, call.site.place
             site.function = args[0] if kind is Kind.from_generator else None
         return built
@@ -215,7 +219,7 @@ def _note_specs(dataset: Dataset) -> None:
         calls.set_specs(variant, Codec(dataset.element_spec).flat_specs)
 
 
-def _initialize(substitute: Callable[[Dataset], Substitute], original: Any, dataset: Dataset, variant: Variant) -> None:
+def _initialize(substitute: Substituter | None, original: Any, dataset: Dataset, variant: Variant) -> None:
     original(dataset, variant)
     dataset._eagerdbg_is_recent = True
     if name := _WITHOUT_IDS.get(type(dataset).__name__):
@@ -239,7 +243,7 @@ def _initialize(substitute: Callable[[Dataset], Substitute], original: Any, data
     if is_new:
         given = [callers.users_function(wrapper._func) for wrapper in dataset._functions()]
         call.site.function = next(filter(None, given), None)
-    if not tf.is_symbolic_tensor(variant):
+    if substitute is not None and not tf.is_symbolic_tensor(variant):
         dataset._eagerdbg_substitute = substitute(dataset)
         dataset.__class__ = _substituted_class(dataset.__class__)
 
@@ -273,7 +277,13 @@ def _fetch_plainly(original: Any, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
 
 
-def install(patches: Patches, substitute: Callable[[Dataset], Substitute]) -> None:
+def install_beside_debug_mode(patches: Patches) -> None:
+    """Note, on this thread, the calls behind the plain side of each debugged dataset."""
+    install(patches, None)
+    patches.set(_thread, "beside_debug_mode", True)
+
+
+def install(patches: Patches, substitute: Substituter | None) -> None:
     """`substitute(dataset)` is asked for each dataset that is built eagerly from here on."""
     requirements.check(requirements.DEBUG_MODE)
     requirements.check(requirements.ELEMENT_IDS)

@@ -49,6 +49,13 @@ def building_helper_source() -> bool:
     )
 
 
+def is_called_by_user(method: str) -> bool:
+    """Whether the program's own call into tf.data, which is running, is to a method of this name."""
+    *inside, caller = _callers()
+    is_library = frames.owner_of(caller.f_code.co_filename) is frames.Owner.FRAMEWORK
+    return bool(inside) and inside[-1].f_code.co_name == method and not is_library
+
+
 def is_tf_data_function(function: Any) -> bool:
     return isinstance(function, FunctionType) and bool(_TF_DATA.search(function.__code__.co_filename))
 

@@ -102,6 +102,11 @@ def from_variant(variant: Variant, spec: Spec) -> Dataset:
         return dataset_ops._VariantDataset(variant, spec)
 
 
+def folder_loaded(variant: Variant) -> str | None:
+    """For the variant of a `Dataset.load`, its path."""
+    return getattr(variant, "_eagerdbg_folder", None)
+
+
 def stream_of(dataset: Dataset) -> Stream:
     """The plain side of a dataset."""
     return Stream(dataset._variant_tensor_attr, Codec(dataset.element_spec).flat_specs)
@@ -249,6 +254,8 @@ def _debugged_class(cls: type) -> type:
 def adopt(dataset: Dataset, debug: DebugSide) -> Dataset:
     """The class is changed on the object itself, so the dataset stays debugged after the mode is switched off."""
     dataset._eagerdbg_debug = debug
+    if type(dataset).__name__ == "_LoadDataset" and isinstance(dataset._path, str):
+        debug.plain._eagerdbg_folder = dataset._path
     dataset._variant_tensor_attr = debug.plain
     if not isinstance(dataset, _Debugged):
         dataset.__class__ = _debugged_class(dataset.__class__)

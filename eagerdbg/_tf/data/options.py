@@ -1,6 +1,7 @@
 """The options that debug mode runs a pipeline with, which also carry the user's own."""
 
 import functools
+import os
 
 import tensorflow as tf
 from tensorflow.core.framework import dataset_options_pb2
@@ -9,17 +10,31 @@ from tensorflow.core.framework import dataset_options_pb2
 _CARRIED = "eagerdbg:"
 
 
-@functools.cache
-def sequential(users: bytes = b"") -> bytes:
-    """Serialized options that keep tf.data from adding threads or rewriting stages."""
+def _as_built() -> tf.data.Options:
     options = tf.data.Options()
     options.autotune.enabled = False
-    options.deterministic = True
     options.experimental_slack = options.experimental_warm_start = False
     optimization = options.experimental_optimization
     for name in dir(optimization):
         if isinstance(getattr(type(optimization), name, None), property):
             setattr(optimization, name, False)
+    return options
+
+
+@functools.cache
+def parallel() -> bytes:
+    """Serialized options under which each stage is as parallel as it was built, and none is rewritten."""
+    options = _as_built()
+    # A py_function holds its pool thread while it runs.
+    options.threading.private_threadpool_size = (os.cpu_count() or 1) + 2
+    return serialized(options)
+
+
+@functools.cache
+def sequential(users: bytes = b"") -> bytes:
+    """Serialized options that keep tf.data from adding threads or rewriting stages."""
+    options = _as_built()
+    options.deterministic = True
     # A py_function counts as state that cannot be saved, which would forbid iterator checkpoints.
     options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     # A py_function holds its pool thread while it runs; in the shared pool, the ops inside it could starve.

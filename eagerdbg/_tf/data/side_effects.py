@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import tensorflow as tf
@@ -9,13 +10,23 @@ from tensorflow.python.ops import gen_logging_ops, script_ops
 
 from eagerdbg._python import muting
 from eagerdbg._python.patches import Patches
+from eagerdbg._tf.data import Tensors
 
 __tracebackhide__ = True
 
 
-def _run_directly(function: Any, inputs: Any, kinds: Any, as_numpy: bool) -> Any:
+#: Takes the type, the inputs and the outputs of the op that a call stands for, and the time at which it started.
+Ran = Callable[[str, Tensors, Tensors, float], None]
+
+
+def _dense(values: list[Any]) -> Tensors:
+    return [value for value in values if isinstance(value, tf.Tensor)]
+
+
+def _run_directly(function: Any, inputs: Any, kinds: Any, as_numpy: bool, ran: Ran) -> Any:
     inputs = [v if isinstance(v, tf.__internal__.CompositeTensor) and not isinstance(v, tf.Variable)
               else tf.convert_to_tensor(v) for v in inputs]  # fmt: skip
+    started = perf_counter()
     result = function(*([tensor.numpy() for tensor in inputs] if as_numpy else inputs))
     several = isinstance(kinds, list | tuple)
     kinds = kinds if several else [kinds]
@@ -40,6 +51,9 @@ def _run_directly(function: Any, inputs: Any, kinds: Any, as_numpy: bool) -> Any
                 None, None, f"{function} returns {output.dtype.name}, but Tout names {dtype.name}"
             )
         outputs.append(tf.convert_to_tensor(output, dtype))
+    # A py_function that computes with tensors has ops of its own to show.
+    if as_numpy or not any(map(tf.is_tensor, values)):
+        ran("PyFunc" if as_numpy else "EagerPyFunc", _dense(inputs), _dense(outputs), started)
     return outputs if several else outputs[0]
 
 
@@ -52,7 +66,7 @@ def mute_tf_print(patches: Patches) -> None:
     patches.wrap(gen_logging_ops, "print_v2", around)
 
 
-def inline_py_functions(patches: Patches, wanted: Callable[[], bool], prepare: Callable[[Any], Any]) -> None:
+def inline_py_functions(patches: Patches, wanted: Callable[[], bool], prepare: Callable[[Any], Any], ran: Ran) -> None:
     """While `wanted()`, make the user's py_function and numpy_function plain calls that convert as a graph does.
 
     Eager numpy_function passes strings as arrays instead of bytes and ignores Tout; eager py_function loses the
@@ -61,7 +75,7 @@ def inline_py_functions(patches: Patches, wanted: Callable[[], bool], prepare: C
 
     def around(as_numpy: bool, original: Any, func: Any, inp: Any, Tout: Any, *args: Any, **kwargs: Any) -> Any:
         if wanted() and tf.executing_eagerly() and not kwargs.get("is_grad_func"):
-            return _run_directly(prepare(func), inp, Tout, as_numpy)
+            return _run_directly(prepare(func), inp, Tout, as_numpy, ran)
         return original(func, inp, Tout, *args, **kwargs)
 
     patches.wrap(script_ops, "py_func_common", functools.partial(around, True))

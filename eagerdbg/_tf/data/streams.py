@@ -228,6 +228,16 @@ class Stream:
     def take(self, count: Any) -> "Stream":
         return Stream(core.take_dataset(self.variant, _int64(count), **_types(self.specs)), self.specs)
 
+    def skip(self, count: int) -> "Stream":
+        return Stream(core.skip_dataset(self.variant, _int64(count), **_types(self.specs)), self.specs)
+
+    def unbatch(self, specs: Specs) -> "Stream":
+        return Stream(experimental.unbatch_dataset(self.variant, **_types(specs)), specs)
+
+    def each_giving(self, other: "Stream") -> "Stream":
+        """All of the other stream, once for each element."""
+        return self.flat_map(GraphFunction(picked, (), ((-1,),), (other.variant,)), other.specs)
+
     def concatenate(self, other: "Stream", specs: Specs) -> "Stream":
         return Stream(core.concatenate_dataset(self.variant, other.variant, **_types(specs)), specs)
 
@@ -249,6 +259,10 @@ class Stream:
     def only_element(self) -> Tensors:
         return core.dataset_to_single_element(self.sequential().variant, **_types(self.specs))
 
+    def single_element(self) -> Tensors:
+        """For a graph, where the options of `only_element` would cost a thread pool in each call."""
+        return core.dataset_to_single_element(self.variant, **_types(self.specs))
+
     def all_scalars(self) -> list[Any]:
         """The values of a stream of single scalars."""
         pull, values = self.batch(1024).open(), list[Any]()
@@ -259,9 +273,15 @@ class Stream:
 
     def open(self) -> Callable[[], Tensors]:
         """A function that gives the next element, and raises OutOfRangeError after the last."""
+        return self.sequential()._open()
+
+    def open_in_parallel(self) -> Callable[[], Tensors]:
+        return Stream(core.options_dataset(self.variant, options.parallel(), **_types(self.specs)), self.specs)._open()
+
+    def _open(self) -> Callable[[], Tensors]:
         types = _types(self.specs)
         iterator = core.anonymous_iterator_v3(**types)
-        core.make_iterator(self.sequential().variant, iterator)
+        core.make_iterator(self.variant, iterator)
         return lambda: core.iterator_get_next(iterator, **types)
 
 
@@ -276,8 +296,17 @@ class ShuffleSeeds:
 def _stacked(dtypes: tuple[Any, ...], *tensors: TfTensor) -> Tensors:
     *windows, size = tensors
     columns = [Stream(window, (tf.TensorSpec(None, dtype),)) for window, dtype in zip(windows, dtypes, strict=True)]
-    batches = Stream.zip(*columns).batch(size)
-    return core.dataset_to_single_element(batches.variant, **_types(batches.specs))
+    return Stream.zip(*columns).batch(size).single_element()
+
+
+def mapped_by(
+    stream: Stream, function: Any, captured: Tensors, specs: Specs, calls: int = 1, on_pool: bool = True
+) -> Stream:
+    """A map of a traced function. One without control flow is quicker if it does not run `on_pool`."""
+    attrs = {"f": function, "use_inter_op_parallelism": on_pool, "preserve_cardinality": True, **_types(specs)}
+    if calls == 1:
+        return Stream(core.map_dataset(stream.variant, captured, **attrs), specs)
+    return Stream(core.parallel_map_dataset_v2(stream.variant, captured, _int64(calls), **attrs), specs)
 
 
 def pack(*tensors: TfTensor) -> Any:

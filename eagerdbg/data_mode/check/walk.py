@@ -1,170 +1,191 @@
-"""Walks a whole pipeline, and collects everything that is wrong with it."""
+"""Walks a whole pipeline at its own pace, and collects everything that is wrong with it."""
 
-import itertools
-from collections.abc import Callable
-from typing import Any
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
-import numpy as np
 import tensorflow as tf
 
-from eagerdbg._tf import messages
-from eagerdbg._tf.data import Dataset, Tensors, codec, datasets
+from eagerdbg._python.native_stderr import NativeStderr
+from eagerdbg._python.patches import Patches
+from eagerdbg._tf.data import Dataset, call_notes, calls, codec, datasets
 from eagerdbg._tf.data.builders import Kind
-from eagerdbg._tf.data.recipes import Built
-from eagerdbg.data_mode.check.mode_off import Watched, compare_with_mode_off
-from eagerdbg.data_mode.eager import dispatch
-from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
-from eagerdbg.data_mode.eager.findings import Fault, findings
-from eagerdbg.data_mode.eager.function import StageFunction
-from eagerdbg.data_mode.stages.stage import Stage, blame_of
+from eagerdbg._tf.data.streams import Stream
+from eagerdbg._tf.ops import pause
+from eagerdbg.data_mode.check import feeds, ledgers, plan, randomness, rules, shape, stage_order, suspects
+from eagerdbg.data_mode.check.built_stages import BuiltStage, BuiltStages
+from eagerdbg.data_mode.check.decoder_warnings import DecoderWarnings
+from eagerdbg.data_mode.check.instruments import Instruments
+from eagerdbg.data_mode.check.monitor import Monitor
+from eagerdbg.data_mode.check.non_finite import NonFinite
+from eagerdbg.data_mode.check.problems import Problems
+from eagerdbg.data_mode.check.puller import Puller
+from eagerdbg.data_mode.check.starvation import Starvation
+from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.errors import UsageError
-from eagerdbg.trace import health, tags
 from eagerdbg.trace.check_report import CheckReport, StageSummary
 from eagerdbg.trace.problem import Problem
-from eagerdbg.trace.records import Source
 
-#: The default limit for a dataset that is endless, and for one that may be.
+#: The default limit for a dataset that is endless and has no passes, and for one that may be endless.
 ENDLESS_LIMIT, UNSURE_LIMIT = 1_000, 100_000
+_POLL_SECONDS = 0.05
+#: After Ctrl-C, how long the suspects at hand are still tried, and how long the pipeline has to come to rest.
+_GRACE_SECONDS = 2.0
 
 
-def _non_finite_arrays(element: Any) -> list[np.ndarray[Any, Any]]:
-    parts = [
-        part
-        for leaf in codec.flatten(element)
-        if not isinstance(leaf, datasets.DatasetV2)
-        for part in tf.nest.flatten(leaf, True)
-    ]
-    tensors = [part for part in parts if isinstance(part, tf.Tensor)]
-    numbers = [tensor for tensor in tensors if tensor.dtype.is_floating or tensor.dtype.is_complex]
-    arrays = [np.asarray(part.numpy()) for part in numbers]
-    return [array for array in arrays if not np.isfinite(array).all()]
+class Listener(Protocol):
+    def progress(self, done: int, total: int) -> None:
+        """`total` is 0 if it is unknown."""
+
+    def found(self, problem: Problem) -> None: ...
 
 
-class _Check:
-    def __init__(self) -> None:
-        self.watched: dict[DebugDataset, Watched] = {}
-        self.problems: dict[Any, Problem] = {}
-        self.may_be_endless = False
-        #: For each source, the stages that gave a non-finite element with it, and all the sources of that element.
-        self._non_finite: dict[Source, set[tuple[Stage, frozenset[Source]]]] = {}
-
-    def _add(self, problem: Problem) -> None:
-        # A repeated dataset brings the same element round again.
-        known = problem.sources and all(source.kind != "unknown" for source in problem.sources)
-        key = problem.kind, problem.stage, problem.line, problem.sources if known else (problem.index, problem.message)
-        self.problems.setdefault(key, problem)
-
-    def issue(self, fault: Fault, stage: Stage, message: str) -> None:
-        self._add(Problem(fault.value, stage.name, *stage.place, message))
-
-    def failed(self, fault: Fault, error: BaseException | None, stage: Stage, position: int | None = None) -> None:
-        message = messages.first_line(error) if error else "an error in a TensorFlow kernel"
-        if blame := error and blame_of(error):
-            message = "; ".join([message, *blame.details])
-            self._add(Problem(fault.value, blame.stage, *blame.place, message, blame.index, tags.sources(blame.tag)))
-        else:
-            self._add(Problem(fault.value, stage.name, *stage.place, message, position))
-
-    def _look_at(self, stage: Stage, index: int, tag: bytes, element: Any) -> None:
-        arrays = _non_finite_arrays(element)
-        if not arrays:
-            return
-        seen = tags.element(stage.name, index, tag)
-        suspects = [(seen.sources, arrays)]
-        dense = all(isinstance(leaf, tf.Tensor) for leaf in codec.flatten(element))
-        if seen.rows and dense and all(array.shape[:1] == (len(seen.rows),) for array in arrays):
-            suspects = [(sources, [array[row, ...] for array in arrays]) for row, sources in enumerate(seen.rows)]
-        for sources, values in suspects:
-            healths = [found for array in values if (found := health.health_of(array))]
-            nan, inf = sum(each.nan_count for each in healths), sum(each.inf_count for each in healths)
-            if (nan or inf) and self._first_shows_in(stage, sources):
-                message = f"{nan} NaN, {inf} infinite"
-                self._add(Problem(Fault.NON_FINITE.value, stage.name, *stage.place, message, index, sources))
-
-    def _first_shows_in(self, stage: Stage, sources: tuple[Source, ...]) -> bool:
-        """False for a value that an earlier stage gave, in a part of this element or in a batch that held it."""
-        exact = frozenset(source for source in sources if source.index is not None)
-        earlier = (each for source in exact for each in self._non_finite.get(source, ()))
-        if any(origin is not stage and (known <= exact or exact <= known) for origin, known in earlier):
-            return False
-        for source in exact:
-            self._non_finite.setdefault(source, set()).add((stage, exact))
-        return True
-
-    def built(self, debug: DebugDataset, built: Built, functions: list[StageFunction]) -> None:
-        endless = built.kind is Kind.from_generator or built.dataset.cardinality() == tf.data.INFINITE_CARDINALITY
-        self.may_be_endless |= bool(endless)
-        stage = debug.stage
-        if stage.inner:
-            return
-        self.watched[debug] = watched = Watched(debug, built, functions)
-        element_codec = codec.Codec(built.dataset.element_spec)
-        encoded = any(function.users is None for function in functions) and built.kind is Kind.map
-
-        def observe(index: int, tag: bytes, tensors: Tensors) -> tuple[bytes, Tensors]:
-            watched.count += 1
-            self._look_at(stage, index, tag, tuple(tensors) if encoded else element_codec.unpack(tensors))
-            return tag, tensors
-
-        debug.observe(observe)
-
-    def summary(self, watched: Watched) -> StageSummary:
-        stage = watched.debug.stage
-        stages = {stage, *(function.stage for function in watched.functions)}
-        inputs = [self.watched[each].count for each in watched.debug.inputs if each in self.watched]
-        spec = codec.describe(watched.built.dataset.element_spec)
-        seconds = sum(each.seconds for each in stages) or None
-        return StageSummary(stage.name, *stage.place, spec, sum(inputs) if inputs else None, watched.count, seconds)
+def _built_by(build: Callable[[], Any]) -> Dataset:
+    with Patches() as patches:
+        call_notes.install_beside_debug_mode(patches)
+        dataset = build()
+    if not isinstance(dataset, datasets.DatasetV2):
+        raise UsageError(f"the function must return a tf.data.Dataset, not {type(dataset).__name__}")
+    if datasets.debug_side(dataset) is None:
+        raise UsageError("the function returned a dataset that was built earlier; it has to build one itself")
+    if not calls.specs_of(plain := datasets.debug_side(dataset).plain):
+        calls.set_specs(plain, codec.Codec(dataset.element_spec).flat_specs)
+    return dataset
 
 
-def _walk(state: _Check, dataset: Dataset, limit: int | None, progress: Callable[[int, int], None]) -> tuple[int, bool]:
-    """How many elements the dataset gave, and whether that was all of them."""
-    cardinality, last_stage = int(dataset.cardinality()), datasets.debug_side(dataset).stage
-    if limit is None and cardinality == tf.data.INFINITE_CARDINALITY:
-        limit = ENDLESS_LIMIT
-    total = min((bound for bound in (limit, cardinality) if bound is not None and bound >= 0), default=0)
-    iterator, count, last_unexplained = iter(dataset), 0, None
-    for position in itertools.count():
-        unsure = limit is None and cardinality < 0 and state.may_be_endless
-        if position == limit or (unsure and position >= UNSURE_LIMIT):
-            return count, position == cardinality
+def _default_limit(last: shape.Node) -> int | None:
+    if last.is_endless:
+        return ENDLESS_LIMIT
+    return UNSURE_LIMIT if last.may_be_endless else None
+
+
+class _Walk:
+    def __init__(self, dataset: Dataset, stages: BuiltStages, limit: int | None, patches: Patches) -> None:
+        self._stages, self._problems = stages, stages.problems
+        self._pipeline = stages.pipeline(datasets.debug_side(dataset))
+        self._last = last = shape.read(datasets.debug_side(dataset).plain)
+        uses = plan.plan(last, None, once=True) if limit is None and last.has_passes else None
+        self._is_one_pass = uses is not None
+        if uses is None:
+            # A limit that only guards against an endless generator is no reason to go slowly.
+            uses = plan.plan(last, limit or (ENDLESS_LIMIT if last.is_endless else None), once=False)
+            limit = limit or _default_limit(last)
+        elif any(node.kind is Kind.from_generator for node in last.upstream):
+            limit = UNSURE_LIMIT
+        assert uses is not None
+        self._limit = limit
+        warnings = None
+        if any(map(ledgers.decodes_images, last.functions)):
+            warnings = DecoderWarnings(NativeStderr(patches), self._problems)
+        self._kit = kit = Instruments(uses, stages, datasets.debug_side(dataset), warnings.path if warnings else None)
+        self._puller = Puller(kit, last, rules.instrumented(kit, last), dataset.element_spec, limit)
+        self._monitor = Monitor(kit, stages.non_finite, warnings)
+        self._starvation = Starvation(kit)
+        self._was_stopped = False
+
+    def _total(self) -> int:
+        size = self._kit.size_of_pass(self._last) if self._is_one_pass else self._last.size
+        limit = None if self._limit == UNSURE_LIMIT else self._limit
+        return min((each for each in (size, limit) if each is not None), default=0)
+
+    def _tell(self, work: Iterator[None], listener: Listener, seconds: float = float("inf")) -> None:
+        """Do the work, or `seconds` of it, and pass on what it finds."""
+        deadline, due = time.monotonic() + seconds, time.monotonic() + 1
+        for _ in work:
+            if time.monotonic() > deadline:
+                break
+            if time.monotonic() > due:
+                self._tell(iter(()), listener)
+                due = time.monotonic() + 1
+        for problem in self._problems.fresh():
+            listener.found(problem)
+
+    def _follow(self, listener: Listener) -> None:
+        total = self._total()
+        self._puller.start()
+        while not self._puller.has_ended.wait(_POLL_SECONDS):
+            self._tell(self._monitor.look(), listener)
+            listener.progress(self._puller.elements.count(), total)
+            if self._starvation.has_struck():
+                self._was_stopped = True
+                return
+        self._tell(self._monitor.look(is_over=True, has_ended=True), listener)
+
+    def _summary(self, built: BuiltStage, counts: dict[Any, int]) -> StageSummary:
+        stage, node = built.stage, self._kit.node_of(built.debug.plain)
+        inputs = [counts[each] for each in built.debug.inputs if each in counts]
+        seconds = stage.seconds if node is None else self._kit.seconds(node)
+        spec, taken = codec.describe(built.built.dataset.element_spec), sum(inputs) if inputs else None
+        return StageSummary(stage.name, *stage.place, spec, taken, counts[built.debug], seconds or None)
+
+    def _table(self) -> tuple[StageSummary, ...]:
+        counts = {}
+        for built in self._pipeline:
+            node = self._kit.node_of(calls.original_of(built.debug.plain))
+            counts[built.debug] = built.count if node is None else self._kit.count(node)
+        return tuple(self._summary(built, counts) for built in self._pipeline)
+
+    def _is_complete(self) -> bool:
+        is_cut_short = self._puller.has_reached_limit and self._limit != self._last.size
+        return not (self._was_stopped or self._kit.is_stuck or is_cut_short)
+
+    def _try_silent_stages(self) -> None:
+        """A function that TensorFlow cannot even start leaves no note, and the check drops its errors."""
+        kit = self._kit
+        for node, watched in kit.watched.items():
+            if not node.is_inner and not watched.ledger.calls.count() and kit.count(node.inputs[0]):
+                first = next(feeds.pulled(Stream(node.variant, calls.specs_of(node.variant)).open()), None)
+                if isinstance(first, Exception):
+                    self._problems.failed(watched.fault, first, watched.stage)
+
+    def _check_functions(self, elements: int) -> None:
+        if self._is_complete():
+            self._starvation.at_the_end(is_empty=not elements)
+        can_run = not self._was_stopped and not self._problems.may_hang
+        if can_run:
+            self._try_silent_stages()
+        for watched in self._kit.watched.values():
+            suspects.run_samples(watched)
+        randomness.check(self._pipeline, self._problems, can_run)
+
+    def run(self, listener: Listener) -> CheckReport:
+        stage_order.check(self._kit, self._last, list(self._stages.by_debug.values()))
+        self._tell(iter(()), listener)
+        is_interrupted = False
         try:
-            next(iterator)
-            count += 1
-        except StopIteration:
-            return count, True
-        except KeyboardInterrupt:
-            return count, False
-        except Exception as error:
-            if dispatch.is_fatal(error):
-                raise
-            # A kernel that is stuck on an error repeats it for ever.
-            if blame_of(error) is None and last_unexplained == (position - 1, str(error)):
-                return count, False
-            last_unexplained = position, str(error)
-            state.failed(Fault.ERROR, error, last_stage, position)
-        progress(position + 1, total)
-    raise AssertionError("unreachable")
+            try:
+                self._follow(listener)
+            except KeyboardInterrupt:
+                is_interrupted = self._was_stopped = True
+            # Once the sources end, the buffers would empty into short batches that the program never sees.
+            self._kit.brake.hold()
+            table, elements = self._table(), self._puller.elements.count()
+            if self._was_stopped:
+                with contextlib.suppress(KeyboardInterrupt):
+                    self._tell(self._monitor.look(is_over=True), listener, _GRACE_SECONDS)
+        finally:
+            self._kit.brake.stop()
+            self._puller.has_ended.wait(_GRACE_SECONDS)
+        if not is_interrupted:
+            with contextlib.suppress(KeyboardInterrupt):
+                self._check_functions(elements)
+        self._tell(iter(()), listener)
+        problems, ranges = tuple(self._problems.all), self._puller.ranges.result()
+        return CheckReport(table, problems, elements, self._is_complete(), ranges, self._is_one_pass)
 
 
-def check(build: Callable[[], Any], limit: int | None, progress: Callable[[int, int], None]) -> CheckReport:
+def check(build: Callable[[], Any], limit: int | None, listener: Listener) -> CheckReport:
     """Debug mode has to be on."""
     if isinstance(build, datasets.DatasetV2) or not callable(build):
         raise UsageError("check_dataset takes a function that builds the dataset, such as `lambda: make_dataset()`")
     if limit is not None and limit < 1:
         raise UsageError(f"the limit must be at least 1, not {limit}")
-    state = _Check()
-    with findings.collected_by(state):
-        dataset = build()
-        if not isinstance(dataset, datasets.DatasetV2):
-            raise UsageError(f"the function must return a tf.data.Dataset, not {type(dataset).__name__}")
-        last = datasets.debug_side(dataset)
-        if last is None:
-            raise UsageError("the function returned a dataset that was built earlier; it has to build one itself")
-        for watched in state.watched.values():
-            watched.count = 0
-        elements, complete = _walk(state, dataset, limit, progress)
-        pipeline = [state.watched[debug] for debug in last.walk() if debug in state.watched]
-        stages = tuple(map(state.summary, pipeline))
-        compare_with_mode_off(pipeline, dataset, state.issue, tuple(state.problems.values()))
-    return CheckReport(stages, tuple(state.problems.values()), elements, complete)
+    problems = Problems()
+    stages = BuiltStages(problems, NonFinite(problems))
+    with findings.collected_by(stages), Patches() as patches:
+        dataset = _built_by(build)
+        for built in stages.by_debug.values():
+            built.count = 0
+        with pause.paused(), tf.device("CPU:0"):
+            return _Walk(dataset, stages, limit, patches).run(listener)

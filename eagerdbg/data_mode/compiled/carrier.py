@@ -97,6 +97,8 @@ class Carrier:
     rules: Mapping[Kind, Rule]
     #: Whether it builds a copy to be searched, which shares no state with the program's pipeline.
     is_copy: bool = False
+    #: Whether what it builds is for its owner alone, and not to be kept with the program's datasets.
+    is_private: bool = False
     #: Whether every stage that can fail gets a tap.
     taps_all: bool = False
     parent: "Carrier | None" = None
@@ -161,7 +163,7 @@ class Carrier:
             raise NotRepeatable
         if call is None:
             return Carried(plain, Unknown("from a nested dataset" if self.parent else why_no_call(variant)))
-        if self.parent or self.is_copy:
+        if self.parent or self.is_copy or self.is_private:
             return self._build(call, plain)
         if "carried" not in call.notes:
             carried = self._build(call, plain)

@@ -32,7 +32,7 @@ def _pack(*tensors: TfTensor) -> Tensors:
     return [streams.pack(*tensors[:-1]), tensors[-1]]
 
 
-class _Gatherer:
+class Gatherer:
     """Runs the real kernel on one batch's elements, inside Python, where a failure can be laid to one of them."""
 
     def __init__(self, stage: Stage, recipe: Recipe, spec: Spec, pads: bool) -> None:
@@ -95,7 +95,7 @@ def batched(context: Context, chain: Chain, input_stage: Stage, spec: Spec, fuse
     pads = context.built.kind in (Kind.padded_batch, Kind.sparse_batch)
     if not pads and (cannot_fail or recipe.is_symbolic()):
         return in_batches(stream).map(GraphFunction(_join_rows, context.tagged_specs))
-    gather = _Gatherer(context.stage, recipe, spec, pads)
+    gather = Gatherer(context.stage, recipe, spec, pads)
     packed = in_batches(stream.map(GraphFunction(_pack, (HANDLE, TEXT))))
     return packed.numbered().map(dispatch.python(context.stage, gather, context.tagged_specs))
 

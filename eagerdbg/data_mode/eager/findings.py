@@ -47,6 +47,12 @@ class Fault(enum.Enum):
     PARALLEL_RANDOM = "parallel_random"
     DEBUG_ONLY = "debug_only"
     DIFFERS = "differs"
+    DECODER_WARNING = "decoder_warning"
+    STARVED = "starved"
+    ENDLESS_CACHE = "endless_cache"
+    FROZEN_SHUFFLE = "frozen_shuffle"
+    ZIP_OUT_OF_STEP = "zip_out_of_step"
+    SPLIT_LEAK = "split_leak"
 
 
 class Collector(Protocol):

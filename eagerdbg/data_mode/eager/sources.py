@@ -12,10 +12,10 @@ import tensorflow as tf
 
 from eagerdbg._python import muting, references
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import Spec, Tensors, callbacks, callers, error_types
+from eagerdbg._tf.data import Tensors, callbacks, callers, error_types
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.codec import Codec
-from eagerdbg._tf.data.recipes import Recipe
+from eagerdbg._tf.data.recipes import Built, Recipe
 from eagerdbg._tf.data.streams import HANDLE, GraphFunction, Specs, Stream
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.eager import dispatch, frozen_names
@@ -96,7 +96,7 @@ class _Cursor:
         return item
 
 
-def _stream_from(
+def stream_from(
     stage: Stage, start: Callable[[Tensors], Iterator[Item]], arguments: Sequence[Any], specs: Specs
 ) -> Stream:
     """Each pass reads a new `start(arguments)`, which is called, like each `next`, on the iterating thread."""
@@ -108,9 +108,11 @@ def _stream_from(
     return Stream.once([tf.constant(0), *arguments]).flat_map(dispatch.python(stage, begin_pass, (HANDLE,)), specs)
 
 
-class _Generator:
-    def __init__(self, stage: Stage, function: Any, spec: Spec) -> None:
-        self._stage, self._function, self._codec = stage, function, Codec(spec)
+class Generator:
+    def __init__(self, stage: Stage, built: Built) -> None:
+        self._stage, self._function = stage, frozen_names.thawed(built["generator"])
+        self._codec = Codec(built.dataset.element_spec)
+        self.arguments = [tf.convert_to_tensor(value) for value in (() if built["args"] is None else built["args"])]
         self._outer = _inherited()
 
     @functools.cached_property
@@ -171,9 +173,8 @@ class _Generator:
 def from_generator(context: Context) -> DebugDataset:
     built, stage = context.built, context.stage
     stage.function = name_of(built["generator"])
-    generator = _Generator(stage, frozen_names.thawed(built["generator"]), built.dataset.element_spec)
-    arguments = [tf.convert_to_tensor(value) for value in (() if built["args"] is None else built["args"])]
-    return context.from_streams(lambda: _stream_from(stage, generator.start, arguments, context.tagged_specs))
+    generator = Generator(stage, built)
+    return context.from_streams(lambda: stream_from(stage, generator.start, generator.arguments, context.tagged_specs))
 
 
 def _read(stage: Stage, kind: Kind, recipe: Recipe, file: bytes) -> Iterator[Item]:
@@ -212,4 +213,4 @@ def reader(context: Context) -> DebugDataset:
         for file in tf.reshape(arguments[0], [-1]).numpy():
             yield from _read(stage, kind, recipe, file)
 
-    return context.from_streams(lambda: _stream_from(stage, start, [files], context.tagged_specs))
+    return context.from_streams(lambda: stream_from(stage, start, [files], context.tagged_specs))

@@ -13,6 +13,7 @@ from eagerdbg._python import frames, notices
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.data import (
     Dataset,
+    Tensors,
     callbacks,
     construction,
     datasets,
@@ -30,6 +31,7 @@ from eagerdbg.data_mode.eager.builder import Builder
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.mode import mode
 from eagerdbg.errors import UsageError
+from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions import python_body
 from eagerdbg.op_callbacks.recording import layer_lines
 from eagerdbg.op_callbacks.thread_state import this_thread
@@ -71,6 +73,11 @@ def _with_own_exceptions(run: Callable[..., Any], /, *args: Any, **kwargs: Any) 
     dispatch.reraise(failure)
 
 
+def _show_python_op(op_type: str, inputs: Tensors, outputs: Tensors, started: float) -> None:
+    if stream.listeners:
+        stream.observe(op_type, inputs, (), outputs, started=started)
+
+
 def _install(patches: Patches) -> None:
     builder = Builder(_debugging)
     construction.install(patches, builder)
@@ -83,7 +90,7 @@ def _install(patches: Patches) -> None:
     interrupts.pass_shapes_as_lists(patches)
     saved_models.watch_for_callbacks(patches, findings.saved_with_callbacks)
     tensor_arrays.keep_items_after_reads(patches, _in_stage)
-    side_effects.inline_py_functions(patches, _in_stage, frozen_names.thawed)
+    side_effects.inline_py_functions(patches, _in_stage, frozen_names.thawed, _show_python_op)
     side_effects.mute_tf_print(patches)
     seeds.supply_op_seeds(patches, function.next_op_seed)
     functions.around_compiled_calls(patches, _with_own_exceptions)

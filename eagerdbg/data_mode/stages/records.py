@@ -116,18 +116,25 @@ class RecordPosition:
             self._lines = itertools.islice(starts, 1 if _value(arguments["header"]) else 0, None)
         else:
             self._offset = int(_value(arguments.get("header_bytes")) or 0)
-        self._line = next(self._lines, None)
+        self.line = next(self._lines, None)
 
     def tag(self) -> bytes:
-        if self._line is None:
+        if self.line is None:
             return tags.source("record", self.index, self._file, self._offset)
-        return tags.source("line", self._line, self._file)
+        return tags.source("line", self.line, self._file)
 
     def advance(self, record: TfTensor = None) -> None:
         self.index += 1
-        self._line = next(self._lines, None)
+        self.line = next(self._lines, None)
         if self._offset is not None:
             self._offset += len(record.numpy()) + (tfrecord.OVERHEAD if self._kind is Kind.TFRecordDataset else 0)
+
+    def go_to(self, index: int, offset: int) -> None:
+        """Skip ahead. The `offset` counts only in a binary file."""
+        if self._offset is not None:
+            self.index, self._offset = index, offset
+        while self.index < index:
+            self.advance()
 
     def after_error(self, error: Exception) -> tuple[bytes, bool]:
         """The source of the error, and whether the reader can go on. Only a CSV reader can."""

@@ -91,9 +91,12 @@ def test_faults_that_only_show_with_the_mode_off(build, expected):
 
 
 def test_the_walk_is_bounded():
-    endless = check(lambda: Dataset.range(3).repeat())
+    endless = check(Dataset.counter)
     assert (endless.elements, endless.complete) == (1000, False)
     assert check(lambda: Dataset.range(9), limit=4).elements == 4
+    assert check(lambda: Dataset.range(3).repeat(), limit=7).elements == 7
+    assert check(lambda: Dataset.range(4), limit=4).complete
+    assert check(lambda: Dataset.from_tensor_slices(["1", "2", "x"]).map(tf.strings.to_number, 2), limit=2).ok
 
 
 def test_the_command(monkeypatch):

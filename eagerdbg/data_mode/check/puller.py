@@ -1,0 +1,71 @@
+"""Takes the elements from a checked pipeline on a thread of its own, so that Ctrl-C never waits for a kernel."""
+
+import threading
+
+import tensorflow as tf
+
+from eagerdbg._tf.data import Spec, Tensors, bodies, streams
+from eagerdbg._tf.data.streams import NUMBER, Stream
+from eagerdbg._tf.data.tallies import Tally
+from eagerdbg._tf.ops import pause
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.check import feeds, ledgers, plan
+from eagerdbg.data_mode.check.instruments import Instruments
+from eagerdbg.data_mode.check.ranges import Ranges
+from eagerdbg.data_mode.check.shape import Node
+from eagerdbg.data_mode.compiled.carried import Carried, pick
+from eagerdbg.data_mode.eager.findings import Fault
+
+_ELEMENTS_PER_PULL = 64
+
+
+class Puller(threading.Thread):
+    def __init__(self, kit: Instruments, last: Node, carried: Carried, spec: Spec, limit: int | None) -> None:
+        """An element that fails counts toward the `limit`."""
+        super().__init__(name="eagerdbg-check", daemon=True)
+        self._kit, self._stage = kit, kit.stage(last)
+        self.elements, self.ranges = Tally(), Ranges(spec)
+        self.has_reached_limit = False
+        self.has_ended = threading.Event()
+        stream = carried.stream if limit is None else self._limited(carried.stream, limit)
+        function = bodies.trace(self._measure, stream.specs)
+        stream = streams.mapped_by(stream, function, function.captured_inputs, bodies.specs_of(function.outputs))
+        if not plan.has_unwatched_errors(last):
+            stream = stream.ignore_errors()
+            stream = stream if carried.origin.rows else stream.batch(_ELEMENTS_PER_PULL)
+        self._stream = stream
+
+    def _limited(self, stream: Stream, limit: int) -> Stream:
+        def reached(_: Tensors) -> None:
+            self.has_reached_limit = True
+
+        # A take would not count errors, and a zip would pull one element too many.
+        turns = pick(Stream.count(limit), [1], [tf.constant(0, tf.int64)])
+        turns = turns.concatenate(self._kit.feeds.event(reached, (NUMBER,)), (NUMBER,))
+        return turns.choose_from([stream], True, stream.specs)
+
+    def _measure(self, *tensors: TfTensor) -> Tensors:
+        return [tf.identity(self.elements.count_up()), *self.ranges.measure(list(tensors))]
+
+    def _pull_all(self) -> None:
+        kit, stuck = self._kit, feeds.Stuck()
+        for position, item in enumerate(kit.brake.over(feeds.pulled(self._stream.open_in_parallel()))):
+            if not isinstance(item, Exception):
+                stuck.after(item)
+                self.ranges.add(item[1:])
+            elif ledgers.is_accounted_for(item) or kit.brake.is_stopped:
+                continue
+            elif stuck.after(item):
+                kit.is_stuck = True
+                return
+            elif not stuck.repeats:
+                kit.problems.failed(Fault.ERROR, item, self._stage, position)
+
+    def run(self) -> None:
+        try:
+            with pause.paused(), tf.device("CPU:0"):
+                self._pull_all()
+        except BaseException as error:
+            self._kit.brake.fail(error)
+        finally:
+            self.has_ended.set()

@@ -1,0 +1,174 @@
+"""Tries again, in debug mode, the elements that a compiled function has failed on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import tensorflow as tf
+
+from eagerdbg._tf import messages
+from eagerdbg._tf.data import Spec, Tensors
+from eagerdbg._tf.data.codec import Codec
+from eagerdbg.data_mode.check.ledgers import Entry, Ledger
+from eagerdbg.data_mode.check.non_finite import NonFinite
+from eagerdbg.data_mode.check.problems import Problems
+from eagerdbg.data_mode.compiled.functions import StageFunction
+from eagerdbg.data_mode.compiled.origins import Lookup, Origin
+from eagerdbg.data_mode.eager import dispatch
+from eagerdbg.data_mode.eager.findings import Fault
+from eagerdbg.data_mode.stages.stage import Stage
+from eagerdbg.trace import tags
+
+#: A call is taken to have failed when this many later ones have begun.
+_OVERTAKEN = 64
+_NOT_AGAIN = "it failed in the compiled pipeline, but not when it was tried again: the function is random or has state"
+#: Runs a stage's work in debug mode, on an element's position, tag and tensors.
+Eager = Callable[[int, bytes, Tensors], object]
+
+
+def _error_of(action: Callable[..., object], *arguments: object) -> Exception | None:
+    try:
+        action(*arguments)
+    except Exception as error:
+        if dispatch.is_fatal(error):
+            raise
+        return error
+    return None
+
+
+@dataclass(frozen=True)
+class Suspect:
+    index: int
+    tag: bytes
+    tensors: Tensors
+    captured: Tensors
+
+    @property
+    def row_count(self) -> int:
+        """0 unless it is a batch whose rows still have their sources."""
+        count = len(tags.element("", None, self.tag).rows or ())
+        return count if all(tensor.shape[:1] == [count] for tensor in self.tensors) else 0
+
+    def only(self, rows: Sequence[int]) -> "Suspect":
+        """A batch of the same size, so that no size is to blame, which is filled with some of the rows."""
+        row_tags = tags.split(self.tag, self.row_count)
+        chosen = [rows[at % len(rows)] for at in range(len(row_tags))]
+        tensors = [tf.gather(tensor, chosen) for tensor in self.tensors]
+        return Suspect(self.index, tags.rows(row_tags[row] for row in chosen), tensors, self.captured)
+
+    def rows_where(self, holds: Callable[["Suspect"], object]) -> list[int]:
+        """By bisection, the rows of which alone something holds that holds of the batch."""
+
+        def search(rows: range) -> list[int]:
+            if not holds(self.only(rows)):
+                return []
+            half = len(rows) // 2
+            return search(rows[:half]) + search(rows[half:]) if half else [*rows]
+
+        return search(range(self.row_count)) if self.row_count > 1 else []
+
+
+@dataclass(eq=False)
+class Watched:
+    """A function that keeps a ledger."""
+
+    stage: Stage
+    fault: Fault
+    ledger: Ledger
+    origin: Origin
+    #: None for work that has no function of its own, such as gathering a batch.
+    function: StageFunction | None
+    eager: Eager | None
+    is_parallel: bool = False
+    #: For a map, what it gives, and the map that directly follows it.
+    spec: Spec = None
+    following: "Watched | None" = None
+    failures: int = 0
+    _waiting: set[int] = field(default_factory=set)
+    _tried: set[int] = field(default_factory=set)
+
+    def suspect(self, entry: Entry, lookup: Lookup) -> Suspect:
+        captured = entry.captured or (self.function.captured if self.function else [])
+        return Suspect(entry.index, self.origin.tag(entry.ids, lookup), entry.tensors, captured)
+
+    def compiled(self, suspect: Suspect) -> Tensors:
+        return self.function(suspect.tensors, suspect.captured) if self.function else []
+
+    def compiled_error(self, suspect: Suspect) -> Exception | None:
+        return _error_of(self.compiled, suspect)
+
+    def due(self, is_over: bool) -> list[int]:
+        """The calls that seem to have failed, as opposed to being under way."""
+        begun = self.ledger.calls.count() - (_OVERTAKEN if self.is_parallel else 1)
+        numbers = self.ledger.unfinished.numbers()
+        waiting, self._waiting = self._waiting, set(numbers)
+        if is_over:
+            return numbers
+        return [number for number in numbers if number < begun and number in waiting and number not in self._tried]
+
+    def has_passed(self, number: int) -> None:
+        self._tried.add(number)
+
+
+class Trials:
+    def __init__(self, problems: Problems, non_finite: NonFinite) -> None:
+        self._problems, self._non_finite = problems, non_finite
+
+    def _report(self, watched: Watched, suspect: Suspect) -> bool:
+        """Whether it fails again."""
+        index, sources = suspect.index, tags.sources(suspect.tag)
+        if error := watched.eager and _error_of(watched.eager, index, suspect.tag, suspect.tensors):
+            self._problems.failed(watched.fault, error, watched.stage, index)
+        elif error := watched.compiled_error(suspect):
+            message, fault = messages.first_line(error), watched.fault
+            if watched.eager and watched.function and watched.function.is_pure:
+                message, fault = f"fails with debug mode off: {message}", Fault.DEBUG_ONLY
+            self._problems.element(fault, watched.stage, message, index, sources)
+        return error is not None
+
+    def _try(self, watched: Watched, suspect: Suspect) -> bool:
+        bad = suspect.rows_where(watched.compiled_error)
+        good = sorted(set(range(suspect.row_count)) - set(bad))
+        if not bad or not good:
+            return self._report(watched, suspect)
+        for row in bad:
+            self._report(watched, suspect.only([row]))
+        self._go_on(watched, suspect.only(good))
+        return True
+
+    def _go_on(self, watched: Watched, rest: Suspect) -> None:
+        """Take the other rows of a batch that has failed through this map and those that follow."""
+        try:
+            results = watched.compiled(rest)
+        except messages.OP_ERRORS:
+            self._try(watched, rest)
+            return
+        if watched.spec is not None and watched.function and watched.function.keeps_rows:
+            self._non_finite.look_at(watched.stage, rest.index, rest.tag, Codec(watched.spec).unpack(results))
+            if (following := watched.following) and following.function:
+                self._go_on(following, Suspect(rest.index, rest.tag, results, following.function.captured))
+
+    def settle(self, watched: Watched, numbers: list[int], has_ended: bool) -> Iterator[None]:
+        """Yields after each. Once the pipeline `has_ended`, no call is under way."""
+        tray, lookup = watched.ledger.unfinished, Lookup()
+        for number in numbers:
+            if (entry := tray.get(number)) is None:
+                continue
+            suspect = watched.suspect(entry, lookup)
+            if not self._try(watched, suspect):
+                if not has_ended:
+                    watched.has_passed(number)
+                    continue
+                sources = tags.sources(suspect.tag)
+                self._problems.element(watched.fault, watched.stage, _NOT_AGAIN, suspect.index, sources)
+            tray.shelf.remove(number)
+            watched.failures += 1
+            yield
+
+
+def run_samples(watched: Watched) -> None:
+    """Debug mode compares each call with the traced function, which finds what tracing has frozen."""
+    if watched.eager is None or watched.function is None:
+        return
+    tray = watched.ledger.samples
+    for entry in tray.take(tray.numbers()):
+        _error_of(watched.eager, entry.index, watched.origin.tag(entry.ids, Lookup()), entry.tensors)
