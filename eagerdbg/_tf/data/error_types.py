@@ -6,6 +6,7 @@ import sys
 import tensorflow as tf
 
 from eagerdbg._python import frames
+from eagerdbg._tf import messages
 
 #: What a py_function's kernel makes of an exception. Any other becomes an UnknownError.
 _CONVERTED = (
@@ -46,7 +47,7 @@ def also_tensorflows(error: Exception, renamed: bool = False) -> Exception:
 
 def as_expected(error: BaseException) -> BaseException:
     """The exception itself, unless code that is waiting for the element names TensorFlow's type for it."""
-    if not isinstance(error, Exception) or isinstance(error, tf.errors.OpError):
+    if not isinstance(error, Exception) or isinstance(error, tf.errors.OpError) or messages.hides_message(error):
         return error
     names = {"OpError", _tensorflows_type(error).__name__}
     for frame in frames.stack_from(sys._getframe()):

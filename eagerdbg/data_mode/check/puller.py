@@ -16,7 +16,7 @@ from eagerdbg.data_mode.check.shape import Node
 from eagerdbg.data_mode.compiled.carried import Carried, pick
 from eagerdbg.data_mode.eager.findings import Fault
 
-_ELEMENTS_PER_PULL = 64
+_ELEMENTS_PER_PULL, _BATCHES_PER_PULL = 64, 8
 
 
 class Puller(threading.Thread):
@@ -32,7 +32,7 @@ class Puller(threading.Thread):
         stream = streams.mapped_by(stream, function, function.captured_inputs, bodies.specs_of(function.outputs))
         if not plan.has_unwatched_errors(last):
             stream = stream.ignore_errors()
-            stream = stream if carried.origin.rows else stream.batch(_ELEMENTS_PER_PULL)
+            stream = stream.batch(_BATCHES_PER_PULL if carried.origin.rows else _ELEMENTS_PER_PULL)
         self._stream = stream
 
     def _limited(self, stream: Stream, limit: int) -> Stream:

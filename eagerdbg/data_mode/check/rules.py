@@ -195,12 +195,22 @@ def _may_add_non_finite(node: Node) -> bool:
     return not node.inputs or node.kind in _MAKE_VALUES
 
 
+def _only_reads(node: Node) -> bool:
+    """Whether all that it gives comes straight from a reader of its own."""
+    inner = node.inner
+    return (
+        inner is not None
+        and inner.is_inner
+        and (inner.kind in _READERS or (inner.kind in OPENING and _only_reads(inner)))
+    )
+
+
 def _count_follows(kit: Instruments, node: Node) -> bool:
     """Whether the stage's count is known without a function call for each element."""
     if node in kit.counts and node.kind is not Kind.map_and_batch:
         return True
     if node.kind in OPENING:
-        return node.inner in kit.counts and node.inner.kind in _READERS and node.inner.is_inner
+        return _only_reads(node)
     use = kit.uses[node]
     is_idle = (use.once and node.kind is Kind.repeat) or (node.kind is Kind.cache and not use.repeated)
     return use.reads_ahead and (node.kind in _KEEP_COUNT or is_idle) and not plan.reads_cache_file(node)

@@ -170,5 +170,7 @@ def run_samples(watched: Watched) -> None:
     if watched.eager is None or watched.function is None:
         return
     tray = watched.ledger.samples
-    for entry in tray.take(tray.numbers()):
+    # Building a dataset is slow in debug mode, and datasets are not compared.
+    opens_dataset = watched.stage.method in ("flat_map", "interleave")
+    for entry in tray.take(tray.numbers()[: 1 if opens_dataset else None]):
         _error_of(watched.eager, entry.index, watched.origin.tag(entry.ids, Lookup()), entry.tensors)

@@ -115,7 +115,7 @@ def batch(context: Context) -> DebugDataset | None:
 
     debug = context.from_chains(make, rewritten=True)
     if is_huge and DEFAULT.fuses_batch(upstream):
-        debug.caveats |= {Caveat(debug.stage, debug.stages, fused_batches.NOT_FUSED)}
+        debug.caveats |= {Caveat(debug.stage, debug.failing_stages, fused_batches.NOT_FUSED)}
     return debug
 
 

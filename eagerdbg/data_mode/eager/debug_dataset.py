@@ -123,6 +123,8 @@ class DebugDataset:
         self.stage, self.plain, self.specs, self.inputs = stage, plain.variant, plain.specs, inputs
         self.hand_off: bool = hand_off or any(debug.hand_off for debug in inputs)
         self.stages: frozenset[Stage] = frozenset({stage}).union(*(debug.stages for debug in inputs))
+        #: Those whose failures come out of this dataset.
+        self.failing_stages: frozenset[Stage] = frozenset({stage}).union(*(debug.failing_stages for debug in inputs))
         #: The position, tag and tensors of one element, if one is at hand.
         self.sample: tuple[int, bytes, Tensors] | None = None
         #: The user's, for when it is this dataset that is iterated.

@@ -24,6 +24,8 @@ def ignore_errors(context: Context) -> DebugDataset:
                     pull.notes[stage] = error
                     raise dispatch.End
                 findings.dropped(stage, error)
+            if stage.inner:
+                pull.failing.discard(stage.outermost)
         pull.failed.clear()
         pull.notes[stage] = _TRYING
         return tensors
@@ -44,4 +46,6 @@ def ignore_errors(context: Context) -> DebugDataset:
         return kept.concatenate(end, stream.specs)
 
     # With a helper thread pulling, Ctrl-C cannot land inside the kernel, which would swallow it.
-    return context.from_streams(make, hand_off=True)
+    debug = context.from_streams(make, hand_off=True)
+    debug.failing_stages = frozenset()
+    return debug

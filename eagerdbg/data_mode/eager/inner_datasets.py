@@ -84,7 +84,7 @@ def open_each(context: Context) -> DebugDataset:
     parallel = calls is not None or "sloppy" in arguments
     ordered = arguments.get("deterministic") is not False and not arguments.get("sloppy")
     if parallel and ordered and tf.get_static_value(cycle) != 1:
-        debug.caveats |= {Caveat(context.stage, debug.stages, _TURN_USED_UP)}
+        debug.caveats |= {Caveat(context.stage, debug.failing_stages, _TURN_USED_UP)}
     return debug
 
 

@@ -98,7 +98,7 @@ def _stages_that_can_end_a_zip(debug: DebugDataset, after_an_end: bool = False) 
 def with_early_end_caveat(debug: DebugDataset) -> DebugDataset:
     """For a zip or a window."""
     stages = (found for each in debug.inputs for found in _stages_that_can_end_a_zip(each))
-    debug.caveats |= {Caveat(debug.stage, found.stages, _ENDS_EARLY) for found in stages}
+    debug.caveats |= {Caveat(debug.stage, found.failing_stages, _ENDS_EARLY) for found in stages}
     return debug
 
 

@@ -212,6 +212,12 @@ def test_a_zip_warns_where_tensorflow_would_end_it_early():
         assert len(list(build())) == 5
 
 
+def test_a_failure_that_is_dropped_before_it_can_change_anything_gives_no_warning(debugging):
+    dataset = Dataset.range(2).concatenate(numbers(4).ignore_errors().shuffle(3, seed=1)).enumerate()
+    with warnings.catch_warnings(action="error"):
+        assert len(list(dataset)) == 5
+
+
 @dataclasses.dataclass(frozen=True)
 class Frozen(Exception):
     code: int
