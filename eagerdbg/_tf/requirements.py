@@ -116,7 +116,7 @@ DEBUG_MODE = Feature(
     data.ops.dataset_ops.DatasetV2.__init__>_options_attr data.ops.dataset_ops.DatasetV2._as_serialized_graph
     data.ops.dataset_ops.DatasetV2._trackable_children>_variant_tracker data.ops.dataset_ops._VariantTracker
     data.ops.options.Options._from_proto data.ops.options.Options._set_mutable
-    data.ops.prefetch_op._PrefetchDataset.__init__>_buffer_size data.ops.iterator_ops.OwnedIterator._save
+    data.ops.load_op._LoadDataset.__init__>_path data.ops.iterator_ops.OwnedIterator._save
     data.ops.iterator_ops.OwnedIterator._restore data.ops.iterator_ops.OwnedIterator._serialize_to_tensors
     data.ops.iterator_ops.OwnedIterator._restore_from_tensors saved_model.save._build_meta_graph
     ops.tensor_array_ops._EagerTensorArray.__init__>_clear_after_read

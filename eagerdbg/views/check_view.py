@@ -18,6 +18,7 @@ _ELEMENT_LABELS = {
     "non_finite": "non-finite",
     "decoder_warning": "decoder warning",
 }
+_NOISE_SECONDS = 0.05
 #: Their messages end in advice.
 _WITH_ADVICE = "frozen_randomness", "same_every_epoch", "parallel_random"
 
@@ -51,7 +52,7 @@ def range_lines(report: CheckReport) -> Iterator[Line]:
 
 def _slowest(report: CheckReport) -> Iterator[Line]:
     timed = [(stage.seconds, stage) for stage in report.stages if stage.seconds]
-    if len(timed) > 1:
+    if len(timed) > 1 and sum(each for each, _ in timed) > _NOISE_SECONDS:
         seconds, stage = max(timed, key=lambda each: each[0])
         share = seconds / sum(each for each, _ in timed)
         yield f"Slowest when compiled: {stage.name} at {place(stage.file, stage.line)}, with {share:.0%} of the time."

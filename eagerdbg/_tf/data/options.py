@@ -4,7 +4,6 @@ import functools
 import os
 
 import tensorflow as tf
-from tensorflow.core.framework import dataset_options_pb2
 
 # A dataset that has passed through a tensor has nothing but its kernel's options, so ours bring the user's along.
 _CARRIED = "eagerdbg:"
@@ -59,6 +58,6 @@ def of_user(found: tf.data.Options, set_in_python: tf.data.Options) -> tf.data.O
     # Protocol buffers in a row parse as their merge.
     merged = b"".join([*map(bytes.fromhex, carried), serialized(set_in_python)])
     options = tf.data.Options()
-    options._from_proto(dataset_options_pb2.Options.FromString(merged))
+    options._from_proto(options._to_proto().FromString(merged))
     options._set_mutable(False)
     return options

@@ -64,7 +64,7 @@ def _gathered(kit: Instruments, node: Node, context: Context, built: BuiltStage,
     batches = packed.batch(call["batch_size"], call.arguments.get("drop_remainder", False))
     origin = Batched(given.origin, int(call["batch_size"]))
     ledger = Ledger(origin, 0, None)
-    kit.gathering.append(Watched(built.stage, kit.uses[node].fault, ledger, origin, None, name_odd_rows))
+    kit.gathering.append(Watched(built.stage, kit.uses[node], ledger, origin, None, name_odd_rows))
     gathering = bodies.trace(gather, batches.specs)
     function = ledger.around(gathering, len(batches.specs), None)
     captured = [*gathering.captured_inputs, *function.captured_inputs]

@@ -36,7 +36,7 @@ def _watch(kit: Instruments, node: Node, function: StageFunction, given: Carried
     stderr = kit.stderr if ledgers.decodes_images(function.traced) else None
     ledger, built = Ledger(given.origin, captured, stderr), kit.built(node)
     eager = built.function if built else None
-    watched = Watched(kit.stage(node), kit.uses[node].fault, ledger, given.origin, function, eager)
+    watched = Watched(kit.stage(node), kit.uses[node], ledger, given.origin, function, eager)
     kit.watched[node], kit.clocks[node] = watched, ledger.seconds.value
     return watched
 

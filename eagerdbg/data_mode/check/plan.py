@@ -15,6 +15,7 @@ _FEW = 2000
 BATCHES = Kind.batch, Kind.padded_batch, Kind.sparse_batch, Kind.map_and_batch
 #: Their kernels can fail, and nothing notes that where it happens.
 _UNWATCHED = Kind.unbatch, Kind.rebatch, Kind.choose_from_datasets, Kind.group_by_window, Kind.assert_cardinality
+_COUNTING = Kind.zip, Kind.choose_from_datasets, Kind.assert_cardinality
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class Use:
     @property
     def reads_ahead(self) -> bool:
         return self.wanted > _FEW
+
+    @property
+    def is_read_to_the_end(self) -> bool:
+        return self.wanted == math.inf and not self.counted
 
     @property
     def fault(self) -> Fault:
@@ -67,7 +72,7 @@ def _use_of_feeder(node: Node, use: Use, feeder: Node) -> Use:
         once=use.once and feeder in node.endless_data and feeder.has_passes,
         wanted=_wanted_by(node, use.wanted),
         ignored=use.ignored or node.kind is Kind.ignore_errors,
-        counted=use.counted or node.kind in (Kind.zip, Kind.assert_cardinality),
+        counted=use.counted or node.kind in _COUNTING,
         repeated=use.repeated or (node.kind is Kind.repeat and not use.once),
     )
 

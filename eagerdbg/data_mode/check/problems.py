@@ -38,8 +38,7 @@ class Problems:
     """Any thread may add to it."""
 
     def __init__(self) -> None:
-        #: Those that `fresh` has given out.
-        self.all: list[Problem] = []
+        self._told: list[Problem] = []
         #: Whether one of them can keep the pipeline, as TensorFlow built it, from ever giving an element.
         self.may_hang = False
         self._fresh: list[Problem] = []
@@ -78,5 +77,9 @@ class Problems:
         """Those that have been added since the last call."""
         with self._lock:
             found, self._fresh = sorted(self._fresh, key=_reading_order), []
-        self.all += found
+        self._told += found
         return found
+
+    def in_order(self) -> tuple[Problem, ...]:
+        """Those that `fresh` has given out. The order in which threads find them differs from run to run."""
+        return tuple(sorted(self._told, key=_reading_order))

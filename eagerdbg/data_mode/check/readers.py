@@ -93,7 +93,9 @@ class Reader(Origin):
                 self._chunk_size = int(np.clip(_CHUNK_BYTES // (size + 1), 1, _CHUNK_RECORDS))
             pull = records.batch(self._chunk_size).open()
             while True:
+                started = perf_counter()
                 chunk = pull()
+                self.seconds += perf_counter() - started
                 done += len(chunk[0])
                 yield chunk
         except tf.errors.OutOfRangeError:
@@ -128,13 +130,6 @@ class Reader(Origin):
                 self.count += count
             yield [*item, *map(tf.constant, ids)]
 
-    def _timed(self, items: Iterator[Item]) -> Iterator[Item]:
-        started = perf_counter()
-        for item in items:
-            self.seconds += perf_counter() - started
-            yield item
-            started = perf_counter()
-
     def carried(self, source: Feeds) -> Carried:
         flat = tf.nest.flatten(self._call.arguments)
         symbolic = [at for at, value in enumerate(flat) if tf.is_symbolic_tensor(value)]
@@ -144,7 +139,7 @@ class Reader(Origin):
             real = [given.get(at, value) for at, value in enumerate(flat)]
             call = self._call.changed(**tf.nest.pack_sequence_as(self._call.arguments, real))
             for file in tf.reshape(tf.convert_to_tensor(call["filenames"], tf.string), [-1]).numpy():
-                yield from self._timed(self._read(file, call.changed(filenames=tf.constant(file))))
+                yield from self._read(file, call.changed(filenames=tf.constant(file)))
 
         specs = (*self._specs, *(NUMBER,) * self.width)
         return Carried(source.of_chunks(start, [flat[at] for at in symbolic], specs), self)

@@ -8,15 +8,16 @@ from time import perf_counter
 
 import tensorflow as tf
 
+from eagerdbg._python import notices
 from eagerdbg._tf import messages
 from eagerdbg._tf.data import Tensors, calls, datasets
+from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.streams import TEXT, Stream
 from eagerdbg.data_mode.check import feeds
 from eagerdbg.data_mode.check.feeds import Stuck
 from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.check.readers import Reader
 from eagerdbg.data_mode.check.shape import Node
-from eagerdbg.data_mode.compiled import carrier
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import Context
 from eagerdbg.data_mode.compiled.origins import Ids, Lookup, Origin, Unknown, as_ids
@@ -60,14 +61,15 @@ def _noting_errors(kit: Instruments, node: Node, items: Iterator[Item], blame: C
     stuck, started = Stuck(), perf_counter()
     for position, item in enumerate(items):
         kit.python_seconds[node] += perf_counter() - started
-        if stuck.after(item):
+        is_named = isinstance(item, Exception) and blame_of(item) is not None
+        # Debug mode always moves on from an element that it names. A generator may not.
+        if stuck.after(item) and (not is_named or node.kind is Kind.from_generator):
             kit.is_stuck = True
             return
-        if isinstance(item, Exception) and not stuck.repeats:
-            if blame_of(item) is None:
-                blame(item, position)
-            else:
-                kit.problems.failed(kit.uses[node].fault, item, kit.stage(node))
+        if isinstance(item, Exception) and is_named:
+            kit.problems.failed(kit.uses[node].fault, item, kit.stage(node))
+        elif isinstance(item, Exception) and not stuck.repeats:
+            blame(item, position)
         yield item
         started = perf_counter()
 
@@ -118,6 +120,11 @@ def whole(kit: Instruments, node: Node) -> Carried:
     stream, debug = Stream(node.variant, calls.specs_of(node.variant)), kit.debug_of(node)
     stage, fault, folder = kit.stage(node), kit.uses[node].fault, datasets.folder_loaded(node.variant)
 
+    if debug is not None and debug.inputs:
+        notices.notice(
+            f"{stage} does not pass ids on, so the stages before it are checked in debug mode, which is slow"
+        )
+
     def blame(error: Exception, position: int) -> None:
         shards = _damaged_shards(folder, error) or [folder] if folder else []
         for shard in shards:
@@ -133,4 +140,7 @@ def whole(kit: Instruments, node: Node) -> Carried:
         return _noting_errors(kit, node, feeds.pulled(pull), blame)
 
     fed = kit.feeds.of_elements(start, [], stream.specs, kit.uses[node].reads_ahead)
-    return Carried(fed, Unknown(carrier.why_no_call(node.variant)))
+    why = f"{stage.name} does not pass sources on"
+    if debug is None or (not debug.inputs and debug.stage.method == "dataset"):
+        why = "from a dataset that the checked function did not build"
+    return Carried(fed, Unknown(why))

@@ -9,9 +9,10 @@ from eagerdbg.data_mode.check.shape import OPENING, Node
 from eagerdbg.data_mode.eager.findings import Fault
 
 #: Where the input has no passes, how many elements in a row may be lost: at the start, and later on.
-_AT_FIRST, _LATER = 100_000, 1_000_000
-#: Where it has, the fewest elements and seconds that count, besides two whole passes.
-_FEWEST, _SECONDS = 1000, 2.0
+_AT_FIRST, _AT_FIRST_IF_UNSURE, _LATER = 20_000, 100_000, 1_000_000
+#: Where it has, two whole passes have to be lost, and at least this many.
+_FEWEST = 1000
+_SECONDS = 2.0
 _HANGS = "so the pipeline waits for ever"
 
 
@@ -47,11 +48,13 @@ class Starvation:
         if given > progress.given:
             progress.taken, progress.given, progress.moment = taken, given, time.monotonic()
         lost = taken - progress.taken
-        if not repeats:
-            return lost >= (_LATER if given else _AT_FIRST)
-        if progress.pass_size is None or time.monotonic() < progress.moment + _SECONDS:
+        if time.monotonic() < progress.moment + _SECONDS:
             return False
-        return lost >= max(_FEWEST, 2 * progress.pass_size)
+        if repeats:
+            return progress.pass_size is not None and lost >= max(_FEWEST, 2 * progress.pass_size)
+        if given:
+            return lost >= _LATER
+        return lost >= (_AT_FIRST if node.inputs[0].is_endless else _AT_FIRST_IF_UNSURE)
 
     def has_struck(self) -> bool:
         """To be asked now and then while the pipeline runs."""

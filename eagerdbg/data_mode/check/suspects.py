@@ -10,6 +10,7 @@ from eagerdbg._tf.data import Spec, Tensors
 from eagerdbg._tf.data.codec import Codec
 from eagerdbg.data_mode.check.ledgers import Entry, Ledger
 from eagerdbg.data_mode.check.non_finite import NonFinite
+from eagerdbg.data_mode.check.plan import Use
 from eagerdbg.data_mode.check.problems import Problems
 from eagerdbg.data_mode.compiled.functions import StageFunction
 from eagerdbg.data_mode.compiled.origins import Lookup, Origin
@@ -72,7 +73,7 @@ class Watched:
     """A function that keeps a ledger."""
 
     stage: Stage
-    fault: Fault
+    use: Use
     ledger: Ledger
     origin: Origin
     #: None for work that has no function of its own, such as gathering a batch.
@@ -85,6 +86,10 @@ class Watched:
     failures: int = 0
     _waiting: set[int] = field(default_factory=set)
     _tried: set[int] = field(default_factory=set)
+
+    @property
+    def fault(self) -> Fault:
+        return self.use.fault
 
     def suspect(self, entry: Entry, lookup: Lookup) -> Suspect:
         captured = entry.captured or (self.function.captured if self.function else [])
@@ -107,6 +112,11 @@ class Watched:
 
     def has_passed(self, number: int) -> None:
         self._tried.add(number)
+
+    def may_be_cancelled(self, number: int) -> bool:
+        """A stage that stops reading cancels the calls that were reading ahead for it."""
+        is_late = number >= self.ledger.calls.count() - _OVERTAKEN
+        return is_late and self.use.reads_ahead and not self.use.is_read_to_the_end
 
 
 class Trials:
@@ -155,7 +165,7 @@ class Trials:
                 continue
             suspect = watched.suspect(entry, lookup)
             if not self._try(watched, suspect):
-                if not has_ended:
+                if not has_ended or watched.may_be_cancelled(number):
                     watched.has_passed(number)
                     continue
                 sources = tags.sources(suspect.tag)

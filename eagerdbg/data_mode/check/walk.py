@@ -1,6 +1,8 @@
 """Walks a whole pipeline at its own pace, and collects everything that is wrong with it."""
 
 import contextlib
+import itertools
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -30,6 +32,8 @@ from eagerdbg.trace.problem import Problem
 #: The default limit for a dataset that is endless and has no passes, and for one that may be endless.
 ENDLESS_LIMIT, UNSURE_LIMIT = 1_000, 100_000
 _POLL_SECONDS = 0.05
+#: Problems are passed on this often, so that those found close together come in the order of their sources.
+_NEWS_SECONDS = 1.0
 #: After Ctrl-C, how long the suspects at hand are still tried, and how long the pipeline has to come to rest.
 _GRACE_SECONDS = 2.0
 
@@ -54,63 +58,65 @@ def _built_by(build: Callable[[], Any]) -> Dataset:
     return dataset
 
 
-def _default_limit(last: shape.Node) -> int | None:
-    if last.is_endless:
-        return ENDLESS_LIMIT
-    return UNSURE_LIMIT if last.may_be_endless else None
+def _planned(last: shape.Node, limit: int | None) -> tuple[dict[shape.Node, plan.Use], int | None]:
+    """How to run each stage, and after how many elements to stop."""
+    if limit is None and last.has_passes:
+        limit_of_pass = UNSURE_LIMIT if any(node.kind is Kind.from_generator for node in last.upstream) else None
+        if uses := plan.plan(last, limit_of_pass, once=True):
+            return uses, limit_of_pass
+    if limit is None and last.may_be_endless:
+        limit = ENDLESS_LIMIT if last.is_endless else UNSURE_LIMIT
+    uses = plan.plan(last, limit, once=False)
+    assert uses is not None
+    return uses, limit
 
 
 class _Walk:
-    def __init__(self, dataset: Dataset, stages: BuiltStages, limit: int | None, patches: Patches) -> None:
-        self._stages, self._problems = stages, stages.problems
+    def __init__(
+        self, dataset: Dataset, stages: BuiltStages, limit: int | None, patches: Patches, listener: Listener
+    ) -> None:
+        self._stages, self._problems, self._listener = stages, stages.problems, listener
         self._pipeline = stages.pipeline(datasets.debug_side(dataset))
         self._last = last = shape.read(datasets.debug_side(dataset).plain)
-        uses = plan.plan(last, None, once=True) if limit is None and last.has_passes else None
-        self._is_one_pass = uses is not None
-        if uses is None:
-            # A limit that only guards against an endless generator is no reason to go slowly.
-            uses = plan.plan(last, limit or (ENDLESS_LIMIT if last.is_endless else None), once=False)
-            limit = limit or _default_limit(last)
-        elif any(node.kind is Kind.from_generator for node in last.upstream):
-            limit = UNSURE_LIMIT
-        assert uses is not None
-        self._limit = limit
+        uses, self._limit = _planned(last, limit)
+        self._is_one_pass = uses[last].once
         warnings = None
         if any(map(ledgers.decodes_images, last.functions)):
             warnings = DecoderWarnings(NativeStderr(patches), self._problems)
         self._kit = kit = Instruments(uses, stages, datasets.debug_side(dataset), warnings.path if warnings else None)
-        self._puller = Puller(kit, last, rules.instrumented(kit, last), dataset.element_spec, limit)
+        self._puller = Puller(kit, last, rules.instrumented(kit, last), dataset.element_spec, self._limit)
         self._monitor = Monitor(kit, stages.non_finite, warnings)
         self._starvation = Starvation(kit)
-        self._was_stopped = False
+        self._was_stopped, self._news_due = False, 0.0
 
     def _total(self) -> int:
         size = self._kit.size_of_pass(self._last) if self._is_one_pass else self._last.size
         limit = None if self._limit == UNSURE_LIMIT else self._limit
         return min((each for each in (size, limit) if each is not None), default=0)
 
-    def _tell(self, work: Iterator[None], listener: Listener, seconds: float = float("inf")) -> None:
-        """Do the work, or `seconds` of it, and pass on what it finds."""
-        deadline, due = time.monotonic() + seconds, time.monotonic() + 1
-        for _ in work:
-            if time.monotonic() > deadline:
-                break
-            if time.monotonic() > due:
-                self._tell(iter(()), listener)
-                due = time.monotonic() + 1
+    def _tell(self) -> None:
         for problem in self._problems.fresh():
-            listener.found(problem)
+            self._listener.found(problem)
+        self._news_due = time.monotonic() + _NEWS_SECONDS
 
-    def _follow(self, listener: Listener) -> None:
+    def _work_off(self, work: Iterator[None], seconds: float = math.inf) -> None:
+        deadline = time.monotonic() + seconds
+        for _ in itertools.chain(work, [None]):
+            if time.monotonic() > self._news_due:
+                self._tell()
+            if time.monotonic() > deadline:
+                return
+
+    def _follow(self) -> None:
         total = self._total()
         self._puller.start()
         while not self._puller.has_ended.wait(_POLL_SECONDS):
-            self._tell(self._monitor.look(), listener)
-            listener.progress(self._puller.elements.count(), total)
+            self._work_off(self._monitor.look())
+            self._listener.progress(self._puller.elements.count(), total)
             if self._starvation.has_struck():
                 self._was_stopped = True
                 return
-        self._tell(self._monitor.look(is_over=True, has_ended=True), listener)
+        self._work_off(self._monitor.look(is_over=True, has_ended=not self._kit.is_stuck))
 
     def _summary(self, built: BuiltStage, counts: dict[Any, int]) -> StageSummary:
         stage, node = built.stage, self._kit.node_of(built.debug.plain)
@@ -149,13 +155,13 @@ class _Walk:
             suspects.run_samples(watched)
         randomness.check(self._pipeline, self._problems, can_run)
 
-    def run(self, listener: Listener) -> CheckReport:
+    def run(self) -> CheckReport:
         stage_order.check(self._kit, self._last, list(self._stages.by_debug.values()))
-        self._tell(iter(()), listener)
+        self._tell()
         is_interrupted = False
         try:
             try:
-                self._follow(listener)
+                self._follow()
             except KeyboardInterrupt:
                 is_interrupted = self._was_stopped = True
             # Once the sources end, the buffers would empty into short batches that the program never sees.
@@ -163,15 +169,15 @@ class _Walk:
             table, elements = self._table(), self._puller.elements.count()
             if self._was_stopped:
                 with contextlib.suppress(KeyboardInterrupt):
-                    self._tell(self._monitor.look(is_over=True), listener, _GRACE_SECONDS)
+                    self._work_off(self._monitor.look(is_over=True), _GRACE_SECONDS)
         finally:
             self._kit.brake.stop()
             self._puller.has_ended.wait(_GRACE_SECONDS)
         if not is_interrupted:
             with contextlib.suppress(KeyboardInterrupt):
                 self._check_functions(elements)
-        self._tell(iter(()), listener)
-        problems, ranges = tuple(self._problems.all), self._puller.ranges.result()
+        self._tell()
+        problems, ranges = self._problems.in_order(), self._puller.ranges.result()
         return CheckReport(table, problems, elements, self._is_complete(), ranges, self._is_one_pass)
 
 
@@ -188,4 +194,4 @@ def check(build: Callable[[], Any], limit: int | None, listener: Listener) -> Ch
         for built in stages.by_debug.values():
             built.count = 0
         with pause.paused(), tf.device("CPU:0"):
-            return _Walk(dataset, stages, limit, patches).run(listener)
+            return _Walk(dataset, stages, limit, patches, listener).run()

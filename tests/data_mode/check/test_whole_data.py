@@ -232,6 +232,7 @@ HEALTHY = {
     "sparse": lambda: Dataset.range(5).map(lambda n: tf.ones([n])).sparse_batch(2, [4]),
     "a cache": lambda: Dataset.range(5).map(tf.square).cache().repeat(2).skip(1).shard(2, 0).take(4),
     "take_while": lambda: Dataset.counter().take_while(lambda n: n < 4).batch(3).rebatch(2),
+    "a take of many": lambda: Dataset.range(10**6).map(tf.square, 8).batch(500).prefetch(1).take(6),
     "time series": lambda: tf.keras.utils.timeseries_dataset_from_array(np.arange(9.0), np.arange(9), 3, batch_size=2),
 }
 
@@ -272,7 +273,7 @@ def test_the_slowest_stage_is_the_one_that_is_slowest_when_compiled(capsys):
         return x
 
     def one_op(x):
-        return tf.image.resize(tf.fill([32, 32, 3], x), [600, 600], "lanczos3")[0, 0]
+        return tf.image.resize(tf.fill([32, 32, 3], x), [900, 900], "lanczos3")[0, 0]
 
     eagerdbg.check_dataset(lambda: Dataset.range(10, output_type=tf.float32).map(many_ops).map(one_op))
     assert "Slowest when compiled: map(one_op) at" in capsys.readouterr().out
