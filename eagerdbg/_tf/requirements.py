@@ -187,6 +187,7 @@ KERAS_STEPS = Feature(
     keras.optimizers.Optimizer.apply keras.optimizers.LossScaleOptimizer.apply
     keras.optimizers.Optimizer.iterations>_iterations
     keras.Model.fit>on_train_batch_begin keras.Model.fit>on_train_batch_end keras.Model.fit>train_function
+    keras.Model._flatten_layers
     """,
 )
 GUARD = Feature(

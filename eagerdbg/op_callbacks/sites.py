@@ -69,5 +69,7 @@ class FilteredSite:
         self.seeded = "Dataset" not in op_type and bool(plain_attrs.get("seed") or plain_attrs.get("seed2"))
         #: How often this site has kept the values around a non-finite result.
         self.evidence_count = 0
+        #: How often it has run, for the few types of op whose values get a closer look now and then.
+        self.runs = 0
         #: Its id in the trace and its encoder, once a recorder has written it down.
         self.declared: tuple[int, RecordEncoder] | None = None

@@ -32,6 +32,8 @@ class StageCall:
     id: int = field(default_factory=_call_ids.__next__)
     #: The recorders that have written this element down.
     written: tuple[object, ...] = ()
+    #: For an element that is leaving its pipeline, the id of the last stage.
+    pipeline: int | None = None
 
     def element(self) -> Element:
         return tags.element(self.stage, self.index, self.tag)

@@ -52,6 +52,8 @@ class Run(Event, kind="run"):
     tensorflow: str = ""
     #: The version of tfdbg, if it was TensorFlow that wrote the dump.
     tfdbg: Literal[1, 2] | None = None
+    #: Whether the recorder knew of the events that only `diagnose` reads, so that their absence means something.
+    diagnosable: bool = False
 
 
 class Notice(Event, kind="notice"):
@@ -76,6 +78,8 @@ class StageBuilt(Event, kind="stage"):
     inputs: Sequence[int]
     #: For each tensor of an element, its key if it is in a dict.
     keys: Sequence[str | None] = ()
+    #: Whether TensorFlow knows that it never ends.
+    endless: bool = False
 
 
 class StageCounts(Event, kind="counts"):
@@ -90,6 +94,8 @@ class ElementSeen(Event, kind="element"):
     place: Place
     index: int | None
     tag: str
+    #: For one that left its pipeline, the id of the last stage.
+    pipeline: int | None = None
 
 
 class ElementReturned(Event, kind="returned"):
@@ -147,6 +153,66 @@ class FunctionReturned(Event, kind="function"):
     bad: Sequence[Link | None]
 
 
+class FunctionTraced(Event, kind="traced"):
+    """A call of one of the user's tf.functions has made TensorFlow trace it."""
+
+    name: str
+    #: Of its Python function, and of the call.
+    place: Place
+    called_at: Place
+    #: How many calls and traces that Python function has had, with this one.
+    calls: int
+    traces: int
+    #: Whether this is the first call of this tf.function object.
+    is_new: bool
+    #: For each argument: its name, "tensor" or "python", and its dtype and shape or its value.
+    arguments: Sequence[tuple[str, str, str]]
+
+
+class FunctionCalls(Event, kind="calls"):
+    """At the end of a run: how often a function that was traced more than once has been called."""
+
+    place: Place
+    calls: int
+    traces: int
+
+
+class ValueChanged(Event, kind="changed"):
+    """A graph has been run although a Python value that its code names had changed since it was traced."""
+
+    function: str
+    #: The line that names the value.
+    place: Place
+    name: str
+    traced: str
+    now: str
+
+
+class ShortEpoch(Event, kind="short"):
+    """An epoch of `fit` had fewer batches than `steps_per_epoch`."""
+
+    place: Place
+    epoch: int
+    asked: int
+    ran: int
+
+
+class LargeColumns(Event, kind="columns"):
+    """The matrix that an op multiplies from the left holds large values."""
+
+    op: int
+    #: The largest columns, each with its largest absolute value; and the median of that over all the columns.
+    largest: Sequence[tuple[int, float]]
+    median: float
+
+
+class Saturation(Event, kind="saturation"):
+    """The share of a sigmoid's or a tanh's outputs that are at an end of its range."""
+
+    op: int
+    share: float
+
+
 class OtherBackend(Event, kind="backend"):
     """Keras does not run on TensorFlow."""
 
@@ -170,6 +236,12 @@ class Backward(Event, kind="backward"):
     #: The link of a forward op's output, then that of its gradient.
     outputs: Sequence[tuple[int, int, int, int]]
     sources: Sequence[GradientSource]
+
+
+class BackwardTargets(Event, kind="backward"):
+    """The part of a `Backward` that is quick to read for every step."""
+
+    targets: Sequence[Link | None]
 
 
 class MismatchKind(enum.StrEnum):

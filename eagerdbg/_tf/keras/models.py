@@ -26,6 +26,11 @@ def batches_per_epoch(callbacks: Any) -> int | None:
     return next((each.params.get("steps") for each in holders if getattr(each, "params", None)), None)
 
 
+def layers_of(model: Any) -> list[Any]:
+    """The model itself, and the layers in it at any depth."""
+    return list(model._flatten_layers())
+
+
 def tf_keras_optimizers() -> list[type]:
     """The classes whose `apply_gradients` a program calls."""
     from tf_keras.src.mixed_precision import loss_scale_optimizer as scaling

@@ -5,6 +5,7 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,15 @@ def compiled_name(op_type: str) -> str | None:
     """The name of the function that an op of this type calls, if it is such a call."""
     match = _COMPILED_NAME.fullmatch(op_type)
     return (match[1] or "function") if match else None
+
+
+def python_callable(function: TfFunction) -> object:
+    """What was decorated. For a method, TensorFlow has a wrapper that holds the instance weakly."""
+    decorated = function.python_function
+    method = getattr(decorated, "__original_wrapped__", None)
+    if isinstance(method, MethodType) and type(method.__self__).__name__ == "TfMethodTarget":
+        return MethodType(method.__func__, method.__self__.target)  # type: ignore[attr-defined]
+    return decorated
 
 
 def has_python_body(function: TfFunction) -> bool:

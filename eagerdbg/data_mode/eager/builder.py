@@ -84,6 +84,8 @@ def _describe(debug: DebugDataset, dataset: Dataset) -> None:
         inputs = (each.stage for each in debug.inputs)
         debug.stage.place_in_pipeline(inputs, codec.describe(dataset.element_spec), size if size >= 0 else None)
         debug.stage.keys = codec.keys_of(dataset.element_spec)
+        if debug.stage.method == "cache" and tf.executing_eagerly():
+            debug.stage.endless = int(dataset.cardinality()) == tf.data.INFINITE_CARDINALITY
 
 
 def _has_default_options(dataset: Dataset) -> bool:

@@ -84,7 +84,8 @@ def _report_pull(stage: Stage) -> None:
 
 def _report_output(stage: Stage, index: int | None, tag: bytes, tensors: Tensors) -> None:
     if stream.listeners:
-        stream.show_element(thread_state.StageCall(tags.OUTPUT, "", stage.place, index, tag), tensors)
+        leaving = thread_state.StageCall(tags.OUTPUT, "", stage.place, index, tag, pipeline=stage.id)
+        stream.show_element(leaving, tensors)
 
 
 def _leaving(stage: Stage) -> Step:

@@ -77,6 +77,8 @@ class Stage:
         #: For each tensor of an element, its key if it is in a dict.
         self.keys: list[str | None] = []
         self._size: int | None = None
+        #: Whether TensorFlow knows that it never ends. Only a cache is asked.
+        self.endless = False
         #: The passes over its generators that a search for a sample element has begun.
         self.begun: dict[Any, Iterator[Any]] = {}
 
@@ -111,7 +113,9 @@ class Stage:
 
     def describe(self) -> events.StageBuilt:
         inputs = [stage.id for stage in self._inputs]
-        return events.StageBuilt(self.id, self.name, self.place, self._spec, self._size, inputs, self.keys)
+        return events.StageBuilt(
+            self.id, self.name, self.place, self._spec, self._size, inputs, self.keys, self.endless
+        )
 
     def counts(self) -> Counts:
         return Counts(self.calls, self.read, self.delivered, self.seconds)

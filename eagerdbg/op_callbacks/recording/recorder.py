@@ -15,7 +15,7 @@ from eagerdbg.errors import RecordingWarning
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked
 from eagerdbg.op_callbacks.functions import python_body
-from eagerdbg.op_callbacks.recording import keras_inputs, layer_lines
+from eagerdbg.op_callbacks.recording import keras_inputs, layer_lines, spot_checks
 from eagerdbg.op_callbacks.recording.batch_sizes import BatchSizes
 from eagerdbg.op_callbacks.recording.gradient_links import GradientLinks
 from eagerdbg.op_callbacks.recording.op_record import OpRecord
@@ -151,6 +151,8 @@ class Recorder(stream.Listener):
                     if site.mode == "full" or record.is_evidence or op.error:
                         self._add_values(record, op.error)
                     self._append(op, tracked, record)
+                    if op.type in spot_checks.TYPES and (seen := spot_checks.look(op, site, tracked.serial)):
+                        self.on_event(seen)
                 except OSError as failure:
                     self._disk_failed(failure)
                 except Exception:
@@ -249,7 +251,9 @@ class Recorder(stream.Listener):
 
     def _declare(self, stage_call: StageCall) -> None:
         stage_call.written += (self,)
-        seen = events.ElementSeen(stage_call.stage, stage_call.place, stage_call.index, stage_call.tag.decode())
+        seen = events.ElementSeen(
+            stage_call.stage, stage_call.place, stage_call.index, stage_call.tag.decode(), stage_call.pipeline
+        )
         self._writer.event(seen.kind, seen.body() | {"step": self.steps.step}, stage_call.id)
 
     @stream.shielded

@@ -18,7 +18,14 @@ from eagerdbg._python.patches import Patches
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions import python_body, traced
-from eagerdbg.op_callbacks.recording import cluster, function_results, keras_inputs, layer_lines
+from eagerdbg.op_callbacks.recording import (
+    cluster,
+    function_calls,
+    function_results,
+    keras_fits,
+    keras_inputs,
+    layer_lines,
+)
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.trace import events, folders
 from eagerdbg.trace.dump_dirs import DumpDir
@@ -121,6 +128,7 @@ class Recording:
             "pid": os.getpid(),
             "host": socket.gethostname(),
             "eagerdbg": __version__,
+            "diagnosable": True,
         }
         try:
             self._path = self._folder(member)
@@ -144,6 +152,8 @@ class Recording:
             keras_inputs.hooks.hold(self.patches)
             layer_lines.hooks.hold(self.patches)
             function_results.install(recorder, self.patches)
+            function_calls.install(recorder, self.patches)
+            keras_fits.install(recorder, self.patches)
             stream.subscribe(recorder, self.patches)
         except BaseException as error:
             self.stop(error)

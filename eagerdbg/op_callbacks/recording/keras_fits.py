@@ -1,0 +1,81 @@
+"""Notes what goes wrong in a `fit` without any op showing it."""
+
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from eagerdbg._python import frames, named_values
+from eagerdbg._python.named_values import NamedValues
+from eagerdbg._python.patches import Patches
+from eagerdbg._tf.keras import models
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.recording import function_calls
+from eagerdbg.op_callbacks.recording.recorder import Recorder
+from eagerdbg.trace import events
+from eagerdbg.training.events import Model, Subscriber, subscribe
+
+
+@dataclass
+class _Fit:
+    model: Model
+    place: events.Place
+    #: The user's `steps_per_epoch`.
+    asked: int | None
+    epoch: int = 0
+    #: The batches of this epoch so far; None between epochs, and where several make one call.
+    ran: int | None = None
+
+
+def _values_in_step(model: Model) -> NamedValues:
+    losses = tf.nest.flatten(model.loss)
+    called = [model.train_step, model.compute_loss, *losses, *(getattr(loss, "fn", None) for loss in losses)]
+    called += [each for layer in models.layers_of(model) for each in (layer, vars(layer).get("function"))]
+    return NamedValues(
+        [body for each in called for body in named_values.users_functions(each)], function_calls.describe
+    )
+
+
+class _Fits(Subscriber):
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._fits: list[_Fit] = []
+        #: By a model's `train_function`, which lasts until the model is compiled again.
+        self._values: weakref.WeakKeyDictionary[object, NamedValues] = weakref.WeakKeyDictionary()
+
+    def fit_begins(self, model: Model, arguments: dict[str, Any]) -> None:
+        asked = arguments.get("steps_per_epoch")
+        self._fits.append(_Fit(model, frames.user_line(), int(asked) if isinstance(asked, int | float) else None))
+
+    def fit_ends(self) -> None:
+        del self._fits[-1:]
+
+    def epoch_begins(self, epoch: int, batches: int | None) -> None:
+        for fit in self._fits[-1:]:
+            fit.epoch, fit.ran = epoch, 0
+
+    def batch_begins(self, batch: int, alone: bool) -> None:
+        for fit in self._fits[-1:]:
+            fit.ran = fit.ran if alone else None
+
+    @stream.shielded
+    def batch_ends(self, batch: int) -> None:
+        for fit in self._fits[-1:]:
+            fit.ran = None if fit.ran is None else fit.ran + 1
+            step = fit.model.train_function
+            if step in self._values:
+                function_calls.tell_changes(self._recorder, "the training step", self._values[step])
+            elif not (fit.model.run_eagerly or tf.config.functions_run_eagerly()):
+                self._values[step] = _values_in_step(fit.model)
+
+    def training_pauses(self, logs: Mapping[str, Any]) -> None:
+        for fit in self._fits[-1:]:
+            ran, fit.ran = fit.ran, None
+            if ran is not None and fit.asked and ran < fit.asked and not fit.model.stop_training:
+                self._recorder.on_event(events.ShortEpoch(fit.place, fit.epoch, fit.asked, ran))
+
+
+def install(recorder: Recorder, patches: Patches) -> None:
+    subscribe(_Fits(recorder), patches)
