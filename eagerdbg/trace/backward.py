@@ -12,6 +12,7 @@ class BackwardPass:
     def __init__(self, process: Process, event: Backward) -> None:
         self._place, self._event = process.place, event
         self.step, self.sources = event.step, event.sources
+        self.worker = process.run.worker
         #: The index of the last op recorded before it ended.
         self.last_op = process.index_of_serial(event.after - 1)
 

@@ -238,12 +238,6 @@ class Backward(Event, kind="backward"):
     sources: Sequence[GradientSource]
 
 
-class BackwardTargets(Event, kind="backward"):
-    """The part of a `Backward` that is quick to read for every step."""
-
-    targets: Sequence[Link | None]
-
-
 class MismatchKind(enum.StrEnum):
     COMPILED_NOT_FINITE = enum.auto()
     COMPILED_FINITE = enum.auto()

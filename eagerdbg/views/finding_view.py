@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from eagerdbg.analysis.checks.gradient_health import Note
-from eagerdbg.analysis.why import values
+from eagerdbg.analysis import values
 from eagerdbg.analysis.why.finding import Finding, batch_role, built_at_code
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op, Tensor

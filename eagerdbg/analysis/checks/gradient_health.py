@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from eagerdbg.analysis.checks.step_graph import cuts_gradient
 from eagerdbg.analysis.profile import layer_of
 from eagerdbg.trace import layout, lineage, query
 from eagerdbg.trace.backward import BackwardPass
@@ -16,7 +17,6 @@ from eagerdbg.trace.trace import Trace
 VANISHING, EXPLODING = 1e-7, 1e4
 _PASSES_READ = 5
 _DEAD_SHARE = 0.98
-_NO_GRADIENT = frozenset("StopGradient Round Floor Ceil Rint".split())
 _MAX_OPS_FOLLOWED = 5000
 
 
@@ -75,31 +75,36 @@ def _dead_relus(trace: Trace, first_step: int) -> Iterator[Note]:
             yield Note("dead_relu", subject, message, file, line)
 
 
-def _cuts(op: Op) -> bool:
-    smooth = any("float" in t.dtype or "complex" in t.dtype or t.dtype == "variant" for t in op.outputs)
-    return op.type in _NO_GRADIENT or not smooth
+def _onward(trace: Trace, each: BackwardPass, variable: str) -> list[Op]:
+    """The ops before a backward pass that the variable's values went through, from those that read it."""
 
-
-def _missing(trace: Trace, each: BackwardPass, variable: str) -> Note:
     def reads_it(site: Site) -> bool:
         return site.phase == "forward" and any(kind.variable == variable for kind in site.inputs)
 
     uses = query.select(trace, reads_it, steps=each.step)
     end = each.last_op if each.last_op is not None else -1
     pending = [op for index in uses[uses <= end] if (op := trace.ops[index]).outputs and not op.outputs[0].variable]
-    start = f"{variable} got no gradient"
-    if not pending:
-        return Note("no_gradient", variable, f"{start}: nothing read it in step {each.step}")
-    feeding = {index for index, _ in each.targets}
-    feeding = feeding.union(*(lineage.ancestors(trace.ops, index, pending[0].index) for index in feeding))
     seen, direct = {op.index for op in pending}, len(pending)
     for op in pending:
         new = [c for c in trace.consumers(op) if c.index <= end and c.index not in seen and c.phase == "forward"]
         seen.update(consumer.index for consumer in new)
         pending += [consumer for consumer in new if consumer.type not in lineage.VALUE_FREE]
         del pending[max(_MAX_OPS_FOLLOWED, direct) :]
+    return pending
+
+
+def path_end(trace: Trace, each: BackwardPass, variable: str) -> Op | None:
+    return max(_onward(trace, each, variable), key=lambda op: op.index, default=None)
+
+
+def _missing(trace: Trace, each: BackwardPass, variable: str) -> Note:
+    pending, start = _onward(trace, each, variable), f"{variable} got no gradient"
+    if not pending:
+        return Note("no_gradient", variable, f"{start}: nothing read it in step {each.step}")
+    feeding = {index for index, _ in each.targets}
+    feeding = feeding.union(*(lineage.ancestors(trace.ops, index, pending[0].index) for index in feeding))
     on_the_way = sorted((op for op in pending if op.index in feeding), key=lambda op: op.index)
-    if cut := next(filter(_cuts, on_the_way), None):
+    if cut := next(filter(cuts_gradient, on_the_way), None):
         return Note("no_gradient", variable, f"{start}: {cut.name} has none, and cuts the path", cut.file, cut.line)
     op = on_the_way[0] if on_the_way else max(pending, key=lambda op: op.index)
     if on_the_way:

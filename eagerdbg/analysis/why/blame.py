@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
-from eagerdbg.analysis.why import batches, growth, values
+from eagerdbg.analysis import batches, growth, values
 from eagerdbg.analysis.why.causes.cause import Blame, Cause
 from eagerdbg.analysis.why.finding import BatchRole, Finding
 from eagerdbg.analysis.why.origins import Origin

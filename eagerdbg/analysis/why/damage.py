@@ -4,7 +4,7 @@ import heapq
 import itertools
 from collections.abc import Callable, Iterator
 
-from eagerdbg.analysis.why.values import is_bad
+from eagerdbg.analysis.values import is_bad
 from eagerdbg.trace import layout, lineage, query
 from eagerdbg.trace.backward import BackwardPass
 from eagerdbg.trace.records import Tensor

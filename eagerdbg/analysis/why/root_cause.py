@@ -10,11 +10,12 @@ from eagerdbg.analysis import overview
 from eagerdbg.analysis.checks import gradient_health
 from eagerdbg.analysis.checks.gradient_health import Note
 from eagerdbg.analysis.overview import GapKind
-from eagerdbg.analysis.why import damage, failures, growth, guard_faults, mismatches, results, skipped_updates
+from eagerdbg.analysis import growth
+from eagerdbg.analysis.why import damage, failures, guard_faults, mismatches, results, skipped_updates
 from eagerdbg.analysis.why.explanation import explain
 from eagerdbg.analysis.why.finding import Finding, Place, has_diverged, origin_only_saw_it
 from eagerdbg.analysis.why.origins import Kind, Origin, OriginSearch
-from eagerdbg.analysis.why.values import is_bad
+from eagerdbg.analysis.values import is_bad
 from eagerdbg.errors import EagerdbgError, TraceError, UsageError
 from eagerdbg.trace import layout, query
 from eagerdbg.trace.events import LayerCreated, MismatchKind

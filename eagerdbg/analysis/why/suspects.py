@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from eagerdbg.analysis.why import values
-from eagerdbg.analysis.why.values import Value, count, values_in
+from eagerdbg.analysis import values
+from eagerdbg.analysis.values import Value, count, values_in
 from eagerdbg.trace.records import Array, Op, Tensor
 
 # An infinity comes out of these with the sign that it went in with...

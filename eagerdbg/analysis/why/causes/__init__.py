@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from eagerdbg.analysis.why import values
+from eagerdbg.analysis import values
 from eagerdbg.analysis.why.causes import domains, gradients, labels, overflows
 from eagerdbg.analysis.why.causes.cause import Blame, Cause, Fix
 from eagerdbg.analysis.why.suspects import ELEMENTWISE, Hop
-from eagerdbg.analysis.why.values import Value
+from eagerdbg.analysis.values import Value
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 

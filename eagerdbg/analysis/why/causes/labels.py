@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from eagerdbg.analysis.why import values
+from eagerdbg.analysis import values
 from eagerdbg.analysis.why.causes.cause import Cause, Fix
 from eagerdbg.trace.records import Op, Tensor
 

@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from eagerdbg.analysis.why import values
+from eagerdbg.analysis import values
 from eagerdbg.analysis.why.causes.cause import Blame, Cause, Fix
 from eagerdbg.analysis.why.causes.zeros import ADDITIONS
-from eagerdbg.analysis.why.values import highest, lowest, magnitude, number, source
+from eagerdbg.analysis.values import highest, lowest, magnitude, number, source
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 

@@ -3,8 +3,8 @@
 import enum
 from dataclasses import dataclass
 
-from eagerdbg.analysis.why import values
-from eagerdbg.analysis.why.values import HALVES, has_zeros, highest, lowest, maker, number, source, span
+from eagerdbg.analysis import values
+from eagerdbg.analysis.values import HALVES, has_zeros, highest, lowest, maker, number, source, span
 from eagerdbg.trace.records import Op, Tensor
 
 ADDITIONS = "Add", "AddV2"

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eagerdbg.analysis.why import values
-from eagerdbg.analysis.why.values import DELIVERIES, highest, lowest, magnitude
+from eagerdbg.analysis import values
+from eagerdbg.analysis.values import DELIVERIES, highest, lowest, magnitude
 from eagerdbg.trace import lineage, query, tags
 from eagerdbg.trace.events import ElementSeen
 from eagerdbg.trace.ops import Place

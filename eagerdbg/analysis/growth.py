@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eagerdbg.analysis.why import values
-from eagerdbg.analysis.why.values import magnitude
+from eagerdbg.analysis import values
+from eagerdbg.analysis.values import magnitude
 from eagerdbg.trace import query
 from eagerdbg.trace.events import GuardFault
 from eagerdbg.trace.records import Op, Tensor

@@ -1,0 +1,52 @@
+"""Checks for hidden layers whose activation passes no gradient."""
+
+import math
+from collections.abc import Iterator
+
+from eagerdbg.analysis.checks import training
+from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.places import line_of, problem
+from eagerdbg.analysis.checks.step_graph import is_linear_layer, maker
+from eagerdbg.trace import events, query
+from eagerdbg.trace.problem import Problem
+from eagerdbg.trace.records import Op
+from eagerdbg.trace.trace import Trace
+
+_DEAD, _SATURATED = 0.98, 0.9
+_FEWEST_VALUES = 16
+
+
+def _layer_activations(trace: Trace, *types: str) -> Iterator[tuple[bool, list[Op]]]:
+    """Whether each is hidden, and its runs. A ReLU in a hinge loss, or a gate, is not among them."""
+    for loss in training.losses(trace):
+        for graph, runs in loss.runs_of(*types):
+            op = runs[-1]
+            if graph.is_learned(op.outputs[0]) and is_linear_layer(maker(op.inputs[0])):
+                yield graph.is_hidden(op), runs
+
+
+def dead_units(trace: Trace) -> Iterator[Problem]:
+    for _, runs in _layer_activations(trace, "Relu", "Relu6"):
+        healths = [health for op in runs[-2:] if (health := op.outputs[0].health)]
+        size = sum(health.size for health in healths)
+        if size >= _FEWEST_VALUES and (share := sum(health.zero_count or 0 for health in healths) / size) >= _DEAD:
+            message = f"{math.floor(100 * share)}% of the outputs of {runs[-1].name} are zero, so it passes no gradient"
+            fix = "lower the learning rate, start from random weights and zero biases, or use a leaky ReLU"
+            yield problem(Kind.DEAD_UNITS, "likely", line_of(trace, runs[-1]), message, fix)
+            return  # The layers after it are starved by it.
+
+
+def saturated(trace: Trace) -> Iterator[Problem]:
+    latest = {}
+    for process in query.processes(trace):
+        for seen in process.events(events.Saturation):
+            if (index := process.index_of_serial(seen.op)) is not None:
+                latest[id(query.site_of(trace, index))] = seen.share
+    for is_hidden, runs in _layer_activations(trace, "Sigmoid", "Tanh"):
+        op = runs[-1]
+        share = latest.get(id(query.site_of(trace, op.index)), 0)
+        if is_hidden and share >= _SATURATED and math.prod(op.outputs[0].shape or ()) >= _FEWEST_VALUES:
+            message = f"{math.floor(100 * share)}% of the outputs of {op.name} are at an end of its range, where it is flat"
+            fix = "start from smaller weights, lower the learning rate, or normalize before the activation"
+            yield problem(Kind.SATURATED, "likely", line_of(trace, op), message, fix)
+            return

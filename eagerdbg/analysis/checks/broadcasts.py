@@ -1,0 +1,76 @@
+"""Checks for a loss that compares every row with every other by accident."""
+
+from collections.abc import Iterator
+
+from eagerdbg.analysis import values
+from eagerdbg.analysis.checks import loss_terms, training
+from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.places import library_frames, line_of, problem
+from eagerdbg.analysis.checks.step_graph import StepGraph, made_by
+from eagerdbg.trace.problem import Certainty, Problem
+from eagerdbg.trace.records import Op, Tensor
+from eagerdbg.trace.trace import Trace
+
+_PAIRWISE = frozenset("Add AddV2 Mul RealDiv SquaredDifference Sub".split())
+#: A loss that means to look at all pairs goes on to choose among them or to weigh them, with other ops than these.
+_PLAIN = _PAIRWISE | set("Abs AddN Cast DivNoNan Identity Mean Neg Pow Reshape Sqrt Square Sum".split())
+_FIX = "give both the same shape, with tf.squeeze or tf.reshape"
+
+
+def _is_expanded(tensor: Tensor) -> bool:
+    """Whether the program gave it an axis just now, as it would to make pairs."""
+    op = made_by(tensor)
+    if op is None or op.type not in ("ExpandDims", "StridedSlice", "Reshape", "Transpose"):
+        return False
+    return op.type == "Transpose" or len(op.inputs[0].shape or ()) < len(tensor.shape or ())
+
+
+def _have_one_source(first: Tensor, second: Tensor) -> bool:
+    first, second = values.source(first), values.source(second)
+    return (first.op.index, first.slot) == (second.op.index, second.slot)
+
+
+def _rows_against_rows(graph: StepGraph, op: Op) -> Certainty | None:
+    """For [n] against [n, 1], and the like."""
+    first, second = shapes = [each.shape or () for each in op.inputs]
+    if op.outputs[0].shape in shapes or [n for n in first if n != 1] != [n for n in second if n != 1]:
+        return None
+    if any(map(_is_expanded, op.inputs)) or _have_one_source(*op.inputs):
+        return None
+    if not all(each.type in _PLAIN for each in graph.after(op)):
+        return None
+    is_distance, learned = loss_terms.is_distance(graph, op), sum(map(graph.is_learned, op.inputs))
+    if is_distance and learned == 1 and len(first) != len(second) and _is_only_averaged(graph, op):
+        return "certain"
+    return "likely" if (is_distance and learned) or (op.type == "Mul" and learned == 1) else None
+
+
+def _is_only_averaged(graph: StepGraph, op: Op) -> bool:
+    """Whether the pairs are squared and then have no weights, so that the best output is the targets' mean."""
+    pairs = [each for each in (op, *graph.after(op)) if each.outputs[0].shape == op.outputs[0].shape]
+    is_squared = any(each.type in ("Square", "SquaredDifference", "Pow") for each in pairs)
+    return is_squared and all(sum(bool(tensor.shape) for tensor in each.inputs) == 1 for each in pairs[1:])
+
+
+def _in_keras_loss(graph: StepGraph, op: Op) -> bool:
+    """Keras's own losses are meant for an output and targets of one shape."""
+    first, second = (each.shape for each in op.inputs)
+    if first == second or not any(frame.file.endswith("losses.py") for frame in library_frames(op)):
+        return False
+    return any(term.op.index == op.index for term in loss_terms.distances(graph))
+
+
+def loss_broadcast(trace: Trace) -> Iterator[Problem]:
+    for graph in training.graphs(trace):
+        for op in graph.ops:
+            if op.type not in _PAIRWISE or not all(each.shape for each in op.inputs) or graph.is_hidden(op):
+                continue
+            first, second, result = (list(each.shape or ()) for each in (*op.inputs, op.outputs[0]))
+            message = f"{op.name} broadcasts {first} against {second} to {result}"
+            if certainty := _rows_against_rows(graph, op):
+                message += ", so each row is paired with every other row, and not only with its own"
+                yield problem(Kind.LOSS_BROADCAST, certainty, line_of(trace, op), message, _FIX)
+            elif _in_keras_loss(graph, op):
+                message += ": the targets and the model's output differ in shape"
+                fix = "give the last layer the shape of the targets, or use a loss for class numbers"
+                yield problem(Kind.LOSS_BROADCAST, "likely", line_of(trace, op), message, fix)

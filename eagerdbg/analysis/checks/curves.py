@@ -1,0 +1,126 @@
+"""Checks how the loss moves from step to step."""
+
+import math
+import statistics
+from collections.abc import Iterator
+
+import numpy as np
+
+from eagerdbg.analysis import batches, growth
+from eagerdbg.analysis.checks import training
+from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.places import problem
+from eagerdbg.analysis.checks.training import Loss
+from eagerdbg.analysis.values import number
+from eagerdbg.trace import query, tags
+from eagerdbg.trace.problem import Problem
+from eagerdbg.trace.records import Source
+from eagerdbg.trace.trace import Trace
+
+#: The fewest steps in which each can be told.
+STEPS_TO_DIVERGE, STEPS_TO_SPIKE, STEPS_TO_LEARN = 3, 4, 20
+_GROWTH = 100
+#: A spike is this many times the median of its neighbours, and some times their largest.
+_SPIKE, _ABOVE_ALL, _NEIGHBOURS = 50, 10, 10
+#: A loss that falls by less than the first share, and by less than the second even if noise hides some, is flat.
+_FALL, _HIDDEN_FALL = 0.01, 0.15
+
+
+def _grown_weights(trace: Trace, loss: Loss) -> growth.Growth | None:
+    targets = loss.graphs[-1].targets
+    grown = growth.growth(trace, growth.weights_behind(trace, targets[0].op)) if targets else None
+    return grown if grown and grown.onset and grown.last >= _GROWTH * max(grown.first, 1) else None
+
+
+def diverging(trace: Trace) -> Iterator[Problem]:
+    fix = "lower the learning rate, or clip the gradients"
+    for loss in training.losses(trace):
+        curve = loss.curve
+        went_bad = 1 < len(curve) < len(loss.passes)
+        if len(curve) < STEPS_TO_DIVERGE and not went_bad:
+            continue
+        # A loss that starts near 0, as a critic's does, has no scale of its own.
+        start = max(abs(curve[0]), 1 if loss.takes_turns or min(curve) < 0 else 0.1)
+        late = curve[-1] if went_bad else statistics.median_low(curve[-max(len(curve) // 10, 2) :])
+        if late > _GROWTH * start or late < -10 * _GROWTH * start:
+            onset = next(at for at, value in enumerate(curve) if abs(value) > 10 * start)
+            message = f"the loss went from {number(curve[0])} to {number(curve[-1])}, tenfold by {loss.when(onset)}"
+            message += ", and then was not finite" if went_bad else ""
+            advice = fix if late > 0 else "check the sign of the loss: it has no lower bound"
+            yield problem(Kind.DIVERGING, "likely", loss.place, message, advice, step=loss.step(onset))
+        elif late >= curve[0] and (grown := _grown_weights(trace, loss)):
+            message = f"{grown.variable} grew from {number(grown.first)} to {number(grown.last)}, and the loss did not fall"
+            yield problem(Kind.DIVERGING, "likely", loss.place, message, fix)
+
+
+def _rows(trace: Trace, loss: Loss, position: int) -> tuple[bool, str, tuple[Source, ...]]:
+    """Whether the step's batch had odd values; what is known of it in words; and the sources to look at."""
+    delivery = batches.delivery_behind(trace, loss.tensors(position)[0].op)
+    if delivery is None:
+        return False, "", ()
+    element, odd = delivery.element, batches.odd_size(trace, delivery)
+    sources = element.sources if element else ()
+    if odd is None:
+        return False, f"; its batch is {tags.describe(sources, 3)}" if sources else "", sources
+    if (found := odd.places()) and element and element.rows and found[1].shape[:1] == (len(element.rows),):
+        rows = np.flatnonzero(found[1].reshape(len(element.rows), -1).any(axis=1))
+        sources = tuple(source for row in rows for source in element.rows[row])
+        return True, f": {tags.describe(sources, 3)} has {odd}", sources
+    return True, f": its batch has {odd}", sources
+
+
+def _spike(trace: Trace, loss: Loss) -> Problem | None:
+    curve = loss.curve
+    for at, value in enumerate(curve):
+        # At the start there are no earlier steps to compare with.
+        others = curve[max(at - _NEIGHBOURS, 0) : at] if at else curve[1 : _NEIGHBOURS + 1]
+        if min(others) < 0 or value <= _ABOVE_ALL * max(others) or value <= _SPIKE * statistics.median(others):
+            continue
+        # Once a loss is tiny, any batch that is merely ordinary stands out.
+        if at and value < _ABOVE_ALL * statistics.median(curve[: min(at, 3)]):
+            continue
+        is_odd, about, sources = _rows(trace, loss, at)
+        falls_back = at > 0 and at + 1 < len(curve) and curve[at + 1] < value / _ABOVE_ALL
+        if is_odd or falls_back:
+            level = number(statistics.median(others))
+            message = f"the loss is {number(value)} in {loss.when(at)}, and about {level} in the steps beside it{about}"
+            fix = "repair or drop that input" if is_odd else "look at that batch; if it is sound, clip the gradients"
+            return problem(Kind.LOSS_SPIKE, "likely", loss.place, message, fix, step=loss.step(at), sources=sources)
+    return None
+
+
+def loss_spike(trace: Trace) -> Iterator[Problem]:
+    long_enough = (loss for loss in training.losses(trace) if len(loss.curve) >= STEPS_TO_SPIKE)
+    yield from filter(None, (_spike(trace, loss) for loss in long_enough))
+
+
+def _is_flat(curve: list[float]) -> bool:
+    third = len(curve) // 3
+    early, late = curve[:third], curve[-third:]
+    level = statistics.fmean(early)
+    fall = level - statistics.fmean(late)
+    noise = 2 * math.sqrt((np.var(early) + np.var(late)) / third)
+    # A loss may have done all its falling in the first few steps.
+    fell_at_once = curve[0] > statistics.fmean(late) + max(_FALL * level, 3 * float(np.std(late)))
+    return fall < max(_FALL * level, noise / 2) and fall + noise < _HIDDEN_FALL * level and not fell_at_once
+
+
+def _is_ever_updated(trace: Trace, loss: Loss) -> bool:
+    names = {source.variable for source in loss.passes[0].sources} - {None}
+    updates = query.select(trace, lambda site: any(kind.variable in names for kind in site.outputs))
+    return bool((updates > (loss.passes[0].last_op or 0)).any())
+
+
+def not_learning(trace: Trace) -> Iterator[Problem]:
+    for loss in training.losses(trace):
+        curve = loss.curve
+        # An adversary's loss, or one that rewards weigh, is not meant to fall.
+        if len(curve) < STEPS_TO_LEARN or loss.takes_turns or min(curve) <= 0 or not _is_flat(curve):
+            continue
+        third = len(curve) // 3
+        early, late = (number(statistics.fmean(part)) for part in (curve[:third], curve[-third:]))
+        message = f"the loss is {early} over the first third of {len(curve):,} steps, and {late} over the last"
+        fix = "try another learning rate, and check that the labels belong to the inputs"
+        if not _is_ever_updated(trace, loss):
+            message, fix = f"{message}: no op updates the variables", "apply the gradients"
+        yield problem(Kind.NOT_LEARNING, "likely", loss.place, message, fix)

@@ -1,0 +1,81 @@
+"""Checks for variables that never get a gradient."""
+
+from collections.abc import Iterator
+
+from eagerdbg.analysis import values
+from eagerdbg.analysis.checks import gradient_health, training
+from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.places import line_of, problem
+from eagerdbg.analysis.checks.step_graph import StepGraph, cuts_gradient, made_by
+from eagerdbg.analysis.checks.training import Loss
+from eagerdbg.trace.problem import Certainty, Problem
+from eagerdbg.trace.records import Op
+from eagerdbg.trace.trace import Trace
+
+_UNNAMED, _NAMES_SHOWN = "Variable", 3
+
+
+def _never_connected(loss: Loss, losses: list[Loss]) -> list[int]:
+    """Positions among the loss's variables."""
+    names = [source.variable for source in loss.passes[0].sources]
+    found = [at for at, name in enumerate(names) if name and not any(p.sources[at].connected for p in loss.passes)]
+    if not found:
+        return []
+    others = (each for other in losses if other is not loss for each in other.passes)
+    elsewhere = {source.variable for each in others for source in each.sources if source.connected} - {_UNNAMED}
+    return [at for at in found if names[at] not in elsewhere]
+
+
+def _reached_by_gradients(graph: StepGraph) -> set[int]:
+    found = {op.index for op in map(made_by, graph.targets) if op}
+    for op in reversed(graph.ops):
+        if op.index in found and not cuts_gradient(op):
+            found.update(earlier.index for earlier in map(made_by, op.inputs) if earlier)
+    return found
+
+
+def _first_cut(graph: StepGraph, read: Op) -> Op | None:
+    return min(filter(cuts_gradient, (read, *graph.after(read))), key=lambda op: op.index, default=None)
+
+
+def _listed(loss: Loss, positions: list[int]) -> str:
+    sources = loss.passes[0].sources
+    if len(positions) == len(sources) > 1:
+        return f"none of the {len(sources)} variables gets a gradient"
+    names = [str(sources[at].variable).replace(_UNNAMED, f"variable {at} of the list") for at in positions]
+    more = f" and {len(names) - _NAMES_SHOWN} more" if names[_NAMES_SHOWN:] else ""
+    return f"{', '.join(names[:_NAMES_SHOWN])}{more} {'get' if names[1:] else 'gets'} no gradient"
+
+
+def _explain(trace: Trace, loss: Loss, positions: list[int], is_alone: bool) -> Problem:
+    graph, sources = loss.graphs[0], loss.passes[0].sources
+    names = {sources[at].variable for at in positions}
+    is_all = len(positions) == len(sources)
+    # A variable that is read on the way to the loss may be another of the same name.
+    is_known = is_all or not names & {source.variable for source in sources if source.connected}
+    reads = [op for op in graph.ops if any(values.variable_of(each) in names for each in op.inputs)]
+    reached, start = _reached_by_gradients(graph), _listed(loss, positions)
+    cut_off = [op for op in reads if (op.index not in reached or cuts_gradient(op))]
+    if cuts := [cut for op in cut_off[:_NAMES_SHOWN] if (cut := _first_cut(graph, op))]:
+        cut = cuts[0]
+        is_meant = cut.type == "StopGradient" and not is_all
+        certainty: Certainty = "certain" if (is_alone or _UNNAMED not in names) and not is_meant else "likely"
+        fix = f"compute the loss from the values before this {cut.type}, or leave these variables out of training"
+        message = f"{start}: {cut.name} has none, and cuts the path"
+        return problem(Kind.NO_GRADIENT, certainty, line_of(trace, cut), message, fix)
+    certainty = "certain" if is_all and is_alone else "likely"
+    fix = "compute the loss from them with TensorFlow's ops inside the tape, or leave them out of training"
+    if is_known and reads:
+        message = f"{start}: {reads[0].name} leads to the loss, but the tape did not see it or an op after it"
+        return problem(Kind.NO_GRADIENT, certainty, (reads[0].file or "", reads[0].line or 0), message, fix)
+    if is_known and (end := gradient_health.path_end(trace, loss.passes[0], str(sources[positions[0]].variable))):
+        message = f"{start}: the path ends at {end.name}, whose result no op takes to the loss (.numpy() cuts it, for one)"
+        return problem(Kind.NO_GRADIENT, certainty, line_of(trace, end), message, fix)
+    return problem(Kind.NO_GRADIENT, certainty, loss.place, f"{start}: no taped op leads from there to the loss", fix)
+
+
+def no_gradient(trace: Trace) -> Iterator[Problem]:
+    losses = training.losses(trace)
+    for loss in losses:
+        if positions := _never_connected(loss, losses):
+            yield _explain(trace, loss, positions, is_alone=len(losses) == 1)

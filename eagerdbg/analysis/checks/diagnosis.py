@@ -1,0 +1,96 @@
+"""`diagnose`: runs every check that a trace has the evidence for."""
+
+import os
+import traceback
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from eagerdbg._python.display import Displayed
+from eagerdbg.analysis.checks import (
+    activations, broadcasts, curves, cut_gradients, functions, gradient_sizes, needs, orders, outputs, precision,
+    readings, scales, splits, supplies, targets, training,
+)  # fmt: skip
+from eagerdbg.analysis.checks.kinds import SYMPTOMS, Kind
+from eagerdbg.trace.problem import Problem
+from eagerdbg.trace.trace import Trace
+
+Check = Callable[[Trace], Iterable[Problem]]
+
+#: For each kind: its check, then what that needs of a trace.
+CHECKS: dict[Kind, tuple[Check, *tuple[needs.Need, ...]]] = {
+    Kind.CONSTANT_OUTPUT: (outputs.constant_output, needs.all_ops),
+    Kind.TARGET_RANGE: (targets.target_range, needs.a_loss),
+    Kind.LOGITS_MISMATCH: (outputs.logits_mismatch, needs.a_loss),
+    Kind.LOSS_BROADCAST: (broadcasts.loss_broadcast, needs.a_loss),
+    Kind.NO_GRADIENT: (cut_gradients.no_gradient, needs.a_loss, needs.all_steps),
+    Kind.UPDATES_SKIPPED: (precision.updates_skipped, needs.a_loss, needs.all_steps),
+    Kind.OVERFLOW: (precision.overflow, needs.all_ops),
+    Kind.RETRACING: (functions.retracing, needs.new_events, needs.tracing),
+    Kind.FROZEN_VALUE: (functions.frozen_value, needs.new_events),
+    Kind.DIVERGING: (curves.diverging, needs.a_loss, needs.steps(curves.STEPS_TO_DIVERGE)),
+    Kind.LOSS_SPIKE: (curves.loss_spike, needs.a_loss, needs.steps(curves.STEPS_TO_SPIKE)),
+    Kind.NOT_LEARNING: (curves.not_learning, needs.a_loss, needs.steps(curves.STEPS_TO_LEARN), needs.a_lone_loss),
+    Kind.INPUT_SCALE: (scales.input_scale, needs.a_loss),
+    Kind.VANISHING: (gradient_sizes.vanishing, needs.a_loss, needs.steps(2)),
+    Kind.EXPLODING: (gradient_sizes.exploding, needs.a_loss),
+    Kind.SATURATED: (activations.saturated, needs.a_loss, needs.new_events),
+    Kind.DEAD_UNITS: (activations.dead_units, needs.a_loss),
+    Kind.SPLIT_LEAK: (splits.split_leak, needs.a_pipeline, needs.a_loss),
+    Kind.ZIP_OUT_OF_STEP: (orders.zip_out_of_step, needs.a_pipeline),
+    Kind.ORDER_CHANGES: (orders.order_changes, needs.a_pipeline, needs.all_ops, needs.all_steps),
+    Kind.FROZEN_SHUFFLE: (orders.frozen_shuffle, needs.a_pipeline, needs.all_ops, needs.all_steps),
+    Kind.ENDLESS_CACHE: (supplies.endless_cache, needs.a_pipeline),
+    Kind.RAN_OUT_OF_DATA: (supplies.ran_out_of_data, needs.new_events),
+    Kind.STARVED: (supplies.starved, needs.a_pipeline),
+}
+_ONLY_BY_CHECK = "a decoder's warnings go to stderr, and not into the trace; `eagerdbg check` names the file"
+
+
+@dataclass(frozen=True)
+class NotChecked:
+    kind: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Diagnosis(Displayed):
+    problems: tuple[Problem, ...]
+    #: The kinds that were looked for.
+    checked: tuple[str, ...]
+    not_checked: tuple[NotChecked, ...]
+
+
+def _run(trace: Trace, kind: Kind) -> list[Problem] | str:
+    """The problems, or why they cannot be looked for."""
+    if kind not in CHECKS:
+        return _ONLY_BY_CHECK
+    check, *wanted = CHECKS[kind]
+    try:
+        return next(filter(None, (need(trace) for need in wanted)), None) or list(check(trace))
+    except Exception as error:  # The other checks, and `why`, still have something to say.
+        if trace.damage:
+            return f"the trace is damaged: {trace.damage[0]}"
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        return f"a bug in eagerdbg: {error!r} at {os.path.basename(last.filename)}:{last.lineno}. Please report it"
+
+
+def _distinct(problems: list[Problem]) -> list[Problem]:
+    """One for each line, the surest first."""
+    found: dict[tuple[str, int], Problem] = {}
+    for each in sorted(problems, key=lambda each: each.certainty != "certain"):
+        found.setdefault((each.file, each.line), each)
+    return list(found.values())
+
+
+def diagnose(trace: Trace) -> Diagnosis:
+    try:
+        results = {kind: _run(trace, kind) for kind in Kind}
+    finally:
+        training.losses.cache_clear()
+        readings.readings.cache_clear()
+    found = {kind: _distinct(result) for kind, result in results.items() if not isinstance(result, str)}
+    symptoms = {symptom for kind in found if found[kind] for symptom in SYMPTOMS.get(kind, ())}
+    problems = [each for kind in found if kind not in symptoms for each in found[kind]]
+    not_checked = [NotChecked(kind.value, result) for kind, result in results.items() if isinstance(result, str)]
+    problems.sort(key=lambda each: each.certainty != "certain")
+    return Diagnosis(tuple(problems), tuple(kind.value for kind in found), tuple(not_checked))

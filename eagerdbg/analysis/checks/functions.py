@@ -1,0 +1,53 @@
+"""Checks how the program uses tf.function."""
+
+import collections
+from collections.abc import Iterator
+
+from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.places import problem
+from eagerdbg.trace import query
+from eagerdbg.trace.events import FunctionCalls, FunctionTraced, Place, ValueChanged
+from eagerdbg.trace.problem import Problem
+from eagerdbg.trace.trace import Trace
+
+#: A few shapes, each used many times, are no fault. That takes this many traces, in this share of the calls; or many.
+_FEWEST, _SHARE, _MANY = 5, 0.25, 50
+_FIXES = {
+    "python": "pass it as a tensor",
+    "tensor": "give the function an input_signature with None for the sizes that vary, or pad the input",
+}
+
+
+def _cause(traces: list[FunctionTraced]) -> tuple[str, str]:
+    if sum(each.is_new for each in traces) > len(traces) / 2:
+        return "a new tf.function is made for each call", "make the tf.function once, outside the loop"
+    seen: dict[tuple[str, str], dict[str, None]] = collections.defaultdict(dict)
+    for name, kind, text in (argument for each in traces for argument in each.arguments):
+        seen[name, kind][text] = None
+    (name, kind), texts = max(seen.items(), key=lambda item: len(item[1]), default=(("", ""), {}))
+    if len(texts) < 2:
+        return "its arguments differ in a way that the trace does not show", "pass only tensors of one shape"
+    what = "a Python value" if kind == "python" else "a tensor whose shape varies"
+    return f"its argument {name} is {what}: {', '.join(list(texts)[:3])}, ...", _FIXES.get(kind, "")
+
+
+def retracing(trace: Trace) -> Iterator[Problem]:
+    by_function: dict[Place, list[FunctionTraced]] = collections.defaultdict(list)
+    for each in query.events(trace, FunctionTraced):
+        by_function[each.place].append(each)
+    totals = {each.place: each for each in query.events(trace, FunctionCalls)}
+    for place, traces in by_function.items():
+        last = traces[-1]
+        total = totals.get(place) or last
+        if total.traces >= _MANY or total.traces >= max(_FEWEST, _SHARE * total.calls):
+            cause, fix = _cause(traces)
+            message = f"{last.name} was traced {total.traces:,} times in {total.calls:,} calls: {cause}"
+            yield problem(Kind.RETRACING, "likely", last.called_at, message, fix)
+
+
+def frozen_value(trace: Trace) -> Iterator[Problem]:
+    first = {each.name: each for each in reversed(query.events(trace, ValueChanged))}
+    for each in reversed(first.values()):
+        message = f"{each.name} was {each.traced} when {each.function} was traced, and the graph keeps that; it is now {each.now}"
+        fix = "keep it in a tf.Variable and assign to that, or pass it as a tensor"
+        yield problem(Kind.FROZEN_VALUE, "likely", each.place, message, fix)

@@ -1,0 +1,91 @@
+"""Checks for what low precision breaks in silence."""
+
+from collections.abc import Iterator
+
+from eagerdbg.analysis import values
+from eagerdbg.analysis.checks import training
+from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.places import line_of, problem
+from eagerdbg.analysis.checks.training import Loss
+from eagerdbg.analysis.values import is_bad
+from eagerdbg.trace import layout, query
+from eagerdbg.trace.backward import BackwardPass
+from eagerdbg.trace.problem import Problem
+from eagerdbg.trace.records import Op
+from eagerdbg.trace.trace import Trace
+
+#: For each op that turns an infinity into 0, the position of the input that it divides by.
+_DIVISORS = {"RealDiv": 1, "Div": 1, "DivNoNan": 1, "Reciprocal": 0, "Rsqrt": 0}
+#: Their infinity is the true limit, or comes from a zero. In 1 / (1 + exp(x)) it gives the right result.
+_NO_OVERFLOW = frozenset({"Exp", "Log", "Log1p", *_DIVISORS})
+_MAX_OPS_BACK = 5000
+#: Keras starts at 2**15 and halves the scale at each skip.
+_SETTLING, _FEWEST = 16, 3
+
+
+def _first_bad(op: Op, position: int) -> Op | None:
+    """The op that made the non-finite values in one input of this one, from finite inputs."""
+    tensor = op.inputs[position]
+    for _ in range(_MAX_OPS_BACK):
+        if tensor.producer is None or tensor.variable:
+            return None
+        earlier = next(filter(is_bad, tensor.op.inputs), None)
+        if earlier is None:
+            return tensor.op
+        tensor = earlier
+    return None
+
+
+def overflow(trace: Trace) -> Iterator[Problem]:
+    infinite = query.select(trace, lambda site: site.phase == "forward", flags=layout.HAS_INF)
+    first_at_site = {id(query.site_of(trace, index)): index for index in infinite[::-1].tolist()}
+    for op in (trace.ops[index] for index in sorted(first_at_site.values())):
+        for user in trace.consumers(op):
+            position = _DIVISORS.get(user.type)
+            if position is None or user.phase != "forward" or not user.outputs or is_bad(user.outputs[0]):
+                continue
+            origin = _first_bad(user, position) if is_bad(user.inputs[position]) else None
+            if origin and origin.type not in _NO_OVERFLOW and origin.outputs[0].dtype == "float16" and origin.inputs:
+                if origin.type == "Cast" and origin.inputs[0].producer is None:  # A constant, as in a mask.
+                    continue
+                message = f"{origin.name} overflows float16, which ends at 65504, and {user.name} turns that into 0"
+                fix = "cast to float32 before this line"
+                yield problem(Kind.OVERFLOW, "certain", line_of(trace, origin), message, fix, step=origin.step)
+
+
+def _spoiled_by(trace: Trace, backward: BackwardPass) -> Op | None:
+    for _, place in backward.source_gradients:
+        if (gradient := query.tensor_at(trace, *place)) and is_bad(gradient):
+            position = next((at for at, each in enumerate(gradient.op.inputs) if is_bad(each)), None)
+            return gradient.op if position is None else _first_bad(gradient.op, position)
+    return None
+
+
+def _skipped(trace: Trace, loss: Loss) -> Problem | None:
+    flags = query.column(trace, "flags")
+    spoiled = [each for each in loss.passes if any(flags[at] & layout.NON_FINITE for _, (at, _) in each.source_gradients)]
+    count, total = len(spoiled), len(loss.passes)
+    if count < _FEWEST or 2 * count <= total:
+        return None
+    names = {source.variable for source in loss.passes[0].sources}
+    if len(query.select(trace, lambda site: any(k.variable in names for k in site.outputs if k.variable), layout.NON_FINITE)):
+        return None
+    start = f"loss scaling skipped {'all' if count == total else f'{count:,} of'} {total:,} updates"
+    # The last one had the lowest scale.
+    origin = _spoiled_by(trace, spoiled[-1])
+    divisor = _DIVISORS.get(origin.type) if origin else None
+    if origin and (origin.type == "SqrtGrad" or (divisor is not None and values.has_zeros(origin.inputs[divisor]))):
+        if values.has_zeros(origin.inputs[divisor or 0]):
+            message = f"{start}: {(origin.forward or origin).name} divides by zero in its gradient, at any scale"
+            fix = "keep its input away from 0, as by adding a small number"
+            return problem(Kind.UPDATES_SKIPPED, "certain", line_of(trace, origin), message, fix)
+    if count < total and count <= _SETTLING:
+        return None
+    message = f"{start}, as the gradients were not finite" + (f", first in {origin.name}" if origin else "")
+    place = line_of(trace, origin) if origin else loss.place
+    return problem(Kind.UPDATES_SKIPPED, "likely", place, message, "lower the initial scale, or compute this in float32")
+
+
+def updates_skipped(trace: Trace) -> Iterator[Problem]:
+    if any(site.type == "IsFinite" for site in query.sites(trace)):
+        yield from filter(None, (_skipped(trace, loss) for loss in training.losses(trace)))

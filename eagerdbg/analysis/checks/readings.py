@@ -1,0 +1,98 @@
+"""What a program read from each of its pipelines, pass by pass."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from eagerdbg.analysis import values
+from eagerdbg.analysis.checks import training
+from eagerdbg.trace import events, query, tags
+from eagerdbg.trace.ops import Process
+from eagerdbg.trace.records import Element, Source
+from eagerdbg.trace.trace import Trace
+
+#: Of each pipeline, at most so many sources are looked at.
+_MAX_SOURCES = 200_000
+
+
+@dataclass(eq=False)
+class Stage:
+    built: events.StageBuilt
+    inputs: list["Stage"]
+
+    @property
+    def method(self) -> str:
+        return self.built.name.partition("(")[0]
+
+    @functools.cached_property
+    def upstream(self) -> list["Stage"]:
+        """This stage and all that feed it, each once and after its inputs."""
+        return list(dict.fromkeys([*(stage for each in self.inputs for stage in each.upstream), self]))
+
+    def having(self, *methods: str) -> list["Stage"]:
+        return [each for each in self.upstream if each.method in methods]
+
+    @property
+    def roots(self) -> list["Stage"]:
+        return [each for each in self.upstream if not each.inputs]
+
+
+@dataclass(eq=False)
+class Reading:
+    """One pass over a pipeline, or the start of one."""
+
+    last: Stage
+    #: The ops that handed its elements to the program.
+    ops: list[int] = field(default_factory=list)
+    elements: list[Element] = field(default_factory=list)
+    #: Whether its pipeline fed a training step.
+    trains: bool = False
+
+    @property
+    def rows(self) -> Iterator[tuple[Source, ...]]:
+        return (row for each in self.elements for row in each.rows or [each.sources])
+
+    @functools.cached_property
+    def sources(self) -> list[Source]:
+        """In order; none if one is unknown."""
+        found = [source for each in self.elements for source in each.sources]
+        return [] if any(source.kind == "unknown" for source in found) else found
+
+
+def stages_of(process: Process) -> dict[int, Stage]:
+    found: dict[int, Stage] = {}
+    for built in process.events(events.StageBuilt):
+        found.setdefault(built.id, Stage(built, [found[each] for each in built.inputs if each in found]))
+    return found
+
+
+def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[Reading]:
+    stages, found = stages_of(process), []
+    current: dict[int, Reading] = {}
+    counts = dict.fromkeys(stages, 0)
+    training_pipelines = set()
+    deliveries = query.select(trace, lambda site: site.type in values.DELIVERIES, among=[process])
+    for index in deliveries[query.column(trace, "element")[deliveries] >= 0].tolist():
+        seen = query.element_event(trace, index, events.ElementSeen)
+        if seen is None or seen.pipeline is None or seen.pipeline not in stages:
+            continue
+        if index in trained_on:
+            training_pipelines.add(stages[seen.pipeline])
+        if counts[seen.pipeline] < _MAX_SOURCES:
+            if seen.index == 0 or seen.pipeline not in current:
+                found.append(reading := Reading(stages[seen.pipeline]))
+                current[seen.pipeline] = reading
+            element = tags.element(seen.stage, seen.index, seen.tag)
+            current[seen.pipeline].ops.append(index)
+            current[seen.pipeline].elements.append(element)
+            counts[seen.pipeline] += len(element.sources)
+    for reading in found:
+        reading.trains = reading.last in training_pipelines
+    return found
+
+
+@functools.lru_cache(maxsize=1)
+def readings(trace: Trace) -> list[Reading]:
+    """In the order in which they began."""
+    trained_on = {op.index for graph in training.graphs(trace) for op in graph.ops if op.type in values.DELIVERIES}
+    return [each for process in query.processes(trace) for each in _readings_of(trace, process, trained_on)]

@@ -1,0 +1,93 @@
+"""Checks the scale of what reaches the first weights, and of the targets."""
+
+import itertools
+import statistics
+from collections.abc import Iterator
+
+import numpy as np
+
+from eagerdbg.analysis import batches, values
+from eagerdbg.analysis.checks import loss_terms, training
+from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.places import library_frames, line_of, problem
+from eagerdbg.analysis.checks.step_graph import PRODUCTS, StepGraph, unwrap, weight_of
+from eagerdbg.analysis.values import magnitude, number
+from eagerdbg.trace import events, query, tags
+from eagerdbg.trace.problem import Problem
+from eagerdbg.trace.records import Op, Tensor
+from eagerdbg.trace.trace import Trace
+
+_LARGE, _SMALL, _LARGE_TARGETS = 50, 0.01, 1000
+_OPS_TO_NORM = 8
+_STANDS_OUT = 10
+
+
+def _data_in(op: Op) -> Tensor | None:
+    """For a layer's product, the operand that is not the weights."""
+    weight = weight_of(op)
+    return weight and next((each for each in op.inputs if each is not weight and values.is_float(each)), None)
+
+
+def _is_normalized_next(graph: StepGraph, op: Op) -> bool:
+    near = itertools.takewhile(lambda each: each.type not in PRODUCTS, itertools.islice(graph.after(op), _OPS_TO_NORM))
+    return any("normalization" in frame.file for each in near for frame in library_frames(each))
+
+
+def _columns(trace: Trace, op: Op) -> str:
+    process = query.process_of(trace, op.index)
+    for seen in process.events(events.LargeColumns):
+        if process.index_of_serial(seen.op) == op.index:
+            odd = [str(column) for column, size in seen.largest if size > max(_STANDS_OUT * seen.median, _LARGE)]
+            if odd:
+                name = f"column{'s' if odd[1:] else ''} {', '.join(odd)}"
+                return f": in {name}, where a typical column reaches {number(seen.median)}"
+    return ""
+
+
+def _last_in_pipeline(trace: Trace, op: Op, size: float) -> Op | None:
+    """The last op of a pipeline's function that gave values of about this size."""
+    delivery = batches.delivery_behind(trace, op)
+    seen = delivery and query.element_event(trace, delivery.index, events.ElementSeen)
+    for call in tags.calls(seen.tag)[:1] if seen else ():
+        for index in np.flatnonzero(query.column(trace, "element") == call)[::-1].tolist():
+            made = trace.ops[index]
+            if any(values.is_float(each) and size / 10 < magnitude(each) <= size for each in made.outputs):
+                return made
+    return None
+
+
+def _inputs(trace: Trace, graph: StepGraph, runs: list[Op]) -> Problem | None:
+    given = [tensor for op in runs if (tensor := _data_in(op))]
+    weight = weight_of(runs[-1])
+    if len(given) < len(runs) or weight is None or graph.is_learned(given[-1]) or not graph.is_learned(weight):
+        return None
+    sizes = list(map(magnitude, given))
+    is_large, is_small = statistics.median_low(sizes) > _LARGE, 0 < min(sizes) and max(sizes) < _SMALL
+    if not (is_large or is_small) or _is_normalized_next(graph, runs[-1]):
+        return None
+    at = next(at for at, size in enumerate(sizes) if is_small or size > _LARGE)
+    op, name = runs[at], values.variable_of(unwrap(weight))
+    message = f"the first weights{'' if name == 'Variable' else f', {name},'} get values {values.span(given[at])}"
+    fix = "scale the inputs to about 1, as a Rescaling or a Normalization layer does"
+    if is_small:
+        fix = "scale the inputs to about 1; they may have been divided twice"
+    columns = _columns(trace, op)
+    if made := None if columns else _last_in_pipeline(trace, op, sizes[at]):
+        stage = made.element and made.element.stage
+        return problem(Kind.INPUT_SCALE, "likely", line_of(trace, made), message, fix, stage=stage)
+    return problem(Kind.INPUT_SCALE, "likely", line_of(trace, op), message + columns, fix)
+
+
+def input_scale(trace: Trace) -> Iterator[Problem]:
+    for loss in training.losses(trace):
+        found = (_inputs(trace, graph, runs) for graph, runs in loss.runs_of(*PRODUCTS))
+        # The layers after the first, and each step of a recurrent one, would say the same.
+        yield from itertools.islice(filter(None, found), 1)
+        terms = [list(loss_terms.distances(graph)) for graph in loss.graphs]
+        for runs in zip(*terms, strict=False):
+            first = runs[0]
+            is_large = statistics.median_low(magnitude(each.targets) for each in runs) > _LARGE_TARGETS
+            if is_large and magnitude(first.targets) > _LARGE * magnitude(first.output):
+                message = f"the targets are {values.span(first.targets)}, and the output starts {values.span(first.output)}"
+                fix = "standardize the targets, and scale the predictions back"
+                yield problem(Kind.INPUT_SCALE, "likely", line_of(trace, first.op), message, fix)

@@ -1,0 +1,51 @@
+"""Checks that a pipeline gives as many elements as the program needs."""
+
+from collections.abc import Iterator
+
+from eagerdbg.analysis import overview, pipelines
+from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.places import problem
+from eagerdbg.trace import events, query
+from eagerdbg.trace.problem import Problem
+from eagerdbg.trace.trace import Trace
+
+_REPEAT = "repeat() the dataset, or ask for no more steps than it has batches"
+#: A filter that has passed none of so many elements, in two passes or more, is not likely to.
+_FEWEST = 1000
+
+
+def endless_cache(trace: Trace) -> Iterator[Problem]:
+    for built in query.events(trace, events.StageBuilt):
+        if built.endless and built.name == "cache":
+            message = "its input never ends, so it grows until memory or the disk is full, and is never read"
+            yield problem(Kind.ENDLESS_CACHE, "certain", built.place, message, "cache before the repeat", stage="cache")
+
+
+def ran_out_of_data(trace: Trace) -> Iterator[Problem]:
+    for short in query.events(trace, events.ShortEpoch):
+        message = f"epoch {short.epoch + 1} ended after {short.ran:,} of the {short.asked:,} steps in steps_per_epoch"
+        yield problem(Kind.RAN_OUT_OF_DATA, "certain", short.place, message, _REPEAT, step=short.step)
+    error = overview.ending(trace)
+    # These are TensorFlow's words for it, under a StopIteration too.
+    if error and error.place and any("End of sequence" in text for text in (error.message, *(error.earlier or ()))):
+        if error.type in ("StopIteration", "OutOfRangeError"):
+            message = f"the program ended on {error.type}, as it asked an iterator for more elements than it has"
+            yield problem(Kind.RAN_OUT_OF_DATA, "certain", (error.place[0], error.place[1] or 0), message, _REPEAT)
+
+
+def _upstream(stage: pipelines.Stage) -> list[pipelines.Stage]:
+    return [stage, *(each for earlier in stage.inputs for each in _upstream(earlier))]
+
+
+def starved(trace: Trace) -> Iterator[Problem]:
+    stages = pipelines.stages(trace)
+    for stage in stages:
+        if not stage.name.startswith("filter") or stage.calls < _FEWEST:
+            continue
+        sizes = [each.size for each in _upstream(stage) if not each.inputs]
+        has_repeated = any(each.name == "repeat" for each in _upstream(stage)) and stage.calls > 2 * sum(filter(None, sizes))
+        after = [each for each in stages if stage in _upstream(each)[1:]]
+        if has_repeated and not stage.delivered and not any(each.calls or each.delivered for each in after):
+            message = f"nothing came out of the pipeline while this filter tested {stage.calls:,} elements of a repeated input"
+            fix = "check the predicate, and filter before the repeat"
+            yield problem(Kind.STARVED, "likely", (stage.file, stage.line), message, fix, stage=stage.name)

@@ -1,0 +1,80 @@
+"""Checks that the targets are ones that the model can give and the loss accepts."""
+
+import math
+from collections.abc import Iterator
+
+from eagerdbg.analysis import values
+from eagerdbg.analysis.checks import loss_terms, training
+from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.loss_terms import CrossEntropy, Distance, Family
+from eagerdbg.analysis.checks.places import line_of, problem
+from eagerdbg.analysis.checks.step_graph import maker
+from eagerdbg.analysis.values import highest, lowest, number
+from eagerdbg.trace.problem import Certainty, Problem
+from eagerdbg.trace.records import Tensor
+from eagerdbg.trace.trace import Trace
+
+_RANGES = {
+    "Sigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1), "Softsign": (-1, 1), "Relu6": (0, 6),
+    "Relu": (0, math.inf), "Softplus": (0, math.inf), "Exp": (0, math.inf), "Elu": (-1, math.inf),
+}  # fmt: skip
+_ROUNDING = 0.01
+#: How far targets may overshoot, as a share of their spread, and still be noise; and how far surely not.
+_NOISE, _NO_NOISE = 0.2, 0.45
+
+
+def _out_of_reach(trace: Trace, term: Distance) -> Iterator[Problem]:
+    activation = maker(term.output)
+    if activation is None or activation.type not in _RANGES:
+        return
+    low, high = _RANGES[activation.type]
+    smallest, largest = lowest(term.targets), highest(term.targets)
+    spread = max(largest, min(high, 1)) - min(smallest, low)
+    beyond = (max(low - smallest, 0) + max(largest - high, 0)) / spread
+    if beyond > _NOISE:
+        reach = f"nothing below {low}" if high == math.inf else f"only values from {low} to {high}"
+        message = f"the targets are {values.span(term.targets)}, and {activation.name} gives {reach}"
+        fix = "drop the last activation, or scale the targets into its range"
+        certainty: Certainty = "certain" if beyond > _NO_NOISE else "likely"
+        yield problem(Kind.TARGET_RANGE, certainty, line_of(trace, activation), message, fix)
+
+
+def _row_sum(targets: Tensor) -> tuple[str, str] | None:
+    """What is wrong with it, and the fix."""
+    if not (targets.health and targets.health.mean is not None and targets.shape):
+        return None
+    total = targets.health.mean * targets.shape[-1]
+    if total > 1 + 2 * _ROUNDING and len(targets.shape) == 2:
+        return f"sum to {number(total)} on average", "for several labels in a row, use sigmoids and binary cross-entropy"
+    made = maker(targets)
+    # A label of -1, or a row of zeros in a sequence, is padding.
+    if made and made.type == "OneHot" and highest(made.inputs[0]) >= targets.shape[-1]:
+        text = f"are all zero where a label is {number(highest(made.inputs[0]))}, with a depth of {targets.shape[-1]}"
+        return text, "number the classes from 0, and make the depth their count"
+    if total < 1 - 2 * _ROUNDING and len(targets.shape) == 2 and not (made and made.type == "OneHot"):
+        return f"sum to {number(total)} on average", "make each row a distribution; tf.one_hot wants labels from 0"
+    return None
+
+
+def _not_accepted(trace: Trace, term: CrossEntropy, targets: Tensor) -> Iterator[Problem]:
+    place, name = line_of(trace, term.last), term.family.value
+    if lowest(targets) < -_ROUNDING or highest(targets) > 1 + _ROUNDING:
+        message = f"{name} takes targets from 0 to 1, and is given values {values.span(targets)}"
+        # Counts and advantages are meant as weights of the classes, and noise in a GAN's labels is meant too.
+        is_far = lowest(targets) < -0.5 or highest(targets) > 1.5
+        if is_far or term.family is Family.CATEGORICAL:
+            certainty: Certainty = "certain" if term.family is Family.BINARY else "likely"
+            yield problem(Kind.TARGET_RANGE, certainty, place, message, "map the labels to 0 and 1")
+    elif term.family is Family.CATEGORICAL and (wrong := _row_sum(targets)):
+        message = f"{name} wants each row of the targets to sum to 1, and they {wrong[0]}"
+        yield problem(Kind.TARGET_RANGE, "likely", place, message, wrong[1])
+
+
+def target_range(trace: Trace) -> Iterator[Problem]:
+    for graph in training.graphs(trace):
+        for distance in loss_terms.distances(graph):
+            if not loss_terms.is_masked(graph, distance.op):
+                yield from _out_of_reach(trace, distance)
+        for term in loss_terms.cross_entropies(graph):
+            if term.targets and term.family is not Family.SPARSE and not loss_terms.is_masked(graph, term.last):
+                yield from _not_accepted(trace, term, term.targets)
