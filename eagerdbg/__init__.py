@@ -12,7 +12,8 @@ __version__ = "0.1.0"
 
 _PUBLIC = {
     "api": [
-        "break_on", "check_dataset", "current_element", "debug_mode", "diff", "disable_debug_mode", "disable_guard",
+        "break_on", "check_dataset", "current_element", "debug_mode", "diagnose", "diff",
+        "disable_debug_mode", "disable_guard",
         "enable_debug_mode", "enable_guard", "guard", "is_debug_mode_enabled", "load",
         "output_spec", "record", "replay", "why",
     ],
@@ -25,6 +26,7 @@ _PUBLIC = {
     "trace.trace": ["Trace"],
     "trace.check_report": ["CheckReport"],
     "trace.problem": ["Problem"],
+    "analysis.checks.diagnosis": ["Diagnosis"],
     "analysis.differences": ["Diff"],
     "analysis.why.finding": ["Finding"],
 }  # fmt: skip
@@ -33,6 +35,7 @@ __all__ = sorted(_MODULES)
 
 if TYPE_CHECKING:
     from eagerdbg._dump_debug_info import *  # noqa: F403
+    from eagerdbg.analysis.checks.diagnosis import Diagnosis as Diagnosis
     from eagerdbg.analysis.differences import Diff as Diff
     from eagerdbg.analysis.why.finding import Finding as Finding
     from eagerdbg.api import *  # noqa: F403

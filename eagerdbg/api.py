@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from eagerdbg.analysis import differences
+from eagerdbg.analysis.checks import diagnosis
 from eagerdbg.analysis.why import root_cause
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.trace import folders, loader, settings
@@ -136,6 +137,11 @@ def why(trace: Trace | folders.PathLike = folders.DEFAULT_DUMP_DIR, tensor: Tens
     With `tensor`, start from that tensor; a name stands for its first occurrence that is not finite.
     """
     return root_cause.why(_as_trace(trace), tensor)
+
+
+def diagnose(trace: Trace | folders.PathLike = folders.DEFAULT_DUMP_DIR) -> diagnosis.Diagnosis:
+    """List the faults of a run that raise nothing and make no NaN, with what could not be checked."""
+    return diagnosis.diagnose(_as_trace(trace))
 
 
 def diff(

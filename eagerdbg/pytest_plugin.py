@@ -68,7 +68,7 @@ class _DebuggedTest:
         """None if there is nothing to say, or to look at."""
         from eagerdbg import api
         from eagerdbg.trace.dump_dirs import DumpDir
-        from eagerdbg.views import finding_view, terminal
+        from eagerdbg.views import diagnosis_view, finding_view, terminal
 
         self.recording.stop(error)
         path, self._keeps_trace = self.recording.path, True
@@ -79,11 +79,12 @@ class _DebuggedTest:
             dump_dir.publish(path)
             return str(problem)
         lines = [terminal.render(line, colour=False) for line in finding_view.view(finding).lines()]
-        if finding.origin is None and not finding.batch and not self.recording.op_count:
+        if finding.origin is None and not (finding.batch or finding.problems or self.recording.op_count):
             self._keeps_trace = False
             return None
         if finding.status == "found" and finding.origin is None and not finding.batch:
             lines = ["no recorded op raised this error, or made a NaN or an infinity that mattered"]
+            lines += [terminal.render(line, colour=False) for line in diagnosis_view.problem_lines(finding.problems)]
         shown = shlex.quote(dump_dir.publish(path).removeprefix(f"{self._folder}{os.sep}"))
         return "\n".join([*lines, f"the trace is kept; next: eagerdbg report {shown}"])
 

@@ -596,6 +596,12 @@ def cache_after_repeat():
     regress(data.batch(16).take(3))
 
 
+@faulty("starved", quick=True)
+def filter_that_passes_nothing():
+    data = Dataset.range(8).repeat().take(1100)  # In place of a user who gives up.
+    list(data.filter(lambda number: False))  # here
+
+
 @faulty("ran_out_of_data", quick=True)
 def more_steps_than_batches():
     fit(net(layers.Dense(1)), "mse", rows().batch(16), steps_per_epoch=5, epochs=1)

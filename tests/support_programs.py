@@ -36,7 +36,6 @@ class Program:
 
     def record(self, folder):
         """As `eagerdbg run` would."""
-        keras.backend.clear_session(free_memory=False)
         keras.utils.set_random_seed(0)
         try:
             with warnings.catch_warnings():

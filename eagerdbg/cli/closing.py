@@ -5,22 +5,31 @@ import sys
 
 from eagerdbg._python import notices
 from eagerdbg.analysis import overview
-from eagerdbg.analysis.checks import gradient_health
+from eagerdbg.analysis.checks import diagnosis, gradient_health
+from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.why import root_cause
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.cli import trace_argument
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.trace import events, query
+from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views import finding_view, summary, terminal
+from eagerdbg.views import diagnosis_view, finding_view, summary, terminal
 
 _NOTES_SHOWN = 8
 
 
-def _notes(trace: Trace, finding: Finding) -> list[str]:
+def _problems(trace: Trace, finding: Finding) -> list[Problem]:
+    """Less those that a finding of a NaN has told already."""
+    told = (Kind.DIVERGING, Kind.UPDATES_SKIPPED) if finding.origin else ()
+    return [each for each in diagnosis.diagnose(trace).problems if each.kind not in told]
+
+
+def _notes(trace: Trace, finding: Finding, has_problems: bool) -> list[str]:
     """Those of `why` and `info`, less what the finding's own view shows."""
     notes = [] if finding.origin else list(finding.notes)
-    notes += [note for note in gradient_health.notes(trace) if note not in finding.notes]
+    if not has_problems:
+        notes += [note for note in gradient_health.notes(trace) if note not in finding.notes]
     texts = [finding_view.note_text(note) for note in notes]
     if dropped := len(query.events(trace, events.ElementDropped)):
         texts.append(f"ignore_errors dropped {summary.count_of(dropped, 'element')}")
@@ -52,11 +61,15 @@ def say(folder: str, path: str, op_count: int, program: list[str]) -> None:
             terminal.write(["", *finding_view.view(finding).lines(), ""], sys.stderr)
         elif finding.status == "unknown":
             notices.notice("; ".join(filter(None, [f"unknown: {finding.summary}", finding.cause, finding.fix])))
-        notes = _notes(trace, finding)
+        if problems := _problems(trace, finding):
+            terminal.write(["", *diagnosis_view.problem_lines(problems), ""], sys.stderr)
+        notes = _notes(trace, finding, bool(problems))
         for text in notes[:_NOTES_SHOWN]:
             notices.notice(f"note: {text}")
         if notes[_NOTES_SHOWN:]:
             notices.notice(f"and {summary.count_of(len(notes) - _NOTES_SHOWN, 'more note')}")
         command = _next_command(trace, finding, bool(notes), path, program)
+        if problems and command[0] != "why":
+            command = ["diagnose", path]
     notices.notice(f"recorded {summary.count_of(op_count, 'op')} in {path}")
     notices.notice(f"next: eagerdbg {shlex.join(command)}")

@@ -7,6 +7,7 @@ from eagerdbg.commands.command import Command
 # The names in each module. A command is imported only when wanted, as start-up is most of a command's time.
 _MODULES = {
     "why": "why",
+    "diagnose": "diagnose",
     "info": "info",
     "list_tensors": "lt list_tensors",
     "print_tensor": "pt print_tensor",

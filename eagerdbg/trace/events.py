@@ -80,6 +80,8 @@ class StageBuilt(Event, kind="stage"):
     keys: Sequence[str | None] = ()
     #: Whether TensorFlow knows that it never ends.
     endless: bool = False
+    #: Of a `take` or a `skip`.
+    count: int | None = None
 
 
 class StageCounts(Event, kind="counts"):
@@ -186,6 +188,15 @@ class ValueChanged(Event, kind="changed"):
     name: str
     traced: str
     now: str
+
+
+class NoGradients(Event, kind="cut"):
+    """While a function was traced, a tape found a gradient for none of its variables."""
+
+    variables: int
+    #: The type and the line of the op that cuts the path; if there is none, the line of the tape.
+    op_type: str | None
+    place: Place
 
 
 class ShortEpoch(Event, kind="short"):

@@ -1,12 +1,18 @@
 """Follows the data flow between ops, by the index alone."""
 
 import collections
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from eagerdbg.trace.ops import Ops, Place
 
 #: Taking a tensor for one of these does not use its values.
 VALUE_FREE = frozenset("Shape ShapeN Size Rank ZerosLike OnesLike".split())
+_NO_GRADIENT = frozenset("StopGradient Round Floor Ceil Rint".split())
+
+
+def cuts_gradient(op_type: str, output_dtypes: Iterable[str]) -> bool:
+    smooth = any("float" in dtype or "complex" in dtype or dtype in ("variant", "resource") for dtype in output_dtypes)
+    return op_type in _NO_GRADIENT or not smooth
 
 
 def producers(ops: Ops, index: int) -> list[int]:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from eagerdbg.analysis.checks.gradient_health import Note
 from eagerdbg.analysis import values
+from eagerdbg.analysis.checks.gradient_health import SYMPTOM_NOTES, Note
 from eagerdbg.analysis.why.finding import Finding, batch_role, built_at_code
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op, Tensor
-from eagerdbg.views import summary
+from eagerdbg.views import diagnosis_view, summary
 from eagerdbg.views.output import BAD, DIM, GOOD, NAME, Line, Output, Styled, labelled
 
 _PATH_LINES = 7
@@ -101,13 +101,15 @@ def sections(finding: Finding) -> dict[str, list[Line]]:
         "fix": [finding.fix],
         "path": _path(finding) if len(finding.path) > 1 else [],
         "damage": [finding.damage and _damage(finding.damage)],
-        "note": [note_text(note) for note in finding.notes],
+        "problem": list(diagnosis_view.problem_lines(finding.problems)),
+        "note": [note_text(note) for note in finding.notes if not (finding.problems and note.kind in SYMPTOM_NOTES)],
     }
     return {label: lines for label, body in found.items() if (lines := [line for line in body if line])}
 
 
 def headline(finding: Finding) -> Line:
-    return [Styled(f"{finding.status}: ", GOOD if finding.status == "clean" else BAD), finding.summary]
+    is_well = finding.status == "clean" and not finding.problems
+    return [Styled(f"{finding.status}: ", GOOD if is_well else BAD), finding.summary]
 
 
 def view(finding: Finding) -> Output:

@@ -4,12 +4,13 @@ import functools
 from typing import Any
 
 from eagerdbg.analysis import overview
+from eagerdbg.analysis.checks.diagnosis import Diagnosis, diagnose
 from eagerdbg.analysis.differences import Diff
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.trace.check_report import CheckReport
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views import check_view, diff_view, finding_view, html, pictures, run_view, summary
+from eagerdbg.views import check_view, diagnosis_view, diff_view, finding_view, html, pictures, run_view, summary
 from eagerdbg.views.output import BAD, NAME, Line, Styled
 
 _MAX_LINES = 12
@@ -32,7 +33,10 @@ def html_of(value: Any) -> str:
 @html_of.register
 def _trace(trace: Trace) -> str:
     facts = run_view.facts(trace, overview.Overview(trace))
-    rows = {label: [text] for label, text in facts.items() if label not in ("trace", "program", "threads", "devices")}
+    rows: dict[str, list[Any]] = {
+        label: [text] for label, text in facts.items() if label not in ("trace", "program", "threads", "devices")
+    }
+    rows["problems"] = list(diagnosis_view.problem_lines(diagnose(trace).problems))
     rows["not observed"] = list(map(str, overview.gaps(trace)))
     return _card(["trace ", Styled(facts["trace"], NAME)], rows)
 
@@ -65,6 +69,12 @@ def _tensor(tensor: Tensor) -> str:
 @html_of.register
 def _finding(finding: Finding) -> str:
     return _card(finding_view.headline(finding), finding_view.sections(finding))
+
+
+@html_of.register
+def _diagnosis(diagnosis: Diagnosis) -> str:
+    problems = {f"{n + 1}": list(diagnosis_view.problem_lines([each])) for n, each in enumerate(diagnosis.problems)}
+    return _card(diagnosis_view.verdict(diagnosis), {**problems, "not checked": diagnosis_view.not_checked(diagnosis)})
 
 
 @html_of.register

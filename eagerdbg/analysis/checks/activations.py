@@ -46,7 +46,9 @@ def saturated(trace: Trace) -> Iterator[Problem]:
         op = runs[-1]
         share = latest.get(id(query.site_of(trace, op.index)), 0)
         if is_hidden and share >= _SATURATED and math.prod(op.outputs[0].shape or ()) >= _FEWEST_VALUES:
-            message = f"{math.floor(100 * share)}% of the outputs of {op.name} are at an end of its range, where it is flat"
+            message = (
+                f"{math.floor(100 * share)}% of the outputs of {op.name} are at an end of its range, where it is flat"
+            )
             fix = "start from smaller weights, lower the learning rate, or normalize before the activation"
             yield problem(Kind.SATURATED, "likely", line_of(trace, op), message, fix)
             return

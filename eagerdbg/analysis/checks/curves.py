@@ -49,7 +49,9 @@ def diverging(trace: Trace) -> Iterator[Problem]:
             advice = fix if late > 0 else "check the sign of the loss: it has no lower bound"
             yield problem(Kind.DIVERGING, "likely", loss.place, message, advice, step=loss.step(onset))
         elif late >= curve[0] and (grown := _grown_weights(trace, loss)):
-            message = f"{grown.variable} grew from {number(grown.first)} to {number(grown.last)}, and the loss did not fall"
+            message = (
+                f"{grown.variable} grew from {number(grown.first)} to {number(grown.last)}, and the loss did not fall"
+            )
             yield problem(Kind.DIVERGING, "likely", loss.place, message, fix)
 
 

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 
-from eagerdbg.analysis import values
-from eagerdbg.analysis.checks import gradient_health, training
+from eagerdbg.analysis import overview, values
+from eagerdbg.analysis.checks import gradient_health, needs, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import StepGraph, cuts_gradient, made_by
 from eagerdbg.analysis.checks.training import Loss
+from eagerdbg.trace import query
+from eagerdbg.trace.events import NoGradients
 from eagerdbg.trace.problem import Certainty, Problem
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 
 _UNNAMED, _NAMES_SHOWN = "Variable", 3
+_INSIDE_THE_TAPE = "compute the loss from the variables with TensorFlow's ops, inside the tape"
 
 
 def _never_connected(loss: Loss, losses: list[Loss]) -> list[int]:
@@ -41,7 +44,7 @@ def _first_cut(graph: StepGraph, read: Op) -> Op | None:
 def _listed(loss: Loss, positions: list[int]) -> str:
     sources = loss.passes[0].sources
     if len(positions) == len(sources) > 1:
-        return f"none of the {len(sources)} variables gets a gradient"
+        return "no variable gets a gradient"
     names = [str(sources[at].variable).replace(_UNNAMED, f"variable {at} of the list") for at in positions]
     more = f" and {len(names) - _NAMES_SHOWN} more" if names[_NAMES_SHOWN:] else ""
     return f"{', '.join(names[:_NAMES_SHOWN])}{more} {'get' if names[1:] else 'gets'} no gradient"
@@ -64,18 +67,37 @@ def _explain(trace: Trace, loss: Loss, positions: list[int], is_alone: bool) -> 
         message = f"{start}: {cut.name} has none, and cuts the path"
         return problem(Kind.NO_GRADIENT, certainty, line_of(trace, cut), message, fix)
     certainty = "certain" if is_all and is_alone else "likely"
-    fix = "compute the loss from them with TensorFlow's ops inside the tape, or leave them out of training"
+    fix = _INSIDE_THE_TAPE + ("" if is_all else ", or leave them out of training")
     if is_known and reads:
         message = f"{start}: {reads[0].name} leads to the loss, but the tape did not see it or an op after it"
         return problem(Kind.NO_GRADIENT, certainty, (reads[0].file or "", reads[0].line or 0), message, fix)
     if is_known and (end := gradient_health.path_end(trace, loss.passes[0], str(sources[positions[0]].variable))):
-        message = f"{start}: the path ends at {end.name}, whose result no op takes to the loss (.numpy() cuts it, for one)"
+        message = (
+            f"{start}: the path ends at {end.name}, whose result no op takes to the loss (.numpy() cuts it, for one)"
+        )
         return problem(Kind.NO_GRADIENT, certainty, line_of(trace, end), message, fix)
     return problem(Kind.NO_GRADIENT, certainty, loss.place, f"{start}: no taped op leads from there to the loss", fix)
 
 
+def _while_traced(trace: Trace) -> Iterator[Problem]:
+    """The optimizer has refused the gradients, so the step never ran."""
+    for each in query.events(trace, NoGradients)[-1:]:
+        message, fix = "no variable gets a gradient: no taped op leads from them to the loss", _INSIDE_THE_TAPE
+        if each.op_type:
+            message = f"no variable gets a gradient: {each.op_type} has none, and cuts the path"
+            fix = f"compute the loss from the values before this {each.op_type}"
+        yield problem(Kind.NO_GRADIENT, "certain", each.place, message, fix)
+
+
+def evidence(trace: Trace) -> str | None:
+    """As those in `needs`."""
+    return None if query.events(trace, NoGradients) else needs.a_loss(trace) or needs.all_steps(trace)
+
+
 def no_gradient(trace: Trace) -> Iterator[Problem]:
     losses = training.losses(trace)
+    if not losses or overview.ending(trace):
+        yield from _while_traced(trace)
     for loss in losses:
         if positions := _never_connected(loss, losses):
             yield _explain(trace, loss, positions, is_alone=len(losses) == 1)

@@ -7,8 +7,22 @@ from dataclasses import dataclass
 
 from eagerdbg._python.display import Displayed
 from eagerdbg.analysis.checks import (
-    activations, broadcasts, curves, cut_gradients, functions, gradient_sizes, needs, orders, outputs, precision,
-    readings, scales, splits, supplies, targets, training,
+    activations,
+    broadcasts,
+    curves,
+    cut_gradients,
+    functions,
+    gradient_sizes,
+    needs,
+    orders,
+    outputs,
+    precision,
+    readings,
+    scales,
+    splits,
+    supplies,
+    targets,
+    training,
 )  # fmt: skip
 from eagerdbg.analysis.checks.kinds import SYMPTOMS, Kind
 from eagerdbg.trace.problem import Problem
@@ -22,7 +36,7 @@ CHECKS: dict[Kind, tuple[Check, *tuple[needs.Need, ...]]] = {
     Kind.TARGET_RANGE: (targets.target_range, needs.a_loss),
     Kind.LOGITS_MISMATCH: (outputs.logits_mismatch, needs.a_loss),
     Kind.LOSS_BROADCAST: (broadcasts.loss_broadcast, needs.a_loss),
-    Kind.NO_GRADIENT: (cut_gradients.no_gradient, needs.a_loss, needs.all_steps),
+    Kind.NO_GRADIENT: (cut_gradients.no_gradient, cut_gradients.evidence),
     Kind.UPDATES_SKIPPED: (precision.updates_skipped, needs.a_loss, needs.all_steps),
     Kind.OVERFLOW: (precision.overflow, needs.all_ops),
     Kind.RETRACING: (functions.retracing, needs.new_events, needs.tracing),

@@ -48,6 +48,6 @@ def retracing(trace: Trace) -> Iterator[Problem]:
 def frozen_value(trace: Trace) -> Iterator[Problem]:
     first = {each.name: each for each in reversed(query.events(trace, ValueChanged))}
     for each in reversed(first.values()):
-        message = f"{each.name} was {each.traced} when {each.function} was traced, and the graph keeps that; it is now {each.now}"
+        message = f"{each.name} is now {each.now}, but {each.function} keeps {each.traced} from when it was traced"
         fix = "keep it in a tf.Variable and assign to that, or pass it as a tensor"
         yield problem(Kind.FROZEN_VALUE, "likely", each.place, message, fix)

@@ -15,6 +15,8 @@ from eagerdbg.trace.trace import Trace
 
 #: Bounds on the largest absolute value in a layer's gradients.
 VANISHING, EXPLODING = 1e-7, 1e4
+#: The kinds of these notes. Where `diagnose` has found a problem, that says more than they do.
+SYMPTOM_NOTES = frozenset({"vanishing", "exploding", "dead_relu", "no_gradient"})
 _PASSES_READ = 5
 _DEAD_SHARE = 0.98
 _MAX_OPS_FOLLOWED = 5000

@@ -55,7 +55,8 @@ def _with_others(layers: list[_Layer]) -> str:
 
 def vanishing(trace: Trace) -> Iterator[Problem]:
     for loss in training.losses(trace):
-        layers = _layers(trace, loss)
+        # Attention starts out even, and then its queries and keys have next to no gradient.
+        layers = [layer for layer in _layers(trace, loss) if not layer.name.endswith(("/query", "/key"))]
         # In the first step, weights that start at zero hide those before them. A loss of 0 has nothing to teach.
         if not layers or len(loss.curve) < 2 or not any(loss.curve):
             continue
@@ -63,7 +64,9 @@ def vanishing(trace: Trace) -> Iterator[Problem]:
         small = [layer for layer in layers if max(layer.sizes) < max(VANISHING, _SHARE * largest)]
         is_stack = len(layers) >= _DEEP and len(small) > 1 and small[0] is layers[0]
         # A lone layer among sound ones may be a bias that a norm cancels, or an expert that got no input.
-        if is_stack or (largest < VANISHING or 2 * sum(max(each.sizes) < VANISHING for each in layers) >= len(layers) > 2):
+        if is_stack or (
+            largest < VANISHING or 2 * sum(max(each.sizes) < VANISHING for each in layers) >= len(layers) > 2
+        ):
             message = f"the gradients of {_with_others(small)} vanish: {max(small[0].sizes):.2g} at most"
             message += f", where other layers have {largest:.2g}" if len(small) < len(layers) else ""
             fix = "use ReLU-like activations with a matching initializer, normalization, or residual connections"

@@ -1,6 +1,7 @@
 """Finds where a loss compares the model's output with the targets."""
 
 import enum
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -25,6 +26,7 @@ _FAMILIES = {
     "sparse_categorical_crossentropy": Family.SPARSE,
     "sparse_softmax_cross_entropy_with_logits": Family.SPARSE,
 }
+_BACKENDS = re.compile(r"keras[/\\]src[/\\]backend|tensorflow[/\\]python[/\\]ops")
 _CORES = frozenset("Log Log1p SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits".split())
 _SIZES = frozenset({"Square", "Abs"})
 
@@ -54,9 +56,8 @@ def _call(op: Op) -> tuple[Frame, ...] | None:
     inner = places.library_frames(op)
     for depth, frame in enumerate(inner):
         # Keras's `losses` smooths the labels and takes means, and its backend does the rest.
-        if frame.function in _FAMILIES and not frame.file.endswith(("losses.py", "nn_impl_distribute.py")):
-            if "backend" in frame.file or "keras" not in frame.file.rpartition("site-packages")[2]:
-                return (*op.stack[: len(op.stack) - len(inner) + depth], frame._replace(line=0))
+        if frame.function in _FAMILIES and _BACKENDS.search(frame.file):
+            return (*op.stack[: len(op.stack) - len(inner) + depth], frame._replace(line=0))
     return None
 
 
@@ -81,15 +82,17 @@ def _cross_entropy(graph: StepGraph, core: Op, call: tuple[Frame, ...], seen: se
     alike = [each for each in alike if each.health and each.health.zero_count != each.health.size]
     targets = alike[0] if len({each.health for each in alike}) == 1 else None
     wants_logits = not any(op.type == "Log" for op in inside)
-    return CrossEntropy(_FAMILIES[call[-1].function], wants_logits, output, targets, max(inside, key=lambda op: op.index))
+    return CrossEntropy(
+        _FAMILIES[call[-1].function], wants_logits, output, targets, max(inside, key=lambda op: op.index)
+    )
 
 
 def cross_entropies(graph: StepGraph) -> Iterator[CrossEntropy]:
     seen: set[int] = set()
     for op in graph.ops:
-        if op.type in _CORES and op.index not in seen and (call := _call(op)):
-            if found := _cross_entropy(graph, op, call, seen):
-                yield found
+        call = _call(op) if op.type in _CORES and op.index not in seen else None
+        if call and (found := _cross_entropy(graph, op, call, seen)):
+            yield found
 
 
 def is_distance(graph: StepGraph, op: Op) -> bool:
@@ -115,6 +118,8 @@ def is_masked(graph: StepGraph, term: Op) -> bool:
         if op.type.startswith(("Select", "Gather", "StridedSlice", "Slice", "TopK", "Segment", "UnsortedSegment")):
             return True
         factors = [each for each in op.inputs if each.shape and not graph.is_learned(each)]
-        if ("Mul" in op.type or op.type == "Einsum") and any(not each.health or each.health.zero_count for each in factors):
+        if ("Mul" in op.type or op.type == "Einsum") and any(
+            not each.health or each.health.zero_count for each in factors
+        ):
             return True
     return False

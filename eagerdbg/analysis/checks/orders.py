@@ -7,16 +7,13 @@ from collections.abc import Iterator
 from eagerdbg.analysis.checks import readings, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import problem
-from eagerdbg.analysis.checks.readings import Reading, Stage
-from eagerdbg.analysis.checks.step_graph import PRODUCTS
-from eagerdbg.trace import lineage, query
+from eagerdbg.analysis.checks.readings import Stage
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Source
 from eagerdbg.trace.trace import Trace
 
 #: Fewer sources than this come in the same order too often by chance.
 _FEWEST = 8
-_MAX_OPS_FOLLOWED = 200
 
 
 def _repeats(sources: list[Source]) -> int:
@@ -46,7 +43,9 @@ def frozen_shuffle(trace: Trace) -> Iterator[Problem]:
         message = f"all {epochs:,} epochs have their {len(set(sources)):,} sources in the same order"
         if cache := next((each for each in after if each.method == "cache"), None):
             message += f": the cache keeps the first order of the shuffle at line {shuffle.built.place[1]}"
-            yield problem(Kind.FROZEN_SHUFFLE, "certain", cache.built.place, message, "cache before the shuffle", stage="cache")
+            yield problem(
+                Kind.FROZEN_SHUFFLE, "certain", cache.built.place, message, "cache before the shuffle", stage="cache"
+            )
         else:
             fix = "leave reshuffle_each_iteration on, with a buffer of more than one element"
             yield problem(Kind.FROZEN_SHUFFLE, "likely", shuffle.built.place, message, fix, stage="shuffle")
@@ -68,36 +67,26 @@ def zip_out_of_step(trace: Trace) -> Iterator[Problem]:
         pairs = [row for row in reading.rows if len(row) == 2 and row[0].index is not None]
         apart = [(first, second) for first, second in pairs if first.index != second.index]
         if 2 * len(apart) > len(pairs) and _may_be_a_pair(*zips[0].inputs):
-            message = f"{len(apart):,} of {len(pairs):,} pairs do not belong together, such as {' with '.join(map(str, apart[0]))}"
+            example = " with ".join(map(str, apart[0]))
+            message = f"{len(apart):,} of {len(pairs):,} pairs do not belong together, such as {example}"
             place = zips[0].built.place
-            yield problem(Kind.ZIP_OUT_OF_STEP, "likely", place, message, "zip first, then shuffle", stage="zip", sources=apart[0])
+            yield problem(
+                Kind.ZIP_OUT_OF_STEP, "likely", place, message, "zip first, then shuffle", stage="zip", sources=apart[0]
+            )
 
 
-def _uses(trace: Trace, reading: Reading) -> list[set[str]]:
-    """For each tensor of the first element, the types of the ops that its values went through."""
-    index, found = reading.ops[0], []
-    for slot in range(len(query.site_of(trace, index).outputs)):
-        pending = lineage.consumers(trace.ops, index, slot)
-        for each in pending:
-            if len(pending) < _MAX_OPS_FOLLOWED and query.site_of(trace, each).type not in lineage.VALUE_FREE:
-                pending += set(lineage.consumers(trace.ops, each)) - set(pending)
-        found.append({query.site_of(trace, each).type for each in pending} - lineage.VALUE_FREE - {"Identity"})
-    return found
-
-
-def _only_predicts(uses: list[set[str]]) -> bool:
-    return any(types & PRODUCTS for types in uses) and (len(uses) == 1 or not uses[-1])
+def _leaves_labels(uses: list[set[str]]) -> bool:
+    return len(uses) == 1 or not uses[-1]
 
 
 def order_changes(trace: Trace) -> Iterator[Problem]:
     for first, second in itertools.pairwise(readings.readings(trace)):
         shuffles = [each for each in first.last.having("shuffle") if each in second.last.upstream]
-        if not shuffles or first.sources == second.sources or sorted(map(str, first.sources)) != sorted(map(str, second.sources)):
+        if not shuffles or first.sources == second.sources or set(first.sources) != set(second.sources):
             continue
-        uses = [_uses(trace, each) for each in (first, second)]
-        runs_model = [any(types & PRODUCTS for types in each) for each in uses]
-        if any(map(_only_predicts, uses)) and not all(runs_model):
+        with_model = [each for each in (first, second) if each.runs_model(trace)]
+        if len(with_model) == 1 and _leaves_labels(with_model[0].uses(trace)):
             lines = " and ".join(str(trace.ops[each.ops[0]].line) for each in (first, second))
-            message = f"lines {lines} read this dataset in different orders, so the predictions do not line up with the labels"
+            message = f"lines {lines} read this dataset in different orders, so predictions and labels do not line up"
             fix = "do not shuffle what you evaluate, or take predictions and labels in one pass"
             yield problem(Kind.ORDER_CHANGES, "likely", shuffles[-1].built.place, message, fix, stage="shuffle")

@@ -61,29 +61,40 @@ def _spoiled_by(trace: Trace, backward: BackwardPass) -> Op | None:
     return None
 
 
+def _divides_by_zero(op: Op) -> bool:
+    position = 0 if op.type == "SqrtGrad" else _DIVISORS.get(op.type)
+    return position is not None and op.type != "DivNoNan" and values.has_zeros(op.inputs[position])
+
+
 def _skipped(trace: Trace, loss: Loss) -> Problem | None:
     flags = query.column(trace, "flags")
-    spoiled = [each for each in loss.passes if any(flags[at] & layout.NON_FINITE for _, (at, _) in each.source_gradients)]
+    spoiled = [
+        each for each in loss.passes if any(flags[at] & layout.NON_FINITE for _, (at, _) in each.source_gradients)
+    ]
     count, total = len(spoiled), len(loss.passes)
     if count < _FEWEST or 2 * count <= total:
         return None
     names = {source.variable for source in loss.passes[0].sources}
-    if len(query.select(trace, lambda site: any(k.variable in names for k in site.outputs if k.variable), layout.NON_FINITE)):
+    if len(
+        query.select(
+            trace, lambda site: any(k.variable in names for k in site.outputs if k.variable), layout.NON_FINITE
+        )
+    ):
         return None
     start = f"loss scaling skipped {'all' if count == total else f'{count:,} of'} {total:,} updates"
     # The last one had the lowest scale.
     origin = _spoiled_by(trace, spoiled[-1])
-    divisor = _DIVISORS.get(origin.type) if origin else None
-    if origin and (origin.type == "SqrtGrad" or (divisor is not None and values.has_zeros(origin.inputs[divisor]))):
-        if values.has_zeros(origin.inputs[divisor or 0]):
-            message = f"{start}: {(origin.forward or origin).name} divides by zero in its gradient, at any scale"
-            fix = "keep its input away from 0, as by adding a small number"
-            return problem(Kind.UPDATES_SKIPPED, "certain", line_of(trace, origin), message, fix)
+    if origin and _divides_by_zero(origin):
+        message = f"{start}: {(origin.forward or origin).name} divides by zero, at any scale"
+        fix = "keep its input away from 0, as by adding a small number"
+        return problem(Kind.UPDATES_SKIPPED, "certain", line_of(trace, origin), message, fix)
     if count < total and count <= _SETTLING:
         return None
     message = f"{start}, as the gradients were not finite" + (f", first in {origin.name}" if origin else "")
     place = line_of(trace, origin) if origin else loss.place
-    return problem(Kind.UPDATES_SKIPPED, "likely", place, message, "lower the initial scale, or compute this in float32")
+    return problem(
+        Kind.UPDATES_SKIPPED, "likely", place, message, "lower the initial scale, or compute this in float32"
+    )
 
 
 def updates_skipped(trace: Trace) -> Iterator[Problem]:

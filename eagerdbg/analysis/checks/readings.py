@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import training
-from eagerdbg.trace import events, query, tags
+from eagerdbg.analysis.checks.step_graph import PRODUCTS
+from eagerdbg.trace import events, lineage, query, tags
 from eagerdbg.trace.ops import Process
 from eagerdbg.trace.records import Element, Source
 from eagerdbg.trace.trace import Trace
 
 #: Of each pipeline, at most so many sources are looked at.
 _MAX_SOURCES = 200_000
+_MAX_OPS_FOLLOWED = 200
 
 
 @dataclass(eq=False)
@@ -31,6 +33,11 @@ class Stage:
 
     def having(self, *methods: str) -> list["Stage"]:
         return [each for each in self.upstream if each.method in methods]
+
+    @functools.cached_property
+    def recipe(self) -> tuple[object, ...]:
+        """The same for a pipeline that the program builds again, as for each epoch."""
+        return tuple((each.built.name, each.built.place, each.built.count) for each in self.upstream)
 
     @property
     def roots(self) -> list["Stage"]:
@@ -58,8 +65,22 @@ class Reading:
         found = [source for each in self.elements for source in each.sources]
         return [] if any(source.kind == "unknown" for source in found) else found
 
+    def uses(self, trace: Trace) -> list[set[str]]:
+        """For each tensor of the first element, the types of the ops that its values went through."""
+        index, found = self.ops[0], []
+        for slot in range(len(query.site_of(trace, index).outputs)):
+            pending = lineage.consumers(trace.ops, index, slot)
+            for each in pending:
+                if len(pending) < _MAX_OPS_FOLLOWED and query.site_of(trace, each).type not in lineage.VALUE_FREE:
+                    pending += sorted(set(lineage.consumers(trace.ops, each)) - set(pending))
+            found.append({query.site_of(trace, each).type for each in pending} - lineage.VALUE_FREE - {"Identity"})
+        return found
 
-def stages_of(process: Process) -> dict[int, Stage]:
+    def runs_model(self, trace: Trace) -> bool:
+        return any(types & PRODUCTS for types in self.uses(trace))
+
+
+def _stages_of(process: Process) -> dict[int, Stage]:
     found: dict[int, Stage] = {}
     for built in process.events(events.StageBuilt):
         found.setdefault(built.id, Stage(built, [found[each] for each in built.inputs if each in found]))
@@ -67,7 +88,7 @@ def stages_of(process: Process) -> dict[int, Stage]:
 
 
 def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[Reading]:
-    stages, found = stages_of(process), []
+    stages, found = _stages_of(process), []
     current: dict[int, Reading] = {}
     counts = dict.fromkeys(stages, 0)
     training_pipelines = set()
@@ -77,7 +98,7 @@ def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[R
         if seen is None or seen.pipeline is None or seen.pipeline not in stages:
             continue
         if index in trained_on:
-            training_pipelines.add(stages[seen.pipeline])
+            training_pipelines.add(stages[seen.pipeline].recipe)
         if counts[seen.pipeline] < _MAX_SOURCES:
             if seen.index == 0 or seen.pipeline not in current:
                 found.append(reading := Reading(stages[seen.pipeline]))
@@ -87,7 +108,7 @@ def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[R
             current[seen.pipeline].elements.append(element)
             counts[seen.pipeline] += len(element.sources)
     for reading in found:
-        reading.trains = reading.last in training_pipelines
+        reading.trains = reading.last.recipe in training_pipelines
     return found
 
 

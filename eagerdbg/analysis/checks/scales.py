@@ -62,7 +62,7 @@ def _inputs(trace: Trace, graph: StepGraph, runs: list[Op]) -> Problem | None:
     if len(given) < len(runs) or weight is None or graph.is_learned(given[-1]) or not graph.is_learned(weight):
         return None
     sizes = list(map(magnitude, given))
-    is_large, is_small = statistics.median_low(sizes) > _LARGE, 0 < min(sizes) and max(sizes) < _SMALL
+    is_large, is_small = statistics.median_low(sizes) > _LARGE, min(sizes) > 0 and max(sizes) < _SMALL
     if not (is_large or is_small) or _is_normalized_next(graph, runs[-1]):
         return None
     at = next(at for at, size in enumerate(sizes) if is_small or size > _LARGE)
@@ -73,7 +73,7 @@ def _inputs(trace: Trace, graph: StepGraph, runs: list[Op]) -> Problem | None:
         fix = "scale the inputs to about 1; they may have been divided twice"
     columns = _columns(trace, op)
     if made := None if columns else _last_in_pipeline(trace, op, sizes[at]):
-        stage = made.element and made.element.stage
+        stage = made.element.stage if made.element else None
         return problem(Kind.INPUT_SCALE, "likely", line_of(trace, made), message, fix, stage=stage)
     return problem(Kind.INPUT_SCALE, "likely", line_of(trace, op), message + columns, fix)
 
@@ -88,6 +88,8 @@ def input_scale(trace: Trace) -> Iterator[Problem]:
             first = runs[0]
             is_large = statistics.median_low(magnitude(each.targets) for each in runs) > _LARGE_TARGETS
             if is_large and magnitude(first.targets) > _LARGE * magnitude(first.output):
-                message = f"the targets are {values.span(first.targets)}, and the output starts {values.span(first.output)}"
+                message = (
+                    f"the targets are {values.span(first.targets)}, and the output starts {values.span(first.output)}"
+                )
                 fix = "standardize the targets, and scale the predictions back"
                 yield problem(Kind.INPUT_SCALE, "likely", line_of(trace, first.op), message, fix)

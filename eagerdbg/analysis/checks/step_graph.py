@@ -14,13 +14,11 @@ from eagerdbg.trace.trace import Trace
 PRODUCTS = frozenset("MatMul BatchMatMulV2 BatchMatMulV3 Einsum Conv Conv2D Conv3D DepthwiseConv2dNative".split())
 #: Their output is their first input, in another shape or dtype.
 _SAME = frozenset("Cast CheckNumerics EnsureShape ExpandDims Identity Reshape Squeeze".split())
-_NO_GRADIENT = frozenset("StopGradient Round Floor Ceil Rint".split())
 _MAX_OPS = 20_000
 
 
 def cuts_gradient(op: Op) -> bool:
-    smooth = any("float" in t.dtype or "complex" in t.dtype or t.dtype == "variant" for t in op.outputs)
-    return op.type in _NO_GRADIENT or not smooth
+    return lineage.cuts_gradient(op.type, (tensor.dtype for tensor in op.outputs))
 
 
 def made_by(tensor: Tensor) -> Op | None:
@@ -109,7 +107,8 @@ class StepGraph:
     @functools.cached_property
     def by_position(self) -> dict[tuple[object, ...], Op]:
         """Under keys that are the same in every step."""
-        counts, found = collections.Counter[tuple[object, ...]](), {}
+        counts = collections.Counter[tuple[object, ...]]()
+        found: dict[tuple[object, ...], Op] = {}
         for op in self.ops:
             key = op.name.rpartition("_")[0], op.file, op.line
             counts[key] += 1

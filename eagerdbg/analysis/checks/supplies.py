@@ -26,11 +26,12 @@ def ran_out_of_data(trace: Trace) -> Iterator[Problem]:
         message = f"epoch {short.epoch + 1} ended after {short.ran:,} of the {short.asked:,} steps in steps_per_epoch"
         yield problem(Kind.RAN_OUT_OF_DATA, "certain", short.place, message, _REPEAT, step=short.step)
     error = overview.ending(trace)
+    if error is None or error.type not in ("StopIteration", "OutOfRangeError"):
+        return
     # These are TensorFlow's words for it, under a StopIteration too.
-    if error and error.place and any("End of sequence" in text for text in (error.message, *(error.earlier or ()))):
-        if error.type in ("StopIteration", "OutOfRangeError"):
-            message = f"the program ended on {error.type}, as it asked an iterator for more elements than it has"
-            yield problem(Kind.RAN_OUT_OF_DATA, "certain", (error.place[0], error.place[1] or 0), message, _REPEAT)
+    if error.place and any("End of sequence" in text for text in (error.message, *(error.earlier or ()))):
+        message = f"the program ended on {error.type}, as it asked an iterator for more elements than it has"
+        yield problem(Kind.RAN_OUT_OF_DATA, "certain", (error.place[0], error.place[1] or 0), message, _REPEAT)
 
 
 def _upstream(stage: pipelines.Stage) -> list[pipelines.Stage]:
@@ -43,9 +44,11 @@ def starved(trace: Trace) -> Iterator[Problem]:
         if not stage.name.startswith("filter") or stage.calls < _FEWEST:
             continue
         sizes = [each.size for each in _upstream(stage) if not each.inputs]
-        has_repeated = any(each.name == "repeat" for each in _upstream(stage)) and stage.calls > 2 * sum(filter(None, sizes))
+        has_repeated = any(each.name == "repeat" for each in _upstream(stage)) and stage.calls > 2 * sum(
+            filter(None, sizes)
+        )
         after = [each for each in stages if stage in _upstream(each)[1:]]
         if has_repeated and not stage.delivered and not any(each.calls or each.delivered for each in after):
-            message = f"nothing came out of the pipeline while this filter tested {stage.calls:,} elements of a repeated input"
+            message = f"this filter tested {stage.calls:,} elements of a repeated input, and the pipeline gave none"
             fix = "check the predicate, and filter before the repeat"
             yield problem(Kind.STARVED, "likely", (stage.file, stage.line), message, fix, stage=stage.name)

@@ -45,7 +45,10 @@ def _row_sum(targets: Tensor) -> tuple[str, str] | None:
         return None
     total = targets.health.mean * targets.shape[-1]
     if total > 1 + 2 * _ROUNDING and len(targets.shape) == 2:
-        return f"sum to {number(total)} on average", "for several labels in a row, use sigmoids and binary cross-entropy"
+        return (
+            f"sum to {number(total)} on average",
+            "for several labels in a row, use sigmoids and binary cross-entropy",
+        )
     made = maker(targets)
     # A label of -1, or a row of zeros in a sequence, is padding.
     if made and made.type == "OneHot" and highest(made.inputs[0]) >= targets.shape[-1]:

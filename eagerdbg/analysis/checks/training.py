@@ -106,7 +106,9 @@ def losses(trace: Trace) -> list[Loss]:
     for key in list(found)[:_MAX_LOSSES]:
         result.append(loss := Loss(trace, found[key]))
         start, end = spans[key]
-        others = (span for other, span in spans.items() if other != key and found[other][0].worker == loss.passes[0].worker)
+        others = (
+            span for other, span in spans.items() if other != key and found[other][0].worker == loss.passes[0].worker
+        )
         loss.takes_turns = any(first < end and last > start for first, last in others)
     return result
 

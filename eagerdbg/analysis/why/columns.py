@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from eagerdbg.analysis.why.suspects import Hop
 from eagerdbg.analysis.values import DELIVERIES
+from eagerdbg.analysis.why.suspects import Hop
 from eagerdbg.trace import query
 from eagerdbg.trace.events import ElementSeen, StageBuilt
 from eagerdbg.trace.records import Tensor

@@ -5,17 +5,16 @@ import itertools
 import re
 
 from eagerdbg._python import frames
-from eagerdbg.analysis import overview
+from eagerdbg.analysis import batches, growth, overview
 from eagerdbg.analysis.checks.gradient_health import Note
 from eagerdbg.analysis.overview import GapKind
-from eagerdbg.analysis import batches, growth
+from eagerdbg.analysis.values import number
 from eagerdbg.analysis.why import blame, causes, columns, mismatches
 from eagerdbg.analysis.why.causes import gradients, labels
 from eagerdbg.analysis.why.causes.cause import FROM_OUTSIDE, Cause, Fix
 from eagerdbg.analysis.why.causes.overflows import UNSCALED
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.analysis.why.origins import Kind, Origin, OriginSearch
-from eagerdbg.analysis.values import number
 from eagerdbg.trace import query
 from eagerdbg.trace.events import BadArrayRows, ElementSeen
 from eagerdbg.trace.records import Op, Source, Tensor

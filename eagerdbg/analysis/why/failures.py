@@ -6,10 +6,10 @@ import re
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.checks.gradient_health import Note
 from eagerdbg.analysis.overview import GapKind
+from eagerdbg.analysis.values import is_bad
 from eagerdbg.analysis.why import blame, explanation
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.analysis.why.origins import OriginSearch
-from eagerdbg.analysis.values import is_bad
 from eagerdbg.trace import layout, query
 from eagerdbg.trace.events import ElementFailed, RunError
 from eagerdbg.trace.records import Op

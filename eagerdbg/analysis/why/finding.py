@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from eagerdbg._python.display import Displayed
 from eagerdbg.analysis.checks.gradient_health import Note
 from eagerdbg.trace import tags
+from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Op, Source, Tensor
 
 Status = Literal["found", "clean", "unknown"]
@@ -48,6 +49,8 @@ class Finding(Displayed):
     code: str = field(default="", repr=False)
     #: The user's line that created the Keras layer in which it happened, and the text of that line.
     built_at: Place | None = None
+    #: Where no op is to blame: what `diagnose` finds.
+    problems: tuple[Problem, ...] = field(default=(), repr=False)
     _built_at_code: str = field(default="", repr=False)
     _batch_role: BatchRole = field(default="one_of", repr=False)
     #: Whether the weights had grown out of all proportion.
@@ -63,6 +66,7 @@ class Finding(Displayed):
             "fix": self.fix,
         }
         lines = [f"{self.status}: {self.summary}", *(f"  {label}: {text}" for label, text in facts.items() if text)]
+        lines += [f"  problem: {each.kind} at {each.file}:{each.line}: {each.message}" for each in self.problems]
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
 
 

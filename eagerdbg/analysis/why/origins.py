@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eagerdbg.analysis.why.suspects import Hop, suspects
 from eagerdbg.analysis.values import DELIVERIES, Value, is_bad, lowest, values_in
+from eagerdbg.analysis.why.suspects import Hop, suspects
 from eagerdbg.trace import events, layout, query, tags
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace

@@ -9,9 +9,9 @@ import numpy as np
 from eagerdbg._python import frames
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.overview import GapKind, State
+from eagerdbg.analysis.values import is_bad
 from eagerdbg.analysis.why import damage, failures
 from eagerdbg.analysis.why.suspects import SELECTS
-from eagerdbg.analysis.values import is_bad
 from eagerdbg.trace import events, layout, lineage, query, tags
 from eagerdbg.trace.ops import Place
 from eagerdbg.trace.records import Op, Tensor

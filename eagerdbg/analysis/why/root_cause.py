@@ -6,19 +6,18 @@ import os
 import traceback
 from collections.abc import Iterable
 
-from eagerdbg.analysis import overview
-from eagerdbg.analysis.checks import gradient_health
+from eagerdbg.analysis import growth, overview
+from eagerdbg.analysis.checks import diagnosis, gradient_health, places
 from eagerdbg.analysis.checks.gradient_health import Note
 from eagerdbg.analysis.overview import GapKind
-from eagerdbg.analysis import growth
+from eagerdbg.analysis.values import is_bad
 from eagerdbg.analysis.why import damage, failures, guard_faults, mismatches, results, skipped_updates
 from eagerdbg.analysis.why.explanation import explain
 from eagerdbg.analysis.why.finding import Finding, Place, has_diverged, origin_only_saw_it
 from eagerdbg.analysis.why.origins import Kind, Origin, OriginSearch
-from eagerdbg.analysis.values import is_bad
 from eagerdbg.errors import EagerdbgError, TraceError, UsageError
 from eagerdbg.trace import layout, query
-from eagerdbg.trace.events import LayerCreated, MismatchKind
+from eagerdbg.trace.events import MismatchKind
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.sites import BACKWARD_SCOPE
 from eagerdbg.trace.trace import Trace
@@ -188,16 +187,23 @@ class _Inquiry:
 def _built_at(trace: Trace, finding: Finding) -> Place | None:
     if finding.origin is None or origin_only_saw_it(finding):
         return None
-    scope = _site(finding.origin)[0] + "/"
-    layers = query.process_of(trace, finding.origin.index).events(LayerCreated)
-    # A later model can have the same names.
-    known = [each for each in layers if each.scope == scope and each.step <= finding.origin.step]
-    return Place(*known[-1].place) if known else None
+    place = places.built_at(trace, finding.origin)
+    return place and Place(*place)
+
+
+def _with_problems(trace: Trace, finding: Finding) -> Finding:
+    problems = diagnosis.diagnose(trace).problems
+    summary = finding.summary
+    if problems and finding.status == "clean":
+        summary += f", but the run has {'a problem' if len(problems) == 1 else f'{len(problems)} problems'}"
+    return dataclasses.replace(finding, summary=summary, problems=problems)
 
 
 def _answer(trace: Trace, tensor: Tensor | str | None, with_notes: bool) -> Finding:
     if tensor is None:
         finding = guard_faults.amended(trace, _Inquiry(trace).verdict(with_notes))
+        if with_notes and finding.origin is None:
+            finding = _with_problems(trace, finding)
     else:
         finding = _from_tensor(trace, tensor)
     unsaid = [note for note in mismatches.notes(mismatches.in_trace(trace)) if note.message not in finding.summary]

@@ -3,11 +3,11 @@
 import dataclasses
 import itertools
 
+from eagerdbg.analysis.values import is_bad
 from eagerdbg.analysis.why import causes, damage, explanation
 from eagerdbg.analysis.why.causes.cause import Fix
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.analysis.why.origins import Kind, OriginSearch
-from eagerdbg.analysis.values import is_bad
 from eagerdbg.trace import layout, query
 from eagerdbg.trace.backward import BackwardPass
 from eagerdbg.trace.trace import Trace

@@ -78,14 +78,17 @@ class _Construction:
         return element
 
 
-def _describe(debug: DebugDataset, dataset: Dataset) -> None:
+def _describe(debug: DebugDataset, built: Built) -> None:
+    dataset = built.dataset
     if not debug.stage.inner:
         size = int(dataset.cardinality()) if not debug.inputs and tf.executing_eagerly() else -1
         inputs = (each.stage for each in debug.inputs)
         debug.stage.place_in_pipeline(inputs, codec.describe(dataset.element_spec), size if size >= 0 else None)
         debug.stage.keys = codec.keys_of(dataset.element_spec)
-        if debug.stage.method == "cache" and tf.executing_eagerly():
+        if built.kind is Kind.cache and tf.executing_eagerly():
             debug.stage.endless = int(dataset.cardinality()) == tf.data.INFINITE_CARDINALITY
+        if built.kind in (Kind.take, Kind.skip) and tf.executing_eagerly():
+            debug.stage.count = int(built["count"])
 
 
 def _has_default_options(dataset: Dataset) -> bool:
@@ -144,7 +147,7 @@ class Builder(threading.local):
             _ = debug.chain
             if inherits_options:
                 debug.take_options(datasets.options_of(built.dataset))
-            _describe(debug, built.dataset)
+            _describe(debug, built)
             if findings.collector is not None:
                 findings.collector.built(debug, built, functions)
         return datasets.adopt(built.dataset, debug)

@@ -79,6 +79,8 @@ class Stage:
         self._size: int | None = None
         #: Whether TensorFlow knows that it never ends. Only a cache is asked.
         self.endless = False
+        #: Of a `take` or a `skip`.
+        self.count: int | None = None
         #: The passes over its generators that a search for a sample element has begun.
         self.begun: dict[Any, Iterator[Any]] = {}
 
@@ -114,7 +116,7 @@ class Stage:
     def describe(self) -> events.StageBuilt:
         inputs = [stage.id for stage in self._inputs]
         return events.StageBuilt(
-            self.id, self.name, self.place, self._spec, self._size, inputs, self.keys, self.endless
+            self.id, self.name, self.place, self._spec, self._size, inputs, self.keys, self.endless, self.count
         )
 
     def counts(self) -> Counts:

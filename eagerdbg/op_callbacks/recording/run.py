@@ -25,6 +25,7 @@ from eagerdbg.op_callbacks.recording import (
     keras_fits,
     keras_inputs,
     layer_lines,
+    traced_tapes,
 )
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.trace import events, folders
@@ -153,6 +154,7 @@ class Recording:
             layer_lines.hooks.hold(self.patches)
             function_results.install(recorder, self.patches)
             function_calls.install(recorder, self.patches)
+            traced_tapes.install(recorder, self.patches)
             keras_fits.install(recorder, self.patches)
             stream.subscribe(recorder, self.patches)
         except BaseException as error:

@@ -6,6 +6,7 @@ import hashlib
 
 from eagerdbg import __version__
 from eagerdbg.analysis import layers, overview
+from eagerdbg.analysis.checks import diagnosis
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.trace import query
 from eagerdbg.trace.trace import Trace
@@ -42,6 +43,7 @@ def render(trace: Trace, finding: Finding, with_values: bool) -> Report:
         notices=trace.notices[:20] if with_values else [],
         with_values=with_values,
         finding=finding,
+        problems=diagnosis.diagnose(trace).problems if finding.origin else finding.problems,
         sections=sections,
         last_op=trace.ops[-1] if len(trace.ops) and overview.is_cut_off(trace) else None,
         excerpt=listings.excerpt(trace, finding.file, finding.line),

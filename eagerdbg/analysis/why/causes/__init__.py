@@ -3,10 +3,10 @@
 import numpy as np
 
 from eagerdbg.analysis import values
+from eagerdbg.analysis.values import Value
 from eagerdbg.analysis.why.causes import domains, gradients, labels, overflows
 from eagerdbg.analysis.why.causes.cause import Blame, Cause, Fix
 from eagerdbg.analysis.why.suspects import ELEMENTWISE, Hop
-from eagerdbg.analysis.values import Value
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 

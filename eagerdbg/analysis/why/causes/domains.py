@@ -1,11 +1,11 @@
 """Explains an op that was given a value outside its domain."""
 
 from eagerdbg.analysis import values
+from eagerdbg.analysis.values import HALVES, Value, highest, lowest, magnitude, maker, number, source, span
 from eagerdbg.analysis.why.causes import zeros
 from eagerdbg.analysis.why.causes.cause import Blame, Cause, Fix
 from eagerdbg.analysis.why.causes.zeros import ADDITIONS, Reason, Zero
 from eagerdbg.analysis.why.suspects import Hop
-from eagerdbg.analysis.values import HALVES, Value, highest, lowest, magnitude, maker, number, source, span
 from eagerdbg.trace.records import Op, Tensor
 
 #: Of any sign, whatever their inputs are.

@@ -1,11 +1,11 @@
 """Explains a gradient that is not finite where its forward op did no harm."""
 
 from eagerdbg.analysis import values
+from eagerdbg.analysis.values import Value
 from eagerdbg.analysis.why.causes import domains, overflows, zeros
 from eagerdbg.analysis.why.causes.cause import Blame, Cause, Fix
 from eagerdbg.analysis.why.causes.zeros import Zero
 from eagerdbg.analysis.why.suspects import ELEMENTWISE, SELECTS
-from eagerdbg.analysis.values import Value
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 

@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 
 from eagerdbg.analysis import values
+from eagerdbg.analysis.values import highest, lowest, magnitude, number, source
 from eagerdbg.analysis.why.causes.cause import Blame, Cause, Fix
 from eagerdbg.analysis.why.causes.zeros import ADDITIONS
-from eagerdbg.analysis.values import highest, lowest, magnitude, number, source
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 

@@ -1,0 +1,62 @@
+"""Notes a tape that finds no gradient at all while it is traced. An optimizer raises on that, so no op will show it."""
+
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from eagerdbg._python import frames
+from eagerdbg._python.patches import Patches
+from eagerdbg._tf.ops import gradients, tensors
+from eagerdbg._tf.types import Operation, TfTensor
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.recording.recorder import Recorder
+from eagerdbg.trace import events, lineage
+
+__tracebackhide__ = True
+
+
+def _ancestors(targets: Sequence[TfTensor]) -> set[Operation]:
+    pending = [target.op for target in targets if tf.is_symbolic_tensor(target)]
+    found = set(pending)
+    for node in pending:
+        new = set() if node.type in lineage.VALUE_FREE else {each.op for each in node.inputs} - found
+        found |= new
+        pending += new
+    return found
+
+
+def _cut(targets: Sequence[TfTensor], sources: Sequence[TfTensor]) -> Operation | None:
+    """The first node between the variables and the loss that has no gradient."""
+    graph, wanted = tf.compat.v1.get_default_graph(), set(map(id, sources))
+    reached = {inner.op for outer, inner in graph.captures if id(outer) in wanted}
+    on_the_way = _ancestors(targets)
+    for node in graph.get_operations():
+        if node in on_the_way and node.type not in lineage.VALUE_FREE and any(t.op in reached for t in node.inputs):
+            if lineage.cuts_gradient(node.type, [each.dtype.name for each in node.outputs]):
+                return node
+            reached.add(node)
+    return None
+
+
+@stream.shielded
+def _note(recorder: Recorder, targets: Sequence[TfTensor], sources: Sequence[TfTensor]) -> None:
+    variables = [source for source in sources if type(source) is tensors.EagerTensor and source.dtype == tf.resource]
+    if not variables:
+        return
+    cut, place = _cut(targets, variables), frames.user_line()
+    stack = list(cut.traceback or ())[::-1] if cut else []
+    if (position := frames.pick_user(frame.filename for frame in stack)) is not None:
+        place = stack[position].filename, stack[position].lineno
+    recorder.on_event(events.NoGradients(len(variables), cut.type if cut else None, place))
+
+
+def install(recorder: Recorder, patches: Patches) -> None:
+    def backward_pass(
+        run: Callable[[], Sequence[TfTensor]], targets: Sequence[TfTensor], sources: Sequence[TfTensor]
+    ) -> Sequence[TfTensor]:
+        found = run()
+        if tf.inside_function() and all(each is None for each in found):
+            _note(recorder, targets, sources)
+        return found
+
+    gradients.around_backward_passes(patches, backward_pass)

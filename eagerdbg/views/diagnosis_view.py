@@ -1,0 +1,42 @@
+"""Shows the problems of a run."""
+
+import collections
+from collections.abc import Iterable, Iterator
+
+from eagerdbg.analysis.checks.diagnosis import Diagnosis
+from eagerdbg.trace.problem import Problem
+from eagerdbg.views.output import BAD, DIM, GOOD, Line, Output, Styled
+from eagerdbg.views.summary import count_of, place
+
+
+def problem_lines(problems: Iterable[Problem]) -> Iterator[Line]:
+    for each in problems:
+        where = ("" if each.stage is None else f"{each.stage} at ") + place(each.file, each.line)
+        yield [Styled(each.kind, BAD), f" ({each.certainty}): {where}"]
+        yield f"    {each.message}"
+        yield f"    fix: {each.fix}"
+
+
+def verdict(diagnosis: Diagnosis) -> Line:
+    kinds = f"{len(diagnosis.checked)} of {len(diagnosis.checked) + len(diagnosis.not_checked)} kinds"
+    if diagnosis.problems:
+        return [Styled(count_of(len(diagnosis.problems), "problem"), BAD), f". Checked for {kinds}."]
+    return [Styled("No problem found", GOOD), f". Checked for {kinds}."]
+
+
+def not_checked(diagnosis: Diagnosis) -> list[str]:
+    by_reason = collections.defaultdict(list)
+    for each in diagnosis.not_checked:
+        by_reason[each.reason].append(each.kind)
+    return [f"{', '.join(kinds)}: {reason}" for reason, kinds in by_reason.items()]
+
+
+def view(diagnosis: Diagnosis) -> Output:
+    def lines() -> Iterator[Line]:
+        for each in diagnosis.problems:
+            yield from problem_lines([each])
+            yield ""
+        yield verdict(diagnosis)
+        yield from (Styled(f"  not checked: {text}", DIM) for text in not_checked(diagnosis))
+
+    return Output(lines, lambda: diagnosis, status=int(bool(diagnosis.problems)))
