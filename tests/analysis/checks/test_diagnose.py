@@ -92,7 +92,8 @@ def test_a_notebook_shows_the_problem():
 def test_the_report_shows_the_problem_and_its_numbers_only_with_values(flags, tmp_path):
     command("report", recorded(broadcasting).path, "-o", "page.html", *flags)
     page = (tmp_path / "page.html").read_text()
-    assert ">loss_broadcast<" in page and ("broadcasts [32, 1]" in page) == (not flags)
+    (problem,) = eagerdbg.diagnose().problems
+    assert ">loss_broadcast<" in page and (problem.message in page) == (not flags)
 
 
 def test_a_failing_test_shows_the_problem(pytester):
