@@ -1,4 +1,4 @@
-"""Counts how often `diagnose` is right on the programs in tests/. With a folder, it keeps their traces for next time."""
+"""Counts how often `diagnose` is right on the programs in tests/. Given a folder, it keeps their traces there."""
 
 import collections
 import importlib
