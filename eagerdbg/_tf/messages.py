@@ -35,6 +35,14 @@ def text_of(error: BaseException) -> str:
     return _undecoded(error) or str(getattr(error, "message", error))
 
 
+def gist(error: Exception) -> str:
+    """What the op said, without the stage that tf.data puts before it."""
+    text = re.sub(r"\{\{function_node \S+\}\} ?", "", text_of(error))
+    text = re.sub(r"Error in user-defined function passed to \S+ transformation with iterator: \S+ ", "", text)
+    text = re.sub(r"(?s)^.*?Detected at node.*?\n\n(?=\S)", "", text) if "Detected at node" in text else text
+    return re.split(r"\n| \[Op:", text.strip())[0].strip()
+
+
 def is_from_iterator(error: BaseException) -> bool:
     """Whether a node that pulls from a dataset has passed the error on."""
     return re.search("IteratorGetNext|ReduceDataset|DatasetToSingleElement", text_of(error)) is not None

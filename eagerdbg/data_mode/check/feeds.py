@@ -95,16 +95,17 @@ class Stuck:
     """Notices a kernel that gives one error for ever."""
 
     #: Several elements in a row can fail in the same words.
-    _REPEATS = 20
+    _REPEATS = 200
 
     def __init__(self) -> None:
-        self._text: str | None = None
+        self._last: tuple[str, int] | None = None
         self.repeats = 0
 
-    def after(self, item: Item) -> bool:
-        text = messages.text_of(item) if isinstance(item, Exception) else None
-        self.repeats = self.repeats + 1 if text is not None and text == self._text else 0
-        self._text = text
+    def after(self, item: Item, progress: int = 0) -> bool:
+        """An error that comes with other `progress` than the last is another one."""
+        seen = (messages.text_of(item), progress) if isinstance(item, Exception) else None
+        self.repeats = self.repeats + 1 if seen is not None and seen == self._last else 0
+        self._last = seen
         return self.repeats >= self._REPEATS
 
 

@@ -12,7 +12,7 @@ from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import Specs, Stream
 from eagerdbg._tf.types import ConcreteFunction
-from eagerdbg.data_mode.check import ledgers, plan
+from eagerdbg.data_mode.check import ledgers
 from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.check.ledgers import Ledger
 from eagerdbg.data_mode.check.shape import Node
@@ -64,8 +64,7 @@ def watched_map(kit: Instruments, node: Node, call: Call, original: Call, given:
     watched.is_parallel, watched.spec = calls > 1, spec
     if (before := kit.watched.get(node.inputs[0])) and node.inputs[0].kind is Kind.map:
         before.following = watched
-    # An error names the op that raised it only if the function runs on the pool.
-    on_pool = any(map(_NEEDS_POOL.search, bodies.op_types(traced))) or any(map(plan.has_unwatched_errors, kit.uses))
+    on_pool = any(map(_NEEDS_POOL.search, bodies.op_types(traced)))
     specs = (*bodies.specs_of(function.traced.outputs), *given.id_specs)
     captured = _calling(call, "f", traced)["other_arguments"]
     kit.counts[node] = watched.ledger.passed.count

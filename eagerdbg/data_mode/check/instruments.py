@@ -13,6 +13,7 @@ from eagerdbg.data_mode.check.ledgers import FiniteCheck
 from eagerdbg.data_mode.check.non_finite import has_floats
 from eagerdbg.data_mode.check.plan import BATCHES, Use
 from eagerdbg.data_mode.check.shape import Node
+from eagerdbg.data_mode.check.stray_errors import StrayErrors
 from eagerdbg.data_mode.check.suspects import Watched
 from eagerdbg.data_mode.compiled.functions import stage_of
 from eagerdbg.data_mode.compiled.origins import Origin
@@ -46,11 +47,19 @@ class Instruments:
         self.python_seconds: dict[Node, float] = collections.defaultdict(float)
         #: The endless repeats that have finished their first pass.
         self.repeating: set[Node] = set()
-        #: Whether some data could not be reached, behind an error that does not go away.
-        self.is_stuck = False
+        #: Whether a source has been given up, for an error that does not go away.
+        self.has_stuck_source = False
+        self.strays = StrayErrors(self._calls)
         self._built = {id(each.debug.plain): each for each in stages.pipeline(last)}
         self._debug = {id(debug.plain): debug for debug in last.walk()}
         self._nodes = {id(node.variant): node for node in uses}
+
+    def _calls(self) -> int:
+        return sum(each.ledger.calls.count() for each in (*self.watched.values(), *self.gathering))
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.has_stuck_source or self.strays.is_stuck
 
     def node_of(self, variant: Variant) -> Node | None:
         return self._nodes.get(id(variant))

@@ -10,7 +10,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf import messages
 from eagerdbg._tf.data import Spec, Tensors, bodies
 from eagerdbg._tf.data.codec import Codec
 from eagerdbg._tf.data.streams import NUMBER, Specs
@@ -21,13 +20,7 @@ from eagerdbg.data_mode.compiled.origins import Ids, Origin, as_ids
 
 #: How many of a function's first inputs are kept, besides the last: single elements, and batches.
 _SAMPLES, _SAMPLE_BATCHES = 16, 3
-_SCOPE = "eagerdbg_watched"
 _DECODER = re.compile(r"^Decode(Image|Jpeg|AndCropJpeg|Png|Gif)$")
-
-
-def is_accounted_for(error: Exception) -> bool:
-    """Whether an error has been noted where it was raised, by a ledger or by a feed."""
-    return _SCOPE in messages.text_of(error) or messages.number_marked(error) is not None
 
 
 def decodes_images(function: ConcreteFunction) -> bool:
@@ -114,7 +107,7 @@ class Ledger:
             before = [self._stderr_size(number)] if self._stderr else []
             with tf.control_dependencies([self.unfinished.put(number, index, given, captured), *before]):
                 started = tf.timestamp()
-            with tf.control_dependencies([started]), tf.name_scope(_SCOPE):
+            with tf.control_dependencies([started]):
                 results, ends = bodies.copy_call(function, [*given, *captured])
             with tf.control_dependencies(ends):
                 self.unfinished.shelf.remove(number)

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 
+from eagerdbg.data_mode.check import plan
 from eagerdbg.data_mode.check.decoder_warnings import DecoderWarnings
 from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.check.non_finite import NonFinite
@@ -20,7 +21,8 @@ _WARNING_DELAY = 3.0
 class Monitor:
     def __init__(self, kit: Instruments, non_finite: NonFinite, warnings: DecoderWarnings | None) -> None:
         self._kit, self._non_finite, self._warnings = kit, non_finite, warnings
-        self._trials = Trials(kit.problems, non_finite)
+        errors_come_out = any(map(plan.has_unwatched_errors, kit.uses))
+        self._trials = Trials(kit.problems, non_finite, kit.strays if errors_come_out else None)
         self._functions = [*kit.watched.values(), *kit.gathering]
         self._warnings_due = math.inf
         self._activity: list[int] = []

@@ -9,7 +9,7 @@ from eagerdbg._tf.data.streams import NUMBER, Stream
 from eagerdbg._tf.data.tallies import Tally
 from eagerdbg._tf.ops import pause
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.check import feeds, ledgers, plan
+from eagerdbg.data_mode.check import feeds, plan
 from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.check.ranges import Ranges
 from eagerdbg.data_mode.check.shape import Node
@@ -48,18 +48,9 @@ class Puller(threading.Thread):
         return [tf.identity(self.elements.count_up()), *self.ranges.measure(list(tensors))]
 
     def _pull_all(self) -> None:
-        kit, stuck = self._kit, feeds.Stuck()
-        for position, item in enumerate(kit.brake.over(feeds.pulled(self._stream.open_in_parallel()))):
-            if not isinstance(item, Exception):
-                stuck.after(item)
-                self.ranges.add(item[1:])
-            elif ledgers.is_accounted_for(item) or kit.brake.is_stopped:
-                continue
-            elif stuck.after(item):
-                kit.is_stuck = True
-                return
-            elif not stuck.repeats:
-                kit.problems.failed(Fault.ERROR, item, self._stage, position)
+        items = self._kit.brake.over(feeds.pulled(self._stream.open_in_parallel()))
+        for _, *measured in self._kit.strays.elements(items, Fault.ERROR, self._stage):
+            self.ranges.add(measured)
 
     def run(self) -> None:
         try:

@@ -10,7 +10,7 @@ from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.streams import NUMBER, Stream
 from eagerdbg._tf.data.tallies import Tally
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.check import batch_rules, feeds, function_rules, ledgers, non_finite, plan, source_rules
+from eagerdbg.data_mode.check import batch_rules, feeds, function_rules, non_finite, plan, source_rules
 from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.check.shape import OPENING, Node
 from eagerdbg.data_mode.compiled.carried import Carried, mapped
@@ -128,18 +128,8 @@ def _ignore_errors(kit: Instruments, node: Node, context: Context) -> Carried:
         return _with(given, given.stream.ignore_errors())
 
     def start(values: Tensors) -> Iterator[Item]:
-        stuck = feeds.Stuck()
-        for position, item in enumerate(feeds.pulled(Stream(values[0], given.stream.specs).open_in_parallel())):
-            if not isinstance(item, Exception):
-                stuck.after(item)
-                yield item
-            elif ledgers.is_accounted_for(item):
-                continue
-            elif stuck.after(item):
-                kit.is_stuck = True
-                return
-            elif not stuck.repeats:
-                kit.problems.failed(Fault.DROPPED, item, stage, position)
+        items = feeds.pulled(Stream(values[0], given.stream.specs).open_in_parallel())
+        return kit.strays.elements(items, Fault.DROPPED, stage)
 
     return _with(given, kit.feeds.of_elements(start, [given.variant], given.stream.specs, kit.uses[node].reads_ahead))
 

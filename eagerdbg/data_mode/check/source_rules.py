@@ -64,7 +64,7 @@ def _noting_errors(kit: Instruments, node: Node, items: Iterator[Item], blame: C
         is_named = isinstance(item, Exception) and blame_of(item) is not None
         # Debug mode always moves on from an element that it names. A generator may not.
         if stuck.after(item) and (not is_named or node.kind is Kind.from_generator):
-            kit.is_stuck = True
+            kit.has_stuck_source = True
             return
         if isinstance(item, Exception) and is_named:
             kit.problems.failed(kit.uses[node].fault, item, kit.stage(node))

@@ -12,6 +12,7 @@ from eagerdbg.data_mode.check.ledgers import Entry, Ledger
 from eagerdbg.data_mode.check.non_finite import NonFinite
 from eagerdbg.data_mode.check.plan import Use
 from eagerdbg.data_mode.check.problems import Problems
+from eagerdbg.data_mode.check.stray_errors import StrayErrors
 from eagerdbg.data_mode.compiled.functions import StageFunction
 from eagerdbg.data_mode.compiled.origins import Lookup, Origin
 from eagerdbg.data_mode.eager import dispatch
@@ -120,8 +121,9 @@ class Watched:
 
 
 class Trials:
-    def __init__(self, problems: Problems, non_finite: NonFinite) -> None:
-        self._problems, self._non_finite = problems, non_finite
+    def __init__(self, problems: Problems, non_finite: NonFinite, strays: StrayErrors | None) -> None:
+        """There are `strays` if errors come out of the pipeline."""
+        self._problems, self._non_finite, self._strays = problems, non_finite, strays
 
     def _report(self, watched: Watched, suspect: Suspect) -> bool:
         """Whether it fails again."""
@@ -144,6 +146,16 @@ class Trials:
             self._report(watched, suspect.only([row]))
         self._go_on(watched, suspect.only(good))
         return True
+
+    def _note_wording(self, watched: Watched, suspect: Suspect) -> None:
+        if self._strays is None:
+            return
+        if watched.function is None and watched.eager:
+            error = _error_of(watched.eager, suspect.index, suspect.tag, suspect.tensors)
+        else:
+            error = watched.compiled_error(suspect)
+        if error is not None:
+            self._strays.named(error)
 
     def _go_on(self, watched: Watched, rest: Suspect) -> None:
         """Take the other rows of a batch that has failed through this map and those that follow."""
@@ -170,6 +182,7 @@ class Trials:
                     continue
                 sources = tags.sources(suspect.tag)
                 self._problems.element(watched.fault, watched.stage, _NOT_AGAIN, suspect.index, sources)
+            self._note_wording(watched, suspect)
             tray.shelf.remove(number)
             watched.failures += 1
             yield

@@ -170,6 +170,7 @@ class _Walk:
             if self._was_stopped:
                 with contextlib.suppress(KeyboardInterrupt):
                     self._work_off(self._monitor.look(is_over=True), _GRACE_SECONDS)
+            self._kit.strays.settle(self._problems)
         finally:
             self._kit.brake.stop()
             self._puller.has_ended.wait(_GRACE_SECONDS)

@@ -66,19 +66,11 @@ class PipelineFailure:
         stream.event(events.ElementFailed(*where, self.index, self.tag.decode(), messages.first_line(self.error)))
 
 
-def _gist(error: Exception) -> str:
-    """What the op said, without the stage that tf.data puts before it."""
-    text = re.sub(r"\{\{function_node \S+\}\} ?", "", messages.text_of(error))
-    text = re.sub(r"Error in user-defined function passed to \S+ transformation with iterator: \S+ ", "", text)
-    text = re.sub(r"(?s)^.*?Detected at node.*?\n\n(?=\S)", "", text) if "Detected at node" in text else text
-    return re.split(r"\n| \[Op:", text.strip())[0].strip()
-
-
 def is_same(again: Exception, error: Exception) -> bool:
     # A parallel batch takes its shape from whichever element is ready first.
     if all(_SHAPES_DIFFER.search(messages.text_of(each)) for each in (again, error)):
         return True
-    return type(again) is type(error) and _gist(again) in messages.text_of(error)
+    return type(again) is type(error) and messages.gist(again) in messages.text_of(error)
 
 
 def _error_of(function: StageFunction, tensors: Tensors, captured: Tensors) -> Exception | None:
@@ -95,10 +87,10 @@ def _failing_rows(function: StageFunction, given: Element, captured: Tensors, er
     any_size = all(each.shape.rank and each.shape[0] is None for each in function.parameters)
     if not rows or not (any_size or function.keeps_rows) or any(t.shape[:1] != [len(rows)] for t in given.tensors):
         return given.tag
-    gist, failing = _ROW_NUMBER.sub("", _gist(error)), []
+    gist, failing = _ROW_NUMBER.sub("", messages.gist(error)), []
     for row, tag in enumerate(tags.split(given.tag, len(rows))):
         alone = [tf.gather(tensor, [row] * (1 if any_size else len(rows))) for tensor in given.tensors]
-        if (again := _error_of(function, alone, captured)) and _ROW_NUMBER.sub("", _gist(again)) == gist:
+        if (again := _error_of(function, alone, captured)) and _ROW_NUMBER.sub("", messages.gist(again)) == gist:
             failing.append(tag)
     return tags.join(failing) if 0 < len(failing) < len(rows) else given.tag
 

@@ -180,6 +180,15 @@ def test_an_error_of_a_kernel_is_listed_beside_those_of_functions(ignoring):
     assert (rows(report), report.elements) == ([(kind,), (kind, 2)], 4)
 
 
+def test_a_long_run_of_equal_failures_is_neither_listed_twice_nor_taken_for_a_stuck_kernel():
+    def build():
+        checked = Dataset.range(251).map(lambda n: (tf.debugging.Assert(n == 250, ["small"]), n)[1])
+        return checked.window(1).flat_map(lambda window: window)
+
+    report = check(build)
+    assert (rows(report), report.elements, report.complete) == ([("error", n) for n in range(250)], 1, True)
+
+
 def test_a_generator_is_read_once_and_its_own_error_is_named():
     values = iter([1.0, np.nan, 2.0, "x", 3.0])
 
