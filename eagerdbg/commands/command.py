@@ -10,6 +10,8 @@ from eagerdbg.errors import UsageError
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views.output import Output
 
+_NO_STEP = 2**62
+
 
 class Parser(argparse.ArgumentParser):
     """Raises instead of exiting, so that a mistake is one line and does not end a prompt."""
@@ -45,6 +47,13 @@ def step_range(text: str) -> range:
     found = re.fullmatch(r"(\d+)|(\d*):(\d*)(?::([1-9]\d*))?", text)
     if found is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not a step or a range of steps, such as 7, 100:110 or ::50")
+    if any(int(number) >= _NO_STEP for number in found.groups() if number):
+        raise argparse.ArgumentTypeError(f"{text} is beyond the steps of any run")
     if found[1]:
         return range(int(found[1]), int(found[1]) + 1)
-    return range(int(found[2] or 0), int(found[3] or 2**62), int(found[4] or 1))
+    steps = range(int(found[2] or 0), int(found[3] or _NO_STEP), int(found[4] or 1))
+    if not steps:
+        raise argparse.ArgumentTypeError(
+            f"{text} holds no step: in START:STOP, STOP is left out and must be the larger"
+        )
+    return steps

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from eagerdbg.analysis import layers
+from eagerdbg.analysis import layers, losses
 from eagerdbg.commands.command import Command, Parser, step_range
-from eagerdbg.errors import UnknownNameError
+from eagerdbg.errors import UnknownNameError, UsageError
 from eagerdbg.trace import query
 from eagerdbg.trace.records import Tensor
 from eagerdbg.trace.trace import Trace
@@ -16,9 +16,30 @@ from eagerdbg.views.output import NAME, Line, Output, Styled, table
 
 
 def _add_arguments(parser: Parser) -> None:
-    parser.add_argument("name", metavar="NAME", help="a tensor, or a variable such as dense/kernel")
+    parser.add_argument("name", metavar="NAME", help="a tensor, a variable such as dense/kernel, or loss")
     parser.add_argument("-g", "--gradient", action="store_true", help="its gradient instead")
     parser.add_argument("--step", type=step_range, metavar="STEPS", help="only steps START:STOP[:EVERY]")
+
+
+def _means_the_loss(trace: Trace, name: str) -> bool:
+    """An op or a variable that the program itself calls so comes first."""
+    if name != "loss" or query.variable_named(trace, name) is not None:
+        return False
+    try:
+        query.named(trace, name)
+    except UnknownNameError:
+        return True
+    return False
+
+
+def _losses(trace: Trace, args: argparse.Namespace) -> list[Tensor]:
+    if args.gradient:
+        raise UsageError("gradients are those of the loss; name a variable or a tensor, as in history -g dense/kernel")
+    if not (found := losses.losses(trace)):
+        raise UnknownNameError(
+            "the trace has no loss, as no recorded op was differentiated by a tape; `eagerdbg lt` lists names"
+        )
+    return [tensor for tensor in found if args.step is None or tensor.op.step in args.step]
 
 
 def _tensors(trace: Trace, args: argparse.Namespace) -> list[Tensor]:
@@ -39,20 +60,30 @@ def _tensors(trace: Trace, args: argparse.Namespace) -> list[Tensor]:
 
 
 def _run(trace: Trace, args: argparse.Namespace) -> Output:
-    tensors = _tensors(trace, args)
+    is_loss = _means_the_loss(trace, args.name)
+    tensors = _losses(trace, args) if is_loss else _tensors(trace, args)
+    # A GAN has two losses in a step, and replicas have one each.
+    is_mixed = is_loss and len({tensor.op.step for tensor in tensors}) < len(tensors)
 
     def lines() -> Iterator[Line]:
         sizes = np.array([layers.size_of(tensor.health) for tensor in tensors], float)
-        has_trend = len(sizes) > 2 and not np.isnan(sizes).all()
+        has_trend = len(sizes) > 2 and not is_mixed and not np.isnan(sizes).all()
         trend = f"  largest |value| by step: {summary.curve(sizes)}" if has_trend else ""
         yield ["gradient of " if args.gradient else "", Styled(args.name, NAME), trend]
         rows: list[list[Line]] = [
             [str(t.op.step), summary.type_text(t.dtype, t.shape), summary.health_text(t.health, summary.kept_value(t))]
             for t in tensors
         ]
-        yield from table([">step", "type", "values"], rows)
+        headings = [">step", "type", "values"]
+        if is_loss:
+            headings.append("tensor")
+            for row, tensor in zip(rows, tensors, strict=True):
+                row.append([Styled(tensor.name, NAME), "  ", summary.place(tensor.op.file, tensor.op.line)])
+        yield from table(headings, rows)
 
     return Output(lines, lambda: map(summary.tensor_data, tensors))
 
 
-COMMANDS = (Command(("history",), "show a tensor, variable or gradient across steps", _add_arguments, _run),)
+COMMANDS = (
+    Command(("history",), "show the loss, a tensor, a variable or a gradient across steps", _add_arguments, _run),
+)

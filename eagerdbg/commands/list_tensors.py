@@ -7,7 +7,7 @@ from typing import Any
 
 from eagerdbg.analysis import filters
 from eagerdbg.commands.command import Command, Parser, pattern, step_range
-from eagerdbg.trace import dtypes
+from eagerdbg.trace import dtypes, query
 from eagerdbg.trace.records import Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
@@ -73,7 +73,7 @@ def _cells(tensor: Tensor, workers: bool) -> list[Line]:
     ]
 
 
-def _lines(trace: Trace, tensors: Iterator[Tensor]) -> Iterator[Line]:
+def _lines(trace: Trace, tensors: Iterator[Tensor], wanted: range | None) -> Iterator[Line]:
     rows = (_cells(tensor, len(trace.workers) > 1) for tensor in tensors)
     lines, count = table([">step", "tensor", "type", "line", "values"], rows, _ROWS_MEASURED), 0
     head = next(lines)
@@ -81,12 +81,16 @@ def _lines(trace: Trace, tensors: Iterator[Tensor]) -> Iterator[Line]:
         if count == 1:
             yield head
         yield line
-    yield Styled(f"{summary.count_of(count, 'tensor')} in {summary.run_place(trace.path)}", DIM)
+    total = f"{summary.count_of(count, 'tensor')} in {summary.run_place(trace.path)}"
+    if wanted and len(trace.ops) and not len(query.select(trace, steps=wanted)):
+        steps = query.column(trace, "step")
+        total += f": no such step was recorded; the first is {steps.min()} and the last {steps.max()}"
+    yield Styled(total, DIM)
 
 
 def _run(trace: Trace, args: argparse.Namespace) -> Output:
     tensors = _selected(trace, args)
-    return Output(lambda: _lines(trace, tensors), lambda: map(summary.tensor_data, tensors))
+    return Output(lambda: _lines(trace, tensors, args.step), lambda: map(summary.tensor_data, tensors))
 
 
 COMMANDS = (Command(("lt", "list_tensors"), "list the recorded tensors", _add_arguments, _run),)

@@ -15,7 +15,7 @@ from eagerdbg.trace import health, query, tensor_proto
 from eagerdbg.trace.records import Array, Health, Tensor, finite_variance
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
-from eagerdbg.views.output import DIM, Line, Output, Styled, table
+from eagerdbg.views.output import DIM, HEADING, Line, Output, Styled, table
 
 _MAX_PLACES = 20
 
@@ -110,6 +110,8 @@ def _counts(measured: Health, value: Array | None) -> dict[str, Any]:
 def _run(trace: Trace, args: argparse.Namespace) -> Output:
     name, slicing = split_slice(args.tensor_name)
     tensor, number, total = pick(trace, name, args.number, args.step)
+    if args.step is not None and tensor.op.step != args.step:
+        raise UsageError(f"number {number} of {name} is from step {tensor.op.step}, not {args.step}; give -n or --step")
     value: Array | None = None
     missing: EagerdbgError | None = None
     try:
@@ -127,7 +129,9 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
         op = tensor.op
         yield summary.named_line(tensor)
         which = f"; number {number} of 0 to {total - 1} (choose with -n or --step)" if total > 1 else ""
-        yield Styled(f"step {op.step}, {summary.place(op.file, op.line)}{which}", DIM)
+        by_default = total > 1 and args.number is None and args.step is None
+        step = f"step {op.step} (the last that has it)" if by_default else f"step {op.step}"
+        yield [Styled(step, HEADING), Styled(f", {summary.place(op.file, op.line)}{which}", DIM)]
         if value is not None:
             if slicing is not None:
                 yield [f"[{slicing}]  ", *summary.array_line(tensor.dtype, value)]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from eagerdbg._python.notices import printable
 from eagerdbg.errors import ValueNotKeptError
 from eagerdbg.export.names import UniqueNames
 from eagerdbg.trace import tags, tensor_proto
@@ -16,9 +17,11 @@ _OP_COLUMNS = "index step name type phase file line thread worker device time du
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    is_formula = isinstance(value, str) and (value.lstrip()[:1] in tuple("=+-@") or value[:1] in tuple("\t\r"))
-    return f"'{value}" if is_formula else value
+    """A spreadsheet would run text that starts like a formula, and a terminal would obey control characters."""
+    if not isinstance(value, str):
+        return value
+    is_formula = value.lstrip()[:1] in tuple("=+-@")
+    return f"'{printable(value)}" if is_formula else printable(value)
 
 
 def to_csv(trace: Trace, path: Path) -> str:

@@ -137,7 +137,7 @@ def select(
             step = table["step"][rows]
             rows = rows[(step >= steps.start) & (step < steps.stop)]
         if steps is not None and steps.step > 1:
-            rows = rows[(table["step"][rows] - steps.start) % steps.step == 0]
+            rows = rows[(table["step"][rows].astype(np.int64) - steps.start) % steps.step == 0]
         if site is not None and len(keys := [key for key in known if site(known[key])]) < len(known):
             rows = rows[np.isin(table["site"][rows], keys)]
         if name is not None:

@@ -37,6 +37,8 @@ class Settings:
         every = isinstance(steps, int) and steps > 0
         if not (steps is None or every or (isinstance(steps, Container) and not isinstance(steps, str))):
             raise UsageError(f"steps must be a range, or a positive number N for every Nth step, not {steps!r}")
+        if isinstance(steps, range) and not steps:
+            raise UsageError(f"steps={steps!r} holds no step, so nothing would be recorded")
         if self.watch_fn is not None and not callable(self.watch_fn):
             raise UsageError(f"watch_fn must be a function of the step number, not {self.watch_fn!r}")
         if self.functions not in list(Functions):

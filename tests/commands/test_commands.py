@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -78,6 +79,13 @@ def test_pt():
         (["eval", "`Log_0` + nope"], "NameError"),
         (["ps", "modle.py"], "did you mean model.py"),
         (["history", "-g", "Log_0"], "no gradient"),
+        (["history", "-g", "loss"], "name a variable"),
+        (["pt", "Log_0", "-n", "0", "--step", "1"], "is from step 0, not 1"),
+        (["pt", "Log_0", "--step", "9" * 30], "not recorded in step 999"),
+        (["lt", "--step", "9" * 30], "beyond the steps of any run"),
+        (["lt", "--step", "::" + "9" * 30], "beyond the steps of any run"),
+        (["history", "Log_0", "--step", "2:2"], "2:2 holds no step"),
+        (["run", "--steps", "5:2", "model.py"], "5:2 holds no step"),
     ],
 )
 def test_a_mistake_gets_one_helpful_line(words, cause):
@@ -132,6 +140,35 @@ def test_history_and_gradients(trace):
     assert np.array(trace.gradients("layer/Mul_0")).tolist() == [[6, 12], [6, 18], [6, 24]]
     assert trace.gradients("layer/Sum_0") == [1, 1, 1]
     assert "!" in command("history", "Log_0").out
+
+
+def test_pt_and_lt_say_which_steps_they_show():
+    assert command("pt", "Log_0").out.splitlines()[1].startswith("step 2 (the last that has it), model.py:7")
+    assert command("pt", "Log_0", "--step", "1").out.splitlines()[1].startswith("step 1, model.py:7")
+    for steps in f"{2**40}", f"{2**40}::{2**40}":
+        assert command("lt", "--step", steps).out.endswith("no such step was recorded; the first is 0 and the last 2\n")
+
+
+def history_of_loss(*words):
+    return [(each["step"], each["health"]["max"]) for each in command("history", "loss", *words, "--json").json]
+
+
+def test_history_of_the_loss_is_what_the_tape_differentiated():
+    assert history_of_loss() == [(0, 45), (1, 90), (2, 153)]
+    assert history_of_loss("--step", "1:") == [(1, 90), (2, 153)]
+    assert re.search(r"1 +float32\[\] +90 +layer/Sum_0:0  model.py:5", command("history", "loss").out)
+    recorded(lambda: tf.exp(1.0))
+    assert "the trace has no loss" in command("history", "loss").err
+    recorded(lambda: tf.Variable(7.0, name="loss"))
+    assert history_of_loss() == [(0, 7)]
+
+
+def test_history_of_the_loss_is_what_keras_logs_also_under_loss_scaling():
+    model = keras.Sequential([keras.Input([2]), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD()), "mse")
+    with eagerdbg.record(functions="traced"):
+        logged = model.fit(np.ones([4, 2]), np.ones([4, 1]), epochs=3, verbose=0).history["loss"]
+    assert history_of_loss() == [(step, pytest.approx(loss)) for step, loss in enumerate(logged)]
 
 
 def test_info_says_what_was_not_observed():
