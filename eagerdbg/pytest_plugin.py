@@ -1,4 +1,9 @@
-"""Runs tests in debug mode under the recorder, and explains those that fail. pytest loads this by itself."""
+"""Runs tests in debug mode under the recorder, and explains those that fail. pytest loads this by itself.
+
+So it is loaded by old releases too, and has to do without pluggy's new wrappers and pytest 7's stash and types.
+"""
+
+from __future__ import annotations
 
 import contextlib
 import os
@@ -94,7 +99,7 @@ class _DebuggedTest:
             shutil.rmtree(self.recording.path, ignore_errors=True)
 
 
-_DEBUGGED = pytest.StashKey[_DebuggedTest]()
+_debugged: dict[object, _DebuggedTest] = {}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -119,47 +124,46 @@ def pytest_configure(config: pytest.Config) -> None:
         imports.when_tensorflow_is_imported(lambda: _enter_debug_mode(patches), patches)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
-    try:
-        return (yield)
-    finally:
-        if _DEBUGGED in item.stash:
-            item.stash[_DEBUGGED].finish()
-            del item.stash[_DEBUGGED]
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
+    yield
+    if item in _debugged:
+        _debugged.pop(item).finish()
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_setup(item: pytest.Item) -> Generator[None, Any, Any]:
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, Any, None]:
     marker = item.get_closest_marker("eagerdbg")
     if marker or item.config.getoption("eagerdbg") or _FIXTURE in getattr(item, "fixturenames", ()):
         if marker and marker.args:
             pytest.fail('the eagerdbg marker takes only keywords, as in eagerdbg(mode="full")', pytrace=False)
-        if _DEBUGGED in item.stash:  # The test is being run again.
-            item.stash[_DEBUGGED].finish()
-        test = item.stash[_DEBUGGED] = _DebuggedTest(item, dict(marker.kwargs) if marker else {})
+        if item in _debugged:  # The test is being run again.
+            _debugged[item].finish()
+        test = _debugged[item] = _DebuggedTest(item, dict(marker.kwargs) if marker else {})
         imports.when_tensorflow_is_imported(test.start, test.patches)
-    return (yield)
+    yield
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
-    report = yield
-    test = item.stash.get(_DEBUGGED, None)
-    if test is not None and test.recording is not None and report.failed and not test.failed:
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+    outcome = yield
+    test = _debugged.get(item)
+    if test is None or test.recording is None or outcome.excinfo:
+        return
+    report = outcome.get_result()
+    if report.failed and not test.failed:
         test.failed = True
         text = test.explain(call.excinfo.value if call.excinfo else None)
         if text and hasattr(report.longrepr, "addsection"):
             report.longrepr.addsection("eagerdbg", text)
         elif text:
             report.sections.append(("eagerdbg", text))
-    return report
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_exception_interact(node: pytest.Item | pytest.Collector, call: pytest.CallInfo[Any]) -> None:
     """The prompt's `element` looks here for the error. pytest does not put it there for a fixture or a TestCase."""
-    if _DEBUGGED in node.stash and call.excinfo and node.config.getoption("usepdb", False):
+    if node in _debugged and call.excinfo and node.config.getoption("usepdb", False):
         sys.last_value = call.excinfo.value
 
 
@@ -168,6 +172,6 @@ def eagerdbg_run(request: pytest.FixtureRequest) -> Any:
     """Run this test as --eagerdbg does. Gives the recording, with its `path` and `next_step()`."""
     import tensorflow  # noqa: F401  The recording starts with this import.
 
-    if _DEBUGGED not in request.node.stash:
+    if request.node not in _debugged:
         raise pytest.UsageError(f"{_FIXTURE} has to be an argument of the test or of one of its fixtures")
-    return request.node.stash[_DEBUGGED].recording
+    return _debugged[request.node].recording

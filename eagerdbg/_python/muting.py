@@ -67,10 +67,23 @@ def _may_stop(tracer: object) -> bool:
     return "pydevd" in module or (isinstance(tracer, FunctionType | MethodType) and not module.startswith("coverage"))
 
 
+def _ignore_events(patches: Patches) -> None:
+    """From Python 3.14, pdb listens to sys.monitoring, which cannot be switched off for one thread."""
+    thread = threading.current_thread()
+
+    def dispatch(original: Callable[..., Any], *args: Any) -> Any:
+        return None if threading.current_thread() is thread else original(*args)
+
+    for event in "call", "line", "return", "exception", "opcode":
+        patches.wrap(bdb.Bdb, f"dispatch_{event}", dispatch)
+
+
 def _suspend_debugger(patches: Patches) -> None:
     if _may_stop(tracer := sys.gettrace()):
         sys.settrace(None)
         patches.on_undo(sys.settrace, tracer)
+    if sys.version_info >= (3, 14) and sys.monitoring.get_tool(sys.monitoring.DEBUGGER_ID) is not None:
+        _ignore_events(patches)
 
 
 def is_muted() -> bool:

@@ -1,6 +1,7 @@
 """`eagerdbg tensorboard`: serves a run in Debugger V2, on this machine alone."""
 
 import contextlib
+import re
 import signal
 import socket
 import subprocess
@@ -37,6 +38,17 @@ def _wait_until_serving(server: subprocess.Popen[bytes], port: int, log: Path) -
     raise UsageError(f"TensorBoard did not start: {(log.read_text(errors='replace').splitlines() or [''])[-1]}")
 
 
+def _without_pattern(folder: Path, link: Path) -> Path | None:
+    """A name for the folder that TensorFlow's reader, which takes it for a glob pattern, can open."""
+    if re.fullmatch(r"[\w .:/~-]+", folder.as_posix()):
+        return folder
+    try:
+        link.symlink_to(folder, target_is_directory=True)
+    except OSError:  # On Windows it takes a privilege.
+        return None
+    return link
+
+
 def add_arguments(parser: ArgumentParser) -> None:
     trace_argument.add_trace_argument(parser)
     parser.add_argument("--port", type=int, help=f"default: {_USUAL_PORT}, or any free port")
@@ -52,9 +64,8 @@ def run(args: Namespace) -> int:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eagerdbg-")))
         logdir, log, copy = scratch / "run", scratch / "log", None
         batches = tail.new_ops(trace, follow=True)
-        if tensorboard.can_show_as_it_is(trace):
-            # TensorFlow's reader takes the folder's name for a glob pattern.
-            logdir.symlink_to(trace.path.absolute(), target_is_directory=True)
+        if tensorboard.can_show_as_it_is(trace) and (own := _without_pattern(trace.path.absolute(), logdir)):
+            logdir = own
         else:
             logdir.mkdir()
             copy = stack.enter_context(contextlib.closing(tensorboard.HealthCopy(logdir, trace)))

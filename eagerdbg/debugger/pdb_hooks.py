@@ -156,6 +156,12 @@ def _one_command(original: Callable[..., Any], debugger: Debugger, line: str) ->
         return original(debugger, line)
 
 
+def _quit(original: Callable[..., Any], debugger: Debugger, argument: str) -> Any:
+    """In its "inline" mode, pdb asks through input() and then raises SystemExit, which ends only a worker thread."""
+    with Patches().set(debugger, "mode", None):
+        return original(debugger, argument)
+
+
 def _complete_names(original: Callable[..., list[str]], debugger: Debugger, text: str, *rest: Any) -> list[str]:
     return [*original(debugger, text, *rest), *(name for name in pdb_commands.NAMES if name.startswith(text))]
 
@@ -172,6 +178,9 @@ def _install(patches: Patches) -> None:
     patches.wrap(bdb.Bdb, "get_stack", _programs_stack)
     patches.wrap(pdb.Pdb, "onecmd", _one_command)
     patches.wrap(pdb.Pdb, "completenames", _complete_names)
+    if sys.version_info >= (3, 14):
+        for name in "do_quit", "do_q", "do_exit":
+            patches.wrap(pdb.Pdb, name, _quit)
 
 
 hooks = SharedPatches(_install)

@@ -220,3 +220,23 @@ def test_in_a_notebook_a_stop_asks_in_the_cell():
     text = "".join(printed)
     assert not answers and "row 0 of from_tensor_slices" in text and "'Mean'" in text and "float32[3]  all 5" in text
     assert text.count("eagerdbg: stopped at") == 2
+
+
+UNTRACEABLE = """
+import warnings
+import tensorflow as tf, eagerdbg
+warnings.simplefilter("ignore")
+eagerdbg.enable_debug_mode()
+def double(x):
+    y = x.numpy() * 2
+    return y
+breakpoint()
+list(tf.data.Dataset.range(2).map(double))
+"""
+
+
+def test_a_line_breakpoint_does_not_stop_in_the_call_on_a_sample():
+    """From Python 3.14, breakpoint() starts pdb on sys.monitoring."""
+    look = "!import os; os.write(1, b'saw %d ' % y)\nc\n"
+    result = python(write("train.py", UNTRACEABLE), input="b 7\nc\n" + look * 4)
+    assert (result.returncode, re.findall(r"saw (\d+)", result.stdout)) == (0, ["0", "2"])

@@ -100,6 +100,34 @@ def test_npz_csv_and_perfetto():
     assert [event["dur"] for event in slices] == pytest.approx([op.duration * 1e6 for op in trace.ops], abs=0.1)
 
 
+def test_control_characters_in_a_csv_file_are_written_as_escapes():
+    with eagerdbg.debug_mode(), eagerdbg.record():
+        Path(name := "=a\x1b[2J\r\n\u202e.txt").write_text("1\n")
+        list(tf.data.TextLineDataset(name).map(tf.strings.to_number))
+    command("export", "--to", "csv", "-o", "csv")
+    lines = Path("csv").read_text().splitlines()
+    assert all(map(str.isprintable, lines))
+    assert {row["sources"] for row in csv.DictReader(lines)} - {""} == {r"'=a\x1b[2J\r\n\u202e.txt, line 1"}
+
+
+@pytest.mark.parametrize("folder", ["dumps", "dumps[1]"])
+def test_tensorboard_is_given_the_run_where_no_symlink_can_be_made(folder, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError("A required privilege is not held by the client")
+
+    def start(words, **_):
+        logdir = words[words.index("--logdir") + 1]
+        assert len(tf.io.gfile.glob(f"{logdir}/*.metadata")) == 1
+        shown.extend(op.type for op in eagerdbg.load(logdir).ops)
+        raise KeyboardInterrupt
+
+    shown = []
+    recorded(lambda: tf.exp(1.0), dump_dir=folder)
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    monkeypatch.setattr("eagerdbg.cli.tensorboard.subprocess.Popen", start)
+    assert (command("tensorboard", folder, "--port", "0").status, shown) == (0, ["Exp"])
+
+
 def test_a_failed_export_leaves_the_old_file():
     Path("old.npz").write_text("precious")
     recorded(lambda: tf.exp(1.0))
