@@ -1,5 +1,6 @@
 """Finds where in the program an op is being run."""
 
+import itertools
 import sys
 import threading
 from dataclasses import dataclass, field
@@ -21,12 +22,17 @@ class Location:
     scope: str
     thread: str
     backward: bool
-    #: The line to show if the stack has none of the user's, as in a library's function under a compiled consumer.
+    #: The line that built the pipeline's stage, to show if its function is a library's.
     fallback: tuple[str, int] | None = None
+    #: How many frames lie outside that function. They only asked for an element.
+    consumer_frames: int = 0
     #: Locations are found by the addresses of these, which must not be given to other objects.
     codes: tuple[CodeType, ...] = field(default=(), repr=False)
 
     def users_line(self) -> tuple[str | None, int | None]:
+        inside = (frames.owner_of(frame.file) for frame in self.stack[self.consumer_frames :])
+        if self.consumer_frames and self.fallback and self.fallback[1] and frames.Owner.USER not in inside:
+            return self.fallback
         position = frames.pick_user(frame.file for frame in reversed(self.stack))
         if position is None:
             return self.fallback or (None, None)
@@ -40,6 +46,12 @@ def program_frames(innermost: FrameType) -> list[FrameType]:
         # A replica's thread starts in TensorFlow; the user's call is on the thread that waits for it.
         found += frames.stack_from(frames.main_thread_frame())
     return found
+
+
+def _consumer_frames(found: list[FrameType]) -> int:
+    """A frame that calls a stage's function has a variable of this name."""
+    outside = itertools.dropwhile(lambda frame: "_eagerdbg_stage_root" not in frame.f_code.co_varnames, found)
+    return sum(frames.owner_of(frame.f_code.co_filename) is not frames.Owner.EAGERDBG for frame in outside)
 
 
 class _Thread(threading.local):
@@ -59,7 +71,7 @@ class Locator:
     def here(self) -> Location:
         stage_call = this_thread.stage_call
         scope = (stage_call.scope if stage_call else steps.current_scope()) + op_hook.name_scope()
-        key: list[object] = [scope, self._thread.name, this_thread.backward]
+        key: list[object] = [scope, self._thread.name, this_thread.backward, stage_call and stage_call.place]
         innermost = sys._getframe(2)
         if self._thread.is_replica:
             key += [(id(each.f_code), each.f_lasti) for each in program_frames(innermost)]
@@ -86,4 +98,4 @@ class Locator:
         )
         fallback = this_thread.stage_call.place if this_thread.stage_call else None
         codes = tuple(frame.f_code for frame in found)
-        return Location(stack, scope, self._thread.name, this_thread.backward, fallback, codes)
+        return Location(stack, scope, self._thread.name, this_thread.backward, fallback, _consumer_frames(found), codes)

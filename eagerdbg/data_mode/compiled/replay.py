@@ -23,6 +23,7 @@ MAX_ROWS_SHOWN = 4
 
 
 def show(function: StageFunction, given: Element, captured: Tensors, index: int | None = None) -> Element:
+    _eagerdbg_stage_root = True  # The frames above this one say nothing of where an op was written.
     stage_call = function.stage.stage_call(index, given.tag)
     outer = this_thread.stage_call, pause.state.paused
     this_thread.stage_call, pause.state.paused = stage_call, False

@@ -43,6 +43,7 @@ def next_op_seed() -> int | None:
 
 def run_for(stage: Stage, stage_call: StageCall, users: bool, action: Callable[..., T], *arguments: Any) -> T:
     """Run code on behalf of one element. Only the user's code has its ops recorded."""
+    _eagerdbg_stage_root = True  # The frames above this one say nothing of where an op was written.
     outer = this_thread.stage_call, pause.state.paused, running.unseeded_ops, running.call
     running.call = stage, sys._getframe()
     running.unseeded_ops = 0

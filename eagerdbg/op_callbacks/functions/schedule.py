@@ -264,16 +264,17 @@ class Schedule:
 class _Locations(dict[Step, Location]):
     def __init__(self, caller: Location) -> None:
         # The caller is the weak key to this, so it must not be held.
-        self._caller = caller.stack, caller.scope, caller.thread, caller.backward, caller.fallback
+        self._caller = caller.stack, caller.scope, caller.thread, caller.backward
+        self._stage = caller.fallback, caller.consumer_frames
 
     def __missing__(self, step: Step) -> Location:
-        stack, scope, thread, backward, fallback = self._caller
+        stack, scope, thread, backward = self._caller
         note = step.note
         if note.scope.startswith(ABSOLUTE):
             scope = steps.current_scope()
         own = frames_of(note)
         scope += note.scope.removeprefix(ABSOLUTE)
-        location = self[step] = Location((*stack, *own), scope, thread, backward or note.backward, fallback)
+        location = self[step] = Location((*stack, *own), scope, thread, backward or note.backward, *self._stage)
         return location
 
 
