@@ -1,21 +1,24 @@
 """The health of each layer over the steps of a run."""
 
+import collections
 import itertools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from eagerdbg.trace import dtypes, layout, query
+from eagerdbg.trace import dtypes, layout, lineage, query
 from eagerdbg.trace.records import Array, Health, Op, Tensor
 from eagerdbg.trace.sites import BACKWARD_SCOPE, Site
 from eagerdbg.trace.trace import Trace
 
-MAX_LAYERS, MAX_COLUMNS = 80, 100
+MAX_LAYERS, MAX_COLUMNS = 240, 100
 #: Among the flags of a cell, says that some op ran in it.
 RAN = 128
 _MAX_OPS_READ = 30_000
+#: The ops by which a tape puts the gradient of a variable together, and how many of them are looked behind.
+_GATHERING, _MAX_HOPS = ("AddN", "AddV2", "ConcatV2", "Identity", "Cast", "UnsortedSegmentSum"), 4
 
 #: A scope; for ops that have none, their file and line.
 Key = str | tuple[str | None, int | None]
@@ -33,6 +36,8 @@ class Layer:
     #: By step: the largest absolute value that its last op gave, and the largest among its gradients.
     activations: dict[int, float] = field(default_factory=dict)
     gradients: dict[int, float] = field(default_factory=dict)
+    #: Whether those gradients are of variables. If not, they are what its last backward op gave.
+    is_trained: bool = False
 
     def runs_on(self) -> bool:
         return bool(self.flags[:, 1:].any())
@@ -80,15 +85,65 @@ def _gives_floats(site: Site) -> bool:
     return ("float" in name or "complex" in name) and site.type != "ReadVariableOp"
 
 
-def _variable_gradients(trace: Trace, steps: Collection[int]) -> Iterator[tuple[str, int, float]]:
-    sampled = (each for each in query.backward_passes(trace) if each.step in steps)
-    gradients = ((each.step, *source) for each in sampled for source in each.source_gradients)
-    for step, variable, place in itertools.islice(gradients, _MAX_OPS_READ):
-        if variable and (size := _size(query.tensor_at(trace, *place))) is not None:
-            yield variable.rpartition("/")[0], step, size
+def _common_ending(scope: str, other: str) -> int:
+    pairs = zip(reversed(scope.split("/")), reversed(other.split("/")), strict=False)
+    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
-def _add_sizes(trace: Trace, layers: dict[Key, Layer], sampled: set[int]) -> None:
+class _Owners:
+    """Finds the layers of a variable by its path and its gradient.
+
+    The path starts with the model that built the variable, and an op's scope with the one that called the layer. So
+    only their endings agree, and the sub-layers of different blocks may well have one ending.
+    """
+
+    def __init__(self, trace: Trace, keys: Iterable[Key]) -> None:
+        self._trace = trace
+        self._by_name: dict[str, set[str]] = collections.defaultdict(set)
+        for key in keys:
+            if isinstance(key, str):
+                self._by_name[key.rpartition("/")[2]].add(key)
+
+    def _makers(self, gradient: int, among: set[str]) -> set[str]:
+        """The layers whose backward ops gave this gradient, or the terms of a sum that is."""
+        found, indices = set[str](), [gradient]
+        for _ in range(_MAX_HOPS):
+            further = []
+            for index in indices:
+                site = query.site_of(self._trace, index)
+                scope = site.stem.removeprefix(BACKWARD_SCOPE)
+                if inside := [key for key in among if scope.startswith(f"{key}/")]:
+                    found.add(max(inside, key=len))
+                elif site.type in _GATHERING:
+                    further += lineage.producers(self._trace.ops, index)
+            indices = further
+        return found
+
+    def of(self, variable: str, gradient: int) -> set[str]:
+        """Several for a layer that is called in several scopes; none if the trace does not tell."""
+        scope = variable.rpartition("/")[0]
+        named = self._by_name[scope.rpartition("/")[2]]
+        if len(named) < 2:
+            return named
+        if makers := self._makers(gradient, named):
+            return makers
+        longest = max(_common_ending(scope, key) for key in named)
+        nearest = {key for key in named if _common_ending(scope, key) == longest}
+        return nearest if len(nearest) == 1 else set()
+
+
+def _variable_gradients(trace: Trace, steps: Collection[int], owners: _Owners) -> Iterator[tuple[str, int, float]]:
+    passes = [each for each in query.backward_passes(trace) if each.step in steps]
+    # Whole steps are left out, and never the last, so that the layers can be compared in those that stay.
+    stride = 1 + sum(len(each.sources) for each in passes) // _MAX_OPS_READ
+    read = set(sorted({each.step for each in passes})[::-stride])
+    for each in passes:
+        for variable, place in each.source_gradients if each.step in read else ():
+            if variable and (size := _size(query.tensor_at(trace, *place))) is not None:
+                yield from ((key, each.step, size) for key in owners.of(variable, place[0]))
+
+
+def _add_sizes(trace: Trace, layers: dict[Key, Layer], sampled: set[int], owners: _Owners) -> None:
     last: dict[tuple[Key, str, int], int] = {}
     steps = query.column(trace, "step")
     for site, indices in query.by_site(trace):
@@ -96,14 +151,11 @@ def _add_sizes(trace: Trace, layers: dict[Key, Layer], sampled: set[int]) -> Non
             indices = indices[np.isin(steps[indices], list(sampled))]
             for step, index in dict(zip(steps[indices].tolist(), indices.tolist(), strict=True)).items():
                 last[key, site.phase, step] = max(index, last.get((key, site.phase, step), 0))
-    # A variable's path starts with the name of the model that built it, and an op's scope with the one that called it.
-    by_ending = {key.rpartition("/")[2]: layer for key, layer in layers.items() if isinstance(key, str)}
-    for scope, step, found in _variable_gradients(trace, sampled):
-        if layer := layers.get(scope) or by_ending.get(scope.rpartition("/")[2]):
-            layer.gradients[step] = max(found, layer.gradients.get(step, 0))
-    with_variables = {key for key, layer in layers.items() if layer.gradients}
+    for key, step, found in _variable_gradients(trace, sampled, owners):
+        if layer := layers.get(key):
+            layer.gradients[step], layer.is_trained = max(found, layer.gradients.get(step, 0)), True
     for (key, phase, step), index in last.items():
-        wanted = phase == "forward" or key not in with_variables
+        wanted = phase == "forward" or not layers[key].is_trained
         if wanted and (size := _size(trace.ops[index].outputs[0])) is not None:
             (layers[key].activations if phase == "forward" else layers[key].gradients)[step] = size
 
@@ -143,5 +195,5 @@ def layer_health(trace: Trace, origin: Op | None, with_sizes: bool) -> LayerHeal
     turning = int(np.searchsorted(steps, origin.step if origin else 0))
     sampled = {last for _, last in columns} | {*steps[:1].tolist(), *steps[max(turning - 5, 0) : turning + 2].tolist()}
     if with_sizes and query.has_statistics(trace):
-        _add_sizes(trace, shown, sampled)
+        _add_sizes(trace, shown, sampled, _Owners(trace, layers))
     return LayerHealth(columns, list(shown.values()), len(layers) - len(shown), len(sampled), len(steps), origin_key)

@@ -68,8 +68,10 @@ def _plane(value: Array) -> tuple[Array, bool, str]:
     """Rows, columns and channels to draw, whether they are an image, and which part of the tensor they are."""
     is_image = value.ndim >= 3 and value.shape[-1] in (1, 3, 4) and min(value.shape[-3:-1]) >= 4
     if not is_image:
-        rows = value.reshape(value.shape[0] if value.ndim > 1 else 1, -1, 1)
-        return rows, False, f"{rows.shape[0]} rows of {rows.shape[1]}" if value.ndim > 2 else ""
+        # With channels as columns, a dead one is a stripe.
+        columns = next(size for size in reversed(value.shape) if size > 1) if value.ndim > 2 else value.shape[-1]
+        rows = value.reshape(-1, columns, 1)
+        return rows, False, f"as {rows.shape[0]} rows of {columns}" if value.ndim > 2 else ""
     images = value.reshape(-1, *value.shape[-3:])
     number = next((n for n, image in enumerate(images) if not np.isfinite(as_reals(image)).all()), 0)
     where = [int(each) for each in np.unravel_index(number, value.shape[:-3])] if value.ndim > 3 else ""
@@ -83,6 +85,16 @@ def _shrunk(marked: Array, steps: tuple[int, int]) -> Array:
     return np.asarray(marked.any(-1))
 
 
+def _means(scaled: Array, steps: tuple[int, int]) -> Array:
+    """Of the finite values that each cell stands for. Taking every nth value would miss whole channels."""
+    counts = np.isfinite(scaled)
+    sums = np.where(counts, scaled, 0)
+    for axis, step in enumerate(steps):
+        starts = np.arange(0, scaled.shape[axis], step)
+        sums, counts = (np.add.reduceat(each, starts, axis, dtype=float) for each in (sums, counts))
+    return np.asarray(sums / np.maximum(counts, 1))
+
+
 def picture(value: Array) -> Picture | None:
     if not _is_drawable(value):
         return None
@@ -90,7 +102,7 @@ def picture(value: Array) -> Picture | None:
     reals, limit = as_reals(plane), _MAX_IMAGE if is_image else _MAX_MAP
     steps = -(-plane.shape[0] // limit), -(-plane.shape[1] // limit)
     scaled, low, high = _scaled(reals[..., :3])
-    shown = np.nan_to_num(scaled[:: steps[0], :: steps[1]], posinf=0, neginf=0)
+    shown = _means(scaled, steps)
     if is_image:
         pixels = np.broadcast_to(shown * 255, (*shown.shape[:2], 3)).copy()
     else:
@@ -100,6 +112,6 @@ def picture(value: Array) -> Picture | None:
     finite = np.isfinite(reals)
     same = f"all {low}" if finite.all() else f"finite values all {low}"
     scale = same if low == high else f"dark {low}, light {high}"
-    shrunk = f"one cell per {steps[0]} x {steps[1]} values" if steps != (1, 1) else ""
+    shrunk = f"a cell is the mean of {steps[0]} x {steps[1]} values" if steps != (1, 1) else ""
     caption = "; ".join(filter(None, (part, scale if finite.any() else "", shrunk)))
     return Picture(_png(pixels.round()), shown.shape[1], shown.shape[0], caption)

@@ -113,6 +113,7 @@ def test_a_guard_uploads_its_fault_and_names_the_url(s3, url):
     copy, written = eagerdbg.load(url).path, caught.value.trace_path
     assert copy != written
     assert (copy / "batch.npz").read_bytes() == (written / "batch.npz").read_bytes()
+    assert eagerdbg.replay(url).origin.type == "Log"
 
 
 def test_a_guard_keeps_only_the_last_of_the_errors_that_were_caught(s3, url):

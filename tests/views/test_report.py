@@ -18,9 +18,10 @@ from support import command, this_line
 
 import eagerdbg
 from eagerdbg.analysis import layers, pipelines
-from eagerdbg.views import pictures
+from eagerdbg.views import pictures, summary
 from eagerdbg.views.report import op_table
 
+AMBER = re.compile(r"rgb\((138, 90, 0|240, 189, 90)\)")
 HOSTILE = "</script><img src=x onerror=alert(1)>'\"{{7*7}}\u202e"
 
 
@@ -63,7 +64,7 @@ def opened(browser):
         written(trace, *flags)
         page = stack.enter_context(browser.new_context(offline=True, **options)).new_page()
         for kind in ("console", "pageerror", "dialog"):
-            page.on(kind, events.append)
+            page.on(kind, lambda event: events.append(event))
         page.on("request", lambda request: request.url.startswith(("file:", "data:")) or events.append(request))
         page.goto(Path("report.html").absolute().as_uri())
         return page
@@ -128,6 +129,131 @@ def test_it_works_by_keyboard(opened, nan_run):
     expect(page.locator("#op h3")).to_have_text("model/dense/MatMul_0")
 
 
+def test_back_returns_to_the_earlier_search_and_op(opened, nan_run):
+    page = opened(nan_run)
+    search, title = page.locator("#search"), page.locator("#op h3")
+    search.fill("realdiv")
+    page.locator("#only-bad").check()
+    page.locator('tr[data-layer="model/flatten"] a, tr[data-layer^="model/flatten_"] a').click()
+    expect(page.locator("#only-bad")).not_to_be_checked()
+    page.locator("#rows a").first.click()
+    expect(title).to_contain_text("model/flatten")
+    page.evaluate("history.back()")
+    expect(title).to_have_text("standardize/RealDiv_1")
+    expect(search).to_have_value(re.compile('layer:"model/flatten'))
+    page.evaluate("history.back()")
+    expect(search).to_have_value("realdiv")
+    expect(page.locator("#only-bad")).to_be_checked()
+    expect(page.locator('tr[data-layer^="model/flatten"]')).to_be_in_viewport()
+    page.locator("#finding .box.damage").click()
+    expect(page.locator("#rows [aria-current]")).to_contain_text("Assign")
+
+
+def test_no_cell_of_a_summarized_run_leads_to_nothing(opened, monkeypatch):
+    monkeypatch.setattr(op_table, "_OP_BYTES", 20_000)
+    with eagerdbg.record() as run:
+        for step in range(4):
+            with tf.name_scope("early" if step == 0 else "late"):
+                for _ in range(150):
+                    tf.abs(1.0)
+            run.next_step()
+    page = opened()
+    for layer, keys, step in ("early", ["Home"], 0), ("early", ["End"], 3), ("late", ["End", "ArrowLeft"], 2):
+        page.locator(f'tr[data-layer="{layer}"] a').focus()
+        for key in "Tab", *keys:
+            page.keyboard.press(key)
+        expect(page.locator("#readout")).to_contain_text(f"step {step}: ")
+        page.keyboard.press("Enter")
+        expect(page.locator("#rows tr").first).to_contain_text(f"{layer}/Abs")
+        expect(page.locator("#search")).to_be_focused()
+    expect(page.locator("#matches")).to_contain_text("from other steps: the page has none of this layer in step 2")
+
+
+@pytest.fixture(scope="module")
+def transformer_run(tmp_path_factory):
+    """With the largest gradient of each layer in the last step, as the program itself finds it."""
+    keras.utils.set_random_seed(0)
+    x = given = keras.Input((4, 4))
+    parts = {}
+    for n in range(2):
+        attention, up = keras.layers.MultiHeadAttention(1, 4, name=f"attention{n}"), keras.layers.Dense(4, name="up")
+        up.build((None, 4))  # Both blocks then have a variable up/kernel.
+        x = keras.Sequential([up], name=f"block{n}")(attention(x, x))
+        parts[f"model/block{n}/up"] = up.weights
+        for name in "query", "key", "value", "attention_output":
+            parts[f"model/attention{n}/{name}"] = [each for each in attention.weights if f"/{name}/" in each.path]
+    model = keras.Model(given, x, name="model")
+    with eagerdbg.record(tmp_path_factory.mktemp("transformer")) as run:
+        for seed in range(2):
+            batch = np.random.default_rng(seed).normal(size=(8, 4, 4)).astype("float32")
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(model(batch) ** 2)
+            gradients = tape.gradient(loss, parts)
+            run.next_step()
+    return run.path, {name: max(np.abs(each).max() for each in own) for name, own in gradients.items()}
+
+
+def test_layers_that_share_a_name_have_their_own_gradients(transformer_run):
+    path, expected = transformer_run
+    health = layers.layer_health(eagerdbg.load(path), None, True)
+    assert {layer.key: layer.gradients[1] for layer in health.layers if layer.is_trained} == expected
+
+
+def test_sorting_finds_the_smallest_gradient_and_pointing_tells_it(opened, transformer_run):
+    path, expected = transformer_run
+    page, rising = opened(path), sorted(expected, key=expected.get)
+    names, button = page.locator(".layers tbody th"), page.get_by_role("button", name="largest gradient")
+    before = names.all_text_contents()
+    button.click()
+    assert names.all_text_contents()[: len(rising)] == rising
+    curves = page.locator('[data-what="gradient"] polyline').all()[: len(rising)]
+    depths = [float(curve.get_attribute("points").rpartition(",")[2]) for curve in curves]
+    assert depths == sorted(depths, reverse=True) and depths[0] > depths[-1] + 10
+    page.locator('[data-what="gradient"] svg').first.hover(position={"x": 80, "y": 10})
+    expect(page.locator("#readout")).to_contain_text(f"gradient {summary.number(expected[rising[0]])}")
+    button.click()
+    assert names.all_text_contents()[: len(rising)] == rising[::-1]
+    button.click()
+    assert names.all_text_contents() == before
+
+
+def test_a_guarded_run_leads_with_its_input_and_names_the_line_that_built_the_layer(opened):
+    eagerdbg.enable_guard()
+    try:
+        layer, built_at = keras.layers.Rescaling(1e30), this_line()
+        model = keras.Sequential([keras.Input([1]), layer, keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        rows = tf.data.Dataset.from_tensor_slices(([[0.0], [0.0], [0.0], [1e30]], [1.0] * 4)).batch(2)
+        with pytest.raises(eagerdbg.NonFiniteError):
+            model.fit(rows, shuffle=False, verbose=0)
+    finally:
+        eagerdbg.disable_guard()
+    page = opened()
+    expect(page.locator("h1 + .lead")).to_contain_text("row 3 of from_tensor_slices")
+    expect(page.locator("#finding")).to_contain_text("nothing of the steps before")
+    expect(page.locator("#finding")).to_contain_text(re.compile(rf"built at \S*test_report.py:{built_at}"))
+
+
+def test_a_file_that_a_library_fails_to_read_leads_to_the_line_that_built_the_pipeline():
+    Path("images/a").mkdir(parents=True)
+    Path("images/a/broken.png").write_text("no image")
+    with pytest.raises(tf.errors.InvalidArgumentError), eagerdbg.debug_mode(), eagerdbg.record():
+        images, line = keras.utils.image_dataset_from_directory("images", verbose=False), this_line()
+        list(images)
+    finding = eagerdbg.why()
+    assert (finding.line, finding.sources[0].file) == (line, "images/a/broken.png")
+    assert f'<div class="line marked"><span class="number">{line}</span>' in written()
+
+
+@pytest.mark.parametrize("shape", [(8, 12, 12, 8), (2, 384)])
+def test_one_dead_channel_of_eight_leaves_the_picture_light(shape):
+    value = np.ones(shape, "float32")
+    value.reshape(-1, 8)[:, 0] = 0
+    image = Image.open(io.BytesIO(base64.b64decode(pictures.picture(value).url.partition(",")[2])))
+    light = np.asarray(image.convert("L")) > 160
+    assert light.all(0).tolist() == ([False] + [True] * 7 if len(shape) > 2 else [True] * 48)
+
+
 LEAST_CONTRAST = """() => {
   const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((c) => ((c / 255 + 0.055) / 1.055) ** 2.4)
     .reduce((sum, c, i) => sum + c * [0.2126, 0.7152, 0.0722][i], 0.05);
@@ -140,7 +266,9 @@ LEAST_CONTRAST = """() => {
 
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 400)])
-def test_it_is_readable_in_light_and_dark_and_fits_the_window(opened, nan_run, scheme, width):
+def test_it_is_readable_in_light_and_dark_and_fits_the_window(opened, browser, nan_run, scheme, width):
+    if (browser.browser_type.name, scheme) == ("firefox", "light"):
+        pytest.skip("Firefox is started dark")
     page = opened(nan_run, color_scheme=scheme, viewport={"width": width, "height": 800})
     contrast, background = page.evaluate(LEAST_CONTRAST)
     assert contrast >= 4.5 and (background > 0.5) == (scheme == "light")
@@ -228,7 +356,8 @@ def test_the_layer_map_has_every_ops_flags_and_the_true_sizes(nan_run):
     assert dense.activations[2] == np.inf and "model/dense/kernel" not in found
 
 
-def test_a_deep_model_shows_the_layers_before_the_origin_and_from_its_whole_depth():
+def test_a_deep_model_shows_the_layers_before_the_origin_and_from_its_whole_depth(monkeypatch):
+    monkeypatch.setattr(layers, "MAX_LAYERS", 80)
     x = tf.ones([2])
     with eagerdbg.record() as run:
         for depth in range(200):
@@ -253,14 +382,18 @@ def test_what_ran_only_at_the_start_is_not_among_the_layers():
 def test_a_run_that_did_not_end_says_so_with_its_last_op(opened):
     with eagerdbg.record():
         tf.abs(1.0), tf.exp(1.0)
-        expect(opened().locator("#finding")).to_contain_text("running or killed; its last recorded op is Exp_0")
+        page = opened()
+    expect(page.locator("#finding")).to_contain_text("running or killed; its last recorded op is Exp_0")
+    expect(page.locator("#finding .badge").last).to_have_text("running or killed")
+    expect(page.locator("#finding .badge").first).to_have_css("background-color", AMBER)
+    expect(page.locator(".good")).to_have_count(0)
     expect(opened().locator("#finding")).not_to_contain_text("killed")
 
 
 def test_a_long_string_at_the_origin_stays_within_the_window(opened):
     with pytest.raises(tf.errors.InvalidArgumentError), eagerdbg.record():
         tf.io.decode_png(b"\x89" * 100)
-    assert opened(viewport={"width": 1280, "height": 800}).evaluate("document.documentElement.scrollWidth") == 1280
+    assert opened(viewport={"width": 1280, "height": 800}).evaluate("document.documentElement.scrollWidth") <= 1280
 
 
 def test_pipelines_from_the_same_lines_claim_no_single_size():

@@ -8,7 +8,7 @@ from eagerdbg import __version__
 from eagerdbg.analysis import layers, overview
 from eagerdbg.analysis.checks import diagnosis
 from eagerdbg.analysis.why.finding import Finding
-from eagerdbg.trace import query
+from eagerdbg.trace import events, query
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import finding_view, html, run_view
 from eagerdbg.views.report import answer, diagram, layer_map, listings
@@ -30,7 +30,7 @@ def render(trace: Trace, finding: Finding, with_values: bool) -> Report:
     sections = finding_view.sections(finding)
     if not with_values:
         is_message = finding.status == "found" and (finding.origin is None or finding.origin.error is not None)
-        safe = ("element", "fix") if is_message else ("element", "fix", "cause")
+        safe = ("layer", "element", "fix") if is_message else ("layer", "element", "fix", "cause")
         sections = {label: sections[label] for label in safe if label in sections}
     health = layers.layer_health(trace, finding.origin, with_values)
     table, script = OpTable(trace, finding, with_values), html.asset("report.js")
@@ -45,11 +45,13 @@ def render(trace: Trace, finding: Finding, with_values: bool) -> Report:
         finding=finding,
         problems=diagnosis.diagnose(trace).problems if finding.origin else finding.problems,
         sections=sections,
+        is_guarded=bool(query.events(trace, events.GuardFault)),
+        is_cut_off=overview.is_cut_off(trace),
         last_op=trace.ops[-1] if len(trace.ops) and overview.is_cut_off(trace) else None,
         excerpt=listings.excerpt(trace, finding.file, finding.line),
         path=answer.path(finding, table.kept),
         health=health,
-        layer_map=layer_map.rows(health) if query.has_statistics(trace) or about.failed_ops else [],
+        layer_map=layer_map.layer_map(health) if query.has_statistics(trace) or about.failed_ops else None,
         pipelines=diagram.diagram(trace),
         files=listings.files(trace, finding, table.kept),
         total_ops=len(trace.ops),

@@ -36,6 +36,8 @@ def _by_importance(trace: Trace, finding: Finding) -> Iterator[int]:
     yield from range(len(steps))[-1:]  # Where a killed run stopped.
     failed = np.flatnonzero(flags & layout.FAILED)
     yield from [*failed[-_FIRST_BAD:].tolist(), *np.flatnonzero(flags & layout.NON_FINITE)[:_FIRST_BAD].tolist()]
+    # One op of each layer, so that no link of the layer map leads to nothing.
+    yield from {layers.key_of(site): int(indices[0]) for site, indices in query.by_site(trace)}.values()
     centre = finding.origin.index if finding.origin else len(steps) - 1
     near = np.arange(max(centre - _NEAR, 0), min(centre + _NEAR, len(steps)))
     near = near[steps[near] == steps[centre]] if len(near) else near
@@ -143,7 +145,7 @@ class OpTable:
             "place": _text(summary.place(op.file, op.line)),
             "line": op.line,
             "code": self._share(code),
-            "layer": _text(layer_map.label_of(layers.key_of(query.site_of(trace, op.index)))),
+            "layer": printable(layer_map.label_of(layers.key_of(query.site_of(trace, op.index)))),
             "where": _text(", ".join(filter(None, (op.worker, op.thread, op.device)))),
             "attrs": attrs,
             "stack": self._share([frame(*each) for each in op.stack[-100:]]),

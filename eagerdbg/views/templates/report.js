@@ -1,4 +1,4 @@
-// The op browser. Text from the trace enters the page only as text nodes and attribute values.
+// The op browser and the layer map. Text from the trace enters the page only as text nodes and attribute values.
 "use strict";
 
 const PAGE_SIZE = 200;
@@ -146,11 +146,12 @@ function opView(op) {
   ].filter(Boolean);
 }
 
+const invitation = [...byId("op").children];
 let chosen = null;
 
 function choose(index) {
   chosen = index;
-  byId("op").replaceChildren(...opView(ops.get(index)));
+  byId("op").replaceChildren(...(index === null ? invitation : opView(ops.get(index))));
   byId("op").scrollTop = 0;
   listOps();
 }
@@ -161,10 +162,9 @@ function revealChosen() {
   if (row) list.scrollTop += row.getBoundingClientRect().top - list.getBoundingClientRect().top - 120;
 }
 
-function followAddress() {
-  const index = Number(/^#op-(\d+)$/.exec(location.hash)?.[1]);
-  if (!ops.has(index)) return;
+function showOp(index) {
   const fromList = byId("rows").contains(document.activeElement);
+  if (!passes(currentTests(), ops.get(index))) setFilters({});
   choose(index);
   const row = byId("rows").querySelector("[aria-current]");
   if (!fromList) revealChosen();
@@ -172,9 +172,39 @@ function followAddress() {
   byId("op").scrollIntoView({ block: "nearest" });
 }
 
+// History: each entry keeps the filters and the chosen op, so that Back returns to the same view.
+
+function setFilters({ query = "", onlyBad = false, onlyPath = false, note = "" }) {
+  byId("search").value = query;
+  byId("only-bad").checked = onlyBad;
+  if (byId("only-path")) byId("only-path").checked = onlyPath;
+  remark = note;
+  shown = PAGE_SIZE;
+}
+
+function remember() {
+  const filters = { query: byId("search").value, onlyBad: byId("only-bad").checked, onlyPath: byId("only-path")?.checked };
+  history.replaceState({ ...filters, note: remark, chosen }, "");
+}
+
+function followAddress() {
+  const index = Number(/^#op-(\d+)$/.exec(location.hash)?.[1]);
+  if (ops.has(index)) showOp(index);
+  remember();
+}
+
+function followHistory() {
+  if (!history.state) return followAddress();
+  setFilters(history.state);
+  choose(ops.has(history.state.chosen) ? history.state.chosen : null);
+  revealChosen();
+}
+
 // The list
 
 let shown = PAGE_SIZE;
+// Follows the count of the matches.
+let remark = "";
 
 function tests(query) {
   return [...query.matchAll(/layer:"(.*)"|step:(\d+)(?:-(\d+))?|\S+/g)].map(([word, layer, first, last]) => {
@@ -197,11 +227,18 @@ function row(op) {
   );
 }
 
-function listOps() {
+const passes = (wanted, op) => wanted.every((test) => test(op));
+
+function currentTests() {
   const wanted = tests(byId("search").value);
   if (byId("only-bad").checked) wanted.push((op) => op.bad);
   if (byId("only-path")?.checked) wanted.push((op) => onPath.has(op.index));
-  const matches = [...ops.values()].filter((op) => wanted.every((test) => test(op)));
+  return wanted;
+}
+
+function listOps() {
+  const wanted = currentTests();
+  const matches = [...ops.values()].filter((op) => passes(wanted, op));
   const position = matches.findIndex((op) => op.index === chosen);
   const start = position < shown ? 0 : position - PAGE_SIZE / 2;
   const listed = matches.slice(start, start + shown);
@@ -209,29 +246,119 @@ function listOps() {
   byId("more").hidden = listed.length === matches.length;
   const [first, last, all] = [start + 1, start + listed.length, matches.length].map((n) => n.toLocaleString("en"));
   const range = listed.length < matches.length ? `${first} to ${last} of ` : "";
-  byId("matches").textContent = `${range}${all} op${matches.length === 1 ? "" : "s"}`;
+  const elsewhere = !matches.length && byId("summarized") ? "among those that this page has" : "";
+  byId("matches").textContent = `${range}${all} op${matches.length === 1 ? "" : "s"} ${remark || elsewhere}`.trim();
 }
 
-function search(query) {
-  if (query !== undefined) byId("search").value = query;
+function onFilter() {
+  remark = "";
   shown = PAGE_SIZE;
   listOps();
+  remember();
 }
 
-function searchLayer(event) {
-  const layer = event.target.closest("tr")?.dataset.layer;
-  const strip = event.target.closest(".strip svg");
-  if (!strip && !event.target.closest("a")) return;
-  let steps = "";
-  if (strip) {
-    const columns = JSON.parse(event.currentTarget.dataset.columns);
-    const { left, width } = strip.getBoundingClientRect();
-    const [first, last] = columns[Math.floor(((event.clientX - left) / width) * columns.length)] ?? columns.at(-1);
-    steps = first === last ? ` step:${first}` : ` step:${first}-${last}`;
-    byId("ops").scrollIntoView();
-  }
-  search(`layer:"${layer}"${steps}`);
+// The layer map
+
+const layerRows = [...document.querySelectorAll(".layers tbody tr")];
+const columns = JSON.parse(document.querySelector(".layers tbody")?.dataset.columns ?? "[]");
+const stepsOf = ([first, last]) => (first === last ? `${first}` : `${first}-${last}`);
+const STATES = { finite: "finite", nan: "NaN", inf: "infinity", raised: "raised" };
+// The column that the arrow keys have reached.
+let cursor = 0;
+
+function columnAt(svg, x) {
+  const { left, width } = svg.getBoundingClientRect();
+  return Math.max(0, Math.min(Math.floor(((x - left) / width) * columns.length), columns.length - 1));
 }
+
+function listLayer(line, column) {
+  const layer = `layer:"${line.dataset.layer}"`;
+  const steps = column === null ? null : stepsOf(columns[column]);
+  const query = steps === null ? layer : `${layer} step:${steps}`;
+  const wanted = tests(query);
+  const isEmpty = steps !== null && ![...ops.values()].some((op) => passes(wanted, op));
+  history.pushState(null, "", "#ops");
+  setFilters(isEmpty ? { query: layer, note: `from other steps: the page has none of this layer in step ${steps}` } : { query });
+  listOps();
+  remember();
+  byId("ops").scrollIntoView();
+  byId("search").focus({ preventScroll: true });
+}
+
+function readout(line, column) {
+  const [first, last] = columns[column];
+  const strip = line.querySelector(".strip");
+  const phases = strip.dataset.phases.split(" ");
+  const number = (rect, name) => Number(rect.getAttribute(name));
+  const states = [...strip.querySelectorAll("rect")]
+    .filter((rect) => column >= number(rect, "x") && column < number(rect, "x") + number(rect, "width"))
+    .map((rect) => `${phases[number(rect, "y")]} ${STATES[rect.getAttribute("class")]}`);
+  const values = [...line.querySelectorAll(".curve")].flatMap(({ dataset }) =>
+    Object.entries(JSON.parse(dataset.values))
+      .filter(([step]) => step >= first && step <= last)
+      .map(([step, text]) => `${dataset.what} ${text}${first === last ? "" : ` in step ${step}`}`),
+  );
+  return [line.dataset.layer, `step ${stepsOf(columns[column])}: ${states.join(", ") || "did not run"}`, ...values].join("\n");
+}
+
+function showReadout(svg, column) {
+  const box = byId("readout");
+  const { left, width, bottom } = svg.getBoundingClientRect();
+  box.textContent = readout(svg.closest("tr"), column);
+  box.style.left = "0";
+  box.hidden = false;
+  const x = Math.min(left + (width * (column + 0.5)) / columns.length, document.documentElement.clientWidth - box.offsetWidth - 4);
+  box.style.left = `${Math.max(x, 0) + scrollX}px`;
+  box.style.top = `${bottom + scrollY + 4}px`;
+}
+
+function sortLayers(button) {
+  const heading = button.closest("th");
+  const order = { none: "ascending", ascending: "descending", descending: "none" }[heading.getAttribute("aria-sort")];
+  for (const each of document.querySelectorAll("[aria-sort]")) each.setAttribute("aria-sort", each === heading ? order : "none");
+  const entries = layerRows.map((line) => {
+    const cell = line.querySelector(`[data-what="${button.dataset.sort}"]`);
+    const size = cell?.dataset.size === "inf" ? Number.MAX_VALUE : Number(cell?.dataset.size ?? 0);
+    return { line, group: cell ? Number(cell.classList.contains("passing")) : 2, size: order === "ascending" ? size : -size };
+  });
+  if (order !== "none") entries.sort((a, b) => a.group - b.group || a.size - b.size);
+  document.querySelector(".layers tbody").append(...entries.map(({ line }) => line));
+}
+
+function onLayerClick(event) {
+  const [svg, button] = [event.target.closest("svg"), event.target.closest("button")];
+  if (button) return sortLayers(button);
+  if (!svg && !event.target.closest("a")) return;
+  event.preventDefault();
+  listLayer(event.target.closest("tr"), svg && columnAt(svg, event.clientX));
+}
+
+function onStripKey(event) {
+  const svg = event.target.closest(".strip svg");
+  const reached = { ArrowLeft: cursor - 1, ArrowRight: cursor + 1, Home: 0, End: columns.length - 1 }[event.key];
+  const chooses = event.key === "Enter" || event.key === " ";
+  if (!svg || event.altKey || event.metaKey || (reached === undefined && !chooses)) return;
+  event.preventDefault();
+  if (chooses) return listLayer(svg.closest("tr"), cursor);
+  cursor = Math.max(0, Math.min(reached, columns.length - 1));
+  showReadout(svg, cursor);
+}
+
+function watchLayers(table) {
+  const hide = () => (byId("readout").hidden = true);
+  table.addEventListener("click", onLayerClick);
+  table.addEventListener("keydown", onStripKey);
+  table.addEventListener("mousemove", (event) => {
+    const svg = event.target.closest("svg");
+    if (svg) showReadout(svg, columnAt(svg, event.clientX));
+    else hide();
+  });
+  table.addEventListener("focusin", (event) => event.target.matches("svg") && showReadout(event.target, cursor));
+  table.addEventListener("focusout", hide);
+  table.addEventListener("mouseleave", hide);
+}
+
+// The page
 
 function onKey(event) {
   const line = event.target.closest?.("#rows tr");
@@ -257,16 +384,16 @@ function showEvidence(box) {
   revealChosen();
 }
 
-for (const control of document.querySelectorAll(".controls input")) control.addEventListener("input", () => search());
+for (const control of document.querySelectorAll(".controls input")) control.addEventListener("input", onFilter);
 byId("more").addEventListener("click", () => {
   shown *= 2;
   listOps();
 });
-document.querySelector(".layers tbody")?.addEventListener("click", searchLayer);
+if (layerRows.length) watchLayers(document.querySelector(".layers"));
 document.addEventListener("keydown", onKey);
 // A link to the op that is chosen already changes no address.
 document.addEventListener("click", (event) => event.target.closest("a")?.hash === location.hash && followAddress());
-window.addEventListener("hashchange", followAddress);
+window.addEventListener("popstate", followHistory);
 listOps();
 if (byId("evidence")) showEvidence(byId("evidence"));
-followAddress();
+followHistory();
