@@ -305,6 +305,7 @@ class TestABrokenPipeline:
         broken_pipeline(name := "<img src=x onerror=alert(2)>.txt")
         page = opened()
         expect(page.locator("h1")).to_contain_text("element 2 raised ValueError in map(check)")
+        expect(page.locator("h1 + .lead")).to_contain_text(f"{name}, line 4")
         expect(page.locator("#finding .box.input")).to_contain_text(f"{name}, line 4")
         expect(page.locator("#finding")).to_contain_text(HOSTILE.replace("\u202e", "\\u202e"))
         expect(page.locator(".failures")).to_contain_text(f"dropped{name}, line 2")
