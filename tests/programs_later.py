@@ -371,3 +371,22 @@ def custom_training_step():
             return {"loss": loss}
 
     fit(Denoiser(), None, FEATURES, epochs=6)
+
+
+@healthy(quick=True)
+def evaluated_in_the_middle_of_an_epoch():
+    model, data = mlp(layers.Dense(1)), Dataset.from_tensor_slices((FEATURES[:8], SCORE[:8])).repeat().batch(4)
+    look = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda *_: model.evaluate(FEATURES[:4], SCORE[:4], verbose=0)
+    )
+    fit(model, "mse", data, None, "adam", steps_per_epoch=2, epochs=2, callbacks=[look])
+
+
+@healthy(quick=True)
+def non_finite_gradients_set_to_zero():
+    w = weight(8, 2)
+    for _ in range(4):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.sqrt(tf.nn.relu(FEATURES[:4] @ w) * np.float32([0, 1])))
+        gradient = tape.gradient(loss, w)
+        w.assign_sub(0.01 * tf.where(tf.math.is_finite(gradient), gradient, 0))

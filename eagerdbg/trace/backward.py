@@ -20,6 +20,10 @@ class BackwardPass:
     def targets(self) -> list[Place]:
         return list(filter(None, map(self._place, self._event.targets)))
 
+    def last_update(self, position: int) -> Place | None:
+        """Where the variable that is this one of the sources got its value, if that was recorded."""
+        return self._place(self.sources[position].link)
+
     @functools.cached_property
     def source_gradients(self) -> list[tuple[str | None, Place]]:
         """For each source whose gradient was recorded: its name if it is a variable, and where the gradient is."""

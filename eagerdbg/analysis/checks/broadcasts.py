@@ -13,7 +13,7 @@ from eagerdbg.trace.trace import Trace
 
 _PAIRWISE = frozenset("Add AddV2 Mul RealDiv SquaredDifference Sub".split())
 #: A loss that means to look at all pairs goes on to choose among them or to weigh them, with other ops than these.
-_PLAIN = _PAIRWISE | set("Abs AddN Cast DivNoNan Identity Mean Neg Pow Reshape Sqrt Square Sum".split())
+_PLAIN = _PAIRWISE | set("Abs AddN Cast DivNoNan Identity L2Loss Mean Neg Pow Reshape Sqrt Square Sum".split())
 _FIX = "give both the same shape, with tf.squeeze or tf.reshape"
 
 
@@ -35,21 +35,23 @@ def _rows_against_rows(graph: StepGraph, op: Op) -> Certainty | None:
     first, second = shapes = [each.shape or () for each in op.inputs]
     if op.outputs[0].shape in shapes or [n for n in first if n != 1] != [n for n in second if n != 1]:
         return None
-    if any(map(_is_expanded, op.inputs)) or _have_one_source(*op.inputs):
-        return None
-    if not all(each.type in _PLAIN for each in graph.after(op)):
+    if _have_one_source(*op.inputs) or not all(each.type in _PLAIN for each in graph.after(op)):
         return None
     is_distance, learned = loss_terms.is_distance(graph, op), sum(map(graph.is_learned, op.inputs))
-    if is_distance and learned == 1 and len(first) != len(second) and _is_only_averaged(graph, op):
-        return "certain"
-    return "likely" if (is_distance and learned) or (op.type == "Mul" and learned == 1) else None
+    is_expanded = any(map(_is_expanded, op.inputs))
+    if is_distance and learned == 1 and _is_only_averaged(graph, op):
+        return "likely" if is_expanded or len(first) == len(second) else "certain"
+    is_suspect = (is_distance and learned) or (op.type == "Mul" and learned == 1)
+    return "likely" if is_suspect and not is_expanded else None
 
 
 def _is_only_averaged(graph: StepGraph, op: Op) -> bool:
-    """Whether the pairs are squared and then have no weights, so that the best output is the targets' mean."""
-    pairs = [each for each in (op, *graph.after(op)) if each.outputs[0].shape == op.outputs[0].shape]
-    is_squared = any(each.type in ("Square", "SquaredDifference", "Pow") for each in pairs)
-    return is_squared and all(sum(bool(tensor.shape) for tensor in each.inputs) == 1 for each in pairs[1:])
+    """Whether the pairs are squared and have no weights, so that the best output is the targets' mean."""
+    pairs = [each for each in graph.after(op) if any(t.shape == op.outputs[0].shape for t in each.inputs)]
+    is_weighted = any(
+        len({(t.op.index, t.slot) for t in each.inputs if values.is_float(t) and t.shape}) > 1 for each in pairs
+    )
+    return any(map(loss_terms.is_square, (op, *pairs))) and not is_weighted
 
 
 def _in_keras_loss(graph: StepGraph, op: Op) -> bool:

@@ -12,18 +12,23 @@ from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import problem
 from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.analysis.values import number
-from eagerdbg.trace import query, tags
+from eagerdbg.trace import tags
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Source
 from eagerdbg.trace.trace import Trace
 
 #: The fewest steps in which each can be told.
-STEPS_TO_DIVERGE, STEPS_TO_SPIKE, STEPS_TO_LEARN = 3, 4, 20
+STEPS_TO_DIVERGE, STEPS_TO_SPIKE, STEPS_TO_LEARN = 3, 4, 10
 _GROWTH = 100
 #: A spike is this many times the median of its neighbours, and some times their largest.
 _SPIKE, _ABOVE_ALL, _NEIGHBOURS = 50, 10, 10
-#: A loss that falls by less than the first share, and by less than the second even if noise hides some, is flat.
+#: A loss is flat if it falls by less than the first share, and by less than the second even if noise hides some.
 _FALL, _HIDDEN_FALL = 0.01, 0.15
+#: A shorter run has to be flatter in proportion, as a slow start is no fault.
+_LONG_RUN = 200
+#: Weights that change by less than this share of their size stand still.
+_STILL = 1e-5
+_RISE = 3
 
 
 def _grown_weights(trace: Trace, loss: Loss) -> growth.Growth | None:
@@ -96,33 +101,52 @@ def loss_spike(trace: Trace) -> Iterator[Problem]:
     yield from filter(None, (_spike(trace, loss) for loss in long_enough))
 
 
-def _is_flat(curve: list[float]) -> bool:
+def _is_flat(curve: list[float], share_of_a_long_run: float) -> bool:
     third = len(curve) // 3
-    early, late = curve[:third], curve[-third:]
-    level = statistics.fmean(early)
-    fall = level - statistics.fmean(late)
-    noise = 2 * math.sqrt((np.var(early) + np.var(late)) / third)
+    early, late = np.array(curve[:third]), np.array(curve[-third:])
+    level, fall = early.mean(), early.mean() - late.mean()
+    noise = 2 * math.sqrt((early.var() + late.var()) / third)
     # A loss may have done all its falling in the first few steps.
-    fell_at_once = curve[0] > statistics.fmean(late) + max(_FALL * level, 3 * float(np.std(late)))
-    return fall < max(_FALL * level, noise / 2) and fall + noise < _HIDDEN_FALL * level and not fell_at_once
+    fell_at_once = curve[0] > late.mean() + max(_FALL * level, 3 * late.std())
+    is_level = fall < max(_FALL * level, noise / 2) * share_of_a_long_run
+    return bool(is_level and abs(fall) + noise < _HIDDEN_FALL * level * share_of_a_long_run and not fell_at_once)
 
 
-def _is_ever_updated(trace: Trace, loss: Loss) -> bool:
-    names = {source.variable for source in loss.passes[0].sources} - {None}
-    updates = query.select(trace, lambda site: any(kind.variable in names for kind in site.outputs))
-    return bool((updates > (loss.passes[0].last_op or 0)).any())
+def _has_risen(curve: list[float]) -> bool:
+    late = curve[-(len(curve) // 3) :]
+    return min(late) > curve[0] and statistics.median(late) > _RISE * curve[0]
+
+
+def _weights_stand_still(loss: Loss) -> bool:
+    before, after = [], []
+    for graph, runs in loss.runs_of("ReadVariableOp"):
+        first, last = runs[0].outputs[0], runs[-1].outputs[0]
+        if graph.is_learned(last) and first.health and last.health:
+            before.append([first.health.min, first.health.max, first.health.mean])
+            after.append([last.health.min, last.health.max, last.health.mean])
+    start, end = np.array(before, float), np.array(after, float)
+    # Where the loss has fallen all the same, something else is being trained.
+    has_fallen = max(loss.curve[-3:]) < min(loss.curve[:3]) / 2
+    return bool(before and np.abs(end - start).max() <= _STILL * np.abs(start).max() and not has_fallen)
 
 
 def not_learning(trace: Trace) -> Iterator[Problem]:
     for loss in training.losses(trace):
         curve = loss.curve
         # An adversary's loss, or one that rewards weigh, is not meant to fall.
-        if len(curve) < STEPS_TO_LEARN or loss.takes_turns or min(curve) <= 0 or not _is_flat(curve):
+        if len(curve) < STEPS_TO_LEARN or loss.takes_turns or min(curve) <= 0:
             continue
         third = len(curve) // 3
-        early, late = (number(statistics.fmean(part)) for part in (curve[:third], curve[-third:]))
-        message = f"the loss is {early} over the first third of {len(curve):,} steps, and {late} over the last"
-        fix = "try another learning rate, and check that the labels belong to the inputs"
-        if not _is_ever_updated(trace, loss):
-            message, fix = f"{message}: no op updates the variables", "apply the gradients"
+        late = number(statistics.fmean(curve[-third:]))
+        message = f"the loss is {number(statistics.fmean(curve[:third]))} over the first third of {len(curve):,} steps"
+        message += f", and {late} over the last"
+        if _weights_stand_still(loss):
+            message, fix = f"{message}; the weights barely change", "apply the gradients, or raise the learning rate"
+        elif _has_risen(curve):
+            message = f"the loss began at {number(curve[0])}, and is {late} over the last third of {len(curve):,} steps"
+            fix = "lower the learning rate, and check the sign of the update"
+        elif _is_flat(curve, min(len(curve) / _LONG_RUN, 1)):
+            fix = "try another learning rate, and check that the labels belong to the inputs"
+        else:
+            continue
         yield problem(Kind.NOT_LEARNING, "likely", loss.place, message, fix)

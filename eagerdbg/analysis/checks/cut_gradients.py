@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from eagerdbg.analysis import overview, values
+from eagerdbg.analysis import overview
 from eagerdbg.analysis.checks import gradient_health, needs, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import line_of, problem
@@ -41,6 +41,16 @@ def _first_cut(graph: StepGraph, read: Op) -> Op | None:
     return min(filter(cuts_gradient, (read, *graph.after(read))), key=lambda op: op.index, default=None)
 
 
+def _reads(graph: StepGraph, positions: list[int]) -> tuple[list[Op], bool]:
+    """The ops that read these variables, and whether it is sure that they read no others of the same names."""
+    backward = graph.backward
+    if all(updates := {backward.last_update(at) for at in positions}):
+        return [op for op in graph.ops if any((each.op.index, each.slot) in updates for each in op.inputs)], True
+    names = {backward.sources[at].variable for at in positions}
+    is_known = not names & {source.variable for source in backward.sources if source.connected}
+    return [op for op in graph.ops if any(each.variable in names for each in op.inputs)], is_known
+
+
 def _listed(loss: Loss, positions: list[int]) -> str:
     sources = loss.passes[0].sources
     if len(positions) == len(sources) > 1:
@@ -52,17 +62,14 @@ def _listed(loss: Loss, positions: list[int]) -> str:
 
 def _explain(trace: Trace, loss: Loss, positions: list[int], is_alone: bool) -> Problem:
     graph, sources = loss.graphs[0], loss.passes[0].sources
-    names = {sources[at].variable for at in positions}
     is_all = len(positions) == len(sources)
-    # A variable that is read on the way to the loss may be another of the same name.
-    is_known = is_all or not names & {source.variable for source in sources if source.connected}
-    reads = [op for op in graph.ops if any(values.variable_of(each) in names for each in op.inputs)]
+    reads, is_known = _reads(graph, positions)
     reached, start = _reached_by_gradients(graph), _listed(loss, positions)
     cut_off = [op for op in reads if (op.index not in reached or cuts_gradient(op))]
     if cuts := [cut for op in cut_off[:_NAMES_SHOWN] if (cut := _first_cut(graph, op))]:
-        cut = cuts[0]
+        cut, is_named = cuts[0], all(sources[at].variable != _UNNAMED for at in positions)
         is_meant = cut.type == "StopGradient" and not is_all
-        certainty: Certainty = "certain" if (is_alone or _UNNAMED not in names) and not is_meant else "likely"
+        certainty: Certainty = "certain" if is_known and (is_alone or is_named) and not is_meant else "likely"
         fix = f"compute the loss from the values before this {cut.type}, or leave these variables out of training"
         message = f"{start}: {cut.name} has none, and cuts the path"
         return problem(Kind.NO_GRADIENT, certainty, line_of(trace, cut), message, fix)
@@ -71,7 +78,9 @@ def _explain(trace: Trace, loss: Loss, positions: list[int], is_alone: bool) -> 
     if is_known and reads:
         message = f"{start}: {reads[0].name} leads to the loss, but the tape did not see it or an op after it"
         return problem(Kind.NO_GRADIENT, certainty, (reads[0].file or "", reads[0].line or 0), message, fix)
-    if is_known and (end := gradient_health.path_end(trace, loss.passes[0], str(sources[positions[0]].variable))):
+    names = [source.variable for source in sources]
+    is_unique = is_all or names.count(names[positions[0]]) == 1
+    if is_unique and (end := gradient_health.path_end(trace, loss.passes[0], str(sources[positions[0]].variable))):
         message = (
             f"{start}: the path ends at {end.name}, whose result no op takes to the loss (.numpy() cuts it, for one)"
         )

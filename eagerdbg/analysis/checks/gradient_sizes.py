@@ -1,6 +1,7 @@
 """Checks the size of each layer's gradients."""
 
 import collections
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from eagerdbg.analysis.checks import training
 from eagerdbg.analysis.checks.gradient_health import EXPLODING, VANISHING
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import line_of, problem
-from eagerdbg.analysis.checks.step_graph import StepGraph
+from eagerdbg.analysis.checks.step_graph import StepGraph, maker
 from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.trace import query
 from eagerdbg.trace.problem import Problem
@@ -75,10 +76,16 @@ def vanishing(trace: Trace) -> Iterator[Problem]:
             yield problem(Kind.VANISHING, "likely", line_of(trace, small[0].op), message, fix)
 
 
+def _terms_summed(loss: Loss) -> int:
+    """A loss that is a sum, and no mean, has gradients as many times larger."""
+    op = next(filter(None, map(maker, loss.tensors(0))), None)
+    return math.prod(op.inputs[0].shape or ()) if op and op.type in ("Sum", "L2Loss") else 1
+
+
 def exploding(trace: Trace) -> Iterator[Problem]:
     for loss in training.losses(trace):
-        # A sum over a large batch makes large gradients too, but they fall with the loss.
-        if large := [layer for layer in _layers(trace, loss) if min(layer.sizes) > EXPLODING]:
+        limit = EXPLODING * _terms_summed(loss)
+        if large := [layer for layer in _layers(trace, loss) if min(layer.sizes) > limit]:
             message = f"the gradients of {_with_others(large)} explode: up to {max(large[0].sizes):.2g}"
             fix = "start from smaller weights, add normalization, or clip the gradients"
             yield problem(Kind.EXPLODING, "likely", line_of(trace, large[0].op), message, fix)

@@ -28,7 +28,6 @@ _FAMILIES = {
 }
 _BACKENDS = re.compile(r"keras[/\\]src[/\\]backend|tensorflow[/\\]python[/\\]ops")
 _CORES = frozenset("Log Log1p SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits".split())
-_SIZES = frozenset({"Square", "Abs"})
 
 
 @dataclass(frozen=True)
@@ -95,12 +94,16 @@ def cross_entropies(graph: StepGraph) -> Iterator[CrossEntropy]:
             yield found
 
 
+def is_square(op: Op) -> bool:
+    if op.type == "Mul":
+        return len({(each.op.index, each.slot) for each in op.inputs}) == 1
+    return op.type in ("Square", "SquaredDifference", "Pow", "L2Loss")
+
+
 def is_distance(graph: StepGraph, op: Op) -> bool:
     if op.type != "Sub":
         return op.type == "SquaredDifference"
-    return any(
-        user.type in _SIZES or (user.type == "Pow" and user.inputs[0].op.index == op.index) for user in graph.users(op)
-    )
+    return any(user.type == "Abs" or (is_square(user) and user.type != "SquaredDifference") for user in graph.users(op))
 
 
 def distances(graph: StepGraph) -> Iterator[Distance]:
@@ -115,7 +118,10 @@ def distances(graph: StepGraph) -> Iterator[Distance]:
 def is_masked(graph: StepGraph, term: Op) -> bool:
     """Whether some of a term's values may be left out of the loss."""
     for op in graph.after(term):
-        if op.type.startswith(("Select", "Gather", "StridedSlice", "Slice", "TopK", "Segment", "UnsortedSegment")):
+        # Huber's loss selects between two forms of each value.
+        if op.type.startswith("Select") and not all(map(graph.is_learned, op.inputs[1:])):
+            return True
+        if op.type.startswith(("Gather", "StridedSlice", "Slice", "TopK", "Segment", "UnsortedSegment")):
             return True
         factors = [each for each in op.inputs if each.shape and not graph.is_learned(each)]
         if ("Mul" in op.type or op.type == "Einsum") and any(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from eagerdbg.analysis.checks import readings, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import problem
-from eagerdbg.analysis.checks.readings import Stage
+from eagerdbg.analysis.checks.readings import Reading, Stage
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Source
 from eagerdbg.trace.trace import Trace
@@ -24,14 +24,19 @@ def _repeats(sources: list[Source]) -> int:
     return len(sources) // size
 
 
-def frozen_shuffle(trace: Trace) -> Iterator[Problem]:
-    orders: dict[Stage, list[Source]] = collections.defaultdict(list)
+def _epochs(trace: Trace) -> Iterator[tuple[Stage, list[Source]]]:
+    """For each pipeline, the sources of its whole passes. The order of an evaluation does not matter."""
+    by_pipeline: dict[Stage, list[Reading]] = collections.defaultdict(list)
     for reading in readings.readings(trace):
-        # The order of an evaluation does not matter, and a peek at one batch is no epoch.
-        is_peek = len(reading.elements) == 1 and not orders[reading.last] and len(reading.sources) < _FEWEST
-        if (reading.trains or not training.losses(trace)) and not is_peek:
-            orders[reading.last] += reading.sources
-    for last, sources in orders.items():
+        by_pipeline[reading.last].append(reading)
+    for last, passes in by_pipeline.items():
+        if passes[0].trains or not (training.losses(trace) or passes[0].runs_model(trace)):
+            longest = max(len(each.sources) for each in passes)
+            yield last, [source for each in passes if len(each.sources) == longest for source in each.sources]
+
+
+def frozen_shuffle(trace: Trace) -> Iterator[Problem]:
+    for last, sources in _epochs(trace):
         shuffles = last.having("shuffle")
         if not shuffles or not (epochs := _repeats(sources)):
             continue
@@ -40,7 +45,7 @@ def frozen_shuffle(trace: Trace) -> Iterator[Problem]:
         # Before one of these, a fixed order is what keeps a split apart or a pair together.
         if any(each.method in ("take", "skip", "shard", "zip") for each in after):
             continue
-        message = f"all {epochs:,} epochs have their {len(set(sources)):,} sources in the same order"
+        message = f"{epochs:,} epochs in a row have their {len(set(sources)):,} sources in the same order"
         if cache := next((each for each in after if each.method == "cache"), None):
             message += f": the cache keeps the first order of the shuffle at line {shuffle.built.place[1]}"
             yield problem(

@@ -7,7 +7,7 @@ from eagerdbg.analysis.checks import loss_terms, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.loss_terms import CrossEntropy, Family
 from eagerdbg.analysis.checks.places import library_frames, line_of, problem
-from eagerdbg.analysis.checks.step_graph import PRODUCTS, is_linear_layer, maker, weight_of
+from eagerdbg.analysis.checks.step_graph import PRODUCTS, StepGraph, is_linear_layer, maker, weight_of
 from eagerdbg.analysis.values import highest, lowest
 from eagerdbg.trace import query
 from eagerdbg.trace.problem import Certainty, Problem
@@ -16,6 +16,7 @@ from eagerdbg.trace.trace import Trace
 
 _ROUNDING = 1e-2
 _ONE_UNIT = "use a sigmoid with binary cross-entropy, or give the layer one unit for each class"
+_CLIPS = frozenset({"ClipByValue", "Maximum", "Minimum"})
 _NO_PROBABILITIES = frozenset("Elu LeakyRelu Relu Relu6 Selu Tanh".split())
 
 
@@ -75,7 +76,10 @@ def _no_probabilities(trace: Trace, term: CrossEntropy, made: Op) -> Iterator[Pr
     too_high = term.family is Family.BINARY and highest(term.output) > 1 + _ROUNDING
     is_outside = lowest(term.output) < -_ROUNDING or too_high
     is_unbounded = is_linear_layer(made) or made.type in _NO_PROBABILITIES
-    if is_outside or is_unbounded:
+    if any("dropout" in frame.function for frame in library_frames(made)):
+        message = f"{term.family.value} wants probabilities, and dropout has zeroed some and scaled the others"
+        yield problem(Kind.LOGITS_MISMATCH, "likely", line_of(trace, made), message, "put it before the last layer")
+    elif is_outside or is_unbounded:
         message = f"{term.family.value} wants probabilities, and {made.name} gives values {values.span(term.output)}"
         activation = "sigmoid" if term.family is Family.BINARY else "softmax"
         fix = f"end the model in a {activation}, or in no activation with from_logits=True in the loss"
@@ -83,8 +87,25 @@ def _no_probabilities(trace: Trace, term: CrossEntropy, made: Op) -> Iterator[Pr
         yield problem(Kind.LOGITS_MISMATCH, certainty, line_of(trace, made), message, fix)
 
 
+def _logs_of_logits(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
+    """In a cross-entropy that is written out, where clipping keeps the NaN away."""
+    for log in (op for op in graph.ops if op.type == "Log" and not graph.is_hidden(op)):
+        made = maker(log.inputs[0])
+        while made is not None and made.type in _CLIPS:
+            made = maker(made.inputs[0])
+        is_weighed = any(
+            user.type == "Mul" and not all(map(graph.is_learned, user.inputs)) for user in graph.users(log)
+        )
+        if made and is_linear_layer(made) and is_weighed and lowest(made.outputs[0]) < 0 <= lowest(log.inputs[0]):
+            message = f"{log.name} wants probabilities, and {made.name} gives values {values.span(made.outputs[0])}"
+            yield problem(
+                Kind.LOGITS_MISMATCH, "likely", line_of(trace, made), message, "apply a softmax or a sigmoid first"
+            )
+
+
 def logits_mismatch(trace: Trace) -> Iterator[Problem]:
     for graph in training.graphs(trace):
+        yield from _logs_of_logits(trace, graph)
         for term in loss_terms.cross_entropies(graph):
             if made := maker(term.output):
                 check = _squashed_twice if term.wants_logits else _no_probabilities

@@ -98,5 +98,5 @@ def _skipped(trace: Trace, loss: Loss) -> Problem | None:
 
 
 def updates_skipped(trace: Trace) -> Iterator[Problem]:
-    if any(site.type == "IsFinite" for site in query.sites(trace)):
+    if any(training.is_loss_scale(kind.variable) for site in query.sites(trace) for kind in site.inputs):
         yield from filter(None, (_skipped(trace, loss) for loss in training.losses(trace)))

@@ -19,12 +19,17 @@ from eagerdbg.trace.trace import Trace
 _GRAPHS, _MAX_LOSSES = 4, 16
 
 
+def is_loss_scale(variable: str | None) -> bool:
+    """By the names that Keras 3 and tf_keras give it."""
+    return (variable or "").endswith(("dynamic_scale", "loss_scale"))
+
+
 def unscaled(target: Tensor) -> tuple[Tensor, float]:
     """The loss before loss scaling, and the scale."""
     op = made_by(unwrap(target))
     if op is not None and op.type == "Mul" and len(op.inputs) == 2:
         for loss, factor in (op.inputs, op.inputs[::-1]):
-            if "scale" in (values.variable_of(unwrap(factor)) or "") and factor.shape == ():
+            if is_loss_scale(values.variable_of(unwrap(factor))) and factor.shape == ():
                 return loss, values.scalar(unwrap(factor))
     return target, 1.0
 

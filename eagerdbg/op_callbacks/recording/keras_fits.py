@@ -25,8 +25,10 @@ class _Fit:
     #: The user's `steps_per_epoch`.
     asked: int | None
     epoch: int = 0
-    #: The batches of this epoch so far; None between epochs, and where several make one call.
+    #: The batches of this epoch so far; None where several make one call.
     ran: int | None = None
+    #: As of the last pause. A callback that evaluates pauses in the middle of an epoch, so it is told only later.
+    short: events.ShortEpoch | None = None
 
 
 def _values_in_step(model: Model) -> NamedValues:
@@ -49,16 +51,28 @@ class _Fits(Subscriber):
         asked = arguments.get("steps_per_epoch")
         self._fits.append(_Fit(model, frames.user_line(), int(asked) if isinstance(asked, int | float) else None))
 
+    def _tell_if_short(self) -> None:
+        for fit in self._fits[-1:]:
+            if fit.short:
+                self._recorder.on_event(fit.short)
+            fit.short = None
+
+    def fit_raised(self, model: Model, error: BaseException) -> None:
+        for fit in self._fits[-1:]:
+            fit.short = None
+
     def fit_ends(self) -> None:
+        self._tell_if_short()
         del self._fits[-1:]
 
     def epoch_begins(self, epoch: int, batches: int | None) -> None:
+        self._tell_if_short()
         for fit in self._fits[-1:]:
             fit.epoch, fit.ran = epoch, 0
 
     def batch_begins(self, batch: int, alone: bool) -> None:
         for fit in self._fits[-1:]:
-            fit.ran = fit.ran if alone else None
+            fit.ran, fit.short = fit.ran if alone else None, None
 
     @stream.shielded
     def batch_ends(self, batch: int) -> None:
@@ -72,9 +86,9 @@ class _Fits(Subscriber):
 
     def training_pauses(self, logs: Mapping[str, Any]) -> None:
         for fit in self._fits[-1:]:
-            ran, fit.ran = fit.ran, None
-            if ran is not None and fit.asked and ran < fit.asked and not fit.model.stop_training:
-                self._recorder.on_event(events.ShortEpoch(fit.place, fit.epoch, fit.asked, ran))
+            fit.short = None
+            if fit.ran is not None and fit.asked and fit.ran < fit.asked and not fit.model.stop_training:
+                fit.short = events.ShortEpoch(fit.place, fit.epoch, fit.asked, fit.ran)
 
 
 def install(recorder: Recorder, patches: Patches) -> None:

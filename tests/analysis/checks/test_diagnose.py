@@ -40,7 +40,7 @@ def test_the_command_gives_the_problem_as_json_and_exits_with_1():
 def test_a_sound_run_exits_with_0_and_says_what_was_not_checked():
     result = command("diagnose", recorded(sound).path)
     assert result.status == 0 and result.out.startswith("No problem found")
-    assert "not_learning: it takes 20 training steps to tell, and the trace has 3" in result.out
+    assert "not_learning: it takes 10 training steps to tell, and the trace has 3" in result.out
 
 
 def test_a_missing_trace_exits_with_2():

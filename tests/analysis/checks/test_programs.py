@@ -7,6 +7,7 @@ import gc
 
 import programs_faulty  # noqa: F401
 import programs_healthy  # noqa: F401
+import programs_later  # noqa: F401
 import pytest
 from support_programs import PROGRAMS
 
