@@ -377,7 +377,7 @@ def custom_training_step():
 def evaluated_in_the_middle_of_an_epoch():
     model, data = mlp(layers.Dense(1)), Dataset.from_tensor_slices((FEATURES[:8], SCORE[:8])).repeat().batch(4)
     look = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: model.evaluate(FEATURES[:4], SCORE[:4], verbose=0)
+        on_train_batch_end=lambda *_, **__: model.evaluate(FEATURES[:4], SCORE[:4], verbose=0)
     )
     fit(model, "mse", data, None, "adam", steps_per_epoch=2, epochs=2, callbacks=[look])
 

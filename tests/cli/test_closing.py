@@ -30,11 +30,11 @@ def test_a_note_on_gradients_is_printed(capsys):
     def program():
         weight = tf.Variable(1.0, name="weight")
         with tf.GradientTape() as tape:
-            loss = tf.round(weight * 2)
+            loss = weight * 1e-9
         tape.gradient(loss, weight)
 
     note, _, last = said(capsys, program)
-    assert note.startswith("eagerdbg: note: weight got no gradient: Round_0 has none, and cuts the path (")
+    assert note.startswith("eagerdbg: note: gradients of weight vanish: at most 1e-09 (")
     assert last == "eagerdbg: next: eagerdbg info 'my run'"
 
 
