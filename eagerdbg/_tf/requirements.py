@@ -41,7 +41,7 @@ IMPORTED = Feature(
     data.ops.iterator_ops.OwnedIterator data.ops.multi_device_iterator_ops data.ops.optional_ops
     data.ops.structured_function data.util.nest.flatten data.util.nest.map_structure data.util.random_seed
     saved_model.function_deserialization ops.gen_io_ops distribute.input_lib trackable.base
-    ops.gen_nn_ops
+    ops.gen_nn_ops ops.gen_array_ops ops.gen_stateful_random_ops ops.gen_training_ops checkpoint.checkpoint
     data.util.structure.normalize_element ops.list_ops ops.tensor_array_ops saved_model.save
     """,
 )

@@ -13,6 +13,7 @@ from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.guard import graph_step, scores
 from eagerdbg.guard.faults import Fault
+from eagerdbg.guard.first_calls import FirstCalls
 from eagerdbg.guard.options import OnFault
 from eagerdbg.guard.parts import Part
 from eagerdbg.guard.search import Search
@@ -25,6 +26,11 @@ from eagerdbg.training import variables
 
 __tracebackhide__ = True
 
+_WARY_CALLS = 3
+_NOT_SKIPPED = (
+    "eagerdbg: an error is skipped only in an op of a step that is a call of its own, and has gone well before"
+)
+
 
 class _Explained(EagerdbgError):
     """Ends the search for the cause of an op's error."""
@@ -34,11 +40,16 @@ class CompiledSteps:
     def __init__(self, session: Session) -> None:
         self._session, self._options, self._health = session, session.options, session.health
         self._window: Window | None = None
+        self._first_calls = FirstCalls()
+        #: For how many more calls other code is taken to compute from the weights, as a moving average does.
+        self._wary_calls = _WARY_CALLS
         self._last_batch: Sequence[TfTensor] = ()
         #: Only while batches may be skipped.
         self._last_results = weakref.WeakKeyDictionary[Part, Tensors]()
 
     def about_to_write(self, handles: Sequence[Handle]) -> None:
+        if not all(map(tensors.is_scalar_variable, handles)):
+            self._wary_calls = _WARY_CALLS
         if self._window is not None:
             self._window.about_to_write(handles)
 
@@ -46,7 +57,7 @@ class CompiledSteps:
         return any(self._health.is_trained(inputs[at]) for at in graph.variables)
 
     def _watched(self, function: ConcreteFunction, graph: StepGraph, inputs: Tensors) -> tuple[Window, Watched]:
-        if self._window is not None and self._window.ends_before(graph):
+        if self._window is not None and self._window.is_full():
             self.check()
         if self._window is None:
             self._window = Window(self._options, self._health, self._session.levels)
@@ -55,9 +66,10 @@ class CompiledSteps:
         watched = window.watched.get(id(function))
         if watched is None or graph.takes_variables:
             self._health.note_trained(inputs[at] for at in graph.trained)
+            self._health.note_from_gradients(inputs[at] for at in graph.top.written_from_gradients)
             window.add_variables([inputs[at] for at in graph.variables])
         if watched is None:
-            watched = window.watch(function, graph, inputs)
+            watched = window.watch(function, graph, inputs, self._first_calls.history(function, graph, inputs))
             self._tell_limits(watched)
         return window, watched
 
@@ -130,8 +142,9 @@ class CompiledSteps:
         is_skipping, has_spike = self._options.on_fault is OnFault.SKIP, self._has_spike(call)
         bad = [name for name in call.scores.non_finite() if name not in graph.harmless_scores]
         is_suspect = has_spike or not math.isfinite(call.scores.canary) or self._may_be_loss(call, bad)
-        # Workers have to stop in the same step, and gradients that were computed from bad weights cannot be redone.
-        is_split = is_skipping and graph.role is Role.UPDATES and not graph.top.backward
+        # Workers have to stop in the same step, and what other code computes from bad weights cannot be redone.
+        self._wary_calls -= 1
+        is_split = is_skipping and (self._wary_calls >= 0 or not graph.top.backward)
         if is_suspect or watched.tapped.doubt or graph.talks_to_workers or is_split or self._session.checks_each_step:
             is_certain = has_spike or not math.isfinite(call.scores.likely_loss() or 0.0)
             if is_suspect or self._is_spoiled(window):
@@ -141,7 +154,11 @@ class CompiledSteps:
                     return result if outputs is None else functions.structured(watched.function, outputs)
         for name in bad:
             graph.harmless_scores.add(name)
-            self._session.tell_of_score(f"{name} of {graph.name}" if name.startswith("result") else name, call.number)
+            name = f"{name} of {graph.name}" if name.startswith("result") else name
+            if graph.role is Role.GRADIENTS:
+                self._session.tell_once(f"{name} went NaN or infinite in step {call.number}; no weight has, so far")
+            else:
+                self._session.tell_of_score(name, call.number)
         if is_skipping:
             flat = tf.nest.flatten(result, expand_composites=True)
             self._last_results[graph.top] = [each for each in flat if isinstance(each, tensors.EagerTensor)]
@@ -193,6 +210,8 @@ class CompiledSteps:
         may_skip = self._options.on_fault is OnFault.SKIP and graph.top in self._last_results
         may_skip &= not graph.may_make_several_steps and not messages.is_from_iterator(error)
         is_wanted = may_skip or failures.is_worth_a_look(error)
+        if self._options.on_fault is OnFault.SKIP and not may_skip and failures.is_worth_a_look(error):
+            error.add_note(_NOT_SKIPPED)
         if is_wanted and messages.is_from_iterator(error):
             failures.in_pipeline(error, call.number)
         if not is_wanted or isinstance(error, tf.errors.OutOfRangeError) or messages.is_from_iterator(error):

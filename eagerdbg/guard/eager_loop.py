@@ -89,8 +89,11 @@ class EagerLoop:
         if self._is_dropped:
             # The rest of a step that was dropped, such as a second optimizer or the loss's running mean, works on NaNs.
             now = step.state.again().values
-            spoiled = [key for key, (_, value) in now.items() if not variables.is_finite(value)]
-            Snapshot({key: step.state.values[key] for key in spoiled}).restore()
+            bad = [handle for handle, value in now.values() if not variables.is_finite(value)]
+            # A metric's count goes back with its total.
+            owners = {variables.name_of(each).rpartition("/")[0] or id(each) for each in bad}
+            owner_of = {key: variables.name_of(handle).rpartition("/")[0] or key for key, (handle, _) in now.items()}
+            Snapshot({key: step.state.values[key] for key in now if owner_of[key] in owners}).restore()
             return True
         is_finite &= bool(step.losses) or math.isfinite(loss or 0.0)
         spike = self._spike(step, loss) if is_finite else None

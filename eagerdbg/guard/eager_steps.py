@@ -12,7 +12,7 @@ from eagerdbg._tf.ops import gradients, kernels, op_hook, tensors
 from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.guard import inputs, spikes
 from eagerdbg.guard.inputs import Share
-from eagerdbg.guard.journal import PULLS, BackwardPass, Journal
+from eagerdbg.guard.journal import PULLS, Journal
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.functions import python_body, traced
@@ -93,21 +93,24 @@ class EagerStep(Journal):
             self._health.note_trained(weights)
             self.losses.append(sum(map(spikes.total, self.passes[-1].targets)))
 
-    def _has_finite_gradients(self, backward: BackwardPass) -> bool:
-        found = [getattr(each, "values", each) for each in backward.gradients]
+    def _has_finite_gradients(self) -> bool:
+        found = [getattr(each, "values", each) for backward in self.passes for each in backward.gradients]
         return all(variables.is_finite(each) for each in found if isinstance(each, tensors.EagerTensor))
 
     def is_finite(self, next_step: int | None = None) -> bool:
         """Whether its losses are, and all that it has written."""
         unchecked, self._unchecked = self._unchecked, {}
         spoiled, self.bad_scores = self._health.spoiled(Snapshot.of(unchecked.values()), next_step)
+        if any(not tensors.is_scalar_variable(each) for each in self.bad_scores) and not self._has_finite_gradients():
+            self._health.note_from_gradients(self.bad_scores)
+            spoiled, self.bad_scores = self._health.spoiled(Snapshot.of(unchecked.values()))
         self._is_spoiled |= bool(spoiled)
         return not self._is_spoiled and all(map(math.isfinite, self.losses))
 
     def forget_if_finite(self) -> None:
         """Accumulated gradients and validation must not cost the memory of all their activations."""
         self._ops_outside = 0
-        is_innocent = self.has_updated or all(map(self._has_finite_gradients, self.passes))
+        is_innocent = self.has_updated or self._has_finite_gradients()
         if self.is_finite() and is_innocent and not self.is_kept:
             self.keep_last(_KEPT_OPS)
 

@@ -119,7 +119,8 @@ def showing(step: ShownStep, shares: Sequence[Share], fault: events.GuardFault |
                 failure = error
             spike = spike and _spike(journal, own, shares, spike)
         if fault is not None:
-            stream.event(dataclasses.replace(fault, spike=spike))
+            doubt = next(filter(None, (share.doubt for share in shares)), fault.input_doubt)
+            stream.event(dataclasses.replace(fault, spike=spike, input_doubt=doubt))
         return failure
 
     return show

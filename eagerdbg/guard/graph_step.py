@@ -12,6 +12,7 @@ from eagerdbg._tf.ops import functions, kernels
 from eagerdbg._tf.ops.function_defs import Meeting
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
 from eagerdbg.guard import copies, taps
+from eagerdbg.guard.first_calls import History
 from eagerdbg.guard.inputs import Share
 from eagerdbg.guard.parts import Part
 from eagerdbg.guard.tables import Entry
@@ -135,6 +136,7 @@ class GraphStep:
     counter: int | None = None
     #: False for a whole loop of steps, and for a graph whose pulls were not tapped.
     is_runnable: bool = True
+    history: History = field(default_factory=History)
     #: What its ops have looked up in tables and files, or had from Python. Showing it fills this in.
     from_outside: Fed = field(default_factory=dict)
 

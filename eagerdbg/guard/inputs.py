@@ -20,6 +20,10 @@ from eagerdbg.trace import tags
 from eagerdbg.training import variables
 
 BATCH_FILE = "batch.npz"
+_NOT_MADE_AGAIN = (
+    "it came out of the pipeline, whose functions did not make it a second time: one draws at random, or calls Python"
+)
+_NOT_WATCHED = "the batch had it when it reached the step: it is in the data, or code before the step has made it"
 
 
 class Pipeline(Protocol):
@@ -27,18 +31,22 @@ class Pipeline(Protocol):
         """Make the non-finite rows again, op by op, and give their tag with those calls in it."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Share:
     """One replica's part of a batch, or all of it."""
 
     tensors: Sequence[TfTensor]
     tag: bytes
     pipeline: Pipeline | None = None
+    #: If it has a NaN that need not be in the data: where else that may be from. Showing it can set this.
+    doubt: str | None = None
 
     def show(self, location: Location | None = None) -> None:
         """As an element, so that what is computed from it leads back to its sources."""
         is_spoiled = not all(map(variables.is_finite, self.tensors))
         tag = self.pipeline.replay() if self.pipeline and is_spoiled else None
+        if self.pipeline and is_spoiled and tag is None:
+            self.doubt = _NOT_MADE_AGAIN
         call, location = StageCall(tags.OUTPUT, "", ("", 0), None, tag or self.tag), location or stream.locator.here()
         stream.publish(
             ExecutedOp("IteratorGetNext", (), (), self.tensors, (), None, math.nan, location, call, None, {})
@@ -97,4 +105,4 @@ class Naming:
             yield Share(group, tag)
         elif count is not None:
             self.gap = found.why
-            yield Share(group, unnamed)
+            yield Share(group, unnamed, doubt=_NOT_WATCHED)

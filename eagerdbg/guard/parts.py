@@ -25,7 +25,12 @@ class Part:
     """A function at one place from which it is called. A variable is known by its position in the outermost call."""
 
     def __init__(
-        self, schedule: Schedule, given: Sequence[int | None], path: Path = (), caller: Step | None = None
+        self,
+        schedule: Schedule,
+        given: Sequence[int | None],
+        path: Path = (),
+        caller: Step | None = None,
+        takes_gradients: bool = False,
     ) -> None:
         """`given` has such a position, or None, for each of its last arguments."""
         self.schedule, self.path, self.caller = schedule, path, caller
@@ -37,7 +42,13 @@ class Part:
         arguments = range(len(schedule.function.definition.signature.input_arg))
         positions = dict(zip(reversed(arguments), reversed(given), strict=False))
         constants = {step.node.outputs.start: step for step in schedule.steps if step.kind is Kind.CONSTANT}
+        #: The variables that it, or what it calls, writes something to that is computed from a gradient.
+        self.written_from_gradients: set[int] = set()
+        from_gradients = set(arguments if takes_gradients else ())
         for step in schedule.steps:
+            has_gradient = step.note.backward or any(
+                slot in from_gradients for slot in step.node.inputs if positions.get(slot) is None
+            )
             inputs = [positions.get(slot) for slot in step.node.inputs]
             variables = [position for position in inputs if position is not None]
             if step.kind in (Kind.PASSES_ON, Kind.LOOP):
@@ -48,7 +59,13 @@ class Part:
                 for position in variables:
                     self.own_writes[position].append(step.node.type)
                 self._own_counts.update(variables if _adds_one(step, constants) else ())
-            self.children += (Part(each, inputs, (*path, step.node.name, each.name), step) for each in step.called)
+                self.written_from_gradients.update(variables if has_gradient else ())
+            called = [
+                Part(each, inputs, (*path, step.node.name, each.name), step, has_gradient) for each in step.called
+            ]
+            self.children += called
+            self.written_from_gradients.update(*(each.written_from_gradients for each in called))
+            from_gradients.update(step.node.outputs if has_gradient or any(each.backward for each in called) else ())
         self.own_backward = any(step.note.backward for step in schedule.steps)
 
     def walk(self) -> Iterator["Part"]:

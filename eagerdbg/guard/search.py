@@ -1,5 +1,6 @@
 """The guard's one algorithm: go back to the good state, check that a replay is exact, and find the step at fault."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -64,7 +65,7 @@ class Search:
         self._window, self._health, self._on_fault = window, health, on_fault
         self._copies: dict[tuple[Part, bool], copies.ReadingCopy] = {}
         self.levels = {key: level.copy() for key, level in window.levels.items()}
-        #: The last call that only computed gradients, if they were not finite.
+        #: The first call since the last update that only computed gradients, and bad ones.
         self._bad_gradients: Fault | None = None
         #: What each step gave when it last went well, which stands in for the results of one that is dropped.
         self._good: dict[Part, Tensors] = {}
@@ -149,7 +150,10 @@ class Search:
         fed = call.watched.tapped.taps.between(start, stop, part)
         counter = graph.counter if graph.has_unparted_steps else None
         location = location or call.watched.location
-        return GraphStep(part.schedule, inputs, arguments, state, fed, location, graph.replicas, counter)
+        step = GraphStep(part.schedule, inputs, arguments, state, fed, location, graph.replicas, counter)
+        history = call.watched.history
+        step.history = history if part is graph.top else dataclasses.replace(history, first_scalars={})
+        return step
 
     def _is_loss_finite(self, call: Call, part: Part, outputs: Tensors, loss: float | None) -> bool:
         graph = call.watched.graph
@@ -199,16 +203,16 @@ class Search:
                 kind = FaultKind.SPIKE
         has_bad_gradients = graph.role is Role.GRADIENTS and not all(map(variables.is_finite, outputs or ()))
         if kind is None and not has_bad_gradients:
-            self._bad_gradients = None if graph.top.backward else self._bad_gradients
+            self._bad_gradients = self._bad_gradients if graph.role is Role.GRADIENTS else None
             self._good[part] = outputs or []
             return self._good[part]
         step = self._graph_step(call, part, inputs, before, start, stop, location)
         place = call.place and call.place.later(self._offset)
         fault = Fault(kind or FaultKind.NON_FINITE, step, number, place, spike)
         if kind is None:
-            self._bad_gradients = fault
+            self._bad_gradients = self._bad_gradients or fault
             return outputs or []
-        self._drop(fault if graph.top.backward else self._bad_gradients or fault)
+        self._drop(fault if graph.role is Role.UPDATES and graph.top.backward else self._bad_gradients or fault)
         return self._stand_in(part, inputs, outputs)
 
     def _drop(self, fault: Fault) -> None:
@@ -243,7 +247,12 @@ class Search:
 
     def _assign(self, assigned: Assigned, following: Call | None) -> None:
         spoiled: list[Handle] = self._health.spoiled(assigned.values)[0]
+        if self.dropped and not self._bad_gradients:  # Its NaNs were computed from those of the step that is dropped.
+            values = assigned.values.values
+            return Snapshot({key: each for key, each in values.items() if variables.is_finite(each[1])}).restore()
         if not spoiled:
+            is_update = any(self._health.is_trained(handle) for handle, _ in assigned.values.values.values())
+            self._bad_gradients = None if is_update else self._bad_gradients
             return assigned.values.restore()
         step = AssignmentStep(assigned, spoiled[0], self._window.start.again())
         number, place = (following.number, following.place) if following else (self._number + 1, None)

@@ -8,6 +8,7 @@ import numpy as np
 from eagerdbg._python import frames
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
 from eagerdbg.guard import taps
+from eagerdbg.guard.first_calls import History
 from eagerdbg.guard.options import Options
 from eagerdbg.guard.scores import Scores
 from eagerdbg.guard.spikes import LossLevel
@@ -34,6 +35,7 @@ class Watched:
     location: Location
     #: The smallest weight. Where a step returns no number, this tells of a fault without a look at all of them.
     canary: Handle | None
+    history: History
     calls: int = 0
     #: What one call adds to the window: the bytes in its taps and in its arguments, and the entries of a tap.
     size: int = 0
@@ -84,7 +86,7 @@ class Window:
         self.watched: dict[int, Watched] = {}
         self._written: dict[int, tuple[str, int]] = {}
         self._calls = self._steps = self._bytes = 0
-        self._is_short = False
+        self._is_short = self._awaits_update = False
 
     @property
     def calls(self) -> list[Call]:
@@ -97,6 +99,7 @@ class Window:
 
     def about_to_write(self, handles: Sequence[Handle]) -> None:
         if tracked := [id(each) for each in handles if id(each) in self.start.values]:
+            self._awaits_update &= not any(map(self._health.is_trained, handles))
             self._written.update(dict.fromkeys(tracked, frames.user_line()))
 
     def note_writes(self) -> None:
@@ -107,12 +110,12 @@ class Window:
             self.entries.append(Assigned(values, lines))
             self._bytes += taps.bytes_of([value for _, value in values.values.values()])
 
-    def watch(self, function: ConcreteFunction, graph: StepGraph, inputs: list[TfTensor]) -> Watched:
+    def watch(self, function: ConcreteFunction, graph: StepGraph, inputs: list[TfTensor], history: History) -> Watched:
         tapped = TappedFunction.of(function, graph, self.options.max_bytes, self.options.spike is not None)
         tapped.clear()
         weights = [self.start.values[id(inputs[at])] for at in graph.trained if id(inputs[at]) in self.start.values]
         canary, _ = min(weights, key=lambda each: each[1].shape.num_elements(), default=(None, None))
-        watched = self.watched[id(function)] = Watched(function, graph, tapped, stream.locator.here(), canary)
+        watched = self.watched[id(function)] = Watched(function, graph, tapped, stream.locator.here(), canary, history)
         return watched
 
     def add_call(self, watched: Watched, inputs: list[TfTensor], number: int, place: Place | None) -> Call:
@@ -132,6 +135,7 @@ class Window:
         if not watched.calls % _MEASURED_EVERY:
             watched.given = taps.bytes_of(call.inputs[: watched.graph.argument_count])
         watched.calls += 1
+        self._awaits_update = watched.graph.role is Role.GRADIENTS
         self._calls, self._steps, self._bytes = (
             self._calls + 1,
             self._steps + steps,
@@ -139,13 +143,14 @@ class Window:
         )
         self._is_short |= is_last or 2 * watched.entries * watched.calls > watched.tapped.taps.capacity
 
-    def ends_before(self, graph: StepGraph) -> bool:
-        """It does not part gradients from the call that applies them."""
-        every, last = self.options.every, self.entries[-1] if self.entries else None
-        if isinstance(last, Call) and last.watched.graph.role is Role.GRADIENTS and not graph.top.backward:
-            return False
-        is_long = self._calls >= every or self._steps >= STEPS_PER_CALL * every
-        return self._is_short or is_long or self._bytes > self.options.max_bytes
+    def is_full(self) -> bool:
+        """It goes on for a while so as not to part gradients from the update that applies them."""
+        every, max_bytes = self.options.every, self.options.max_bytes
+        if self._awaits_update:
+            every, max_bytes = 2 * every, 2 * max_bytes
+        return (
+            self._is_short or self._calls >= every or self._steps >= STEPS_PER_CALL * every or self._bytes > max_bytes
+        )
 
     def close(self) -> None:
         for watched in self.watched.values():

@@ -327,6 +327,8 @@ class GuardFault(Event, kind="guard"):
     notes: Sequence[str]
     #: The weights that had grown out of all proportion before this step.
     diverged: Sequence[Divergence]
+    #: Where else than in the data a NaN of the batch may have begun.
+    input_doubt: str | None = None
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class Subscriber:
         """`batches` is how many it will have, if that is known."""
 
     def training_pauses(self, logs: Mapping[str, Any]) -> None:
-        """Validation begins, or an epoch or the whole `fit` ends. Told before any callback is."""
+        """Validation begins, a model is about to be saved, or an epoch or the `fit` ends. Told before any callback."""
 
     def batch_begins(self, batch: int, alone: bool) -> None:
         """`batch` is its number in the epoch. Unless it is `alone`, several run before the next `batch_ends`."""

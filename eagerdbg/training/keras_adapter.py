@@ -90,6 +90,11 @@ def _pause(original: Method, callbacks: Any, *args: Any, **kwargs: Any) -> None:
     _call_callbacks(original, callbacks, *args, **kwargs)
 
 
+def _save(original: Method, model: Model, *args: Any, **kwargs: Any) -> Any:
+    _tell_of_pause(model, None)
+    return original(model, *args, **kwargs)
+
+
 class _Updates:
     """Makes one update of the calls of `apply` by an optimizer, by the one inside it, and on each replica."""
 
@@ -127,6 +132,8 @@ def _install(patches: Patches, keras: ModuleType, updating: Sequence[tuple[type,
     patches.wrap(callbacks, "on_epoch_end", _end_epoch)
     patches.wrap(callbacks, "on_test_begin", _pause)
     patches.wrap(callbacks, "on_train_end", _pause)
+    for method in ("save", "save_weights"):
+        patches.wrap(keras.Model, method, _save)
 
 
 def _install_in_keras_3(patches: Patches) -> None:

@@ -1,9 +1,7 @@
 """Copies, checks and restores the variables that training changes."""
 
-import gc
 import math
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +18,7 @@ from eagerdbg.trace.events import Divergence
 from eagerdbg.training.weight_sizes import SizeHistory
 
 _COUNTER = re.compile(r"(^|/)(iterations?|iter|global_step)(_\d+)?$")
+_STATISTICS = re.compile(r"(moving|running)_(mean|var|std)\w*$")
 _FLOATS = {each.as_datatype_enum for each in (tf.float16, tf.bfloat16, tf.float32, tf.float64)}
 _FLOATS |= {tf.complex64.as_datatype_enum, tf.complex128.as_datatype_enum}
 
@@ -84,14 +83,6 @@ def is_finite(tensor: TfTensor) -> bool:
     return math.isfinite(magnitude(tensor))
 
 
-def _of_keras_metrics() -> set[int]:
-    """A variable does not know its owner, so this looks through all objects. It is for when one has gone bad."""
-    modules = filter(None, map(sys.modules.get, ("keras", "tf_keras")))
-    kinds = tuple(module.metrics.Metric for module in modules)
-    metrics = [each for each in gc.get_objects() if not set(kinds).isdisjoint(type(each).__mro__)]
-    return {id(handle) for metric in metrics for handle in handles_of(metric)}
-
-
 @dataclass(frozen=True)
 class Snapshot:
     """TensorFlow copies a variable's memory only when it is next written to, so taking one is cheap."""
@@ -117,12 +108,18 @@ class Health:
 
     def __init__(self) -> None:
         #: All by the identities of the handles. They are weak, so that a model that is done with is freed.
-        self._seen, self._trained, self._exempt, self._metrics = (WeakValueDictionary[int, Handle]() for _ in range(4))
+        self._seen, self._trained, self._exempt, self._from_gradients = (
+            WeakValueDictionary[int, Handle]() for _ in range(4)
+        )
         self._first_scalars: dict[int, TfTensor] = {}
+        self._shapes: dict[int, tuple[int, ...]] = {}
         self._sizes: dict[int, SizeHistory] = {}
 
     def note_trained(self, handles: Iterable[Handle]) -> None:
         self._trained.update((id(handle), handle) for handle in handles)
+
+    def note_from_gradients(self, handles: Iterable[Handle]) -> None:
+        self._from_gradients.update((id(handle), handle) for handle in handles)
 
     def is_trained(self, handle: Handle) -> bool:
         return id(handle) in self._trained
@@ -132,7 +129,7 @@ class Health:
         for key, (handle, value) in snapshot.values.items():
             if key not in self._seen:
                 self._seen[key], size = handle, magnitude(value)
-                self._sizes[key] = SizeHistory(size)
+                self._sizes[key], self._shapes[key] = SizeHistory(size), tensors.shape_of(value)
                 self._first_scalars[key] = None if value.shape.rank else value
                 if not math.isfinite(size) and not (key in self._trained and np.isnan(value.numpy()).any()):
                     self._exempt[key] = handle
@@ -156,15 +153,19 @@ class Health:
                 self._exempt[key] = handle
 
     def spoiled(self, snapshot: Snapshot, next_step: int | None = None) -> tuple[list[Handle], list[Handle]]:
-        """The variables that are not finite: those of the model, and those that only keep a score."""
+        """The variables that are not finite: weights, their slots and a layer's statistics; and the others."""
         bad = {}
         for key, (handle, value) in snapshot.values.items():
             if not math.isfinite(size := 0.0 if key in self._exempt else magnitude(value)):
                 bad[key] = handle, value
             elif next_step is not None and key in self._sizes:
                 self._sizes[key].add(next_step, size)
-        if new := [key for key in bad if key not in self._trained and key not in self._metrics]:
-            of_keras = _of_keras_metrics()
-            self._metrics.update((key, bad[key][0]) for key in new if key in of_keras or not bad[key][1].shape.rank)
-        scores = [handle for key, (handle, _) in bad.items() if key in self._metrics]
-        return [handle for key, (handle, _) in bad.items() if key not in self._metrics], scores
+        shapes = {self._shapes.get(key) for key in self._trained} if bad else set()
+
+        def is_the_models(key: int) -> bool:
+            handle, value = bad[key]
+            is_slot = key in self._from_gradients and value.shape.rank and tensors.shape_of(value) in shapes
+            return key in self._trained or bool(is_slot) or _STATISTICS.search(name_of(handle)) is not None
+
+        own = [handle for key, (handle, _) in bad.items() if is_the_models(key)]
+        return own, [handle for key, (handle, _) in bad.items() if not is_the_models(key)]

@@ -105,3 +105,34 @@ def test_a_hand_written_loop():
 def test_with_needs_a_script_and_nothing_else(arguments):
     status, _, err = command("replay", *arguments)
     assert status == 2 and "--with takes a script" in err
+
+
+LATE = """
+import keras, numpy as np, tensorflow as tf
+x = np.ones((14, 3), "float32")
+x[13] = 0
+first = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+first.compile("sgd", "mse")
+first.fit(x, x[:, 0], epochs=3, verbose=0)
+kernel = tf.Variable(tf.ones((3, 1)), name="kernel")
+
+@tf.function
+def step(batch, weight, is_late):
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(batch @ kernel)
+        if is_late:
+            loss += tf.reduce_mean(tf.math.log(batch @ kernel * 0 + batch[:, :1] + weight + {floor}))
+    kernel.assign_sub(0.01 * tape.gradient(loss, kernel))
+    return loss
+
+for epoch in range(2):
+    for batch in tf.data.Dataset.from_tensor_slices(x).batch(4):
+        step(batch, tf.constant(1.0 - epoch), epoch > 0)
+"""
+
+
+def test_a_fault_of_a_second_model_in_a_short_batch_under_arguments_that_have_changed():
+    assert python("-m", "eagerdbg", "run", "--guard", write("train.py", LATE.format(floor=0))).returncode == 1
+    unchanged = python("-m", "eagerdbg", "replay", "--with", "train.py")
+    assert unchanged.returncode == 1 and "Log_0 made -inf in step 7" in unchanged.stdout
+    assert python("-m", "eagerdbg", "replay", "--with", write("fixed.py", LATE.format(floor=1e-3))).returncode == 0

@@ -169,3 +169,12 @@ def test_a_dump_folder_that_cannot_be_made_loses_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     error = fault_of(lambda: small_model().fit(spoiled(-1), Y, 4, shuffle=False, verbose=0), dump_dir="file/dumps")
     assert error.finding.status == "found" and (error.trace_path / "state.npz").exists()
+
+
+def test_no_checkpoint_is_saved_from_weights_that_a_bad_gradient_has_spoiled():
+    model = small_model()
+    saving = keras.callbacks.ModelCheckpoint("last.weights.h5", save_weights_only=True, save_freq=1)
+    assert fault_of(lambda: model.fit(spoiled(0), Y, 4, shuffle=False, verbose=0, callbacks=[saving])).step == 7
+    good = weights_of(model)
+    model.load_weights("last.weights.h5")
+    assert weights_of(model) == good

@@ -424,3 +424,66 @@ def test_guard_finds_the_variables_of_a_step_itself(compiled):
 def test_bad_settings_are_refused(options, cause):
     with pytest.raises(ValueError, match=cause):
         eagerdbg.enable_guard(**options)
+
+
+def test_a_dataset_without_ids_gets_the_line_to_add():
+    loop = Loop()
+    loop.step = eagerdbg.guard(loop.step)
+    with pytest.raises(eagerdbg.NonFiniteError, match=r"eagerdbg\.enable_guard\(\)") as caught:
+        by_batch(loop, lines_of(spoiled(-1)).map(lambda x, y: (x * 2, y * 2)).batch(4))
+    assert [str(each) for each in caught.value.finding.sources] == ["row 2 of batch.npz"]
+
+
+def test_a_vector_that_is_only_logged_may_be_nan(capsys):
+    loop, recall = Loop(), tf.Variable(tf.zeros((3, 1)), trainable=False, name="recall")
+    loop.step = tf.function(lambda x, y: (recall.assign(loop.kernel * 0 / 0), loop.train(x, y))[1], autograph=False)
+    with guarding():
+        loop.run()
+    assert loop.weights == Loop().run().weights and "recall went NaN" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("in_variables", [False, True])
+def test_accumulated_gradients_are_laid_to_the_batch_that_spoiled_them(in_variables, capsys):
+    loop = Loop()
+    totals = [tf.Variable(tf.zeros_like(each), trainable=False) for each in (loop.scale, loop.kernel)]
+
+    @tf.function(autograph=False)
+    def micro(x, y):
+        with tf.GradientTape() as tape:
+            loss = loop.loss(x, y)
+        gradients = tape.gradient(loss, [loop.scale, loop.kernel])
+        if not in_variables:
+            return loss, gradients
+        for total, gradient in zip(totals, gradients, strict=True):
+            total.assign_add(gradient)
+        return loss, None
+
+    def run():
+        for xs, ys in lines_of(spoiled(-1, 26)).batch(4).window(3):
+            found = [micro(x, y)[1] for x, y in zip(xs, ys, strict=True)]
+            loop.apply(totals if in_variables else [sum(each) for each in zip(*found, strict=True)])
+
+    assert answer(fault_of(run))[2:4] == ("Sqrt", ROOT_LINE) and "training goes on" not in capsys.readouterr().err
+
+
+def test_skipping_leaves_what_other_code_computes_from_the_weights_finite(capsys):
+    def run(x, without=()):
+        loop, average = Loop(), tf.Variable(tf.ones((3, 1)), trainable=False)
+        for step in sorted(set(range(12)) - set(without)):
+            loop.step(x[4 * step : 4 * step + 4], Y[4 * step : 4 * step + 4])
+            loop.kernel.assign(tf.clip_by_value(loop.kernel, -1.2, 1.2))
+            average.assign(0.5 * average + 0.5 * loop.kernel * loop.scale)
+        return loop.weights, np.isfinite(average).all()
+
+    with guarding(on_fault="skip"):
+        assert run(spoiled(0)) == (run(X, without=[7])[0], True)
+    assert "guarded 23 steps, and skipped 1" in capsys.readouterr().err
+
+
+def test_a_nan_that_a_random_map_does_not_make_again_is_not_laid_to_the_data():
+    def rarely(x, y):
+        return x * tf.sqrt(tf.random.uniform([]) - 0.002), y
+
+    tf.random.set_seed(1)
+    error = fault_of(lambda: by_batch(Loop(), lines_of(X).repeat().map(rarely).batch(4)))
+    assert "draws at random" in error.finding.cause

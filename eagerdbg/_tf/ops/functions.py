@@ -226,6 +226,17 @@ def are_eager(inputs: Sequence[object]) -> bool:
     return all(isinstance(each, ops.EagerTensor) for each in inputs)
 
 
+def python_arguments(function: ConcreteFunction) -> dict[str, object]:
+    """The plain numbers, strings and the like that it was traced for, by name."""
+    kinds = {name: each.type_constraint for name, each in function.function_type.parameters.items()}
+    literals = {name: kind.value for name, kind in kinds.items() if type(kind).__name__ == "Literal"}
+    return {name: value for name, value in literals.items() if isinstance(value, bool | int | float | str | None)}
+
+
+def name_of(function: TfFunction) -> str:
+    return function._name.lstrip("_")
+
+
 def only_initializes(function: ConcreteFunction) -> bool:
     """Whether it is what a tf.function runs before its first call, to set the variables that it has made."""
     return function.graph.name == "initialize_variables"

@@ -48,7 +48,8 @@ def is_trainable(handle: Handle) -> bool:
 
 
 def is_scalar_variable(handle: Handle) -> bool:
-    return not handle._handle_data.shape_and_type[0].shape.dim
+    described = getattr(getattr(handle, "_handle_data", None), "shape_and_type", None)
+    return not described or not described[0].shape.dim
 
 
 def read_variable(handle: Handle, dtype: TfDType = None) -> TfTensor:

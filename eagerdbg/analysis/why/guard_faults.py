@@ -60,6 +60,9 @@ def amended(trace: Trace, finding: Finding) -> Finding:
     elif is_lost or (fault.departure and not (finding.origin and _is_sure(trace, finding.origin))):
         summary = f"the fault was noticed in step {fault.number}, but did not happen again in the replay"
         finding = Finding("unknown", summary, cause=fault.departure or _NO_OP_AT_FAULT)
+    elif fault.input_doubt and finding.origin and finding.origin.type == "IteratorGetNext":
+        fix = "`eagerdbg run` without --guard watches all code, and names the line"
+        finding = dataclasses.replace(finding, cause=fault.input_doubt, fix=fix)
     if fault.epoch is not None and fault.batch is not None:
         later = finding.origin.step - fault.number if finding.origin else 0
         where = f"epoch {fault.epoch}, batch {fault.batch + later}, counting from 0"

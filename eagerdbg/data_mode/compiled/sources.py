@@ -10,7 +10,7 @@ from eagerdbg._tf import messages
 from eagerdbg._tf.data import call_notes, iterators
 from eagerdbg._tf.ops import tracing
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.compiled import failures, matching, search
+from eagerdbg.data_mode.compiled import carrier, failures, matching, search
 from eagerdbg.data_mode.compiled.batch import Batch, Share
 from eagerdbg.data_mode.compiled.elements import NotRepeatable
 from eagerdbg.data_mode.compiled.failures import PipelineFailure
@@ -78,7 +78,9 @@ def _derived(tensors: list[TfTensor]) -> Batch | Unknown:
             if shares := search.shares(dataset, tensors):
                 own = {id(tensor) for share in shares for tensor in share.logged.tensors}
                 return Batch([each for each in tensors if id(each) in own], shares, [s.tag(Lookup()) for s in shares])
-    return Unknown(registry.plain[-1][1] if registry.plain else _NOT_LOGGED)
+    if registry.plain:
+        return Unknown(registry.plain[-1][1])
+    return Unknown(_NOT_LOGGED if registry.is_on else carrier.BUILT_EARLIER)
 
 
 def find(tensors: Iterable[TfTensor]) -> Batch | Unknown:

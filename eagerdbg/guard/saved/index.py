@@ -85,6 +85,18 @@ class SavedShare:
 
 
 @dataclass(frozen=True)
+class SavedHistory:
+    #: The tf.function that the program called.
+    function: str
+    #: How many other sets of weights it had trained before.
+    earlier_models: int
+    #: The Python arguments that had changed since its first call.
+    changed: dict[str, Any]
+    #: The position among the arguments, and the tensor, of each single number in that first call.
+    first_scalars: Sequence[tuple[int, int]]
+
+
+@dataclass(frozen=True)
 class Index:
     fault: GuardFault
     #: The blob with the FunctionDefLibrary.
@@ -107,3 +119,4 @@ class Index:
     #: The path and the text of each of the user's files.
     sources: Sequence[tuple[str, str]]
     layers: Sequence[LayerCreated]
+    history: SavedHistory

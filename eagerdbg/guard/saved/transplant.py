@@ -2,12 +2,16 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
+
+import tensorflow as tf
 
 from eagerdbg._python import notices
 from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.data_mode.compiled import feed, matching, sources
+from eagerdbg.data_mode.compiled import saved as saved_input
 from eagerdbg.errors import UsageError
 from eagerdbg.guard import taps
 from eagerdbg.guard.graph_step import GraphStep
@@ -19,6 +23,8 @@ from eagerdbg.training import variables
 from eagerdbg.training.variables import Snapshot
 
 _NAMED = 6
+#: A step may be tried many times.
+_tell = functools.cache(notices.notice)
 
 
 def _listed(texts: Sequence[str]) -> str:
@@ -55,7 +61,7 @@ def with_variables(saved: SavedStep, step: GraphStep, trained: Sequence[Handle])
                 f"{name} is {_about(value)}, and was {_about(saved.tensors[old.value])}"
             )
         elif not step.writes_to([handle]) and _was_edited(saved, old, value):
-            notices.notice(f"{name} keeps the script's value, {value.numpy():.6g}, as the real run began with another")
+            _tell(f"{name} keeps the script's value, {value.numpy():.6g}, as the real run began with another")
         else:
             values[id(handle)] = handle, saved.tensors[old.value]
     gone = [
@@ -67,9 +73,7 @@ def with_variables(saved: SavedStep, step: GraphStep, trained: Sequence[Handle])
     if misfits[True]:
         raise UsageError(f"the script's weights no longer match the saved ones: {_listed(misfits[True] + gone)}")
     if misfits[False] or gone:
-        notices.notice(
-            f"some variables do not match, and the script's own values are used: {_listed(misfits[False] + gone)}"
-        )
+        _tell(f"some variables do not match, and the script's own values are used: {_listed(misfits[False] + gone)}")
     return dataclasses.replace(step, state=Snapshot(values))
 
 
@@ -87,33 +91,59 @@ def with_draws(saved: SavedStep, step: GraphStep) -> GraphStep:
         waiting[kind].append(entry)
     new = {id(own): old for kind, own in _draws(step) if waiting[kind] and (old := waiting[kind].pop(0))}
     if any(waiting.values()):
-        notices.notice("the step no longer has all its random ops, so a fault that needs their draws may not show")
+        _tell("the step no longer has all its random ops, so a fault that needs their draws may not show")
     fed = {path: [new.get(id(entry), entry) for entry in entries] for path, entries in step.fed.items()}
     return dataclasses.replace(step, fed=fed)
 
 
-def _with_batch(step: GraphStep, batch: Sequence[TfTensor]) -> GraphStep:
-    return step.with_tensors(dict(zip(map(id, step.batch), batch, strict=True)))
+@dataclasses.dataclass(frozen=True)
+class NewBatch:
+    #: In the place of those of the script's own step.
+    tensors: list[TfTensor]
+    made: Sequence[saved_input.Remade] = ()
+    named: Sequence[Share] = ()
+
+    def shares(self, step: GraphStep) -> list[Share]:
+        remade = [Share(group, each.tag, each) for group, each in zip(step.groups, self.made, strict=False)]
+        return remade or list(self.named)
 
 
-def _as_it_was(saved: SavedStep, step: GraphStep, why: str) -> tuple[GraphStep, list[Share]]:
-    old, new = saved.step.batch, step.batch
-    if [(each.dtype, each.shape.rank) for each in old] != [(each.dtype, each.shape.rank) for each in new]:
-        shown = (", ".join(map(_about, each)) for each in (new, old))
+def fits(step: GraphStep, batch: Sequence[TfTensor]) -> bool:
+    """Whether it was traced for tensors of these shapes. An iterator's spec holds for all that it gives."""
+    graph = step.schedule.function.graph
+    if any(site.is_pull for site in taps.sites_in(step.top)) or graph is None:
+        return True
+    pairs = zip(step.arguments, batch, strict=True)
+    return all(graph.inputs[at].shape.is_compatible_with(each.shape) for at, each in pairs)
+
+
+def _with_saved_arguments(saved: SavedStep, own: Sequence[TfTensor], given: Sequence[TfTensor]) -> list[TfTensor]:
+    """What the pipeline has not replaced was computed by the program, which may have changed it from step to step."""
+    old, first, batch = saved.step.batch, dict(saved.index.history.first_scalars), list(given)
+    if [each.dtype for each in old] != [each.dtype for each in own]:
+        return batch
+    for at, (new, own_first) in enumerate(zip(given, own, strict=True)):
+        was_edited = at in first and not matching.same(*map(matching.array_of, (saved.tensors[first[at]], own_first)))
+        if new is own_first and not was_edited and new.dtype != tf.variant:
+            batch[at] = old[at]
+            if new.shape.rank and saved.pipeline is not None:
+                _tell(f"argument {at} of the step is used as it was saved, so a fix in what computes it does not count")
+    return batch
+
+
+def batches(saved: SavedStep, step: GraphStep, fed: feed.Feed | None) -> list[NewBatch]:
+    own = step.batch
+    if fed is not None:
+        made = fed.inputs(own)
+        if isinstance(made, sources.Unknown):
+            raise UsageError(made.why)
+        return [NewBatch(_with_saved_arguments(saved, own, each.tensors), each.batches) for each in made]
+    old, why = saved.step.batch, saved.index.no_pipeline
+    if [(each.dtype, each.shape.rank) for each in old] != [(each.dtype, each.shape.rank) for each in own]:
+        shown = (", ".join(map(_about, each)) for each in (own, old))
         raise UsageError("the script's step takes {}, and the saved batch is {}; and {}".format(*shown, why))
-    notices.notice(f"the batch is used as it reached the step, so a fix before the step does not count: {why}")
-    return _with_batch(step, old), saved.named_shares()
-
-
-def with_input(saved: SavedStep, step: GraphStep, fed: feed.Feed | None) -> list[tuple[GraphStep, list[Share]]]:
-    """One step for each batch that the script's pipeline makes of the saved records."""
-    if fed is None:
-        return [_as_it_was(saved, step, saved.index.no_pipeline or "")]
-    made = fed.inputs(step.batch)
-    if isinstance(made, sources.Unknown):
-        raise UsageError(made.why)
-    steps = [_with_batch(step, each.tensors) for each in made]
-    return [
-        (own, [Share(group, batch.tag, batch) for group, batch in zip(own.groups, each.batches, strict=False)])
-        for own, each in zip(steps, made, strict=True)
+    _tell(f"the batch is used as it reached the step, so a fix before the step does not count: {why}")
+    batch = [
+        a if a.dtype == tf.variant else b for a, b in zip(old, _with_saved_arguments(saved, own, own), strict=True)
     ]
+    return [NewBatch(batch, named=saved.named_shares())]

@@ -96,6 +96,11 @@ class _Writer:
         passes = [self._pass(schedule, each) for each in notes.passes]
         return index.SavedFunction(schedule.function.name, notes.key, notes.complete, nodes, differentiated, passes)
 
+    def history(self) -> index.SavedHistory:
+        own = self._step.history
+        scalars = [(at, self.tensor(each)) for at, each in own.first_scalars.items() if each.dtype != tf.variant]
+        return index.SavedHistory(own.function, own.earlier_models, own.changed, scalars)
+
     def sites(self) -> list[index.SavedSite]:
         names, found = dict(sites.lasting_names(self._step.top)), []
         for path, entries in (self._step.fed | self._step.from_outside).items():
@@ -147,5 +152,6 @@ def save(folder: Path, step: GraphStep, shares: Sequence[Share], health: Health)
             no_pipeline=pipeline.why if isinstance(pipeline, sources.Unknown) else None,
             sources=_sources(paths),
             layers=layers,
+            history=writer.history(),
         )
         blobs.write_index(contents)
