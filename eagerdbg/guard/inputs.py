@@ -20,6 +20,7 @@ from eagerdbg.trace import tags
 from eagerdbg.training import variables
 
 BATCH_FILE = "batch.npz"
+_VAGUE = "position", "unknown"
 _NOT_MADE_AGAIN = (
     "it came out of the pipeline, whose functions did not make it a second time: one draws at random, or calls Python"
 )
@@ -96,13 +97,17 @@ class Naming:
         in_fit = _in_arrays(array_rows.given_to_fit(), group, first)
         if in_fit and BATCH_FILE.encode() not in in_fit:
             yield Share(group, in_fit)
-        elif isinstance(found := sources.find(group), sources.Batch):
+            return
+        found = sources.find(group)
+        # A position in a generator says less than a row of the array that it was cut from.
+        is_named = isinstance(found, sources.Batch) and any(each.kind not in _VAGUE for each in tags.sources(found.tag))
+        if not is_named and (tag := in_fit or _in_arrays(array_rows.of_program(), group, first)):
+            yield Share(group, tag)
+        elif isinstance(found, sources.Batch):
             # The program may have changed a part on its way from the pipeline. Its NaN is then not the file's.
             from_pipeline = set(map(id, found.tensors))
             spoiled = {id(each) for each in group if id(each) not in from_pipeline and not variables.is_finite(each)}
             yield Share([each for each in group if id(each) not in spoiled], found.tag, found)
-        elif tag := in_fit or _in_arrays(array_rows.of_program(), group, first):
-            yield Share(group, tag)
         elif count is not None:
             self.gap = found.why
             yield Share(group, unnamed, doubt=_NOT_WATCHED)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from eagerdbg._tf import messages
 from eagerdbg._tf.ops import functions
 from eagerdbg._tf.types import ConcreteFunction, TfTensor
 from eagerdbg.guard import copies, taps
@@ -16,15 +17,16 @@ _RAN_BEFORE = "it has seeded random ops, and ran before the guard was on"
 class TappedFunction:
     """It lives as long as its function, whose seeded random ops go on in the copy's kernels."""
 
-    def __init__(self, graph: StepGraph, max_bytes: int, with_loss: bool) -> None:
+    def __init__(self, graph: StepGraph, max_bytes: int, with_loss: bool, obstacle: str | None = None) -> None:
         top = graph.top
         self._is_seeded = any(random_ops.is_seeded(node) for each in top.schedule.random_ops.values() for node in each)
         # A copy has kernels of its own, which would draw the first numbers over again.
-        may_copy = not (self._is_seeded and graph.ran_unseen)
+        obstacle = _RAN_BEFORE if self._is_seeded and graph.ran_unseen else obstacle
+        may_copy = obstacle is None
         sites = taps.sites_in(top)
         self.taps = taps.Taps(sites if may_copy else [], max_bytes)
         #: What may make a replay depart from the real run.
-        self.doubt = copies.why_not_repeatable(top) if may_copy else _RAN_BEFORE
+        self.doubt = obstacle or copies.why_not_repeatable(top)
         #: Without taps, a replay would take the program's data, or wait for other workers.
         self.can_be_replayed = may_copy or all(site.step.kind is Kind.RANDOM for site in sites)
         pacing = [step for step in graph.steps if graph.sets_pace(step)]
@@ -39,7 +41,12 @@ class TappedFunction:
     def of(function: ConcreteFunction, graph: StepGraph, max_bytes: int, with_loss: bool) -> "TappedFunction":
         tapped: TappedFunction | None = vars(function).get("_eagerdbg_tapped")
         if tapped is None or (with_loss and not tapped.with_loss and not tapped._is_seeded):
-            tapped = function.__dict__["_eagerdbg_tapped"] = TappedFunction(graph, max_bytes, with_loss)
+            try:
+                tapped = TappedFunction(graph, max_bytes, with_loss)
+            except Exception as error:  # Whatever is new in that graph, the program goes on.
+                obstacle = f"eagerdbg failed to copy it ({messages.first_line(error)})"
+                tapped = TappedFunction(graph, max_bytes, with_loss, obstacle)
+            function.__dict__["_eagerdbg_tapped"] = tapped
         return tapped
 
     def _run_copy(self, inputs: list[TfTensor]) -> list[TfTensor]:

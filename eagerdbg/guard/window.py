@@ -22,7 +22,7 @@ from eagerdbg.training.variables import Health, Snapshot
 
 #: A pipeline remembers the sources of about so many elements, for each call that a window may hold.
 STEPS_PER_CALL = 8
-_MEASURED_EVERY = 25
+_MEASURED_EVERY, _CANARY_VALUES = 25, 1 << 16
 
 
 @dataclass(eq=False)
@@ -114,7 +114,8 @@ class Window:
         tapped = TappedFunction.of(function, graph, self.options.max_bytes, self.options.spike is not None)
         tapped.clear()
         weights = [self.start.values[id(inputs[at])] for at in graph.trained if id(inputs[at]) in self.start.values]
-        canary, _ = min(weights, key=lambda each: each[1].shape.num_elements(), default=(None, None))
+        small = [each for each in weights if each[1].shape.num_elements() <= _CANARY_VALUES]
+        canary, _ = min(small, key=lambda each: each[1].shape.num_elements(), default=(None, None))
         watched = self.watched[id(function)] = Watched(function, graph, tapped, stream.locator.here(), canary, history)
         return watched
 

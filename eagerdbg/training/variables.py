@@ -51,7 +51,8 @@ def is_float(dtype: int | None) -> bool:
 
 def is_step_counter(handle: Handle) -> bool:
     """Whether it is an optimizer's count of its updates."""
-    return _COUNTER.search(name_of(handle)) is not None and not is_float(kernels.variable_dtype(handle))
+    is_named_so = _COUNTER.search(name_of(handle)) is not None
+    return is_named_so and tensors.is_scalar_variable(handle) and not is_float(kernels.variable_dtype(handle))
 
 
 def read(handle: Handle) -> TfTensor | None:

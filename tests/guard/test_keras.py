@@ -178,3 +178,20 @@ def test_no_checkpoint_is_saved_from_weights_that_a_bad_gradient_has_spoiled():
     good = weights_of(model)
     model.load_weights("last.weights.h5")
     assert weights_of(model) == good
+
+
+@pytest.mark.parametrize(("factor", "source"), [(1, "row 30 of x"), (2, "position 7 of from_generator")])
+def test_a_py_dataset_names_the_row_of_its_array_or_else_its_position(factor, source):
+    class Batches(keras.utils.PyDataset):
+        def __len__(self):
+            return 12
+
+        def __getitem__(self, at):
+            return factor * x[4 * at : 4 * at + 4], factor * Y[4 * at : 4 * at + 4]
+
+    def fit(x):
+        small_model().fit(Batches(), shuffle=False, verbose=0)
+
+    x = spoiled(-1)
+    finding = fault_of(lambda: fit(x)).finding
+    assert [str(each).partition(" at ")[0] for each in finding.sources or finding.batch] == [source]

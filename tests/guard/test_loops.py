@@ -14,6 +14,7 @@ from support import notes, this_line
 from support_guard import ROOT_LINE, ROW, Loop, X, Y, answer, fault_of, guarding, lines_of, spoiled
 
 import eagerdbg
+from eagerdbg.guard import tables
 
 
 def by_batch(loop, dataset):
@@ -487,3 +488,15 @@ def test_a_nan_that_a_random_map_does_not_make_again_is_not_laid_to_the_data():
     tf.random.set_seed(1)
     error = fault_of(lambda: by_batch(Loop(), lines_of(X).repeat().map(rarely).batch(4)))
     assert "draws at random" in error.finding.cause
+
+
+def test_a_graph_that_cannot_be_copied_trains_on_with_a_notice(monkeypatch, capsys):
+    monkeypatch.setattr(tables.Table, "add_write", None)
+    plain, run = trained(by_iterator, X)
+    run()
+    loop, run = trained(by_iterator, X)
+    with guarding():
+        run()
+    assert loop.weights == plain.weights and "eagerdbg failed to copy it" in capsys.readouterr().err
+    error = fault_of(trained(by_iterator, spoiled(-1))[1])
+    assert (error.step, error.finding.status) == (7, "unknown")

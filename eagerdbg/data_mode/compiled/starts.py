@@ -113,6 +113,8 @@ class Start(Numbered):
 
     def tag(self, ids: Ids, lookup: Lookup) -> bytes:
         inherited = self._outer and self._outer.origin.tag(self._outer_ids(ids), lookup)
+        if self._outer and self.call.kind is Kind.from_generator and not self._outer.origin.width:
+            inherited = None  # What comes before it is TensorFlow's own way to start it.
         if inherited and tags.has_rows(inherited):
             inherited = tags.join([tags.mixed(inherited), tags.unknown("which of the rows before")])
         if inherited and self.call.kind is Kind.from_tensors:
