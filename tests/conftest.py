@@ -8,6 +8,7 @@ import tensorflow as tf
 from hypothesis import HealthCheck, settings
 
 import eagerdbg
+from eagerdbg.debugger import stops
 
 pytest.register_assert_rewrite("support", "support_guard")
 
@@ -29,6 +30,7 @@ def own_folder_and_no_leftovers(tmp_path, monkeypatch):
     eagerdbg.disable_dump_debug_info()
     eagerdbg.disable_guard()
     tf.random.set_seed(None)
+    stops.state.start_afresh()
 
 
 @pytest.fixture

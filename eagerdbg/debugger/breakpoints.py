@@ -71,7 +71,11 @@ class Breakpoint(contextlib.ContextDecorator):
     def start(self) -> Self:
         if self not in active:
             self._matcher, self.enabled = matchers.Matcher(self._what), True
-            self._install()
+            try:
+                self._install()
+            except BaseException:
+                self.patches.undo()
+                raise
         return self
 
     def cancel(self) -> None:

@@ -104,7 +104,7 @@ def _rows(tensors: Tensors) -> Iterator[tuple[bytes, ...]]:
 
 def _elements_among(given: Tensors, specs: list[tf.TensorSpec]) -> Iterator[Tensors]:
     """The runs of tensors that have the form of a batch. Those of several replicas lie interleaved."""
-    for stride in range(1, len(given) // len(specs) + 1 if len(specs) > 1 else 2):
+    for stride in reversed(range(1, len(given) // len(specs) + 1 if len(specs) > 1 else 2)):
         for start in range(len(given) - stride * (len(specs) - 1)):
             run = given[start::stride][: len(specs)]
             pairs = zip(run, specs, strict=True)
@@ -134,9 +134,12 @@ def shares(dataset: Dataset, given: Tensors) -> list[Share]:
                 ids = [column.numpy()[at] for column in element[len(specs) :]]
                 found[row][key_of(ids)] = ids
     result: list[Share] = []
+    taken: set[int] = set()
     for run in runs:
         choices = [list(found[row].values()) for row in _rows(run)]
-        if all(choices):
+        # One replica's labels can equal another's by chance.
+        if all(choices) and taken.isdisjoint(map(id, run)):
+            taken.update(map(id, run))
             columns = [tf.stack(column) for column in zip(*(each[0] for each in choices), strict=True)]
             doubtful = frozenset(row for row, each in enumerate(choices) if len(each) > 1)
             result.append(Share(Logged(copy, len(result), [*run, *columns]), doubtful=doubtful))

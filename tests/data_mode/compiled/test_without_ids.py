@@ -104,9 +104,10 @@ def test_the_batch_of_an_iterator_in_a_checkpoint_is_named():
         assert indices(sources.find([x, y]).tag) == rows_of(x)
 
 
-def test_the_replicas_shares_of_an_earlier_dataset_are_named():
+@pytest.mark.parametrize("buffer", [1, 40])
+def test_the_replicas_shares_of_an_earlier_dataset_are_named(buffer):
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-    distributed = strategy.experimental_distribute_dataset(rows().shuffle(40).batch(8))
+    distributed = strategy.experimental_distribute_dataset(rows().shuffle(buffer, seed=0).batch(8))
     with sources.hooks:
         x, y = next(iter(distributed))
         assert indices(sources.find([*x.values, *y.values]).tag) == rows_of(tf.concat(x.values, 0))
