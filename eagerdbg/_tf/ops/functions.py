@@ -63,7 +63,8 @@ def python_callable(function: TfFunction) -> object:
     decorated = function.python_function
     method = getattr(decorated, "__original_wrapped__", None)
     if isinstance(method, MethodType) and type(method.__self__).__name__ == "TfMethodTarget":
-        return MethodType(method.__func__, method.__self__.target)  # type: ignore[attr-defined]
+        instance = method.__self__.target  # type: ignore[attr-defined]
+        return method.__func__ if instance is None else MethodType(method.__func__, instance)
     return decorated
 
 
