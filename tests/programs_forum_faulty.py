@@ -99,7 +99,7 @@ def second_head_is_tanh_for_ages():
     model.fit(x, [y, 4 + x[:, 0]], epochs=2, verbose=0)
 
 
-@faulty("target_range")
+@faulty("constant_output")
 def categorical_loss_on_one_sigmoid():
     x, y = samples.two_classes()
     model = tf_keras.Sequential([old.Dense(8, "relu"), old.Dense(1, "sigmoid")])

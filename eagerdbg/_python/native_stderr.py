@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 
 from eagerdbg._python.patches import Patches
 
@@ -12,6 +13,19 @@ def _is_on_descriptor_2() -> bool:
     with contextlib.suppress(AttributeError, OSError, ValueError):
         return sys.stderr.fileno() == 2
     return False
+
+
+def written_by(action: Callable[[], object]) -> list[bytes]:
+    """The lines that are written during a short action, by any thread. They do not reach the real stderr."""
+    with tempfile.TemporaryFile(buffering=0) as file, Patches() as patches:
+        real = os.dup(2)
+        patches.on_undo(os.close, real)
+        patches.on_undo(os.dup2, real, 2)
+        os.dup2(file.fileno(), 2)
+        action()
+        patches.undo()
+        file.seek(0)
+        return file.read().splitlines(keepends=True)
 
 
 class NativeStderr:

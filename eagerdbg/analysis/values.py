@@ -66,6 +66,10 @@ def highest(tensor: Tensor) -> float:
     return np.nan if tensor.health is None or tensor.health.max is None else tensor.health.max
 
 
+def mean(tensor: Tensor) -> float:
+    return np.nan if tensor.health is None or tensor.health.mean is None else tensor.health.mean
+
+
 def magnitude(tensor: Tensor) -> float:
     return (tensor.health and tensor.health.magnitude) or 0.0
 

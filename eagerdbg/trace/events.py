@@ -224,6 +224,25 @@ class Saturation(Event, kind="saturation"):
     share: float
 
 
+class DecoderWarning(Event, kind="decoder"):
+    """An op has decoded an image about which the decoder writes a warning."""
+
+    op: int
+    text: str
+
+
+class ValidationRows(Event, kind="validation"):
+    """`fit` was given arrays for training, and others for validation."""
+
+    place: Place
+    #: The counts of training rows, and of those that are equal to no other.
+    trained: int
+    unique: int
+    #: The counts of validation rows, and of those that are equal to a training row.
+    validated: int
+    shared: int
+
+
 class OtherBackend(Event, kind="backend"):
     """Keras does not run on TensorFlow."""
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from eagerdbg.trace import schema
 from eagerdbg.trace.records import Phase
 
+#: The types of the ops that decode an image.
+DECODERS = frozenset("DecodeAndCropJpeg DecodeGif DecodeImage DecodeJpeg DecodePng".split())
 #: Goes before the names of the ops of a backward pass.
 BACKWARD_SCOPE = "gradient_tape/"
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from eagerdbg.analysis import values
+from eagerdbg.analysis.checks import places
 from eagerdbg.analysis.checks.gradient_health import SYMPTOM_NOTES, Note
-from eagerdbg.analysis.why.finding import Finding, batch_role, built_at_code
+from eagerdbg.analysis.why.finding import Finding, batch_role, built_at_code, origin_only_saw_it
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.views import diagnosis_view, summary
@@ -17,6 +18,7 @@ from eagerdbg.views.output import BAD, DIM, GOOD, NAME, Line, Output, Styled, la
 _PATH_LINES = 7
 _INPUTS_SHOWN = 4
 _FEW_VALUES = 8
+_LAYER_UNKNOWN = "its line is not known: it was created before eagerdbg was on, or another layer has its name"
 
 
 def _input(tensor: Tensor) -> list[str | Styled]:
@@ -80,7 +82,8 @@ def _elements(finding: Finding) -> list[Line]:
 
 def _layer(finding: Finding) -> list[Line]:
     if finding.built_at is None:
-        return []
+        is_in_layer = finding.origin and not origin_only_saw_it(finding) and places.is_in_keras_layer(finding.origin)
+        return [Styled(_LAYER_UNKNOWN, DIM)] if is_in_layer else []
     return [f"built at {summary.place(*finding.built_at)}", built_at_code(finding) and f"  {built_at_code(finding)}"]
 
 

@@ -1,13 +1,13 @@
 """Checks how the loss moves from step to step."""
 
-import math
+import itertools
 import statistics
 from collections.abc import Iterator
 
 import numpy as np
 
 from eagerdbg.analysis import batches, growth
-from eagerdbg.analysis.checks import training
+from eagerdbg.analysis.checks import learning_rates, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import problem
 from eagerdbg.analysis.checks.training import Loss
@@ -18,17 +18,12 @@ from eagerdbg.trace.records import Source
 from eagerdbg.trace.trace import Trace
 
 #: The fewest steps in which each can be told.
-STEPS_TO_DIVERGE, STEPS_TO_SPIKE, STEPS_TO_LEARN = 3, 4, 10
+STEPS_TO_DIVERGE, STEPS_TO_SPIKE = 3, 4
 _GROWTH = 100
 #: A spike is this many times the median of its neighbours, and some times their largest.
 _SPIKE, _ABOVE_ALL, _NEIGHBOURS = 50, 10, 10
-#: A loss is flat if it falls by less than the first share, and by less than the second even if noise hides some.
-_FALL, _HIDDEN_FALL = 0.01, 0.15
-#: A shorter run has to be flatter in proportion, as a slow start is no fault.
-_LONG_RUN = 200
-#: Weights that change by less than this share of their size stand still.
-_STILL = 1e-5
-_RISE = 3
+#: A spike whose batch looks ordinary is this many times the first losses, and comes in at most this share of the steps.
+_ABOVE_START, _RARE = 3, 0.05
 
 
 def _grown_weights(trace: Trace, loss: Loss) -> growth.Growth | None:
@@ -51,6 +46,7 @@ def diverging(trace: Trace) -> Iterator[Problem]:
             onset = next(at for at, value in enumerate(curve) if abs(value) > 10 * start)
             message = f"the loss went from {number(curve[0])} to {number(curve[-1])}, tenfold by {loss.when(onset)}"
             message += ", and then was not finite" if went_bad else ""
+            message += learning_rates.described(trace, loss)
             advice = fix if late > 0 else "check the sign of the loss: it has no lower bound"
             yield problem(Kind.DIVERGING, "likely", loss.place, message, advice, step=loss.step(onset))
         elif late >= curve[0] and (grown := _grown_weights(trace, loss)):
@@ -76,6 +72,15 @@ def _rows(trace: Trace, loss: Loss, position: int) -> tuple[bool, str, tuple[Sou
     return True, f": its batch has {odd}", sources
 
 
+def _stands_alone(curve: list[float], at: int) -> bool:
+    """Unlike the rows of a rare class, which raise the loss again and again."""
+    is_high = [value > curve[at] / _ABOVE_ALL for value in curve[at + 1 :]]
+    # The step may have thrown the weights off, and then the loss takes a while to come down.
+    later = list(itertools.dropwhile(bool, is_high))
+    has_died_down = bool(later) and max(curve[at + 1 :][:_NEIGHBOURS]) < curve[at]
+    return at > 0 and has_died_down and sum(later) <= _RARE * len(curve)
+
+
 def _spike(trace: Trace, loss: Loss) -> Problem | None:
     curve = loss.curve
     for at, value in enumerate(curve):
@@ -84,11 +89,10 @@ def _spike(trace: Trace, loss: Loss) -> Problem | None:
         if min(others) < 0 or value <= _ABOVE_ALL * max(others) or value <= _SPIKE * statistics.median(others):
             continue
         # Once a loss is tiny, any batch that is merely ordinary stands out.
-        if at and value < _ABOVE_ALL * statistics.median(curve[: min(at, 3)]):
+        if at and value < _ABOVE_START * max(curve[: min(at, _NEIGHBOURS)]):
             continue
         is_odd, about, sources = _rows(trace, loss, at)
-        falls_back = at > 0 and at + 1 < len(curve) and curve[at + 1] < value / _ABOVE_ALL
-        if is_odd or falls_back:
+        if is_odd or _stands_alone(curve, at):
             level = number(statistics.median(others))
             message = f"the loss is {number(value)} in {loss.when(at)}, and about {level} in the steps beside it{about}"
             fix = "repair or drop that input" if is_odd else "look at that batch; if it is sound, clip the gradients"
@@ -99,54 +103,3 @@ def _spike(trace: Trace, loss: Loss) -> Problem | None:
 def loss_spike(trace: Trace) -> Iterator[Problem]:
     long_enough = (loss for loss in training.losses(trace) if len(loss.curve) >= STEPS_TO_SPIKE)
     yield from filter(None, (_spike(trace, loss) for loss in long_enough))
-
-
-def _is_flat(curve: list[float], share_of_a_long_run: float) -> bool:
-    third = len(curve) // 3
-    early, late = np.array(curve[:third]), np.array(curve[-third:])
-    level, fall = early.mean(), early.mean() - late.mean()
-    noise = 2 * math.sqrt((early.var() + late.var()) / third)
-    # A loss may have done all its falling in the first few steps.
-    fell_at_once = curve[0] > late.mean() + max(_FALL * level, 3 * late.std())
-    is_level = fall < max(_FALL * level, noise / 2) * share_of_a_long_run
-    return bool(is_level and abs(fall) + noise < _HIDDEN_FALL * level * share_of_a_long_run and not fell_at_once)
-
-
-def _has_risen(curve: list[float]) -> bool:
-    late = curve[-(len(curve) // 3) :]
-    return min(late) > curve[0] and statistics.median(late) > _RISE * curve[0]
-
-
-def _weights_stand_still(loss: Loss) -> bool:
-    before, after = [], []
-    for graph, runs in loss.runs_of("ReadVariableOp"):
-        first, last = runs[0].outputs[0], runs[-1].outputs[0]
-        if graph.is_learned(last) and first.health and last.health:
-            before.append([first.health.min, first.health.max, first.health.mean])
-            after.append([last.health.min, last.health.max, last.health.mean])
-    start, end = np.array(before, float), np.array(after, float)
-    # Where the loss has fallen all the same, something else is being trained.
-    has_fallen = max(loss.curve[-3:]) < min(loss.curve[:3]) / 2
-    return bool(before and np.abs(end - start).max() <= _STILL * np.abs(start).max() and not has_fallen)
-
-
-def not_learning(trace: Trace) -> Iterator[Problem]:
-    for loss in training.losses(trace):
-        curve = loss.curve
-        # An adversary's loss, or one that rewards weigh, is not meant to fall.
-        if len(curve) < STEPS_TO_LEARN or loss.takes_turns or min(curve) <= 0:
-            continue
-        third = len(curve) // 3
-        late = number(statistics.fmean(curve[-third:]))
-        message = f"the loss is {number(statistics.fmean(curve[:third]))} over the first third of {len(curve):,} steps"
-        message += f", and {late} over the last"
-        if _weights_stand_still(loss):
-            message, fix = f"{message}; the weights barely change", "apply the gradients, or raise the learning rate"
-        elif _has_risen(curve):
-            message = f"the loss began at {number(curve[0])}, and is {late} over the last third of {len(curve):,} steps"
-            fix = "lower the learning rate, and check the sign of the update"
-        elif _is_flat(curve, min(len(curve) / _LONG_RUN, 1)):
-            fix = "try another learning rate, and check that the labels belong to the inputs"
-        else:
-            continue
-        yield problem(Kind.NOT_LEARNING, "likely", loss.place, message, fix)

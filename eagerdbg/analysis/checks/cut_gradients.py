@@ -1,8 +1,10 @@
 """Checks for variables that never get a gradient."""
 
+import collections
+import math
 from collections.abc import Iterator
 
-from eagerdbg.analysis import overview
+from eagerdbg.analysis import overview, values
 from eagerdbg.analysis.checks import gradient_health, needs, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import line_of, problem
@@ -88,6 +90,25 @@ def _explain(trace: Trace, loss: Loss, positions: list[int], is_alone: bool) -> 
     return problem(Kind.NO_GRADIENT, certainty, loss.place, f"{start}: no taped op leads from there to the loss", fix)
 
 
+def _only_zeros(trace: Trace, loss: Loss) -> Iterator[Problem]:
+    """TensorFlow gives `sign` a gradient of zeros, where it gives `round` none."""
+    graph = loss.graphs[0]
+    flat = next((op for op in graph.ops if op.type == "Sign" and graph.is_learned(op.outputs[0])), None)
+    if flat is None:
+        return
+    sizes: dict[str, float] = collections.defaultdict(float)
+    for variable, place in (each for graph in loss.graphs for each in graph.backward.source_gradients):
+        if variable and (gradient := query.tensor_at(trace, *place)):
+            sizes[variable] += math.inf if values.is_bad(gradient) else values.magnitude(gradient)
+    reads = (op for op in graph.ops if op.outputs and sizes.get(values.variable_of(op.outputs[0]) or "") == 0)
+    if read := next((op for op in reads if flat in graph.after(op)), None):
+        message = (
+            f"the gradient of {values.variable_of(read.outputs[0])} is always 0: {flat.name} is flat, and cuts the path"
+        )
+        fix = "use a smooth function such as tanh, or pass the gradient straight through"
+        yield problem(Kind.NO_GRADIENT, "likely", line_of(trace, flat), message, fix)
+
+
 def _while_traced(trace: Trace) -> Iterator[Problem]:
     """The optimizer has refused the gradients, so the step never ran."""
     for each in query.events(trace, NoGradients)[-1:]:
@@ -110,3 +131,5 @@ def no_gradient(trace: Trace) -> Iterator[Problem]:
     for loss in losses:
         if positions := _never_connected(loss, losses):
             yield _explain(trace, loss, positions, is_alone=len(losses) == 1)
+        else:
+            yield from _only_zeros(trace, loss)

@@ -11,8 +11,10 @@ from eagerdbg.analysis.checks import (
     broadcasts,
     curves,
     cut_gradients,
+    decoders,
     functions,
     gradient_sizes,
+    learning,
     needs,
     orders,
     outputs,
@@ -43,21 +45,21 @@ CHECKS: dict[Kind, tuple[Check, *tuple[needs.Need, ...]]] = {
     Kind.FROZEN_VALUE: (functions.frozen_value, needs.new_events),
     Kind.DIVERGING: (curves.diverging, needs.a_loss, needs.steps(curves.STEPS_TO_DIVERGE)),
     Kind.LOSS_SPIKE: (curves.loss_spike, needs.a_loss, needs.steps(curves.STEPS_TO_SPIKE)),
-    Kind.NOT_LEARNING: (curves.not_learning, needs.a_loss, needs.steps(curves.STEPS_TO_LEARN), needs.a_lone_loss),
+    Kind.NOT_LEARNING: (learning.not_learning, needs.a_loss, needs.steps(learning.FEWEST_STEPS), learning.evidence),
     Kind.INPUT_SCALE: (scales.input_scale, needs.a_loss),
     Kind.VANISHING: (gradient_sizes.vanishing, needs.a_loss, needs.steps(2)),
     Kind.EXPLODING: (gradient_sizes.exploding, needs.a_loss),
     Kind.SATURATED: (activations.saturated, needs.a_loss, needs.new_events),
     Kind.DEAD_UNITS: (activations.dead_units, needs.a_loss),
-    Kind.SPLIT_LEAK: (splits.split_leak, needs.a_pipeline, needs.a_loss),
+    Kind.SPLIT_LEAK: (splits.split_leak, splits.evidence),
     Kind.ZIP_OUT_OF_STEP: (orders.zip_out_of_step, needs.a_pipeline),
     Kind.ORDER_CHANGES: (orders.order_changes, needs.a_pipeline, needs.all_ops, needs.all_steps),
     Kind.FROZEN_SHUFFLE: (orders.frozen_shuffle, needs.a_pipeline, needs.all_ops, needs.all_steps),
     Kind.ENDLESS_CACHE: (supplies.endless_cache, needs.a_pipeline),
     Kind.RAN_OUT_OF_DATA: (supplies.ran_out_of_data, needs.new_events),
     Kind.STARVED: (supplies.starved, needs.a_pipeline),
+    Kind.DECODER_WARNING: (decoders.decoder_warning, needs.new_events, needs.an_image),
 }
-_ONLY_BY_CHECK = "a decoder's warnings go to stderr, and not into the trace; `eagerdbg check` names the file"
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,6 @@ class Diagnosis(Displayed):
 
 def _run(trace: Trace, kind: Kind) -> list[Problem] | str:
     """The problems, or why they cannot be looked for."""
-    if kind not in CHECKS:
-        return _ONLY_BY_CHECK
     check, *wanted = CHECKS[kind]
     try:
         return next(filter(None, (need(trace) for need in wanted)), None) or list(check(trace))

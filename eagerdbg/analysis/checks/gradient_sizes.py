@@ -1,12 +1,14 @@
 """Checks the size of each layer's gradients."""
 
 import collections
+import itertools
 import math
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from eagerdbg.analysis import values
-from eagerdbg.analysis.checks import training
+from eagerdbg.analysis import losses, values
+from eagerdbg.analysis.checks import learning, training
 from eagerdbg.analysis.checks.gradient_health import EXPLODING, VANISHING
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import line_of, problem
@@ -19,6 +21,8 @@ from eagerdbg.trace.trace import Trace
 
 #: In a stack of at least so many layers, the first one's gradients vanish if they are this share of the largest.
 _DEEP, _SHARE = 4, 1e-4
+#: A smaller gap is enough if it widens layer by layer, as that is how depth does it: these times in all, and in each.
+_GAP, _GAP_OF_EACH = 1000, 1.5
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class _Layer:
 
 
 def _sizes_in(trace: Trace, graph: StepGraph) -> dict[str, tuple[float, Op]]:
-    scale = training.unscaled(graph.targets[0])[1] if graph.targets else 1
+    scale = losses.unscaled(graph.targets[0])[1] if graph.targets else 1
     found: dict[str, tuple[float, Op]] = {}
     for position, (variable, place) in enumerate(graph.backward.source_gradients):
         tensor = query.tensor_at(trace, *place)
@@ -54,6 +58,11 @@ def _with_others(layers: list[_Layer]) -> str:
     return layers[0].name + (f" and {len(layers) - 1} more" if layers[1:] else "")
 
 
+def _climbs(sizes: list[float]) -> bool:
+    steps = [later > _GAP_OF_EACH * earlier for earlier, later in itertools.pairwise(sizes)]
+    return len(sizes) >= _DEEP and 4 * sum(steps) >= 3 * len(steps) and max(sizes) > _GAP * sizes[0] > 0
+
+
 def vanishing(trace: Trace) -> Iterator[Problem]:
     for loss in training.losses(trace):
         # Attention starts out even, and then its queries and keys have next to no gradient.
@@ -62,12 +71,15 @@ def vanishing(trace: Trace) -> Iterator[Problem]:
         if not layers or len(loss.curve) < 2 or not any(loss.curve):
             continue
         largest = max(max(layer.sizes) for layer in layers)
-        small = [layer for layer in layers if max(layer.sizes) < max(VANISHING, _SHARE * largest)]
+        if largest < VANISHING and not layers[1:] and len(loss.curve) >= learning.FEWEST_STEPS:
+            continue  # It is at an optimum, and `not_learning` tells how good that is.
+        climbs = _climbs([max(layer.sizes) for layer in layers])
+        bound = max(VANISHING, largest / _GAP if climbs else largest * _SHARE)
+        small = [layer for layer in layers if max(layer.sizes) < bound]
         is_stack = len(layers) >= _DEEP and len(small) > 1 and small[0] is layers[0]
         # A lone layer among sound ones may be a bias that a norm cancels, or an expert that got no input.
-        if is_stack or (
-            largest < VANISHING or 2 * sum(max(each.sizes) < VANISHING for each in layers) >= len(layers) > 2
-        ):
+        are_most = 2 * sum(max(layer.sizes) < VANISHING for layer in layers) >= len(layers) > 2
+        if climbs or is_stack or are_most or largest < VANISHING:
             message = f"the gradients of {_with_others(small)} vanish: {max(small[0].sizes):.2g} at most"
             message += f", where other layers have {largest:.2g}" if len(small) < len(layers) else ""
             fix = "use ReLU-like activations with a matching initializer, normalization, or residual connections"
@@ -85,7 +97,12 @@ def _terms_summed(loss: Loss) -> int:
 def exploding(trace: Trace) -> Iterator[Problem]:
     for loss in training.losses(trace):
         limit = EXPLODING * _terms_summed(loss)
-        if large := [layer for layer in _layers(trace, loss) if min(layer.sizes) > limit]:
+        layers = _layers(trace, loss)
+        typical = [statistics.median_low(layer.sizes) for layer in layers]
+        large = [layer for layer, size in zip(layers, typical, strict=True) if size > limit]
+        if not large and _climbs(typical[::-1]) and typical[0] > limit / _GAP:
+            large = layers[:1]
+        if large:
             message = f"the gradients of {_with_others(large)} explode: up to {max(large[0].sizes):.2g}"
             fix = "start from smaller weights, add normalization, or clip the gradients"
             yield problem(Kind.EXPLODING, "likely", line_of(trace, large[0].op), message, fix)

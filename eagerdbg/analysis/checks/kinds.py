@@ -38,13 +38,13 @@ _BLOWN_UP = _STUCK | {Kind.DIVERGING, Kind.EXPLODING, Kind.SATURATED, Kind.DEAD_
 
 #: Where a run has a problem of the first kind, those of the others are left out.
 SYMPTOMS: dict[Kind, frozenset[Kind]] = {
-    Kind.CONSTANT_OUTPUT: _STUCK | {Kind.TARGET_RANGE, Kind.LOGITS_MISMATCH},
+    Kind.CONSTANT_OUTPUT: _STUCK | {Kind.TARGET_RANGE, Kind.LOGITS_MISMATCH, Kind.DEAD_UNITS},
     Kind.TARGET_RANGE: _BLOWN_UP,
     Kind.LOGITS_MISMATCH: _BLOWN_UP | {Kind.LOSS_SPIKE},
     Kind.LOSS_BROADCAST: _STUCK,
     Kind.NO_GRADIENT: _STUCK,
     Kind.UPDATES_SKIPPED: _STUCK | {Kind.EXPLODING},
-    Kind.OVERFLOW: _STUCK | {Kind.UPDATES_SKIPPED},
+    Kind.OVERFLOW: _STUCK | {Kind.UPDATES_SKIPPED, Kind.INPUT_SCALE},
     Kind.INPUT_SCALE: _BLOWN_UP | {Kind.LOSS_SPIKE},
     Kind.LOSS_SPIKE: _BLOWN_UP,
     Kind.DIVERGING: _BLOWN_UP - {Kind.DIVERGING},

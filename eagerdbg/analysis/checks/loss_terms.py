@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from eagerdbg.analysis.checks import places
-from eagerdbg.analysis.checks.step_graph import StepGraph, made_by
+from eagerdbg.analysis.checks.step_graph import StepGraph, made_by, unwrap
+from eagerdbg.trace import lineage
 from eagerdbg.trace.records import Frame, Op, Tensor
+from eagerdbg.trace.trace import Trace
 
 
 class Family(enum.Enum):
@@ -27,6 +29,7 @@ _FAMILIES = {
     "sparse_softmax_cross_entropy_with_logits": Family.SPARSE,
 }
 _BACKENDS = re.compile(r"keras[/\\]src[/\\]backend|tensorflow[/\\]python[/\\]ops")
+_KERAS = re.compile(r"keras[/\\]src[/\\]")
 _CORES = frozenset("Log Log1p SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits".split())
 
 
@@ -92,6 +95,23 @@ def cross_entropies(graph: StepGraph) -> Iterator[CrossEntropy]:
         call = _call(op) if op.type in _CORES and op.index not in seen else None
         if call and (found := _cross_entropy(graph, op, call, seen)):
             yield found
+
+
+def bypassed_activation(trace: Trace, term: CrossEntropy) -> Op | None:
+    """Keras takes a cross-entropy from the logits of a model's last sigmoid or softmax, whichever of the two it is."""
+    logits = unwrap(term.output)
+    if not term.wants_logits or logits.producer is None or not any(map(_is_keras, places.library_frames(term.last))):
+        return None
+    users = (trace.ops[index] for index in lineage.consumers(trace.ops, logits.op.index, logits.slot))
+    for op in users:
+        in_layer = any("layers" in frame.file and _is_keras(frame) for frame in places.library_frames(op))
+        if op.type in ("Sigmoid", "Softmax") and op.phase == "forward" and in_layer:
+            return op
+    return None
+
+
+def _is_keras(frame: Frame) -> bool:
+    return bool(_KERAS.search(frame.file))
 
 
 def is_square(op: Op) -> bool:

@@ -7,6 +7,7 @@ from eagerdbg.analysis.checks import training
 from eagerdbg.analysis.overview import GapKind
 from eagerdbg.trace import events, query
 from eagerdbg.trace.settings import Functions
+from eagerdbg.trace.sites import DECODERS
 from eagerdbg.trace.trace import Trace
 
 Need = Callable[[Trace], str | None]
@@ -34,12 +35,6 @@ def a_loss(trace: Trace) -> str | None:
     return None
 
 
-def a_lone_loss(trace: Trace) -> str | None:
-    if all(loss.takes_turns or min(loss.curve, default=0) <= 0 for loss in training.losses(trace)):
-        return "the loss takes turns with another or is not positive, so it need not fall"
-    return None
-
-
 def steps(count: int) -> Need:
     def need(trace: Trace) -> str | None:
         most = max(len(loss.passes) for loss in training.losses(trace))
@@ -64,3 +59,7 @@ def a_pipeline(trace: Trace) -> str | None:
     if not any(process.store.first_events(events.StageBuilt, 1) for process in query.processes(trace)):
         return "the run read no tf.data pipeline in debug mode"
     return None
+
+
+def an_image(trace: Trace) -> str | None:
+    return None if any(site.type in DECODERS for site in query.sites(trace)) else "no recorded op decoded an image"

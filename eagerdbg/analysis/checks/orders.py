@@ -2,12 +2,13 @@
 
 import collections
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from eagerdbg.analysis.checks import readings, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import problem
 from eagerdbg.analysis.checks.readings import Reading, Stage
+from eagerdbg.trace import zips
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Source
 from eagerdbg.trace.trace import Trace
@@ -56,32 +57,30 @@ def frozen_shuffle(trace: Trace) -> Iterator[Problem]:
             yield problem(Kind.FROZEN_SHUFFLE, "likely", shuffle.built.place, message, fix, stage="shuffle")
 
 
-def _may_be_a_pair(first: Stage, second: Stage) -> bool:
-    """False for what cannot be features and their labels, such as two whole datasets that mixup combines."""
-    sizes = [[root.built.size for root in each.roots] for each in (first, second)]
-    if sizes[0] != sizes[1] or len(sizes[0]) != 1 or sizes[0] == [None]:
-        return False
-    return first.built.spec != second.built.spec or not (first.roots == second.roots or first.built.keys[1:])
+def _as_input(stage: Stage) -> zips.Input:
+    is_endless = any(root.built.endless for root in stage.roots)
+    sizes: dict[Hashable, int | None] = {root: root.built.size for root in stage.roots}
+    return zips.Input(sizes, is_endless, stage.built.spec, len(stage.built.keys) > 1)
+
+
+def _apart(reading: Reading, stage: Stage) -> Iterator[Problem]:
+    # Equal sources in a row are listed once, which leaves its order unknown.
+    rows = [row for row in reading.rows if len(row) == len(stage.inputs) and row[0].index is not None]
+    for (at, first), (other, second) in itertools.combinations(enumerate(stage.inputs), 2):
+        apart = [(row[at], row[other]) for row in rows if row[at].index != row[other].index]
+        is_shuffled = first.having("shuffle") or second.having("shuffle")
+        if is_shuffled and 2 * len(apart) > len(rows) and zips.may_be_a_pair(_as_input(first), _as_input(second)):
+            example = " with ".join(map(str, apart[0]))
+            message = f"{len(apart):,} of {len(rows):,} pairs do not belong together, such as {example}"
+            fix, place = "zip first, then shuffle; give list_files shuffle=False", stage.built.place
+            yield problem(Kind.ZIP_OUT_OF_STEP, "likely", place, message, fix, stage="zip", sources=apart[0])
 
 
 def zip_out_of_step(trace: Trace) -> Iterator[Problem]:
     for reading in readings.readings(trace):
-        zips = reading.last.having("zip")
-        if len(zips) != 1 or len(zips[0].inputs) != 2 or not zips[0].having("shuffle"):
-            continue
-        pairs = [row for row in reading.rows if len(row) == 2 and row[0].index is not None]
-        apart = [(first, second) for first, second in pairs if first.index != second.index]
-        if 2 * len(apart) > len(pairs) and _may_be_a_pair(*zips[0].inputs):
-            example = " with ".join(map(str, apart[0]))
-            message = f"{len(apart):,} of {len(pairs):,} pairs do not belong together, such as {example}"
-            place = zips[0].built.place
-            yield problem(
-                Kind.ZIP_OUT_OF_STEP, "likely", place, message, "zip first, then shuffle", stage="zip", sources=apart[0]
-            )
-
-
-def _leaves_labels(uses: list[set[str]]) -> bool:
-    return len(uses) == 1 or not uses[-1]
+        found = reading.last.having("zip")
+        if len(found) == 1 and all(len(each.roots) == 1 for each in found[0].inputs):
+            yield from _apart(reading, found[0])
 
 
 def order_changes(trace: Trace) -> Iterator[Problem]:
@@ -90,7 +89,7 @@ def order_changes(trace: Trace) -> Iterator[Problem]:
         if not shuffles or first.sources == second.sources or set(first.sources) != set(second.sources):
             continue
         with_model = [each for each in (first, second) if each.runs_model(trace)]
-        if len(with_model) == 1 and _leaves_labels(with_model[0].uses(trace)):
+        if len(with_model) == 1 and not with_model[0].uses_labels(trace):
             lines = " and ".join(str(trace.ops[each.ops[0]].line) for each in (first, second))
             message = f"lines {lines} read this dataset in different orders, so predictions and labels do not line up"
             fix = "do not shuffle what you evaluate, or take predictions and labels in one pass"

@@ -1,5 +1,6 @@
 """Checks that the model's output is what its loss takes."""
 
+import itertools
 from collections.abc import Iterator
 
 from eagerdbg.analysis import values
@@ -7,7 +8,8 @@ from eagerdbg.analysis.checks import loss_terms, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.loss_terms import CrossEntropy, Family
 from eagerdbg.analysis.checks.places import library_frames, line_of, problem
-from eagerdbg.analysis.checks.step_graph import PRODUCTS, StepGraph, is_linear_layer, maker, weight_of
+from eagerdbg.analysis.checks.step_graph import PRODUCTS, StepGraph, is_linear_layer, maker, origin, weight_of
+from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.analysis.values import highest, lowest
 from eagerdbg.trace import query
 from eagerdbg.trace.problem import Certainty, Problem
@@ -16,6 +18,7 @@ from eagerdbg.trace.trace import Trace
 
 _ROUNDING = 1e-2
 _ONE_UNIT = "use a sigmoid with binary cross-entropy, or give the layer one unit for each class"
+_TWICE = "they are squashed a second time, so the model can never be confident"
 _CLIPS = frozenset({"ClipByValue", "Maximum", "Minimum"})
 _NO_PROBABILITIES = frozenset("Elu LeakyRelu Relu Relu6 Selu Tanh".split())
 
@@ -39,20 +42,35 @@ def _softmax_of_one(trace: Trace) -> Iterator[Problem]:
                 yield problem(Kind.CONSTANT_OUTPUT, "certain", line_of(trace, op), message, _ONE_UNIT)
 
 
-def _normalizes_one_value(op: Op) -> bool:
-    if op.type != "Mean" or not op.outputs or op.inputs[0].shape != op.outputs[0].shape:
-        return False
-    in_layer_norm = any(frame.file.endswith("layer_normalization.py") for frame in library_frames(op))
-    return in_layer_norm and _has_one_unit(maker(op.inputs[0]))
+def _in_file(op: Op, name: str) -> bool:
+    return any(frame.file.endswith(name) for frame in library_frames(op))
+
+
+def _lone_values(trace: Trace, loss: Loss) -> Iterator[Problem]:
+    """A value that is normalized by its own mean is 0."""
+    for _, runs in loss.runs_of("Mean", "FusedBatchNormV3"):
+        op, shape = runs[0], runs[0].inputs[0].shape or ()
+        if op.type == "Mean":
+            is_alone = all(each.inputs[0].shape == each.outputs[0].shape for each in runs)
+        else:  # tf_keras lays each row's values along the third axis.
+            is_alone = op.attrs.get("data_format") == "NCHW" and shape[0::2] == (1, 1)
+        if is_alone and _in_file(op, "layer_normalization.py"):
+            message = "this layer normalizes a single value by its own mean, so it gives its offset whatever its input"
+            yield problem(Kind.CONSTANT_OUTPUT, "certain", line_of(trace, op), message, "remove it")
+        elif is_alone and op.type == "Mean" and _in_file(op, "batch_normalization.py"):
+            message = (
+                "this layer normalizes a batch of one row by its own mean, so it gives its offset whatever the row"
+            )
+            fix = "train on larger batches, or use a LayerNormalization"
+            yield problem(Kind.CONSTANT_OUTPUT, "certain" if runs[1:] else "likely", line_of(trace, op), message, fix)
 
 
 def constant_output(trace: Trace) -> Iterator[Problem]:
     softmaxes = list(_softmax_of_one(trace))
     yield from softmaxes
-    for graph in (loss.graphs[0] for loss in training.losses(trace)):
-        for op in filter(_normalizes_one_value, graph.ops):
-            message = "this layer normalizes a single value by its own mean, so it gives its offset whatever its input"
-            yield problem(Kind.CONSTANT_OUTPUT, "certain", line_of(trace, op), message, "remove it")
+    for loss in training.losses(trace):
+        yield from itertools.islice(_lone_values(trace, loss), 1)
+        graph = loss.graphs[0]
         for term in [] if softmaxes else loss_terms.cross_entropies(graph):
             made = maker(term.output)
             layer = maker(made.inputs[0]) if made and made.type == "Sigmoid" else made
@@ -63,10 +81,7 @@ def constant_output(trace: Trace) -> Iterator[Problem]:
 
 def _squashed_twice(trace: Trace, term: CrossEntropy, made: Op) -> Iterator[Problem]:
     if made.type in ("Softmax", "Sigmoid"):
-        message = (
-            f"{made.name} gives probabilities, and {term.family.value} takes them as logits: "
-            "they are squashed a second time, so the model can never be confident"
-        )
+        message = f"{made.name} gives probabilities, and {term.family.value} takes them as logits: {_TWICE}"
         fix = f"give the loss the values from before this {made.type.lower()}"
         yield problem(Kind.LOGITS_MISMATCH, "certain", line_of(trace, made), message, fix)
 
@@ -103,10 +118,31 @@ def _logs_of_logits(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
             )
 
 
+def _softmaxes_in_a_row(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
+    for op in graph.ops:
+        made = maker(op.inputs[0]) if op.type in ("Softmax", "LogSoftmax") and not graph.is_hidden(op) else None
+        if made and made.type == "Softmax" and graph.is_learned(made.outputs[0]):
+            message = f"{made.name} gives probabilities, and {op.name} takes them as logits: {_TWICE}"
+            yield problem(Kind.LOGITS_MISMATCH, "likely", line_of(trace, made), message, "keep one of the two")
+
+
+def _other_activation(trace: Trace, term: CrossEntropy) -> Iterator[Problem]:
+    made = loss_terms.bypassed_activation(trace, term)
+    if made and made.type == "Sigmoid" and term.family is not Family.BINARY:
+        message = (
+            f"{term.family.value} wants a distribution, and {made.name} gives none: "
+            "Keras trains the model as if it ended in a softmax, so it predicts other probabilities than it learned"
+        )
+        fix = "end the model in a softmax, or use binary cross-entropy"
+        yield problem(Kind.LOGITS_MISMATCH, "likely", line_of(trace, made), message, fix)
+
+
 def logits_mismatch(trace: Trace) -> Iterator[Problem]:
     for graph in training.graphs(trace):
         yield from _logs_of_logits(trace, graph)
+        yield from _softmaxes_in_a_row(trace, graph)
         for term in loss_terms.cross_entropies(graph):
-            if made := maker(term.output):
+            yield from _other_activation(trace, term)
+            if made := origin(term.output):
                 check = _squashed_twice if term.wants_logits else _no_probabilities
                 yield from check(trace, term, made)

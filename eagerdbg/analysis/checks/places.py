@@ -34,10 +34,13 @@ def built_at(trace: Trace, op: Op) -> Place | None:
     return known[-1].place if known else None
 
 
+def is_in_keras_layer(op: Op) -> bool:
+    return any(_KERAS_LAYER.search(frame.file) for frame in library_frames(op.forward or op))
+
+
 def line_of(trace: Trace, op: Op) -> Place:
     """For an op of one of Keras's own layers that is the line that created it, and not the one that ran the model."""
-    is_keras_own = any(_KERAS_LAYER.search(frame.file) for frame in library_frames(op.forward or op))
-    return (is_keras_own and built_at(trace, op)) or (op.file or "<unknown>", op.line or 0)
+    return (is_in_keras_layer(op) and built_at(trace, op)) or (op.file or "<unknown>", op.line or 0)
 
 
 def problem(

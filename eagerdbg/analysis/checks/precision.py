@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from eagerdbg.analysis import values
+from eagerdbg.analysis import losses, values
 from eagerdbg.analysis.checks import training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import line_of, problem
@@ -10,6 +10,7 @@ from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.analysis.values import is_bad
 from eagerdbg.trace import layout, query
 from eagerdbg.trace.backward import BackwardPass
+from eagerdbg.trace.dtypes import number_of
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
@@ -74,12 +75,8 @@ def _skipped(trace: Trace, loss: Loss) -> Problem | None:
     count, total = len(spoiled), len(loss.passes)
     if count < _FEWEST or 2 * count <= total:
         return None
-    names = {source.variable for source in loss.passes[0].sources}
-    if len(
-        query.select(
-            trace, lambda site: any(k.variable in names for k in site.outputs if k.variable), layout.NON_FINITE
-        )
-    ):
+    names = loss.variables
+    if len(query.select(trace, lambda site: any(kind.variable in names for kind in site.outputs), layout.NON_FINITE)):
         return None
     start = f"loss scaling skipped {'all' if count == total else f'{count:,} of'} {total:,} updates"
     # The last one had the lowest scale.
@@ -98,5 +95,7 @@ def _skipped(trace: Trace, loss: Loss) -> Problem | None:
 
 
 def updates_skipped(trace: Trace) -> Iterator[Problem]:
-    if any(training.is_loss_scale(kind.variable) for site in query.sites(trace) for kind in site.inputs):
+    # A program in float16 may scale its loss, and skip updates, by hand.
+    kinds = (kind for site in query.sites(trace) for kind in site.inputs)
+    if any(losses.is_loss_scale(kind.variable) or kind.dtype == number_of("float16") for kind in kinds):
         yield from filter(None, (_skipped(trace, loss) for loss in training.losses(trace)))

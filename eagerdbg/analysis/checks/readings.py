@@ -79,6 +79,11 @@ class Reading:
     def runs_model(self, trace: Trace) -> bool:
         return any(types & PRODUCTS for types in self.uses(trace))
 
+    def uses_labels(self, trace: Trace) -> bool:
+        """Whether ops use its last component, as a loss or a metric does."""
+        uses = self.uses(trace)
+        return len(uses) > 1 and bool(uses[-1])
+
 
 def _stages_of(process: Process) -> dict[int, Stage]:
     found: dict[int, Stage] = {}

@@ -10,22 +10,35 @@ from eagerdbg.analysis import batches, values
 from eagerdbg.analysis.checks import loss_terms, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import library_frames, line_of, problem
-from eagerdbg.analysis.checks.step_graph import PRODUCTS, StepGraph, unwrap, weight_of
+from eagerdbg.analysis.checks.step_graph import PRODUCTS, StepGraph, maker, unwrap, weight_of
+from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.analysis.values import magnitude, number
 from eagerdbg.trace import events, query, tags
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 
-_LARGE, _SMALL, _LARGE_TARGETS = 50, 0.01, 1000
+_LARGE, _SMALL, _LARGE_TARGETS = 50, 0.01, 200
 _OPS_TO_NORM = 8
 _STANDS_OUT = 10
 
 
-def _data_in(op: Op) -> Tensor | None:
-    """For a layer's product, the operand that is not the weights."""
-    weight = weight_of(op)
-    return weight and next((each for each in op.inputs if each is not weight and values.is_float(each)), None)
+def _weight_in(op: Op) -> Tensor | None:
+    """Of a layer's product, or of `w * x`."""
+    if op.type == "Mul":
+        return next((each for each in op.inputs if values.variable_of(unwrap(each))), None)
+    return weight_of(op)
+
+
+def _data_in(graph: StepGraph, op: Op) -> Tensor | None:
+    """What the weights are multiplied with, or the part of that which no other weights have made."""
+    weight = _weight_in(op)
+    given = weight and next((each for each in op.inputs if each is not weight and values.is_float(each)), None)
+    if given is None or not given.shape:
+        return None
+    made = maker(given)
+    parts = made.inputs[:-1] if made and made.type == "ConcatV2" and graph.is_learned(given) else [given]
+    return max((each for each in parts if not graph.is_learned(each)), key=magnitude, default=None)
 
 
 def _is_normalized_next(graph: StepGraph, op: Op) -> bool:
@@ -56,13 +69,18 @@ def _last_in_pipeline(trace: Trace, op: Op, size: float) -> Op | None:
     return None
 
 
-def _inputs(trace: Trace, graph: StepGraph, runs: list[Op]) -> Problem | None:
-    given = [tensor for op in runs if (tensor := _data_in(op))]
-    weight = weight_of(runs[-1])
-    if len(given) < len(runs) or weight is None or graph.is_learned(given[-1]) or not graph.is_learned(weight):
+def _inputs(trace: Trace, loss: Loss, runs: list[Op]) -> Problem | None:
+    graph, weight = loss.graphs[-1], _weight_in(runs[-1])
+    if weight is None or not graph.is_learned(weight):
+        return None
+    given = list(filter(None, map(_data_in, loss.graphs, runs)))
+    if len(given) < len(runs):
         return None
     sizes = list(map(magnitude, given))
-    is_large, is_small = statistics.median_low(sizes) > _LARGE, min(sizes) > 0 and max(sizes) < _SMALL
+    # A recurrent layer's first state is zero too, but does not come from a dataset.
+    is_data = min(sizes) > 0 or values.maker(given[0]) in values.DELIVERIES
+    is_whole = any(each is given[0] for each in runs[0].inputs) and runs[0].type != "Mul"
+    is_large, is_small = statistics.median_low(sizes) > _LARGE, is_data and is_whole and max(sizes) < _SMALL
     if not (is_large or is_small) or _is_normalized_next(graph, runs[-1]):
         return None
     at = next(at for at, size in enumerate(sizes) if is_small or size > _LARGE)
@@ -80,7 +98,7 @@ def _inputs(trace: Trace, graph: StepGraph, runs: list[Op]) -> Problem | None:
 
 def input_scale(trace: Trace) -> Iterator[Problem]:
     for loss in training.losses(trace):
-        found = (_inputs(trace, graph, runs) for graph, runs in loss.runs_of(*PRODUCTS))
+        found = (_inputs(trace, loss, runs) for _, runs in loss.runs_of(*PRODUCTS, "Mul"))
         # The layers after the first, and each step of a recurrent one, would say the same.
         yield from itertools.islice(filter(None, found), 1)
         terms = [list(loss_terms.distances(graph)) for graph in loss.graphs]

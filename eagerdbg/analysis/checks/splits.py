@@ -2,17 +2,23 @@
 
 import collections
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-from eagerdbg.analysis.checks import readings
+from eagerdbg.analysis.checks import needs, readings
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import problem
-from eagerdbg.analysis.checks.readings import Stage
-from eagerdbg.trace import tags
+from eagerdbg.analysis.checks.readings import Reading, Stage
+from eagerdbg.trace import events, query, tags
 from eagerdbg.trace.problem import Certainty, Problem
 from eagerdbg.trace.records import Source
 from eagerdbg.trace.trace import Trace
 
 _SOURCES_KEPT = 100
+#: These choose a part of their input.
+_SELECTORS = "take", "skip", "shard", "filter", "take_while"
+#: Fewer equal rows than this, or a smaller share, can be duplicates that the data happens to have.
+_FEWEST_ROWS, _SHARE_OF_ROWS = 4, 0.05
+_APART = "give training and evaluation parts of the data that do not overlap"
 
 
 def _cuts(own: Stage, other: Stage) -> list[Stage]:
@@ -22,45 +28,106 @@ def _cuts(own: Stage, other: Stage) -> list[Stage]:
     ]
 
 
-def _leak(train: Stage, other: Stage, in_both: list[Source], count: int) -> Problem | None:
+def _is_one_to_one(stage: Stage, sources: list[Source]) -> bool:
+    """False if one source may be in several elements, which a sound split can then part."""
+    if stage.having("concatenate", "choose_from_datasets", "unbatch", "window"):
+        return False
+    return not stage.having("flat_map", "interleave") or all(each.kind in ("record", "line") for each in sources)
+
+
+@dataclass
+class _Evaluation:
+    """All the passes over one pipeline that judge a model, and the pipeline that had last trained it."""
+
+    first: Reading
+    train: Stage
+    sources: dict[Source, None] = field(default_factory=dict)
+    #: Those that have been trained on too.
+    leaked: list[Source] = field(default_factory=list)
+
+    def as_problem(self, certainty: Certainty, stage: Stage, fix: str) -> Problem:
+        message = (
+            f"{len(self.leaked):,} of the {len(self.sources):,} sources that the model is evaluated on "
+            f"are also trained on, such as {tags.describe(self.leaked[:1])}"
+        )
+        place, sources = stage.built.place, self.leaked[:_SOURCES_KEPT]
+        return problem(Kind.SPLIT_LEAK, certainty, place, message, fix, stage=stage.built.name, sources=sources)
+
+
+def _by_take_and_skip(evaluation: _Evaluation) -> Problem | None:
+    train, other = evaluation.train, evaluation.first.last
     cuts = {each.method: each for each in (*_cuts(train, other), *_cuts(other, train))}
-    # A position is the same source only in the same root. Training on both sides of a cut is cross-validation.
+    # Training on both sides of a cut is cross-validation.
     if len(cuts) != 2 or len(_cuts(train, other)) != 1 or len(_cuts(other, train)) != 1 or train.roots != other.roots:
         return None
     take, skip = cuts["take"], cuts["skip"]
     is_split = take.inputs == skip.inputs and take.built.count == skip.built.count
     is_peek = take in other.upstream and take.built.count == 1
-    if (is_peek and not is_split) or not _is_one_to_one(skip.inputs[0], in_both):
+    if (is_peek and not is_split) or not _is_one_to_one(skip.inputs[0], evaluation.leaked):
         return None
-    message = (
-        f"{len(in_both):,} of the {count:,} sources that the model is evaluated on are also trained on, "
-        f"such as {tags.describe(in_both[:1])}"
-    )
     stage, fix = skip, "make the counts of take and skip agree"
     if shuffles := skip.inputs[0].having("shuffle"):
         stage, fix = shuffles[-1], "split before the shuffle, or give it reshuffle_each_iteration=False"
-    certainty: Certainty = "certain" if is_split else "likely"
-    place, sources = stage.built.place, in_both[:_SOURCES_KEPT]
-    return problem(Kind.SPLIT_LEAK, certainty, place, message, fix, stage=stage.built.name, sources=sources)
+    return evaluation.as_problem("certain" if is_split else "likely", stage, fix)
 
 
-def _is_one_to_one(shared: Stage, sources: list[Source]) -> bool:
-    """False if one source may be in several elements, which a sound split can then part."""
-    if shared.having("concatenate", "choose_from_datasets", "unbatch", "window"):
-        return False
-    return not shared.having("flat_map", "interleave") or all(each.kind in ("record", "line") for each in sources)
+def _by_other_means(trace: Trace, evaluation: _Evaluation, trained: set[Source]) -> Problem | None:
+    """Programs measure a model on its training data too, so there has to be a sign that this is meant as a split."""
+    train, other, leaked = evaluation.train, evaluation.first.last, evaluation.leaked
+    # A position is the same source only in the same root.
+    are_files = all(each.file for each in leaked)
+    if not (are_files or train.roots == other.roots) or not _is_one_to_one(other, leaked):
+        return None
+    own, others = (
+        [each for each in one.having(*_SELECTORS) if each not in two.upstream]
+        for one, two in ((train, other), (other, train))
+    )
+    is_validation = any(frame.function == "fit" for frame in trace.ops[evaluation.first.ops[0]].stack)
+    overlap_in_part = len(leaked) < min(len(evaluation.sources), len(trained))
+    is_peek = any(each.method == "take" and each.built.count == 1 for each in others)
+    is_split = (own and others and not is_peek) or (train.roots != other.roots and overlap_in_part)
+    if is_validation or (is_split and evaluation.first.uses_labels(trace)):
+        return evaluation.as_problem("likely", (others or own or [other])[0], _APART)
+    return None
+
+
+def _in_pipelines(trace: Trace) -> Iterator[Problem]:
+    trained: dict[Stage, set[Source]] = collections.defaultdict(set)
+    evaluations: dict[tuple[Stage, Stage], _Evaluation] = {}
+    train = None
+    for reading in readings.readings(trace):
+        if reading.trains:
+            train = reading.last
+            trained[train].update(reading.sources)
+        elif train and reading.runs_model(trace):
+            evaluation = evaluations.setdefault((train, reading.last), _Evaluation(reading, train))
+            evaluation.sources |= dict.fromkeys(reading.sources)
+    for each in evaluations.values():
+        each.leaked = [source for source in each.sources if source in trained[each.train]]
+    # Beside a sound evaluation, one on training data is there to compare with.
+    has_sound_one = any(each.sources and not each.leaked for each in evaluations.values())
+    for each in (each for each in evaluations.values() if each.leaked):
+        found = _by_take_and_skip(each)
+        if found is None and not has_sound_one:
+            found = _by_other_means(trace, each, trained[each.train])
+        if found:
+            yield found
+
+
+def _in_arrays(trace: Trace) -> Iterator[Problem]:
+    for rows in query.events(trace, events.ValidationRows):
+        # A new row meets its equal about as often as a training row does.
+        by_chance = 2 * (1 - rows.unique / rows.trained) + _SHARE_OF_ROWS
+        if rows.shared >= max(_FEWEST_ROWS, by_chance * rows.validated):
+            message = f"{rows.shared:,} of the {rows.validated:,} rows of validation_data are also rows of x and y"
+            yield problem(Kind.SPLIT_LEAK, "likely", rows.place, message, _APART)
+
+
+def evidence(trace: Trace) -> str | None:
+    """As those in `needs`."""
+    return None if query.events(trace, events.ValidationRows) else needs.a_pipeline(trace) or needs.a_loss(trace)
 
 
 def split_leak(trace: Trace) -> Iterator[Problem]:
-    trained: dict[Stage, set[Source]] = collections.defaultdict(set)
-    others: dict[Stage, dict[Source, None]] = collections.defaultdict(dict)
-    for reading in readings.readings(trace):
-        if reading.trains:
-            trained[reading.last].update(reading.sources)
-        elif reading.last in others or reading.runs_model(trace):
-            others[reading.last] |= dict.fromkeys(reading.sources)
-    for train, seen in trained.items():
-        for other, sources in others.items():
-            in_both = [each for each in sources if each in seen]
-            if in_both and (found := _leak(train, other, in_both, len(sources))):
-                yield found
+    yield from _in_arrays(trace)
+    yield from _in_pipelines(trace)

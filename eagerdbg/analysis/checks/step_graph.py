@@ -37,6 +37,13 @@ def maker(tensor: Tensor) -> Op | None:
     return made_by(unwrap(tensor))
 
 
+def origin(tensor: Tensor) -> Op | None:
+    """The op that computed its values, which may since have been sliced or moved about."""
+    while (earlier := unwrap(values.source(tensor))) is not tensor:
+        tensor = earlier
+    return made_by(tensor)
+
+
 def weight_of(op: Op) -> Tensor | None:
     """For a product or a bias, the operand that is a variable."""
     if op.type not in PRODUCTS and op.type not in ("BiasAdd", "AddV2", "Add"):

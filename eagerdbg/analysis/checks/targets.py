@@ -8,10 +8,10 @@ from eagerdbg.analysis.checks import loss_terms, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.loss_terms import CrossEntropy, Distance, Family
 from eagerdbg.analysis.checks.places import line_of, problem
-from eagerdbg.analysis.checks.step_graph import maker
+from eagerdbg.analysis.checks.step_graph import StepGraph, maker, origin
 from eagerdbg.analysis.values import highest, lowest, number
 from eagerdbg.trace.problem import Certainty, Problem
-from eagerdbg.trace.records import Tensor
+from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 
 _RANGES = {
@@ -23,11 +23,18 @@ _ROUNDING = 0.01
 _NOISE, _NO_NOISE = 0.2, 0.45
 
 
+def _bounds(op: Op) -> tuple[float, float] | None:
+    """Of an activation, and of a recurrent cell's output: a gate times a tanh."""
+    if op.type == "Mul" and {made and made.type for made in map(maker, op.inputs)} == {"Sigmoid", "Tanh"}:
+        return -1, 1
+    return _RANGES.get(op.type)
+
+
 def _out_of_reach(trace: Trace, term: Distance) -> Iterator[Problem]:
-    activation = maker(term.output)
-    if activation is None or activation.type not in _RANGES:
+    activation = origin(term.output)
+    if activation is None or (bounds := _bounds(activation)) is None:
         return
-    low, high = _RANGES[activation.type]
+    low, high = bounds
     smallest, largest = lowest(term.targets), highest(term.targets)
     spread = max(largest, min(high, 1)) - min(smallest, low)
     beyond = (max(low - smallest, 0) + max(largest - high, 0)) / spread
@@ -73,11 +80,54 @@ def _not_accepted(trace: Trace, term: CrossEntropy, targets: Tensor) -> Iterator
         yield problem(Kind.TARGET_RANGE, "likely", place, message, wrong[1])
 
 
+def _not_a_distribution(trace: Trace, softmax: Op | None, targets: Tensor | None) -> Iterator[Problem]:
+    if softmax is None or softmax.type != "Softmax" or targets is None or targets.shape != softmax.outputs[0].shape:
+        return
+    total = values.mean(targets) * (targets.shape or (0,))[-1]
+    if abs(total - 1) > _NOISE / 2 and len(targets.shape or ()) == 2:
+        message = f"each row of {softmax.name} sums to 1, and those of the targets sum to {number(total)} on average"
+        fix = "end the model in a sigmoid for several labels in a row, and in no activation for other values"
+        yield problem(Kind.TARGET_RANGE, "likely", line_of(trace, softmax), message, fix)
+
+
+def _one_minus(tensor: Tensor) -> Tensor | None:
+    """For `1 - x`, perhaps with a small number added, the x."""
+    op = maker(tensor)
+    if op and op.type == "AddV2" and (found := values.beside_a_scalar(op)):
+        op = maker(found[0])
+    return op.inputs[1] if op and op.type == "Sub" and abs(values.scalar(op.inputs[0]) - 1) < _ROUNDING else None
+
+
+def _written_out(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
+    """A binary cross-entropy is known by its `(1 - y) * log(1 - p)`."""
+    for log in graph.ops:
+        if log.type != "Log" or _one_minus(log.inputs[0]) is None:
+            continue
+        for op in (user for user in graph.users(log) if user.type == "Mul" and not loss_terms.is_masked(graph, user)):
+            for targets in filter(None, (_one_minus(each) for each in op.inputs if not graph.is_learned(each))):
+                if lowest(targets) < -0.5 or highest(targets) > 1.5:
+                    message = (
+                        f"this cross-entropy takes targets from 0 to 1, and is given values {values.span(targets)}"
+                    )
+                    yield problem(Kind.TARGET_RANGE, "likely", line_of(trace, op), message, "map the labels to 0 and 1")
+
+
+def _in_graph(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
+    for distance in loss_terms.distances(graph):
+        if not loss_terms.is_masked(graph, distance.op):
+            yield from _out_of_reach(trace, distance)
+            yield from _not_a_distribution(trace, maker(distance.output), distance.targets)
+    terms = list(loss_terms.cross_entropies(graph))
+    for term in terms:
+        if term.targets and term.family is not Family.SPARSE and not loss_terms.is_masked(graph, term.last):
+            yield from _not_accepted(trace, term, term.targets)
+            if term.family is Family.BINARY:
+                last = loss_terms.bypassed_activation(trace, term) if term.wants_logits else maker(term.output)
+                yield from _not_a_distribution(trace, last, term.targets)
+    if not terms:
+        yield from _written_out(trace, graph)
+
+
 def target_range(trace: Trace) -> Iterator[Problem]:
     for graph in training.graphs(trace):
-        for distance in loss_terms.distances(graph):
-            if not loss_terms.is_masked(graph, distance.op):
-                yield from _out_of_reach(trace, distance)
-        for term in loss_terms.cross_entropies(graph):
-            if term.targets and term.family is not Family.SPARSE and not loss_terms.is_masked(graph, term.last):
-                yield from _not_accepted(trace, term, term.targets)
+        yield from _in_graph(trace, graph)

@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from eagerdbg._python import frames
-from eagerdbg.analysis import values
-from eagerdbg.analysis.checks.step_graph import StepGraph, made_by, unwrap
+from eagerdbg.analysis.checks.step_graph import StepGraph
+from eagerdbg.analysis.losses import unscaled
 from eagerdbg.trace import query
 from eagerdbg.trace.backward import BackwardPass
 from eagerdbg.trace.events import Place
@@ -19,21 +19,6 @@ from eagerdbg.trace.trace import Trace
 _GRAPHS, _MAX_LOSSES = 4, 16
 
 
-def is_loss_scale(variable: str | None) -> bool:
-    """By the names that Keras 3 and tf_keras give it."""
-    return (variable or "").endswith(("dynamic_scale", "loss_scale"))
-
-
-def unscaled(target: Tensor) -> tuple[Tensor, float]:
-    """The loss before loss scaling, and the scale."""
-    op = made_by(unwrap(target))
-    if op is not None and op.type == "Mul" and len(op.inputs) == 2:
-        for loss, factor in (op.inputs, op.inputs[::-1]):
-            if is_loss_scale(values.variable_of(unwrap(factor))) and factor.shape == ():
-                return loss, values.scalar(unwrap(factor))
-    return target, 1.0
-
-
 class Loss:
     """What one place in a program differentiated by the same variables, step after step."""
 
@@ -41,6 +26,12 @@ class Loss:
         self._trace, self.passes = trace, passes
         #: Whether its steps alternate with those of another loss, as in a GAN.
         self.takes_turns = False
+        #: Whether it goes on with weights that an earlier loss has trained, as in fine-tuning.
+        self.is_later_phase = False
+
+    @property
+    def variables(self) -> set[str]:
+        return {source.variable for source in self.passes[0].sources if source.variable}
 
     def tensors(self, position: int) -> list[Tensor]:
         found = (query.tensor_at(self._trace, *place) for place in self.passes[position].targets)
@@ -115,6 +106,7 @@ def losses(trace: Trace) -> list[Loss]:
             span for other, span in spans.items() if other != key and found[other][0].worker == loss.passes[0].worker
         )
         loss.takes_turns = any(first < end and last > start for first, last in others)
+        loss.is_later_phase = any(each.variables & loss.variables for each in result[:-1])
     return result
 
 

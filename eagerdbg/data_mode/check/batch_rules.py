@@ -1,4 +1,4 @@
-"""How the check runs the stages that gather a batch."""
+"""How the check runs the stages that gather a batch, or take one apart."""
 
 import dataclasses
 
@@ -19,8 +19,10 @@ from eagerdbg.data_mode.compiled.carried import Carried, mapped
 from eagerdbg.data_mode.compiled.carrier import Context
 from eagerdbg.data_mode.compiled.origins import Batched
 from eagerdbg.data_mode.compiled.rules import RULES
-from eagerdbg.data_mode.eager.batches import Gatherer
+from eagerdbg.data_mode.eager.batches import Gatherer, check_rows
 from eagerdbg.trace import tags
+
+_UNEVEN = "cannot split into the same rows"
 
 
 def _of_any_size(specs: Specs) -> Specs:
@@ -97,3 +99,29 @@ def batch(kit: Instruments, node: Node, context: Context) -> Carried:
     else:
         batches = RULES[call.kind](context)
     return _filled(batches, tf.convert_to_tensor(call["batch_size"], tf.int64)) if fills else batches
+
+
+def unbatch(kit: Instruments, node: Node, context: Context) -> Carried:
+    """Where components can differ in their rows, a function with a ledger fails on that before the kernel does."""
+    (given,), stage = context.inputs, kit.stage(node)
+    if not plan.unbatch_may_fail(node):
+        return RULES[context.call.kind](context)
+
+    def same_rows(*tensors: TfTensor) -> Tensors:
+        first, *others = (tf.concat([tf.shape(each), [-1]], 0)[0] for each in tensors[: given.count])
+        fits = tf.reduce_all([first >= 0, *(tf.equal(each, first) for each in others)])
+        with tf.control_dependencies([tf.debugging.Assert(fits, [_UNEVEN])]):
+            return list(map(tf.identity, tensors))
+
+    def name_shapes(index: int, tag: bytes, tensors: Tensors) -> None:
+        check_rows(stage, index, tag, tensors)
+
+    ledger = Ledger(given.origin, 0, None)
+    kit.gathering.append(Watched(stage, kit.uses[node], ledger, given.origin, None, name_shapes))
+    kit.strays.named(tf.errors.InvalidArgumentError(None, None, f"assertion failed: [{_UNEVEN}]"))
+    specs = given.stream.specs
+    function = ledger.around(bodies.trace(same_rows, specs), len(specs), None)
+    tested = streams.mapped_by(Stream.zip(given.stream, Stream.count()), function, function.captured_inputs, specs)
+    if not kit.uses[node].counted and not plan.has_unwatched_errors(node.inputs[0]):
+        tested = tested.ignore_errors()
+    return RULES[context.call.kind](dataclasses.replace(context, inputs=[dataclasses.replace(given, stream=tested)]))

@@ -1,20 +1,14 @@
 """Names the images that a decoder warns about. It writes to stderr from C, and names no file."""
 
-import re
 from collections.abc import Sequence
 
 from eagerdbg._python.native_stderr import NativeStderr
+from eagerdbg._tf.decoders import DECODER_WARNING
 from eagerdbg.data_mode.check.problems import Problems
 from eagerdbg.data_mode.check.suspects import Suspect, Watched
 from eagerdbg.data_mode.compiled.origins import Lookup
 from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.trace import tags
-
-# libjpeg's warnings, and the prefixes of libpng's.
-_WARNING = re.compile(
-    rb"(Corrupt JPEG data|Premature end of JPEG|Invalid SOS|Warning: unknown JFIF|Unknown Adobe color"
-    rb"|Inconsistent progression|PNG warning|libpng warning).*"
-)
 
 
 class DecoderWarnings:
@@ -26,14 +20,14 @@ class DecoderWarnings:
 
     def listen(self) -> None:
         for line in self._stderr.new_lines():
-            if _WARNING.search(line):
+            if DECODER_WARNING.search(line):
                 self.is_pending = True
             else:
                 self._stderr.pass_on(line)
 
     def _warning(self, watched: Watched, suspect: Suspect) -> str | None:
         error = watched.compiled_error(suspect)
-        found = next(filter(None, map(_WARNING.search, self._stderr.new_lines())), None)
+        found = next(filter(None, map(DECODER_WARNING.search, self._stderr.new_lines())), None)
         return found[0].decode(errors="backslashreplace") if found and not error else None
 
     def _try(self, watched: Watched, suspect: Suspect) -> None:

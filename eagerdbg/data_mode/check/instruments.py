@@ -37,7 +37,7 @@ class Instruments:
         self.brake = Brake()
         self.feeds = Feeds(self.brake)
         self.watched: dict[Node, Watched] = {}
-        #: The batches whose elements may not fit together.
+        #: The batches whose elements may not fit together, and those whose components may not split alike.
         self.gathering: list[Watched] = []
         #: Each after those of the stages before it.
         self.inspections: list[Inspection] = []

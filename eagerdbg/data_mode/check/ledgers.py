@@ -3,7 +3,6 @@
 An error carries no id. So an element is put on a shelf before the call and taken off after it: what stays has failed.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,14 +16,14 @@ from eagerdbg._tf.data.tallies import Shelf, Tally
 from eagerdbg._tf.types import ConcreteFunction, TfTensor
 from eagerdbg.data_mode.check import non_finite
 from eagerdbg.data_mode.compiled.origins import Ids, Origin, as_ids
+from eagerdbg.trace.sites import DECODERS
 
 #: How many of a function's first inputs are kept, besides the last: single elements, and batches.
 _SAMPLES, _SAMPLE_BATCHES = 16, 3
-_DECODER = re.compile(r"^Decode(Image|Jpeg|AndCropJpeg|Png|Gif)$")
 
 
 def decodes_images(function: ConcreteFunction) -> bool:
-    return any(map(_DECODER.search, bodies.op_types(function)))
+    return not DECODERS.isdisjoint(bodies.op_types(function))
 
 
 @dataclass(frozen=True)

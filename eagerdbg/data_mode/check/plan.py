@@ -101,6 +101,16 @@ def batch_may_fail(node: Node) -> bool:
     return False
 
 
+def unbatch_may_fail(node: Node) -> bool:
+    """Whether its components can have different numbers of rows."""
+    assert node.call is not None
+    specs = calls.specs_of(node.call.inputs[0])
+    sizes = [spec.shape[0] if spec.shape.rank else None for spec in specs]
+    is_batch = node.inputs[0].kind in (Kind.batch, Kind.padded_batch)
+    has_one_count = len(set(sizes)) == 1 and (sizes[0] is not None or (len(specs) == 1 and bool(specs[0].shape.rank)))
+    return not (is_batch or has_one_count or node.is_inner)
+
+
 def reads_cache_file(node: Node) -> bool:
     name = node.known("filename") if node.kind is Kind.cache else None
     return bool(name) and bool(tf.io.gfile.exists(tf.compat.as_bytes(name) + b".index"))

@@ -104,6 +104,13 @@ def _shuffle(kit: Instruments, node: Node, context: Context) -> Carried:
 
 
 def _window(kit: Instruments, node: Node, context: Context) -> Carried:
+    """An endless pipeline has no short window. Those that end our single pass reach into the start of the next."""
+    if kit.uses[node].once:
+        (given,), call = context.inputs, context.call
+        reach = (tf.cast(call["size"], tf.int64) - 1) * call["stride"]
+        stream = given.stream.concatenate(given.stream.take(reach), given.stream.specs)
+        call = call.changed(drop_remainder=tf.constant(True))
+        context = dataclasses.replace(context, call=call, inputs=[_with(given, stream)])
     windows = _as_it_is(kit, node, context)
     return _with(windows, windows.stream.with_clean_last_error())
 
@@ -158,6 +165,7 @@ _RULES: dict[Kind | None, Callable[[Instruments, Node, Context], Carried]] = {
     Kind.from_generator: source_rules.generator,
     Kind.map: function_rules.map_,
     Kind.parse_example: function_rules.map_,
+    Kind.unbatch: batch_rules.unbatch,
     Kind.scan: function_rules.scan,
     Kind.take_while: function_rules.by_predicate,
     Kind.filter: _filter,

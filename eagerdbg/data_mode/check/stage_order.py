@@ -9,6 +9,7 @@ from eagerdbg.data_mode.check.built_stages import BuiltStage
 from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.check.shape import Node
 from eagerdbg.data_mode.eager.findings import Fault
+from eagerdbg.trace import zips
 
 #: After these, a fixed order is what keeps a split apart or a pair together.
 _NEED_FIXED_ORDER = Kind.take, Kind.skip, Kind.shard, Kind.zip
@@ -60,24 +61,19 @@ def _order(node: Node) -> list[object]:
     return found
 
 
-def _roots(node: Node) -> set[Node]:
-    return {each for each in node.upstream if not each.feeders and not each.is_inner}
-
-
-def _may_be_a_pair(first: Node, second: Node, kit: Instruments) -> bool:
-    """False for what cannot be features and their labels, such as two whole datasets that mixup combines."""
-    sizes = [{root.size for root in _roots(each)} for each in (first, second)]
-    if sizes[0] != sizes[1] or any(root.is_endless for each in (first, second) for root in _roots(each)):
-        return False
-    specs = [built.built.dataset.element_spec if (built := kit.built(each)) else None for each in (first, second)]
-    return specs[0] != specs[1] or not (_roots(first) == _roots(second) or isinstance(specs[0], tuple | dict))
+def _as_input(node: Node, kit: Instruments) -> zips.Input:
+    roots = [each for each in node.upstream if not each.feeders and not each.is_inner]
+    spec = built.built.dataset.element_spec if (built := kit.built(node)) else None
+    is_endless = any(each.is_endless for each in roots)
+    return zips.Input({each: each.size for each in roots}, is_endless, spec, isinstance(spec, tuple | dict))
 
 
 def _zips_out_of_step(kit: Instruments, last: Node) -> None:
     for node in (each for each in last.upstream if each.kind is Kind.zip and not each.is_inner):
         for first, second in itertools.combinations(node.inputs, 2):
             shared = [each for each in _shuffles(first) if each in second.upstream and _reshuffles(each, first)]
-            if not (shared or _order(first) != _order(second)) or not _may_be_a_pair(first, second, kit):
+            is_apart = shared or _order(first) != _order(second)
+            if not is_apart or not zips.may_be_a_pair(_as_input(first, kit), _as_input(second, kit)):
                 continue
             lines = sorted({kit.stage(each).place[1] for each in _shuffles(first) + _shuffles(second)})
             how = "each reads the shuffle in an order of its own" if shared else "they are shuffled apart"

@@ -119,6 +119,16 @@ def batch(context: Context) -> DebugDataset | None:
     return debug
 
 
+def check_rows(stage: Stage, index: int, tag: bytes, element: Tensors) -> None:
+    """Raises where `unbatch` would, with the element's source."""
+    counts = [part.shape[0] if part.shape.rank else None for part in element]
+    if None in counts or len(set(counts)) > 1:
+        shapes = ", ".join(str(part.shape.as_list()) for part in element)
+        error = tf.errors.InvalidArgumentError(None, None, f"cannot split shapes {shapes} into the same rows")
+        stage.blame(error, index, tag)
+        raise error
+
+
 def split_rows(context: Context) -> DebugDataset:
     """TensorFlow's kernel gets each element with a vector of tags, one per row."""
     stage, built = context.stage, context.built
@@ -132,12 +142,7 @@ def split_rows(context: Context) -> DebugDataset:
 
     def split(tensors: Tensors) -> Tensors:
         index, tag, element = untag(tensors, len(tensors) - 2)
-        counts = [part.shape[0] if part.shape.rank else None for part in element]
-        if None in counts or len(set(counts)) > 1:
-            shapes = ", ".join(str(part.shape.as_list()) for part in element)
-            error = tf.errors.InvalidArgumentError(None, None, f"cannot split shapes {shapes} into the same rows")
-            stage.blame(error, index, tag)
-            raise error
+        check_rows(stage, index, tag, element)
         return [*element, tf.constant(tags.split(tag, len(element[0])), tf.string)]
 
     def make(chain: Chain) -> Stream:

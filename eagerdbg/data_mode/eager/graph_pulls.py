@@ -21,7 +21,8 @@ def _pull(pull: pulls.Pull) -> tuple[Tensors, bool]:
         return tensors, False
     this_thread.delivered = call.left
     stream.pulling(call.left_from)
-    stream.show_element(StageCall(tags.OUTPUT, "", call.left_from.place, *call.left), tensors)
+    leaving = StageCall(tags.OUTPUT, "", call.left_from.place, *call.left, pipeline=call.left_from.id)
+    stream.show_element(leaving, tensors)
     return tensors, True
 
 

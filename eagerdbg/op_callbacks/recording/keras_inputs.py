@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from eagerdbg._python import imports
+from eagerdbg._python import frames, imports
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.ops import pause, tensors
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.recording import fingerprints
 from eagerdbg.op_callbacks.thread_state import StageCall
-from eagerdbg.trace import tags
+from eagerdbg.trace import events, tags
 from eagerdbg.trace.records import Array
 
 __tracebackhide__ = True
@@ -109,6 +109,14 @@ class _Arrays:
         first = self._parts[0]
         return " and ".join(list(self._named)[:2]) + first.label(row, []).removeprefix(first.name)
 
+    def compared_with(self, validation: "_Arrays") -> events.ValidationRows | None:
+        if self._sorted is None or validation._sorted is None:
+            return None
+        trained, validated = self._sorted[0], validation._sorted[0]
+        unique = int(np.sum(np.unique(trained, return_counts=True)[1] == 1))
+        shared = int(np.isin(validated, trained).sum())
+        return events.ValidationRows(frames.user_line(), len(trained), unique, len(validated), shared)
+
     def tag(self, batch: list[Array]) -> bytes | None:
         # Class weights add a tensor to each batch.
         wanted = _fingerprints(batch[: len(self._parts)])
@@ -163,7 +171,7 @@ class _Items:
 _inputs: list[_Arrays | _Items] = []
 
 
-def _take(named: Mapping[str, object], patches: Patches) -> None:
+def _take(named: Mapping[str, object], patches: Patches) -> _Arrays | _Items | None:
     named = {name: given for name, given in named.items() if given is not None}
     first = next(iter(named.values()), None)
     if hasattr(first, "on_epoch_end") and hasattr(type(first), "__getitem__"):
@@ -171,9 +179,10 @@ def _take(named: Mapping[str, object], patches: Patches) -> None:
     elif named and not isinstance(first, tf.data.Dataset):
         found = _Arrays(named)
     else:
-        return
+        return None
     _inputs.append(found)
     patches.on_undo(_inputs.remove, found)
+    return found
 
 
 @stream.shielded
@@ -199,6 +208,15 @@ def element_of(op: ExecutedOp) -> StageCall | None:
     return call
 
 
+@stream.shielded
+def _compare(training: object, validation: object) -> None:
+    if isinstance(training, _Arrays) and isinstance(validation, _Arrays):
+        with pause.paused():
+            found = training.compared_with(validation)
+        if found:
+            stream.event(found)
+
+
 def _around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     try:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
@@ -208,8 +226,8 @@ def _around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         # Keras may copy one array of weights for each output, and then only the second of these fits a batch.
         if given.get("sample_weight") is not None:
             _take({name: given.get(name) for name in ("x", "y", "sample_weight")}, patches)
-        _take({name: given.get(name) for name in ("x", "y")}, patches)
-        _take({"validation_data": given.get("validation_data")}, patches)
+        training = _take({name: given.get(name) for name in ("x", "y")}, patches)
+        _compare(training, _take({"validation_data": given.get("validation_data")}, patches))
         return original(*args, **kwargs)
 
 

@@ -2,17 +2,32 @@
 
 import numpy as np
 
+from eagerdbg._tf import decoders
 from eagerdbg._tf.ops import tensors
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.sites import FilteredSite
 from eagerdbg.trace import events
 from eagerdbg.trace.records import Array
+from eagerdbg.trace.sites import DECODERS
 
-TYPES = frozenset({"MatMul", "Sigmoid", "Tanh"})
+TYPES = DECODERS | {"MatMul", "Sigmoid", "Tanh"}
 _MAX_VALUES = 1 << 16
 _LARGE, _COLUMNS_NAMED = 50.0, 3
 #: Beyond this, a tanh passes on less than 2% of its gradient.
 _FLAT = 0.99
+_IMAGES_REMEMBERED = 1_000_000
+#: The hashes of the images that decode in silence, so that only the first epoch pays.
+_quiet_images: set[int] = set()
+
+
+def _decoder_warning(content: bytes, serial: int) -> events.DecoderWarning | None:
+    if hash(content) in _quiet_images:
+        return None
+    if text := decoders.warning_about(content):
+        return events.DecoderWarning(serial, text)
+    if len(_quiet_images) < _IMAGES_REMEMBERED:
+        _quiet_images.add(hash(content))
+    return None
 
 
 def _columns(matrix: Array, serial: int) -> events.LargeColumns | None:
@@ -32,7 +47,9 @@ def _saturation(outputs: Array, is_sigmoid: bool, serial: int) -> events.Saturat
 
 @np.errstate(all="ignore")
 def look(op: ExecutedOp, site: FilteredSite, serial: int) -> events.Event | None:
-    """For an op of one of the TYPES. It looks at the 1st, 2nd, 4th... run of each site."""
+    """For an op of one of the TYPES. It looks at the 1st, 2nd, 4th... run of each site, and at each new image."""
+    if op.type in DECODERS:
+        return None if op.error else _decoder_warning(op.inputs[0].numpy(), serial)
     site.runs += 1
     if site.runs & (site.runs - 1) or site.mode == "ops" or site.site.phase != "forward" or op.error:
         return None

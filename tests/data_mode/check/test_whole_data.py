@@ -170,14 +170,37 @@ def test_the_element_that_does_not_fit_its_batch_is_named():
 
 
 @pytest.mark.parametrize("ignoring", [False, True])
-def test_an_error_of_a_kernel_is_listed_beside_those_of_functions(ignoring):
+def test_the_element_that_unbatch_cannot_split_is_named(ignoring):
     def build():
         uneven = numbers(3, 2).map(to_number).map(lambda x: (tf.range(2), tf.range(2 + int(x < 0)))).unbatch()
         dataset = uneven.concatenate(Dataset.range(1).map(lambda n: (tf.range(2), tf.range(int(n) + 3))).unbatch())
         return dataset.ignore_errors() if ignoring else dataset
 
     report, kind = check(build), "dropped" if ignoring else "error"
-    assert (rows(report), report.elements) == ([(kind,), (kind, 2)], 4)
+    assert (rows(report), report.elements) == ([(kind, 0), (kind, 2)], 4)
+
+
+def test_an_error_of_a_kernel_is_listed_beside_those_of_functions():
+    report = check(lambda: numbers(3, 2).map(to_number).apply(tf.data.experimental.assert_cardinality(9)))
+    assert rows(report) == [("error",), ("error", 2)]
+
+
+def test_an_error_of_unbatch_that_has_to_keep_its_place_is_listed_once():
+    def build():
+        uneven = Dataset.from_tensor_slices([2, 3, 2]).map(lambda n: (tf.range(2), tf.range(n))).unbatch()
+        return Dataset.zip(uneven, Dataset.range(9))
+
+    assert rows(check(build)) == [("error", 1)]
+
+
+@pytest.mark.parametrize("shift", [1, 4])
+def test_one_pass_over_an_endless_pipeline_has_no_short_window_and_misses_no_element(shift):
+    def build(*bad):
+        windows = Dataset.from_tensor_slices(texts(10, x=bad)).repeat().window(4, shift)
+        return windows.flat_map(lambda window: window.batch(4)).map(lambda row: to_number(row) + tf.ones(4))
+
+    assert check(build).ok
+    assert {9 in each[1:] for each in rows(check(lambda: build(9)))} == {True}
 
 
 def test_a_long_run_of_equal_failures_is_neither_listed_twice_nor_taken_for_a_stuck_kernel():

@@ -1,0 +1,42 @@
+"""Reads an optimizer's learning rate from the ops that fetched or computed it."""
+
+import numpy as np
+
+from eagerdbg.analysis import values
+from eagerdbg.analysis.checks.training import Loss
+from eagerdbg.trace import query
+from eagerdbg.trace.records import Array, Op
+from eagerdbg.trace.trace import Trace
+
+#: The methods in which Keras 3, and the legacy optimizers of tf_keras, call a schedule.
+_SCHEDULING = "_get_current_learning_rate", "_decayed_lr"
+
+
+def _gives_rate(op: Op) -> bool:
+    if not op.outputs or not values.is_float(op.outputs[0]):
+        return False
+    is_read = (values.variable_of(op.outputs[0]) or "").endswith("learning_rate")
+    return is_read or any(frame.function in _SCHEDULING for frame in op.stack)
+
+
+def _ops(trace: Trace) -> Array:
+    scalars = (indices for site, indices in query.by_site(trace) if site.outputs and site.outputs[0].shape == ())
+    found = [indices for indices in scalars if _gives_rate(trace.ops[indices[0]])]
+    return np.sort(np.concatenate([np.empty(0, np.int64), *found]))
+
+
+def halfway_and_last(trace: Trace, loss: Loss) -> tuple[float, float] | None:
+    """None without an optimizer of Keras's, or where several take turns."""
+    ops = _ops(trace)
+    start, middle, end = (loss.passes[at].last_op or 0 for at in (0, len(loss.passes) // 2, -1))
+    before = [ops[(ops > start) & (ops < limit)] for limit in (middle, end)]
+    if loss.takes_turns or not len(before[0]):
+        return None
+    halfway, last = (values.scalar(trace.ops[each[-1]].outputs[0]) for each in before)
+    return halfway, last
+
+
+def described(trace: Trace, loss: Loss) -> str:
+    """For the end of a message."""
+    rates = halfway_and_last(trace, loss)
+    return f"; the learning rate is {rates[1]:.3g}" if rates else ""
