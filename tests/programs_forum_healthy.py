@@ -6,13 +6,9 @@ import support_samples as samples
 import tensorflow as tf
 import tf_keras
 from keras import layers
-from support_programs import Dataset, healthy
+from support_programs import Dataset, healthy, update
 
 old = tf_keras.layers
-
-
-def update(optimizer, tape, loss, weights):
-    optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
 
 
 @healthy()

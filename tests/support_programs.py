@@ -108,6 +108,10 @@ def train(model, loss_of, steps=3, optimizer=None):
         optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
 
 
+def update(optimizer, tape, loss, weights):
+    optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+
+
 def mse(guess, target):
     return tf.reduce_mean(tf.square(guess - target))
 

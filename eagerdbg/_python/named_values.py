@@ -16,6 +16,7 @@ Body = tuple[FunctionType, object]
 Describe = Callable[[object], str | None]
 
 _LOADS = frozenset("LOAD_GLOBAL LOAD_DEREF LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_BORROW".split())
+_CONSTANTS = "LOAD_CONST", "LOAD_SMALL_INT"
 _MAX_FUNCTIONS = 100
 #: A function that is handed to one of these runs afresh at each call.
 _CALLS_BACK = frozenset("py_function numpy_function py_func from_generator".split())
@@ -26,13 +27,13 @@ class _Chain:
     """An expression such as `config.rates["kl"]`."""
 
     root: str
-    #: Each is a name or a key, with whether it is a key.
-    parts: tuple[tuple[str, bool], ...]
+    #: Each is a name, or a key or a position, with whether it is a key.
+    parts: tuple[tuple[str | int, bool], ...]
     line: int
 
     @property
     def last_name(self) -> str:
-        return self.parts[-1][0] if self.parts else self.root
+        return str(self.parts[-1][0]) if self.parts else self.root
 
     def __str__(self) -> str:
         return self.root + "".join(f"[{part!r}]" if is_key else f".{part}" for part, is_key in self.parts)
@@ -51,7 +52,7 @@ def _chains_in(code: CodeType) -> Iterator[_Chain]:
         for each in following:
             if each.opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 parts.append((each.argval, False))
-            elif each.opname == "LOAD_CONST" and isinstance(each.argval, str) and _is_subscript(next(following, each)):
+            elif each.opname in _CONSTANTS and type(each.argval) in (str, int) and _is_subscript(next(following, each)):
                 parts.append((each.argval, True))
             else:
                 break
@@ -81,8 +82,15 @@ def _assigned(code: CodeType) -> frozenset[str]:
     return names.globals_written | names.cells_written | attributes
 
 
-def _part(owner: object, part: str, is_key: bool) -> object:
+@functools.lru_cache(maxsize=1024)
+def _stores_items(code: CodeType) -> bool:
+    return any(step.opname == "STORE_SUBSCR" for step in dis.get_instructions(code))
+
+
+def _part(owner: object, part: str | int, is_key: bool) -> object:
     """None of the user's code runs for this."""
+    if isinstance(part, int):
+        return owner[part] if type(owner) is list and -len(owner) <= part < len(owner) else None
     if is_key:
         return dict.get(owner, part) if issubclass(type(owner), dict) else None  # type: ignore[call-overload]
     if type(owner) is ModuleType:
@@ -163,6 +171,9 @@ def _readings(starts: list[Body]) -> list[_Reading]:
                     seen.add(key)
                     pending.append(called)
     assigned = frozenset[str]().union(*(_assigned(function.__code__) for function, _ in pending))
+    # Which item of a list is assigned to does not show in the code, so any such assignment may be to ours.
+    if any(_stores_items(function.__code__) for function, _ in pending):
+        found = [each for each in found if not any(isinstance(part, int) for part, _ in each.chain.parts)]
     return [each for each in found if each.chain.last_name not in assigned]
 
 

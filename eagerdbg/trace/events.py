@@ -200,12 +200,14 @@ class NoGradients(Event, kind="cut"):
 
 
 class ShortEpoch(Event, kind="short"):
-    """An epoch of `fit` had fewer batches than `steps_per_epoch`."""
+    """An epoch of `fit` had fewer batches than were asked for."""
 
     place: Place
     epoch: int
     asked: int
     ran: int
+    #: The argument of `fit` that asked for them.
+    argument: str = "steps_per_epoch"
 
 
 class LargeColumns(Event, kind="columns"):

@@ -36,6 +36,12 @@ class Subscriber:
     def batch_ends(self, batch: int) -> None:
         """Told before any callback is."""
 
+    def test_batch_ends(self, batch: int, alone: bool) -> None:
+        """In the validation of a `fit`, or in an `evaluate`."""
+
+    def test_ends(self) -> None:
+        """Told before any callback is."""
+
     def updated(self, optimizer: int, times: int) -> None:
         """The optimizer with this identity has applied gradients."""
 

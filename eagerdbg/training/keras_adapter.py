@@ -69,6 +69,19 @@ def _end_batch(original: Method, callbacks: Any, batch: int, *args: Any, **kwarg
     _call_callbacks(original, callbacks, batch, *args, **kwargs)
 
 
+def _end_test_batch(original: Method, callbacks: Any, batch: int, *args: Any, **kwargs: Any) -> None:
+    is_alone = models.steps_per_execution(callbacks.model) == 1
+    for subscriber in subscribers:
+        subscriber.test_batch_ends(batch, is_alone)
+    original(callbacks, batch, *args, **kwargs)
+
+
+def _end_test(original: Method, callbacks: Any, *args: Any, **kwargs: Any) -> None:
+    for subscriber in subscribers:
+        subscriber.test_ends()
+    original(callbacks, *args, **kwargs)
+
+
 def _begin_epoch(original: Method, callbacks: Any, epoch: int, *args: Any, **kwargs: Any) -> None:
     for subscriber in subscribers:
         subscriber.epoch_begins(epoch, models.batches_per_epoch(callbacks))
@@ -131,6 +144,8 @@ def _install(patches: Patches, keras: ModuleType, updating: Sequence[tuple[type,
     patches.wrap(callbacks, "on_epoch_begin", _begin_epoch)
     patches.wrap(callbacks, "on_epoch_end", _end_epoch)
     patches.wrap(callbacks, "on_test_begin", _pause)
+    patches.wrap(callbacks, "on_test_batch_end", _end_test_batch)
+    patches.wrap(callbacks, "on_test_end", _end_test)
     patches.wrap(callbacks, "on_train_end", _pause)
     for method in ("save", "save_weights"):
         patches.wrap(keras.Model, method, _save)

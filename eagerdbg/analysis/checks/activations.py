@@ -21,7 +21,8 @@ def _layer_activations(trace: Trace, *types: str) -> Iterator[tuple[bool, list[O
     for loss in training.losses(trace):
         for graph, runs in loss.runs_of(*types):
             op = runs[-1]
-            if graph.is_learned(op.outputs[0]) and is_linear_layer(maker(op.inputs[0])):
+            is_activation = is_linear_layer(maker(op.inputs[0])) or (graph.is_hidden(op) and "Relu" in op.type)
+            if graph.is_learned(op.outputs[0]) and is_activation:
                 yield graph.is_hidden(op), runs
 
 

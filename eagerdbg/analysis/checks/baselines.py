@@ -1,6 +1,7 @@
 """Compares a model's loss with that of giving the same answer for every row."""
 
 import math
+import statistics
 from collections.abc import Iterator
 
 from eagerdbg.analysis.checks import loss_terms
@@ -9,6 +10,8 @@ from eagerdbg.analysis.checks.step_graph import StepGraph
 from eagerdbg.analysis.values import highest, lowest, mean
 from eagerdbg.trace.records import Tensor
 
+#: A model has learned something if its loss is below this share of a constant answer's.
+SKILL = 0.9
 #: A trace has no variances. The values of a batch span about this many standard deviations.
 _DEVIATIONS = 4
 #: That estimate is rough, so a model gets the credit only for this many times less.
@@ -43,6 +46,7 @@ def _pairs(graph: StepGraph) -> Iterator[tuple[float, float]]:
         yield _MARGIN * _squared_error(graph, distance), (spread(distance.targets) / _DEVIATIONS) ** 2
 
 
-def shares(graph: StepGraph) -> list[float]:
-    """For each term of a known kind, its loss as a share of a constant answer's."""
-    return [loss / baseline for loss, baseline in _pairs(graph) if loss >= 0 and baseline > 0]
+def share(graphs: list[StepGraph]) -> float:
+    """The loss of the best term as a share of a constant answer's, on average. NaN if no term is of a known kind."""
+    found = [[loss / baseline for loss, baseline in _pairs(graph) if loss >= 0 and baseline > 0] for graph in graphs]
+    return statistics.fmean(map(min, found)) if all(found) else math.nan

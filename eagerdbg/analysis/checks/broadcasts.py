@@ -14,6 +14,8 @@ from eagerdbg.trace.trace import Trace
 _PAIRWISE = frozenset("Add AddV2 Mul RealDiv SquaredDifference Sub".split())
 #: A loss that means to look at all pairs goes on to choose among them or to weigh them, with other ops than these.
 _PLAIN = _PAIRWISE | set("Abs AddN Cast DivNoNan Identity L2Loss Mean Neg Pow Reshape Sqrt Square Sum".split())
+#: Besides, a robust loss has these. Between two learned values they are more likely a ranking's hinge.
+_ROBUST = _PLAIN | set("Greater Less LessEqual Log1p Maximum Minimum Select SelectV2 Softplus".split())
 _FIX = "give both the same shape, with tf.squeeze or tf.reshape"
 
 
@@ -35,13 +37,14 @@ def _rows_against_rows(graph: StepGraph, op: Op) -> Certainty | None:
     first, second = shapes = [each.shape or () for each in op.inputs]
     if op.outputs[0].shape in shapes or [n for n in first if n != 1] != [n for n in second if n != 1]:
         return None
-    if _have_one_source(*op.inputs) or not all(each.type in _PLAIN for each in graph.after(op)):
-        return None
     is_distance, learned = loss_terms.is_distance(graph, op), sum(map(graph.is_learned, op.inputs))
+    later = {each.type for each in graph.after(op)}
+    if _have_one_source(*op.inputs) or not later <= (_ROBUST if learned == 1 else _PLAIN):
+        return None
     is_expanded = any(map(_is_expanded, op.inputs))
-    if is_distance and learned == 1 and _is_only_averaged(graph, op):
+    if is_distance and learned == 1 and later <= _PLAIN and _is_only_averaged(graph, op):
         return "likely" if is_expanded or len(first) == len(second) else "certain"
-    is_suspect = (is_distance and learned) or (op.type == "Mul" and learned == 1)
+    is_suspect = (is_distance and learned) or (op.type in ("Mul", "Sub") and learned == 1)
     return "likely" if is_suspect and not is_expanded else None
 
 

@@ -78,7 +78,9 @@ def _stands_alone(curve: list[float], at: int) -> bool:
     # The step may have thrown the weights off, and then the loss takes a while to come down.
     later = list(itertools.dropwhile(bool, is_high))
     has_died_down = bool(later) and max(curve[at + 1 :][:_NEIGHBOURS]) < curve[at]
-    return at > 0 and has_died_down and sum(later) <= _RARE * len(curve)
+    # One in the first steps, or at the end of a climb, is the work of the updates before it.
+    is_sudden = at >= STEPS_TO_DIVERGE and curve[at - 1] < _ABOVE_ALL * curve[0]
+    return is_sudden and has_died_down and sum(later) <= _RARE * len(curve)
 
 
 def _spike(trace: Trace, loss: Loss) -> Problem | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from eagerdbg.analysis import losses, values
-from eagerdbg.analysis.checks import learning, training
+from eagerdbg.analysis.checks import baselines, learning, training
 from eagerdbg.analysis.checks.gradient_health import EXPLODING, VANISHING
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import line_of, problem
@@ -23,6 +23,8 @@ from eagerdbg.trace.trace import Trace
 _DEEP, _SHARE = 4, 1e-4
 #: A smaller gap is enough if it widens layer by layer, as that is how depth does it: these times in all, and in each.
 _GAP, _GAP_OF_EACH = 1000, 1.5
+#: An untrained model's loss is at most so many times that of a constant answer.
+_SANE = 3
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,10 @@ def exploding(trace: Trace) -> Iterator[Problem]:
         large = [layer for layer, size in zip(layers, typical, strict=True) if size > limit]
         if not large and _climbs(typical[::-1]) and typical[0] > limit / _GAP:
             large = layers[:1]
-        if large:
+        # A model that starts at a sane loss and learns has large gradients only because of the targets' units.
+        if large and not (
+            baselines.share(loss.graphs[:1]) < _SANE and baselines.share(loss.graphs[-2:]) < baselines.SKILL
+        ):
             message = f"the gradients of {_with_others(large)} explode: up to {max(large[0].sizes):.2g}"
             fix = "start from smaller weights, add normalization, or clip the gradients"
             yield problem(Kind.EXPLODING, "likely", line_of(trace, large[0].op), message, fix)

@@ -1,7 +1,6 @@
 """Checks for a loss that ought to fall, and does not."""
 
 import math
-import statistics
 from collections.abc import Iterator
 
 import numpy as np
@@ -25,8 +24,7 @@ _FALL, _HIDDEN_FALL = 0.01, 0.15
 _LONG_RUN = 200
 #: Bounds on how far the weights move in a step. Adam moves them by about its learning rate.
 _STILL, _CRAWLING, _SLOW = 1e-7, 5e-6, 3e-5
-#: A model has learned something if its loss is below this share of a constant answer's.
-_SKILL = 0.9
+_TINY_RATE = 2e-6
 #: An output is as good as constant if it spans this share of what the targets do.
 _CONSTANT = 0.1
 _RISE = 3
@@ -83,21 +81,32 @@ def _gives_the_mean(loss: Loss) -> bool:
     )
 
 
-def _verdict(loss: Loss) -> tuple[str, str] | None:
+def _is_stuck_at_chance(loss: Loss) -> bool:
+    """After the first third, in which a classifier may lose its unfounded confidence."""
+    trend = _Trend(loss.curve[len(loss.curve) // 3 :])
+    is_level = trend.fall <= max(trend.noise, _FALL * trend.level * min(len(loss.curve) / _LONG_RUN, 1))
+    is_clear = abs(trend.fall) + trend.noise < _HIDDEN_FALL / 2 * trend.level
+    return is_level and is_clear and any(loss_terms.cross_entropies(loss.graphs[-1]))
+
+
+def _verdict(loss: Loss, rate: float) -> tuple[str, str] | None:
     """What to add to the numbers, and the fix."""
     curve, trend, pace = loss.curve, _Trend(loss.curve), _pace(loss)
     steps = len(curve)
-    shares = [min(found) for graph in loss.graphs[-2:] if (found := baselines.shares(graph))]
-    if (shares and statistics.fmean(shares) < _SKILL) or _chases_targets(loss):
+    share = baselines.share(loss.graphs[-2:])
+    is_comparable = not math.isnan(share)
+    if share < baselines.SKILL or _chases_targets(loss):
         return None
     # Where the loss has fallen all the same, something else is being trained.
     has_fallen = max(curve[-3:]) < min(curve[:3]) / 2
-    is_fresh = bool(shares) and not loss.is_later_phase
+    is_fresh = is_comparable and not loss.is_later_phase
     crawls = pace < _CRAWLING or (pace < _SLOW and steps >= _STEPS_TO_BE_FLAT and trend.fall <= trend.noise)
     if not has_fallen and (pace < _STILL or (is_fresh and crawls)):
         if pace == 0:
             return "; the weights do not change", "apply the gradients to these variables, at a rate above 0"
         return f"; the weights move by {pace:.1g} in a step", "raise the learning rate"
+    if is_fresh and not has_fallen and rate < _TINY_RATE:
+        return "", "raise the learning rate, or let it decay more slowly"
     if trend.has_risen():
         return f", up from {number(curve[0])}", "lower the learning rate, and check the sign of the update"
     fix = "check that the labels belong to the inputs, try another learning rate, or give the model more power"
@@ -105,10 +114,8 @@ def _verdict(loss: Loss) -> tuple[str, str] | None:
     can_tell |= steps >= _STEPS_OF_NO_FALL and trend.fall <= trend.noise
     if can_tell and trend.is_flat(steps) and not trend.fell_at_once():
         return "", fix
-    if shares and steps >= _STEPS_TO_BE_STUCK:
-        is_at_chance = any(loss_terms.cross_entropies(loss.graphs[-1])) and _Trend(curve[steps // 2 :]).is_flat(steps)
-        if is_at_chance or _gives_the_mean(loss):
-            return ", about what one answer for all rows would get", fix
+    if is_comparable and steps >= _STEPS_TO_BE_STUCK and (_is_stuck_at_chance(loss) or _gives_the_mean(loss)):
+        return ", about what one answer for all rows would get", fix
     return None
 
 
@@ -132,7 +139,10 @@ def evidence(trace: Trace) -> str | None:
 
 def not_learning(trace: Trace) -> Iterator[Problem]:
     for loss in training.losses(trace):
-        if not _excuse(trace, loss) and (verdict := _verdict(loss)):
+        if _excuse(trace, loss):
+            continue
+        rate, _ = learning_rates.halfway_and_last(trace, loss) or (math.nan, math.nan)
+        if verdict := _verdict(loss, rate):
             trend, (detail, fix) = _Trend(loss.curve), verdict
             message = (
                 f"the loss is {number(trend.level)} over the first third of {len(loss.curve):,} steps, "

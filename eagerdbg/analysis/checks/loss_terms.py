@@ -123,6 +123,8 @@ def is_square(op: Op) -> bool:
 def is_distance(graph: StepGraph, op: Op) -> bool:
     if op.type != "Sub":
         return op.type == "SquaredDifference"
+    if any(frame.function == "log_cosh" for frame in places.library_frames(op)):
+        return all(each.shape for each in op.inputs)
     return any(user.type == "Abs" or (is_square(user) and user.type != "SquaredDifference") for user in graph.users(op))
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 from collections.abc import Hashable, Iterator
 
 from eagerdbg.analysis.checks import readings, training
@@ -15,6 +16,7 @@ from eagerdbg.trace.trace import Trace
 
 #: Fewer sources than this come in the same order too often by chance.
 _FEWEST = 8
+_ODDS = 10_000
 
 
 def _repeats(sources: list[Source]) -> int:
@@ -25,19 +27,28 @@ def _repeats(sources: list[Source]) -> int:
     return len(sources) // size
 
 
-def _epochs(trace: Trace) -> Iterator[tuple[Stage, list[Source]]]:
-    """For each pipeline, the sources of its whole passes. The order of an evaluation does not matter."""
-    by_pipeline: dict[Stage, list[Reading]] = collections.defaultdict(list)
+def _epochs(trace: Trace) -> Iterator[list[Reading]]:
+    """For each pipeline, its whole passes. The order of an evaluation does not matter."""
+    losses = training.losses(trace)
+    by_pipeline: dict[object, list[Reading]] = collections.defaultdict(list)
     for reading in readings.readings(trace):
-        by_pipeline[reading.last].append(reading)
-    for last, passes in by_pipeline.items():
-        if passes[0].trains or not (training.losses(trace) or passes[0].runs_model(trace)):
+        # One that is built again feeds the same training, unless there are several to compare.
+        by_pipeline[reading.last.recipe if reading.trains and len(losses) == 1 else reading.last].append(reading)
+    for passes in by_pipeline.values():
+        if passes[0].trains or not (losses or passes[0].runs_model(trace)):
             longest = max(len(each.sources) for each in passes)
-            yield last, [source for each in passes if len(each.sources) == longest for source in each.sources]
+            yield [each for each in passes if len(each.sources) == longest]
+
+
+def _may_be_chance(shuffle: Stage, passes: list[Reading], epochs: int) -> bool:
+    """A shuffle of a few batches has few orders to choose from."""
+    batches = sum(len(each.elements) for each in passes) // epochs
+    return bool(shuffle.having("batch", "padded_batch")) and math.lgamma(batches + 1) * (epochs - 1) < math.log(_ODDS)
 
 
 def frozen_shuffle(trace: Trace) -> Iterator[Problem]:
-    for last, sources in _epochs(trace):
+    for passes in _epochs(trace):
+        last, sources = passes[0].last, [source for each in passes for source in each.sources]
         shuffles = last.having("shuffle")
         if not shuffles or not (epochs := _repeats(sources)):
             continue
@@ -47,13 +58,16 @@ def frozen_shuffle(trace: Trace) -> Iterator[Problem]:
         if any(each.method in ("take", "skip", "shard", "zip") for each in after):
             continue
         message = f"{epochs:,} epochs in a row have their {len(set(sources)):,} sources in the same order"
-        if cache := next((each for each in after if each.method == "cache"), None):
+        cache = next((each for each in after if each.method == "cache"), None)
+        if cache and passes[-1].last is last:
             message += f": the cache keeps the first order of the shuffle at line {shuffle.built.place[1]}"
             yield problem(
                 Kind.FROZEN_SHUFFLE, "certain", cache.built.place, message, "cache before the shuffle", stage="cache"
             )
-        else:
+        elif not _may_be_chance(shuffle, passes, epochs):
             fix = "leave reshuffle_each_iteration on, with a buffer of more than one element"
+            if passes[-1].last is not last:
+                fix = "build the pipeline once, or give the shuffle another seed in each epoch"
             yield problem(Kind.FROZEN_SHUFFLE, "likely", shuffle.built.place, message, fix, stage="shuffle")
 
 
@@ -79,7 +93,11 @@ def _apart(reading: Reading, stage: Stage) -> Iterator[Problem]:
 def zip_out_of_step(trace: Trace) -> Iterator[Problem]:
     for reading in readings.readings(trace):
         found = reading.last.having("zip")
-        if len(found) == 1 and all(len(each.roots) == 1 for each in found[0].inputs):
+        if len(found) != 1 or any(len(each.roots) != 1 for each in found[0].inputs):
+            continue
+        # Adversaries learn from two domains that have no pairs.
+        are_alike = len({each.built.spec for each in found[0].inputs}) == 1
+        if not (are_alike and reading.trains and all(loss.takes_turns for loss in training.losses(trace))):
             yield from _apart(reading, found[0])
 
 

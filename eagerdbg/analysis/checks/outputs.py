@@ -8,27 +8,47 @@ from eagerdbg.analysis.checks import loss_terms, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.loss_terms import CrossEntropy, Family
 from eagerdbg.analysis.checks.places import library_frames, line_of, problem
-from eagerdbg.analysis.checks.step_graph import PRODUCTS, StepGraph, is_linear_layer, maker, origin, weight_of
+from eagerdbg.analysis.checks.step_graph import (
+    PRODUCTS,
+    StepGraph,
+    is_linear_layer,
+    made_by,
+    maker,
+    origin,
+    unwrap,
+    weight_of,
+)
 from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.analysis.values import highest, lowest
 from eagerdbg.trace import query
 from eagerdbg.trace.problem import Certainty, Problem
-from eagerdbg.trace.records import Op
+from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 
 _ROUNDING = 1e-2
+_OPS_TO_LAYER = 20
 _ONE_UNIT = "use a sigmoid with binary cross-entropy, or give the layer one unit for each class"
 _TWICE = "they are squashed a second time, so the model can never be confident"
 _CLIPS = frozenset({"ClipByValue", "Maximum", "Minimum"})
 _NO_PROBABILITIES = frozenset("Elu LeakyRelu Relu Relu6 Selu Tanh".split())
 
 
-def _has_one_unit(op: Op | None) -> bool:
-    """Whether it ends a layer whose weights make it so, as opposed to a sequence that happens to be short."""
-    while op is not None and op.type not in PRODUCTS and weight_of(op):
-        op = next((made for each in op.inputs if not values.variable_of(each) and (made := maker(each))), None)
-    weight = op and weight_of(op)
-    return bool(weight and weight.shape and weight.shape[-1] == 1)
+def _has_one_unit(tensor: Tensor) -> bool:
+    """Whether a layer's weights make it so, as opposed to a sequence that happens to be short."""
+    for _ in range(_OPS_TO_LAYER):
+        op = made_by(tensor)
+        if op is None or op.type in ("Transpose", "StridedSlice"):
+            return False
+        if op.type in PRODUCTS:
+            weight = weight_of(op)
+            return bool(weight and weight.shape and weight.shape[-1] == 1)
+        # A layer flattens its input for the product, and shapes the result back.
+        is_shaped_back = op.type == "Reshape" and (made := made_by(op.inputs[0])) and made.type in PRODUCTS
+        alike = [each for each in op.inputs if is_shaped_back or each.shape == tensor.shape]
+        if not alike:
+            return False
+        tensor = alike[0]
+    return False
 
 
 def _softmax_of_one(trace: Trace) -> Iterator[Problem]:
@@ -36,8 +56,7 @@ def _softmax_of_one(trace: Trace) -> Iterator[Problem]:
     for site, indices in query.by_site(trace):
         if site.type == "Softmax" and site.phase == "forward" and (site.inputs[0].shape or ())[-1:] == (1,):
             op = trace.ops[indices[0]]
-            before = op.inputs[0].producer
-            if _has_one_unit(before if before and before.type != "Cast" else maker(op.inputs[0])):
+            if _has_one_unit(op.inputs[0]):
                 message = f"{op.name} is a softmax over one unit, so it gives 1 whatever its input"
                 yield problem(Kind.CONSTANT_OUTPUT, "certain", line_of(trace, op), message, _ONE_UNIT)
 
@@ -72,9 +91,11 @@ def constant_output(trace: Trace) -> Iterator[Problem]:
         yield from itertools.islice(_lone_values(trace, loss), 1)
         graph = loss.graphs[0]
         for term in [] if softmaxes else loss_terms.cross_entropies(graph):
-            made = maker(term.output)
-            layer = maker(made.inputs[0]) if made and made.type == "Sigmoid" else made
-            if term.family is not Family.BINARY and (term.output.shape or ())[-1:] == (1,) and _has_one_unit(layer):
+            if (
+                term.family is not Family.BINARY
+                and (term.output.shape or ())[-1:] == (1,)
+                and _has_one_unit(unwrap(term.output))
+            ):
                 message = f"{term.family.value} is given one unit, to which it gives probability 1 whatever the input"
                 yield problem(Kind.CONSTANT_OUTPUT, "certain", line_of(trace, term.output.op), message, _ONE_UNIT)
 
@@ -103,9 +124,11 @@ def _no_probabilities(trace: Trace, term: CrossEntropy, made: Op) -> Iterator[Pr
 
 
 def _logs_of_logits(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
-    """In a cross-entropy that is written out, where clipping keeps the NaN away."""
+    """In a loss that is written out, where clipping keeps the NaN away."""
     for log in (op for op in graph.ops if op.type == "Log" and not graph.is_hidden(op)):
         made = maker(log.inputs[0])
+        if made and made.type == "RealDiv" and not graph.is_learned(made.inputs[0]):  # As in a KL divergence.
+            made = maker(made.inputs[1])
         while made is not None and made.type in _CLIPS:
             made = maker(made.inputs[0])
         is_weighed = any(

@@ -1,8 +1,11 @@
 """What a program read from each of its pipelines, pass by pass."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import training
@@ -96,14 +99,14 @@ def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[R
     stages, found = _stages_of(process), []
     current: dict[int, Reading] = {}
     counts = dict.fromkeys(stages, 0)
-    training_pipelines = set()
+    training_pipelines: set[Stage] = set()
     deliveries = query.select(trace, lambda site: site.type in values.DELIVERIES, among=[process])
     for index in deliveries[query.column(trace, "element")[deliveries] >= 0].tolist():
         seen = query.element_event(trace, index, events.ElementSeen)
         if seen is None or seen.pipeline is None or seen.pipeline not in stages:
             continue
         if index in trained_on:
-            training_pipelines.add(stages[seen.pipeline].recipe)
+            training_pipelines.add(stages[seen.pipeline])
         if counts[seen.pipeline] < _MAX_SOURCES:
             if seen.index == 0 or seen.pipeline not in current:
                 found.append(reading := Reading(stages[seen.pipeline]))
@@ -112,8 +115,13 @@ def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[R
             current[seen.pipeline].ops.append(index)
             current[seen.pipeline].elements.append(element)
             counts[seen.pipeline] += len(element.sources)
-    for reading in found:
-        reading.trains = reading.last.recipe in training_pipelines
+    # One function may build a pipeline anew for each epoch, and those for evaluation too.
+    recipes = {stage.recipe for stage in training_pipelines}
+    updates = np.array([each.last_op or 0 for loss in training.losses(trace) for each in loss.passes])
+    for reading, later in itertools.zip_longest(found, found[1:]):
+        end = reading.ops[-1] if reading.ops[1:] else (later.ops[0] if later else len(trace.ops))
+        has_updates = bool(np.any((updates > reading.ops[0]) & (updates < end)))
+        reading.trains = reading.last in training_pipelines or (reading.last.recipe in recipes and has_updates)
     return found
 
 

@@ -74,21 +74,31 @@ def _by_take_and_skip(evaluation: _Evaluation) -> Problem | None:
 def _by_other_means(trace: Trace, evaluation: _Evaluation, trained: set[Source]) -> Problem | None:
     """Programs measure a model on its training data too, so there has to be a sign that this is meant as a split."""
     train, other, leaked = evaluation.train, evaluation.first.last, evaluation.leaked
-    # A position is the same source only in the same root.
-    are_files = all(each.file for each in leaked)
-    if not (are_files or train.roots == other.roots) or not _is_one_to_one(other, leaked):
+    if not _is_one_to_one(other, leaked):
         return None
     own, others = (
         [each for each in one.having(*_SELECTORS) if each not in two.upstream]
         for one, two in ((train, other), (other, train))
     )
     is_validation = any(frame.function == "fit" for frame in trace.ops[evaluation.first.ops[0]].stack)
-    overlap_in_part = len(leaked) < min(len(evaluation.sources), len(trained))
+    overlap_in_part = len(leaked) < min(sum(bool(each.file) for each in side) for side in (evaluation.sources, trained))
     is_peek = any(each.method == "take" and each.built.count == 1 for each in others)
     is_split = (own and others and not is_peek) or (train.roots != other.roots and overlap_in_part)
     if is_validation or (is_split and evaluation.first.uses_labels(trace)):
         return evaluation.as_problem("likely", (others or own or [other])[0], _APART)
     return None
+
+
+def _place_in_file(source: Source) -> tuple[str | None, int | None]:
+    return source.file, source.index if source.kind in ("record", "line") else None
+
+
+def _in_both(evaluation: _Evaluation, trained: set[Source]) -> list[Source]:
+    """A position is the same source only in the same root, and a file is wherever it is listed."""
+    if evaluation.train.roots == evaluation.first.last.roots:
+        return [each for each in evaluation.sources if each in trained]
+    places = set(map(_place_in_file, trained))
+    return [each for each in evaluation.sources if each.file and _place_in_file(each) in places]
 
 
 def _in_pipelines(trace: Trace) -> Iterator[Problem]:
@@ -103,7 +113,7 @@ def _in_pipelines(trace: Trace) -> Iterator[Problem]:
             evaluation = evaluations.setdefault((train, reading.last), _Evaluation(reading, train))
             evaluation.sources |= dict.fromkeys(reading.sources)
     for each in evaluations.values():
-        each.leaked = [source for source in each.sources if source in trained[each.train]]
+        each.leaked = _in_both(each, trained[each.train])
     # Beside a sound evaluation, one on training data is there to compare with.
     has_sound_one = any(each.sources and not each.leaked for each in evaluations.values())
     for each in (each for each in evaluations.values() if each.leaked):

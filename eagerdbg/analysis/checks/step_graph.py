@@ -38,10 +38,19 @@ def maker(tensor: Tensor) -> Op | None:
 
 
 def origin(tensor: Tensor) -> Op | None:
-    """The op that computed its values, which may since have been sliced or moved about."""
+    """The op that computed its values, which may since have been sliced or moved about.
+
+    Where they were stacked from ops of one type, as from the steps of a sequence, it is the last of those.
+    """
     while (earlier := unwrap(values.source(tensor))) is not tensor:
         tensor = earlier
-    return made_by(tensor)
+    op = made_by(tensor)
+    if op and op.type == "TensorListStack" and (last := made_by(op.inputs[0])) and last.type == "TensorListSetItem":
+        return origin(last.inputs[2])
+    if op and op.type == "Pack":
+        parts = list(map(origin, op.inputs))
+        return parts[-1] if len({each and each.type for each in parts}) == 1 else op
+    return op
 
 
 def weight_of(op: Op) -> Tensor | None:

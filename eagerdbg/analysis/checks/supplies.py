@@ -23,7 +23,7 @@ def endless_cache(trace: Trace) -> Iterator[Problem]:
 
 def ran_out_of_data(trace: Trace) -> Iterator[Problem]:
     for short in query.events(trace, events.ShortEpoch):
-        message = f"epoch {short.epoch + 1} ended after {short.ran:,} of the {short.asked:,} steps in steps_per_epoch"
+        message = f"epoch {short.epoch + 1} ended after {short.ran:,} of the {short.asked:,} steps in {short.argument}"
         yield problem(Kind.RAN_OUT_OF_DATA, "certain", short.place, message, _REPEAT, step=short.step)
     error = overview.ending(trace)
     if error is None or error.type not in ("StopIteration", "OutOfRangeError"):

@@ -22,8 +22,11 @@ from eagerdbg.training.events import Model, Subscriber, subscribe
 class _Fit:
     model: Model
     place: events.Place
-    #: The user's `steps_per_epoch`.
+    #: The user's `steps_per_epoch` and `validation_steps`.
     asked: int | None
+    asked_to_validate: int | None
+    #: The batches of the evaluation that is under way; None where several make one call.
+    validated: int | None = None
     epoch: int = 0
     #: The batches of this epoch so far; None where several make one call.
     ran: int | None = None
@@ -48,8 +51,9 @@ class _Fits(Subscriber):
         self._values: weakref.WeakKeyDictionary[object, NamedValues] = weakref.WeakKeyDictionary()
 
     def fit_begins(self, model: Model, arguments: dict[str, Any]) -> None:
-        asked = arguments.get("steps_per_epoch")
-        self._fits.append(_Fit(model, frames.user_line(), int(asked) if isinstance(asked, int | float) else None))
+        given = map(arguments.get, ("steps_per_epoch", "validation_steps"))
+        steps, validation_steps = (int(each) if isinstance(each, int | float) else None for each in given)
+        self._fits.append(_Fit(model, frames.user_line(), steps, validation_steps))
 
     def _tell_if_short(self) -> None:
         for fit in self._fits[-1:]:
@@ -83,6 +87,17 @@ class _Fits(Subscriber):
                 function_calls.tell_changes(self._recorder, "the training step", self._values[step])
             elif not (fit.model.run_eagerly or tf.config.functions_run_eagerly()):
                 self._values[step] = _values_in_step(fit.model)
+
+    def test_batch_ends(self, batch: int, alone: bool) -> None:
+        for fit in self._fits[-1:]:
+            fit.validated = batch + 1 if alone else None
+
+    def test_ends(self) -> None:
+        for fit in self._fits[-1:]:
+            ran, asked, fit.validated = fit.validated, fit.asked_to_validate, None
+            # An evaluation that a callback runs has the callback's line.
+            if ran and asked and ran < asked and frames.user_line() == fit.place:
+                self._recorder.on_event(events.ShortEpoch(fit.place, fit.epoch, asked, ran, "validation_steps"))
 
     def training_pauses(self, logs: Mapping[str, Any]) -> None:
         for fit in self._fits[-1:]:
