@@ -80,6 +80,11 @@ def net(*stack, shape=(4,)):
     return keras.Sequential([keras.Input(shape), *stack])
 
 
+def mlp(library, *sizes, hidden="relu", last=None, **options):
+    stack = [library.layers.Dense(size, hidden, **options) for size in sizes[:-1]]
+    return library.Sequential([*stack, library.layers.Dense(sizes[-1], last)])
+
+
 def fit(model, loss, x, y=None, optimizer=None, **options):
     model.compile(optimizer or optimizers.SGD(0.1), loss)
     return model.fit(x, y, verbose=0, **{"epochs": 3, **options})

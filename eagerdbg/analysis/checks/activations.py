@@ -1,12 +1,14 @@
 """Checks for hidden layers whose activation passes no gradient."""
 
+import collections
 import math
 from collections.abc import Iterator
 
-from eagerdbg.analysis.checks import training
+from eagerdbg.analysis.checks import baselines, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import is_linear_layer, maker
+from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.trace import events, query
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Op
@@ -16,14 +18,14 @@ _DEAD, _SATURATED = 0.98, 0.9
 _FEWEST_VALUES = 16
 
 
-def _layer_activations(trace: Trace, *types: str) -> Iterator[tuple[bool, list[Op]]]:
-    """Whether each is hidden, and its runs. A ReLU in a hinge loss, or a gate, is not among them."""
+def _layer_activations(trace: Trace, *types: str) -> Iterator[tuple[Loss, list[Op]]]:
+    """The runs of each. A ReLU in a hinge loss, or a gate, is not among them."""
     for loss in training.losses(trace):
         for graph, runs in loss.runs_of(*types):
             op = runs[-1]
             is_activation = is_linear_layer(maker(op.inputs[0])) or (graph.is_hidden(op) and "Relu" in op.type)
             if graph.is_learned(op.outputs[0]) and is_activation:
-                yield graph.is_hidden(op), runs
+                yield loss, runs
 
 
 def dead_units(trace: Trace) -> Iterator[Problem]:
@@ -38,15 +40,20 @@ def dead_units(trace: Trace) -> Iterator[Problem]:
 
 
 def saturated(trace: Trace) -> Iterator[Problem]:
-    latest = {}
+    shares: dict[int, list[float]] = collections.defaultdict(list)
     for process in query.processes(trace):
         for seen in process.events(events.Saturation):
             if (index := process.index_of_serial(seen.op)) is not None:
-                latest[id(query.site_of(trace, index))] = seen.share
-    for is_hidden, runs in _layer_activations(trace, "Sigmoid", "Tanh"):
+                shares[id(query.site_of(trace, index))].append(seen.share)
+    for loss, runs in _layer_activations(trace, "Sigmoid", "Tanh"):
         op = runs[-1]
-        share = latest.get(id(query.site_of(trace, op.index)), 0)
-        if is_hidden and share >= _SATURATED and math.prod(op.outputs[0].shape or ()) >= _FEWEST_VALUES:
+        seen_at_site = shares[id(query.site_of(trace, op.index))] or [0]
+        share = seen_at_site[-1]
+        if share < _SATURATED or not loss.graphs[-1].is_hidden(op):
+            continue
+        # Units also saturate as a model grows sure of what it has learned.
+        is_earned = seen_at_site[0] < _SATURATED and baselines.has_learned(loss)
+        if not is_earned and math.prod(op.outputs[0].shape or ()) >= _FEWEST_VALUES:
             message = (
                 f"{math.floor(100 * share)}% of the outputs of {op.name} are at an end of its range, where it is flat"
             )

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from eagerdbg.analysis.checks import loss_terms
 from eagerdbg.analysis.checks.loss_terms import CrossEntropy, Distance, Family
 from eagerdbg.analysis.checks.step_graph import StepGraph
+from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.analysis.values import highest, lowest, mean
 from eagerdbg.trace.records import Tensor
 
 #: A model has learned something if its loss is below this share of a constant answer's.
-SKILL = 0.9
+_SKILL = 0.9
 #: A trace has no variances. The values of a batch span about this many standard deviations.
 _DEVIATIONS = 4
 #: That estimate is rough, so a model gets the credit only for this many times less.
@@ -50,3 +51,7 @@ def share(graphs: list[StepGraph]) -> float:
     """The loss of the best term as a share of a constant answer's, on average. NaN if no term is of a known kind."""
     found = [[loss / baseline for loss, baseline in _pairs(graph) if loss >= 0 and baseline > 0] for graph in graphs]
     return statistics.fmean(map(min, found)) if all(found) else math.nan
+
+
+def has_learned(loss: Loss) -> bool:
+    return share(loss.graphs[-2:]) < _SKILL

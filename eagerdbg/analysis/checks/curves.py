@@ -24,6 +24,7 @@ _GROWTH = 100
 _SPIKE, _ABOVE_ALL, _NEIGHBOURS = 50, 10, 10
 #: A spike whose batch looks ordinary is this many times the first losses, and comes in at most this share of the steps.
 _ABOVE_START, _RARE = 3, 0.05
+_BATCHES_READ = 100
 
 
 def _grown_weights(trace: Trace, loss: Loss) -> growth.Growth | None:
@@ -74,28 +75,31 @@ def _rows(trace: Trace, loss: Loss, position: int) -> tuple[bool, str, tuple[Sou
 
 def _stands_alone(curve: list[float], at: int) -> bool:
     """Unlike the rows of a rare class, which raise the loss again and again."""
-    is_high = [value > curve[at] / _ABOVE_ALL for value in curve[at + 1 :]]
-    # The step may have thrown the weights off, and then the loss takes a while to come down.
-    later = list(itertools.dropwhile(bool, is_high))
-    has_died_down = bool(later) and max(curve[at + 1 :][:_NEIGHBOURS]) < curve[at]
     # One in the first steps, or at the end of a climb, is the work of the updates before it.
-    is_sudden = at >= STEPS_TO_DIVERGE and curve[at - 1] < _ABOVE_ALL * curve[0]
-    return is_sudden and has_died_down and sum(later) <= _RARE * len(curve)
+    if at < STEPS_TO_DIVERGE or curve[at - 1] > _ABOVE_ALL * curve[0]:
+        return False
+    peak, before, after = curve[at], curve[:at], curve[at + 1 :]
+    if peak < _ABOVE_START * max(before[:_NEIGHBOURS]) or peak < _ABOVE_ALL * max(before[-_NEIGHBOURS:]):
+        return False
+    # The step may have thrown the weights off, and then the loss takes a while to come down.
+    are_high = list(itertools.dropwhile(bool, (value > peak / _ABOVE_ALL for value in after)))
+    return bool(are_high) and max(after[:_NEIGHBOURS]) < peak and sum(are_high) <= _RARE * len(curve)
 
 
 def _spike(trace: Trace, loss: Loss) -> Problem | None:
-    curve = loss.curve
+    curve, looks = loss.curve, 0
     for at, value in enumerate(curve):
         # At the start there are no earlier steps to compare with.
         others = curve[max(at - _NEIGHBOURS, 0) : at] if at else curve[1 : _NEIGHBOURS + 1]
-        if min(others) < 0 or value <= _ABOVE_ALL * max(others) or value <= _SPIKE * statistics.median(others):
-            continue
+        usual = statistics.median_low(others)
         # Once a loss is tiny, any batch that is merely ordinary stands out.
-        if at and value < _ABOVE_START * max(curve[: min(at, _NEIGHBOURS)]):
+        is_ordinary = at and value < _ABOVE_START * statistics.median_low(curve[: min(at, _NEIGHBOURS)])
+        if min(others) < 0 or value <= _SPIKE * usual or is_ordinary:
             continue
-        is_odd, about, sources = _rows(trace, loss, at)
+        is_odd, about, sources = _rows(trace, loss, at) if looks < _BATCHES_READ else (False, "", ())
+        looks += 1
         if is_odd or _stands_alone(curve, at):
-            level = number(statistics.median(others))
+            level = number(usual)
             message = f"the loss is {number(value)} in {loss.when(at)}, and about {level} in the steps beside it{about}"
             fix = "repair or drop that input" if is_odd else "look at that batch; if it is sound, clip the gradients"
             return problem(Kind.LOSS_SPIKE, "likely", loss.place, message, fix, step=loss.step(at), sources=sources)

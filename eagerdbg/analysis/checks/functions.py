@@ -18,17 +18,29 @@ _FIXES = {
 }
 
 
-def _cause(traces: list[FunctionTraced]) -> tuple[str, str]:
-    if sum(each.is_new for each in traces) > len(traces) / 2:
-        return "a new tf.function is made for each call", "make the tf.function once, outside the loop"
+def _most_varied(traces: list[FunctionTraced]) -> tuple[str, str, list[str]]:
+    """Of an argument: its name, its kind, and what it has been."""
     seen: dict[tuple[str, str], dict[str, None]] = collections.defaultdict(dict)
     for name, kind, text in (argument for each in traces for argument in each.arguments):
         seen[name, kind][text] = None
     (name, kind), texts = max(seen.items(), key=lambda item: len(item[1]), default=(("", ""), {}))
+    return name, kind, list(texts)
+
+
+def _cause(traces: list[FunctionTraced]) -> tuple[str, str]:
+    if sum(each.is_new for each in traces) > len(traces) / 2:
+        return "a new tf.function is made for each call", "make the tf.function once, outside the loop"
+    name, kind, texts = _most_varied(traces)
     if len(texts) < 2:
         return "its arguments differ in a way that the trace does not show", "pass only tensors of one shape"
     what = "a Python value" if kind == "python" else "a tensor whose shape varies"
-    return f"its argument {name} is {what}: {', '.join(list(texts)[:3])}, ...", _FIXES.get(kind, "")
+    return f"its argument {name} is {what}: {', '.join(texts[:3])}, ...", _FIXES.get(kind, "")
+
+
+def _never_settles(traces: list[FunctionTraced], calls: int) -> bool:
+    """Whether a Python argument still takes new values late in the run, as an epoch's number does."""
+    _, kind, texts = _most_varied(traces)
+    return kind == "python" and len(texts) >= _FEWEST and traces[-1].calls > 2 * calls / 3
 
 
 def retracing(trace: Trace) -> Iterator[Problem]:
@@ -39,7 +51,8 @@ def retracing(trace: Trace) -> Iterator[Problem]:
     for place, traces in by_function.items():
         last = traces[-1]
         total = totals.get(place) or last
-        if total.traces >= _MANY or total.traces >= max(_FEWEST, _SHARE * total.calls):
+        is_often = total.traces >= min(_MANY, max(_FEWEST, _SHARE * total.calls))
+        if is_often or _never_settles(traces, total.calls):
             cause, fix = _cause(traces)
             message = f"{last.name} was traced {total.traces:,} times in {total.calls:,} calls: {cause}"
             yield problem(Kind.RETRACING, "likely", last.called_at, message, fix)

@@ -105,9 +105,7 @@ def exploding(trace: Trace) -> Iterator[Problem]:
         if not large and _climbs(typical[::-1]) and typical[0] > limit / _GAP:
             large = layers[:1]
         # A model that starts at a sane loss and learns has large gradients only because of the targets' units.
-        if large and not (
-            baselines.share(loss.graphs[:1]) < _SANE and baselines.share(loss.graphs[-2:]) < baselines.SKILL
-        ):
+        if large and not (baselines.share(loss.graphs[:1]) < _SANE and baselines.has_learned(loss)):
             message = f"the gradients of {_with_others(large)} explode: up to {max(large[0].sizes):.2g}"
             fix = "start from smaller weights, add normalization, or clip the gradients"
             yield problem(Kind.EXPLODING, "likely", line_of(trace, large[0].op), message, fix)

@@ -27,7 +27,8 @@ _STILL, _CRAWLING, _SLOW = 1e-7, 5e-6, 3e-5
 _TINY_RATE = 2e-6
 #: An output is as good as constant if it spans this share of what the targets do.
 _CONSTANT = 0.1
-_RISE = 3
+#: A loss has risen if it is so many times its first value, and its terms are too before they are weighed.
+_RISE, _WORSE = 3, 1.5
 
 
 class _Trend:
@@ -95,7 +96,7 @@ def _verdict(loss: Loss, rate: float) -> tuple[str, str] | None:
     steps = len(curve)
     share = baselines.share(loss.graphs[-2:])
     is_comparable = not math.isnan(share)
-    if share < baselines.SKILL or _chases_targets(loss):
+    if baselines.has_learned(loss) or _chases_targets(loss):
         return None
     # Where the loss has fallen all the same, something else is being trained.
     has_fallen = max(curve[-3:]) < min(curve[:3]) / 2
@@ -107,7 +108,8 @@ def _verdict(loss: Loss, rate: float) -> tuple[str, str] | None:
         return f"; the weights move by {pace:.1g} in a step", "raise the learning rate"
     if is_fresh and not has_fallen and rate < _TINY_RATE:
         return "", "raise the learning rate, or let it decay more slowly"
-    if trend.has_risen():
+    # Rewards, or longer episodes, raise a loss without its terms getting any worse.
+    if trend.has_risen() and share > _WORSE * baselines.share(loss.graphs[:1]):
         return f", up from {number(curve[0])}", "lower the learning rate, and check the sign of the update"
     fix = "check that the labels belong to the inputs, try another learning rate, or give the model more power"
     can_tell = steps >= _STEPS_TO_BE_FLAT or (pace < _SLOW and not loss.is_later_phase) or min(curve) == max(curve)

@@ -54,10 +54,14 @@ def _has_one_unit(tensor: Tensor) -> bool:
 def _softmax_of_one(trace: Trace) -> Iterator[Problem]:
     # Keras takes a loss from the logits, so the softmax need not be on the way to it.
     for site, indices in query.by_site(trace):
-        if site.type == "Softmax" and site.phase == "forward" and (site.inputs[0].shape or ())[-1:] == (1,):
+        if (
+            site.type in ("Softmax", "LogSoftmax")
+            and site.phase == "forward"
+            and (site.inputs[0].shape or ())[-1:] == (1,)
+        ):
             op = trace.ops[indices[0]]
             if _has_one_unit(op.inputs[0]):
-                message = f"{op.name} is a softmax over one unit, so it gives 1 whatever its input"
+                message = f"{op.name} is a softmax over one unit, so it gives probability 1 whatever its input"
                 yield problem(Kind.CONSTANT_OUTPUT, "certain", line_of(trace, op), message, _ONE_UNIT)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from eagerdbg.analysis import batches, values
-from eagerdbg.analysis.checks import loss_terms, training
+from eagerdbg.analysis.checks import baselines, loss_terms, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import library_frames, line_of, problem
 from eagerdbg.analysis.checks.step_graph import PRODUCTS, StepGraph, maker, unwrap, weight_of
@@ -18,7 +18,9 @@ from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 
-_LARGE, _SMALL, _LARGE_TARGETS = 50, 0.01, 200
+_LARGE, _SMALL = 50, 0.01
+#: Targets of the first size are too large for a model that has not reached them, and of the second for any.
+_LARGE_TARGETS, _HUGE_TARGETS = 200, 1000
 _OPS_TO_NORM = 8
 _STANDS_OUT = 10
 
@@ -104,7 +106,8 @@ def input_scale(trace: Trace) -> Iterator[Problem]:
         terms = [list(loss_terms.distances(graph)) for graph in loss.graphs]
         for runs in zip(*terms, strict=False):
             first = runs[0]
-            is_large = statistics.median_low(magnitude(each.targets) for each in runs) > _LARGE_TARGETS
+            size = statistics.median_low(magnitude(each.targets) for each in runs)
+            is_large = size > _HUGE_TARGETS or (size > _LARGE_TARGETS and not baselines.has_learned(loss))
             if is_large and magnitude(first.targets) > _LARGE * magnitude(first.output):
                 message = (
                     f"the targets are {values.span(first.targets)}, and the output starts {values.span(first.output)}"

@@ -28,6 +28,13 @@ def _cuts(own: Stage, other: Stage) -> list[Stage]:
     ]
 
 
+def _own_selectors(own: Stage, other: Stage) -> list[Stage]:
+    """Without those that the other pipeline has too, or has built a second time."""
+    theirs = [(each.method, each.built.count, each.inputs) for each in other.having("take", "skip")]
+    found = (each for each in own.having(*_SELECTORS) if each not in other.upstream)
+    return [each for each in found if (each.method, each.built.count, each.inputs) not in theirs]
+
+
 def _is_one_to_one(stage: Stage, sources: list[Source]) -> bool:
     """False if one source may be in several elements, which a sound split can then part."""
     if stage.having("concatenate", "choose_from_datasets", "unbatch", "window"):
@@ -76,10 +83,7 @@ def _by_other_means(trace: Trace, evaluation: _Evaluation, trained: set[Source])
     train, other, leaked = evaluation.train, evaluation.first.last, evaluation.leaked
     if not _is_one_to_one(other, leaked):
         return None
-    own, others = (
-        [each for each in one.having(*_SELECTORS) if each not in two.upstream]
-        for one, two in ((train, other), (other, train))
-    )
+    own, others = _own_selectors(train, other), _own_selectors(other, train)
     is_validation = any(frame.function == "fit" for frame in trace.ops[evaluation.first.ops[0]].stack)
     overlap_in_part = len(leaked) < min(sum(bool(each.file) for each in side) for side in (evaluation.sources, trained))
     is_peek = any(each.method == "take" and each.built.count == 1 for each in others)
