@@ -55,6 +55,7 @@ PROGRAMS: dict[str, Program] = {}
 
 def faulty(kind, quick=False):
     def register(run):
+        assert run.__name__ not in PROGRAMS
         PROGRAMS[run.__name__] = Program(run, kind, quick)
 
     return register

@@ -39,13 +39,21 @@ def _rows_against_rows(graph: StepGraph, op: Op) -> Certainty | None:
         return None
     is_distance, learned = loss_terms.is_distance(graph, op), sum(map(graph.is_learned, op.inputs))
     later = {each.type for each in graph.after(op)}
-    if _have_one_source(*op.inputs) or not later <= (_ROBUST if learned == 1 else _PLAIN):
+    if _have_one_source(*op.inputs) or not later <= (_ROBUST if learned < 2 else _PLAIN):
         return None
     is_expanded = any(map(_is_expanded, op.inputs))
     if is_distance and learned == 1 and later <= _PLAIN and _is_only_averaged(graph, op):
         return "likely" if is_expanded or len(first) == len(second) else "certain"
+    if not is_distance and not is_expanded and _widens_targets(graph, op):
+        return "likely"
     is_suspect = (is_distance and learned) or (op.type in ("Mul", "Sub") and learned == 1)
     return "likely" if is_suspect and not is_expanded else None
+
+
+def _widens_targets(graph: StepGraph, op: Op) -> bool:
+    """Whether the pairs become the targets of an output that has one value for each row."""
+    compared = ({each.shape for each in term.inputs} for term in graph.after(op) if loss_terms.is_distance(graph, term))
+    return any(op.outputs[0].shape in shapes and shapes & {each.shape for each in op.inputs} for shapes in compared)
 
 
 def _is_only_averaged(graph: StepGraph, op: Op) -> bool:

@@ -26,7 +26,7 @@ _LONG_RUN = 200
 _STILL, _CRAWLING, _SLOW = 1e-7, 5e-6, 3e-5
 _TINY_RATE = 2e-6
 #: An output is as good as constant if it spans this share of what the targets do.
-_CONSTANT = 0.1
+_CONSTANT = 0.25
 #: A loss has risen if it is so many times its first value, and its terms are too before they are weighed.
 _RISE, _WORSE = 3, 1.5
 
@@ -76,9 +76,7 @@ def _gives_the_mean(loss: Loss) -> bool:
     before, now = (baselines.spread(terms[0].output) for terms in (earlier, last))
     bound = _CONSTANT * baselines.spread(last[0].targets)
     return (
-        now < bound
-        and now <= 1.2 * before
-        and abs(values.mean(last[0].output) - values.mean(last[0].targets)) < 2 * bound
+        now < bound and now <= 1.2 * before and abs(values.mean(last[0].output) - values.mean(last[0].targets)) < bound
     )
 
 

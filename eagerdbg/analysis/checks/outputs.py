@@ -44,7 +44,7 @@ def _has_one_unit(tensor: Tensor) -> bool:
             return bool(weight and weight.shape and weight.shape[-1] == 1)
         # A layer flattens its input for the product, and shapes the result back.
         is_shaped_back = op.type == "Reshape" and (made := made_by(op.inputs[0])) and made.type in PRODUCTS
-        alike = [each for each in op.inputs if is_shaped_back or each.shape == tensor.shape]
+        alike = [each for each in op.inputs if values.is_float(each) and (is_shaped_back or each.shape == tensor.shape)]
         if not alike:
             return False
         tensor = alike[0]

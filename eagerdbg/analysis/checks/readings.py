@@ -1,5 +1,6 @@
 """What a program read from each of its pipelines, pass by pass."""
 
+import ast
 import functools
 import itertools
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from eagerdbg.analysis.checks import training
 from eagerdbg.analysis.checks.step_graph import PRODUCTS
 from eagerdbg.trace import events, lineage, query, tags
 from eagerdbg.trace.ops import Process
-from eagerdbg.trace.records import Element, Source
+from eagerdbg.trace.records import Element, Op, Source
 from eagerdbg.trace.trace import Trace
 
 #: Of each pipeline, at most so many sources are looked at.
@@ -45,6 +46,22 @@ class Stage:
     @property
     def roots(self) -> list["Stage"]:
         return [each for each in self.upstream if not each.inputs]
+
+
+def _loop_reads_last_name(trace: Trace, delivery: Op) -> bool:
+    """For `for x, y in data`, whether the loop names `y` again. No op shows a use through NumPy."""
+    try:
+        tree = ast.parse("\n".join(trace.source(delivery.file or "")))
+    except (SyntaxError, ValueError):
+        return False
+    for node in ast.walk(tree):
+        for loop in [node] if isinstance(node, ast.For) else getattr(node, "generators", []):
+            is_ours = delivery.line in (loop.iter.lineno, getattr(node, "lineno", None))
+            if is_ours and isinstance(loop.target, ast.Tuple):
+                last = {each.id for each in ast.walk(loop.target.elts[-1]) if isinstance(each, ast.Name)}
+                names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+                return any(each.id in last and isinstance(each.ctx, ast.Load) for each in names)
+    return False
 
 
 @dataclass(eq=False)
@@ -83,9 +100,9 @@ class Reading:
         return any(types & PRODUCTS for types in self.uses(trace))
 
     def uses_labels(self, trace: Trace) -> bool:
-        """Whether ops use its last component, as a loss or a metric does."""
+        """Whether its last component is used, as by a loss or a metric."""
         uses = self.uses(trace)
-        return len(uses) > 1 and bool(uses[-1])
+        return len(uses) > 1 and (bool(uses[-1]) or _loop_reads_last_name(trace, trace.ops[self.ops[0]]))
 
 
 def _stages_of(process: Process) -> dict[int, Stage]:

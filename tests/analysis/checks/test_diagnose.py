@@ -1,10 +1,13 @@
 """What `diagnose` says of a problem, and where else that shows."""
 
+from pathlib import Path
+
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from support import ROOT, command, recorded, this_line
-from support_programs import COLUMN, VALUE, Dataset, X, descend, mse, regress, weight
+from support_programs import COLUMN, VALUE, Dataset, X, descend, mse, regress, update, weight
 
 import eagerdbg
 from eagerdbg.analysis.checks.kinds import SYMPTOMS, Kind
@@ -132,6 +135,50 @@ def test_retracing_names_the_argument():
     trace = recorded(lambda: [scale(tf.ones(2), step=step) for step in range(5)], functions="traced")
     (problem,) = eagerdbg.diagnose(trace).problems
     assert "traced 5 times in 5 calls: its argument step is a Python value: 0, 1, 2" in problem.message
+
+
+def test_a_decoders_warning_names_the_file_and_is_written_no_more_often(debugging, capfd):
+    good = tf.io.encode_jpeg(np.full((16, 16, 1), 99, "uint8")).numpy()
+    for name, content in ("good.jpg", good), ("bad.jpg", good[:-2] + b"\x01" * 40 + good[-2:]):
+        Path(name).write_bytes(content)
+
+    def read():
+        list(Dataset.from_tensor_slices(["good.jpg", "bad.jpg"]).map(tf.io.read_file).map(tf.io.decode_jpeg))
+
+    read()
+    unrecorded = capfd.readouterr().err.count("Corrupt JPEG data")
+    (problem,) = eagerdbg.diagnose(recorded(read)).problems
+    assert (problem.kind, [source.file for source in problem.sources]) == ("decoder_warning", ["bad.jpg"])
+    assert capfd.readouterr().err.count("Corrupt JPEG data") == unrecorded > 0
+
+
+def trained_at(rate):
+    w, optimizer = weight(4, 1, scale=0.01), keras.optimizers.SGD(rate)
+
+    def run():
+        for _ in range(10):
+            with tf.GradientTape() as tape:
+                loss = mse(X @ w, COLUMN)
+            update(optimizer, tape, loss, [w])
+
+    return recorded(run)
+
+
+def test_a_loss_that_does_not_fall_comes_with_its_learning_rate():
+    (problem,) = eagerdbg.diagnose(trained_at(1e-8)).problems
+    assert problem.kind == "not_learning" and problem.message.endswith("the learning rate is 1e-08")
+
+
+def test_a_warm_up_is_not_judged():
+    trace = trained_at(keras.optimizers.schedules.PolynomialDecay(0.0, 10**6, 0.01))
+    assert reasons(trace)["not_learning"] == "the learning rate is still warming up"
+
+
+def test_why_says_that_it_does_not_know_where_an_earlier_layer_was_built():
+    layer = keras.layers.Rescaling(1e30)
+    trace = recorded(lambda: layer(tf.constant([1e30])))
+    assert eagerdbg.why(trace).built_at is None
+    assert "it was created before eagerdbg was on" in command("why", trace.path).out
 
 
 def test_no_kind_is_a_symptom_of_its_own_symptom():

@@ -5,9 +5,7 @@ benchmarks/score_diagnose.py runs all of the programs.
 
 import gc
 
-import programs_faulty  # noqa: F401
-import programs_healthy  # noqa: F401
-import programs_later  # noqa: F401
+import programs  # noqa: F401
 import pytest
 from support_programs import PROGRAMS
 

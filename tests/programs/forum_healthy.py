@@ -73,7 +73,7 @@ def masked_two_way_lstm():
 
 
 @healthy()
-def forecast_with_a_gru():
+def sine_forecast_in_order():
     x, y = samples.waves()
     model = tf_keras.Sequential([old.GRU(8), old.Dense(1)])
     model.compile("rmsprop", "mae")
@@ -121,7 +121,7 @@ def denoising_autoencoder_of_grey_levels():
 
 
 @healthy()
-def variational_autoencoder():
+def variational_autoencoder_of_digits():
     x = (samples.digits()[0].reshape(64, -1) > 127).astype("float32")
     encoder = keras.Sequential([keras.Input((64,)), layers.Dense(16, "relu"), layers.Dense(4)])
     decoder = keras.Sequential([keras.Input((2,)), layers.Dense(16, "relu"), layers.Dense(64)])
@@ -409,7 +409,7 @@ def small_unet_with_dice():
 
 
 @healthy()
-def accumulated_gradients():
+def gradients_summed_over_four_batches():
     model = keras.Sequential([keras.Input((8,)), layers.Dense(8, "relu"), layers.Dense(3)])
     optimizer = keras.optimizers.Adam(0.01)
     sums = [tf.zeros_like(each) for each in model.trainable_weights]

@@ -136,7 +136,7 @@ def linear_output_into_binary_loss():
 
 
 @faulty("logits_mismatch")
-def dropout_after_the_softmax():
+def dropout_as_the_last_layer():
     x, y = samples.blobs()
     model = keras.Sequential([layers.Dense(8, "relu"), layers.Dense(3, "softmax"), layers.Dropout(0.3)])
     model.compile("adam", "categorical_crossentropy")
@@ -406,7 +406,7 @@ def share_prices_into_an_lstm():
 
 
 @faulty("vanishing")
-def ten_sigmoid_layers():
+def deep_sigmoid_classifier():
     x, y = samples.two_classes()
     model = tf_keras.Sequential([*(old.Dense(8, "sigmoid") for _ in range(10)), old.Dense(1, "sigmoid")])
     model.compile("sgd", "binary_crossentropy")
@@ -457,7 +457,7 @@ def validation_taken_from_a_reshuffled_whole():
     model.fit(whole.skip(2), validation_data=whole.take(2), epochs=2, verbose=0)
 
 
-@faulty("split_leak")
+@faulty("split_leak", quick=True)
 def take_for_both_parts_in_a_loop():
     whole = Dataset.from_tensor_slices(samples.regression())
     w = tf.Variable(tf.zeros([8]))
@@ -487,7 +487,7 @@ def confusion_matrix_from_a_shuffled_test_set():
     tf.math.confusion_matrix(np.concatenate([labels for _, labels in test]), guesses)
 
 
-@faulty("frozen_shuffle")
+@faulty("frozen_shuffle", quick=True)
 def cached_batches_of_a_shuffle():
     data = Dataset.from_tensor_slices(samples.blobs()).shuffle(96).batch(16).cache().prefetch(tf.data.AUTOTUNE)
     model = tf_keras.Sequential([old.Dense(3, "softmax")])

@@ -270,7 +270,7 @@ def contrastive_loss():
     descend(loss, [w], 24)
 
 
-@healthy(quick=True)
+@healthy()
 def gan():
     forger, critic = weight(4, 4, name="forger"), weight(4, 1, name="critic")
 
@@ -415,7 +415,7 @@ def a_few_bucket_lengths():
         total(tf.ones(length))
 
 
-@healthy(quick=True)
+@healthy()
 def python_flag_as_argument():
     step = tf.function(lambda x, training: x * 2 if training else x)
     for number in range(8):

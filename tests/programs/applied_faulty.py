@@ -57,7 +57,7 @@ def masks_of_0_and_255():
     model.fit(x / 255, (x > 127) * 255.0, epochs=2, batch_size=8, verbose=0)
 
 
-@faulty("target_range")
+@faulty("target_range", quick=True)
 def class_numbers_into_a_binary_loss():
     x, y = samples.blobs()
     w = tf.Variable(tf.zeros([8, 1]))
@@ -94,7 +94,7 @@ def relu_as_the_last_activation_of_a_classifier():
 
 
 @faulty("logits_mismatch")
-def batch_norm_after_the_sigmoid():
+def normalized_probabilities():
     x, y = samples.two_classes()
     model = keras.Sequential([layers.Dense(8, "relu"), layers.Dense(1, "sigmoid"), layers.BatchNormalization()])
     model.compile("adam", "binary_crossentropy")
@@ -137,7 +137,7 @@ def written_out_cross_entropy_of_flat_labels():
         w.assign_sub(0.5 * tape.gradient(loss, w))
 
 
-@faulty("loss_broadcast")
+@faulty("loss_broadcast", quick=True)
 def quantile_loss_of_flat_targets():
     x, y = samples.regression()
 
@@ -234,7 +234,7 @@ def batches_passed_as_lists():
         step(row.tolist(), (2 * row).tolist())
 
 
-@faulty("frozen_value")
+@faulty("frozen_value", quick=True)
 def rate_kept_in_a_list():
     x, y = samples.regression()
     w, rate = tf.Variable(tf.zeros([8])), [0.1]
@@ -421,7 +421,7 @@ def one_file_in_both_lists():
         model.evaluate(read([2, 3]), verbose=0)
 
 
-@faulty("split_leak")
+@faulty("split_leak", quick=True)
 def slices_that_overlap():
     x, y = samples.blobs()
     model = tf_keras.Sequential([old.Dense(3, "softmax")])
@@ -453,7 +453,7 @@ def labels_mapped_out_after_predicting():
     np.mean(guesses == np.array(list(test.unbatch().map(lambda _, y: y).as_numpy_iterator())))
 
 
-@faulty("frozen_shuffle")
+@faulty("frozen_shuffle", quick=True)
 def seeded_shuffle_built_anew_for_each_epoch():
     w = tf.Variable(tf.zeros([8]))
     for _ in range(3):
@@ -463,7 +463,7 @@ def seeded_shuffle_built_anew_for_each_epoch():
             w.assign_sub(0.1 * tape.gradient(loss, w))
 
 
-@faulty("ran_out_of_data")
+@faulty("ran_out_of_data", quick=True)
 def more_validation_steps_than_batches():
     whole = Dataset.from_tensor_slices(samples.blobs())
     model = keras.Sequential([layers.Dense(3, "softmax")])

@@ -373,7 +373,7 @@ def custom_training_step():
     fit(Denoiser(), None, FEATURES, epochs=6)
 
 
-@healthy(quick=True)
+@healthy()
 def evaluated_in_the_middle_of_an_epoch():
     model, data = mlp(layers.Dense(1)), Dataset.from_tensor_slices((FEATURES[:8], SCORE[:8])).repeat().batch(4)
     look = keras.callbacks.LambdaCallback(

@@ -293,7 +293,7 @@ def python_number_as_argument():
         scale(tf.ones(2), step)  # here
 
 
-@faulty("retracing", quick=True)
+@faulty("retracing")
 def ever_new_shapes():
     class Model(tf.Module):
         @tf.function
@@ -440,7 +440,7 @@ def labels_shuffled_by_numpy():
     descend(loss, [w], 40)
 
 
-@faulty("input_scale", quick=True)
+@faulty("input_scale")
 def pixels_left_unscaled():
     def prepare(image, label):
         image = tf.image.resize(image, [2, 2])
@@ -555,7 +555,7 @@ def features_and_labels_shuffled_apart():
     regress(pairs.batch(16))
 
 
-@faulty("zip_out_of_step", quick=True)
+@faulty("zip_out_of_step")
 def one_shuffle_read_twice():
     data = rows().take(12).shuffle(12)
     pairs = Dataset.zip(data.map(lambda x, y: x), data.map(lambda x, y: y))  # here

@@ -153,7 +153,7 @@ def layer_that_call_forgets():
         update(optimizer, tape, loss, [*first.weights, *second.weights, *last.weights])
 
 
-@faulty("updates_skipped")
+@faulty("updates_skipped", quick=True)
 def scale_fixed_by_hand_and_too_large():
     x, y = (tf.cast(each, "float16") for each in samples.regression())
     w = tf.Variable(tf.zeros([8]))
@@ -360,7 +360,7 @@ def batches_zipped_after_two_seeds():
     model.fit(Dataset.zip(*parts), epochs=2, verbose=0)
 
 
-@faulty("order_changes")
+@faulty("order_changes", quick=True)
 def two_loops_over_a_shuffled_test_set():
     test = Dataset.from_tensor_slices(samples.blobs()).shuffle(32).batch(16)
     model = mlp(keras, 3)
