@@ -20,7 +20,7 @@ class Owner(enum.Enum):
     EAGERDBG = enum.auto()
 
 
-_OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 # For dumps from other machines.
 _OTHER_STDLIB = re.compile(r"/lib/python3\.\d+/")
@@ -33,7 +33,7 @@ _FRAMEWORK = re.compile(
 
 @functools.lru_cache(maxsize=4096)
 def owner_of(path: str) -> Owner:
-    if path.startswith(_OURS):
+    if path.startswith(OURS):
         return Owner.EAGERDBG
     if _FRAMEWORK.search(path):
         return Owner.FRAMEWORK

@@ -56,14 +56,22 @@ def _run_waiting() -> None:
             _run_waiting()
 
 
-def undisturbed(function: Callable[P, R]) -> Callable[P, R]:
-    """The handler of a signal that comes during the call runs when the call ends."""
+def undisturbed(function: Callable[P, R], rescue: Callable[[Exception], R] | None = None) -> Callable[P, R]:
+    """The handler of a signal that comes during the call runs when the call ends.
+
+    So an exception of the call's, which `rescue` is given, is never a handler's.
+    """
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
             with _thread.busy:
-                return function(*args, **kwargs)
+                try:
+                    return function(*args, **kwargs)
+                except Exception as error:
+                    if rescue is None:
+                        raise
+                    return rescue(error)
         finally:
             if _thread.waiting:
                 _run_waiting()

@@ -60,7 +60,8 @@ OP_STREAM = Feature(
     eager.backprop._gradient_function>out_grads autograph.impl.api.is_autograph_artifact>autograph_info__
     framework.op_callbacks.invoke_op_callbacks>graph eager.context.execution_mode eager.context.SYNC
     pywrap_tfe.TFE_ContextGetExecutorForThread pywrap_tfe.TFE_DeleteExecutor pywrap_tfe.TFE_ExecutorIsAsync
-    pywrap_tfe.TFE_ExecutorWaitForAllPendingNodes
+    pywrap_tfe.TFE_ExecutorWaitForAllPendingNodes eager.context.ensure_initialized
+    pywrap_tfe.TFE_ContextSetExecutorForThread
     """,
 )
 FUNCTIONS = Feature(

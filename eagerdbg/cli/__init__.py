@@ -64,12 +64,18 @@ def _usage() -> str:
     )
 
 
+def _version() -> str:
+    from eagerdbg.op_callbacks import cores
+
+    return f"eagerdbg {__version__} ({cores.current().description})"
+
+
 def _dispatch(arguments: list[str]) -> int:
     if not arguments:
         raise UsageError("no command given; start with `eagerdbg run SCRIPT`, or see `eagerdbg --help`")
     name = arguments[0]
     if name in ("-h", "--help", "help", "--version"):
-        print(f"eagerdbg {__version__}" if name == "--version" else _usage())
+        print(_version() if name == "--version" else _usage())
         return 0
     if name not in _OWN and name not in commands.NAMES:
         near = difflib.get_close_matches(name, [*_OWN, *commands.NAMES], n=1)

@@ -3,14 +3,12 @@
 import functools
 import linecache
 import math
-import threading
 import time
 import weakref
 from collections.abc import Sequence
 
 import tensorflow as tf
 
-from eagerdbg._python import signals
 from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.errors import ValueNotKeptError
@@ -21,8 +19,6 @@ from eagerdbg.op_callbacks.tracker import TrackedOp
 from eagerdbg.trace import dtypes, health
 from eagerdbg.trace.records import Array, Element, Frame, Op, OpError, Tensor, tensor_name
 
-# A slot remembers its last measurement.
-_measuring = threading.Lock()
 _SITE_FIELDS = "type", "file", "line", "phase", "thread", "device", "attrs", "opaque"
 
 
@@ -40,7 +36,7 @@ class Execution:
         tracked.live = self
         holders = [*op.outputs, *(handle for handle, _ in op.updated)]
         for slot, holder in zip(self.site.outputs, holders, strict=True):
-            vars(holder)[origins.key] = origins.epoch, (self, slot.number), b"", slot.held_as, 0, None
+            vars(holder)[origins.key] = origins.epoch, (self, slot.number), b"", slot.held_as, 0, b""
 
     def op(self, input_origins: Sequence[Origin | None] | None = None) -> Op:
         """The op holds on to those of its tensors that are still alive."""
@@ -69,15 +65,9 @@ def _value(name: str, tensor: TfTensor, slot: Slot) -> Array:
     return value
 
 
-@signals.undisturbed
-def _measure(slot: Slot, tensor: TfTensor) -> health.Measures | None:
-    with _measuring:
-        return slot.measure(tensor)[0]
-
-
 def _tensor(op: Op, number: int, slot: Slot, tensor: TfTensor) -> Tensor:
     name = tensor_name(op.name, number)
-    measures = None if tensor is None else _measure(slot, tensor)
+    measures = None if tensor is None else slot.measure(tensor).measures
     return Tensor(
         name=name,
         dtype=dtypes.name_of(slot.kind.dtype),

@@ -8,6 +8,7 @@ from types import CodeType, FrameType
 
 from eagerdbg._python import frames
 from eagerdbg._tf.ops import op_hook
+from eagerdbg.op_callbacks import cores
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.trace.records import Frame
 from eagerdbg.training import steps
@@ -61,32 +62,29 @@ class _Thread(threading.local):
 
 
 class Locator:
+    """The native core looks in `known` by the same key."""
+
     def __init__(self) -> None:
-        self._known: dict[int, Location] = {}
-        self._thread = _Thread()
+        self.known: dict[int, Location] = {}
+        self.thread = _Thread()
 
     def clear(self) -> None:
-        self._known.clear()
+        self.known.clear()
 
     def here(self) -> Location:
         stage_call = this_thread.stage_call
-        scope = (stage_call.scope if stage_call else steps.current_scope()) + op_hook.name_scope()
-        key: list[object] = [scope, self._thread.name, this_thread.backward, stage_call and stage_call.place]
+        scopes = stage_call.scope if stage_call else steps.current_scope(), op_hook.name_scope()
         innermost = sys._getframe(2)
-        if self._thread.is_replica:
-            key += [(id(each.f_code), each.f_lasti) for each in program_frames(innermost)]
-        else:
-            frame: FrameType | None = innermost
-            while frame is not None:
-                key += id(frame.f_code), frame.f_lasti
-                frame = frame.f_back
+        stack = cores.current().stack_digest(innermost)
+        if self.thread.is_replica:
+            stack = hash(tuple((id(each.f_code), each.f_lasti) for each in program_frames(innermost)))
         # Comparing keys part by part would fetch each from cold memory; 64 bits tell a few thousand locations apart.
-        digest = hash(tuple(key))
-        location = self._known.get(digest)
+        digest = hash((stack, *scopes, self.thread.name, this_thread.backward, stage_call and stage_call.place))
+        location = self.known.get(digest)
         if location is None:
-            if len(self._known) > _MAX_LOCATIONS:
-                self._known.clear()
-            location = self._known[digest] = self._describe(innermost, scope)
+            if len(self.known) > _MAX_LOCATIONS:
+                self.known.clear()
+            location = self.known[digest] = self._describe(innermost, "".join(scopes))
         return location
 
     def _describe(self, innermost: FrameType, scope: str) -> Location:
@@ -98,4 +96,4 @@ class Locator:
         )
         fallback = this_thread.stage_call.place if this_thread.stage_call else None
         codes = tuple(frame.f_code for frame in found)
-        return Location(stack, scope, self._thread.name, this_thread.backward, fallback, _consumer_frames(found), codes)
+        return Location(stack, scope, self.thread.name, this_thread.backward, fallback, _consumer_frames(found), codes)

@@ -11,14 +11,13 @@ from typing import Any
 
 from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.op_callbacks.sites import type_of
 from eagerdbg.trace import dtypes, health, layout
 from eagerdbg.trace.formats import encoding
 from eagerdbg.trace.health import Measures
 from eagerdbg.trace.sites import TensorType
 
-#: The epoch that it is valid in, the link to its op, the encoded tensor id, the type, the flags and the measures.
-Origin = tuple[object, Any, bytes, TensorType, int, Measures | None]
+#: The epoch that it is valid in, the link to its op, the encoded tensor id, the type, the flags and the block.
+Origin = tuple[object, Any, bytes, TensorType, int, bytes]
 
 _taken: set[str] = set()
 _lock = threading.Lock()
@@ -63,25 +62,31 @@ class Origins:
                 found.append(origin)
                 types.append(origin[3])
                 continue
-            origin, kind = None, type_of(tensor)
-            if kind.dtype == dtypes.RESOURCE:
-                kind = kind._replace(variable=tensors.variable_name(tensor))
-            elif (position := len(found)) < len(arguments) and tensors.is_variable(arguments[position]):
-                # TensorFlow reads a variable given as an argument without telling op callbacks.
-                handle = arguments[position].handle
-                kind = kind._replace(variable=tensors.variable_name(handle))
-                if update := self.of(handle):
-                    origin = (epoch, update[1], encoding.tensor_id(tensors.id_of(tensor)), kind, *update[4:])
+            position = len(found)
+            origin, kind = self.unnoted(tensor, arguments[position] if position < len(arguments) else None)
             found.append(origin)
             types.append(kind)
         return found, types
+
+    def unnoted(self, tensor: TfTensor, argument: Any) -> tuple[Origin | None, TensorType]:
+        """The origin and the type of an input that has no note, and that the caller gave as `argument`."""
+        dtype, shape = tensors.dtype_number(tensor), tensors.shape_of(tensor)
+        if dtype == dtypes.RESOURCE:
+            return None, TensorType(dtype, shape, tensors.variable_name(tensor))
+        if not tensors.is_variable(argument):
+            return None, TensorType(dtype, shape)
+        # TensorFlow reads a variable given as an argument without telling op callbacks.
+        kind = TensorType(dtype, shape, tensors.variable_name(argument.handle))
+        if (update := self.of(argument.handle)) is None:
+            return None, kind
+        return (self.epoch, update[1], encoding.tensor_id(tensors.id_of(tensor)), kind, *update[4:]), kind
 
     def non_finite(self, values: Sequence[TfTensor]) -> list[tuple[int, int] | None]:
         """A link, or None if it has none, for each of these tensors that holds a NaN or an infinity."""
         found = []
         for tensor in values:
             origin, dtype = self.of(tensor), dtypes.numpy_type(tensors.dtype_number(tensor))
-            measures = origin and origin[5]
+            measures = measures_of(origin)
             if not measures and dtype is not None and dtype.kind not in "Oiub":
                 measures = health.measure(tensors.flat_view(tensor, dtype))
             if measures and any(measures[:3]):
@@ -95,6 +100,10 @@ class Origins:
 def carry_over(tensor: TfTensor, equal: TfTensor) -> None:
     """Give a tensor every listener's origin of another, with the same values."""
     equal.__dict__.update({key: origin for key, origin in vars(tensor).items() if key in _taken})
+
+
+def measures_of(origin: Origin | None) -> Measures | None:
+    return layout.measures_of(origin[5]) if origin and origin[5] else None
 
 
 def link_of(origin: Origin | None) -> tuple[int, int] | None:

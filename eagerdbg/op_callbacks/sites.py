@@ -73,3 +73,5 @@ class FilteredSite:
         self.runs = 0
         #: Its id in the trace and its encoder, once a recorder has written it down.
         self.declared: tuple[int, RecordEncoder] | None = None
+        #: What the native core needs to record its later ops; empty if it cannot.
+        self.plan: tuple[object, ...] | None = None

@@ -1,74 +1,57 @@
 """Measures one input or output of a site."""
 
 import math
-import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.op_callbacks import stream
-from eagerdbg.trace import dtypes, health, layout, tensor_proto
+from eagerdbg.op_callbacks import cores, stream
+from eagerdbg.trace import dtypes, layout, tensor_proto
 from eagerdbg.trace.formats import encoding
 from eagerdbg.trace.health import Measures
 from eagerdbg.trace.op_filter import OpFilter, passes
 from eagerdbg.trace.sites import TensorType
 
-#: A tensor's measures, its flags, its block in our field, and its FULL_HEALTH entry in tfdbg's.
-Measured = tuple[Measures | None, int, bytes, bytes]
-
 _UNREADABLE = "tensors are left unmeasured, as TensorFlow does not give their values"
-_FEW = 96
 _BYTE = np.dtype(np.uint8)
-_STRUCT_CODES = {"float32": "f", "float64": "d", "int32": "i", "int64": "q", "bool": "B"}
+
+
+class Measured(NamedTuple):
+    measures: Measures | None
+    flags: int
+    #: Its block in our field, and its FULL_HEALTH entry in tfdbg's.
+    block: bytes
+    vector: bytes
 
 
 class Slot:
-    __slots__ = (
-        "_last", "_last_values", "_prefix", "_unpack", "dtype", "held_as", "kept", "kind", "number", "size",
-        "unmeasured",
-    )  # fmt: skip
+    __slots__ = "dtype", "health_prefix", "held_as", "kept", "kind", "number", "size", "unmeasured"
 
     def __init__(self, number: int, kind: TensorType, op_filter: OpFilter, scratch: bool = False) -> None:
         name, dtype = dtypes.name_of(kind.dtype), dtypes.numpy_type(kind.dtype)
         self.number, self.kind = number, kind
         #: The type that later ops see. An updated variable reaches them as its handle.
-        self.held_as = kind if kind.variable is None else TensorType(dtypes.RESOURCE, (), kind.variable)
+        self.held_as = kind if kind.variable is None or number < 0 else TensorType(dtypes.RESOURCE, (), kind.variable)
         self.size = math.prod(kind.shape or ())
         self.kept = dtype is not None and passes(op_filter.dtype, name) and op_filter.mode != "ops" and not scratch
         #: The dtype to measure it in; None if it is not measured.
         self.dtype: np.dtype[Any] | None = dtype if self.kept and dtypes.is_numeric(name) else None
         in_tfdbg = op_filter.mode == "health" and number >= 0 and kind.variable is None
-        self.unmeasured: Measured = None, 0, b"", encoding.NO_OUTPUT * in_tfdbg
-        self._prefix = encoding.health_prefix(kind) if in_tfdbg and self.dtype is not None else None
-        few = 0 < self.size <= _FEW and name in _STRUCT_CODES
-        self._unpack = struct.Struct(f"={self.size}{_STRUCT_CODES[name]}").unpack if few else None
-        self._last_values: Any = None
-        self._last: Measured = self.unmeasured
+        self.unmeasured = Measured(None, 0, b"", encoding.NO_OUTPUT * in_tfdbg)
+        self.health_prefix = encoding.health_prefix(kind) if in_tfdbg and self.dtype is not None else None
 
     def measure(self, tensor: TfTensor) -> Measured:
         if self.dtype is None:
             return self.unmeasured
-        if self._unpack is not None:
-            try:
-                values = self._unpack(tensor)
-            except (BufferError, ValueError, TypeError, tf.errors.OpError):  # It is not in the host's memory.
-                self._unpack = None
-            else:
-                # Many small tensors are constants, the same in every step.
-                if values == self._last_values:
-                    return self._last
-                if measures := health.measure_numbers(values):
-                    self._last_values, self._last = values, self.encode(measures)
-                    return self._last
         try:
             flat = tensors.flat_view(tensor, self.dtype)
         except tf.errors.OpError as error:
             stream.tell_of_loss(_UNREADABLE, error)
             return self.unmeasured
-        return self.encode(health.measure(flat))
+        return self.encode(cores.current().measure(flat, self.kind.dtype))
 
     def encode(self, measures: Measures) -> Measured:
         nan, neg_inf, pos_inf, zeros, negatives, low, _, _ = measures
@@ -80,11 +63,11 @@ class Slot:
             block = layout.integer_block(self.number, measures)
         else:
             block = layout.FLOAT_BLOCK.pack(self.number, 0, *measures)
-        if self._prefix is None:
-            return measures, flags, block, b""
+        if self.health_prefix is None:
+            return Measured(measures, flags, block, b"")
         positives = self.size - nan - neg_inf - pos_inf - zeros - negatives
         counts = encoding.HEALTH_COUNTS.pack(neg_inf, pos_inf, nan, negatives, zeros, positives)
-        return measures, flags, block, self._prefix + counts
+        return Measured(measures, flags, block, self.health_prefix + counts)
 
     def value(self, tensor: TfTensor) -> list[Any]:
         """The tensor as the pieces of a TensorProto; none if it cannot be read."""
@@ -97,5 +80,9 @@ class Slot:
     def _pieces(self, tensor: TfTensor) -> list[Any]:
         if self.dtype is None:
             return [tensor_proto.encode(self.kind.dtype, np.asarray(tensor.numpy(), object))]
-        prefix = tensor_proto.content_prefix(self.kind.dtype, self.kind.shape or (), self.size * self.dtype.itemsize)
-        return [prefix, tensors.flat_view(tensor, _BYTE)]
+        return [self.value_prefix(), tensors.flat_view(tensor, _BYTE)]
+
+    def value_prefix(self) -> bytes:
+        """What makes a TensorProto of a numeric tensor's bytes."""
+        assert self.dtype is not None
+        return tensor_proto.content_prefix(self.kind.dtype, self.kind.shape or (), self.size * self.dtype.itemsize)

@@ -7,14 +7,16 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
+from types import SimpleNamespace
 from typing import ParamSpec, TypeVar
 
-from eagerdbg._python import notices, signals
+from eagerdbg._python import frames, notices, signals
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import gradients, op_hook, pause, tensors
 from eagerdbg._tf.types import Attrs, TfTensor
 from eagerdbg.errors import RecordingWarning
+from eagerdbg.op_callbacks import cores
 from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked, updated_variables, updates_variables
 from eagerdbg.op_callbacks.locations import Locator
 from eagerdbg.op_callbacks.stage_log import LoggedStage
@@ -22,6 +24,7 @@ from eagerdbg.op_callbacks.taped_ops import TapedOps
 from eagerdbg.op_callbacks.thread_state import StageCall, this_thread
 from eagerdbg.trace.events import Event, Mismatch, Notice
 from eagerdbg.trace.settings import Functions
+from eagerdbg.training import steps
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,6 +41,8 @@ class Listener:
     listening: bool
     #: How it wants a tf.function run.
     functions: Functions
+    #: A recorder has one, through which its core can take ops straight from TensorFlow.
+    repeater: object = None
 
     def on_op(self, op: ExecutedOp) -> None:
         """An op has run, or has raised."""
@@ -69,6 +74,18 @@ class Listener:
 listeners: tuple[Listener, ...] = ()
 _lock = threading.Lock()
 locator, _taped_ops = Locator(), TapedOps()
+#: All that `observe` looks at, for a core that does the same. It has a `repeater` while that is the one listener's.
+_shortcut = SimpleNamespace(
+    repeater=None,
+    pause=pause.state,
+    this_thread=this_thread,
+    clock=perf_counter,
+    locator=locator,
+    scope=steps.scope,
+    ours=frames.OURS,
+    taped_ops=_taped_ops,
+    no_tape_is_recording=gradients.no_tape_is_recording,
+)
 #: The notices and the kinds of loss that have been told of since a listener last subscribed.
 _told: set[str] = set()
 
@@ -88,22 +105,15 @@ def tell_of_loss(what: str, error: Exception) -> None:
         notices.warn(f"{text}. The program goes on", RecordingWarning)
 
 
-def shielded(function: Callable[P, R]) -> Callable[P, R | None]:
+def _left_out(error: Exception) -> None:
+    if isinstance(error, Warning):  # The user has asked for these to be errors.
+        raise error
+    tell_of_loss("ops or events are left out, as eagerdbg failed on them", error)
+
+
+def shielded(function: Callable[P, R | None]) -> Callable[P, R | None]:
     """For our own bookkeeping, which must not end the program. Gives None if it fails."""
-
-    # No handler runs inside, so an exception there is never the program's.
-    @signals.undisturbed
-    @functools.wraps(function)
-    def run(*args: P.args, **kwargs: P.kwargs) -> R | None:
-        try:
-            return function(*args, **kwargs)
-        except Warning:  # The user has asked for these to be errors.
-            raise
-        except Exception as error:
-            tell_of_loss("ops or events are left out, as eagerdbg failed on them", error)
-            return None
-
-    return run
+    return signals.undisturbed(function, _left_out)
 
 
 @shielded
@@ -242,7 +252,7 @@ def _backward_pass(
 
 def _install(patches: Patches) -> None:
     signals.hooks.hold(patches)
-    op_hook.install(patches, observe)
+    op_hook.install(patches, observe, functools.partial(cores.current().op_callback, _shortcut))
     patches.on_undo(_taped_ops.clear)
     patches.on_undo(locator.clear)
     gradients.around_gradient_functions(patches, _differentiate)
@@ -252,33 +262,37 @@ def _install(patches: Patches) -> None:
 _hooks = SharedPatches(_install)
 
 
+def _set_listeners(chosen: tuple[Listener, ...]) -> None:
+    global listeners
+    _shortcut.repeater = chosen[0].repeater if len(chosen) == 1 else None
+    listeners = chosen
+
+
 def subscribe(listener: Listener, patches: Patches) -> None:
     """Feed `listener` until `patches` is undone."""
-    global listeners
 
     def unsubscribe() -> None:
-        global listeners
         with _lock:
-            listeners = tuple(each for each in listeners if each is not listener)
+            _set_listeners(tuple(each for each in listeners if each is not listener))
 
     _hooks.hold(patches)
     _told.clear()
     with _lock:
-        listeners = tuple(sorted((*listeners, listener), key=lambda each: each.stops))
+        _set_listeners(tuple(sorted((*listeners, listener), key=lambda each: each.stops)))
     patches.on_undo(unsubscribe)
 
 
 @contextlib.contextmanager
 def only(*chosen: Listener) -> Iterator[None]:
     """Around ops that are not the program's, and so are for these listeners alone."""
-    global listeners
     with _lock:
-        before, listeners = listeners, chosen
+        before = listeners
+        _set_listeners(chosen)
     try:
         yield
     finally:
         with _lock:
-            listeners = before
+            _set_listeners(before)
 
 
 def _in_forked_child() -> None:

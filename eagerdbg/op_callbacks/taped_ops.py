@@ -13,20 +13,21 @@ class TapedOps:
 
     def __init__(self) -> None:
         # Holding the tuple keeps its address from being reused while the entry exists.
-        self._entries: dict[int, tuple[Attrs, Tracked]] = {}
-        self._limit = _MIN_ENTRIES
+        self.entries: dict[int, tuple[Attrs, Tracked]] = {}
+        self.limit = _MIN_ENTRIES
 
     def remember(self, attrs: Attrs, op: Tracked) -> None:
         """`attrs` must not be empty, as all empty tuples are one object."""
-        self._entries[id(attrs)] = attrs, op
-        if len(self._entries) > self._limit:
+        self.entries[id(attrs)] = attrs, op
+        if len(self.entries) > self.limit:
             # Two references are the entry's and the call's; with no other, the tape is done with that op.
-            self._entries = {key: entry for key, entry in self._entries.copy().items() if sys.getrefcount(entry[0]) > 2}
-            self._limit = max(_MIN_ENTRIES, 2 * len(self._entries))
+            self.entries = {key: entry for key, entry in self.entries.copy().items() if sys.getrefcount(entry[0]) > 2}
+            self.limit = max(_MIN_ENTRIES, 2 * len(self.entries))
 
     def find(self, attrs: Attrs) -> Tracked:
-        entry = self._entries.get(id(attrs))
+        entry = self.entries.get(id(attrs))
         return entry[1] if entry else {}
 
     def clear(self) -> None:
-        self._entries.clear()
+        self.entries.clear()
+        self.limit = _MIN_ENTRIES

@@ -39,19 +39,19 @@ class OpTracker:
     def __init__(self) -> None:
         self.origins = Origins()
         self._sites: dict[int, list[FilteredSite]] = {}
-        self._counts: dict[str, int] = {}
-        self._counted_step = 0
+        self.counts: dict[str, int] = {}
+        self.counted_step = 0
 
     def track(self, op: ExecutedOp, step: int, op_filter: OpFilter) -> tuple[TrackedOp, list[Origin | None]]:
         """Also gives the origins of its inputs."""
         input_origins, input_types = self.origins.of_inputs(op.inputs, op.arguments)
         forward = op.forward.get(self) if op.forward else None
         site = self._site(op, input_types, forward.site if forward else None, op_filter)
-        if step != self._counted_step:
-            self._counts.clear()
-            self._counted_step = step
-        number = self._counts.get(site.stem, 0)
-        self._counts[site.stem] = number + 1
+        if step != self.counted_step:
+            self.counts.clear()
+            self.counted_step = step
+        number = self.counts.get(site.stem, 0)
+        self.counts[site.stem] = number + 1
         tracked = op.tracked[self] = TrackedOp(site, step, number, forward)
         return tracked, input_origins
 

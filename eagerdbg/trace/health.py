@@ -19,12 +19,13 @@ _ONES = {char: np.ones(_BLOCK, char) for char in "fd"}
 # A block of values smaller than this cannot overflow its sum.
 _SUMMABLE = {char: float(np.finfo(char).max) / _BLOCK for char in "fd"}
 _NATIVE_FLOATS = {np.dtype(char): char for char in "fd"}
+_FEW, _PLAIN = 96, frozenset(map(np.dtype, ("float32", "float64", "int32", "int64")))
 _ZERO = {char: np.zeros((), char) for char in "fd"}
 # The function behind NumPy's dispatching wrapper, which costs more than counting a small array.
 _count: Any = getattr(np.count_nonzero, "__wrapped__", np.count_nonzero)
 
 
-def measure_numbers(values: Sequence[Any]) -> Measures | None:
+def _numbers(values: Sequence[Any]) -> Measures | None:
     """Measure a few Python numbers, which is quicker than setting NumPy going. None unless all are finite."""
     total = sum(values)
     if total - total:
@@ -98,6 +99,8 @@ def _magnitudes(flat: Array) -> Array:
 def measure(flat: Array) -> Measures:
     """Measure a one-dimensional numeric array. Complex values count by their magnitude."""
     dtype = flat.dtype
+    if 0 < flat.size <= _FEW and dtype in _PLAIN and (measures := _numbers(flat.tolist())):
+        return measures
     if flat.size and (char := _NATIVE_FLOATS.get(dtype)):
         return _float_block(flat, char) if flat.size <= _BLOCK else _floats(flat, char)
     if dtype.kind in "iub" or "int" in dtype.name:

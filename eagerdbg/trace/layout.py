@@ -29,6 +29,7 @@ LINK = struct.Struct("<qi")
 FLOAT_BLOCK = struct.Struct("<iB5q3d")
 # Doubles would round the extremes of 64-bit integers, so these are stored as sign and magnitude.
 INTEGER_BLOCK = struct.Struct("<iB5qQQd")
+_BLOCK_START = struct.Struct("<iB")
 _MIN_NEGATIVE, _MAX_NEGATIVE = 4, 8
 
 
@@ -75,11 +76,16 @@ def links_end(input_count: int) -> int:
     return HEADER.size + LINK.size * input_count
 
 
+def measures_of(block: bytes) -> Measures:
+    _, flags, *measures = FLOAT_BLOCK.unpack(block)
+    if flags & INTEGER:
+        low, high = INTEGER_BLOCK.unpack(block)[-3:-1]
+        measures[5:7] = -low if flags & _MIN_NEGATIVE else low, -high if flags & _MAX_NEGATIVE else high
+    return tuple(measures)
+
+
 def blocks_of(data: bytes, header: Header) -> Iterator[tuple[int, int, Measures]]:
     """The slot, flags and measures of each measured tensor."""
     for start in range(links_end(header.input_count), len(data), FLOAT_BLOCK.size):
-        slot, flags, *measures = FLOAT_BLOCK.unpack_from(data, start)
-        if flags & INTEGER:
-            low, high = INTEGER_BLOCK.unpack_from(data, start)[-3:-1]
-            measures[5:7] = -low if flags & _MIN_NEGATIVE else low, -high if flags & _MAX_NEGATIVE else high
-        yield slot, flags, tuple(measures)
+        slot, flags = _BLOCK_START.unpack_from(data, start)
+        yield slot, flags, measures_of(data[start : start + FLOAT_BLOCK.size])

@@ -95,25 +95,25 @@ class _Scope(events.Subscriber):
         self._outside_fits.clear()
 
 
-_scope = _Scope()
+scope = _Scope()
 
 
 def current_scope() -> str:
     """What goes before the names of the ops that run now."""
-    return _scope.name
+    return scope.name
 
 
 def enter_fit(patches: Patches) -> None:
     """For a recording that starts inside `fit`, and so saw neither its call nor will see it return."""
-    _scope.name = BETWEEN_STEPS
-    patches.on_undo(_scope.leave)
+    scope.name = BETWEEN_STEPS
+    patches.on_undo(scope.leave)
 
 
 def _install(patches: Patches) -> None:
     keras_adapter.hooks.hold(patches)
     function_adapter.hooks.hold(patches)
-    events.subscribe(_scope, patches)
-    patches.on_undo(_scope.leave)
+    events.subscribe(scope, patches)
+    patches.on_undo(scope.leave)
 
 
 _hooks = SharedPatches(_install)

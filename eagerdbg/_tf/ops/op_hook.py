@@ -22,6 +22,7 @@ from eagerdbg._tf.types import Attrs, Graph, TfTensor
 
 __tracebackhide__ = True
 
+Callback = Callable[..., object]
 #: Called with an op's type, inputs, attrs (names and values in turn), outputs, the error it raised or None,
 #: when it started, and its arguments as the caller gave them.
 Observer = Callable[
@@ -52,21 +53,28 @@ def as_tensors(values: Sequence[object]) -> list[TfTensor]:
 
 class _Thread(threading.local):
     attached = False
+    #: TensorFlow's own state of the thread, which has its name scope.
+    eager_state: object = None
     #: The start time and the arguments of the op that is running.
     call: tuple[float, Sequence[Any]] = (0.0, ())
     #: Under asynchronous execution, the message of an op that has failed. The ops after it fail with the same.
     late: str | None = None
 
+    def __init__(self, asynchrony: executors.Asynchrony) -> None:
+        self.asynchrony = asynchrony
 
-def install(patches: Patches, observe: Observer) -> None:
+
+def install(patches: Patches, observe: Observer, speed_up: Callable[[object, Callback], Callback]) -> None:
+    """`speed_up` gets what we know of the thread and our callback, and gives the callback that TensorFlow calls."""
     requirements.check(requirements.OP_STREAM)
-    thread = _Thread()
+    asynchrony = executors.Asynchrony(patches)
+    thread = _Thread(asynchrony)
     attached: dict[threading.Thread, list[Any]] = {}
     lock = threading.Lock()
     active = True
     fast_path, slow_path = pywrap_tfe.TFE_Py_FastPathExecute, pywrap_tfe.TFE_Py_Execute
 
-    def callback(
+    def on_op(
         op_type: Any,
         inputs: Sequence[TfTensor],
         attrs: Attrs,
@@ -80,13 +88,15 @@ def install(patches: Patches, observe: Observer) -> None:
         if pause.state.paused:
             return None
         op_type = op_type if type(op_type) is str else op_type.decode()
-        if error := executors.late_error():
+        if asynchrony.is_possible and (error := executors.late_error()):
             failed(op_type, inputs, attrs, error)
             thread.late = error.message
         else:
             thread.late = None
             observe(op_type, inputs, attrs, outputs, None, *thread.call)
         return None
+
+    callback = speed_up(thread, on_op)
 
     @signals.undisturbed
     def attach() -> None:
@@ -100,7 +110,8 @@ def install(patches: Patches, observe: Observer) -> None:
                 attached[threading.current_thread()] = callbacks
                 # Removing the last callback of a thread, as disable_check_numerics may, resets this for all threads.
                 execute.execute = execute.execute_with_callbacks
-        thread.attached = True
+        asynchrony.look_at_this_thread()
+        thread.eager_state, thread.attached = context.context()._thread_local_data, True
 
     def failed(op_type: str, inputs: Sequence[TfTensor], attrs: Attrs, raised: Any) -> None:
         error = core._status_to_exception(raised) if isinstance(raised, core._NotOkStatusException) else raised

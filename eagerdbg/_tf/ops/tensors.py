@@ -12,6 +12,7 @@ from tensorflow.python.ops import gen_resource_variable_ops, resource_variable_o
 from eagerdbg._tf.types import Handle, TfDType, TfTensor, Variable
 
 EagerTensor = ops.EagerTensor
+PlainVariable = resource_variable_ops.ResourceVariable
 #: Both take an eager tensor. They are unbound C methods, as the recorder calls them for every tensor.
 dtype_number = EagerTensor._datatype_enum
 shape_of = EagerTensor._shape_tuple
@@ -28,7 +29,7 @@ def flat_view(tensor: TfTensor, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
 
 def is_variable(value: object) -> bool:
     # isinstance would go through an abstract base class, at ten times the cost.
-    return type(value) is resource_variable_ops.ResourceVariable
+    return type(value) is PlainVariable
 
 
 def first_handle(variable: Variable) -> Handle:

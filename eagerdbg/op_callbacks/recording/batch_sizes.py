@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.op_callbacks.origins import Origins
+from eagerdbg.op_callbacks.origins import Origins, measures_of
 
 _FACTOR = 10.0
 #: What stands for the batches before the first.
@@ -21,8 +21,7 @@ class BatchSizes:
         """For the outputs of an op that has just been measured."""
         found = False
         for position, tensor in enumerate(batch):
-            origin = self._origins.of(tensor)
-            measures = origin and origin[5]
+            measures = measures_of(self._origins.of(tensor))
             if measures and isinstance(measures[5], float) and not math.isnan(measures[5]):
                 size, key = max(-measures[5], measures[6], 1.0), (len(batch), position)
                 found |= size > _FACTOR * self._largest.get(key, _AT_FIRST)

@@ -2,7 +2,7 @@
 
 from eagerdbg._tf.ops.tensors import id_of
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
-from eagerdbg.op_callbacks.origins import Origin, Origins
+from eagerdbg.op_callbacks.origins import Origin, Origins, measures_of
 from eagerdbg.op_callbacks.sites import FilteredSite
 from eagerdbg.trace import layout
 from eagerdbg.trace.dtypes import RESOURCE
@@ -17,7 +17,7 @@ MAX_EVIDENCE_COUNT = 16
 
 
 class OpRecord:
-    """This is the recorder's hot path: it runs between TensorFlow's kernels, on cold caches."""
+    """With the Python core this is the recorder's hot path: it runs between TensorFlow's kernels, on cold caches."""
 
     too_large: tuple[int, ...] = ()
     #: Whether its values may explain a non-finite one: it made that, got it from Python, or selected it.
@@ -35,8 +35,8 @@ class OpRecord:
         for origin in input_origins:
             if origin is None:
                 slot, tensor = site.inputs[position], inputs[position]
-                measures, own, block, _ = slot.measure(tensor)
-                origin = epoch, LINK.pack(serial, slot.number), tensor_id(id_of(tensor)), slot.kind, own, measures
+                _, own, block, _ = slot.measure(tensor)
+                origin = epoch, LINK.pack(serial, slot.number), tensor_id(id_of(tensor)), slot.kind, own, block
                 blocks += block
                 if own & NON_FINITE:
                     flags = BAD_INPUT
@@ -53,8 +53,7 @@ class OpRecord:
         if updated:
             holders = [*outputs, *(handle for handle, _ in updated)]
             outputs = [*outputs, *(value for _, value in updated)]
-        first = input_origins[0] if site.same_values else None
-        known = first[5] if first else None
+        known = measures_of(input_origins[0]) if site.same_values else None
         for slot in site.outputs:
             position = slot.number
             holder = holders[position]
@@ -62,7 +61,7 @@ class OpRecord:
                 slot.encode(known) if known and slot.kept else slot.measure(outputs[position])
             )
             encoded_id = tensor_id(id_of(holder))
-            holder.__dict__[key] = epoch, LINK.pack(serial, position), encoded_id, slot.held_as, own, measures
+            holder.__dict__[key] = epoch, LINK.pack(serial, position), encoded_id, slot.held_as, own, block
             flags |= own
             blocks += block
             if position < count:

@@ -15,10 +15,12 @@ from eagerdbg.errors import RecordingWarning
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked
 from eagerdbg.op_callbacks.functions import python_body
-from eagerdbg.op_callbacks.recording import keras_inputs, layer_lines, spot_checks
+from eagerdbg.op_callbacks.origins import Origin
+from eagerdbg.op_callbacks.recording import keras_inputs, layer_lines, plans, spot_checks
 from eagerdbg.op_callbacks.recording.batch_sizes import BatchSizes
 from eagerdbg.op_callbacks.recording.gradient_links import GradientLinks
 from eagerdbg.op_callbacks.recording.op_record import OpRecord
+from eagerdbg.op_callbacks.recording.repeater import Repeater
 from eagerdbg.op_callbacks.sites import FilteredSite
 from eagerdbg.op_callbacks.stage_log import LoggedStage, StageLog
 from eagerdbg.op_callbacks.thread_state import StageCall
@@ -37,7 +39,7 @@ _ended: list[Path] = []
 
 
 class Recorder(stream.Listener):
-    """A listener to the op stream that writes to one file set."""
+    """A listener to the op stream that writes to one file set. The native core shares its public attributes."""
 
     def __init__(self, writer: FileSetWriter, settings: Settings) -> None:
         self.functions = Functions(settings.functions)
@@ -47,22 +49,23 @@ class Recorder(stream.Listener):
         #: The serial number of the latest op that had a non-finite output.
         self.last_non_finite = layout.ABSENT
         self.folder = writer.folder
-        self._writer, self._settings = writer, settings
+        self.writer, self._settings = writer, settings
         self._max_bytes = settings.max_bytes or float("inf")
         self._values_allowed = self._open = True
         #: Whether it stopped at `max_bytes`, which leaves the files fit for the record of the run's end.
         self._is_full = False
         self._layers: dict[str, events.Place] = {}
-        self._op_filter = settings.op_filter
+        self.op_filter = settings.op_filter
         # Sites are keyed by a filter's address, so equal filters have to be one object.
         self._op_filters: dict[OpFilter, OpFilter] = {}
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self.tracker = OpTracker()
         self._origins = self.tracker.origins
         self._site_ids = itertools.count()
         self._said: set[str] = set()
         self._gradients = GradientLinks(self._origins)
         self._sizes = BatchSizes(self._origins)
+        self.repeater: Repeater = Repeater(self)
         self._stages = StageLog(self.on_event)
 
     def begin_step(self) -> None:
@@ -70,7 +73,7 @@ class Recorder(stream.Listener):
 
     @signals.undisturbed
     def _begin(self, op_filter: OpFilter | None) -> None:
-        with self._lock:
+        with self.lock:
             if op_filter is None:
                 # Variables will change unseen.
                 self._origins.forget_all()
@@ -81,7 +84,7 @@ class Recorder(stream.Listener):
     def _use(self, op_filter: OpFilter) -> None:
         if op_filter.mode == "full" and not self._values_allowed:
             op_filter = dataclasses.replace(op_filter, mode="health")
-        self._op_filter = self._op_filters.setdefault(op_filter, op_filter)
+        self.op_filter = self._op_filters.setdefault(op_filter, op_filter)
 
     def _say(self, text: str, once_for: str) -> None:
         if once_for not in self._said:
@@ -96,32 +99,32 @@ class Recorder(stream.Listener):
         finally:
             self._open = False
 
-    def _disk_failed(self, error: OSError) -> None:
+    def disk_failed(self, error: OSError) -> None:
         # A record may have been cut, and anything appended after it would be unreadable.
         self._open = self._is_full = False
         self._stop(f"{error.strerror}. The program goes on, and the trace holds all before this")
 
     def _write(self, action: Callable[[], object]) -> None:
-        with self._lock:
+        with self.lock:
             try:
                 if self._open:
                     action()
             except OSError as error:
-                self._disk_failed(error)
+                self.disk_failed(error)
 
     @stream.shielded
     def on_event(self, event: events.Event, event_id: int = 0) -> None:
-        if self._writer.size < self._max_bytes or isinstance(event, events.Notice | events.End):
-            self._write(lambda: self._writer.event(event.kind, event.body() | {"step": self.steps.step}, event_id))
+        if self.writer.size < self._max_bytes or isinstance(event, events.Notice | events.End):
+            self._write(lambda: self.writer.event(event.kind, event.body() | {"step": self.steps.step}, event_id))
 
     def on_fork(self) -> None:
         """The files belong to the parent, and its lock may be held by a thread that the child does not have."""
         self.listening = self._open = self._is_full = False
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
 
     @signals.undisturbed
     def close(self, error: events.RunError | None) -> None:
-        with self._lock:
+        with self.lock:
             self.listening = False
             try:
                 self._stages.flush()
@@ -129,59 +132,84 @@ class Recorder(stream.Listener):
                 self.on_event(events.End(self.op_count, error))
             finally:
                 self._open = False
-                self._writer.close()
+                self.writer.close()
                 self._origins.close()
+                self.repeater.plans.clear()
                 _ended[:] = [self.folder]
 
-    @stream.shielded
     def on_op(self, op: ExecutedOp) -> None:
-        with self._lock:
+        if not self.repeater.repeat(op):
+            self.record(op)
+
+    @stream.shielded
+    def record(self, op: ExecutedOp) -> None:
+        """For any op. The native core does the same for an ordinary one, at a site that has run before."""
+        with self.lock:
             if not self.listening:
                 return
-            tracked, input_origins = self.tracker.track(op, self.steps.step, self._op_filter)
-            site = tracked.site
-            if self._wants(tracked):
-                tracked.serial = self.op_count
-                try:
-                    record = OpRecord(op, site, tracked.serial, self._origins, input_origins)
-                    if record.flags & layout.NON_FINITE:
-                        self.last_non_finite = tracked.serial
-                    if op.type in keras_inputs.DELIVERIES:
-                        record.is_evidence |= self._sizes.is_odd(op.outputs)
-                    if site.mode == "full" or record.is_evidence or op.error:
-                        self._add_values(record, op.error)
-                    self._append(op, tracked, record)
-                    if op.type in spot_checks.TYPES and (seen := spot_checks.look(op, site, tracked.serial)):
-                        self.on_event(seen)
-                except OSError as failure:
-                    self._disk_failed(failure)
-                except Exception:
-                    # The next op gets its number, so nothing may link to that.
-                    self._origins.forget_op(tracked.serial, [*op.inputs, *op.outputs])
-                    tracked.serial = layout.ABSENT
-                    raise
-            else:
-                for handle, _ in op.updated:
-                    handle.__dict__.pop(self._origins.key, None)
+            digest = self.repeater.digest(op)
+            try:
+                site = self._track_and_record(op)
+            except OSError as failure:
+                self.disk_failed(failure)
+                return
+            if digest is not None and self.op_filter.name is None:
+                self._learn(digest, op, site)
         if site.seeded:
             python_body.warn_of_seeded_op(op.type)
 
+    def _learn(self, digest: int, op: ExecutedOp, site: FilteredSite) -> None:
+        if site.plan is None:
+            limit = self._max_bytes * (_VALUES_SHARE if site.mode == "full" else 1)
+            site.plan = plans.plan(op, site, self.writer.descriptor("execution"), limit) or ()
+        if site.plan:
+            self.repeater.learn(digest, site.plan)
+
+    def _track_and_record(self, op: ExecutedOp) -> FilteredSite:
+        tracked, input_origins = self.tracker.track(op, self.steps.step, self.op_filter)
+        if not self._wants(tracked):
+            for handle, _ in op.updated:
+                handle.__dict__.pop(self._origins.key, None)
+            return tracked.site
+        tracked.serial = self.op_count
+        try:
+            self._record_wanted(op, tracked, input_origins)
+        except Exception:
+            # The next op gets its number, so nothing may link to that.
+            self._origins.forget_op(tracked.serial, [*op.inputs, *op.outputs])
+            tracked.serial = layout.ABSENT
+            raise
+        return tracked.site
+
+    def _record_wanted(self, op: ExecutedOp, tracked: TrackedOp, input_origins: list[Origin | None]) -> None:
+        site = tracked.site
+        record = OpRecord(op, site, tracked.serial, self._origins, input_origins)
+        if record.flags & layout.NON_FINITE:
+            self.last_non_finite = tracked.serial
+        if op.type in keras_inputs.DELIVERIES:
+            record.is_evidence |= self._sizes.is_odd(op.outputs)
+        if site.mode == "full" or record.is_evidence or op.error:
+            self._add_values(record, op.error)
+        self._append(op, tracked, record)
+        if op.type in spot_checks.TYPES and (seen := spot_checks.look(op, site, tracked.serial)):
+            self.on_event(seen)
+
     def _wants(self, tracked: TrackedOp) -> bool:
-        site, name = tracked.site, self._op_filter.name
+        site, name = tracked.site, self.op_filter.name
         if len(site.inputs) > layout.MAX_INPUTS:
             self._say(f"{site.stem} has more than {layout.MAX_INPUTS:,} inputs, so it is left out", "inputs")
             return False
         return site.wanted and (name is None or passes(name, site.site.name(tracked.number)))
 
     def _add_values(self, record: OpRecord, error: BaseException | None) -> None:
-        room = self._max_bytes * _VALUES_SHARE - self._writer.size if self._values_allowed else 0
+        room = self._max_bytes * _VALUES_SHARE - self.writer.size if self._values_allowed else 0
         if error is not None:
             record.add_error(error)
         if record.site.mode != "full":
             record.add_evidence(room)
         elif not record.add_values(room):
             self._values_allowed = False
-            self._use(self._op_filter)
+            self._use(self.op_filter)
             self._say(
                 f"the trace is nearing max_bytes ({self._max_bytes:,.0f}), so from step {self.steps.step}, "
                 f"op {self.op_count} on it keeps health and no values",
@@ -195,10 +223,10 @@ class Recorder(stream.Listener):
             )
 
     def _declare_source(self, path: str | None) -> None:
-        if path and not self._writer.knows_source(path):
+        if path and not self.writer.knows_source(path):
             linecache.checkcache(path)
             lines = linecache.getlines(path) if frames.owner_of(path) is frames.Owner.USER else []
-            self._writer.add_source(path, [line.rstrip("\n") for line in lines])
+            self.writer.add_source(path, [line.rstrip("\n") for line in lines])
 
     def _declare_layer(self, scope: str) -> None:
         place = layer_lines.line_of(scope)
@@ -209,7 +237,7 @@ class Recorder(stream.Listener):
 
     def _declare_site(self, site: FilteredSite, output_count: int) -> tuple[int, encoding.RecordEncoder]:
         """Write down what this site's records refer to."""
-        writer, about, stack = self._writer, site.site, site.location.stack
+        writer, about, stack = self.writer, site.site, site.location.stack
         for path in dict.fromkeys([*(frame.file for frame in stack), about.file]):
             self._declare_source(path)
         if about.phase == "forward":
@@ -223,7 +251,7 @@ class Recorder(stream.Listener):
         return site_id, encoding.RecordEncoder(op_type, site.mode, *counts, writer.host, frame_ids, device)
 
     def _append(self, op: ExecutedOp, tracked: TrackedOp, record: OpRecord) -> None:
-        site, writer, stage_call = tracked.site, self._writer, op.stage_call
+        site, writer, stage_call = tracked.site, self.writer, op.stage_call
         if site.declared is None:
             site.declared = self._declare_site(site, len(op.outputs))
         site_id, encoder = site.declared
@@ -254,16 +282,16 @@ class Recorder(stream.Listener):
         seen = events.ElementSeen(
             stage_call.stage, stage_call.place, stage_call.index, stage_call.tag.decode(), stage_call.pipeline
         )
-        self._writer.event(seen.kind, seen.body() | {"step": self.steps.step}, stage_call.id)
+        self.writer.event(seen.kind, seen.body() | {"step": self.steps.step}, stage_call.id)
 
     @stream.shielded
     def on_pull(self, stage: LoggedStage) -> None:
-        with self._lock:
+        with self.lock:
             self._stages.pulling(stage)
 
     @stream.shielded
     def on_return(self, stage_call: StageCall, inputs: Sequence[TfTensor], outputs: Sequence[TfTensor]) -> None:
-        if self._op_filter.mode != "ops" and (bad := self._origins.non_finite(outputs)):
+        if self.op_filter.mode != "ops" and (bad := self._origins.non_finite(outputs)):
             if self not in stage_call.written:
                 self._write(functools.partial(self._declare, stage_call))
             bad_inputs = len(self._origins.non_finite(inputs))

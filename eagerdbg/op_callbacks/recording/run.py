@@ -16,7 +16,7 @@ from eagerdbg import __version__
 from eagerdbg._python import frames
 from eagerdbg._python.patches import Patches
 from eagerdbg.errors import UsageError
-from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks import cores, stream
 from eagerdbg.op_callbacks.functions import python_body, traced
 from eagerdbg.op_callbacks.recording import (
     cluster,
@@ -120,6 +120,7 @@ class Recording:
         """Begin a new run, unless one is under way."""
         if self._running:
             return self
+        cores.current()  # A wrong choice of core leaves no folder behind.
         member = cluster.member()
         worker = member.name if member else None
         run = {

@@ -46,15 +46,23 @@ def health_prefix(kind: TensorType) -> bytes:
     return _field_start(_TENSOR_PROTOS, len(start) + HEALTH_COUNTS.size) + start
 
 
+def output_start(length: int) -> bytes:
+    """What precedes the TensorProto of an output."""
+    return _field_start(_TENSOR_PROTOS, length)
+
+
 def output_value(proto: Sequence[bytes]) -> list[bytes]:
-    return [_field_start(_TENSOR_PROTOS, sum(map(len, proto))), *proto]
+    return [output_start(sum(map(len, proto))), *proto]
+
+
+def slot_start(slot: int, length: int) -> bytes:
+    """What precedes the TensorProto of a value that tfdbg has no place for."""
+    start = _SLOT.pack(1 << 3 | 5, slot) + _field_start(2, length)
+    return _field_start(layout.VALUES_FIELD, len(start) + length) + start
 
 
 def slot_value(slot: int, proto: Sequence[bytes]) -> list[bytes]:
-    """A value that tfdbg has no place for."""
-    length = sum(map(len, proto))
-    start = _SLOT.pack(1 << 3 | 5, slot) + _field_start(2, length)
-    return [_field_start(layout.VALUES_FIELD, len(start) + length), start, *proto]
+    return [slot_start(slot, sum(map(len, proto))), *proto]
 
 
 def error_field(error: BaseException) -> bytes:
@@ -76,21 +84,24 @@ class RecordEncoder:
             output_tensor_device_ids=[device] * outputs,
         )
         self._before_inputs = constant.SerializeToString() + _field_start(_INPUT_IDS, inputs * _ID_BYTES)
-        self._before_outputs = _field_start(_OUTPUT_IDS, outputs * _ID_BYTES)
-        self._length = len(self._before_inputs) + len(self._before_outputs) + (inputs + outputs) * _ID_BYTES
+        self.before_outputs = _field_start(_OUTPUT_IDS, outputs * _ID_BYTES)
+        self._length = len(self._before_inputs) + len(self.before_outputs) + (inputs + outputs) * _ID_BYTES
         self._starts: dict[tuple[int, int], tuple[bytes, bytes, bytes]] = {}
+
+    def start(self, entries_length: int) -> bytes:
+        """What lies between a record's time and the ids of its inputs."""
+        return _field_start(_EXECUTION, self._length + entries_length) + self._before_inputs
 
     def encode(self, time: float, input_ids: bytes, output_ids: bytes, vectors: bytes, op: bytes) -> bytes:
         """A record without values. `vectors` are the `tensor_protos` entries, and `op` is our own field."""
         starts = self._starts.get((len(vectors), len(op)))
         if starts is None:
-            execution = protos.field_start(_EXECUTION, self._length + len(vectors))
-            own = protos.field_start(layout.OP_FIELD, len(op))
-            length = _WALL_TIME.size + len(execution) + self._length + len(vectors) + len(own) + len(op)
-            starts = tfrecord.header(length), execution + self._before_inputs, own
+            start, own = self.start(len(vectors)), protos.field_start(layout.OP_FIELD, len(op))
+            rest = input_ids, self.before_outputs, output_ids, vectors, own, op
+            starts = tfrecord.header(_WALL_TIME.size + len(start) + sum(map(len, rest))), start, own
             self._starts[len(vectors), len(op)] = starts
         time_field = _WALL_TIME.pack(_TIME_TAG, time)
-        data = b"".join((time_field, starts[1], input_ids, self._before_outputs, output_ids, vectors, starts[2], op))
+        data = b"".join((time_field, starts[1], input_ids, self.before_outputs, output_ids, vectors, starts[2], op))
         return starts[0] + data + tfrecord.footer(data)
 
     def encode_with_values(
@@ -99,10 +110,9 @@ class RecordEncoder:
         """A large record comes in pieces, so that its values are not copied. `rest` are further fields of the event."""
         start = [
             _WALL_TIME.pack(_TIME_TAG, time),
-            _field_start(_EXECUTION, self._length + sum(map(len, outputs))),
-            self._before_inputs,
+            self.start(sum(map(len, outputs))),
             input_ids,
-            self._before_outputs,
+            self.before_outputs,
             output_ids,
         ]
         pieces = [*start, *outputs, _field_start(layout.OP_FIELD, len(op)), op, *rest]

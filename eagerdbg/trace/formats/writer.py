@@ -51,6 +51,10 @@ class FileSetWriter:
             self.close()
             raise
 
+    def descriptor(self, suffix: str) -> int:
+        """For one who appends to the file by itself, and adds to `size`."""
+        return self._files[suffix]
+
     def append(self, suffix: str, data: bytes) -> None:
         """Append framed records to one of the files."""
         file = self._files[suffix]

@@ -1,0 +1,28 @@
+from collections.abc import Callable
+from types import FrameType
+
+def choose_instructions(best: bool, /) -> str:
+    """Use the best instructions that this CPU has, or those that every CPU of its kind has. Gives their name."""
+
+def stack_digest(ours: str, innermost: FrameType, /) -> int:
+    """One number for the code and the instruction of each frame, from the first that is not in the folder `ours`."""
+
+def can_measure(dtype: int, /) -> bool:
+    """By TensorFlow's number for the dtype."""
+
+def measure(values: object, dtype: int, /) -> bytes | None:
+    """The block of a contiguous buffer, for slot 0. None for a dtype that it cannot measure."""
+
+def bind_tensorflow(eager_tensor: type, addresses: bytes, /) -> None:
+    """Until this is called, the functions below decline every op."""
+
+def site_digest(repeater: object, op: object, /) -> int | None:
+    """The key under which `repeat` looks for the plan of this ExecutedOp. None if it would decline it anyway."""
+
+def repeat(repeater: object, op: object, /) -> bool:
+    """Record an ExecutedOp by the plan of its site. False, having changed nothing, if it takes more than that."""
+
+def op_callback(
+    shortcut: object, hook: object, callback: Callable[..., object], /, *op: object, **graph: object
+) -> object:
+    """Record an eager op as `repeat` does, straight from TensorFlow's arguments, or else pass them to `callback`."""

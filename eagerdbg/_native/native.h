@@ -1,0 +1,96 @@
+/* The parts of the native core that know nothing of the recorder: statistics, framing, and access to tensors. */
+
+#ifndef EAGERDBG_NATIVE_H
+#define EAGERDBG_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Records are copied from memory as they are, so it has to be little-endian."
+#endif
+
+/* A function is compiled twice: for any CPU of its kind, and WIDE. `use_wide` picks one at run time. */
+#ifdef __x86_64__
+#define HAS_WIDE 1
+#define WIDE __attribute__((target("avx2,sse4.2")))
+#else
+#define HAS_WIDE 0
+#define WIDE
+#endif
+#define INLINE static inline __attribute__((always_inline))
+#define PACKED __attribute__((packed))
+
+extern bool use_wide;
+
+/* These agree with trace/layout.py. */
+enum { INTEGER = 1, MIN_NEGATIVE = 4, MAX_NEGATIVE = 8 };
+
+typedef union PACKED {
+    double real;
+    uint64_t magnitude;
+} Extreme;
+
+typedef struct PACKED {
+    int32_t slot;
+    uint8_t flags;
+    int64_t nan, neg_inf, pos_inf, zeros, negatives;
+    Extreme low, high;
+    double mean;
+} Block;
+
+/* The size of one value of a TensorFlow dtype, or 0 if `measure` does not take that dtype. */
+size_t item_size(long dtype);
+void measure(long dtype, const void *values, size_t count, Block *block);
+
+void prepare_crc32c(void);
+uint32_t extend_crc32c(uint32_t crc, const void *data, size_t size);
+
+/* One TFRecord on its way to a file. Small parts are copied into `bytes`; large ones stay where they are. */
+enum { MAX_TENSORS = 64 };
+
+typedef struct {
+    char *bytes;
+    size_t used, length;
+    int large_count;
+    struct {
+        size_t after;
+        const void *data;
+        size_t size;
+    } large[MAX_TENSORS];
+    /* Most records fit in here. */
+    char at_hand[2048];
+} Record;
+
+/* `room` is for all that `put` is given, and `put_values` of at most SMALL_VALUES bytes. */
+enum { SMALL_VALUES = 4096 };
+bool begin_record(Record *record, size_t room);
+void put(Record *record, const void *data, size_t size);
+void put_varint(Record *record, uint64_t number);
+void put_values(Record *record, const void *data, size_t size);
+size_t framed_size(const Record *record);
+/* False, with an OSError set, if the file did not take it all. */
+bool write_record(Record *record, int file);
+void free_record(Record *record);
+
+INLINE uint64_t mix(uint64_t digest, uint64_t part) {
+    digest = (digest ^ part) * 0x9E3779B97F4A7C15u;
+    return digest ^ digest >> 32;
+}
+
+/* These read an EagerTensor through TensorFlow's C API, once `bind_tensorflow` has been given its functions. */
+PyObject *bind_tensorflow(PyObject *module, PyObject *arguments);
+bool is_eager_tensor(PyObject *object);
+int64_t id_of(PyObject *tensor);
+int dtype_of(PyObject *tensor);
+/* False if TensorFlow does not know. */
+bool mix_shape(uint64_t *digest, PyObject *tensor);
+bool mix_device(uint64_t *digest, PyObject *tensor);
+/* False unless they are in the host's memory. */
+bool find_values(PyObject *tensor, const void **values);
+
+#endif

@@ -1,0 +1,148 @@
+/* The parts of the native core that record an op.
+ *
+ * They read the recorder's own Python objects by name, so there is one state whichever code records an op. A function
+ * that gives false without an exception declines the op, and the recorder's Python then takes it.
+ */
+
+#ifndef EAGERDBG_OPS_H
+#define EAGERDBG_OPS_H
+
+#include "native.h"
+
+/* The positions in the tuples of recording/plans.py and origins.py. */
+enum {
+    PLAN_SITE, PLAN_ATTRS, PLAN_STEM, PLAN_UPDATES, PLAN_SITE_ID, PLAN_START, PLAN_BEFORE_OUTPUTS, PLAN_OP_TAG,
+    PLAN_INPUTS, PLAN_OUTPUTS, PLAN_SAME_VALUES, PLAN_SPOT_CHECKED, PLAN_SELECTS, PLAN_MAX_EVIDENCE, PLAN_FILE,
+    PLAN_LIMIT,
+};
+enum { SLOT_DTYPE, SLOT_BYTES, SLOT_KIND, SLOT_ENTRY, SLOT_TAIL };
+enum { TAIL_NOTHING, TAIL_COUNTS, TAIL_VALUES };
+enum { NOTE_EPOCH, NOTE_LINK, NOTE_ID, NOTE_KIND, NOTE_FLAGS, NOTE_BLOCK, NOTE_LENGTH };
+enum { KIND_VARIABLE = 2 };
+
+/* These agree with trace/layout.py. */
+enum { ABSENT = -1, ID_BYTES = 8 };
+enum { HAS_NAN = 1, HAS_INF = 2, ALL_ZERO = 4, BAD_INPUT = 16, NON_FINITE = HAS_NAN | HAS_INF };
+
+typedef struct PACKED {
+    int64_t serial, step, element, forward;
+    uint32_t site;
+    int32_t number;
+    float duration;
+    uint16_t input_count;
+    uint8_t flags;
+} Header;
+
+typedef struct PACKED {
+    int64_t serial;
+    int32_t slot;
+} Link;
+
+/* An input, an output or an updated variable. */
+typedef struct {
+    /* A variable's note goes on its handle; any other tensor holds its own, in its `__dict__`. */
+    PyObject *value, *holder, *notes;
+    /* The note that it came with. If it has none, the plan of its slot. */
+    PyObject *origin, *slot;
+    bool is_handle, is_measured;
+    const void *values;
+    int64_t count;
+    Block block;
+    int flags;
+    Link link;
+    uint8_t id[ID_BYTES];
+} Tensor;
+
+enum { MAX_OWNED = 96 + 6 * MAX_TENSORS };
+
+typedef struct {
+    /* The fields of an ExecutedOp. `updated` and `tracked` are NULL where none was made. */
+    PyObject *type, *inputs, *attrs, *outputs, *updated, *location, *stage_call, *forward, *tracked, *arguments;
+    double duration;
+
+    PyObject *recorder, *repeater, *tracker, *origins, *key, *epoch, *op_filter;
+    /* The TrackedOp of the forward op, or NULL. */
+    PyObject *tracked_forward;
+    PyObject *plan;
+    Header header;
+    Py_ssize_t input_count, output_count, count;
+    Tensor tensors[MAX_TENSORS];
+
+    /* Every reference that was taken for this op, to be given up by `end_op`. */
+    int owned_count;
+    PyObject *owned[MAX_OWNED];
+} Op;
+
+#define NAMES(X)                                                                                                      \
+    X(__dict__) X(_name) X(acquire) X(arguments) X(asynchrony) X(attrs) X(backward) X(call) X(clock) X(counted_step)  \
+    X(counts) X(differentiating) X(disk_failed) X(duration) X(eager_state) X(entries) X(epoch) X(error)               \
+    X(evidence_count) X(forward) X(id) X(inputs) X(is_possible) X(is_replica) X(key) X(known) X(last_non_finite)      \
+    X(limit) X(listening) X(live) X(location) X(locator) X(lock) X(name) X(no_tape_is_recording) X(number)            \
+    X(op_count) X(op_filter) X(origins) X(ours) X(outputs) X(pause) X(paused) X(place) X(plans) X(recorder)           \
+    X(release) X(repeater) X(requested_device) X(runs) X(scope) X(scope_name) X(serial) X(site) X(size)               \
+    X(stage_call) X(step) X(steps) X(taped_ops) X(this_thread) X(thread) X(tracked) X(tracked_type) X(tracker)        \
+    X(type) X(unnoted) X(updated) X(variable_type) X(writer) X(written)
+
+#define DECLARE(name) PyObject *name;
+typedef struct { NAMES(DECLARE) } Names;
+extern Names names;
+
+#define ITEM PyTuple_GET_ITEM
+#define NEED(condition) do { if (!(condition)) return false; } while (0)
+
+/* These pass a NULL on, so that they can be nested. */
+INLINE PyObject *own(Op *op, PyObject *object) {
+    if (object != NULL) {
+        op->owned[op->owned_count++] = object;
+    }
+    return object;
+}
+
+#define GET(object, name) get(op, object, names.name)
+INLINE PyObject *get(Op *op, PyObject *object, PyObject *name) {
+    return object == NULL ? NULL : own(op, PyObject_GetAttr(object, name));
+}
+
+INLINE PyObject *result_of(Op *op, PyObject *function) {
+    return function == NULL ? NULL : own(op, PyObject_CallNoArgs(function));
+}
+
+INLINE PyObject *look_up(Op *op, PyObject *dict, PyObject *key) {
+    return own(op, Py_XNewRef(PyDict_GetItemWithError(dict, key)));
+}
+
+INLINE int64_t as_number(PyObject *number) {
+    return number == NULL ? -1 : PyLong_AsLongLong(number);
+}
+
+/* An Op is too large to be cleared whole each time. */
+INLINE void begin_op(Op *op) {
+    op->count = op->owned_count = 0;
+    op->updated = op->tracked = NULL;
+}
+
+INLINE void end_op(Op *op) {
+    while (op->owned_count > 0) {
+        Py_DECREF(op->owned[--op->owned_count]);
+    }
+}
+
+/* sites.c */
+bool read_executed_op(Op *op, PyObject *repeater, PyObject *executed);
+bool find_plan(Op *op);
+PyObject *site_digest(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+
+/* encode.c */
+bool measure_tensors(Op *op);
+bool encode(Op *op, Record *record);
+bool leave_notes(Op *op);
+
+/* repeat.c */
+bool record_op(Op *op);
+PyObject *repeat(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+
+/* callback.c */
+PyObject *digest_of_stack(PyObject *ours, PyFrameObject *innermost);
+PyObject *op_callback(PyObject *module, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords);
+
+#endif

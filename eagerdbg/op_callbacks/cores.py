@@ -1,0 +1,101 @@
+"""The work that is done for every op: in C where the extension was built, and in Python elsewhere."""
+
+import functools
+import os
+from collections.abc import Callable
+from types import FrameType
+
+from eagerdbg._python import frames
+from eagerdbg.errors import UsageError
+from eagerdbg.trace import health, layout
+from eagerdbg.trace.health import Measures
+from eagerdbg.trace.records import Array
+
+VARIABLE = "EAGERDBG_CORE"
+Callback = Callable[..., object]
+
+
+class Core:
+    """The Python core. It follows no plans, so each op takes the way through the stream and `Recorder.record`."""
+
+    description = "Python core"
+
+    def stack_digest(self, innermost: FrameType) -> int:
+        """One number for the code and the instruction of a frame and of all its callers."""
+        parts: list[int] = []
+        frame: FrameType | None = innermost
+        while frame is not None:
+            parts += id(frame.f_code), frame.f_lasti
+            frame = frame.f_back
+        return hash(tuple(parts))
+
+    def measure(self, flat: Array, dtype: int) -> Measures:
+        """Takes a one-dimensional array and TensorFlow's number for its dtype."""
+        return health.measure(flat)
+
+    def bind_tensorflow(self, eager_tensor: type, addresses: Callable[[], bytes | None]) -> bool:
+        """Let it read tensors by itself, as it must to follow a plan. False if it needs to and cannot."""
+        return True
+
+    def can_plan(self, dtype: int) -> bool:
+        return False
+
+    def site_digest(self, repeater: object, op: object) -> int | None:
+        """The key under which `repeat` looks for the plan of this op's site. None if it takes no such op."""
+        return None
+
+    def repeat(self, repeater: object, op: object) -> bool:
+        """Record an op by the plan of its site. False, having changed nothing, if it takes more than that."""
+        return False
+
+    def op_callback(self, shortcut: object, hook: object, callback: Callback) -> Callback:
+        """An op callback that may repeat an op past the stream, and hands all others to `callback`."""
+        return callback
+
+
+class NativeCore(Core):
+    def __init__(self, best_instructions: bool = True) -> None:
+        """Raises ImportError if the extension was not built."""
+        from eagerdbg._native import core
+
+        self._core = core
+        self.description = f"native core, {core.choose_instructions(best_instructions)}"
+
+    def stack_digest(self, innermost: FrameType) -> int:
+        return self._core.stack_digest(frames.OURS, innermost)
+
+    def measure(self, flat: Array, dtype: int) -> Measures:
+        block = self._core.measure(flat, dtype)
+        return health.measure(flat) if block is None else layout.measures_of(block)
+
+    def bind_tensorflow(self, eager_tensor: type, addresses: Callable[[], bytes | None]) -> bool:
+        if found := addresses():
+            self._core.bind_tensorflow(eager_tensor, found)
+        return found is not None
+
+    def can_plan(self, dtype: int) -> bool:
+        return self._core.can_measure(dtype)
+
+    def site_digest(self, repeater: object, op: object) -> int | None:
+        return self._core.site_digest(repeater, op)
+
+    def repeat(self, repeater: object, op: object) -> bool:
+        return self._core.repeat(repeater, op)
+
+    def op_callback(self, shortcut: object, hook: object, callback: Callback) -> Callback:
+        return functools.partial(self._core.op_callback, shortcut, hook, callback)
+
+
+@functools.cache
+def current() -> Core:
+    wanted = os.environ.get(VARIABLE, "").strip().lower()
+    if wanted not in ("", "native", "python"):
+        raise UsageError(f"{VARIABLE} has to be native or python, not {wanted!r}")
+    try:
+        return Core() if wanted == "python" else NativeCore()
+    except ImportError as error:
+        if wanted:
+            raise UsageError(
+                f"{VARIABLE} asks for the native core, which was not built. Install again with a C compiler at hand"
+            ) from error
+        return Core()
