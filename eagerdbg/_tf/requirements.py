@@ -60,6 +60,7 @@ OP_STREAM = Feature(
     eager.backprop._gradient_function>out_grads autograph.impl.api.is_autograph_artifact>autograph_info__
     framework.op_callbacks.invoke_op_callbacks>graph eager.context.execution_mode eager.context.SYNC
     pywrap_tfe.TFE_ContextGetExecutorForThread pywrap_tfe.TFE_DeleteExecutor pywrap_tfe.TFE_ExecutorIsAsync
+    framework.ops._EagerTensorBase._copy_nograd>_copy_to_device
     pywrap_tfe.TFE_ExecutorWaitForAllPendingNodes eager.context.ensure_initialized
     pywrap_tfe.TFE_ContextSetExecutorForThread
     """,

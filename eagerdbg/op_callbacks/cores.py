@@ -59,6 +59,8 @@ class NativeCore(Core):
         from eagerdbg._native import core
 
         self._core = core
+        # These two are called for every op, so they go to C with no Python in between.
+        self.repeat, self.site_digest = core.repeat, core.site_digest  # type: ignore[method-assign, assignment]
         self.description = f"native core, {core.choose_instructions(best_instructions)}"
 
     def stack_digest(self, innermost: FrameType) -> int:
@@ -75,12 +77,6 @@ class NativeCore(Core):
 
     def can_plan(self, dtype: int) -> bool:
         return self._core.can_measure(dtype)
-
-    def site_digest(self, repeater: object, op: object) -> int | None:
-        return self._core.site_digest(repeater, op)
-
-    def repeat(self, repeater: object, op: object) -> bool:
-        return self._core.repeat(repeater, op)
 
     def op_callback(self, shortcut: object, hook: object, callback: Callback) -> Callback:
         return functools.partial(self._core.op_callback, shortcut, hook, callback)

@@ -44,6 +44,11 @@ def new_object(tensor: TfTensor) -> TfTensor:
     return run("Identity", [tensor], ("T", tensors.dtype_number(tensor)), 1, tensor.device)[0]
 
 
+def alias(tensor: TfTensor) -> TfTensor:
+    """As `new_object`, for a tensor of numbers. It takes no kernel."""
+    return tensor._copy_to_device(tensor.backing_device)
+
+
 def variable_dtype(handle: Handle) -> int | None:
     """None for a handle that does not say, such as a table's."""
     described = getattr(getattr(handle, "_handle_data", None), "shape_and_type", None)

@@ -93,7 +93,7 @@ class CheckedCall:
 
     def _value(self, handle: TfTensor) -> TfTensor | None:
         dtype = kernels.variable_dtype(handle)
-        return None if dtype is None else kernels.read(self._outer.variables.to_read(handle), dtype)
+        return None if dtype is None else self._outer.variables.read(handle, dtype)
 
     def _compare(self, rehearsed: Tensors, outputs: Tensors) -> None:
         schedule = self._call.schedule
@@ -101,8 +101,8 @@ class CheckedCall:
         pairs = [(old, new) for slot, old, new in results if slot not in schedule.unwritten]
         result_count = len(pairs)
         for copy in self._variables.copies.values():
-            real = self._outer.variables.to_read(copy.original)
-            pairs.append((kernels.read(copy.handle, copy.dtype), kernels.read(real, copy.dtype)))
+            real = self._outer.variables.read(copy.original, copy.dtype)
+            pairs.append((self._variables.read(copy.original, copy.dtype), real))
         # An optimizer can turn rounding into a visible change of a weight, so results are the better witness.
         if self._draws_are_in_doubt() and not all(mismatch.are_close(*pair) for pair in pairs[: result_count or None]):
             return self._tell(MismatchKind.OTHER_DRAWS, outputs)
@@ -138,7 +138,7 @@ class CheckedCall:
         step = next((step for step in call.schedule.steps if (step.node.name,) == names[-1:]), None)
         if step is None:
             return {}, None, None
-        return call.ops.get(step.node.name, {}), step.node.type, call.schedule.locations(call.location)[step]
+        return call.ops.get(step.node.name, {}), step.node.type, call.locations[step]
 
     def _survived(self, failed: ExecutedOp, outputs: Tensors) -> None:
         """The compiled function has got past an op that raises by itself."""

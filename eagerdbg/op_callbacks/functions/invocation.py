@@ -1,5 +1,6 @@
 """One run of one function's nodes, as far as the gradients of those nodes need to know of it."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -42,6 +43,10 @@ class Invocation:
     values: list[TfTensor] | None = None
     #: The collective nodes that have run with a peer, ahead of their turn.
     met: dict[Node, Future[list[TfTensor]]] = field(default_factory=dict)
+
+    @functools.cached_property
+    def locations(self) -> dict[Step, Location]:
+        return self.schedule.locations(self.location)
 
     def names_at(self, step: Step) -> tuple[dict[str, Any], dict[str, Any]]:
         """The globals and the variables of the user's code where it made this node, or the forward node."""
@@ -86,7 +91,7 @@ class Invocation:
         self, step: Step, called: Schedule, forward: "Invocation | None" = None, keep: bool = True
     ) -> "Invocation":
         node = step.node
-        location = self.schedule.locations(self.location)[step]
+        location = self.locations[step]
         path, xla = (*self.path, node.name, called.name), self.xla or called.function.xla
         inner = Invocation(called, location, self, forward, path, node.device or self.device, xla)
         if keep:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from eagerdbg._tf.ops import kernels
+from eagerdbg._tf.ops import kernels, tensors
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
 
 
@@ -17,44 +17,81 @@ class Variables:
         """`first` is what is about to be assigned, for a variable that may have no value yet."""
         return handle
 
+    def read(self, handle: Handle, dtype: int) -> TfTensor | None:
+        """None if the variable has no value of that dtype."""
+        return kernels.read(self.to_read(handle), dtype)
 
-@dataclass(frozen=True)
+
+@dataclass
 class Copy:
+    """It has a value, a variable of its own, or both."""
+
     original: Handle
     dtype: int
     #: What the variable held at first, if anything.
     before: TfTensor | None
-    handle: Handle
+    value: TfTensor | None
+    handle: Handle | None = None
 
 
 class CopiedVariables(Variables):
-    """Each is copied when it is first written to, so no other thread or signal handler sees the rehearsal."""
+    """Each is copied when it is first written to, so no other thread or signal handler sees the rehearsal.
+
+    Most are only read and assigned as a whole. For that a copy is just a tensor, which saves several kernels.
+    """
 
     def __init__(self, outer: Variables) -> None:
         self._outer = outer
         self.copies: dict[int, Copy] = {}
+        #: The values of the outer variables that have been read, with their handles, which keep the keys in use.
+        self._seen: dict[int, tuple[Handle, TfTensor]] = {}
 
     def to_read(self, handle: Handle) -> Handle:
         copy = self.copies.get(id(handle))
-        return self._outer.to_read(handle) if copy is None else copy.handle
+        if copy is None:
+            return self._outer.to_read(handle)
+        if copy.handle is None:
+            copy.handle = kernels.new_variable(handle, copy.dtype, copy.value)
+        return copy.handle
 
     def to_write(self, handle: Handle, dtype: int, first: TfTensor | None = None) -> Handle:
         if id(handle) not in self.copies:
-            value = kernels.read(self._outer.to_read(handle), dtype)
+            value = self.read(handle, dtype)
             # A variable that has no value yet may read as empty.
             if first is not None and (value is None or value.shape == [0]):
                 value = first
-            self._copy(handle, dtype, value)
-        return self.copies[id(handle)].handle
+            self.copies[id(handle)] = Copy(handle, dtype, value, value)
+        own = self.to_read(handle)
+        self.copies[id(handle)].value = None
+        return own
 
-    def _copy(self, handle: Handle, dtype: int, value: TfTensor | None) -> None:
-        self.copies[id(handle)] = Copy(handle, dtype, value, kernels.new_variable(handle, dtype, value))
+    def read(self, handle: Handle, dtype: int) -> TfTensor | None:
+        """The tensor is not the caller's alone, so it must not be given to the stream."""
+        if (copy := self.copies.get(id(handle))) is not None:
+            is_at_hand = copy.value is not None and copy.dtype == dtype
+            return copy.value if is_at_hand else super().read(handle, dtype)
+        if id(handle) not in self._seen:
+            if (value := self._outer.read(handle, dtype)) is None:
+                return None
+            self._seen[id(handle)] = handle, value
+        value = self._seen[id(handle)][1]
+        return value if tensors.dtype_number(value) == dtype else None
+
+    def assign(self, handle: Handle, before: TfTensor, value: TfTensor) -> None:
+        """`before` is what `read` has just given."""
+        copy = self.copies.get(id(handle))
+        first = before if copy is None else copy.before
+        self.copies[id(handle)] = Copy(handle, tensors.dtype_number(value), first, value)
+
+    def look_again(self) -> None:
+        """After code has run that may have written to the outer variables."""
+        self._seen.clear()
 
     def as_at_first(self) -> "CopiedVariables":
         """Other copies, from before these were written to."""
         fresh = CopiedVariables(self._outer)
-        for copy in self.copies.values():
-            fresh._copy(copy.original, copy.dtype, copy.before)
+        for key, copy in self.copies.items():
+            fresh.copies[key] = Copy(copy.original, copy.dtype, copy.before, copy.before)
         return fresh
 
 

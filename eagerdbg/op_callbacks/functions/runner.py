@@ -21,7 +21,7 @@ from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.functions import collectives, pulls
 from eagerdbg.op_callbacks.functions.invocation import Freed, Invocation
 from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
-from eagerdbg.op_callbacks.functions.rehearsal import HeldElements, Variables
+from eagerdbg.op_callbacks.functions.rehearsal import CopiedVariables, HeldElements, Variables
 from eagerdbg.op_callbacks.functions.schedule import Kind, Step
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.training import function_adapter
@@ -31,6 +31,8 @@ __tracebackhide__ = True
 Tensors = list[TfTensor]
 # XLA adds up half-precision numbers in float32, where the CPU's kernels overflow.
 _SUMS, _HALVES = ("Sum", "Mean"), (tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum)
+
+_ARITHMETIC = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
 
 
 class OpFailed(Exception):
@@ -76,6 +78,9 @@ class Runner:
         call.values = values if may_stop else None
         for step in schedule.steps:
             node = step.node
+            if step.constant is not None and not step.passes:
+                values[node.outputs.start] = step.constant
+                continue
             given = [values[slot] for slot in node.inputs]
             if node in meetings and node not in call.met:
                 self._meet(call, meetings[node], values)
@@ -96,7 +101,7 @@ class Runner:
         call.met = collectives.run_together(meeting.nodes, values)
 
     def _op(self, call: Invocation, step: Step, inputs: Tensors, outputs: Tensors, duration: float) -> ExecutedOp:
-        node, location = step.node, call.schedule.locations(call.location)[step]
+        node, location = step.node, call.locations[step]
         tracked = call.ops[node.name] = {}
         stage_call, forward = this_thread.stage_call, call.forward_op(step)
         return ExecutedOp(
@@ -144,12 +149,15 @@ class Runner:
             pairs = zip(inputs, given or inputs, strict=True)
             values = [(handle, kernels.read(used, written)) for handle, used in pairs if kernels.is_handle(handle)]
             op.updated = [(handle, value) for handle, value in values if value is not None]
+        self._show(call, step, op)
+        return outputs
+
+    def _show(self, call: Invocation, step: Step, op: ExecutedOp) -> None:
         if call.values is None:
             stream.publish(op)
         else:
             with Patches().set(this_thread, "graph_names", functools.partial(call.names_at, step)):
                 stream.publish(op)
-        return outputs
 
     def _constant(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
         if step.constant is None:
@@ -165,10 +173,43 @@ class Runner:
             return []
         return self._execute(call, step, inputs)
 
+    def _copied_value(self, step: Step, handle: Handle) -> TfTensor | None:
+        """For a node of a rehearsal that takes a variable as a whole: its value, if that can stand for it."""
+        if step.whole_dtype is None or not isinstance(self.variables, CopiedVariables):
+            return None
+        return self.variables.read(handle, step.whole_dtype)
+
     def _read(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        return self._execute(call, step, inputs, [self.variables.to_read(inputs[0]), *inputs[1:]])
+        started = perf_counter()
+        if (value := self._copied_value(step, inputs[0])) is None:
+            return self._execute(call, step, inputs, [self.variables.to_read(inputs[0]), *inputs[1:]])
+        outputs = [kernels.alias(value)]
+        if self.observed:
+            self._show(call, step, self._op(call, step, inputs, outputs, perf_counter() - started))
+        return outputs
+
+    def _assign_to_copy(self, call: Invocation, step: Step, inputs: Tensors) -> bool:
+        """False if it takes the node's own kernel, which may have an error to raise."""
+        started, handle, value = perf_counter(), inputs[0], inputs[-1]
+        before = self._copied_value(step, handle)
+        if before is None or tensors.shape_of(before) != tensors.shape_of(value) or value.device != handle.device:
+            return False
+        if step.node.type in _ARITHMETIC:
+            (value,) = kernels.run(
+                _ARITHMETIC[step.node.type], [before, value], ("T", step.whole_dtype), 1, value.device
+            )
+        assert isinstance(self.variables, CopiedVariables)
+        self.variables.assign(handle, before, value)
+        if self.observed:
+            op = self._op(call, step, inputs, [], perf_counter() - started)
+            op.updated = [(handle, value)]
+            self._show(call, step, op)
+            self._written(handle)
+        return True
 
     def _write(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        if self._assign_to_copy(call, step, inputs):
+            return []
         attrs = step.node.definition.attr
         if step.node.type.startswith(("Rng", "Stateful")):
             dtype = tf.int64.as_datatype_enum
@@ -192,7 +233,9 @@ class Runner:
         return []
 
     def _next_element(self, call: Invocation, step: Step, iterator: Handle, spec: Attrs) -> Tensors:
-        element = pulls.next_element(iterator, spec, call.schedule.locations(call.location)[step], self.observed)
+        element = pulls.next_element(iterator, spec, call.locations[step], self.observed)
+        if isinstance(self.variables, CopiedVariables):
+            self.variables.look_again()
         if self.held is not None:
             self.held.hold(iterator, spec, element)
         return element

@@ -16,12 +16,13 @@ from eagerdbg._tf.ops.tracing import ABSOLUTE, TracedPass
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.op_callbacks.unwritten import is_unwritten
+from eagerdbg.trace import dtypes
 from eagerdbg.trace.events import MismatchKind
 from eagerdbg.trace.records import Frame
 from eagerdbg.training import steps
 
 
-class Kind(enum.Enum):
+class Kind(enum.IntEnum):
     #: Running it twice gives the same, and does no harm.
     PURE = enum.auto()
     CONSTANT = enum.auto()
@@ -73,6 +74,8 @@ _CALLED = {
     Kind.LOOP: ("cond", "body"),
     Kind.DATASET_LOOP: ("f", "predicate"),
 }
+_WHOLE_VARIABLE = "ReadVariableOp", "AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"
+_PLAIN_NUMBERS = "float16", "bfloat16", "float32", "float64", "int32", "int64"
 _LOOP_STAGES = ("ScanDataset", "TakeWhileDataset", "ReduceDataset")
 
 
@@ -118,6 +121,8 @@ class Step:
     #: The backward passes that end with this step.
     passes: list[TracedPass] = field(default_factory=list)
     constant: TfTensor | None = None
+    #: If it reads or assigns a whole variable of plain numbers, their dtype.
+    whole_dtype: int | None = None
     #: The node as a function, where it cannot be run as an eager op; by whether XLA compiles it.
     alone: dict[bool, RuntimeFunction] = field(default_factory=dict)
 
@@ -150,7 +155,10 @@ class Schedule:
         for name in names:
             if name not in self._known:
                 self._known[name] = Schedule(self.function.library[name], self._known)
-        return Step(node, kind, self.notes.nodes.get(node.name, NodeNote()), [self._known[name] for name in names])
+        step = Step(node, kind, self.notes.nodes.get(node.name, NodeNote()), [self._known[name] for name in names])
+        if node.type in _WHOLE_VARIABLE and dtypes.name_of(node.definition.attr["dtype"].type) in _PLAIN_NUMBERS:
+            step.whole_dtype = node.definition.attr["dtype"].type
+        return step
 
     def slot(self, tensor: object) -> int | None:
         return self.body.slots.get(tensor) if isinstance(tensor, str) else None
