@@ -9,7 +9,7 @@ BIN := $(abspath $(VENV))/bin
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml
+$(VENV)/.installed: pyproject.toml setup.py $(wildcard eagerdbg/_native/*.[ch])
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -e ".[dev]" $(if $(TF),"tensorflow==$(TF).*" "tf-keras==$(TF).*")
 	touch $@

@@ -121,7 +121,9 @@ def test_memory_is_flat():
     with eagerdbg.record():
         tracemalloc.start()
         try:
-            assert -run(600) + run(1000) < 200_000
+            # Tables that are cleared from time to time make it rise and fall.
+            sizes = [run(200) for _ in range(10)]
+            assert min(sizes[5:]) - min(sizes[1:5]) < 200_000
         finally:
             tracemalloc.stop()
 
