@@ -13,12 +13,11 @@ from eagerdbg._tf.data import Tensors, calls, iterators
 from eagerdbg._tf.data.codec import Codec
 from eagerdbg._tf.data.streams import Stream
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.compiled import edited, matching, saved, sources
+from eagerdbg.data_mode.compiled import edited, matching, saved, selection, sources
 from eagerdbg.data_mode.compiled.elements import Element
 from eagerdbg.data_mode.compiled.pipelines import Pipeline, registry, unseen
 from eagerdbg.data_mode.compiled.saved import Remade
 from eagerdbg.data_mode.compiled.sources import Unknown
-from eagerdbg.trace import tags
 
 
 @dataclass(frozen=True)
@@ -57,9 +56,10 @@ class Feed:
         self._fed: tuple[Pipeline, list[Element]] | None = None
         #: Why the last pipeline was left to read its own files, though they are gone.
         self.refusal: Unknown | None = None
-        steps = [step for step in data["steps"] if "tag" in step]
-        named = {source.file for step in steps for source in tags.sources(step["tag"]) if source.file}
-        self._gone = sorted(name for name in named if not tf.io.gfile.exists(name))
+        self._files = saved.record_files(data)
+        self._gone = sorted(name for name in self._files if not tf.io.gfile.exists(name))
+        #: What the script has changed about its pipeline that the saved records cannot show.
+        self.untried: str | None = None
         sources.hooks.hold(patches)
         if self._gone:
             patches.set(registry, "stand_in", self._stand_in)
@@ -120,6 +120,9 @@ class Feed:
                 pipeline, made, own = self._own(given)
             except (edited.Misfit, edited.Raised) as reason:
                 return _refusal(reason)
+            if "selection" in self._data:
+                now = selection.describe(pipeline.plain, self._files)
+                self.untried = selection.untried(self._data["selection"], now)
             places, steps = _places(given, own), []
             for start in range(0, len(made), len(own)):
                 batches = [made[at % len(made)] for at in range(start, start + len(own))]

@@ -27,7 +27,7 @@ from eagerdbg._tf.data.calls import KINDS, NO_PLACE, Call, Site
 from eagerdbg._tf.ops import kernels, saved_functions
 from eagerdbg._tf.ops.saved_functions import Reader
 from eagerdbg._tf.types import Handle, TfTensor
-from eagerdbg.data_mode.compiled import elements, matching, replay
+from eagerdbg.data_mode.compiled import elements, matching, replay, selection
 from eagerdbg.data_mode.compiled.batch import Batch, Share
 from eagerdbg.data_mode.compiled.elements import Element, How, NotRepeatable, Position
 from eagerdbg.data_mode.compiled.functions import StageFunction
@@ -253,6 +253,12 @@ def _are_same(first: list[TfTensor], second: list[TfTensor]) -> bool:
     return all(matching.same(*map(matching.array_of, pair)) for pair in pairs)
 
 
+def record_files(data: Data) -> set[str]:
+    """The files that the saved records came from."""
+    sources = (source for step in data["steps"] if "tag" in step for source in tags.sources(step["tag"]))
+    return {source.file for source in sources if source.file}
+
+
 def _save(batch: Batch) -> Data:
     lookup, writer, files = Lookup(), _Writer(), dict[bytes, bytes]()
     shares = list({(share.logged.pipeline, share.logged.number): share for share in batch.shares}.values())
@@ -260,6 +266,7 @@ def _save(batch: Batch) -> Data:
     data["batches"] = [writer.add(_made_again(share, lookup)) for share in shares]
     data["parts"] = shares[0].logged.pipeline.carried.count
     data["pipelines"] = len({share.logged.pipeline for share in shares})
+    data["selection"] = selection.describe(shares[0].logged.pipeline.plain, record_files(data))
 
     def read(name: bytes) -> bytes:
         return files.setdefault(name, tf.io.read_file(name).numpy())

@@ -137,6 +137,8 @@ def batches(saved: SavedStep, step: GraphStep, fed: feed.Feed | None) -> list[Ne
         made = fed.inputs(own)
         if isinstance(made, sources.Unknown):
             raise UsageError(made.why)
+        if fed.untried:
+            _tell(fed.untried)
         return [NewBatch(_with_saved_arguments(saved, own, each.tensors), each.batches) for each in made]
     old, why = saved.step.batch, saved.index.no_pipeline
     if [(each.dtype, each.shape.rank) for each in old] != [(each.dtype, each.shape.rank) for each in own]:

@@ -290,3 +290,29 @@ def test_the_rows_of_arrays_given_to_keras_are_saved_and_fed():
 
     batch, _, data = save(arrays)
     assert list(map(plain, fed(data, arrays)[0].tensors)) == list(map(plain, batch))
+
+
+def lines_of(files=("a.csv", "b.csv"), header=False, skip=0, scale=1.0):
+    def inner(file):
+        return tf.data.experimental.CsvDataset(file, [0.0], header=header).skip(skip)
+
+    return lambda: Dataset.from_tensor_slices(list(files)).flat_map(inner).map(lambda x: x * scale).batch(2)
+
+
+@pytest.mark.parametrize(
+    ("edit", "told"),
+    [
+        ({"scale": 2.0}, None),
+        ({"skip": 1}, "now has skip(1) and no longer has skip(0)"),
+        ({"header": True}, "now has CsvDataset(header=True)"),
+        ({"files": ["b.csv"]}, "no longer has a.csv among its files"),
+    ],
+)
+def test_a_change_to_which_records_are_read_is_said_to_be_untried(edit, told):
+    pathlib.Path("a.csv").write_text("nan\n1\n2\n3\n")
+    pathlib.Path("b.csv").write_text("4\n5\n6\n7\n")
+    _, _, data = save(lines_of())
+    with Patches() as patches:
+        feed = Feed(data, patches)
+        assert len(feed.inputs(flat(next(iter(lines_of(**edit)()))))) == 1
+    assert feed.untried is None if told is None else told in feed.untried
