@@ -11,7 +11,7 @@ from eagerdbg._tf import messages
 from eagerdbg._tf.ops import functions, tensors
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
 from eagerdbg.errors import EagerdbgError
-from eagerdbg.guard import graph_step, scores
+from eagerdbg.guard import scores
 from eagerdbg.guard.faults import Fault
 from eagerdbg.guard.first_calls import FirstCalls
 from eagerdbg.guard.options import OnFault
@@ -23,6 +23,7 @@ from eagerdbg.guard.window import Call, Watched, Window
 from eagerdbg.op_callbacks.functions.runner import Tensors
 from eagerdbg.trace.events import FaultKind
 from eagerdbg.training import variables
+from eagerdbg.training.variables import Snapshot
 
 __tracebackhide__ = True
 
@@ -40,6 +41,11 @@ class CompiledSteps:
     def __init__(self, session: Session) -> None:
         self._session, self._options, self._health = session, session.options, session.health
         self._window: Window | None = None
+        #: The function of the last call, for as long as the next needs only what `repeat` does.
+        self.routine: ConcreteFunction | None = None
+        #: What counts its steps.
+        self._routine_key: object = None
+        self._only_looks_for_nans = self._options.spike is None and self._options.on_fault is OnFault.RAISE
         self._first_calls = FirstCalls()
         #: For how many more calls other code is taken to compute from the weights, as a moving average does.
         self._wary_calls = _WARY_CALLS
@@ -48,6 +54,8 @@ class CompiledSteps:
         self._last_results = weakref.WeakKeyDictionary[Part, Tensors]()
 
     def about_to_write(self, handles: Sequence[Handle]) -> None:
+        if handles:
+            self.routine = None
         if not all(map(tensors.is_scalar_variable, handles)):
             self._wary_calls = _WARY_CALLS
         if self._window is not None:
@@ -57,8 +65,7 @@ class CompiledSteps:
         return any(self._health.is_trained(inputs[at]) for at in graph.variables)
 
     def _watched(self, function: ConcreteFunction, graph: StepGraph, inputs: Tensors) -> tuple[Window, Watched]:
-        if self._window is not None and self._window.is_full():
-            self.check()
+        checked = self.check() if self._window is not None and self._window.is_full() else None
         if self._window is None:
             self._window = Window(self._options, self._health, self._session.levels)
             self._window.add_variables(self._session.extra_state())
@@ -67,7 +74,7 @@ class CompiledSteps:
         if watched is None or graph.takes_variables:
             self._health.note_trained(inputs[at] for at in graph.trained)
             self._health.note_from_gradients(inputs[at] for at in graph.top.written_from_gradients)
-            window.add_variables([inputs[at] for at in graph.variables])
+            window.add_variables([inputs[at] for at in graph.variables], checked)
         if watched is None:
             watched = window.watch(function, graph, inputs, self._first_calls.history(function, graph, inputs))
             self._tell_limits(watched)
@@ -114,28 +121,67 @@ class CompiledSteps:
         return [level.exceeded_by(loss) for loss in losses].count(None) < len(losses)
 
     def call(self, run: Callable[[], Any], function: ConcreteFunction, graph: StepGraph, inputs: Tensors) -> Any:
+        self.routine = None
         window, watched = self._watched(function, graph, inputs)
         key, number = self._number(graph, inputs)
         call = window.add_call(watched, inputs, number, self._session.place)
         call.batch_before, self._last_batch = self._last_batch, inputs[: graph.argument_count]
         try:
             result = watched.tapped.run(function, run)
-        except messages.OP_ERRORS as error:
-            call.error = error
-            self._session.numbers.advance(key, self._steps_made(call) if graph.may_make_several_steps else 0)
-            if not self._is_skipped(window, call, error):
+        except BaseException as error:
+            if (stand_in := self._after_error(window, call, key, error)) is None:
                 raise
-            self._session.numbers.advance(key, 1)
-            return functions.structured(function, self._last_results[graph.top])
-        except BaseException:  # Such as Ctrl-C, after which nobody knows how far the call got.
-            self.forget()
-            raise
+            return functions.structured(function, stand_in)
         steps = self._steps_made(call)
         self._session.numbers.advance(key, steps)
         call.scores = watched.scores(result)
-        is_last = watched.tapped.doubt is not None or not graph_step.can_run_compiled(graph.top.schedule)
-        window.call_ended(call, steps, is_last)
+        window.call_ended(call, steps)
+        if self._may_be_routine(call) and not (window.is_full() or window.has_writes):
+            self.routine, self._routine_key = function, key
         return self._judged(window, call, result)
+
+    def _may_be_routine(self, call: Call) -> bool:
+        """Whether the function makes one step, in which only a number that it returns can call for a closer look."""
+        graph = call.watched.graph
+        is_plain = not (graph.takes_variables or graph.may_make_several_steps or graph.talks_to_workers)
+        is_scored = not call.watched.needs_canary(call.scores)
+        return graph.role is Role.UPDATES and is_plain and is_scored and not self._session.checks_each_step
+
+    def repeat(self, run: Callable[[], Any], function: ConcreteFunction, given: Tensors, captured: Tensors) -> Any:
+        """Does what `call` would for the routine function. Between two steps, each line runs from cold caches."""
+        window, session, key = self._window, self._session, self._routine_key
+        assert window is not None
+        watched = window.watched[id(function)]
+        call = Call(watched, given + captured, session.numbers.latest, session.place, self._last_batch)
+        window.entries.append(call)
+        self._last_batch = given
+        try:
+            result = watched.tapped.run(function, run)
+        except BaseException as error:
+            if (stand_in := self._after_error(window, call, key, error)) is None:
+                raise
+            return functions.structured(function, stand_in)
+        session.numbers.advance_again(key)
+        call.scores = scores.Scores.of(result)
+        window.call_ended(call, 1)
+        if window.is_full():
+            self.routine = None
+        if self._only_looks_for_nans and math.isfinite(sum(call.scores.values.values())):
+            return result
+        return self._judged(window, call, result)
+
+    def _after_error(self, window: Window, call: Call, key: object, error: BaseException) -> Tensors | None:
+        """The results to go on with, if the step is skipped."""
+        graph, self.routine = call.watched.graph, None
+        if not isinstance(error, messages.OP_ERRORS):  # Such as Ctrl-C, after which nobody knows how far the call got.
+            self.forget()
+            return None
+        call.error = error
+        self._session.numbers.advance(key, self._steps_made(call) if graph.may_make_several_steps else 0)
+        if not self._is_skipped(window, call, error):
+            return None
+        self._session.numbers.advance(key, 1)
+        return self._last_results[graph.top]
 
     def _judged(self, window: Window, call: Call, result: Any) -> Any:
         watched, graph = call.watched, call.watched.graph
@@ -147,12 +193,13 @@ class CompiledSteps:
         is_split = is_skipping and (self._wary_calls >= 0 or not graph.top.backward)
         if is_suspect or watched.tapped.doubt or graph.talks_to_workers or is_split or self._session.checks_each_step:
             is_certain = has_spike or not math.isfinite(call.scores.likely_loss() or 0.0)
-            if is_suspect or self._is_spoiled(window):
+            if is_suspect or self._is_spoiled(window.start.again()):
                 skipped = self._session.verdicts.skipped
                 outputs = self._investigate(window, is_certain and graph.role is Role.UPDATES)
                 if self._session.verdicts.skipped > skipped:
                     return result if outputs is None else functions.structured(watched.function, outputs)
         for name in bad:
+            self.routine = None
             graph.harmless_scores.add(name)
             name = f"{name} of {graph.name}" if name.startswith("result") else name
             if graph.role is Role.GRADIENTS:
@@ -173,20 +220,22 @@ class CompiledSteps:
             return scores.LOSS in bad
         return call.watched.tapped.doubt is None or not math.isfinite(call.scores.likely_loss() or 0.0)
 
-    def _is_spoiled(self, window: Window) -> bool:
-        spoiled, scores_kept = self._health.spoiled(window.start.again(), self._session.numbers.latest)
+    def _is_spoiled(self, state: Snapshot) -> bool:
+        spoiled, scores_kept = self._health.spoiled(state, self._session.numbers.latest)
         if not spoiled:
             self._session.tell_of_totals(scores_kept, None)
         return bool(spoiled)
 
     def forget(self) -> None:
         window, self._window = self._window, None
+        self.routine = self._routine_key = None
         if window is not None:
             window.close()
 
     def _investigate(self, window: Window, is_likely: bool) -> Tensors | None:
         """`is_likely` says that the call's loss, or what may be it, is bad. Gives the call's results after a skip."""
         window.note_writes()
+        self.routine = None
         self._window, after = None, window.start.again()
         is_spoiled = bool(self._health.spoiled(after)[0])
         search = Search(window, self._health, self._session.verdicts)
@@ -238,9 +287,12 @@ class CompiledSteps:
             after.restore()
         return any(was_dropped)
 
-    def check(self) -> None:
-        """Ends the window. A bad gradient spoils the weights a step before it shows in the loss."""
+    def check(self) -> Snapshot | None:
+        """Ends the window, and gives the state if it was good. A bad gradient shows in the weights before the loss."""
         window = self._window
-        if window is not None and window.calls and self._is_spoiled(window):
+        state = window.start.again() if window is not None and window.calls else None
+        if window is not None and state is not None and self._is_spoiled(state):
+            state = None
             self._investigate(window, is_likely=True)
         self.forget()
+        return state

@@ -11,6 +11,7 @@ from eagerdbg._tf.ops import pause, tensors
 
 LOSS = "loss"
 _REAL = {each.as_datatype_enum for each in (tf.float16, tf.bfloat16, tf.float32, tf.float64)}
+_ONLY_TENSORS = frozenset([tensors.EagerTensor])
 
 
 def is_score(value: object) -> bool:
@@ -30,10 +31,12 @@ class Scores:
     @classmethod
     def of(cls, result: Any) -> "Scores":
         if isinstance(result, tensors.EagerTensor):
-            return cls({"result": float(result)} if is_score(result) else {})
+            return cls({"result": tensors.number_in(result)} if is_score(result) else {})
         if isinstance(result, tf.experimental.Optional):
             with pause.paused():
                 return cls.of(result.get_value()) if result.has_value() else cls({})
+        if type(result) is dict and _ONLY_TENSORS.issuperset(map(type, result.values())):
+            return cls({str(name): tensors.number_in(part) for name, part in result.items() if is_score(part)})
         if isinstance(result, dict) and not any(map(tf.nest.is_nested, result.values())):
             parts = list(result.items())
         else:

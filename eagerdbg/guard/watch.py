@@ -20,6 +20,7 @@ from eagerdbg.guard.options import Options
 from eagerdbg.guard.scores import Scores
 from eagerdbg.guard.session import Session
 from eagerdbg.guard.step_graph import Role, StepGraph
+from eagerdbg.op_callbacks.functions.runner import Tensors
 from eagerdbg.op_callbacks.recording import layer_lines
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.training import events, keras_adapter
@@ -56,6 +57,7 @@ class Watch(events.Subscriber):
             self.eager.stop()
             self.compiled.forget()
             if outer is not None:
+                outer.compiled.routine = None
                 outer.session.numbers.counted_elsewhere(self.session.numbers.total - before)
 
         _hooks.hold(patches)
@@ -168,6 +170,25 @@ class Watch(events.Subscriber):
         self.compiled_calls += 1
         return self.busy(self.compiled.call, run, function, graph, inputs)
 
+    def is_routine(self, function: ConcreteFunction) -> bool:
+        """Whether `call` would find that all is as it was at the last call, which went well."""
+        return (
+            self.compiled.routine is function
+            and not (self._is_busy or self.expects_step or pause.state.paused or this_thread.backward)
+            and self.eager.step is None
+            and threading.current_thread() is self._thread
+            and gradients.no_tape_is_recording()
+            and tf.executing_eagerly()
+        )
+
+    def repeat(self, run: Callable[..., Any], function: ConcreteFunction, given: Tensors, captured: Tensors) -> Any:
+        self.compiled_calls += 1
+        self._is_busy = True
+        try:
+            return self.compiled.repeat(functools.partial(run, function, given, captured), function, given, captured)
+        finally:
+            self._is_busy = False
+
     def _pipeline_failed(self, error: Exception) -> None:
         if self._acts and self.session.failures.is_worth_a_look(error):
             self.busy(self.session.failures.in_pipeline, error, self.session.numbers.latest)
@@ -189,7 +210,7 @@ class Watch(events.Subscriber):
             self.session.place = Place(self._epoch[0], batch, self._epoch[1])
 
     def settle(self) -> None:
-        if self._acts:
+        if self.eager.step is not None and self._acts:
             self.busy(self.eager.check)
 
     def batch_ends(self, batch: int) -> None:
@@ -214,6 +235,8 @@ def _acting() -> Watch | None:
 def _compiled_call(
     run: Callable[..., Any], function: ConcreteFunction, tensor_inputs: list[TfTensor], captured_inputs: list[TfTensor]
 ) -> Any:
+    if _guards and _guards[-1].is_routine(function):
+        return _guards[-1].repeat(run, function, tensor_inputs, captured_inputs)
     call = functools.partial(run, function, tensor_inputs, captured_inputs)
     if (watch := _acting()) is None or not tf.executing_eagerly():
         return call()

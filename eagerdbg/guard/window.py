@@ -1,5 +1,6 @@
 """Holds a good state, and all that has happened to it since."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from eagerdbg._python import frames
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
-from eagerdbg.guard import taps
+from eagerdbg.guard import graph_step, taps
 from eagerdbg.guard.first_calls import History
 from eagerdbg.guard.options import Options
 from eagerdbg.guard.scores import Scores
@@ -37,17 +38,30 @@ class Watched:
     canary: Handle | None
     history: History
     calls: int = 0
-    #: What one call adds to the window: the bytes in its taps and in its arguments, and the entries of a tap.
+    #: The bytes that one call adds to the window, and those of them that are in its taps.
     size: int = 0
-    given: int = 0
-    entries: int = 0
+    _tapped_size: int = 0
+    #: The window ends when it has had more.
+    most_calls: float = math.inf
+    awaits_update: bool = False
 
-    def _needs_canary(self, scores: Scores) -> bool:
+    def measure(self, inputs: Sequence[TfTensor]) -> None:
+        """After a call with these inputs."""
+        if not self.calls:
+            self._tapped_size, entries = self.tapped.taps.load()
+            self.awaits_update = self.graph.role is Role.GRADIENTS
+            if self.tapped.doubt is not None or not graph_step.can_run_compiled(self.graph.top.schedule):
+                self.most_calls = 0
+            elif entries:
+                self.most_calls = self.tapped.taps.capacity / (2 * entries)
+        self.size = self._tapped_size + taps.bytes_of(inputs[: self.graph.argument_count])
+
+    def needs_canary(self, scores: Scores) -> bool:
         return self.canary is not None and scores.values.keys() <= self.graph.harmless_scores
 
     def scores(self, result: object) -> Scores:
         scores = Scores.of(result)
-        value = variables.read(self.canary) if self._needs_canary(scores) else None
+        value = variables.read(self.canary) if self.needs_canary(scores) else None
         if value is not None:
             scores.canary = float(np.abs(value.numpy()).sum(dtype=np.float64))
         return scores
@@ -59,12 +73,12 @@ class Call:
     inputs: list[TfTensor]
     number: int
     place: Place | None
+    #: The arguments of the call before, which is to blame if a bad gradient shows one step late.
+    batch_before: Sequence[TfTensor] = ()
     scores: Scores = field(default_factory=lambda: Scores({}))
     error: Exception | None = None
     #: The optimizer's count before it, where that has to tell how many steps it made.
     count_before: int = 0
-    #: The arguments of the call before, which is to blame if a bad gradient shows one step late.
-    batch_before: Sequence[TfTensor] = ()
 
 
 @dataclass(frozen=True)
@@ -92,10 +106,18 @@ class Window:
     def calls(self) -> list[Call]:
         return [entry for entry in self.entries if isinstance(entry, Call)]
 
-    def add_variables(self, handles: Sequence[Handle]) -> None:
-        new = Snapshot.of(each for each in handles if id(each) not in self.start.values)
+    @property
+    def has_writes(self) -> bool:
+        return bool(self._written)
+
+    def add_variables(self, handles: Sequence[Handle], checked: Snapshot | None = None) -> None:
+        """`checked` has the values that the window before has just ended with."""
+        held = self.start.values
+        if checked is not None:
+            held.update((key, checked.values[key]) for key in map(id, handles) if key in checked.values)
+        new = Snapshot.of(each for each in handles if id(each) not in held)
         self._health.note_first_values(new)
-        self.start.values.update(new.values)
+        held.update(new.values)
 
     def about_to_write(self, handles: Sequence[Handle]) -> None:
         if tracked := [id(each) for each in handles if id(each) in self.start.values]:
@@ -128,21 +150,17 @@ class Window:
             call.count_before = variables.count_in(inputs[graph.counter])
         return call
 
-    def call_ended(self, call: Call, steps: int, is_last: bool) -> None:
+    def call_ended(self, call: Call, steps: int) -> None:
         watched = call.watched
         # Batches are much of a size, and measuring each would show in the time of a small model.
-        if not watched.calls:
-            watched.size, watched.entries = watched.tapped.taps.load()
         if not watched.calls % _MEASURED_EVERY:
-            watched.given = taps.bytes_of(call.inputs[: watched.graph.argument_count])
+            watched.measure(call.inputs)
         watched.calls += 1
-        self._awaits_update = watched.graph.role is Role.GRADIENTS
-        self._calls, self._steps, self._bytes = (
-            self._calls + 1,
-            self._steps + steps,
-            self._bytes + watched.size + watched.given,
-        )
-        self._is_short |= is_last or 2 * watched.entries * watched.calls > watched.tapped.taps.capacity
+        self._awaits_update = watched.awaits_update
+        self._calls += 1
+        self._steps += steps
+        self._bytes += watched.size
+        self._is_short |= watched.calls > watched.most_calls
 
     def is_full(self) -> bool:
         """It goes on for a while so as not to part gradients from the update that applies them."""

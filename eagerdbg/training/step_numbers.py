@@ -70,6 +70,14 @@ class StepNumbers:
         else:
             self._followers[id(key)] = steps
 
+    def advance_again(self, key: object) -> None:
+        """By one step, where nothing has been counted or written since the last `advance`, which had this key."""
+        if self._lead == id(key):
+            self.latest = self._next[id(key)] = self.latest + 1
+            self.total += 1
+        else:
+            self.advance(key, 1)
+
     def counted_elsewhere(self, steps: int) -> None:
         """An inner guard has taken these, so the counters have gone on unseen."""
         self.total += steps

@@ -77,7 +77,8 @@ def magnitude(tensor: TfTensor) -> float:
     values = tensors.flat_view(tensor, np.dtype(dtypes.numpy_type(dtype)))
     if values.dtype not in (np.float32, np.float64):
         values = np.abs(values).astype(np.float64)
-    return float(np.maximum(values.max(initial=0), -values.min(initial=0)))
+    # If one is NaN, so is the other.
+    return float(max(np.maximum.reduce(values, initial=0), -np.minimum.reduce(values, initial=0)))
 
 
 def is_finite(tensor: TfTensor) -> bool:
@@ -101,7 +102,8 @@ class Snapshot:
 
     def again(self) -> "Snapshot":
         """The same variables, as they are now."""
-        return Snapshot.of(handle for handle, _ in self.values.values())
+        now = ((handle, kernels.read(handle, tensors.dtype_number(old))) for handle, old in self.values.values())
+        return Snapshot({id(handle): (handle, value) for handle, value in now if value is not None})
 
 
 class Health:

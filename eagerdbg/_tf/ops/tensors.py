@@ -27,6 +27,14 @@ def flat_view(tensor: TfTensor, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
         return np.asarray(tensor.numpy()).reshape(-1).view(dtype)
 
 
+def number_in(tensor: TfTensor) -> float:
+    """As `float(tensor)`. Where Python can read the memory itself, that is quicker than by way of NumPy."""
+    try:
+        return float(memoryview(tensor)[()])
+    except (BufferError, ValueError, TypeError, NotImplementedError):
+        return float(tensor)
+
+
 def is_variable(value: object) -> bool:
     # isinstance would go through an abstract base class, at ten times the cost.
     return type(value) is PlainVariable
