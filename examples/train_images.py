@@ -45,7 +45,7 @@ def make_model():
     model = keras.Sequential(
         [
             keras.Input((SIZE, SIZE, 1)),
-            keras.layers.Conv2D(4, 3, activation="relu"),
+            keras.layers.Conv2D(4, 3, activation="tanh"),
             keras.layers.GlobalAveragePooling2D(),
             keras.layers.Dense(1),
         ]

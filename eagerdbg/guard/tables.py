@@ -1,6 +1,5 @@
 """Keeps, inside the runtime, the values that one node of a compiled function has given."""
 
-import contextlib
 import uuid
 from collections.abc import Sequence
 
@@ -30,13 +29,11 @@ class _Resource:
         self.name = f"eagerdbg_{uuid.uuid4().hex}"
         self.handle: Handle = kernels.run(op_type, [], (*attrs, "shared_name", self.name), 1, _HOST)[0]
         self.device: str = self.handle.device
+        destroy = "DestroyResourceOp", [self.handle], ("ignore_lookup_error", True), 0, self.device
+        kernels.release_with(self, kernels.run, *destroy)
 
     def _run(self, op_type: str, inputs: Sequence[TfTensor], attrs: Sequence[object], count: int) -> list[TfTensor]:
         return kernels.run(op_type, [self.handle, *inputs], tuple(attrs), count, self.device)
-
-    def __del__(self) -> None:
-        with contextlib.suppress(Exception):  # At exit, the runtime may be gone.
-            self._run("DestroyResourceOp", [], ("ignore_lookup_error", True), 0)
 
 
 class Counter(_Resource):

@@ -35,6 +35,7 @@ def test_all_workers_stop_together_and_the_one_with_the_bad_input_names_it():
     assert (first, second) == (1, 1)
     assert "non-finite in step 7" in innocent and "came from another worker" in innocent and "rows.csv" not in innocent
     assert "non-finite in step 7" in guilty and "rows.csv, line 31" in guilty
+    assert "Exception ignored" not in innocent + guilty
     found = command("why", "--json").json
     assert (found["line"], found["origin"]["step"], [each["index"] for each in found["sources"]]) == (8, 7, [30])
 

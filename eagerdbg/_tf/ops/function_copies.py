@@ -1,6 +1,5 @@
 """Makes new runtime functions out of the nodes of traced ones."""
 
-import contextlib
 import itertools
 import secrets
 from collections.abc import Sequence
@@ -24,15 +23,12 @@ class RuntimeFunction:
 
     def __init__(self, definition: FunctionDef) -> None:
         self.name = definition.signature.name = f"{definition.signature.name}_{next(_numbers)}"
-        self._output_count, self._context = len(definition.signature.output_arg), context.context()
-        self._context.add_function_def(definition)
+        self._output_count = len(definition.signature.output_arg)
+        context.context().add_function_def(definition)
+        kernels.release_with(self, context.context().remove_function, self.name)
 
     def __call__(self, inputs: Sequence[TfTensor], device: str = "") -> list[TfTensor]:
         return kernels.call_function(self.name, inputs, self._output_count, device)
-
-    def __del__(self) -> None:
-        with contextlib.suppress(Exception):  # At exit, the context may be gone.
-            self._context.remove_function(self.name)
 
 
 def add_output(definition: FunctionDef, tensor: str, dtype: int) -> None:

@@ -1,7 +1,9 @@
 """Runs single kernels straight on TensorFlow's runtime, past op callbacks and tapes."""
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -30,6 +32,16 @@ def call_function(name: str, inputs: Sequence[TfTensor], output_count: int, devi
     return run(name, list(inputs), attrs, output_count, device)
 
 
+def release_with(owner: object, release: Callable[..., object], *arguments: object) -> None:
+    """Free something in the runtime when its owner goes. At exit that is left out, as the runtime may be gone."""
+
+    def quietly() -> None:
+        with contextlib.suppress(Exception):  # A strategy may have replaced the runtime's context since.
+            release(*arguments)
+
+    weakref.finalize(owner, quietly).atexit = False
+
+
 def constant(proto: object) -> TfTensor:
     with pause.paused():
         return tf.io.parse_tensor(proto.SerializeToString(), tf.as_dtype(proto.dtype))  # type: ignore[attr-defined]
@@ -46,7 +58,10 @@ def new_object(tensor: TfTensor) -> TfTensor:
 
 def alias(tensor: TfTensor) -> TfTensor:
     """As `new_object`, for a tensor of numbers. It takes no kernel."""
-    return tensor._copy_to_device(tensor.backing_device)
+    try:
+        return tensor._copy_to_device(tensor.backing_device)
+    except RuntimeError:  # In a cluster, a tensor in the host's memory names a device that does not exist.
+        return new_object(tensor)
 
 
 def variable_dtype(handle: Handle) -> int | None:

@@ -55,7 +55,7 @@ def test_a_search_leaves_the_order_of_later_epochs_as_it_is():
 
 
 def test_the_line_and_the_record_of_a_nan_in_an_earlier_dataset_are_named():
-    records = numbers().shuffle(50).map(root)
+    records = numbers().shuffle(4).map(root)
     with sources.hooks:
         finding = finding_for(records.batch(8, drop_remainder=True))
     assert (finding.line, [(each.file[-5:], each.index) for each in finding.sources]) == (ROOT_LINE, [("b.rec", 200)])
