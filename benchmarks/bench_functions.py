@@ -8,12 +8,12 @@ import tempfile
 import keras
 import tensorflow as tf
 from keras import layers
-from timing import in_turns, seconds
+from timing import side_by_side
 
 import eagerdbg
 
 BATCH, TOKENS, WORDS, WIDTH = 32, 32, 1000, 64
-STEPS, ROUNDS = 5, 7
+ROUNDS = 50
 
 
 def cnn():
@@ -39,13 +39,13 @@ def training_step(model, x):
     return functools.partial(tf.function(model.train_step), (x, y))
 
 
-def timed(step, functions):
+@contextlib.contextmanager
+def program(workload, functions):
+    step = training_step(*workload())
     with tempfile.TemporaryDirectory() as folder:
         recording = eagerdbg.record(folder, functions=functions) if functions else contextlib.nullcontext()
         with recording:
-            # The first step traces the function, and a recording does one-time work for each op.
-            step()
-            return seconds(step, STEPS)
+            yield step
 
 
 if __name__ == "__main__":
@@ -53,7 +53,7 @@ if __name__ == "__main__":
         if sys.argv[1:] and workload.__name__ not in sys.argv:
             continue
         ways = (None, "traced", "op_by_op", "opaque")
-        times = in_turns({way: functools.partial(timed, training_step(*workload()), way) for way in ways}, ROUNDS)
+        times = side_by_side({way: functools.partial(program, workload, way) for way in ways}, ROUNDS)
         compiled = times.pop(None)
         print(f"{workload.__name__}: compiled {compiled * 1e3:.2f} ms per step")
         for way, time in times.items():

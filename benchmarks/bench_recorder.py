@@ -7,17 +7,19 @@ import tempfile
 
 import keras
 import tensorflow as tf
-from timing import in_turns, seconds
+from timing import side_by_side
 
 import eagerdbg
+
+ROUNDS = 40
 
 
 def small_ops():
     x = tf.random.normal([8, 8])
-    return lambda: tf.tanh(x + x), 1000
+    return lambda: tf.tanh(x + x)
 
 
-def training(layers, batch_shape, repeats):
+def training(layers, batch_shape):
     model, optimizer = keras.Sequential([keras.Input(batch_shape[1:]), *layers]), keras.optimizers.Adam()
     x, y = tf.random.normal(batch_shape), tf.random.uniform(batch_shape[:1], 0, 10, tf.int32)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -27,12 +29,12 @@ def training(layers, batch_shape, repeats):
             value = loss(y, model(x))
         optimizer.apply(tape.gradient(value, model.trainable_weights), model.trainable_weights)
 
-    return step, repeats
+    return step
 
 
 def mlp():
     dense = keras.layers.Dense
-    return training([dense(256, "relu"), dense(128, "relu"), dense(10)], [64, 784], 10)
+    return training([dense(256, "relu"), dense(128, "relu"), dense(10)], [64, 784])
 
 
 def cnn():
@@ -42,7 +44,7 @@ def cnn():
         layers.MaxPool2D(),
         layers.Conv2D(64, 3, activation="relu"),
     ]
-    return training([*convolutions, layers.GlobalAveragePooling2D(), layers.Dense(10)], [32, 32, 32, 3], 5)
+    return training([*convolutions, layers.GlobalAveragePooling2D(), layers.Dense(10)], [32, 32, 32, 3])
 
 
 @contextlib.contextmanager
@@ -58,24 +60,25 @@ RECORDERS = {
     "plain": lambda folder: contextlib.nullcontext(),
     "health": lambda folder: eagerdbg.record(folder, "health"),
     "FULL_HEALTH": functools.partial(stock, "FULL_HEALTH"),
-    "full": lambda folder: eagerdbg.record(folder, "full"),
+    "full": lambda folder: eagerdbg.record(folder, "full", max_bytes=2**40),
     "FULL_TENSOR": functools.partial(stock, "FULL_TENSOR"),
 }
 
 
-def timed(recorder, step, repeats):
+@contextlib.contextmanager
+def program(workload, recorder):
+    step = workload()
+    step()
     with tempfile.TemporaryDirectory() as folder, recorder(folder):
-        # Both recorders do one-time work when an op first runs from some place, so the first step is left out.
-        return [seconds(step, count) for count in (1, repeats)][1]
+        yield step
 
 
 if __name__ == "__main__":
     for workload in (small_ops, mlp, cnn):
         if sys.argv[1:] and workload.__name__ not in sys.argv:
             continue
-        step, repeats = workload()
-        step()
-        times = in_turns({name: functools.partial(timed, r, step, repeats) for name, r in RECORDERS.items()}, rounds=9)
+        programs = {name: functools.partial(program, workload, each) for name, each in RECORDERS.items()}
+        times = side_by_side(programs, ROUNDS)
         plain = times["plain"]
         print(f"{workload.__name__}: plain {plain * 1e3:.2f} ms per step")
         for ours, theirs in (("health", "FULL_HEALTH"), ("full", "FULL_TENSOR")):

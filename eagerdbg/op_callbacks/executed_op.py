@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
-from eagerdbg._tf.ops import functions, tensors
+from eagerdbg._tf.ops import functions, kernels, tensors
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.op_callbacks.thread_state import StageCall
@@ -45,9 +45,12 @@ def updates_variables(op_type: str) -> bool:
     return bool(_UPDATES.fullmatch(op_type)) or functions.compiled_name(op_type) is not None
 
 
-def updated_variables(inputs: Sequence[TfTensor], attrs: Attrs) -> list[tuple[Handle, TfTensor]]:
+def updated_variables(op_type: str, inputs: Sequence[TfTensor], attrs: Attrs) -> list[tuple[Handle, TfTensor]]:
+    if op_type == "AssignVariableOp":
+        return [(inputs[0], inputs[1])]
     named = dict(zip(attrs[::2], attrs[1::2], strict=False)) if attrs else {}
     dtype = named.get("dtype", named.get("T"))
     handles = [tensor for tensor in inputs if tensors.dtype_number(tensor) == RESOURCE]
-    values = [tensors.read_variable(handle, dtype) for handle in handles]
-    return [(handle, value) for handle, value in zip(handles, values, strict=True) if value is not None]
+    typed = [(handle, own) for handle in handles if (own := dtype or tensors.owners_dtype(handle))]
+    pairs = zip(typed, kernels.read_all(typed), strict=True)
+    return [(handle, value) for (handle, _), value in pairs if value is not None]

@@ -128,7 +128,7 @@ def _executed(
 ) -> ExecutedOp:
     if error is not None:
         inputs = op_hook.as_tensors(inputs)
-    updated = updated_variables(inputs, attrs) if error is None and updates_variables(op_type) else ()
+    updated = updated_variables(op_type, inputs, attrs) if error is None and updates_variables(op_type) else ()
     op = ExecutedOp(
         op_type, inputs, attrs, outputs, updated, error, duration, locator.here(),
         this_thread.stage_call, this_thread.differentiating, {}, arguments,

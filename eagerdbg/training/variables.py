@@ -94,7 +94,13 @@ class Snapshot:
 
     @classmethod
     def of(cls, handles: Iterable[Handle]) -> "Snapshot":
-        return cls({id(each): (each, value) for each in handles if (value := read(each)) is not None})
+        typed = [(each, dtype) for each in handles if (dtype := kernels.variable_dtype(each)) is not None]
+        return cls._read(typed)
+
+    @classmethod
+    def _read(cls, typed: list[tuple[Handle, int]]) -> "Snapshot":
+        pairs = zip(typed, kernels.read_all(typed), strict=True)
+        return cls({id(handle): (handle, value) for (handle, _), value in pairs if value is not None})
 
     def restore(self) -> None:
         for handle, value in self.values.values():
@@ -102,8 +108,7 @@ class Snapshot:
 
     def again(self) -> "Snapshot":
         """The same variables, as they are now."""
-        now = ((handle, kernels.read(handle, tensors.dtype_number(old))) for handle, old in self.values.values())
-        return Snapshot({id(handle): (handle, value) for handle, value in now if value is not None})
+        return self._read([(handle, tensors.dtype_number(old)) for handle, old in self.values.values()])
 
 
 class Health:

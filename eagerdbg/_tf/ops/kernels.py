@@ -17,6 +17,7 @@ __tracebackhide__ = True
 
 _RESOURCE, _INT64 = tf.resource.as_datatype_enum, tf.int64.as_datatype_enum
 _PHILOX = 1
+_FEW = 4
 
 
 def run(op_type: str, inputs: Sequence[TfTensor], attrs: Attrs, output_count: int, device: str = "") -> list[TfTensor]:
@@ -76,6 +77,16 @@ def read(handle: Handle, dtype: int) -> TfTensor | None:
         return run("ReadVariableOp", [handle], ("dtype", dtype), 1, handle.device)[0]
     except tf.errors.OpError:
         return None
+
+
+def read_all(variables: Sequence[tuple[Handle, int]]) -> list[TfTensor | None]:
+    """As `read` for each handle and dtype, in one kernel if they are on one device and all have a value."""
+    if len(variables) >= _FEW and len({handle.device for handle, _ in variables}) == 1:
+        handles, dtypes = zip(*variables, strict=True)
+        with contextlib.suppress(tf.errors.OpError):
+            attrs = "N", len(handles), "dtypes", list(dtypes)
+            return run("_ReadVariablesOp", list(handles), attrs, len(handles), handles[0].device)
+    return [read(handle, dtype) for handle, dtype in variables]
 
 
 def has_value(handle: Handle) -> bool:

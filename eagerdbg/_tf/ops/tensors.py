@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import ops
-from tensorflow.python.ops import gen_resource_variable_ops, resource_variable_ops
+from tensorflow.python.ops import resource_variable_ops
 
 from eagerdbg._tf.types import Handle, TfDType, TfTensor, Variable
 
@@ -61,15 +61,10 @@ def is_scalar_variable(handle: Handle) -> bool:
     return not described or not described[0].shape.dim
 
 
-def read_variable(handle: Handle, dtype: TfDType = None) -> TfTensor:
-    """The value behind a resource tensor, or None if it is not an initialized variable."""
-    if dtype is None:
-        parent = vars(handle).get("_parent_trackable")
-        dtype = getattr(parent and parent(), "dtype", None)
-    try:
-        return None if dtype is None else gen_resource_variable_ops.read_variable_op(handle, dtype)
-    except tf.errors.OpError:
-        return None
+def owners_dtype(handle: Handle) -> TfDType | None:
+    """None unless the handle is that of a `tf.Variable` which is still alive."""
+    parent = vars(handle).get("_parent_trackable")
+    return getattr(parent and parent(), "dtype", None)
 
 
 def as_array(tensor: TfTensor) -> np.ndarray[Any, Any] | None:

@@ -100,9 +100,8 @@ class CheckedCall:
         results = zip(schedule.body.results, rehearsed, outputs, strict=True)
         pairs = [(old, new) for slot, old, new in results if slot not in schedule.unwritten]
         result_count = len(pairs)
-        for copy in self._variables.copies.values():
-            real = self._outer.variables.read(copy.original, copy.dtype)
-            pairs.append((self._variables.read(copy.original, copy.dtype), real))
+        written = [(copy.original, copy.dtype) for copy in self._variables.copies.values()]
+        pairs += zip(self._variables.read_all(written), self._outer.variables.read_all(written), strict=True)
         # An optimizer can turn rounding into a visible change of a weight, so results are the better witness.
         if self._draws_are_in_doubt() and not all(mismatch.are_close(*pair) for pair in pairs[: result_count or None]):
             return self._tell(MismatchKind.OTHER_DRAWS, outputs)

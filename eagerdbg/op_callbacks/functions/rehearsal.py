@@ -21,6 +21,9 @@ class Variables:
         """None if the variable has no value of that dtype."""
         return kernels.read(self.to_read(handle), dtype)
 
+    def read_all(self, variables: Sequence[tuple[Handle, int]]) -> list[TfTensor | None]:
+        return kernels.read_all(variables)
+
 
 @dataclass
 class Copy:
@@ -76,6 +79,17 @@ class CopiedVariables(Variables):
             self._seen[id(handle)] = handle, value
         value = self._seen[id(handle)][1]
         return value if tensors.dtype_number(value) == dtype else None
+
+    def read_all(self, variables: Sequence[tuple[Handle, int]]) -> list[TfTensor | None]:
+        self.read_ahead(variables)
+        return [self.read(handle, dtype) for handle, dtype in variables]
+
+    def read_ahead(self, variables: Sequence[tuple[Handle, int]]) -> None:
+        """To take many from the outer variables at once is quicker than as they are needed."""
+        new = [pair for pair in variables if id(pair[0]) not in self.copies and id(pair[0]) not in self._seen]
+        for (handle, _), value in zip(new, self._outer.read_all(new), strict=True):
+            if value is not None:
+                self._seen[id(handle)] = handle, value
 
     def assign(self, handle: Handle, before: TfTensor, value: TfTensor) -> None:
         """`before` is what `read` has just given."""

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import perf_counter
 
 import numpy as np
@@ -18,7 +18,7 @@ from eagerdbg._tf.ops.function_defs import Meeting
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
 from eagerdbg.op_callbacks import origins, stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
-from eagerdbg.op_callbacks.functions import collectives, pulls
+from eagerdbg.op_callbacks.functions import collectives, pulls, scalars
 from eagerdbg.op_callbacks.functions.invocation import Freed, Invocation
 from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
 from eagerdbg.op_callbacks.functions.rehearsal import CopiedVariables, HeldElements, Variables
@@ -64,6 +64,7 @@ class Runner:
     #: Set in a rehearsal, which leaves prints and summaries to the compiled call.
     held: HeldElements | None = None
     observed: bool = True
+    arithmetic: scalars.Results = field(default_factory=scalars.Results)
 
     def run(self, call: Invocation, inputs: Sequence[TfTensor]) -> Tensors:
         values = self.values(call, inputs)
@@ -76,6 +77,8 @@ class Runner:
         # At a stop, the user can look at all that the function has computed.
         may_stop = self.observed and any(listener.stops for listener in stream.listeners)
         call.values = values if may_stop else None
+        if isinstance(self.variables, CopiedVariables):
+            self.variables.read_ahead([(inputs[slot], dtype) for slot, dtype in schedule.variables_read.items()])
         for step in schedule.steps:
             node = step.node
             if step.constant is not None and not step.passes:
@@ -86,7 +89,7 @@ class Runner:
                 self._meet(call, meetings[node], values)
             if step.needed:
                 values[node.outputs.start : node.outputs.stop] = _RUN[step.kind](self, call, step, given)
-            elif not any(tensor is None for tensor in given):
+            elif step.wanted and not any(tensor is None for tensor in given):
                 with contextlib.suppress(OpFailed):  # The runtime would not have run it.
                     values[node.outputs.start : node.outputs.stop] = _RUN[step.kind](self, call, step, given)
             for traced in step.passes if self.observed else ():
@@ -116,6 +119,8 @@ class Runner:
     def _kernel(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
         node = step.node
         device = node.device or call.device
+        if step.is_arithmetic and (result := self.arithmetic.of(node, inputs, device)) is not None:
+            return [result]
         if step.kind is Kind.RANDOM:
             return self.random.draw((*call.path, node.name), node, inputs, device)
         if node in call.met:

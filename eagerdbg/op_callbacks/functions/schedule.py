@@ -14,6 +14,7 @@ from eagerdbg._tf.ops.function_defs import Node, TracedFunction
 from eagerdbg._tf.ops.node_notes import NodeNote
 from eagerdbg._tf.ops.tracing import ABSOLUTE, TracedPass
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.op_callbacks.functions import scalars
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.op_callbacks.unwritten import is_unwritten
 from eagerdbg.trace import dtypes
@@ -116,6 +117,9 @@ class Step:
     called: list["Schedule"]
     #: False if the runtime would leave it out, as nothing uses it.
     needed: bool = False
+    #: False if it is not worth showing either: a gradient that nobody asked for, such as that of a model's input.
+    wanted: bool = False
+    is_arithmetic: bool = False
     #: The slots that no later step reads.
     last_uses: list[int] = field(default_factory=list)
     #: The backward passes that end with this step.
@@ -156,6 +160,7 @@ class Schedule:
             if name not in self._known:
                 self._known[name] = Schedule(self.function.library[name], self._known)
         step = Step(node, kind, self.notes.nodes.get(node.name, NodeNote()), [self._known[name] for name in names])
+        step.is_arithmetic = scalars.is_arithmetic(node)
         if node.type in _WHOLE_VARIABLE and dtypes.name_of(node.definition.attr["dtype"].type) in _PLAIN_NUMBERS:
             step.whole_dtype = node.definition.attr["dtype"].type
         return step
@@ -175,13 +180,16 @@ class Schedule:
 
     def _find_uses(self) -> None:
         needed_slots, needed_nodes = set(self.body.results), set(self.body.effects)
-        read_later = set(self.body.results)
+        read_later, wanted_slots = set(self.body.results), set(self.reported)
         for step in reversed(self.steps):
             node = step.node
             step.needed = node.stateful or node.name in needed_nodes or not needed_slots.isdisjoint(node.outputs)
             if step.needed:
                 needed_slots.update(node.inputs)
                 needed_nodes.update(node.after)
+            step.wanted = step.needed or not step.note.backward or not wanted_slots.isdisjoint(node.outputs)
+            if step.wanted:
+                wanted_slots.update(node.inputs)
             step.last_uses = list({*node.inputs, *node.outputs} - read_later)
             read_later.update(node.inputs)
 
@@ -190,6 +198,13 @@ class Schedule:
         if self.function.xla and any(map(functions.is_keras_workaround, files)):
             return "Keras compiles it with XLA, as its ops fail or overflow without"
         return None
+
+    @functools.cached_property
+    def variables_read(self) -> dict[int, int]:
+        """The slot and the dtype of each input that is a variable which a node reads as a whole."""
+        reads = [step for step in self.steps if step.kind is Kind.READS_VARIABLE and step.whole_dtype is not None]
+        computed = {slot for step in self.steps for slot in step.node.outputs}
+        return {step.node.inputs[0]: step.whole_dtype or 0 for step in reads if step.node.inputs[0] not in computed}
 
     @functools.cached_property
     def all_called(self) -> list["Schedule"]:
