@@ -40,7 +40,7 @@ def _out_of_reach(trace: Trace, term: Distance) -> Iterator[Problem]:
     beyond = (max(low - smallest, 0) + max(largest - high, 0)) / spread
     if beyond > _NOISE:
         reach = f"nothing below {low}" if high == math.inf else f"only values from {low} to {high}"
-        message = f"the targets are {values.span(term.targets)}, and {activation.name} gives {reach}"
+        message = f"the targets of a batch are {values.span(term.targets)}, and {activation.name} gives {reach}"
         fix = "drop the last activation, or scale the targets into its range"
         certainty: Certainty = "certain" if beyond > _NO_NOISE else "likely"
         yield problem(Kind.TARGET_RANGE, certainty, line_of(trace, activation), message, fix)
