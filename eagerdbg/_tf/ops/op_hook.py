@@ -16,7 +16,7 @@ from tensorflow.python.framework import op_def_registry
 
 from eagerdbg._python import signals
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf import messages, requirements
+from eagerdbg._tf import context_handle, messages, requirements
 from eagerdbg._tf.ops import executors, pause, tensors
 from eagerdbg._tf.types import Attrs, Graph, TfTensor
 
@@ -67,6 +67,7 @@ class _Thread(threading.local):
 def install(patches: Patches, observe: Observer, speed_up: Callable[[object, Callback], Callback]) -> None:
     """`speed_up` gets what we know of the thread and our callback, and gives the callback that TensorFlow calls."""
     requirements.check(requirements.OP_STREAM)
+    context_handle.hooks.hold(patches)
     asynchrony = executors.Asynchrony(patches)
     thread = _Thread(asynchrony)
     attached: dict[threading.Thread, list[Any]] = {}

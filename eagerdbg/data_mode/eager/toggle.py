@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from eagerdbg._python import frames, notices
 from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._tf import context_handle
 from eagerdbg._tf.data import (
     Dataset,
     Tensors,
@@ -87,6 +88,7 @@ def _install(patches: Patches) -> None:
     distribution.keep_strategies_local(patches, _iterating_plain)
     distribution.keep_service_local(patches, _debugging, _service_runs_locally)
     callbacks.survive_interrupts(patches)
+    context_handle.hooks.hold(patches)
     interrupts.pass_shapes_as_lists(patches)
     saved_models.watch_for_callbacks(patches, findings.saved_with_callbacks)
     tensor_arrays.keep_items_after_reads(patches, _in_stage)
