@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -20,6 +21,17 @@ tf.config.set_logical_device_configuration(
 settings.register_profile("quick", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=2000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def garbage_goes_with_its_test():
+    """Freeing an iterator may wait out a sleep of tf.data's autotuner, which grows with the iterator's age.
+
+    What survives is frozen, as walking TensorFlow's objects again and again takes minutes.
+    """
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

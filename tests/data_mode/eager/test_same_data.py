@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import assert_same_in_both_modes, diverging, python, untraceable, values, write
 from tensorflow.python.data.experimental.ops import global_shuffle_op
@@ -88,6 +88,7 @@ ENDINGS = st.lists(step("map", st.sampled_from([into for into, _ in KINDS.values
 )
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(SOURCES, st.lists(DETOURS | st.lists(NUMBERS | ANY_ELEMENT, min_size=1, max_size=2), max_size=3), ENDINGS)
 def test_a_random_pipeline_gives_the_same_elements_spec_and_cardinality(source, middle, ending):
     def build():

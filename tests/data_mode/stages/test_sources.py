@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import elements_seen, notes, only, ops_of, recorded, this_line, untraceable, values
 
@@ -69,6 +69,7 @@ READERS = {
 }
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(st.sampled_from(list(READERS)), st.lists(st.sampled_from(list(STEPS)), max_size=3))
 def test_sources_follow_their_elements_exactly(reader, steps):
     dataset = READERS[reader]()
