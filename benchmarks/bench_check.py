@@ -70,7 +70,7 @@ with tempfile.TemporaryDirectory() as folder:
     for name, build in PIPELINES.items():
         times = in_turns(
             {run.__name__: lambda run=run, build=build: seconds(lambda: run(build)) for run in (plain_pass, check)},
-            rounds=3,
+            rounds=5,
         )
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         plain, checked = times.values()

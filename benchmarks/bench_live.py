@@ -4,34 +4,51 @@ import contextlib
 import functools
 import tempfile
 
-from bench_recorder import mlp, timed
-from timing import in_turns
+from bench_recorder import mlp
+from timing import in_turns, seconds, side_by_side
 
 import eagerdbg
 from eagerdbg import tdb
 
-step, repeats = mlp()
+ROUNDS = 40
 
 
-def plotted():
-    step()
-    tdb.plot_op(tdb.loss_curve, [1.0])
+@contextlib.contextmanager
+def plain():
+    yield mlp()
 
 
-def under(context, run=step, count=repeats):
-    return functools.partial(timed, lambda folder: context(), run, count)
+@contextlib.contextmanager
+def breaking_on(what):
+    step = mlp()
+    with eagerdbg.break_on(what):
+        yield step
+
+
+def breakpoints():
+    programs = {
+        "plain": plain,
+        "a predicate on the op's type": functools.partial(breaking_on, lambda op: op.type == "Erf"),
+        "has_inf_or_nan": functools.partial(breaking_on, "has_inf_or_nan"),
+    }
+    return side_by_side(programs, ROUNDS)
+
+
+def plots():
+    """A figure is rendered by the clock, so the turns are long enough for a few renderings."""
+    step = mlp()
+
+    def plotted():
+        step()
+        tdb.plot_op(tdb.loss_curve, [1.0])
+
+    plotted()
+    times = in_turns({"plain": lambda: seconds(step, 200), "loss_curve": lambda: seconds(plotted, 200)}, rounds=5)
+    tdb.reset()
+    return times
 
 
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-    step()
-    contenders = {
-        "plain": under(contextlib.nullcontext),
-        "a predicate on the op's type": under(lambda: eagerdbg.break_on(lambda op: op.type == "Erf")),
-        "has_inf_or_nan": under(lambda: eagerdbg.break_on("has_inf_or_nan")),
-        # Long enough for the figure to be rendered a few times.
-        "loss_curve": under(contextlib.nullcontext, plotted, 30 * repeats),
-    }
-    times = in_turns(contenders, rounds=7)
-    tdb.reset()
-for name, time in times.items():
-    print(f"{name:<30}{time * 1e3:6.2f} ms  {time / times['plain']:.2f}x")
+    for times in breakpoints(), plots():
+        for name, time in times.items():
+            print(f"{name:<30}{time * 1e3:6.2f} ms  {time / times['plain']:.2f}x")
