@@ -52,5 +52,4 @@ def updated_variables(op_type: str, inputs: Sequence[TfTensor], attrs: Attrs) ->
     dtype = named.get("dtype", named.get("T"))
     handles = [tensor for tensor in inputs if tensors.dtype_number(tensor) == RESOURCE]
     typed = [(handle, own) for handle in handles if (own := dtype or tensors.owners_dtype(handle))]
-    pairs = zip(typed, kernels.read_all(typed), strict=True)
-    return [(handle, value) for (handle, _), value in pairs if value is not None]
+    return kernels.with_values(typed)

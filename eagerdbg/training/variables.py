@@ -99,8 +99,7 @@ class Snapshot:
 
     @classmethod
     def _read(cls, typed: list[tuple[Handle, int]]) -> "Snapshot":
-        pairs = zip(typed, kernels.read_all(typed), strict=True)
-        return cls({id(handle): (handle, value) for (handle, _), value in pairs if value is not None})
+        return cls({id(handle): (handle, value) for handle, value in kernels.with_values(typed)})
 
     def restore(self) -> None:
         for handle, value in self.values.values():

@@ -89,6 +89,12 @@ def read_all(variables: Sequence[tuple[Handle, int]]) -> list[TfTensor | None]:
     return [read(handle, dtype) for handle, dtype in variables]
 
 
+def with_values(variables: Sequence[tuple[Handle, int]]) -> list[tuple[Handle, TfTensor]]:
+    """Each of the variables that has a value, with that value."""
+    pairs = zip(variables, read_all(variables), strict=True)
+    return [(handle, value) for (handle, _), value in pairs if value is not None]
+
+
 def has_value(handle: Handle) -> bool:
     """Reading a variable that has none makes TensorFlow log a warning."""
     return variable_dtype(handle) is not None and bool(run("VarIsInitializedOp", [handle], (), 1, handle.device)[0])

@@ -202,9 +202,12 @@ class Schedule:
     @functools.cached_property
     def variables_read(self) -> dict[int, int]:
         """The slot and the dtype of each input that is a variable which a node reads as a whole."""
-        reads = [step for step in self.steps if step.kind is Kind.READS_VARIABLE and step.whole_dtype is not None]
         computed = {slot for step in self.steps for slot in step.node.outputs}
-        return {step.node.inputs[0]: step.whole_dtype or 0 for step in reads if step.node.inputs[0] not in computed}
+        return {
+            step.node.inputs[0]: step.whole_dtype
+            for step in self.steps
+            if step.kind is Kind.READS_VARIABLE and step.whole_dtype is not None and step.node.inputs[0] not in computed
+        }
 
     @functools.cached_property
     def all_called(self) -> list["Schedule"]:
