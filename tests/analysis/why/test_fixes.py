@@ -143,6 +143,12 @@ def entropy(fixed):
     return [tf.reduce_sum(tf.math.xlogy(p, p) if fixed else p * tf.math.log(p))]
 
 
+@case(Fix.BOUND_LOG, "the log of 0: the 0 is in the input")
+def log_whose_nan_is_multiplied_only_later(fixed):
+    logs = tf.math.log(tf.maximum(HOT, 1e-7) if fixed else HOT)
+    return [tf.reduce_sum(logs @ np.float32([[1, -1]] * 3), 1) * 2]
+
+
 @case(Fix.LARGER_EPSILON, "the upper bound 1 - 1e-09 rounds to 1 in float32")
 def clipped_probability(fixed):
     epsilon = 1e-7 if fixed else 1e-9

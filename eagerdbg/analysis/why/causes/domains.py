@@ -1,5 +1,7 @@
 """Explains an op that was given a value outside its domain."""
 
+import itertools
+
 from eagerdbg.analysis import values
 from eagerdbg.analysis.values import HALVES, Value, highest, lowest, magnitude, maker, number, source, span
 from eagerdbg.analysis.why.causes import zeros
@@ -13,6 +15,7 @@ _SIGNED = frozenset(
     "BatchMatMulV2 BiasAdd Conv2D Conv3D Einsum Elu FusedBatchNormV3 LeakyRelu MatMul Selu Tanh".split()
 )
 _PASS_SIGN = frozenset("AddN Cast ConcatV2 Max Mean Min Minimum Mul Pack RealDiv Sum".split())
+_SCALINGS = frozenset("Cast ExpandDims Identity Mul Neg RealDiv Reshape Squeeze".split())
 #: The share of its terms by which a sum can be off.
 _ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-5, "float64": 1e-13}
 #: These have one fix, whatever op the 0 goes into.
@@ -39,9 +42,13 @@ def of_zero(what: str, reason: Reason | None, fix: Fix | None) -> Cause:
 
 
 def _is_multiplied_by_zero(hop: Hop) -> bool:
-    return any(
-        each.value is Value.NAN and each.op.type == "Mul" and each.op.phase == "forward" for each in hop.onward()
-    )
+    """Whether it is a plain product with the log that turns its infinity into a NaN, as in p * log(p)."""
+    for each in itertools.islice(hop.onward(), 1, None):
+        if each.op.phase != "forward" or each.op.type not in _SCALINGS:
+            return False
+        if each.value is Value.NAN:
+            return each.op.type == "Mul"
+    return False
 
 
 def log_of_zero(op: Op, hop: Hop) -> Cause:
