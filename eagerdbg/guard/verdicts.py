@@ -108,7 +108,7 @@ class Verdicts:
         place = summary.short_path(self._options.dump_dir.publish(path))
         rows = case.evidence.finding.rows
         row = f" (see row {rows[0]} of {inputs.BATCH_FILE})" if len(rows) == 1 else ""
-        held = "The trace is" if lost else "It, the batch and the trace are"
+        held = "The trace is" if lost else "The state, the batch and the trace are"
         return [f"{held} in {place}{row}", *lost]
 
     def _keeps_coming(self, step: int) -> str | None:
@@ -151,7 +151,6 @@ class Verdicts:
             return
         good = fault.number if fault.state_from is None else fault.state_from
         kept = f"The state is the last good one, from before step {good}."
-        where, *lost = self.save(case) or [""]
         lines = [case.headline, *text_of(case.evidence.finding), *([f"{skipped}."] if skipped else [])]
-        message = "\n".join([*lines, f"{kept} {where}".strip(), *lost])
+        message = "\n".join([*lines, kept, *self.save(case)])
         raise NonFiniteError(message, case.evidence.finding, case.evidence.path, case.step)
