@@ -14,6 +14,7 @@ be remembered per element. They nest by joining strings, which TensorFlow's kern
 """
 
 import base64
+import dataclasses
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -144,6 +145,8 @@ def element(stage: str, index: int | None, tag: bytes | str) -> Element:
 
 def describe(found: Sequence[Source], limit: int = 8) -> str:
     """Sources as one line of a message."""
-    texts = list(dict.fromkeys(map(str, found)))
+    # A label that was zipped with its file's path comes from the same row, which the file's text names already.
+    with_file = {dataclasses.replace(each, file=None) for each in found if each.file is not None}
+    texts = list(dict.fromkeys(str(each) for each in found if each not in with_file))
     more = [f"and {len(texts) - limit} more"] if len(texts) > limit else []
     return "; ".join(texts[:limit] + more) or "no input"

@@ -66,6 +66,16 @@ def item_on(path: Sequence[Op]) -> Op | None:
     return next((op for op in path if op.element and any(each.kind == "item" for each in op.element.sources)), None)
 
 
+def _rows_of(element: Element, batch: Element) -> tuple[int, ...]:
+    """The rows that an element became."""
+    rows = list(enumerate(batch.rows or ()))
+    if same := tuple(row for row, sources in rows if sources == element.sources):
+        return same
+    # A later zip adds sources to a row. Its other input may bring the element's own into a second row.
+    holding = tuple(row for row, sources in rows if set(element.sources) <= set(sources))
+    return holding if len(holding) == 1 else ()
+
+
 def with_rows(trace: Trace, finding: Finding, origin: Origin, cause: Cause) -> Finding:
     op = origin.hop.op
     if item := item_on(finding.path):
@@ -78,8 +88,7 @@ def with_rows(trace: Trace, finding: Finding, origin: Origin, cause: Cause) -> F
     if element.rows is None and not batches.is_batch(record.tag) and (op.element or origin.call):
         leaving = next((each.element for each in finding.path if each.type in values.DELIVERIES and each.element), None)
         batch = leaving or element
-        rows = [row for row, sources in enumerate(batch.rows or ()) if sources == element.sources]
-        return dataclasses.replace(finding, batch=batch.sources, rows=tuple(rows), sources=element.sources)
+        return dataclasses.replace(finding, batch=batch.sources, rows=_rows_of(element, batch), sources=element.sources)
     blame = _blame(trace, op, cause)
     if blame in (Blame.NO_INPUT, Blame.BATCH):
         role: BatchRole = "whole" if blame is Blame.BATCH else "innocent"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from eagerdbg.analysis.values import DELIVERIES
+from eagerdbg.analysis import values
 from eagerdbg.analysis.why.suspects import Hop
 from eagerdbg.trace import query
 from eagerdbg.trace.events import ElementSeen, StageBuilt
@@ -45,11 +45,24 @@ def throughout(hop: Hop) -> str:
     return f"{_listed(columns)} of every row" if is_few and places[:, columns].all() else ""
 
 
+def _gathered(hop: Hop) -> str:
+    """The end of a sentence, if the tensor is a whole table from which the op picks rows, as a window is picked."""
+    op, places = hop.op, hop.places()
+    if op.type != "GatherV2" or places is None or hop.tensor != op.inputs[0] or values.scalar(op.inputs[2]) != 0:
+        return ""
+    picked = values.known(op.inputs[1])
+    if picked is None or op.attrs.get("batch_dims"):
+        return ""
+    bad = np.argwhere(places)
+    taken = bad[np.isin(bad[:, 0], picked)]
+    return f", at {taken[0].tolist()} of the {list(places.shape)} array" if len(taken) else ""
+
+
 def describe(trace: Trace, hop: Hop) -> str:
     """The end of a sentence; empty if there is nothing to tell."""
     tensor, places = hop.tensor, hop.places()
-    if tensor.producer is None or tensor.op.type not in DELIVERIES:
-        return ""
+    if tensor.producer is None or tensor.op.type not in values.DELIVERIES:
+        return _gathered(hop)
     key = _key(trace, tensor)
     if places is not None and places.ndim == 2 and places.shape[1] > 1:
         columns = np.flatnonzero(places.any(axis=0)).tolist()

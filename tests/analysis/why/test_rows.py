@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -136,6 +137,42 @@ def test_a_row_whose_nan_a_where_dropped_is_not_named():
     batches = Dataset.from_tensor_slices([-5.0, 1, -1, 1]).batch(4)
     finding = why(lambda: [tf.where(x < -2, 0.0, tf.sqrt(x)) for x in batches])
     assert named(finding) == ["row 2 of from_tensor_slices"]
+
+
+def test_an_empty_text_is_named_after_its_batch_was_vectorized():
+    texts = changed(np.array(["a b", "b"] * 8), 13, "")
+    vectorize = layers.TextVectorization(vocabulary=["a", "b"], output_sequence_length=3)
+    batches = Dataset.from_tensor_slices((texts, Y)).shuffle(16).batch(4).map(lambda x, y: (vectorize(x), y))
+    model = model_of(layers.Embedding(4, 2, mask_zero=True), layers.GlobalAveragePooling1D(), layers.Dense(1))
+    assert named(why(lambda: fit(model, batches))) == ["row 13 of from_tensor_slices"]
+
+
+def test_a_row_that_went_wrong_before_a_zip_is_found_in_its_batch():
+    logs = Dataset.from_tensor_slices(changed(np.abs(X), (6, 0), 0)).map(tf.math.log)
+    finding = why(lambda: fit(model_of(), Dataset.zip(logs, Dataset.from_tensor_slices(Y)).batch(4)))
+    assert (named(finding), finding.rows) == (["row 6 of from_tensor_slices"], (2,))
+
+
+def test_no_row_is_named_if_a_zip_brings_the_same_source_into_two():
+    series = Dataset.from_tensor_slices(changed(np.abs(X), (6, 0), 0))
+    finding = why(lambda: fit(model_of(layers.Dense(3)), Dataset.zip(series.map(tf.math.log), series.skip(1)).batch(4)))
+    assert (named(finding), finding.rows) == (["row 6 of from_tensor_slices"], ())
+
+
+def test_a_window_of_a_series_tells_where_in_the_series_its_nan_is():
+    series = changed(changed(X, (1, 0), np.nan), (12, 2), np.nan)
+    windows = keras.utils.timeseries_dataset_from_array(series, Y, 3, batch_size=4, start_index=0).skip(1)
+    finding = why(lambda: fit(model_of(layers.Flatten(), layers.Dense(1)), windows))
+    assert finding.cause.endswith("at [12, 2] of the [16, 3] array") and finding.rows == (2,)
+
+
+def test_a_file_and_the_label_of_its_row_are_shown_as_one_source():
+    Path("zero.txt").write_text("0")
+    paths, labels = Dataset.from_tensor_slices(["zero.txt"]), Dataset.from_tensor_slices([1.0])
+    numbers = Dataset.zip(paths, labels).map(lambda path, y: y / tf.strings.to_number(tf.io.read_file(path)))
+    why(lambda: [tf.reduce_sum(each) for each in numbers])
+    element = next(line for line in command("why").out.splitlines() if "element" in line)
+    assert "zero.txt (row 0" in element and element.count("row 0") == 1
 
 
 def distributed(*body):
