@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -29,9 +28,18 @@ _ALONG_AXIS = frozenset(
 )
 # For these, what the second input has to say of the first axis to leave it alone.
 _NEUTRAL = {"MirrorPad": [0, 0], "Pad": [0, 0], "PadV2": [0, 0], "Tile": 1, "Transpose": 0}
-# These lay the words of split strings, their second input, out in rows again.
-_REJOINS = "RaggedBincount", "RaggedTensorToTensor"
+# These lay flat values out in rows again. Which of their inputs are the values, the partition, and padding or weights.
+_REJOINS: dict[str, tuple[int, slice, int]] = {
+    "RaggedBincount": (1, slice(0, 1), 3),
+    "RaggedTensorToTensor": (1, slice(3, None), 2),
+    "SparseToDense": (2, slice(0, 2), 3),
+}
+# This works pixel by pixel, with reshapes whose sizes are not known while tracing.
+_GRAYSCALE_SCOPE = re.compile(r"(.*/)?rgb_to_grayscale(_\d+)?/")
 _SPLIT_SCOPE = re.compile(r"(.*/)?StringSplit(_\d+)?/")
+
+#: The names of the tensors that say which row each flat value belongs to.
+Partition = frozenset[str]
 
 
 def _away_from_rows(axes: list[int] | None, rank: int | None) -> bool:
@@ -93,9 +101,29 @@ def _keeps_rows(op: Operation, data: Tensors) -> bool:
                 return False
             whole = op.get_attr("begin_mask") & op.get_attr("end_mask") & 1 and strides[0] == 1
             return bool(whole or (op.get_attr("ellipsis_mask") & 1 and len(strides) <= (given_rank or 0)))
-        case "ParseExampleV2":
-            return first and not op.get_attr("num_sparse") and not op.get_attr("ragged_value_types")
     return first and (op.type in _PER_ROW or (op.type == "MatMul" and not op.get_attr("transpose_a")))
+
+
+def _flat_outputs(op: Operation) -> dict[int, Partition]:
+    """For an op that gives the values of all rows in one run: the slot of each such run, with its partition."""
+    if op.type == "StringSplitV2" and (scope := _SPLIT_SCOPE.match(op.name)):
+        # tf.strings.split goes on to derive other forms of the partition.
+        derived = [each for each in op.graph.get_operations() if each.name.startswith(scope[0])]
+        return {1: frozenset(tensor.name for each in derived for tensor in each.outputs)}
+    if op.type != "ParseExampleV2":
+        return {}
+    # Its outputs: sparse indices, values and shapes; dense tensors; ragged values and row splits.
+    names = [tensor.name for tensor in op.outputs]
+    sparse, ragged = op.get_attr("num_sparse"), len(op.get_attr("ragged_value_types"))
+    found = {slot: frozenset({names[slot - sparse], names[slot + sparse]}) for slot in range(sparse, 2 * sparse)}
+    for slot in range(len(names) - 2 * ragged, len(names) - ragged):
+        found[slot] = frozenset({names[slot + ragged]})
+    return found
+
+
+def _dense_outputs(parse: Operation) -> Tensors:
+    start = 3 * parse.get_attr("num_sparse")
+    return list(parse.outputs[start : start + len(parse.get_attr("Tdense"))])
 
 
 class _Walk:
@@ -103,40 +131,42 @@ class _Walk:
 
     def __init__(self, element: Tensors) -> None:
         #: For each tensor that depends on the element's values, whether its rows are the element's.
-        self.in_place = {tensor.ref(): True for tensor in element}
-        #: For each tensor that has one value for each word of a split, in order: the name scope of that split.
-        self._words: dict[Hashable, str] = {}
+        self.in_place = {tensor.name: True for tensor in element}
+        #: The tensors that hold the values of all rows in one run, still in order.
+        self._flat: dict[str, Partition] = {}
 
     def _rejoins(self, op: Operation) -> bool:
-        """Whether words go back to their rows, by the partition that tf.strings.split itself made for them."""
-        scope = self._words.get(op.inputs[1].ref())
-        if op.type == "RaggedBincount":
-            partition, weights_or_padding = op.inputs[:1], op.inputs[3]
-        else:
-            partition, weights_or_padding = op.inputs[3:], op.inputs[2]
-        if scope is None or weights_or_padding.ref() in self.in_place:
-            return False
-        return all(tensor.name.startswith(scope) for tensor in partition)
+        """Whether flat values go back to their rows, by the partition that came with them."""
+        names = [tensor.name for tensor in op.inputs]
+        values, partition, filler = _REJOINS[op.type]
+        return (
+            self._flat.get(names[values], frozenset()) >= set(names[partition]) and names[filler] not in self.in_place
+        )
 
-    def _follow_words(self, op: Operation, data: Tensors) -> None:
-        if op.type == "StringSplitV2" and self.in_place.get(op.inputs[0].ref()):
-            if scope := _SPLIT_SCOPE.match(op.name):
-                self._words[op.outputs[1].ref()] = scope[0]
-        elif op.type in _ELEMENTWISE:
-            first, *others = (self._words.get(tensor.ref()) for tensor in data)
+    def _follow_flat(self, op: Operation, data: Tensors) -> None:
+        if op.type in _ELEMENTWISE:
+            first, *others = (self._flat.get(tensor.name) for tensor in data)
             if first and all(other == first for other in others):
-                self._words[op.outputs[0].ref()] = first
+                self._flat[op.outputs[0].name] = first
+        elif len(data) == 1 and data[0] is op.inputs[0] and self.in_place[data[0].name]:
+            self._flat.update((op.outputs[slot].name, each) for slot, each in _flat_outputs(op).items())
+
+    def _outputs_in_place(self, op: Operation, data: Tensors) -> Tensors:
+        if op.type in _REJOINS:
+            return op.outputs if self._rejoins(op) else []
+        if not all(self.in_place[tensor.name] for tensor in data):
+            return []
+        if op.type == "ParseExampleV2":
+            return _dense_outputs(op) if len(data) == 1 and data[0] is op.inputs[0] else []
+        return op.outputs if _GRAYSCALE_SCOPE.match(op.name) or _keeps_rows(op, data) else []
 
     def take(self, op: Operation) -> None:
-        data = [tensor for tensor in op.inputs if tensor.ref() in self.in_place]
+        data = [tensor for tensor in op.inputs if tensor.name in self.in_place]
         if not data or not op.outputs or op.type in ("Shape", "Size", "Rank"):
             return
-        self._follow_words(op, data)
-        if op.type in _REJOINS:
-            kept = self._rejoins(op)
-        else:
-            kept = all(self.in_place[tensor.ref()] for tensor in data) and _keeps_rows(op, data)
-        self.in_place.update((output.ref(), kept) for output in op.outputs)
+        self._follow_flat(op, data)
+        kept = {tensor.name for tensor in self._outputs_in_place(op, data)}
+        self.in_place.update((output.name, output.name in kept) for output in op.outputs)
 
 
 def keeps_rows(function: ConcreteFunction, input_count: int) -> bool:
@@ -144,4 +174,4 @@ def keeps_rows(function: ConcreteFunction, input_count: int) -> bool:
     walk = _Walk(function.graph.inputs[:input_count])
     for op in function.graph.get_operations():
         walk.take(op)
-    return all(walk.in_place.get(output.ref(), True) for output in function.graph.outputs)
+    return all(walk.in_place.get(output.name, True) for output in function.graph.outputs)

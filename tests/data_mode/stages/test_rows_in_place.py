@@ -9,9 +9,35 @@ from eagerdbg.data_mode.stages import rows
 
 # All axes have one length, so that no shape gives a moved axis away.
 NUMBERS = np.random.default_rng(0).uniform(0, 3, (3, 3, 3)).astype(np.float32)
-TEXTS = np.array(["a b", "c c a", "b"])
-OTHER_ROW = {"numbers": (NUMBERS[0] * 7) % 3, "texts": "d a"}
 TABLE = np.arange(9, dtype=np.float32).reshape(3, 3)
+FEATURES = {
+    "sparse": tf.io.VarLenFeature(tf.int64),
+    "other_sparse": tf.io.VarLenFeature(tf.int64),
+    "ragged": tf.io.RaggedFeature(tf.int64),
+    "other_ragged": tf.io.RaggedFeature(tf.int64),
+    "dense": tf.io.FixedLenFeature([], tf.int64),
+}
+
+
+def record(*numbers):
+    """The other features have as many values in the batch, in rows of other lengths."""
+    example = tf.train.Example()
+    for name in FEATURES:
+        given = numbers[:1] if name == "dense" else [1, 1] if name.startswith("other") else numbers
+        example.features.feature[name].int64_list.value.extend(given)
+    return example.SerializeToString()
+
+
+#: A batch, and another first row for it.
+BATCHES = {
+    "numbers": (NUMBERS, (NUMBERS[0] * 7) % 3),
+    "texts": (np.array(["a b", "c c a", "b"]), "d a"),
+    "records": (np.array([record(1, 2, 3), record(4), record(5, 6)], object), record(7, 8, 9)),
+}
+
+
+def parsed(use):
+    return "records", lambda records: use(tf.io.parse_example(records, FEATURES))
 
 
 def vectorized(**options):
@@ -39,6 +65,10 @@ KEEP = {
     "split_by_sizes": ("numbers", lambda x: tf.split(x, [1, 2], 1)[1]),
     "unstack": ("numbers", lambda x: tf.unstack(x, axis=1)[2]),
     "flatten": ("numbers", lambda x: tf.reshape(x, [tf.shape(x)[0], -1])),
+    "gray": ("numbers", lambda x: tf.image.rgb_to_grayscale(x[:, None])),
+    "dense_feature": parsed(lambda f: f["dense"]),
+    "sparse_feature": parsed(lambda f: tf.sparse.to_dense(tf.cast(f["sparse"], tf.float32))),
+    "ragged_feature": parsed(lambda f: (f["ragged"] * 2).to_tensor()),
     "words": ("texts", with_words(tf.strings.upper)),
     "tokens": ("texts", vectorized(output_sequence_length=4)),
     "bag_of_words": ("texts", vectorized(output_mode="multi_hot")),
@@ -57,6 +87,10 @@ MOVE = {
     "split": ("numbers", lambda x: tf.split(x, 3)[1]),
     "unstack": ("numbers", lambda x: tf.unstack(x, 3)[1]),
     "flatten": ("numbers", lambda x: tf.reshape(x, [tf.shape(x)[1] * 3, -1])),
+    "flat_sparse_values": parsed(lambda f: f["sparse"].values),
+    "flat_ragged_values": parsed(lambda f: f["ragged"].values),
+    "another_sparse_partition": parsed(lambda f: tf.sparse.to_dense(f["other_sparse"].with_values(f["sparse"].values))),
+    "another_ragged_partition": parsed(lambda f: f["other_ragged"].with_values(f["ragged"].values).to_tensor()),
     "rows_of_words_reversed": ("texts", with_words(lambda words: words[::-1])),
     "words_reversed": ("texts", with_words(lambda words: words.with_values(words.values[::-1]))),
     "words_cut_anew": (
@@ -69,9 +103,9 @@ MOVE = {
 
 def verdicts(kind, function):
     """Ours, and whether a change to the first row really shows in the first row alone."""
-    batch = NUMBERS if kind == "numbers" else TEXTS
+    batch, other_row = BATCHES[kind]
     changed = batch.copy()
-    changed[0] = OTHER_ROW[kind]
+    changed[0] = other_row
     spec = tf.TensorSpec([None, *batch.shape[1:]], tf.constant(batch).dtype)
     traced = tf.function(function, autograph=False).get_concrete_function(spec)
     before, after = (traced(tf.constant(each)).numpy() for each in (batch, changed))
