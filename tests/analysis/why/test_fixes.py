@@ -149,6 +149,18 @@ def log_whose_nan_is_multiplied_only_later(fixed):
     return [tf.reduce_sum(logs @ np.float32([[1, -1]] * 3), 1) * 2]
 
 
+@case(Fix.L2_NORMALIZE, "0 divided by 0: a vector is all zeros, so its length is 0")
+def division_by_the_norm(fixed):
+    vectors = tf.nn.relu(np.float32([[1, 2], [-1, -2]]))
+    return [tf.math.l2_normalize(vectors, 1) if fixed else vectors / tf.norm(vectors, axis=1, keepdims=True)]
+
+
+@case(Fix.BOUND_LOG, "the log of 0: SelectV2_0 selects the constant 0")
+def log_of_what_a_where_zeroed(fixed):
+    kept = tf.where(tf.constant(X) > 0, tf.exp(X), 0.0)
+    return [tf.math.log(tf.maximum(kept, 1e-7) if fixed else kept)]
+
+
 @case(Fix.LARGER_EPSILON, "the upper bound 1 - 1e-09 rounds to 1 in float32")
 def clipped_probability(fixed):
     epsilon = 1e-7 if fixed else 1e-9

@@ -9,7 +9,7 @@ from eagerdbg.trace.records import Op, Tensor
 
 ADDITIONS = "Add", "AddV2"
 #: A 0 in their output is there because one is in an input.
-_PASS_ZERO = frozenset("Abs AddN ConcatV2 Max Min Minimum Neg Pack Pow RealDiv Select SelectV2 Sqrt".split())
+_PASS_ZERO = frozenset("Abs AddN ConcatV2 Max Min Minimum Neg Pack Pow RealDiv Sqrt".split())
 _MAX_DEPTH = 12
 _MAX_EPSILON = 1e-3
 #: A logit below this, among ordinary ones, was put there to mask.
@@ -151,6 +151,25 @@ def _cast(op: Op, depth: int) -> Reason | None:
     return Reason(Zero.HALF_PRECISION, f"{op.name} rounded a small value to 0 in {op.outputs[0].dtype}")
 
 
+def _is_constant_zero(tensor: Tensor) -> bool:
+    is_constant = maker(tensor) in ("", "Fill", "ZerosLike") and not source(tensor).variable
+    return is_constant and lowest(tensor) == highest(tensor) == 0
+
+
+def _selected(op: Op, depth: int) -> Reason | None:
+    """tf.norm, too, is a where(squares == 0, 0, sqrt(squares))."""
+    condition, *branches = op.inputs
+    computed = [each for each in branches if not _is_constant_zero(each)]
+    if len(computed) != 1:
+        return _from_inputs(op, depth)
+    if has_zeros(computed[0]):
+        return why_zero(computed[0], depth)
+    compared = values.beside_a_scalar(source(condition).op) if maker(condition) == "Equal" else None
+    if compared and compared[1] == 0 and _is_constant_zero(branches[0]):
+        return why_zero(compared[0], depth)
+    return Reason(Zero.MASKED, f"{op.name} selects the constant 0")
+
+
 def why_zero(tensor: Tensor, depth: int = 0) -> Reason | None:
     tensor = source(tensor)
     op, depth = tensor.op, depth + 1
@@ -179,6 +198,8 @@ def why_zero(tensor: Tensor, depth: int = 0) -> Reason | None:
             return _bounded(op, depth)
         case "Mul" | "Prod" | "Cumprod" | "Square":
             return _product(op, depth)
+        case "Select" | "SelectV2":
+            return _selected(op, depth)
         case "Cast":
             return _cast(op, depth)
     return _from_inputs(op, depth) if op.type in _PASS_ZERO else None
