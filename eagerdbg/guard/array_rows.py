@@ -16,6 +16,7 @@ Array = np.ndarray[Any, Any]
 Named = tuple[str, Array]
 
 _PROBES, _MOST_BYTES, _MOST_CANDIDATES = 16, 8 << 30, 4096
+_NAMES_SHOWN = 3
 
 
 def _as_array(value: object) -> Array | None:
@@ -88,18 +89,26 @@ def _matches(batch: Array, array: Array) -> list[set[int]] | None:
     return found
 
 
+def _listed(names: list[str]) -> str:
+    if len(names) > _NAMES_SHOWN:
+        return f"{names[0]} and {len(names) - 1} more arrays"
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def rows_in(arrays: Sequence[Named], batch: Sequence[TfTensor]) -> tuple[str, list[int | None]] | None:
-    """The name of an array, and which of its rows each of the batch is. None for a row that it has more than once."""
+    """The names of the arrays, and which of their rows each of the batch is; None for a row that they have twice."""
     values = [each.numpy() for each in batch if each.dtype.is_numeric or each.dtype == tf.bool]
-    best: tuple[str, int] | None = None
+    matched: dict[str, Array] = {}
     rows: list[set[int]] = []
     for value in sorted(values, key=lambda each: -each.size):
         for name, array in arrays:
-            if (best is None or len(array) == best[1]) and (found := _matches(value, array)):
-                narrowed = [a & b for a, b in zip(rows, found, strict=True)] if best else found
+            if all(len(array) == len(other) for other in matched.values()) and (found := _matches(value, array)):
+                narrowed = [a & b for a, b in zip(rows, found, strict=True)] if matched else found
                 if all(narrowed):
-                    best, rows = best or (name, len(array)), narrowed
+                    matched[name], rows = array, narrowed
                     break
-    if best is None or all(len(each) > 1 for each in rows):
+    if all(len(each) > 1 for each in rows):
         return None
-    return best[0], [min(each) if len(each) == 1 else None for each in rows]
+    names = [name for name in dict(arrays) if name in matched]
+    return _listed(names), [min(each) if len(each) == 1 else None for each in rows]

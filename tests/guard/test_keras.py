@@ -180,7 +180,17 @@ def test_no_checkpoint_is_saved_from_weights_that_a_bad_gradient_has_spoiled():
     assert weights_of(model) == good
 
 
-@pytest.mark.parametrize(("factor", "source"), [(1, "row 30 of x"), (2, "position 7 of from_generator")])
+def test_a_row_is_named_with_every_array_that_gave_a_part_of_it():
+    inputs = keras.Input((3,))
+    model = keras.Model(inputs, [keras.layers.Dense(1)(inputs), keras.layers.Dense(1)(inputs)])
+    model.compile("sgd", ["mse", "mse"])
+    counts = Y * 2
+    counts[30] = np.inf
+    finding = fault_of(lambda: model.fit(X, [Y, counts], batch_size=4, verbose=0)).finding
+    assert [str(each) for each in finding.sources] == ["row 30 of X, Y and counts"]
+
+
+@pytest.mark.parametrize(("factor", "source"), [(1, "row 30 of x and Y"), (2, "position 7 of from_generator")])
 def test_a_py_dataset_names_the_row_of_its_array_or_else_its_position(factor, source):
     class Batches(keras.utils.PyDataset):
         def __len__(self):

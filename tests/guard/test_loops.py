@@ -187,7 +187,7 @@ def test_the_replay_follows_what_python_sets_between_steps(row, value, temperatu
     run(plain, X, row // 4 + 1)
     error = fault_of(lambda: run(loop, x, 12))
     assert (error.step, loop.weights) == (row // 4, plain.weights)
-    assert [str(each) for each in error.finding.sources] == [f"row {row} of x"]
+    assert [str(each) for each in error.finding.sources] == [f"row {row} of x and Y"]
 
 
 def test_a_variable_that_python_sets_to_zero_is_the_fault_of_that_step():
