@@ -158,14 +158,14 @@ def _is_constant_zero(tensor: Tensor) -> bool:
 
 def _selected(op: Op, depth: int) -> Reason | None:
     """tf.norm, too, is a where(squares == 0, 0, sqrt(squares))."""
-    condition, *branches = op.inputs
-    computed = [each for each in branches if not _is_constant_zero(each)]
+    computed = [each for each in op.inputs[1:] if not _is_constant_zero(each)]
     if len(computed) != 1:
         return _from_inputs(op, depth)
     if has_zeros(computed[0]):
         return why_zero(computed[0], depth)
+    condition, if_true = op.inputs[:2]
     compared = values.beside_a_scalar(source(condition).op) if maker(condition) == "Equal" else None
-    if compared and compared[1] == 0 and _is_constant_zero(branches[0]):
+    if compared and compared[1] == 0 and _is_constant_zero(if_true):
         return why_zero(compared[0], depth)
     return Reason(Zero.MASKED, f"{op.name} selects the constant 0")
 
