@@ -58,6 +58,15 @@ def observed(build):
     return dataset.element_spec, int(dataset.cardinality()), [[plain(e) for e in dataset.take(60)] for _ in range(2)]
 
 
+def races_for_seeds(steps):
+    """Whether TensorFlow's own result may vary, as these steps can leave a repeated shuffle before its end.
+
+    Reading ahead may or may not have begun the next epoch by then, and each epoch draws a seed.
+    """
+    methods = " ".join(method for method, *_ in steps)
+    return bool(re.search("shuffle.*repeat.*(take|apply)", methods))
+
+
 def assert_same_in_both_modes(build):
     expected = observed(build)
     with eagerdbg.debug_mode():

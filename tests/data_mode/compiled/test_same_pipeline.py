@@ -8,9 +8,9 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import plain, untraceable, values
+from support import plain, races_for_seeds, untraceable, values
 from support_ids import example
 
 import eagerdbg
@@ -152,6 +152,7 @@ def pipeline(source, steps):
 @settings(max_examples=15 if settings().derandomize else 300)
 @given(SOURCES, st.lists(STEPS, min_size=1, max_size=4), ENDINGS)
 def test_a_random_pipeline_has_tensorflows_elements_and_debug_modes_sources(source, steps, ending):
+    assume(not races_for_seeds(steps))
     build = pipeline(source, steps + ending)
     assert_same_elements(build)
     assert_same_sources(build)

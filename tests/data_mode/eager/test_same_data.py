@@ -11,9 +11,9 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import assert_same_in_both_modes, diverging, python, untraceable, values, write
+from support import assert_same_in_both_modes, diverging, python, races_for_seeds, untraceable, values, write
 from tensorflow.python.data.experimental.ops import global_shuffle_op
 
 import eagerdbg
@@ -91,16 +91,19 @@ ENDINGS = st.lists(step("map", st.sampled_from([into for into, _ in KINDS.values
 @settings(max_examples=settings().max_examples // 2)
 @given(SOURCES, st.lists(DETOURS | st.lists(NUMBERS | ANY_ELEMENT, min_size=1, max_size=2), max_size=3), ENDINGS)
 def test_a_random_pipeline_gives_the_same_elements_spec_and_cardinality(source, middle, ending):
+    steps = [*(each for some in middle for each in some), *ending]
+    assume(not races_for_seeds(steps))
+
     def build():
         dataset = source()
-        for method, *arguments in [*(each for steps in middle for each in steps), *ending]:
+        for method, *arguments in steps:
             dataset = getattr(dataset, method)(*arguments)
         return dataset
 
     try:
         list(build().take(60))
-    except (TypeError, ValueError, AttributeError, NotImplementedError):
-        return  # TensorFlow itself refuses some combinations, such as a window of None.
+    except (TypeError, ValueError, AttributeError, NotImplementedError, tf.errors.InvalidArgumentError):
+        return  # TensorFlow itself refuses some combinations, such as a window of None, or shuffle and repeat(0).
     assert_same_in_both_modes(build)
 
 
