@@ -47,11 +47,11 @@ def throughout(hop: Hop) -> str:
 
 def _gathered(hop: Hop) -> str:
     """The end of a sentence, if the tensor is a whole table from which the op picks rows, as a window is picked."""
-    op, places = hop.op, hop.places()
-    if op.type != "GatherV2" or places is None or hop.tensor != op.inputs[0] or values.scalar(op.inputs[2]) != 0:
+    op = hop.op
+    if op.type != "GatherV2" or hop.tensor != op.inputs[0] or values.scalar(op.inputs[2]) != 0:
         return ""
-    picked = values.known(op.inputs[1])
-    if picked is None or op.attrs.get("batch_dims"):
+    places, picked = hop.places(), values.known(op.inputs[1])
+    if places is None or picked is None or op.attrs.get("batch_dims"):
         return ""
     bad = np.argwhere(places)
     taken = bad[np.isin(bad[:, 0], picked)]
@@ -60,10 +60,10 @@ def _gathered(hop: Hop) -> str:
 
 def describe(trace: Trace, hop: Hop) -> str:
     """The end of a sentence; empty if there is nothing to tell."""
-    tensor, places = hop.tensor, hop.places()
+    tensor = hop.tensor
     if tensor.producer is None or tensor.op.type not in values.DELIVERIES:
         return _gathered(hop)
-    key = _key(trace, tensor)
+    key, places = _key(trace, tensor), hop.places()
     if places is not None and places.ndim == 2 and places.shape[1] > 1:
         columns = np.flatnonzero(places.any(axis=0)).tolist()
         if len(columns) <= _SHOWN and len(columns) < places.shape[1]:

@@ -51,6 +51,10 @@ def _constant(tensor: TfTensor) -> list[Any] | None:
     return None if value is None else np.atleast_1d(value).tolist()
 
 
+def _is_first_input_alone(op: Operation, data: Tensors) -> bool:
+    return len(data) == 1 and data[0] is op.inputs[0]
+
+
 def _is_row_count(size: TfTensor, batch: TfTensor) -> bool:
     """Whether it is tf.shape(batch)[0]."""
     if size.op.type != "StridedSlice":
@@ -69,7 +73,7 @@ def _reshapes_each_row(op: Operation) -> bool:
 
 def _keeps_rows(op: Operation, data: Tensors) -> bool:
     """Whether row i of each output comes from row i alone of the inputs `data`."""
-    first = len(data) == 1 and data[0] is op.inputs[0]
+    first = _is_first_input_alone(op, data)
     rank, given_rank = op.outputs[0].shape.rank, data[0].shape.rank
     if op.type in _ELEMENTWISE:
         # Broadcasting to a higher rank would lay the rows along another axis.
@@ -148,7 +152,7 @@ class _Walk:
             first, *others = (self._flat.get(tensor.name) for tensor in data)
             if first and all(other == first for other in others):
                 self._flat[op.outputs[0].name] = first
-        elif len(data) == 1 and data[0] is op.inputs[0] and self.in_place[data[0].name]:
+        elif _is_first_input_alone(op, data) and self.in_place[data[0].name]:
             self._flat.update((op.outputs[slot].name, each) for slot, each in _flat_outputs(op).items())
 
     def _outputs_in_place(self, op: Operation, data: Tensors) -> Tensors:
@@ -157,7 +161,7 @@ class _Walk:
         if not all(self.in_place[tensor.name] for tensor in data):
             return []
         if op.type == "ParseExampleV2":
-            return _dense_outputs(op) if len(data) == 1 and data[0] is op.inputs[0] else []
+            return _dense_outputs(op) if _is_first_input_alone(op, data) else []
         return op.outputs if _GRAYSCALE_SCOPE.match(op.name) or _keeps_rows(op, data) else []
 
     def take(self, op: Operation) -> None:
