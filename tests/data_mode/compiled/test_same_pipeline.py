@@ -79,7 +79,6 @@ def total(batch):
 
 
 small, parallel = st.integers(1, 4), st.sampled_from([None, 2, AUTOTUNE])
-cycle = st.integers(2, 4)  # TensorFlow refuses a cycle that is shorter than its number of parallel calls.
 
 
 def step(method, *arguments):
@@ -119,7 +118,9 @@ STEPS = st.one_of(
     step("take_while", small.map(lambda k: lambda n: n < 9 * k)),
     step("flat_map", st.just(lambda n: Dataset.range(n % 3).map(lambda m: m + n))),
     step("flat_map", st.just(lambda n: Dataset.from_tensors(n).repeat(2))),
-    step("interleave", st.just(lambda n: Dataset.from_tensor_slices([n, n + 1])), cycle, small, parallel),
+    step("interleave", st.just(lambda n: Dataset.from_tensor_slices([n, n + 1])), small, small, parallel).filter(
+        lambda drawn: (drawn[2], drawn[4]) != (1, 2)  # TensorFlow refuses more parallel calls than the cycle is long.
+    ),
     step("scan", st.just(np.int64(0)), st.just(lambda before, n: (before + n, before))),
     step("group_by_window", st.just(lambda n: n % 2), st.just(lambda _, d: d.batch(2).map(total)), small),
     applied(lambda d, k: d.concatenate(Dataset.range(k))),

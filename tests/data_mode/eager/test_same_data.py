@@ -102,8 +102,11 @@ def test_a_random_pipeline_gives_the_same_elements_spec_and_cardinality(source, 
 
     try:
         list(build().take(60))
-    except (TypeError, ValueError, AttributeError, NotImplementedError, tf.errors.InvalidArgumentError):
-        return  # TensorFlow itself refuses some combinations, such as a window of None, or shuffle and repeat(0).
+    except (TypeError, ValueError, AttributeError, NotImplementedError):
+        return  # TensorFlow itself refuses some combinations, such as a window of None.
+    except tf.errors.InvalidArgumentError as error:
+        assert "count must be greater than zero" in error.message  # It fuses a shuffle with repeat(0), and fails.
+        return
     assert_same_in_both_modes(build)
 
 
