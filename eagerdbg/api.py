@@ -112,7 +112,7 @@ def record(
         watch_fn: given a step, returns None to skip it, a mode, or a dict of mode and filters.
         functions: how to see inside a tf.function. "op_by_op" runs its Python body eagerly, "traced" runs the graph
             that TensorFlow traced op by op, and "opaque" keeps it compiled.
-        max_bytes: the trace keeps values up to three quarters of this size, and stops at this size.
+        max_bytes: at this size the trace drops its oldest ops. It keeps its end, and the ops around a fault.
     """
     from eagerdbg.debugger import pdb_hooks
 

@@ -191,7 +191,9 @@ def assert_command_agrees(words, folder, ask):
 
 def status_of_why(trace):
     finding = eagerdbg.why(trace)
-    return int(finding.status == "found" or finding.origin is not None)
+    if finding.status == "found" or finding.origin is not None:
+        return 1
+    return {"clean": 0, "unknown": 3}[finding.status]
 
 
 _collective_keys = itertools.count(1000, 1000)

@@ -10,8 +10,8 @@ def stack_digest(ours: str, innermost: FrameType, /) -> int:
 def can_measure(dtype: int, /) -> bool:
     """By TensorFlow's number for the dtype."""
 
-def measure(values: object, dtype: int, /) -> bytes | None:
-    """The block of a contiguous buffer, for slot 0. None for a dtype that it cannot measure."""
+def measure(values: object, dtype: int, /) -> tuple[bytes, float] | None:
+    """The block of a contiguous buffer, for slot 0, and its order. None for a dtype that it cannot measure."""
 
 def bind_tensorflow(eager_tensor: type, addresses: bytes, /) -> None:
     """Until this is called, the functions below decline every op."""

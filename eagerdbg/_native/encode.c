@@ -2,6 +2,7 @@
 
 #include "ops.h"
 
+#include <math.h>
 #include <string.h>
 #include <time.h>
 
@@ -22,8 +23,9 @@ static bool measure_tensor(Tensor *tensor, PyObject *same) {
     }
     if (is_known) {
         memcpy(block, PyBytes_AS_STRING(ITEM(same, NOTE_BLOCK)), sizeof *block);
+        tensor->order = NAN;
     } else {
-        measure(dtype, tensor->values, tensor->count, block);
+        tensor->order = measure(dtype, tensor->values, tensor->count, block);
     }
     block->slot = tensor->link.slot;
     tensor->is_measured = true;
@@ -105,13 +107,13 @@ static void put_entry(Record *record, const Tensor *tensor) {
 }
 
 static size_t room_for(Op *op) {
-    /* The time and one varint take less than 32. */
+    /* The time and two varints take less than 32. */
     size_t room = 32 + sizeof(Header);
-    for (int field = PLAN_START; field <= PLAN_OP_TAG; field++) {
+    for (int field = PLAN_START; field <= PLAN_ORDER_TAG; field++) {
         room += PyBytes_GET_SIZE(ITEM(op->plan, field));
     }
     EACH(tensor, op->tensors, op->tensors + op->count) {
-        room += ID_BYTES + sizeof(Link) + sizeof(Block);
+        room += ID_BYTES + sizeof(Link) + sizeof(Block) + sizeof(double);
         if (tensor->origin == NULL) {
             room += PyBytes_GET_SIZE(ITEM(tensor->slot, SLOT_ENTRY));
             room += as_number(ITEM(tensor->slot, SLOT_TAIL)) == TAIL_VALUES ? SMALL_VALUES : 6 * sizeof(double);
@@ -140,14 +142,17 @@ bool encode(Op *op, Record *record) {
     EACH(tensor, outputs, updated) put(record, tensor->id, ID_BYTES);
     EACH(tensor, outputs, updated) put_entry(record, tensor);
 
-    /* Our own field. */
-    size_t length = sizeof(Header) + op->input_count * sizeof(Link);
-    EACH(tensor, inputs, end) length += tensor->is_measured * sizeof(Block);
+    /* Our own fields. */
+    size_t measured = 0;
+    EACH(tensor, inputs, end) measured += tensor->is_measured;
     put_bytes(record, ITEM(op->plan, PLAN_OP_TAG));
-    put_varint(record, length);
+    put_varint(record, sizeof(Header) + op->input_count * sizeof(Link) + measured * sizeof(Block));
     put(record, &op->header, sizeof(Header));
     EACH(tensor, inputs, outputs) put(record, &tensor->link, sizeof(Link));
     EACH(tensor, inputs, end) put(record, &tensor->block, tensor->is_measured * sizeof(Block));
+    put_bytes(record, ITEM(op->plan, PLAN_ORDER_TAG));
+    put_varint(record, measured * sizeof(double));
+    EACH(tensor, inputs, end) put(record, &tensor->order, tensor->is_measured * sizeof(double));
 
     /* The values that tfdbg has no place for. */
     EACH(tensor, updated, end) put_entry(record, tensor);

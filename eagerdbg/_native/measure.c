@@ -17,7 +17,28 @@ enum { STRETCH = 4096 };
 #define SHRINK 0x1p-64
 
 #define PRAGMA(text) _Pragma(#text)
-#define IN_ONE_PASS PRAGMA(omp simd reduction(min : low) reduction(max : high) reduction(+ : sum, zeros, negatives))
+#define IN_ONE_PASS PRAGMA(omp simd reduction(min : low) reduction(max : high) reduction(+ : sum, weighted, zeros, negatives))
+
+/* The weight of each position in a stretch, divided by STRETCH so that no weighted sum overflows. */
+static float weights[STRETCH];
+
+/* Between -1 and 1, with no pattern. It agrees with trace/order.py. */
+static float weight(uint32_t position) {
+    uint32_t bits = (position + 1) * 0x9E3779B1u;
+    bits = (bits ^ bits >> 15) * 0x85EBCA6Bu;
+    return (float)((bits ^ bits >> 13) >> 8) * 0x1p-23f - 1;
+}
+
+void prepare_weights(void) {
+    for (uint32_t position = 0; position < STRETCH; position++) {
+        weights[position] = weight(position) / STRETCH;
+    }
+}
+
+/* What turns the weighted sum of one stretch into its part of the weighted mean of all `count` values. */
+static double share_of_stretch(size_t start, size_t count) {
+    return (start == 0 ? 1 : weight(STRETCH + start / STRETCH)) * (double)STRETCH / count;
+}
 
 size_t item_size(long dtype) {
     switch (dtype) {
@@ -60,10 +81,10 @@ static void add_one(Totals *totals, double value) {
     }
 }
 
-/* The sum tells whether the quick way was right: a NaN, an infinity or a huge double spoils it. */
+/* Gives the weighted sum. The plain one tells whether the quick way was right: a NaN or a huge value spoils it. */
 #define ADD_FLOATS(name, Value, Count)                                          \
-    INLINE void name(Totals *totals, const Value *values, size_t count) {       \
-        Value low = INFINITY, high = -INFINITY;                                 \
+    INLINE double name(Totals *totals, const Value *values, size_t count) {     \
+        Value low = INFINITY, high = -INFINITY, weighted = 0;                   \
         double sum = 0;                                                         \
         Count zeros = 0, negatives = 0;                                         \
         IN_ONE_PASS                                                             \
@@ -72,20 +93,24 @@ static void add_one(Totals *totals, double value) {
             low = value < low ? value : low;                                    \
             high = value > high ? value : high;                                 \
             sum += value;                                                       \
+            weighted += value * weights[i];                                     \
             zeros += value == 0;                                                \
             negatives += value < 0;                                             \
         }                                                                       \
         if (!(fabs(sum) < 1e200)) {                                             \
+            weighted = 0;                                                       \
             for (size_t i = 0; i < count; i++) {                                \
                 add_one(totals, values[i]);                                     \
+                weighted += isfinite(values[i]) ? values[i] * weights[i] : 0;   \
             }                                                                   \
-            return;                                                             \
+            return weighted;                                                    \
         }                                                                       \
         totals->zeros += zeros;                                                 \
         totals->negatives += negatives;                                         \
         totals->low = low < totals->low ? low : totals->low;                    \
         totals->high = high > totals->high ? high : totals->high;               \
         totals->sum += sum;                                                     \
+        return weighted;                                                        \
     }
 
 ADD_FLOATS(add_floats, float, int32_t)
@@ -107,7 +132,7 @@ INLINE float from_float16(uint32_t half) {
     return from_bits((half & 0x8000) << 16 | (bits & is_subnormal) | (normal & ~is_subnormal));
 }
 
-INLINE void add_halves(Totals *totals, long dtype, const uint16_t *halves, size_t count) {
+INLINE double add_halves(Totals *totals, long dtype, const uint16_t *halves, size_t count) {
     float values[STRETCH];
     if (dtype == BFLOAT16) {
         for (size_t i = 0; i < count; i++) {
@@ -118,20 +143,22 @@ INLINE void add_halves(Totals *totals, long dtype, const uint16_t *halves, size_
             values[i] = from_float16(halves[i]);
         }
     }
-    add_floats(totals, values, count);
+    return add_floats(totals, values, count);
 }
 
-INLINE void measure_floats(long dtype, const void *values, size_t count, Block *block) {
+INLINE double measure_floats(long dtype, const void *values, size_t count, Block *block) {
     Totals totals = {.low = INFINITY, .high = -INFINITY};
+    double order = 0, weighted;
     for (size_t start = 0; start < count; start += STRETCH) {
         size_t part = count - start < STRETCH ? count - start : STRETCH;
         if (dtype == FLOAT32) {
-            add_floats(&totals, (const float *)values + start, part);
+            weighted = add_floats(&totals, (const float *)values + start, part);
         } else if (dtype == FLOAT64) {
-            add_doubles(&totals, (const double *)values + start, part);
+            weighted = add_doubles(&totals, (const double *)values + start, part);
         } else {
-            add_halves(&totals, dtype, (const uint16_t *)values + start, part);
+            weighted = add_halves(&totals, dtype, (const uint16_t *)values + start, part);
         }
+        order += weighted * share_of_stretch(start, count);
     }
     block->nan = totals.nan;
     block->neg_inf = totals.neg_inf;
@@ -141,22 +168,24 @@ INLINE void measure_floats(long dtype, const void *values, size_t count, Block *
     int64_t finite = (int64_t)count - totals.nan - totals.neg_inf - totals.pos_inf;
     if (finite == 0) {
         block->low.real = block->high.real = block->mean = NAN;
-        return;
+        return order;
     }
     double mean = totals.sum / finite + totals.shrunk / finite / SHRINK;
     block->low.real = totals.low;
     block->high.real = totals.high;
     block->mean = mean < totals.low ? totals.low : mean > totals.high ? totals.high : mean;
+    return order;
 }
 
 /* `Sum` is exact for one stretch, except that of 64-bit values. */
 #define MEASURE_INTEGERS(name, Value, Sum)                                      \
-    INLINE void name(const Value *values, size_t count, Block *block) {         \
+    INLINE double name(const Value *values, size_t count, Block *block) {       \
         Value low = count ? values[0] : 0, high = low;                          \
-        double total = 0;                                                       \
+        double total = 0, order = 0;                                            \
         for (size_t start = 0; start < count; start += STRETCH) {               \
             size_t end = count - start < STRETCH ? count : start + STRETCH;     \
             Sum sum = 0;                                                        \
+            float weighted = 0;                                                 \
             int32_t zeros = 0, negatives = 0;                                   \
             IN_ONE_PASS                                                         \
             for (size_t i = start; i < end; i++) {                              \
@@ -164,10 +193,12 @@ INLINE void measure_floats(long dtype, const void *values, size_t count, Block *
                 low = value < low ? value : low;                                \
                 high = value > high ? value : high;                             \
                 sum += value;                                                   \
+                weighted += (float)value * weights[i - start];                  \
                 zeros += value == 0;                                            \
                 negatives += value < 0;                                         \
             }                                                                   \
             total += sum;                                                       \
+            order += weighted * share_of_stretch(start, count);                 \
             block->zeros += zeros;                                              \
             block->negatives += negatives;                                      \
         }                                                                       \
@@ -175,6 +206,7 @@ INLINE void measure_floats(long dtype, const void *values, size_t count, Block *
         block->low.magnitude = low < 0 ? -(uint64_t)low : (uint64_t)low;        \
         block->high.magnitude = high < 0 ? -(uint64_t)high : (uint64_t)high;    \
         block->mean = count ? total / count : NAN;                              \
+        return order;                                                           \
     }
 
 MEASURE_INTEGERS(measure_int8, int8_t, int32_t)
@@ -186,29 +218,28 @@ MEASURE_INTEGERS(measure_uint32, uint32_t, int64_t)
 MEASURE_INTEGERS(measure_int64, int64_t, double)
 MEASURE_INTEGERS(measure_uint64, uint64_t, double)
 
-INLINE void measure_any(long dtype, const void *values, size_t count, Block *block) {
+INLINE double measure_any(long dtype, const void *values, size_t count, Block *block) {
     switch (dtype) {
-    case INT8: case QINT8:              measure_int8(values, count, block); break;
-    case UINT8: case QUINT8: case BOOL: measure_uint8(values, count, block); break;
-    case INT16: case QINT16:            measure_int16(values, count, block); break;
-    case UINT16: case QUINT16:          measure_uint16(values, count, block); break;
-    case INT32: case QINT32:            measure_int32(values, count, block); break;
-    case UINT32:                        measure_uint32(values, count, block); break;
-    case INT64:                         measure_int64(values, count, block); break;
-    case UINT64:                        measure_uint64(values, count, block); break;
-    default:                            measure_floats(dtype, values, count, block);
+    case INT8: case QINT8:              return measure_int8(values, count, block);
+    case UINT8: case QUINT8: case BOOL: return measure_uint8(values, count, block);
+    case INT16: case QINT16:            return measure_int16(values, count, block);
+    case UINT16: case QUINT16:          return measure_uint16(values, count, block);
+    case INT32: case QINT32:            return measure_int32(values, count, block);
+    case UINT32:                        return measure_uint32(values, count, block);
+    case INT64:                         return measure_int64(values, count, block);
+    case UINT64:                        return measure_uint64(values, count, block);
+    default:                            return measure_floats(dtype, values, count, block);
     }
 }
 
-WIDE static void measure_wide(long dtype, const void *values, size_t count, Block *block) {
-    measure_any(dtype, values, count, block);
+WIDE static double measure_wide(long dtype, const void *values, size_t count, Block *block) {
+    return measure_any(dtype, values, count, block);
 }
 
-void measure(long dtype, const void *values, size_t count, Block *block) {
+double measure(long dtype, const void *values, size_t count, Block *block) {
     memset(block, 0, sizeof *block);
     if (HAS_WIDE && use_wide) {
-        measure_wide(dtype, values, count, block);
-    } else {
-        measure_any(dtype, values, count, block);
+        return measure_wide(dtype, values, count, block);
     }
+    return measure_any(dtype, values, count, block);
 }

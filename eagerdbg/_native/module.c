@@ -26,11 +26,12 @@ static PyObject *measure_buffer(PyObject *module, PyObject *arguments) {
     }
     size_t size = item_size(dtype);
     Block block;
+    double order = 0;
     if (size > 0) {
-        measure(dtype, view.buf, (size_t)view.len / size, &block);
+        order = measure(dtype, view.buf, (size_t)view.len / size, &block);
     }
     PyBuffer_Release(&view);
-    return size > 0 ? PyBytes_FromStringAndSize((char *)&block, sizeof block) : Py_NewRef(Py_None);
+    return size > 0 ? Py_BuildValue("y#d", (char *)&block, (Py_ssize_t)sizeof block, order) : Py_NewRef(Py_None);
 }
 
 static PyObject *choose_instructions(PyObject *module, PyObject *best) {
@@ -56,6 +57,7 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "core",
 
 PyMODINIT_FUNC PyInit_core(void) {
     prepare_crc32c();
+    prepare_weights();
 #define INTERN(name) (names.name = PyUnicode_InternFromString(#name)) != NULL &&
     return NAMES(INTERN) true ? PyModule_Create(&definition) : NULL;
 }

@@ -45,7 +45,9 @@ typedef struct PACKED {
 
 /* The size of one value of a TensorFlow dtype, or 0 if `measure` does not take that dtype. */
 size_t item_size(long dtype);
-void measure(long dtype, const void *values, size_t count, Block *block);
+void prepare_weights(void);
+/* Fills the block, and gives the weighted mean of trace/order.py. */
+double measure(long dtype, const void *values, size_t count, Block *block);
 
 void prepare_crc32c(void);
 uint32_t extend_crc32c(uint32_t crc, const void *data, size_t size);

@@ -12,8 +12,8 @@
 /* The positions in the tuples of recording/plans.py and origins.py. */
 enum {
     PLAN_SITE, PLAN_ATTRS, PLAN_STEM, PLAN_UPDATES, PLAN_SITE_ID, PLAN_START, PLAN_BEFORE_OUTPUTS, PLAN_OP_TAG,
-    PLAN_INPUTS, PLAN_OUTPUTS, PLAN_SAME_VALUES, PLAN_SPOT_CHECKED, PLAN_SELECTS, PLAN_MAX_EVIDENCE, PLAN_FILE,
-    PLAN_LIMIT,
+    PLAN_ORDER_TAG, PLAN_INPUTS, PLAN_OUTPUTS, PLAN_SAME_VALUES, PLAN_SPOT_CHECKED, PLAN_SELECTS, PLAN_MAX_EVIDENCE,
+    PLAN_FILE, PLAN_LIMIT,
 };
 enum { SLOT_DTYPE, SLOT_BYTES, SLOT_KIND, SLOT_ENTRY, SLOT_TAIL };
 enum { TAIL_NOTHING, TAIL_COUNTS, TAIL_VALUES };
@@ -48,6 +48,7 @@ typedef struct {
     const void *values;
     int64_t count;
     Block block;
+    double order;
     int flags;
     Link link;
     uint8_t id[ID_BYTES];

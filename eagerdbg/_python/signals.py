@@ -20,6 +20,8 @@ __tracebackhide__ = True
 P = ParamSpec("P")
 R = TypeVar("R")
 Handler = Callable[[int, FrameType | None], object]
+#: Takes the number of a signal and the call of its handler, which it makes now or later.
+Gate = Callable[[int, Callable[[], object]], None]
 # Every caller of the public functions ends up here, however it has imported them.
 _builtin: Any = sys.modules["_signal"]
 
@@ -32,6 +34,14 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+_gates: list[Gate] = []
+
+
+def _deliver(number: int, handler: Handler, frame: FrameType | None) -> None:
+    if _gates:
+        _gates[-1](number, functools.partial(handler, number, frame))
+    else:
+        handler(number, frame)
 
 
 class _Patient:
@@ -44,14 +54,14 @@ class _Patient:
         if _thread.busy._is_owned():
             _thread.waiting[number] = self.handler
         else:
-            self.handler(number, frame)
+            _deliver(number, self.handler, frame)
 
 
 def _run_waiting() -> None:
     if _thread.waiting and not _thread.busy._is_owned():
         number, handler = _thread.waiting.popitem()
         try:
-            handler(number, sys._getframe())
+            _deliver(number, handler, sys._getframe())
         finally:
             _run_waiting()
 
@@ -91,7 +101,7 @@ def _patient(handler: object) -> object:
 
 def _replace_handlers(replace: Callable[[object], object]) -> None:
     with contextlib.suppress(ValueError):  # Only the main thread may.
-        for number in signal.valid_signals():
+        for number in _builtin.valid_signals():
             handler = _builtin.getsignal(number)
             if (other := replace(handler)) is not handler:
                 _builtin.signal(number, other)
@@ -105,3 +115,10 @@ def _install(patches: Patches) -> None:
 
 
 hooks = SharedPatches(_install)
+
+
+def pass_through(gate: Gate, patches: Patches) -> None:
+    """Give each handler that is due to `gate`, until `patches` is undone."""
+    hooks.hold(patches)
+    _gates.append(gate)
+    patches.on_undo(_gates.remove, gate)

@@ -2,14 +2,17 @@
 
 import difflib
 import math
+import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from eagerdbg._python.display import Displayed
+from eagerdbg.analysis import overview
+from eagerdbg.analysis.overview import GapKind
 from eagerdbg.errors import UsageError
-from eagerdbg.trace import dtypes, query
+from eagerdbg.trace import dtypes, query, records
 from eagerdbg.trace.records import Array, Op, Tensor
 from eagerdbg.trace.trace import Trace
 
@@ -49,6 +52,8 @@ class Diff(Displayed):
     compared_ops: int
     #: The least that any numeric tensor was compared by: "values", "statistics" or "shapes".
     compared_by: str
+    #: If no difference was found, what may hide one; None if both runs were compared whole.
+    incomplete: str | None = None
 
     def __bool__(self) -> bool:
         return self.first is not None
@@ -82,6 +87,10 @@ def _stem_and_code(trace: Trace, index: int) -> tuple[str, str]:
     return site.stem, query.code(trace, site.file, site.line or 1)
 
 
+def _name(trace: Trace, index: int) -> str:
+    return query.site_of(trace, index).name(int(query.column(trace, "number")[index]))
+
+
 def _lanes(trace: Trace) -> dict[tuple[int, str], Array]:
     """The op indices of each step on each worker."""
     lanes, steps = dict[tuple[int, str], Array](), query.column(trace, "step")
@@ -93,15 +102,26 @@ def _lanes(trace: Trace) -> dict[tuple[int, str], Array]:
 
 def _pairs(a: Trace, b: Trace) -> Iterator[Pair]:
     lanes = _lanes(a), _lanes(b)
+    # Where ops are missing from a step, only its count tells which run of a line an op is.
+    keys: Sequence[Key] = [_name] if any(map(overview.has_lost_ops, (a, b))) else [_stem_and_code, _stem]
     for lane in sorted(lanes[0].keys() | lanes[1].keys()):
         left, right = (list(map(int, each.get(lane, ()))) for each in lanes)
-        yield from _matched(left, right, (a, b), (_stem_and_code, _stem))
+        yield from _matched(left, right, (a, b), keys)
+
+
+def _places(op: Op) -> list[tuple[str, int | None]]:
+    """Where its element came from, which stands for text that was not kept. The data may be in another folder."""
+    sources = op.element.sources if op.element else ()
+    return [(os.path.basename(source.file or ""), source.index) for source in sources]
 
 
 class _Comparer:
     def __init__(self, rtol: float, atol: float) -> None:
         self._rtol, self._atol = rtol, atol
         self.ways = {"values"}
+        #: Whether some statistics were all that a tensor had, and said nothing of the order of its values.
+        self.lacks_order = False
+        self.has_compared_contents = False
 
     def _values(self, x: Array, y: Array) -> Mismatch | None:
         inexact = x.dtype.kind not in "Oiub"
@@ -137,7 +157,17 @@ class _Comparer:
             x, y = getattr(a.health, name), getattr(b.health, name)
             if None not in (x, y) and abs(x - y) > self._atol + self._rtol * (scale if name == "mean" else abs(x)):
                 gaps.append((abs(x - y), f"{name} differs by {abs(x - y):.3g}: {x:.7g} against {y:.7g}"))
-        return (max(gaps)[1], float(max(gaps)[0])) if gaps else None
+        if gaps:
+            return max(gaps)[1], float(max(gaps)[0])
+        return self._order(a, b, scale)
+
+    def _order(self, a: Tensor, b: Tensor, scale: float) -> Mismatch | None:
+        first, second = records.order_of(a), records.order_of(b)
+        if first is None or second is None:
+            self.lacks_order |= math.prod(a.shape or ()) > 1
+        elif abs(first - second) > self._atol + self._rtol * scale:
+            return "the range and the mean agree, but the values are others, or in another order", abs(first - second)
+        return None
 
     def __call__(self, a: Op, b: Op) -> Difference | None:
         if (a.error and a.error.type) != (b.error and b.error.type):
@@ -151,7 +181,27 @@ class _Comparer:
             found = self._values(x.value(), y.value()) if x.has_value and y.has_value else self._statistics(x, y)
             if found:
                 return Difference("value", a, b, found[0], (x, y), found[1])
+            if x.dtype == "string" and not (x.has_value and y.has_value) and _places(a) != _places(b):
+                return Difference("value", a, b, "the text comes from other sources", (x, y))
+            self.has_compared_contents |= x.has_value or x.health is not None or a.element is not None
         return None
+
+
+def _incomplete(a: Trace, b: Trace, compare: _Comparer) -> str | None:
+    for side, trace in ("A", a), ("B", b):
+        if gap := overview.unobserved(trace):
+            return f"not observed in {side}: {gap}"
+    if compare.lacks_order:
+        return "the statistics of one trace do not show the order of values; record it again"
+    if "shapes" in compare.ways or not compare.has_compared_contents:
+        return "some tensors have neither values nor statistics; record with --mode full"
+    return None
+
+
+def _may_lack_ops(trace: Trace) -> bool:
+    """Whether its files hold less than the program ran, other than by the user's choice."""
+    is_stopped = any(gap.kind in (GapKind.STOPPED, GapKind.DAMAGE, GapKind.GUARD) for gap in overview.gaps(trace))
+    return is_stopped or overview.has_lost_ops(trace) or overview.is_cut_off(trace)
 
 
 def diff(a: Trace, b: Trace, rtol: float, atol: float) -> Diff:
@@ -159,15 +209,16 @@ def diff(a: Trace, b: Trace, rtol: float, atol: float) -> Diff:
         raise UsageError(f"tolerances must be 0 or more, not rtol={rtol} and atol={atol}")
     compare, count = _Comparer(rtol, atol), 0
     first = later = None
+    a_is_whole, b_is_whole = not _may_lack_ops(a), not _may_lack_ops(b)
     for left, right in _pairs(a, b):
-        if left is None or right is None:
-            in_a = None if left is None else a.ops[left]
-            in_b = None if right is None else b.ops[right]
-            kind, side = ("missing", "A") if in_a else ("extra", "B")
-            first = first or Difference(kind, in_a, in_b, f"only {side} has this op")
-            continue
-        count += 1
-        if found := compare(a.ops[left], b.ops[right]):
-            first, later = (first, found) if first else (found, None)
-            break
-    return Diff(first, later, count, next(way for way in ("shapes", "statistics", "values") if way in compare.ways))
+        if left is not None and right is not None:
+            count += 1
+            if found := compare(a.ops[left], b.ops[right]):
+                first, later = (first, found) if first else (found, None)
+                break
+        elif first is None and left is not None and b_is_whole:
+            first = Difference("missing", a.ops[left], None, "only A has this op")
+        elif first is None and right is not None and a_is_whole:
+            first = Difference("extra", None, b.ops[right], "only B has this op")
+    compared_by = next(way for way in ("shapes", "statistics", "values") if way in compare.ways)
+    return Diff(first, later, count, compared_by, None if first else _incomplete(a, b, compare))

@@ -2,6 +2,8 @@
 
 import collections
 import enum
+import os
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +22,9 @@ class GapKind(enum.StrEnum):
     STOPPED = enum.auto()
     DAMAGE = enum.auto()
     BACKEND = enum.auto()
+    TRIMMED = enum.auto()
+    GUARD = enum.auto()
+    ENDING = enum.auto()
 
 
 class State(enum.StrEnum):
@@ -41,6 +46,8 @@ class Gap:
         return self.text if self.remedy is None else f"{self.text}; {self.remedy}"
 
 
+#: The exceptions by which a run is ended from outside.
+INTERRUPTS = "KeyboardInterrupt", "BdbQuit"
 _REMEDIES = {
     "opaque": "record with --functions traced, or --functions op_by_op",
     "op_by_op": "they have no Python body that can run eagerly; record with --functions traced",
@@ -50,6 +57,8 @@ _REMEDIES = {
 
 def gaps(trace: Trace) -> list[Gap]:
     run, found = query.run(trace), []
+    if run.guarded:
+        found.append(Gap(GapKind.GUARD, "the guard records only a step that goes wrong", "run without --guard"))
     if not query.has_statistics(trace):
         found.append(Gap(GapKind.STATISTICS, f"mode {trace.mode} keeps no statistics", "record with --mode health"))
     for option in ("op_type", "name", "dtype", "watch_fn"):
@@ -71,10 +80,35 @@ def gaps(trace: Trace) -> list[Gap]:
         found.append(Gap(GapKind.PIPELINE, text, "build pipelines in debug mode (no --no-debug-mode)"))
     found += [Gap(GapKind.STOPPED, each.text) for each in query.events(trace, events.Notice) if each.stopped]
     found += [Gap(GapKind.DAMAGE, each.text) for each in query.events(trace, events.Notice) if each.lost]
+    if is_trimmed(trace):
+        text = f"the ops that were dropped to stay within max_bytes; {_steps_held(trace)}"
+        found.append(Gap(GapKind.TRIMMED, text, "raise --max-bytes, or record fewer steps"))
     for backend in query.events(trace, events.OtherBackend)[:1]:
         text = f"Keras runs on {backend.name}, whose ops eagerdbg cannot see"
         found.append(Gap(GapKind.BACKEND, text, "run the program with KERAS_BACKEND=tensorflow"))
     return found + [Gap(GapKind.DAMAGE, text) for text in (trace.damage or _lost_records(trace))[:5]]
+
+
+def is_trimmed(trace: Trace) -> bool:
+    return bool(query.events(trace, events.Trimmed))
+
+
+def has_lost_ops(trace: Trace) -> bool:
+    """Whether ops that were recorded are missing between others, or before them."""
+    for process in query.processes(trace):
+        serials = process.store.rows["serial"]
+        if len(serials) and serials[-1] >= len(serials):
+            return True
+    return False
+
+
+def _steps_held(trace: Trace) -> str:
+    steps = np.unique(query.column(trace, "step"))
+    ops = f"the trace holds {len(trace.ops):,} ops"
+    if len(steps) < 2:
+        return ops
+    stretches = np.split(steps, np.flatnonzero(np.diff(steps) > 1) + 1)
+    return f"{ops}, of steps " + " and ".join(f"{stretch[0]} to {stretch[-1]}" for stretch in stretches[-3:])
 
 
 def _lost_records(trace: Trace) -> list[str]:
@@ -86,7 +120,7 @@ def _lost_records(trace: Trace) -> list[str]:
             f"the run recorded {end.ops:,} ops, and its files hold only {count:,}"
             for end in process.events(events.End)
             # An interrupt can come between counting an op and writing it.
-            if count < end.ops - (end.error is not None)
+            if count < end.ops - end.dropped - (end.error is not None)
         ]
         if process.store.lost_sites:
             found.append("the files have lost the records that describe some of their ops")
@@ -108,6 +142,44 @@ def state(trace: Trace) -> State | None:
 
 def is_cut_off(trace: Trace) -> bool:
     return state(trace) in (State.KILLED, State.UNENDED)
+
+
+def _missing_end(trace: Trace) -> str | None:
+    last = "before its first op"
+    if len(trace.ops):
+        last = f"after {trace.ops[-1].name} in step {trace.ops[-1].step}"
+    elif query.run(trace).guarded:
+        last = "under the guard"
+    if state(trace) is State.KILLED:
+        return f"the end of the run, which was killed {last}"
+    if state(trace) is State.UNENDED and not is_paused_here(trace):
+        return f"the rest of the run, which is still going or was killed {last}"
+    error = ending(trace)
+    if error is not None and error.type in INTERRUPTS:
+        return f"the rest of the run, which was interrupted {last}"
+    if error is not None and error.type == "SystemExit":
+        return f"the reason for which the program exited with an error {last}"
+    return None
+
+
+def is_paused_here(trace: Trace) -> bool:
+    """Whether the run waits for this answer, as it does at a debugger's prompt."""
+    return state(trace) is State.UNENDED and query.run(trace).pid == os.getpid() and not query.run(trace).guarded
+
+
+def unobserved(trace: Trace, besides: Collection[GapKind] = ()) -> Gap | None:
+    """What keeps an answer of "nothing is wrong" from holding for the whole run.
+
+    The inside of a compiled function or of a plain dataset does not count, as all that came out of it was seen.
+    """
+    for gap in gaps(trace):
+        if gap.kind not in (GapKind.COMPILED, GapKind.PIPELINE, *besides):
+            return gap
+    if missing := _missing_end(trace):
+        return Gap(GapKind.ENDING, missing)
+    if not len(trace.ops) and not query.run(trace).guarded:
+        return Gap(GapKind.ENDING, "any op at all: TensorFlow ran none in this process while it was recorded")
+    return None
 
 
 class Overview:

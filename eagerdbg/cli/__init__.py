@@ -14,6 +14,7 @@ from eagerdbg.cli import trace_argument
 from eagerdbg.commands.command import Parser
 from eagerdbg.errors import EagerdbgError, UsageError
 from eagerdbg.views import terminal
+from eagerdbg.views.output import ExitCode
 
 __tracebackhide__ = True
 
@@ -97,7 +98,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _dispatch(arguments)
     except EagerdbgError as error:
         notices.notice(str(error))
-        return 2
+        return ExitCode.BAD_USAGE
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would complain when it flushes stdout at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

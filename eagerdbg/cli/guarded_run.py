@@ -47,6 +47,8 @@ class GuardedRun:
                 self._watch.check()
             except NonFiniteError as error:
                 return error
+            if self._watch.session.verdicts.has_untold_fault:  # A signal's handler has ended the program.
+                return SystemExit(1)
         return failure
 
     def finish(self, failure: BaseException | None) -> None:
@@ -56,8 +58,9 @@ class GuardedRun:
 
         session = self._watch.session
         path = failure.trace_path if isinstance(failure, NonFiniteError) else session.failures.path_for(failure)
+        quietly = path is not None or (self._is_foreign and not session.numbers.total)
         try:
-            program.guard.disable(quietly=path is not None or (self._is_foreign and not session.numbers.total))
+            program.guard.disable(quietly, failure)
         except NonFiniteError as error:  # The program had ended on another exception.
             print(f"eagerdbg: {error}", file=sys.stderr)
             path = error.trace_path

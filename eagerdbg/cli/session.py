@@ -81,7 +81,6 @@ class Session:
     def _start(self) -> None:
         from eagerdbg.data_mode.eager import toggle
         from eagerdbg.debugger import pdb_hooks
-        from eagerdbg.op_callbacks.recording.run import Recording
 
         args = self._args
         pdb_hooks.hooks.hold(self._patches)
@@ -94,7 +93,7 @@ class Session:
         elif args.seed is not None:
             toggle.seed_everything(args.seed)
         if self._records_all:
-            self._recording = Recording(self._dump_dir, self._settings).start()
+            self._recording = pdb_hooks.DebuggedRecording(self._dump_dir, self._settings).start()
         element = int(text) if (text := args.break_element) and text.isdecimal() else text
         for what in args.breaks:
             self._patches.on_undo(api.break_on(what, step=args.break_step, element=element).start().stop)

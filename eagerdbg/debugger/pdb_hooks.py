@@ -17,6 +17,7 @@ from typing import Any, Self
 from eagerdbg._python import breakpoint_frame, console, frames, notebook
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.ops import pause
+from eagerdbg.analysis.why import fault_ops
 from eagerdbg.data_mode.stages.stage import blame_of
 from eagerdbg.debugger import breakpoints, pdb_commands, stops
 from eagerdbg.debugger.breakpoints import Breakpoint
@@ -25,13 +26,18 @@ from eagerdbg.debugger.stops import state, thread_stops
 from eagerdbg.op_callbacks import thread_state
 from eagerdbg.op_callbacks.recording.run import Recording
 from eagerdbg.op_callbacks.thread_state import this_thread
-from eagerdbg.trace import tags
+from eagerdbg.trace import folders, tags
+from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.trace.records import Element
+from eagerdbg.trace.settings import Settings
 from eagerdbg.views import summary
 
 
 class DebuggedRecording(Recording):
     """A recording during which pdb has our commands."""
+
+    def __init__(self, dump_dir: folders.PathLike | DumpDir, settings: Settings, **options: Any) -> None:
+        super().__init__(dump_dir, settings, fault_ops.FINDERS, **options)
 
     def start(self) -> Self:
         super().start()

@@ -1,5 +1,6 @@
 """Watches each call of a compiled step, and has its window searched when one looks wrong."""
 
+import contextlib
 import math
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,9 +11,7 @@ import tensorflow as tf
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import functions, tensors
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
-from eagerdbg.errors import EagerdbgError
 from eagerdbg.guard import scores
-from eagerdbg.guard.faults import Fault
 from eagerdbg.guard.first_calls import FirstCalls
 from eagerdbg.guard.options import OnFault
 from eagerdbg.guard.parts import Part
@@ -20,6 +19,7 @@ from eagerdbg.guard.search import Search
 from eagerdbg.guard.session import Session
 from eagerdbg.guard.step_graph import Role, StepGraph
 from eagerdbg.guard.window import Call, Watched, Window
+from eagerdbg.op_callbacks.functions.rehearsal import Variables
 from eagerdbg.op_callbacks.functions.runner import Tensors
 from eagerdbg.trace.events import FaultKind
 from eagerdbg.training import variables
@@ -31,10 +31,6 @@ _WARY_CALLS = 3
 _NOT_SKIPPED = (
     "eagerdbg: an error is skipped only in an op of a step that is a call of its own, and has gone well before"
 )
-
-
-class _Explained(EagerdbgError):
-    """Ends the search for the cause of an op's error."""
 
 
 class CompiledSteps:
@@ -134,7 +130,7 @@ class CompiledSteps:
             return functions.structured(function, stand_in)
         steps = self._steps_made(call)
         self._session.numbers.advance(key, steps)
-        call.scores = watched.scores(result)
+        call.scores = watched.scores(result, Variables())
         window.call_ended(call, steps)
         if self._may_be_routine(call) and not (window.is_full() or window.has_writes):
             self.routine, self._routine_key = function, key
@@ -236,22 +232,24 @@ class CompiledSteps:
         """`is_likely` says that the call's loss, or what may be it, is bad. Gives the call's results after a skip."""
         window.note_writes()
         self.routine = None
-        self._window, after = None, window.start.again()
-        is_spoiled = bool(self._health.spoiled(after)[0])
-        search = Search(window, self._health, self._session.verdicts)
-        try:
-            departure, outputs = search.replay(dict(self._last_results))
-            is_certain = is_spoiled or (is_likely and (departure is not None or window.calls[-1].scores.names_loss))
-            if search.dropped:
-                self._session.levels.update(search.levels)
-            elif is_certain:
-                self._session.verdicts(search.unexplained(departure))
-                return self._last_results.get(window.calls[-1].watched.graph.top)
-            else:
-                after.restore()
-            return outputs
-        finally:
-            window.close()
+        self._window = None
+        last = window.calls[-1]
+        is_spoiled = bool(self._health.spoiled(window.start.again())[0])
+        search = Search(window, self._session, may_drop=True)
+        with contextlib.closing(window):
+            try:
+                departure, outputs = search.replay(dict(self._last_results))
+            except BaseException:
+                if is_spoiled or is_likely:
+                    self._session.verdicts.search_broken_off(last.number)
+                raise
+            is_certain = is_spoiled or (is_likely and (departure is not None or last.scores.names_loss))
+            if search.verdict is None and is_certain:
+                search.blame_last_call(departure)
+                outputs = self._last_results.get(last.watched.graph.top)
+            if search.verdict is not None:
+                search.conclude(search.verdict)
+        return outputs
 
     def _is_skipped(self, window: Window, call: Call, error: Exception) -> bool:
         """The program may catch the error, so unless the step is dropped, it finds the state as the error left it."""
@@ -266,26 +264,19 @@ class CompiledSteps:
         if not is_wanted or isinstance(error, tf.errors.OutOfRangeError) or messages.is_from_iterator(error):
             self.check()
             return False
-
-        def explain(fault: Fault) -> None:
-            case = verdicts.look_into(fault)
-            if not may_skip or verdicts.skips(case) is not True:
-                failures.note(error, case.evidence, verdicts.save(case))
-                raise _Explained
-            was_dropped.append(fault.kind is FaultKind.ERROR)
-
-        self._window, after, was_dropped = None, window.start.again(), list[bool]()
-        search = Search(window, self._health, explain)
-        try:
-            with failures.timed():
-                search.replay({})
-        except _Explained:
-            was_dropped.clear()
-        finally:
-            window.close()
-        if not any(was_dropped):
-            after.restore()
-        return any(was_dropped)
+        self._window = None
+        search = Search(window, self._session, may_drop=may_skip)
+        with contextlib.closing(window), failures.timed():
+            search.replay({})
+            verdict = search.verdict
+            if verdict is None:
+                return False
+            if verdict.is_dropped and verdict.fault.kind is FaultKind.ERROR:
+                search.conclude(verdict)
+                return True
+            case = verdicts.look_into(verdict.fault)
+            failures.note(error, case.evidence, verdicts.save(case).lines)
+        return False
 
     def check(self) -> Snapshot | None:
         """Ends the window, and gives the state if it was good. A bad gradient shows in the weights before the loss."""

@@ -104,7 +104,8 @@ class EagerLoop:
         step.state.restore()
         step.listening, self._is_dropped = False, True
         try:
-            self._session.verdicts(Fault(kind, played, number, self._session.place, spike))
+            verdicts = self._session.verdicts
+            verdicts.announce(verdicts.decide(Fault(kind, played, number, self._session.place, spike)))
         except BaseException:
             self.stop()
             raise

@@ -12,7 +12,7 @@ from pathlib import Path
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import pause
-from eagerdbg.analysis.why import root_cause
+from eagerdbg.analysis.why import fault_ops, root_cause
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.errors import EagerdbgWarning, TraceError
 from eagerdbg.guard import inputs, spikes
@@ -57,7 +57,8 @@ def _recorded(show: Show, dump_dir: DumpDir, setting: Setting) -> tuple[Path, bo
         folder = dump_dir.new_run(folders.REPLAY if setting.is_replay else "run")
     except OSError as error:
         raise folders.cannot_write(dump_dir.local, error) from error
-    recording, failure = Recording(folder, settings, in_place=True, first_step=setting.step).start(), None
+    recording = Recording(folder, settings, fault_ops.FINDERS, in_place=True, first_step=setting.step).start()
+    failure = None
     try:
         own = recorder.running()[-1]
         stops = [listener for listener in stream.listeners if setting.is_replay and listener.stops]
@@ -68,13 +69,18 @@ def _recorded(show: Show, dump_dir: DumpDir, setting: Setting) -> tuple[Path, bo
         recording.stop(failure)
 
 
+def _private_folder(parent: str) -> Path:
+    """Only its owner can enter it, however private the place was that the user chose."""
+    return Path(tempfile.mkdtemp(prefix="eagerdbg-", dir=parent))
+
+
 def _places(dump_dir: DumpDir) -> Iterator[DumpDir]:
     """A full disk must not cost the finding."""
     yield dump_dir
     with contextlib.suppress(OSError):
-        yield dataclasses.replace(dump_dir, local=Path(tempfile.gettempdir(), folders.DEFAULT_DUMP_DIR))
-    if (memory := Path("/dev/shm")).is_dir():
-        yield dataclasses.replace(dump_dir, local=memory / folders.DEFAULT_DUMP_DIR)
+        yield dataclasses.replace(dump_dir, local=_private_folder(tempfile.gettempdir()))
+    with contextlib.suppress(OSError):
+        yield dataclasses.replace(dump_dir, local=_private_folder("/dev/shm"))
 
 
 def gather(show: Show, setting: Setting) -> Evidence:

@@ -10,6 +10,8 @@ import tensorflow as tf
 from eagerdbg.data_mode.compiled import sources
 from eagerdbg.guard import evidence, verdicts
 from eagerdbg.guard.evidence import Evidence
+from eagerdbg.guard.held_signals import HeldSignals
+from eagerdbg.guard.run_record import RunRecord
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.trace import dump_dirs, tags
 from eagerdbg.trace.dump_dirs import DumpDir
@@ -27,8 +29,10 @@ _ALWAYS_EXPLAINED, _SHARE_OF_TIME = 3, 0.05
 
 
 class Failures:
-    def __init__(self, dump_dir: DumpDir) -> None:
+    def __init__(self, dump_dir: DumpDir, signals: HeldSignals, run_record: RunRecord) -> None:
         self._dump_dir = dump_dir
+        self._signals = signals
+        self._run_record = run_record
         self._count, self._not_before = 0, 0.0
         #: The folder of the last error. If there is a later one, the program has caught this.
         self._last_path: Path | None = None
@@ -50,6 +54,7 @@ class Failures:
         if self._last_path is not None:
             dump_dirs.discard(self._last_path)
         self._last_path = vars(error)["_eagerdbg_path"] = found.path
+        self._run_record.give_way()
         error.add_note("\n".join(["", *verdicts.text_of(found.finding), *where]))
 
     def path_for(self, error: BaseException | None) -> Path | None:
@@ -57,6 +62,7 @@ class Failures:
 
     def in_pipeline(self, error: Exception, step: int) -> bool:
         """Whether it has turned out to be an element's."""
+        self._signals.let_in()
         with self.timed():
             if (failure := sources.explain(error)) is None:
                 return False

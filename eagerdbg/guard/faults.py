@@ -47,6 +47,11 @@ class Fault:
     state_from: int | None = None
 
     @property
+    def has_state_before_it(self) -> bool:
+        """False if its state is from before some earlier step."""
+        return self.state_from in (None, self.number)
+
+    @property
     def can_be_dropped(self) -> bool:
         """Whether going on from its state leaves out this one batch, and no other."""
-        return self.state_from in (None, self.number) and self.step.is_one_step
+        return self.has_state_before_it and self.step.is_one_step

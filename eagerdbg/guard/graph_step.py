@@ -15,6 +15,7 @@ from eagerdbg.guard import copies, taps
 from eagerdbg.guard.first_calls import History
 from eagerdbg.guard.inputs import Share
 from eagerdbg.guard.parts import Part
+from eagerdbg.guard.private_state import PrivateState
 from eagerdbg.guard.tables import Entry
 from eagerdbg.guard.taps import Fed, Taps
 from eagerdbg.op_callbacks.functions import checked_call
@@ -195,19 +196,15 @@ class GraphStep:
         return (outputs[:-1], float(outputs[-1])) if copy.gives_loss else (outputs, None)
 
     def show(self, shares: Sequence[Share], next_step: Callable[[], None]) -> None:
-        """The variables end up as they were before the step."""
+        """It runs on copies, so no variable of the program's changes."""
         if not self.is_runnable:
             return
         self.from_outside.clear()
         fields = {"feed": self._feed(), "step": self, "shares": shares, "next_step": next_step}
-        runner = _ShowingRunner(Variables(), RandomStreams(), checked_call.call_nested, **fields)  # type: ignore[arg-type]
+        runner = _ShowingRunner(PrivateState(self.state), RandomStreams(), checked_call.call_nested, **fields)  # type: ignore[arg-type]
         call = Invocation(self.schedule, self.location, xla=self.schedule.function.xla)
-        self.state.restore()
-        try:
-            _show_shares_among(self.inputs, shares, self.location)
-            if can_run_compiled(self.schedule):
-                checked_call.CheckedCall(runner, call, self.inputs, self.compiled).run()
-            else:
-                dataclasses.replace(runner, nested=Runner.run).run_for_real(call, self.inputs)
-        finally:
-            self.state.restore()
+        _show_shares_among(self.inputs, shares, self.location)
+        if can_run_compiled(self.schedule):
+            checked_call.CheckedCall(runner, call, self.inputs, self.compiled).run()
+        else:
+            dataclasses.replace(runner, nested=Runner.run).run_for_real(call, self.inputs)

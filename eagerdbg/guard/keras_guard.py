@@ -35,6 +35,8 @@ class Guard(keras.callbacks.Callback):
         self._fit = RunningFit(self._forget)
 
     def _forget(self, error: BaseException | None) -> None:
+        if self._watch is not None:
+            self._watch.session.end(error)
         self._watch = None
 
     def on_train_begin(self, logs: Any = None) -> None:

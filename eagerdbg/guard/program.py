@@ -29,8 +29,8 @@ class ProgramGuard:
         self._patches.on_undo(atexit.unregister, self._at_exit)
         return self.watch
 
-    def disable(self, quietly: bool = False) -> None:
-        """Raises NonFiniteError if the last steps have spoiled the weights."""
+    def disable(self, quietly: bool = False, error: BaseException | None = None) -> None:
+        """`error` is what the program ended on. Raises NonFiniteError if the last steps have spoiled the weights."""
         watch, self.watch = self.watch, None
         try:
             if watch is not None and self._pid == os.getpid():
@@ -39,10 +39,12 @@ class ProgramGuard:
                     watch.say_how_many()
         finally:
             self._patches.undo()
+            if watch is not None:
+                watch.session.end(error or sys.exception())
 
     def _at_exit(self) -> None:
         try:
-            self.disable(quietly=hasattr(sys, "last_value"))
+            self.disable(quietly=hasattr(sys, "last_value"), error=getattr(sys, "last_value", None))
         except NonFiniteError as error:
             print(f"eagerdbg: {error}", file=sys.stderr)
 

@@ -1,4 +1,7 @@
-"""The guard's one algorithm: go back to the good state, check that a replay is exact, and find the step at fault."""
+"""The guard's one algorithm: go back to the good state, check that a replay is exact, and find the step at fault.
+
+All of it runs on private copies of the variables. The program's own change once, when the outcome is known.
+"""
 
 import dataclasses
 import math
@@ -10,30 +13,37 @@ import tensorflow as tf
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import functions, kernels, pause
 from eagerdbg._tf.types import Handle
-from eagerdbg.errors import EagerdbgError
+from eagerdbg.errors import NonFiniteError
 from eagerdbg.guard import copies, graph_step, scores
 from eagerdbg.guard.assignment import AssignmentStep
 from eagerdbg.guard.faults import Fault
 from eagerdbg.guard.graph_step import FedRunner, GraphStep
 from eagerdbg.guard.parts import Part
+from eagerdbg.guard.private_state import PrivateState
 from eagerdbg.guard.scores import Scores
+from eagerdbg.guard.session import Session
 from eagerdbg.guard.spikes import LossLevel
 from eagerdbg.guard.step_graph import Role
+from eagerdbg.guard.verdicts import Verdict
 from eagerdbg.guard.window import Assigned, Call, Watched, Window
 from eagerdbg.op_callbacks.functions.invocation import Invocation
 from eagerdbg.op_callbacks.functions.random_ops import Path, RandomStreams
-from eagerdbg.op_callbacks.functions.rehearsal import Variables
+from eagerdbg.op_callbacks.functions.rehearsal import for_compiled_call
 from eagerdbg.op_callbacks.functions.runner import Runner, Tensors
 from eagerdbg.op_callbacks.functions.schedule import Kind
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.trace.events import FaultKind, Spike
 from eagerdbg.training import variables
-from eagerdbg.training.variables import Health, Snapshot
+from eagerdbg.training.variables import Snapshot
 
 __tracebackhide__ = True
 
 _UNSEEN_CHANGE = "something that the guard does not see changes between steps, or a kernel is not deterministic"
 _OVERFLOWED = "one call took more data than the guard holds; raise max_bytes, or make fewer steps in a call"
+
+
+class _Stopped(Exception):
+    """Ends the search at a fault whose step is not dropped."""
 
 
 @dataclass
@@ -51,7 +61,8 @@ def _call_nested(runner: Runner, call: Invocation, inputs: Tensors) -> Tensors:
     assert isinstance(runner, _PartingRunner)
     schedule = call.schedule
     if schedule.function.xla and call.path not in runner.steps:
-        return kernels.call_function(schedule.function.name, inputs, len(schedule.body.results), call.device)
+        given = for_compiled_call(runner.variables, inputs, writes=True)
+        return kernels.call_function(schedule.function.name, given, len(schedule.body.results), call.device)
     return runner.run(call, inputs)
 
 
@@ -60,31 +71,36 @@ def _feed(watched: Watched) -> graph_step.Feed:
 
 
 class Search:
-    def __init__(self, window: Window, health: Health, on_fault: Callable[[Fault], None]) -> None:
-        """`on_fault` is called with the state as it was before the step. If it returns, that step is dropped."""
-        self._window, self._health, self._on_fault = window, health, on_fault
+    def __init__(self, window: Window, session: Session, may_drop: bool) -> None:
+        self._window = window
+        self._session = session
+        self._health = session.health
+        self._may_drop = may_drop
+        self._state = PrivateState(window.start)
+        #: On the latest fault. It is announced when the program's variables have been set.
+        self.verdict: Verdict | None = None
         self._copies: dict[tuple[Part, bool], copies.ReadingCopy] = {}
-        self.levels = {key: level.copy() for key, level in window.levels.items()}
+        self._levels = {key: level.copy() for key, level in window.levels.items()}
         #: The first call since the last update that only computed gradients, and bad ones.
         self._bad_gradients: Fault | None = None
         #: What each step gave when it last went well, which stands in for the results of one that is dropped.
         self._good: dict[Part, Tensors] = {}
         self._number = self._offset = 0
-        self.dropped = 0
 
     def _rewind(self) -> None:
-        self._window.start.restore()
+        self._state.load(self._window.start)
         for watched in self._window.watched.values():
             watched.tapped.taps.seek({})
 
     def _compiled(self, watched: Watched, part: Part, inputs: Tensors, with_loss: bool) -> tuple[Tensors, float | None]:
+        self._session.signals.let_in_if_overdue()
         if not graph_step.can_run_compiled(part.schedule):
-            runner = FedRunner(Variables(), RandomStreams(), Runner.run, observed=False, feed=_feed(watched))
+            runner = FedRunner(self._state, RandomStreams(), Runner.run, observed=False, feed=_feed(watched))
             return runner.run_for_real(Invocation(part.schedule, watched.location, path=part.path), inputs), None
         if (part, with_loss) not in self._copies:
             self._copies[part, with_loss] = copies.ReadingCopy(part, watched.tapped.taps, with_loss)
         copy = self._copies[part, with_loss]
-        outputs = graph_step.run_compiled(copy, part.schedule, inputs)
+        outputs = graph_step.run_compiled(copy, part.schedule, for_compiled_call(self._state, inputs, writes=True))
         # A loop's body gives its variables back, and they have to stay the objects that they are known by.
         for at, given in enumerate(inputs if part.caller and part.caller.kind is Kind.LOOP else ()):
             outputs[at] = given if kernels.is_handle(given) else outputs[at]
@@ -98,7 +114,7 @@ class Search:
             outputs, _ = self._compiled(watched, watched.graph.top, call.inputs, tapped.with_loss)
         except messages.OP_ERRORS:
             return False
-        again = watched.scores(functions.structured(watched.function, outputs))
+        again = watched.scores(functions.structured(watched.function, outputs), self._state)
         again.canary = again.canary if call.scores.canary else 0.0
         return again.agree_with(call.scores, exactly=tapped.doubt is not None)
 
@@ -114,25 +130,26 @@ class Search:
         with pause.paused():
             for entry in self._window.entries:
                 if isinstance(entry, Assigned):
-                    entry.values.restore()
+                    self._state.load(entry.values)
                 elif not self._repeats(entry):
                     return doubt or _UNSEEN_CHANGE
         return None
 
-    def unexplained(self, departure: str | None) -> Fault:
-        """The last call, from the last state that is known to be the real one."""
+    def blame_last_call(self, departure: str | None) -> None:
+        """For a fault that did not come again. The state is the last one that is known to be the real one."""
         calls = self._window.calls
         call, tapped = calls[-1], calls[-1].watched.tapped
         self._rewind()
         if len(calls) == 1 and isinstance(self._window.entries[0], Assigned):
-            self._window.entries[0].values.restore()
+            self._state.load(self._window.entries[0].values)
         own = [each for each in calls if each.watched is call.watched]
         # Each call is taken to have had its share of each table.
         start = {path: len(table) - len(table) // len(own) for path, table in tapped.taps.tables.items()}
-        step = self._graph_step(call, call.watched.graph.top, call.inputs, self._window.start.again(), start, None)
+        step = self._graph_step(call, call.watched.graph.top, call.inputs, self._state.snapshot(), start, None)
         step.is_runnable = tapped.can_be_replayed and not call.watched.graph.has_inner_steps
         why = departure or (_OVERFLOWED if tapped.taps.has_overflowed else _UNSEEN_CHANGE)
-        return Fault(FaultKind.NON_FINITE, step, call.number, call.place, None, why, call.batch_before, calls[0].number)
+        first = calls[0].number
+        self._judge(Fault(FaultKind.NON_FINITE, step, call.number, call.place, None, why, call.batch_before, first))
 
     def _graph_step(
         self,
@@ -174,13 +191,13 @@ class Search:
             return None
         if factor is None or loss is None or graph.talks_to_workers or not graph.sets_pace(part):
             return None
-        exceeded = self.levels.setdefault(id(graph.anchor(call.inputs)), LossLevel(factor)).exceeded_by(loss)
+        exceeded = self._levels.setdefault(id(graph.anchor(call.inputs)), LossLevel(factor)).exceeded_by(loss)
         return None if exceeded is None else Spike(loss, exceeded, factor)
 
     def _step(self, call: Call, part: Part, inputs: Tensors, location: Location | None = None) -> Tensors:
         watched, graph = call.watched, call.watched.graph
         self._offset += graph.sets_pace(part)
-        before, start = self._window.start.again(), watched.tapped.taps.cursors()
+        before, start = self._state.snapshot(), watched.tapped.taps.cursors()
         is_in_doubt = bool(call.scores.non_finite()) and not call.scores.names_loss
         with_loss = watched.tapped.with_loss or graph.has_inner_steps or is_in_doubt
         kind, spike, outputs, stop, number = None, None, None, None, call.number + self._offset
@@ -196,7 +213,7 @@ class Search:
             stop = watched.tapped.taps.cursors()
             if (
                 not self._is_loss_finite(call, part, outputs, loss)
-                or self._health.spoiled(before.again(), number + 1)[0]
+                or self._health.spoiled(self._state.snapshot(), number + 1)[0]
             ):
                 kind = FaultKind.NON_FINITE
             elif spike := self._spike(call, part, loss):
@@ -215,11 +232,17 @@ class Search:
         self._drop(fault if graph.role is Role.UPDATES and graph.top.backward else self._bad_gradients or fault)
         return self._stand_in(part, inputs, outputs)
 
+    def _judge(self, fault: Fault) -> Verdict:
+        if self.verdict is not None:  # Each holds a copy of the variables, so only one is kept waiting.
+            self._session.verdicts.announce(self.verdict)
+        self._state.load(fault.step.state)
+        self.verdict = self._session.verdicts.decide(fault, self._may_drop)
+        return self.verdict
+
     def _drop(self, fault: Fault) -> None:
         self._bad_gradients = None
-        fault.step.state.restore()
-        self._on_fault(fault)
-        self.dropped += 1
+        if not self._judge(fault).is_dropped:
+            raise _Stopped
 
     def _stand_in(self, part: Part, inputs: Tensors, outputs: Tensors | None) -> Tensors:
         """The results of a dropped step. A total that the program keeps of them has to stay finite."""
@@ -241,20 +264,21 @@ class Search:
 
         steps = {part.path: handed_over(part) for part in graph.steps}
         runner = _PartingRunner(
-            Variables(), RandomStreams(), _call_nested, observed=False, feed=_feed(call.watched), steps=steps
+            self._state, RandomStreams(), _call_nested, observed=False, feed=_feed(call.watched), steps=steps
         )
         return runner.run_for_real(Invocation(graph.top.schedule, call.watched.location), call.inputs)
 
     def _assign(self, assigned: Assigned, following: Call | None) -> None:
         spoiled: list[Handle] = self._health.spoiled(assigned.values)[0]
-        if self.dropped and not self._bad_gradients:  # Its NaNs were computed from those of the step that is dropped.
+        if self.verdict and not self._bad_gradients:  # Its NaNs were computed from those of the step that is dropped.
             values = assigned.values.values
-            return Snapshot({key: each for key, each in values.items() if variables.is_finite(each[1])}).restore()
+            finite = {key: pair for key, pair in values.items() if variables.is_finite(pair[1])}
+            return self._state.load(Snapshot(finite))
         if not spoiled:
             is_update = any(self._health.is_trained(handle) for handle, _ in assigned.values.values.values())
             self._bad_gradients = None if is_update else self._bad_gradients
-            return assigned.values.restore()
-        step = AssignmentStep(assigned, spoiled[0], self._window.start.again())
+            return self._state.load(assigned.values)
+        step = AssignmentStep(assigned, spoiled[0], self._state.snapshot())
         number, place = (following.number, following.place) if following else (self._number + 1, None)
         return self._drop(self._bad_gradients or Fault(FaultKind.NON_FINITE, step, number, place))
 
@@ -280,8 +304,27 @@ class Search:
         try:
             departure = self._departure()
             return departure, None if departure else self._train_again(good)
-        except EagerdbgError:
-            raise
+        except _Stopped:
+            return None, None
         except Exception as error:  # The program may be healthy, and must not end on a failure of ours.
-            self.dropped = 0
+            self.verdict = None
             return f"eagerdbg failed to replay it, which is a bug of eagerdbg ({messages.first_line(error)})", None
+
+    def _set_programs_variables(self) -> None:
+        """Those that the steps only read stay as they are, as a handler or another thread may have set them since."""
+        changed = self._window.changed_variables()
+        values = self._state.snapshot().values
+        Snapshot({key: pair for key, pair in values.items() if key in changed}).restore()
+
+    def conclude(self, verdict: Verdict) -> None:
+        """Give the program the state without the faulty steps. Raises NonFiniteError unless all were dropped."""
+        if verdict.fault.has_state_before_it:
+            self._set_programs_variables()
+        self._session.levels.update(self._levels)
+        try:
+            self._session.verdicts.announce(verdict)
+        except NonFiniteError:
+            # No handler that ran meanwhile was to see a state from which good steps are missing.
+            if not verdict.fault.has_state_before_it:
+                self._set_programs_variables()
+            raise

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from eagerdbg._python import notices
 from eagerdbg._tf.types import Handle
 from eagerdbg.guard.failures import Failures
+from eagerdbg.guard.held_signals import HeldSignals
 from eagerdbg.guard.options import Options
+from eagerdbg.guard.run_record import RunRecord
 from eagerdbg.guard.spikes import LossLevel
 from eagerdbg.guard.verdicts import Verdicts
 from eagerdbg.training import variables
@@ -18,7 +20,10 @@ class Session:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.health, self.numbers = Health(), StepNumbers()
-        self.verdicts, self.failures = Verdicts(options, self.health), Failures(options.dump_dir)
+        self.signals = HeldSignals()
+        self.run_record = RunRecord(options.dump_dir)
+        self.verdicts = Verdicts(options, self.health, self.signals, self.run_record)
+        self.failures = Failures(options.dump_dir, self.signals, self.run_record)
         #: The batch that `fit` is training on.
         self.place: Place | None = None
         #: By the identity of a weight of each model.
@@ -27,6 +32,10 @@ class Session:
         self.extra_state: Callable[[], Sequence[Handle]] = tuple
         self.checks_each_step = False
         self._told: set[str] = set()
+
+    def end(self, error: BaseException | None) -> None:
+        """The guard is switched off. `error` is what the guarded code has ended on."""
+        self.run_record.close(self.numbers.total, error)
 
     def level(self, anchor: object) -> LossLevel:
         assert self.options.spike is not None

@@ -1,6 +1,8 @@
 """Guards the step function of a custom training loop."""
 
 import functools
+import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +14,7 @@ from eagerdbg.errors import UsageError
 from eagerdbg.guard import scores
 from eagerdbg.guard.options import Options
 from eagerdbg.guard.scores import Scores
+from eagerdbg.guard.session import Session
 from eagerdbg.guard.watch import Watch
 from eagerdbg.op_callbacks.functions import python_body
 from eagerdbg.trace.settings import Functions
@@ -30,12 +33,17 @@ def _values_in(arguments: Any) -> list[Any]:
     return [part for part in parts if isinstance(part, tf.Tensor | np.ndarray | np.generic | int | float)]
 
 
+def _end(session: Session) -> None:
+    session.end(getattr(sys, "last_value", None))
+
+
 class _GuardedStep:
     """A loop has no last step that we could know of, so each call is checked in full, and nothing stays patched."""
 
     def __init__(self, step: Callable[..., Any], state: Any, options: Options) -> None:
         self._step, self._watch = step, Watch(options)
         self._watch.session.checks_each_step = True
+        weakref.finalize(self, _end, self._watch.session)
         if state is not None:
             list(variables.handles_of(state))
             self._watch.session.extra_state = lambda: list(variables.handles_of(state))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from eagerdbg._python import notices
 from eagerdbg._tf import messages
+from eagerdbg._tf.ops import pause
 from eagerdbg.analysis.why import guard_faults
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.errors import NonFiniteError
@@ -15,7 +16,9 @@ from eagerdbg.guard import arrays, evidence, inputs
 from eagerdbg.guard.evidence import Evidence
 from eagerdbg.guard.faults import Fault
 from eagerdbg.guard.graph_step import GraphStep
+from eagerdbg.guard.held_signals import HeldSignals
 from eagerdbg.guard.options import OnFault, Options
+from eagerdbg.guard.run_record import RunRecord
 from eagerdbg.guard.saved import archive, writer
 from eagerdbg.trace import tags
 from eagerdbg.trace.events import FaultKind, GuardFault
@@ -27,6 +30,7 @@ __tracebackhide__ = True
 #: Skipping ends at so many faults in a row, or when more than half of the recent steps have had one.
 _MOST_IN_A_ROW, _RECENT_STEPS = 10, 100
 _SKIPS_SAVED = 5
+_INTERRUPTED = "The search for the cause was interrupted"
 _HEADLINES = {
     FaultKind.NON_FINITE: "training went non-finite",
     FaultKind.SPIKE: "the loss spiked",
@@ -56,10 +60,45 @@ class Case:
         return f"{_HEADLINES[self.fault.kind]} in step {self.step}"
 
 
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    fault: Fault
+    #: Whether training goes on without its step.
+    is_dropped: bool
+    #: Why it does not, although the user has asked for that.
+    refusal: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedFiles:
+    """What has become of a fault's files."""
+
+    #: The folder or URL; None if not even the trace could be written.
+    place: str | None
+    #: A sentence for each file that is missing.
+    lost: list[str]
+    #: The row of the batch that is at fault, if it is just one.
+    row: int | None = None
+
+    @property
+    def lines(self) -> list[str]:
+        if self.place is None:
+            return self.lost
+        if self.lost:
+            return [f"The trace is in {self.place}", *self.lost]
+        row = "" if self.row is None else f" (see row {self.row} of {inputs.BATCH_FILE})"
+        return [f"The state, the batch and the trace are in {self.place}{row}"]
+
+
 class Verdicts:
-    def __init__(self, options: Options, health: Health) -> None:
-        self._options, self._health = options, health
+    def __init__(self, options: Options, health: Health, signals: HeldSignals, run_record: RunRecord) -> None:
+        self._options = options
+        self._health = health
+        self._signals = signals
+        self._run_record = run_record
         self.skipped = 0
+        #: Whether a signal or Ctrl-C has kept a fault from ending training with its error.
+        self.has_untold_fault = False
         self._recent: collections.deque[int] = collections.deque(maxlen=_RECENT_STEPS)
 
     def _event(self, fault: Fault, naming: inputs.Naming) -> GuardFault:
@@ -72,6 +111,7 @@ class Verdicts:
         )
 
     def look_into(self, fault: Fault) -> Case:
+        self._signals.let_in()
         try:
             naming = inputs.Naming(fault.step.groups)
             show = evidence.showing(fault.step, naming.shares, self._event(fault, naming))
@@ -86,11 +126,10 @@ class Verdicts:
             found = Evidence(guard_faults.without_trace(found.finding), None)
         return Case(fault, naming, found)
 
-    def save(self, case: Case) -> list[str]:
-        """Gives the lines that say where things are."""
+    def save(self, case: Case) -> SavedFiles:
         fault, path = case.fault, case.evidence.path
         if path is None:
-            return []
+            return SavedFiles(None, ["Nothing was saved"])
         files: dict[str, Callable[[Path], None]] = {
             inputs.BATCH_FILE: lambda file: arrays.save_batch(file, fault.step.batch),
             "state.npz": lambda file: arrays.save_state(file, fault.step.state, self._health),
@@ -106,10 +145,9 @@ class Verdicts:
             except Exception as error:  # The finding matters more than any of these.
                 lost.append(f"{name} was not saved: {getattr(error, 'strerror', None) or messages.first_line(error)}")
         place = summary.short_path(self._options.dump_dir.publish(path))
+        self._run_record.give_way()
         rows = case.evidence.finding.rows
-        row = f" (see row {rows[0]} of {inputs.BATCH_FILE})" if len(rows) == 1 else ""
-        held = "The trace is" if lost else "The state, the batch and the trace are"
-        return [f"{held} in {place}{row}", *lost]
+        return SavedFiles(place, lost, rows[0] if len(rows) == 1 else None)
 
     def _keeps_coming(self, step: int) -> str | None:
         self._recent.append(step)
@@ -121,36 +159,58 @@ class Verdicts:
 
     def _skip(self, case: Case) -> None:
         finding, path = case.evidence.finding, case.evidence.path
-        self.skipped += 1
         named = finding.sources or finding.batch
         parts = [f"skipped step {case.step}: {finding.summary}"]
         parts += [f"at {summary.place(finding.file, finding.line)}"] if finding.file else []
         parts += [f"{'input' if finding.sources else 'batch'}: {tags.describe(named)}"] if named else []
-        if path is not None and self.skipped <= _SKIPS_SAVED:
-            self.save(case)
-            parts.append(f"saved in {summary.run_place(path)}")
+        if self.skipped <= _SKIPS_SAVED:
+            saved = self.save(case)
+            parts += saved.lines if saved.lost else [f"saved in {saved.place}"]
         elif path is not None:
             shutil.rmtree(path, ignore_errors=True)
         notices.notice("; ".join(parts))
 
-    def skips(self, case: Case) -> str | bool:
-        """True if the batch has been dropped; else False, or the reason that it could not be."""
-        if self._options.on_fault is not OnFault.SKIP:
-            return False
-        if not case.fault.can_be_dropped:
-            return "It was not skipped, as the guard cannot undo that step alone"
-        if often := self._keeps_coming(case.step):
-            return f"Skipping has stopped, as {often} went wrong: the model has diverged, or most of the data is bad"
-        self._skip(case)
-        return True
-
-    def __call__(self, fault: Fault) -> None:
-        """Returns if the step is to be dropped."""
-        case = self.look_into(fault)
-        if (skipped := self.skips(case)) is True:
-            return
+    def _error(self, verdict: Verdict, case: Case) -> NonFiniteError:
+        fault = verdict.fault
         good = fault.number if fault.state_from is None else fault.state_from
-        kept = f"The state is the last good one, from before step {good}."
-        lines = [case.headline, *text_of(case.evidence.finding), *([f"{skipped}."] if skipped else [])]
-        message = "\n".join([*lines, kept, *self.save(case)])
-        raise NonFiniteError(message, case.evidence.finding, case.evidence.path, case.step)
+        lines = [case.headline, *text_of(case.evidence.finding)]
+        if verdict.refusal:
+            lines.append(f"{verdict.refusal}.")
+        lines.append(f"The state is the last good one, from before step {good}.")
+        lines += self.save(case).lines
+        return NonFiniteError("\n".join(lines), case.evidence.finding, case.evidence.path, case.step)
+
+    def decide(self, fault: Fault, may_drop: bool = True) -> Verdict:
+        """This is quick, as it does not look for the cause."""
+        if self._options.on_fault is not OnFault.SKIP or not may_drop:
+            return Verdict(fault, is_dropped=False)
+        if not fault.can_be_dropped:
+            return Verdict(fault, False, "It was not skipped, as the guard cannot undo that step alone")
+        if often := self._keeps_coming(fault.number):
+            refusal = f"Skipping has stopped, as {often} went wrong: the model has diverged, or most of the data is bad"
+            return Verdict(fault, False, refusal)
+        return Verdict(fault, is_dropped=True)
+
+    def announce(self, verdict: Verdict) -> None:
+        """Find the cause and tell of it: in a notice if the step is dropped, and else by raising NonFiniteError."""
+        fault = verdict.fault
+        self.skipped += verdict.is_dropped
+        self._run_record.note_fault(fault.number)
+        try:
+            with pause.paused():
+                case = self.look_into(fault)
+                if verdict.is_dropped:
+                    return self._skip(case)
+                error = self._error(verdict, case)
+        except BaseException:
+            self.has_untold_fault |= not verdict.is_dropped
+            undone = "; that step has been undone" if fault.has_state_before_it else ""
+            notices.notice(f"{_HEADLINES[fault.kind]} in step {fault.number}{undone}. {_INTERRUPTED}")
+            raise
+        raise error
+
+    def search_broken_off(self, step: int) -> None:
+        """`step` is the one after which the fault was noticed."""
+        self.has_untold_fault = True
+        self._run_record.note_fault(step)
+        notices.notice(f"training went wrong by step {step}, and the variables are as it left them. {_INTERRUPTED}")

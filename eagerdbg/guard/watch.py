@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._python import notices
+from eagerdbg._python import notices, signals
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf import requirements
 from eagerdbg._tf.ops import functions, gradients, kernels, op_hook, pause, step_hooks, tracing
@@ -16,6 +16,7 @@ from eagerdbg.data_mode.compiled import sources
 from eagerdbg.guard import eager_steps, window
 from eagerdbg.guard.compiled_steps import CompiledSteps
 from eagerdbg.guard.eager_loop import EagerLoop
+from eagerdbg.guard.held_signals import HandlerRaised
 from eagerdbg.guard.options import Options
 from eagerdbg.guard.scores import Scores
 from eagerdbg.guard.session import Session
@@ -43,7 +44,8 @@ class Watch(events.Subscriber):
         self.compiled_calls = 0
         self._thread: threading.Thread | None = None
         self._epoch: tuple[int, int | None] | None = None
-        self._is_busy = False
+        #: The identifier of the thread on which the guard is at work, or 0.
+        self._busy_thread = 0
 
     def take_over(self, patches: Patches) -> None:
         """Be the guard that acts, until `patches` is undone."""
@@ -51,6 +53,8 @@ class Watch(events.Subscriber):
         if outer is not None:
             outer.check()
             outer.eager.stop()
+        else:
+            self.session.run_record.open()
 
         def hand_back() -> None:
             _guards.remove(self)
@@ -61,6 +65,7 @@ class Watch(events.Subscriber):
                 outer.session.numbers.counted_elsewhere(self.session.numbers.total - before)
 
         _hooks.hold(patches)
+        signals.pass_through(self._signal_arrived, patches)
         _guards.append(self)
         patches.on_undo(hand_back)
 
@@ -77,7 +82,7 @@ class Watch(events.Subscriber):
 
     @property
     def _acts(self) -> bool:
-        return bool(_guards) and _guards[-1] is self and not self._is_busy and not pause.state.paused
+        return bool(_guards) and _guards[-1] is self and not self._busy_thread and not pause.state.paused
 
     def _is_training_thread(self) -> bool:
         """The first thread to train is the one, for as long as it lives."""
@@ -90,11 +95,22 @@ class Watch(events.Subscriber):
 
     def busy(self, action: Callable[..., Any], *arguments: Any) -> Any:
         """What the guard runs itself is not for it to watch."""
-        was_busy, self._is_busy = self._is_busy, True
-        try:
+        if self._busy_thread:
             return action(*arguments)
+        try:
+            self._busy_thread = threading.get_ident()
+            return action(*arguments)
+        except HandlerRaised as raised:
+            raise raised.error from None
         finally:
-            self._is_busy = was_busy
+            self._busy_thread = 0
+            self.session.signals.work_ended()
+
+    def _signal_arrived(self, number: int, handler: Callable[[], object]) -> None:
+        if self._busy_thread == threading.get_ident():
+            self.session.signals.arrived(number, handler)
+        else:
+            handler()
 
     def check(self) -> None:
         """Raises NonFiniteError for a fault that has not shown yet."""
@@ -174,7 +190,7 @@ class Watch(events.Subscriber):
         """Whether `call` would find that all is as it was at the last call, which went well."""
         return (
             self.compiled.routine is function
-            and not (self._is_busy or self.expects_step or pause.state.paused or this_thread.backward)
+            and not (self._busy_thread or self.expects_step or pause.state.paused or this_thread.backward)
             and self.eager.step is None
             and threading.current_thread() is self._thread
             and gradients.no_tape_is_recording()
@@ -183,11 +199,8 @@ class Watch(events.Subscriber):
 
     def repeat(self, run: Callable[..., Any], function: ConcreteFunction, given: Tensors, captured: Tensors) -> Any:
         self.compiled_calls += 1
-        self._is_busy = True
-        try:
-            return self.compiled.repeat(functools.partial(run, function, given, captured), function, given, captured)
-        finally:
-            self._is_busy = False
+        call = functools.partial(run, function, given, captured)
+        return self.busy(self.compiled.repeat, call, function, given, captured)
 
     def _pipeline_failed(self, error: Exception) -> None:
         if self._acts and self.session.failures.is_worth_a_look(error):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from eagerdbg._python import frames
+from eagerdbg._tf.ops import kernels
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
 from eagerdbg.guard import graph_step, taps
 from eagerdbg.guard.first_calls import History
@@ -16,6 +17,7 @@ from eagerdbg.guard.spikes import LossLevel
 from eagerdbg.guard.step_graph import Role, StepGraph
 from eagerdbg.guard.tapped import TappedFunction
 from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.functions.rehearsal import Variables
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.training import variables
 from eagerdbg.training.step_numbers import Place
@@ -59,9 +61,10 @@ class Watched:
     def needs_canary(self, scores: Scores) -> bool:
         return self.canary is not None and scores.values.keys() <= self.graph.harmless_scores
 
-    def scores(self, result: object) -> Scores:
+    def scores(self, result: object, state: Variables) -> Scores:
         scores = Scores.of(result)
-        value = variables.read(self.canary) if self.needs_canary(scores) else None
+        dtype = kernels.variable_dtype(self.canary) if self.needs_canary(scores) else None
+        value = None if dtype is None else state.read(self.canary, dtype)
         if value is not None:
             scores.canary = float(np.abs(value.numpy()).sum(dtype=np.float64))
         return scores
@@ -109,6 +112,16 @@ class Window:
     @property
     def has_writes(self) -> bool:
         return bool(self._written)
+
+    def changed_variables(self) -> set[int]:
+        """The identities of the handles that its calls, or other code between them, have written to."""
+        changed = set[int]()
+        for entry in self.entries:
+            if isinstance(entry, Assigned):
+                changed.update(entry.values.values)
+            else:
+                changed.update(id(entry.inputs[at]) for at in entry.watched.graph.top.writes)
+        return changed
 
     def add_variables(self, handles: Sequence[Handle], checked: Snapshot | None = None) -> None:
         """`checked` has the values that the window before has just ended with."""

@@ -7,7 +7,7 @@ from types import FrameType
 
 from eagerdbg._python import frames
 from eagerdbg.errors import UsageError
-from eagerdbg.trace import health, layout
+from eagerdbg.trace import health, layout, order
 from eagerdbg.trace.health import Measures
 from eagerdbg.trace.records import Array
 
@@ -29,9 +29,10 @@ class Core:
             frame = frame.f_back
         return hash(tuple(parts))
 
-    def measure(self, flat: Array, dtype: int) -> Measures:
-        """Takes a one-dimensional array and TensorFlow's number for its dtype."""
-        return health.measure(flat)
+    def measure(self, flat: Array, dtype: int) -> tuple[Measures, float]:
+        """Takes a one-dimensional array and TensorFlow's number for its dtype. Gives its health and its order."""
+        measures = health.measure(flat)
+        return measures, order.weighted_mean(flat, is_finite=not any(measures[:3]))
 
     def bind_tensorflow(self, eager_tensor: type, addresses: Callable[[], bytes | None]) -> bool:
         """Let it read tensors by itself, as it must to follow a plan. False if it needs to and cannot."""
@@ -66,9 +67,12 @@ class NativeCore(Core):
     def stack_digest(self, innermost: FrameType) -> int:
         return self._core.stack_digest(frames.OURS, innermost)
 
-    def measure(self, flat: Array, dtype: int) -> Measures:
-        block = self._core.measure(flat, dtype)
-        return health.measure(flat) if block is None else layout.measures_of(block)
+    def measure(self, flat: Array, dtype: int) -> tuple[Measures, float]:
+        measured = self._core.measure(flat, dtype)
+        if measured is None:
+            return super().measure(flat, dtype)
+        block, weighted_mean = measured
+        return layout.measures_of(block), weighted_mean
 
     def bind_tensorflow(self, eager_tensor: type, addresses: Callable[[], bytes | None]) -> bool:
         if found := addresses():

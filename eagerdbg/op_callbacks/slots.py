@@ -25,6 +25,8 @@ class Measured(NamedTuple):
     #: Its block in our field, and its FULL_HEALTH entry in tfdbg's.
     block: bytes
     vector: bytes
+    #: The weighted mean that tells one order of its values from another, encoded.
+    order: bytes = b""
 
 
 class Slot:
@@ -51,9 +53,9 @@ class Slot:
         except tf.errors.OpError as error:
             stream.tell_of_loss(_UNREADABLE, error)
             return self.unmeasured
-        return self.encode(cores.current().measure(flat, self.kind.dtype))
+        return self.encode(*cores.current().measure(flat, self.kind.dtype))
 
-    def encode(self, measures: Measures) -> Measured:
+    def encode(self, measures: Measures, order: float = math.nan) -> Measured:
         nan, neg_inf, pos_inf, zeros, negatives, low, _, _ = measures
         if nan or neg_inf or pos_inf:
             flags = (layout.HAS_NAN if nan else 0) | (layout.HAS_INF if neg_inf or pos_inf else 0)
@@ -64,10 +66,10 @@ class Slot:
         else:
             block = layout.FLOAT_BLOCK.pack(self.number, 0, *measures)
         if self.health_prefix is None:
-            return Measured(measures, flags, block, b"")
+            return Measured(measures, flags, block, b"", layout.ORDER.pack(order))
         positives = self.size - nan - neg_inf - pos_inf - zeros - negatives
         counts = encoding.HEALTH_COUNTS.pack(neg_inf, pos_inf, nan, negatives, zeros, positives)
-        return Measured(measures, flags, block, self.health_prefix + counts)
+        return Measured(measures, flags, block, self.health_prefix + counts, layout.ORDER.pack(order))
 
     def value(self, tensor: TfTensor) -> list[Any]:
         """The tensor as the pieces of a TensorProto; none if it cannot be read."""

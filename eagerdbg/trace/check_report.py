@@ -43,7 +43,10 @@ class CheckReport(Displayed):
     ranges: tuple[ValueRange, ...] = ()
     #: Whether `repeat` makes the pipeline endless, and the walk was one pass over its data.
     one_pass: bool = False
+    #: Whether the check ended before it had done what was asked: at a limit that nobody gave it, or on Ctrl-C.
+    stopped_early: bool = False
 
     @property
     def ok(self) -> bool:
-        return not self.problems
+        """Whether it has looked at all that it was asked to, and found nothing wrong."""
+        return not self.problems and not self.stopped_early

@@ -1,5 +1,6 @@
 """What a trace holds besides ops. The field names are the keys of docs/trace-format.md."""
 
+import dataclasses
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from eagerdbg.trace import schema
 Place = tuple[str, int]
 #: The serial number of an op, and a slot.
 Link = tuple[int, int]
+#: Stands for a text that may quote a value.
+WITHHELD = "(mode ops keeps no values, and no text that may quote one)"
 
 
 @dataclass_transform(frozen_default=True)
@@ -28,6 +31,10 @@ class Event:
         """For `json.dumps` with `default=vars`."""
         # `in` is a keyword.
         return {key.removesuffix("_"): value for key, value in vars(self).items()}
+
+    def without_values(self) -> Self:
+        """For mode "ops", which stores none of the program's data."""
+        return self
 
     @classmethod
     def from_body(cls, body: dict[str, Any], event_id: int = 0) -> Self:
@@ -54,6 +61,8 @@ class Run(Event, kind="run"):
     tfdbg: Literal[1, 2] | None = None
     #: Whether the recorder knew of the events that only `diagnose` reads, so that their absence means something.
     diagnosable: bool = False
+    #: Whether it stands for a run under the guard, and so has no ops.
+    guarded: bool = False
 
 
 class Notice(Event, kind="notice"):
@@ -117,6 +126,9 @@ class ElementFailed(Event, kind="failed"):
     tag: str
     error: str
 
+    def without_values(self) -> Self:
+        return dataclasses.replace(self, error=WITHHELD)
+
     def is_in_function(self) -> bool:
         """The format tells only by the stage's name: `map(parse)`, as opposed to `TFRecordDataset`."""
         return "(" in self.stage
@@ -130,6 +142,9 @@ class ElementDropped(Event, kind="dropped"):
     stage: str | None
     tag: str | None
     error: str
+
+    def without_values(self) -> Self:
+        return dataclasses.replace(self, error=WITHHELD)
 
 
 class BadArrayRows(Event, kind="arrays"):
@@ -170,6 +185,10 @@ class FunctionTraced(Event, kind="traced"):
     #: For each argument: its name, "tensor" or "python", and its dtype and shape or its value.
     arguments: Sequence[tuple[str, str, str]]
 
+    def without_values(self) -> Self:
+        arguments = [(name, kind, WITHHELD if kind == "python" else text) for name, kind, text in self.arguments]
+        return dataclasses.replace(self, arguments=arguments)
+
 
 class FunctionCalls(Event, kind="calls"):
     """At the end of a run: how often a function that was traced more than once has been called."""
@@ -188,6 +207,9 @@ class ValueChanged(Event, kind="changed"):
     name: str
     traced: str
     now: str
+
+    def without_values(self) -> Self:
+        return dataclasses.replace(self, traced="one value", now="another")
 
 
 class NoGradients(Event, kind="cut"):
@@ -352,6 +374,14 @@ class GuardFault(Event, kind="guard"):
     input_doubt: str | None = None
 
 
+class Guarded(Event, kind="guarded"):
+    """A guard was switched off, and has left no trace of a fault in this dump directory."""
+
+    steps: int
+    #: The step of a fault whose trace is elsewhere, or was not written.
+    fault: int | None
+
+
 @dataclass(frozen=True)
 class RunError:
     type: str
@@ -362,6 +392,19 @@ class RunError:
     earlier: Sequence[str] | None = None
 
 
+class Trimmed(Event, kind="trimmed"):
+    """The trace has reached `max_bytes`, and earlier ops are dropped from it."""
+
+
 class End(Event, kind="end"):
     ops: int
     error: RunError | None
+    #: How many of those ops were dropped to stay within `max_bytes`.
+    dropped: int = 0
+
+    def without_values(self) -> Self:
+        if self.error is None:
+            return self
+        # The first line of a note of ours names the stage, by which the error is linked to its element.
+        notes = [note.partition("\n")[0] for note in self.error.notes if note.startswith("eagerdbg: ")]
+        return dataclasses.replace(self, error=RunError(self.error.type, WITHHELD, notes, self.error.place, ()))

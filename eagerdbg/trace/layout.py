@@ -10,7 +10,9 @@ from typing import NamedTuple
 from eagerdbg.trace.health import Measures
 
 FORMAT_VERSION = 1
-OP_FIELD, VALUES_FIELD, ERROR_FIELD = 1000, 1001, 1002
+OP_FIELD, VALUES_FIELD, ERROR_FIELD, ORDER_FIELD = 1000, 1001, 1002, 1006
+#: The kind of event that has the values of an earlier op, whose serial number is its id.
+VALUES_EVENT = "values"
 SUFFIXES = ("source_files", "stack_frames", "graphs", "execution", "graph_execution_traces", "metadata")
 
 #: Stands for "none" among serial numbers and element ids.
@@ -29,6 +31,8 @@ LINK = struct.Struct("<qi")
 FLOAT_BLOCK = struct.Struct("<iB5q3d")
 # Doubles would round the extremes of 64-bit integers, so these are stored as sign and magnitude.
 INTEGER_BLOCK = struct.Struct("<iB5qQQd")
+#: One for each block, in a field of their own.
+ORDER = struct.Struct("<d")
 _BLOCK_START = struct.Struct("<iB")
 _MIN_NEGATIVE, _MAX_NEGATIVE = 4, 8
 
@@ -49,6 +53,12 @@ def integer_block(slot: int, measures: Measures) -> bytes:
     *counts, low, high, mean = measures
     flags = INTEGER | _MIN_NEGATIVE * (low < 0) | _MAX_NEGATIVE * (high < 0)
     return INTEGER_BLOCK.pack(slot, flags, *counts, abs(low), abs(high), mean)
+
+
+def in_slot(block: bytes, slot: int) -> bytes:
+    """The block of a tensor, for another op that has the tensor in this slot."""
+    _, flags = _BLOCK_START.unpack_from(block)
+    return _BLOCK_START.pack(slot, flags) + block[_BLOCK_START.size :]
 
 
 def with_too_large(blocks: bytes, slots: tuple[int, ...]) -> bytes:

@@ -47,6 +47,11 @@ def _open_file_set(prefix: Path, progress: Progress | None, alone: bool) -> Stor
     return store
 
 
+def open_own(prefix: Path) -> Trace:
+    """One process's part of a run. Raises OSError."""
+    return Trace(prefix.parent, [_open_file_set(prefix, None, alone=True)])
+
+
 def open_trace(path: folders.PathLike, progress: Progress | None = None) -> Trace:
     folder = dump_dirs.local_run(path)
     try:

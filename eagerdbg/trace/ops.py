@@ -189,6 +189,7 @@ class _StoredLinks:
             slot=slot,
             has_value=slot in self.details.values,
             _variance=self.details.variance.get(slot),
+            _order=self.details.order.get(slot),
             _read=functools.partial(self._value, name, slot, kind),
         )
 

@@ -17,7 +17,7 @@ _MESSAGES = {
         stack_frame_with_id 6 StackFrameWithId, graph_op_creation 7 GraphOpCreation,
         execution 9 Execution, graph_execution_trace 10 GraphExecutionTrace, debugged_device 12 DebuggedDevice,
         op 1000 bytes, values 1001 SlotValue*, error 1002 string,
-        event_kind 1003 string, event_id 1004 int64, event_body 1005 string""",
+        event_kind 1003 string, event_id 1004 int64, event_body 1005 string, orders 1006 double*""",
     "DebugMetadata": "tensorflow_version 1 string, file_version 2 string, tfdbg_run_id 3 string",
     "SourceFile": "file_path 1 string, host_name 2 string, lines 3 string*",
     "StackFrameWithId": "id 1 string, file_line_col 2 FileLineCol",

@@ -121,6 +121,7 @@ class Tensor(Displayed):
     has_value: bool = field(repr=False, compare=False)
     _read: Callable[[], Array] = field(repr=False, compare=False)
     _variance: float | None = field(default=None, repr=False, compare=False)
+    _order: float | None = field(default=None, repr=False, compare=False)
 
     @property
     def producer(self) -> Op | None:
@@ -153,6 +154,11 @@ class Tensor(Displayed):
 def as_reals(value: Array) -> Array:
     """In float64. Complex values count by their magnitude."""
     return (np.abs(value) if value.dtype.kind == "c" else value).astype(np.float64)
+
+
+def order_of(tensor: Tensor) -> float | None:
+    """The number of trace/order.py. NaN if the tensor is its op's input in another shape; None if it was not taken."""
+    return tensor._order
 
 
 @np.errstate(all="ignore")

@@ -41,6 +41,16 @@ def _check_driver(url: str, scheme: str) -> None:
         raise MissingExtraError(f"cannot use {url}: fsspec's driver for {scheme}:// is missing. {error}") from None
 
 
+def _local_path(url: str) -> Path:
+    """fsspec would take a host for the start of a relative path."""
+    from urllib import parse, request
+
+    parts = parse.urlsplit(url)
+    if parts.netloc.lower() not in ("", "localhost"):
+        raise UsageError(f"{url} names the host {parts.netloc}; a folder on this machine is file:///a/b, or a path")
+    return Path(request.url2pathname(parts.path))
+
+
 @dataclass(frozen=True)
 class RemoteFolder:
     """Its methods raise TraceError with the store's reason. Names are relative, with `/` between their parts."""
@@ -54,10 +64,10 @@ class RemoteFolder:
         found = _SCHEME.match(text)
         if found is None or (found[2] == "/" and os.path.isdir(found[0])):
             return Path(text)
+        if found[1].lower() == "file":
+            return _local_path(text)
         if found[2] == "/":
             raise UsageError(f"{text} looks like a URL that lost a slash, as in a pathlib.Path; give it as a string")
-        if found[1] == "file":
-            return Path(text[found.end() :])
         _check_driver(text, found[1])
         return cls(found[0] + text[found.end() :].rstrip("/"))
 

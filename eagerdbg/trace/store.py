@@ -34,6 +34,8 @@ class Details:
     #: Why a value is missing, where the mode does not explain it.
     missing: dict[int, str] = field(default_factory=dict)
     variance: dict[int, float] = field(default_factory=dict)
+    #: See trace/order.py. NaN for an output that has the values of the op's input.
+    order: dict[int, float] = field(default_factory=dict)
     error: OpError | None = None
 
 

@@ -5,6 +5,8 @@ import socket
 import time
 from collections.abc import Iterator
 
+import numpy as np
+
 from eagerdbg.trace import dump_dirs, events, loader, query
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
@@ -28,14 +30,16 @@ def has_ended(trace: Trace) -> bool:
 
 def new_ops(trace: Trace, follow: bool) -> Iterator[tuple[Trace, Iterator[Op]]]:
     """The ops so far; with `follow`, then those that come, until the run ends."""
+    # The last serial number of each worker. A position would not do, as a full trace drops its oldest ops.
     seen: dict[str | None, int] = {}
     last_look = not follow or dump_dirs.is_copy(trace.path)
     while True:
         fresh: list[int] = []
         for process in query.processes(trace):
-            worker, count = process.run.worker, len(process.store.rows)
-            fresh += map(int, process.indices(range(seen.get(worker, 0), count)))
-            seen[worker] = count
+            worker, serials = process.run.worker, process.store.rows["serial"]
+            first = np.searchsorted(serials, seen.get(worker, -1), "right")
+            fresh += map(int, process.indices(range(first, len(serials))))
+            seen[worker] = serials.max(initial=-1)
         yield trace, map(trace.ops.__getitem__, sorted(fresh))
         if last_look:
             return

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import tensorflow as tf
 
+from eagerdbg._python import signals
 from eagerdbg._tf.ops import kernels, pause, tensors
 from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.errors import UsageError
@@ -101,7 +102,16 @@ class Snapshot:
     def _read(cls, typed: list[tuple[Handle, int]]) -> "Snapshot":
         return cls({id(handle): (handle, value) for handle, value in kernels.with_values(typed)})
 
+    @signals.undisturbed
     def restore(self) -> None:
+        """Assign all the values. Neither a signal's handler nor Ctrl-C finds only some of them assigned."""
+        try:
+            self._assign()
+        except KeyboardInterrupt:
+            self._assign()
+            raise
+
+    def _assign(self) -> None:
         for handle, value in self.values.values():
             kernels.assign(handle, value)
 

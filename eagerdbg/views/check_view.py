@@ -8,7 +8,7 @@ from eagerdbg.trace import tags
 from eagerdbg.trace.check_report import CheckReport, StageSummary
 from eagerdbg.trace.problem import Problem
 from eagerdbg.views import terminal
-from eagerdbg.views.output import BAD, GOOD, Line, Output, Styled, table
+from eagerdbg.views.output import BAD, GOOD, ExitCode, Line, Output, Styled, table
 from eagerdbg.views.summary import count_of, number, place
 
 HEADINGS = "stage", "built at", ">in", ">out", ">time", "spec"
@@ -59,11 +59,18 @@ def _slowest(report: CheckReport) -> Iterator[Line]:
 
 
 def verdict(report: CheckReport) -> Line:
-    count = Styled("No problems", GOOD) if report.ok else Styled(count_of(len(report.problems), "problem"), BAD)
+    given = count_of(report.elements, "element")
+    if report.ok and not report.complete:
+        return [Styled(f"No problems in the first {given}", GOOD), ", where --limit ended the walk."]
+    result = Styled("No problems", GOOD)
+    if report.problems:
+        result = Styled(count_of(len(report.problems), "problem"), BAD)
+    elif report.stopped_early:
+        result = Styled("Could not tell", BAD)
     rest = " in one pass over its data, which it repeats for ever." if report.one_pass else "."
     if not report.complete:
-        rest = " before the walk was stopped; --limit sets how far it goes."
-    return [count, f". The pipeline gave {count_of(report.elements, 'element')}{rest}"]
+        rest = " before the walk was stopped, and the rest were not looked at; --limit sets how far it goes."
+    return [result, f". The pipeline gave {given}{rest}"]
 
 
 @dataclass
@@ -101,4 +108,5 @@ def view(report: CheckReport) -> Output:
         yield ""
         yield verdict(report)
 
-    return Output(lines, lambda: {"ok": report.ok, **vars(report)}, status=0 if report.ok else 1)
+    status = ExitCode.of(bool(report.problems), not report.stopped_early)
+    return Output(lines, lambda: {"ok": report.ok, **vars(report)}, status)

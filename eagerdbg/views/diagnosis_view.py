@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from eagerdbg.analysis.checks.diagnosis import Diagnosis
 from eagerdbg.trace.problem import Problem
-from eagerdbg.views.output import BAD, DIM, GOOD, Line, Output, Styled
+from eagerdbg.views.output import BAD, DIM, GOOD, ExitCode, Line, Output, Styled
 from eagerdbg.views.summary import count_of, place
 
 
@@ -21,6 +21,8 @@ def verdict(diagnosis: Diagnosis) -> Line:
     kinds = f"{len(diagnosis.checked)} of {len(diagnosis.checked) + len(diagnosis.not_checked)} kinds"
     if diagnosis.problems:
         return [Styled(count_of(len(diagnosis.problems), "problem"), BAD), f". Checked for {kinds}."]
+    if diagnosis.incomplete:
+        return [Styled("Could not tell", BAD), f": {diagnosis.incomplete}. Checked for {kinds}, and found none."]
     return [Styled("No problem found", GOOD), f". Checked for {kinds}."]
 
 
@@ -39,4 +41,4 @@ def view(diagnosis: Diagnosis) -> Output:
         yield verdict(diagnosis)
         yield from (Styled(f"  not checked: {text}", DIM) for text in not_checked(diagnosis))
 
-    return Output(lines, lambda: diagnosis, status=int(bool(diagnosis.problems)))
+    return Output(lines, lambda: diagnosis, status=ExitCode.of(bool(diagnosis.problems), not diagnosis.incomplete))

@@ -5,9 +5,9 @@ from typing import Any
 
 from eagerdbg.analysis.differences import Diff, Difference
 from eagerdbg.views import summary
-from eagerdbg.views.output import BAD, GOOD, NAME, Line, Output, Styled
+from eagerdbg.views.output import BAD, GOOD, NAME, ExitCode, Line, Output, Styled
 
-_CAVEATS = {"statistics": "; record with --mode full to compare every value", "shapes": "; some have no statistics"}
+_CAVEATS = {"statistics": "; record with --mode full to compare every value"}
 
 
 def _lines(label: str, found: Difference) -> Iterator[Line]:
@@ -33,11 +33,20 @@ def view(diff: Diff) -> Output:
     def lines() -> Iterator[Line]:
         if diff.first is None:
             how = f"{summary.count_of(diff.compared_ops, 'op')} compared by {diff.compared_by}"
-            yield [Styled("same: ", GOOD), how, _CAVEATS.get(diff.compared_by, "")]
+            if diff.incomplete:
+                yield [Styled("unknown: ", BAD), f"no difference in {how}; {diff.incomplete}"]
+            else:
+                yield [Styled("same: ", GOOD), how, _CAVEATS.get(diff.compared_by, "")]
             return
         yield from _lines(f"{diff.first.kind} op" if None in (diff.first.a, diff.first.b) else "differs", diff.first)
         if diff.later:
             yield from _lines("then differs", diff.later)
 
-    data = {**vars(diff), "same": not diff, "first": _data(diff.first), "later": _data(diff.later)}
-    return Output(lines, lambda: data, status=int(bool(diff)))
+    status = ExitCode.of(bool(diff), not diff.incomplete)
+    data = {
+        **vars(diff),
+        "same": status is ExitCode.NOTHING_WRONG,
+        "first": _data(diff.first),
+        "later": _data(diff.later),
+    }
+    return Output(lines, lambda: data, status)

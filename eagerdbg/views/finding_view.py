@@ -13,7 +13,7 @@ from eagerdbg.analysis.why.finding import Finding, batch_role, built_at_code, or
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.views import diagnosis_view, summary
-from eagerdbg.views.output import BAD, DIM, GOOD, NAME, Line, Output, Styled, labelled
+from eagerdbg.views.output import BAD, DIM, GOOD, NAME, ExitCode, Line, Output, Styled, labelled
 
 _PATH_LINES = 7
 _INPUTS_SHOWN = 4
@@ -133,4 +133,4 @@ def view(finding: Finding) -> Output:
         }
 
     something_broke = finding.status == "found" or finding.origin is not None
-    return Output(lines, data, status=int(something_broke))
+    return Output(lines, data, status=ExitCode.of(something_broke, finding.status == "clean"))

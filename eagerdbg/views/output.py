@@ -1,5 +1,6 @@
 """What a command gives back: lines for people, data for programs."""
 
+import enum
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,19 @@ from eagerdbg._python.notices import printable
 from eagerdbg.errors import EagerdbgError
 
 BAD, GOOD, DIM, HEADING, NAME = "bold red", "green", "dim", "bold", "cyan"
+
+
+class ExitCode(enum.IntEnum):
+    NOTHING_WRONG = 0
+    FOUND = 1
+    BAD_USAGE = 2
+    COULD_NOT_TELL = 3
+
+    @classmethod
+    def of(cls, has_found: bool, is_complete: bool) -> "ExitCode":
+        if has_found:
+            return cls.FOUND
+        return cls.NOTHING_WRONG if is_complete else cls.COULD_NOT_TELL
 
 
 class Styled(NamedTuple):

@@ -1,6 +1,12 @@
+from pathlib import Path
+
+import numpy as np
 import pytest
 import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import command
+from support_cores import using
 
 import eagerdbg
 
@@ -41,3 +47,61 @@ def test_a_difference_in_a_pipeline_names_the_element(debugging):
         with eagerdbg.record(folder, "full"):
             list(tf.data.Dataset.from_tensor_slices([1.0, 2.0, last]).map(tf.exp))
     assert "row 2 of from_tensor_slices" in command("diff", "a", "b").out
+
+
+def record_both(first, second, **options):
+    for folder, program in ("a", first), ("b", second):
+        with eagerdbg.record(folder, **options):
+            program()
+    return eagerdbg.diff("a", "b")
+
+
+@pytest.mark.parametrize("core", ["native", "python"])
+@settings(max_examples=25)
+@given(
+    dtype=st.sampled_from(["float32", "float64", "float16", "uint8", "int64", "complex64"]),
+    rows=st.integers(2, 40),
+    columns=st.sampled_from([1, 3, 64, 4096]),
+    seed=st.integers(0, 1000),
+)
+def test_rows_in_another_order_are_a_difference_and_rounding_is_none(core, dtype, rows, columns, seed):
+    random = np.random.default_rng(seed)
+    data = (random.permutation(rows)[:, None] * 3 + random.integers(0, 3, (rows, columns))).astype(dtype)
+    moved = np.roll(data, random.integers(1, rows), axis=0)
+    with using(core):
+        found = record_both(lambda: tf.identity(data), lambda: tf.identity(moved))
+        assert "in another order" in found.first.message
+        rounded = np.nextafter(data, np.inf).astype(dtype) if dtype in ("float32", "float64") else data
+        same = record_both(lambda: tf.identity(data), lambda: tf.identity(rounded))
+        assert (bool(same), same.incomplete) == (False, None)
+
+
+def test_an_op_that_only_moves_values_is_named():
+    x, y = tf.range(4.0), tf.range(4.0, 8.0)
+    assert (
+        record_both(lambda: tf.concat([x + 0, y + 0], 0), lambda: tf.concat([x + 0, y + 0][::-1], 0)).first.op.type
+        == "ConcatV2"
+    )
+
+
+def test_lines_of_text_in_another_order_are_a_difference(debugging):
+    Path("lines.txt").write_text("a\nb\nc\nd\n")
+
+    def read(seed):
+        return lambda: list(tf.data.TextLineDataset("lines.txt").shuffle(4, seed=seed))
+
+    record_both(read(1), read(1))
+    assert command("diff", "a", "b").status == 0
+    lines = [[line.numpy() for line in read(seed)()] for seed in (1, 2)]
+    assert lines[0] != lines[1] and record_both(read(1), read(2))
+
+
+@pytest.mark.filterwarnings("ignore::eagerdbg.RecordingWarning")
+@pytest.mark.parametrize("options", [{"mode": "ops"}, {"op_type": "Exp"}, {"max_bytes": 60_000}])
+def test_runs_that_were_not_compared_whole_are_not_called_the_same(options):
+    def program(first):
+        return lambda: [tf.square(first), *(tf.exp(1.0) for _ in range(400))]
+
+    assert not record_both(program(1.0), program(2.0), **options)
+    result = command("diff", "a", "b")
+    assert (result.status, result.out[:9], command("diff", "a", "b", "--json").json["same"]) == (3, "unknown: ", False)

@@ -75,7 +75,7 @@ def tensor(dtype, values):
 def test_the_statistics_are_those_of_exact_arithmetic(dtype, best_instructions, shape, flavour, seed):
     flat = array(dtype, shape, flavour, seed).reshape(-1)
     with using("native", best_instructions) as core:
-        *counts, low, high, mean = core.measure(flat.view(np.uint8).view(flat.dtype), dtypes.number_of(dtype))
+        (*counts, low, high, mean), _ = core.measure(flat.view(np.uint8).view(flat.dtype), dtypes.number_of(dtype))
     numbers = flat.tolist() if dtypes.is_integer(dtype) else flat.astype(np.float64).tolist()
     finite = [each for each in numbers if math.isfinite(each)]
     bad = [sum(map(math.isnan, numbers)), numbers.count(-math.inf), numbers.count(math.inf)]
@@ -93,7 +93,7 @@ def test_every_half_precision_number_is_read_as_numpy_reads_it(dtype):
     number = dtypes.number_of(dtype)
     halves = np.arange(1 << 16, dtype=np.uint16).view(dtypes.numpy_type(number))
     with using("native") as core, np.errstate(invalid="ignore"):
-        lows = [core.measure(halves[n : n + 1], number)[5] for n in range(len(halves))]
+        lows = [core.measure(halves[n : n + 1], number)[0][5] for n in range(len(halves))]
         expected = halves.astype(np.float64)
     np.testing.assert_array_equal(lows, np.where(np.isfinite(expected), expected, np.nan))
 
@@ -105,7 +105,11 @@ class Mean:
         self.mean, self.allowed = mean, 1e-5 * max(abs(low), abs(high)) + 1e-44
 
     def __eq__(self, other):
-        return abs(self.mean - other.mean) <= self.allowed or (math.isnan(self.mean) and math.isnan(other.mean))
+        return (
+            self.mean == other.mean
+            or abs(self.mean - other.mean) <= self.allowed
+            or (math.isnan(self.mean) and math.isnan(other.mean))
+        )
 
     def __repr__(self):
         return repr(self.mean)
@@ -127,11 +131,11 @@ def records(folder):
             ids[:] = [tensors.setdefault(each, len(tensors)) for each in ids]
         links = event.op[layout.HEADER.size : layout.links_end(header.input_count)]
         blocks = [
-            (slot, flags, *each[:5], [x for x in each[5:7] if x == x], Mean(*each[5:]))
-            for slot, flags, each in layout.blocks_of(event.op, header)
+            (slot, flags, *each[:5], [x for x in each[5:7] if x == x], Mean(*each[5:]), Mean(*each[5:7], order))
+            for (slot, flags, each), order in zip(layout.blocks_of(event.op, header), event.orders, strict=True)
         ]
         header = header._replace(duration=0, element=elements.setdefault(header.element, len(elements)))
-        event.wall_time, event.op = 0, b""
+        event.wall_time, event.op, event.orders[:] = 0, b"", []
         found.append((event.execution.op_type, header, links, blocks, event.SerializeToString()))
     return found
 

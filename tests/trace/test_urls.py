@@ -215,11 +215,18 @@ def test_a_url_that_cannot_work_is_refused_at_the_start(use, monkeypatch):
     assert os.listdir() == []
 
 
-def test_a_file_url_is_a_local_folder(tmp_path):
-    with eagerdbg.record(f"file://{tmp_path}/dumps") as run:
+@pytest.mark.parametrize("start", ["file://", "file://localhost", "FILE://LOCALHOST", "file:"])
+def test_a_file_url_is_a_local_folder(tmp_path, start):
+    with eagerdbg.record(f"{start}{tmp_path}/my%20dumps") as run:
         tf.abs(-1.0)
-    assert run.path.parent == tmp_path / "dumps"
-    assert eagerdbg.load(f"file://{tmp_path}/dumps").path == run.path
+    assert run.path.parent == tmp_path / "my dumps"
+    assert eagerdbg.load(f"{start}{tmp_path}/my%20dumps").path == run.path
+
+
+def test_a_file_url_of_another_host_is_refused():
+    with pytest.raises(eagerdbg.errors.UsageError, match="names the host dumps"):
+        eagerdbg.record("file://dumps/today")
+    assert os.listdir() == []
 
 
 def test_a_source_that_is_a_url_has_it_as_its_file(debugging):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from eagerdbg._python.display import Displayed
+from eagerdbg.analysis import overview
 from eagerdbg.analysis.checks import (
     activations,
     broadcasts,
@@ -74,6 +75,12 @@ class Diagnosis(Displayed):
     #: The kinds that were looked for.
     checked: tuple[str, ...]
     not_checked: tuple[NotChecked, ...]
+    #: Why finding no problem proves nothing; None if the whole run was looked at.
+    incomplete: str | None = None
+
+
+class _Failure(str):
+    """Why a check that has all that it needs gave no result."""
 
 
 def _run(trace: Trace, kind: Kind) -> list[Problem] | str:
@@ -83,9 +90,18 @@ def _run(trace: Trace, kind: Kind) -> list[Problem] | str:
         return next(filter(None, (need(trace) for need in wanted)), None) or list(check(trace))
     except Exception as error:  # The other checks, and `why`, still have something to say.
         if trace.damage:
-            return f"the trace is damaged: {trace.damage[0]}"
+            return _Failure(f"the trace is damaged: {trace.damage[0]}")
         last = traceback.extract_tb(error.__traceback__)[-1]
-        return f"a bug in eagerdbg: {error!r} at {os.path.basename(last.filename)}:{last.lineno}. Please report it"
+        place = f"{os.path.basename(last.filename)}:{last.lineno}"
+        return _Failure(f"a bug in eagerdbg: {error!r} at {place}. Please report it")
+
+
+def _incomplete(trace: Trace, results: Iterable[list[Problem] | str]) -> str | None:
+    """A kind that does not apply, as `split_leak` does not without a pipeline, leaves the answer complete."""
+    if gap := overview.unobserved(trace):
+        return f"not observed: {gap}"
+    failures = (str(result) for result in results if isinstance(result, _Failure))
+    return needs.all_ops(trace) or needs.new_events(trace) or next(failures, None)
 
 
 def _distinct(problems: list[Problem]) -> list[Problem]:
@@ -96,15 +112,25 @@ def _distinct(problems: list[Problem]) -> list[Problem]:
     return list(found.values())
 
 
-def diagnose(trace: Trace) -> Diagnosis:
+def _run_all(trace: Trace, kinds: Iterable[Kind]) -> dict[Kind, list[Problem] | str]:
     try:
-        results = {kind: _run(trace, kind) for kind in Kind}
+        return {kind: _run(trace, kind) for kind in kinds}
     finally:
         training.losses.cache_clear()
         readings.readings.cache_clear()
+
+
+def problems_of(trace: Trace, kind: Kind) -> list[Problem]:
+    result = _run_all(trace, [kind])[kind]
+    return [] if isinstance(result, str) else result
+
+
+def diagnose(trace: Trace) -> Diagnosis:
+    results = _run_all(trace, Kind)
     found = {kind: _distinct(result) for kind, result in results.items() if not isinstance(result, str)}
     symptoms = {symptom for kind in found if found[kind] for symptom in SYMPTOMS.get(kind, ())}
     problems = [each for kind in found if kind not in symptoms for each in found[kind]]
-    not_checked = [NotChecked(kind.value, result) for kind, result in results.items() if isinstance(result, str)]
+    not_checked = [NotChecked(kind.value, str(result)) for kind, result in results.items() if isinstance(result, str)]
     problems.sort(key=lambda each: each.certainty != "certain")
-    return Diagnosis(tuple(problems), tuple(kind.value for kind in found), tuple(not_checked))
+    checked = tuple(kind.value for kind in found)
+    return Diagnosis(tuple(problems), checked, tuple(not_checked), _incomplete(trace, results.values()))

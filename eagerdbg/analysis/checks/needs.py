@@ -11,6 +11,10 @@ from eagerdbg.trace.sites import DECODERS
 from eagerdbg.trace.trace import Trace
 
 Need = Callable[[Trace], str | None]
+_HIDE_OPS = (
+    GapKind.STATISTICS, GapKind.FILTER, GapKind.FUNCTIONS, GapKind.DAMAGE, GapKind.BACKEND, GapKind.TRIMMED,
+    GapKind.GUARD,
+)  # fmt: skip
 
 
 def _gap(trace: Trace, *kinds: GapKind) -> str | None:
@@ -20,7 +24,7 @@ def _gap(trace: Trace, *kinds: GapKind) -> str | None:
 def all_ops(trace: Trace) -> str | None:
     if query.run(trace).tfdbg is not None:
         return "TensorFlow wrote this dump, which has too few facts; record with `eagerdbg run`"
-    return _gap(trace, GapKind.STATISTICS, GapKind.FILTER, GapKind.FUNCTIONS, GapKind.DAMAGE, GapKind.BACKEND)
+    return _gap(trace, *_HIDE_OPS)
 
 
 def all_steps(trace: Trace) -> str | None:
@@ -44,7 +48,9 @@ def steps(count: int) -> Need:
 
 
 def new_events(trace: Trace) -> str | None:
-    return None if query.run(trace).diagnosable else "the trace lacks the facts; record again with `eagerdbg run`"
+    if query.run(trace).diagnosable:
+        return None
+    return _gap(trace, GapKind.GUARD) or "the trace lacks the facts; record again with `eagerdbg run`"
 
 
 def tracing(trace: Trace) -> str | None:
@@ -54,7 +60,7 @@ def tracing(trace: Trace) -> str | None:
 
 
 def a_pipeline(trace: Trace) -> str | None:
-    if missing := new_events(trace):
+    if missing := new_events(trace) or _gap(trace, GapKind.TRIMMED):
         return missing
     if not any(process.store.first_events(events.StageBuilt, 1) for process in query.processes(trace)):
         return "the run read no tf.data pipeline in debug mode"

@@ -21,7 +21,12 @@ from eagerdbg.trace.records import Op, Source, Tensor
 from eagerdbg.trace.trace import Trace
 
 _LOSE_OPS = GapKind.FILTER, GapKind.STEPS, GapKind.DAMAGE
-_EXPLAINING_GAPS = {Kind.COMPILED: [GapKind.FUNCTIONS, GapKind.COMPILED], Kind.PLAIN_DATASET: [GapKind.PIPELINE]}
+_EXPLAINING_GAPS = {
+    Kind.COMPILED: [GapKind.FUNCTIONS, GapKind.COMPILED],
+    Kind.PLAIN_DATASET: [GapKind.PIPELINE],
+    Kind.LOST: [GapKind.TRIMMED],
+    Kind.VARIABLE: [GapKind.TRIMMED],
+}
 #: Weights that have grown this much are the cause, even of a formula that has a sturdier form.
 _BEYOND_DOUBT = 1e3
 _KERAS_OWN = re.compile(r"keras[/\\]src[/\\](layers|losses|metrics)")

@@ -15,9 +15,8 @@ from eagerdbg.trace.events import ElementFailed, RunError
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 
-INTERRUPTS = "KeyboardInterrupt", "BdbQuit"
 ASSERTIONS = "AssertionError", "Failed", "SystemExit"
-_HIDE_AN_OP = GapKind.FILTER, GapKind.STEPS, GapKind.STOPPED, GapKind.DAMAGE, GapKind.BACKEND
+_HIDE_AN_OP = GapKind.FILTER, GapKind.STEPS, GapKind.STOPPED, GapKind.DAMAGE, GapKind.BACKEND, GapKind.GUARD
 
 
 def _ended_the_run(op: Op, is_last: bool, error: RunError | None) -> bool:
@@ -52,7 +51,7 @@ def _of_element(failed: ElementFailed, error: RunError, message: str) -> Finding
 def finding_for(trace: Trace, search: OriginSearch) -> Finding | None:
     """None if the run did not fail."""
     error, failed_ops = overview.ending(trace), query.select(trace, flags=layout.FAILED)
-    if error is not None and error.type in (*INTERRUPTS, "SystemExit"):
+    if error is not None and error.type in (*overview.INTERRUPTS, "SystemExit"):
         return None
     gap = next((gap for gap in overview.gaps(trace) if gap.kind in _HIDE_AN_OP), None)
     op = trace.ops[failed_ops[-1]] if len(failed_ops) else None

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from eagerdbg._python.display import Displayed
 from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.analysis.overview import Gap
 from eagerdbg.trace import tags
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Op, Source, Tensor
@@ -68,6 +69,10 @@ class Finding(Displayed):
         lines = [f"{self.status}: {self.summary}", *(f"  {label}: {text}" for label, text in facts.items() if text)]
         lines += [f"  problem: {each.kind} at {each.file}:{each.line}: {each.message}" for each in self.problems]
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
+
+
+def not_all_observed(gap: Gap, so_far: str = "nothing recorded went wrong") -> Finding:
+    return Finding("unknown", f"{so_far}, but not all was observed", cause=f"not observed: {gap.text}", fix=gap.remedy)
 
 
 def origin_only_saw_it(finding: Finding) -> bool:

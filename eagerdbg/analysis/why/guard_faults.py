@@ -3,10 +3,11 @@
 import dataclasses
 import re
 
+from eagerdbg.analysis import overview
 from eagerdbg.analysis.checks.gradient_health import Note
-from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.analysis.why.finding import Finding, not_all_observed
 from eagerdbg.trace import lineage, query, tags
-from eagerdbg.trace.events import FaultKind, GuardFault, Spike
+from eagerdbg.trace.events import FaultKind, Guarded, GuardFault, Spike
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 
@@ -48,6 +49,20 @@ def _of_spike(trace: Trace, fault: GuardFault, spike: Spike) -> Finding:
     if op is not None:
         finding = dataclasses.replace(finding, origin=op, file=op.file, line=op.line, path=(op,))
     return dataclasses.replace(finding, batch=element.sources, rows=tuple(spike.rows), sources=sources)
+
+
+def of_guarded_run(trace: Trace) -> Finding:
+    """For the trace that stands for a guarded run as a whole."""
+    guarded = next(iter(query.events(trace, Guarded)), None)
+    if guarded is not None and guarded.fault is not None:
+        summary = f"the guard met a fault in step {guarded.fault}, and this folder has no trace of it"
+        return Finding("unknown", summary, fix="see what the run printed")
+    if gap := overview.unobserved(trace, besides=[overview.GapKind.GUARD]):
+        return not_all_observed(gap, "the guard has left no fault here")
+    if guarded is None or not guarded.steps:
+        return Finding("unknown", "the guard saw no step of training", fix="run without --guard")
+    steps = "1 step" if guarded.steps == 1 else f"{guarded.steps:,} steps"
+    return Finding("clean", f"the guard found no fault in {steps}")
 
 
 def amended(trace: Trace, finding: Finding) -> Finding:

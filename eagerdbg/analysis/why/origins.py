@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eagerdbg.analysis.values import DELIVERIES, Value, is_bad, lowest, values_in
+from eagerdbg.analysis import overview
+from eagerdbg.analysis.values import DELIVERIES, Value, is_bad, is_float, lowest, values_in
 from eagerdbg.analysis.why.suspects import Hop, suspects
 from eagerdbg.trace import events, layout, query, tags
 from eagerdbg.trace.records import Op, Tensor
@@ -25,6 +26,8 @@ class Kind(enum.Enum):
     COMPILED = enum.auto()
     VARIABLE = enum.auto()
     PLAIN_DATASET = enum.auto()
+    #: It may come from an op that the trace has lost.
+    LOST = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -58,9 +61,15 @@ def _is_deliberate(hop: Hop) -> bool:
     return op.type == "Log" and any("logsumexp" in frame.function for frame in op.stack)
 
 
+def _is_unmeasured(tensor: Tensor) -> bool:
+    """Whether an input may have held a NaN without the trace showing it."""
+    return tensor.health is None and (is_float(tensor) or tensor.dtype == "resource")
+
+
 class OriginSearch:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
+        self._has_lost_ops = overview.has_lost_ops(trace)
         #: What has been followed already, and led to nothing but deliberate infinities.
         self._harmless: set[tuple[int, int, str]] = set()
 
@@ -71,9 +80,13 @@ class OriginSearch:
         rows = _bad_rows(hop.tensor, len(op.element.rows)) if op.element and op.element.rows else None
         row_at_fault = rows[0] if rows else None
         while call is not None:
-            before = (process.event(events.ElementReturned, each) for each in tags.calls(call.tag, row_at_fault))
+            calls = tags.calls(call.tag, row_at_fault)
+            before = (process.event(events.ElementReturned, each) for each in calls)
             if (returned := next(filter(None, before), None)) is None:
-                return Origin(Kind.PIPELINE_DATA, hop, call)
+                is_lost = self._has_lost_ops and not all(process.event(events.ElementSeen, each) for each in calls)
+                return Origin(Kind.LOST if is_lost else Kind.PIPELINE_DATA, hop, call)
+            if any(link and process.place(link) is None for link in returned.bad):
+                return Origin(Kind.LOST, hop, call)
             tensors = [query.tensor_at(trace, *place) for place in filter(None, map(process.place, returned.bad))]
             made = [Hop(t, value, hop) for t in tensors if t and t.producer for value in values_in(t)]
             if made := [each for each in made if hop.value in (each.value, Value.NAN)]:
@@ -112,6 +125,8 @@ class OriginSearch:
         if tensor.slot < 0:
             if tensor.variable:
                 return Origin(Kind.VARIABLE, hop)
+            if self._has_lost_ops and not query.column(self._trace, "flags")[op.index] & layout.BAD_INPUT:
+                return Origin(Kind.LOST, hop)
             served = (hop.user or op).element is not None and not _is_deliberate(hop)
             return self._through_pipeline(hop) if served else Origin(Kind.INPUT, hop)
         if op.type in DELIVERIES and op.element and op.element.stage == tags.OUTPUT:
@@ -129,6 +144,8 @@ class OriginSearch:
             return Origin(Kind.PLAIN_DATASET, hop)
         if op.type in ("ReadVariableOp", "ResourceGather", "VariableV2"):
             return Origin(Kind.VARIABLE, hop)
+        if self._has_lost_ops and any(map(_is_unmeasured, op.inputs)):
+            return Origin(Kind.LOST, hop)
         return Origin(Kind.INPUT if op.type in ("Const", "Placeholder", "_Arg") else Kind.OP, hop)
 
     def origin(self, tensor: Tensor, user: Op | None = None, any_will_do: bool = False) -> Origin | None:

@@ -1,7 +1,6 @@
 """Finds the non-finite tensors that the program was left with."""
 
 import functools
-import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -41,11 +40,6 @@ def on_their_way(trace: Trace) -> Iterator[Tensor]:
         bad = query.select(trace, flags=layout.NON_FINITE, among=[process])
         for index in bad[~np.isin(query.column(trace, "element")[bad], [layout.ABSENT, *taken])]:
             yield from (t for t in trace.ops[index].outputs if is_bad(t) and _went_on_in_pipeline(trace, t))
-
-
-def is_paused_here(trace: Trace) -> bool:
-    """Whether the run waits for this answer, as it does at a debugger's prompt."""
-    return overview.state(trace) is State.UNENDED and query.run(trace).pid == os.getpid()
 
 
 def _is_inside_a_package(op: Op) -> bool:
@@ -147,8 +141,8 @@ class Results:
 
     @functools.cached_property
     def _is_cut_short(self) -> bool:
-        interrupted = self._error is not None and self._error.type in failures.INTERRUPTS
-        unended = self._state in (State.KILLED, State.UNENDED) and not is_paused_here(self._trace)
+        interrupted = self._error is not None and self._error.type in overview.INTERRUPTS
+        unended = self._state in (State.KILLED, State.UNENDED) and not overview.is_paused_here(self._trace)
         return interrupted or unended or GapKind.STOPPED in self._gaps
 
     def is_certain(self, result: Tensor) -> bool:

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from eagerdbg.analysis import growth, overview
 from eagerdbg.analysis.checks import diagnosis, gradient_health, places
 from eagerdbg.analysis.checks.gradient_health import Note
-from eagerdbg.analysis.overview import GapKind
+from eagerdbg.analysis.overview import Gap, GapKind
 from eagerdbg.analysis.values import is_bad
 from eagerdbg.analysis.why import damage, failures, guard_faults, mismatches, results, skipped_updates
 from eagerdbg.analysis.why.explanation import explain
-from eagerdbg.analysis.why.finding import Finding, Place, has_diverged, origin_only_saw_it
+from eagerdbg.analysis.why.finding import Finding, Place, has_diverged, not_all_observed, origin_only_saw_it
 from eagerdbg.analysis.why.origins import Kind, Origin, OriginSearch
 from eagerdbg.errors import EagerdbgError, TraceError, UsageError
 from eagerdbg.trace import layout, query
@@ -26,14 +26,21 @@ from eagerdbg.trace.trace import Trace
 Harm = tuple[Tensor, Origin]
 
 
+def _clean_if_whole(trace: Trace, summary: str) -> Finding:
+    """A name stands for all its occurrences, of which the trace may lack some."""
+    gap = overview.unobserved(trace)
+    return Finding("clean", summary) if gap is None else not_all_observed(gap, summary)
+
+
 def _from_tensor(trace: Trace, tensor: Tensor | str) -> Finding:
+    name = None
     if isinstance(tensor, str):
         name, variable = tensor, query.variable_named(trace, tensor)
         updates = damage.in_variables(trace, lambda each: each == variable)
         candidates = updates if variable else query.tensors(trace, *query.occurrences(trace, name))
         found = next(filter(is_bad, candidates), None)
         if found is None and variable:
-            return Finding("clean", f"no recorded update made {variable} non-finite")
+            return _clean_if_whole(trace, f"no recorded update made {variable} non-finite")
         tensor = found or next(query.tensors(trace, *query.occurrences(trace, name)))
     if not isinstance(tensor, Tensor):
         raise UsageError(f"tensor must be a tensor of the trace or its name, not {tensor!r}")
@@ -41,7 +48,9 @@ def _from_tensor(trace: Trace, tensor: Tensor | str) -> Finding:
         return explain(trace, origin, tensor)
     if tensor.health is None:
         return Finding("unknown", f"the trace has no statistics for {tensor.name}", fix="record with --mode health")
-    return Finding("clean", f"{tensor.name} is finite")
+    if name is None:
+        return Finding("clean", f"{tensor.name} is finite")
+    return _clean_if_whole(trace, f"{tensor.name} is finite")
 
 
 def _with_note(finding: Finding, note: Note) -> Finding:
@@ -123,7 +132,7 @@ class _Inquiry:
                 return explain(trace, origin, tensor)
             self._in_doubt = self._in_doubt or (tensor, origin)
         for tensor, origin in self._harms(results.on_their_way(trace)):
-            if results.is_paused_here(trace):
+            if overview.is_paused_here(trace):
                 return explain(trace, origin, tensor)
             self._in_doubt = self._in_doubt or (tensor, origin)
             break
@@ -134,34 +143,17 @@ class _Inquiry:
                 return explain(trace, deliberate, total)
         return None
 
-    def _unobserved(self) -> tuple[str, str | None] | None:
-        """What keeps a run in which nothing went wrong from being clean, and the remedy."""
-        trace = self._trace
-        for gap in overview.gaps(trace):
-            if gap.kind not in (GapKind.COMPILED, GapKind.PIPELINE):
-                return gap.text, gap.remedy
-        if overview.is_cut_off(trace) and not results.is_paused_here(trace):
-            last = (
-                f"after {trace.ops[-1].name} in step {trace.ops[-1].step}" if len(trace.ops) else "before its first op"
-            )
-            if overview.state(trace) is overview.State.KILLED:
-                return f"the end of the run, which was killed {last}", None
-            return f"the rest of the run, which is still going or was killed {last}", None
-        if not len(trace.ops):
-            return "any op at all: TensorFlow ran none in this process while it was recorded", None
-        if self._in_doubt:
-            return "what would have come after the run was stopped", "let the run go on for longer"
-        return None
-
     def _nothing_found(self, notes: tuple[Note, ...]) -> Finding:
         if self._in_doubt:
             tensor, op = self._in_doubt[0], self._in_doubt[1].hop.op
             name = tensor.name
             text = f"{name} is not finite, and no recorded op used it; `why --tensor {name}` follows it"
             notes = (Note("undecided", name, text, op.file, op.line), *notes)
-        if unobserved := self._unobserved():
-            summary = "nothing recorded went wrong, but not all was observed"
-            return Finding("unknown", summary, cause=f"not observed: {unobserved[0]}", fix=unobserved[1], notes=notes)
+        gap = overview.unobserved(self._trace)
+        if gap is None and self._in_doubt:
+            gap = Gap(GapKind.ENDING, "what would have come after the run was stopped", "let the run go on for longer")
+        if gap is not None:
+            return dataclasses.replace(not_all_observed(gap), notes=notes)
         harmless = len(query.select(self._trace, flags=layout.NON_FINITE))
         aside = f" ({harmless:,} {'ops' if harmless > 1 else 'op'} had ones that did not)" if harmless else ""
         return Finding("clean", f"no NaN or infinity reached a variable or a result{aside}", notes=notes)
@@ -177,6 +169,8 @@ class _Inquiry:
                 finding = explain(trace, checked[1], checked[0])
             ending = Note("ending", "run", failure.summary.partition(",")[0], failure.file, failure.line)
             return failure if finding is None else _with_note(finding, ending)
+        if query.run(trace).guarded:
+            return guard_faults.of_guarded_run(trace)
         if finding := finding or skipped_updates.finding_for(trace, self._search):
             return finding
         for each in sorted(mismatches.in_trace(trace), key=lambda each: each.event.how is MismatchKind.OTHER_DRAWS):

@@ -79,6 +79,7 @@ class _Walk:
         self._pipeline = stages.pipeline(datasets.debug_side(dataset))
         self._last = last = shape.read(datasets.debug_side(dataset).plain)
         uses, self._limit = _planned(last, limit)
+        self._has_own_limit = limit is None
         self._is_one_pass = uses[last].once
         warnings = None
         if any(map(ledgers.decodes_images, last.functions)):
@@ -175,11 +176,15 @@ class _Walk:
             self._kit.brake.stop()
             self._puller.has_ended.wait(_GRACE_SECONDS)
         if not is_interrupted:
-            with contextlib.suppress(KeyboardInterrupt):
+            try:
                 self._check_functions(elements)
+            except KeyboardInterrupt:
+                is_interrupted = True
         self._tell()
         problems, ranges = self._problems.in_order(), self._puller.ranges.result()
-        return CheckReport(table, problems, elements, self._is_complete(), ranges, self._is_one_pass)
+        is_as_asked = self._is_complete() or (self._puller.has_reached_limit and not self._has_own_limit)
+        stopped_early = is_interrupted or not is_as_asked
+        return CheckReport(table, problems, elements, self._is_complete(), ranges, self._is_one_pass, stopped_early)
 
 
 def check(build: Callable[[], Any], limit: int | None, listener: Listener) -> CheckReport:

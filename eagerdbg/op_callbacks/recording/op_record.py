@@ -1,5 +1,7 @@
 """Measures the tensors of one op, on the way to its record."""
 
+import math
+
 from eagerdbg._tf.ops.tensors import id_of
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.origins import Origin, Origins, measures_of
@@ -7,13 +9,18 @@ from eagerdbg.op_callbacks.sites import FilteredSite
 from eagerdbg.trace import layout
 from eagerdbg.trace.dtypes import RESOURCE
 from eagerdbg.trace.formats import encoding
-from eagerdbg.trace.formats.encoding import NO_OUTPUT, tensor_id
+from eagerdbg.trace.formats.encoding import tensor_id
 from eagerdbg.trace.layout import BAD_INPUT, HAS_NAN, LINK, NON_FINITE
 
-#: In health mode, the most that is kept of the values around one error or non-finite result...
+#: In health mode, the most that is held of the values around one error or non-finite result...
 MAX_EVIDENCE_BYTES = 4 << 20
 #: ...and how often for one site, since a mask can make harmless infinities in every step.
 MAX_EVIDENCE_COUNT = 16
+
+
+def most_values(max_bytes: float) -> float:
+    """The bytes of values that one record may have, in a trace of at most this size."""
+    return min(encoding.MAX_RECORD_BYTES, max_bytes / 4)
 
 
 class OpRecord:
@@ -30,14 +37,15 @@ class OpRecord:
     ) -> None:
         inputs, outputs, updated = op.inputs, op.outputs, op.updated
         key, epoch = origins.key, origins.epoch
-        links = blocks = input_ids = output_ids = vectors = b""
+        links = blocks = input_ids = output_ids = vectors = orders = b""
         flags = input_flags = position = 0
         for origin in input_origins:
             if origin is None:
                 slot, tensor = site.inputs[position], inputs[position]
-                _, own, block, _ = slot.measure(tensor)
+                _, own, block, _, order = slot.measure(tensor)
                 origin = epoch, LINK.pack(serial, slot.number), tensor_id(id_of(tensor)), slot.kind, own, block
                 blocks += block
+                orders += order
                 if own & NON_FINITE:
                     flags = BAD_INPUT
                 # A handle's origin says which op last updated its variable.
@@ -57,13 +65,14 @@ class OpRecord:
         for slot in site.outputs:
             position = slot.number
             holder = holders[position]
-            measures, own, block, vector = (
+            measures, own, block, vector, order = (
                 slot.encode(known) if known and slot.kept else slot.measure(outputs[position])
             )
             encoded_id = tensor_id(id_of(holder))
             holder.__dict__[key] = epoch, LINK.pack(serial, position), encoded_id, slot.held_as, own, block
             flags |= own
             blocks += block
+            orders += order
             if position < count:
                 output_ids += encoded_id
                 vectors += vector
@@ -74,31 +83,37 @@ class OpRecord:
             self.is_evidence = bool(made or chose or flags & BAD_INPUT)
         self.site, self.flags = site, flags
         self._tensors = inputs, input_origins, outputs
-        self._parts = input_ids, output_ids, vectors, links, blocks
+        self._parts = input_ids, output_ids, vectors, links
+        self._blocks = blocks
+        self._orders = orders
 
     def _rest(self) -> list[bytes]:
         self._values = self._values or ([self._parts[2]], [])
         return self._values[1]
 
-    def add_error(self, error: BaseException) -> None:
+    def add_error(self, error_type: str, message: str) -> None:
         self.flags |= layout.FAILED
-        self._rest().append(encoding.error_field(error))
+        self._rest().append(encoding.error_field(error_type, message))
 
-    def add_evidence(self, room: float) -> None:
-        """Keep the values that explain an error or a new non-finite value, as far as they fit."""
-        site = self.site
-        if site.evidence_count >= MAX_EVIDENCE_COUNT:
-            return
-        site.evidence_count += 1
-        room = min(room, MAX_EVIDENCE_BYTES)
+    def add_health_of_inputs(self) -> None:
+        """The record then shows that this op made its NaN, also in a trace that has lost the ops before it."""
+        for slot, origin in zip(self.site.inputs, self._tensors[1], strict=True):
+            if origin is not None and origin[5]:
+                self._blocks += layout.in_slot(origin[5], slot.number)
+                self._orders += layout.ORDER.pack(math.nan)
+
+    def evidence(self) -> bytes:
+        """The values of its inputs and outputs, as far as they fit, encoded as fields of an event."""
+        site, room, fields = self.site, MAX_EVIDENCE_BYTES, list[bytes]()
         for slot, tensor in zip([*site.inputs, *site.outputs], [*self._tensors[0], *self._tensors[2]], strict=True):
             value = slot.value(tensor) if slot.kept and slot.size <= room else []
             if value and (size := sum(map(len, value))) <= room:
                 room -= size
-                self._rest().extend(encoding.slot_value(slot.number, value))
+                fields += encoding.slot_value(slot.number, value)
+        return b"".join(fields)
 
-    def add_values(self, room: float) -> bool:
-        """Keep the outputs, and the inputs that no record has yet. False, keeping none, if `room` is too little."""
+    def add_values(self, room: float) -> None:
+        """Keep the outputs, and the inputs that no record has yet. Those beyond `room` bytes are `too_large`."""
         protos: list[bytes] = []
         rest: list[bytes] = []
         used, (inputs, input_origins, outputs) = 0, self._tensors
@@ -106,7 +121,7 @@ class OpRecord:
         for slot, tensor in [*zip(self.site.outputs, outputs, strict=True), *unlinked]:
             value = slot.value(tensor) if slot.kept else []
             size = sum(map(len, value))
-            if used + size > encoding.MAX_RECORD_BYTES:
+            if used + size > room:
                 self.too_large += (slot.number,)
                 value, size = [], 0
             used += size
@@ -114,14 +129,12 @@ class OpRecord:
                 protos += encoding.output_value(value)
             elif value:
                 rest += encoding.slot_value(slot.number, value)
-        fits = used <= room
-        self._values = (protos, self._rest() + rest) if fits else ([NO_OUTPUT] * self.output_count, self._rest())
-        return fits
+        self._values = protos, self._rest() + rest
 
     def encode(self, encoder: encoding.RecordEncoder, time: float, header: bytes) -> bytes | list[bytes]:
         """The framed record; in pieces if it is large."""
-        input_ids, output_ids, vectors, links, blocks = self._parts
+        input_ids, output_ids, vectors, links = self._parts
+        own = encoding.own_fields(header + links + layout.with_too_large(self._blocks, self.too_large), self._orders)
         if self._values is None:
-            return encoder.encode(time, input_ids, output_ids, vectors, header + links + blocks)
-        op = header + links + layout.with_too_large(blocks, self.too_large)
-        return encoder.encode_with_values(time, input_ids, output_ids, self._values[0], op, self._values[1])
+            return encoder.encode(time, input_ids, output_ids, vectors, own)
+        return encoder.encode_with_values(time, input_ids, output_ids, self._values[0], own, self._values[1])

@@ -45,10 +45,11 @@ class Plan(NamedTuple):
     updates: bool
     #: None for ops that a filter leaves out. They only count towards the names of others.
     site_id: int | None
-    #: What goes before the ids of the inputs, the ids of the outputs, and the length of our own field.
+    #: What goes before the ids of the inputs, the ids of the outputs, and the lengths of our own fields.
     start: bytes = b""
     before_outputs: bytes = b""
     op_tag: bytes = protos.varint(layout.OP_FIELD << 3 | 2)
+    order_tag: bytes = protos.varint(layout.ORDER_FIELD << 3 | 2)
     inputs: tuple[SlotPlan, ...] = ()
     outputs: tuple[SlotPlan, ...] = ()
     same_values: bool = False
@@ -92,7 +93,7 @@ def plan(op: ExecutedOp, site: FilteredSite, file: int, limit: float) -> Plan | 
         return None
     inputs = tuple(_slot_plan(slot, keeps_values, False) for slot in site.inputs)
     outputs = tuple(_slot_plan(slot, keeps_values, slot.number < output_count) for slot in site.outputs)
-    if sum(slot.length() for slot in inputs + outputs) > encoding.MAX_RECORD_BYTES:
+    if sum(slot.length() for slot in inputs + outputs) > op_record.most_values(limit):
         return None
     site_id, encoder = site.declared
     return Plan(
@@ -105,7 +106,7 @@ def plan(op: ExecutedOp, site: FilteredSite, file: int, limit: float) -> Plan | 
         same_values=site.same_values,
         spot_checked=op.type in spot_checks.TYPES,
         selects=op.type.startswith("Select"),
-        max_evidence=0 if keeps_values else op_record.MAX_EVIDENCE_COUNT,
+        max_evidence=op_record.MAX_EVIDENCE_COUNT,
         file=file,
         limit=float(limit),
     )

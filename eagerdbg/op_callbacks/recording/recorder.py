@@ -16,9 +16,10 @@ from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked
 from eagerdbg.op_callbacks.functions import python_body
 from eagerdbg.op_callbacks.origins import Origin
-from eagerdbg.op_callbacks.recording import keras_inputs, layer_lines, plans, spot_checks
+from eagerdbg.op_callbacks.recording import keras_inputs, layer_lines, op_record, plans, spot_checks
 from eagerdbg.op_callbacks.recording.batch_sizes import BatchSizes
 from eagerdbg.op_callbacks.recording.gradient_links import GradientLinks
+from eagerdbg.op_callbacks.recording.keeping import FaultFinder, Keeper
 from eagerdbg.op_callbacks.recording.op_record import OpRecord
 from eagerdbg.op_callbacks.recording.repeater import Repeater
 from eagerdbg.op_callbacks.sites import FilteredSite
@@ -32,8 +33,8 @@ from eagerdbg.trace.op_filter import OpFilter, passes
 from eagerdbg.trace.settings import Functions, Settings
 from eagerdbg.training.steps import StepCounter
 
-# Values stop here, which leaves the rest of `max_bytes` for health.
-_VALUES_SHARE = 0.75
+#: Dropping ops has to free this share of `max_bytes`, or the trace would be rewritten for every few ops.
+_LEAST_FREED = 1 / 16
 
 _ended: list[Path] = []
 
@@ -41,7 +42,7 @@ _ended: list[Path] = []
 class Recorder(stream.Listener):
     """A listener to the op stream that writes to one file set. The native core shares its public attributes."""
 
-    def __init__(self, writer: FileSetWriter, settings: Settings) -> None:
+    def __init__(self, writer: FileSetWriter, settings: Settings, finders: Sequence[FaultFinder]) -> None:
         self.functions = Functions(settings.functions)
         self.listening = False
         self.steps = StepCounter(self.begin_step)
@@ -51,7 +52,8 @@ class Recorder(stream.Listener):
         self.folder = writer.folder
         self.writer, self._settings = writer, settings
         self._max_bytes = settings.max_bytes or float("inf")
-        self._values_allowed = self._open = True
+        self._keeper = Keeper(writer, finders, self._max_bytes)
+        self._open = True
         #: Whether it stopped at `max_bytes`, which leaves the files fit for the record of the run's end.
         self._is_full = False
         self._layers: dict[str, events.Place] = {}
@@ -78,13 +80,8 @@ class Recorder(stream.Listener):
                 # Variables will change unseen.
                 self._origins.forget_all()
             else:
-                self._use(op_filter)
+                self.op_filter = self._op_filters.setdefault(op_filter, op_filter)
             self.listening = op_filter is not None and self._open
-
-    def _use(self, op_filter: OpFilter) -> None:
-        if op_filter.mode == "full" and not self._values_allowed:
-            op_filter = dataclasses.replace(op_filter, mode="health")
-        self.op_filter = self._op_filters.setdefault(op_filter, op_filter)
 
     def _say(self, text: str, once_for: str) -> None:
         if once_for not in self._said:
@@ -112,10 +109,44 @@ class Recorder(stream.Listener):
             except OSError as error:
                 self.disk_failed(error)
 
+    def _write_event(self, event: events.Event, event_id: int = 0) -> None:
+        self.writer.event(event.kind, event.body() | {"step": self.steps.step}, event_id)
+
+    def _make_room(self, size: int) -> bool:
+        """Drop the oldest ops if so many more bytes do not fit. False if the recording has had to stop."""
+        if self.writer.size + size <= self._max_bytes:
+            return True
+        limit = f"the trace reached max_bytes ({self._max_bytes:,.0f})"
+        if not self._keeper.dropped_ops:
+            self._write_event(events.Trimmed())
+        self._keeper.trim()
+        if self.writer.size + size > self._max_bytes * (1 - _LEAST_FREED):
+            self._is_full = True
+            self._stop(f"{limit}, and dropping ops does not make room. Raise it")
+            return False
+        self._say(f"{limit}, so it drops its oldest ops, and keeps its end and the ops around a fault", "trimmed")
+        return True
+
     @stream.shielded
     def on_event(self, event: events.Event, event_id: int = 0) -> None:
-        if self.writer.size < self._max_bytes or isinstance(event, events.Notice | events.End):
-            self._write(lambda: self.writer.event(event.kind, event.body() | {"step": self.steps.step}, event_id))
+        if self.op_filter.mode == "ops":
+            event = event.without_values()
+
+        def write() -> None:
+            if isinstance(event, events.Notice | events.End) or self._make_room(0):
+                self._write_event(event, event_id)
+
+        self._write(write)
+
+    def _write_explaining_values(self) -> None:
+        values = self._keeper.take_explaining_values()
+        if values and self._make_room(sum(map(len, values.values()))):
+            for serial, fields in values.items():
+                self.writer.values(serial, fields)
+
+    @stream.shielded
+    def _keep_explaining_values(self) -> None:
+        self._write(self._write_explaining_values)
 
     def on_fork(self) -> None:
         """The files belong to the parent, and its lock may be held by a thread that the child does not have."""
@@ -129,10 +160,12 @@ class Recorder(stream.Listener):
             try:
                 self._stages.flush()
                 self._open |= self._is_full
-                self.on_event(events.End(self.op_count, error))
+                self.on_event(events.End(self.op_count, error, self._keeper.dropped_ops))
+                self._keep_explaining_values()
             finally:
                 self._open = False
                 self.writer.close()
+                self._keeper.close()
                 self._origins.close()
                 self.repeater.plans.clear()
                 _ended[:] = [self.folder]
@@ -140,6 +173,9 @@ class Recorder(stream.Listener):
     def on_op(self, op: ExecutedOp) -> None:
         if not self.repeater.repeat(op):
             self.record(op)
+        # The run may be killed before it ends, so a fault that is certain has its values written now.
+        if op.updated and self.last_non_finite == self.op_count - 1 and self._keeper.is_worth_a_look():
+            self._keep_explaining_values()
 
     @stream.shielded
     def record(self, op: ExecutedOp) -> None:
@@ -160,8 +196,7 @@ class Recorder(stream.Listener):
 
     def _learn(self, digest: int, op: ExecutedOp, site: FilteredSite) -> None:
         if site.plan is None:
-            limit = self._max_bytes * (_VALUES_SHARE if site.mode == "full" else 1)
-            site.plan = plans.plan(op, site, self.writer.descriptor("execution"), limit) or ()
+            site.plan = plans.plan(op, site, self.writer.descriptor("execution"), self._max_bytes) or ()
         if site.plan:
             self.repeater.learn(digest, site.plan)
 
@@ -188,8 +223,12 @@ class Recorder(stream.Listener):
             self.last_non_finite = tracked.serial
         if op.type in keras_inputs.DELIVERIES:
             record.is_evidence |= self._sizes.is_odd(op.outputs)
-        if site.mode == "full" or record.is_evidence or op.error:
-            self._add_values(record, op.error)
+        if op.error is not None:
+            record.add_error(type(op.error).__name__, events.WITHHELD if site.mode == "ops" else str(op.error))
+        if record.is_evidence or op.error:
+            self._add_evidence(record, tracked.serial)
+        if site.mode == "full":
+            self._add_values(record)
         self._append(op, tracked, record)
         if op.type in spot_checks.TYPES and (seen := spot_checks.look(op, site, tracked.serial)):
             self.on_event(seen)
@@ -201,26 +240,21 @@ class Recorder(stream.Listener):
             return False
         return site.wanted and (name is None or passes(name, site.site.name(tracked.number)))
 
-    def _add_values(self, record: OpRecord, error: BaseException | None) -> None:
-        room = self._max_bytes * _VALUES_SHARE - self.writer.size if self._values_allowed else 0
-        if error is not None:
-            record.add_error(error)
-        if record.site.mode != "full":
-            record.add_evidence(room)
-        elif not record.add_values(room):
-            self._values_allowed = False
-            self._use(self.op_filter)
-            self._say(
-                f"the trace is nearing max_bytes ({self._max_bytes:,.0f}), so from step {self.steps.step}, "
-                f"op {self.op_count} on it keeps health and no values",
-                "values",
-            )
-        elif record.too_large:
-            self._say(
-                f"a tensor of {record.site.stem} is too large for one record "
-                f"({encoding.MAX_RECORD_BYTES:,} bytes), so only its health is kept",
-                f"large {record.site.stem}",
-            )
+    def _add_evidence(self, record: OpRecord, serial: int) -> None:
+        site = record.site
+        if site.evidence_count < op_record.MAX_EVIDENCE_COUNT:
+            site.evidence_count += 1
+            record.add_health_of_inputs()
+            if site.mode == "health":
+                self._keeper.hold(serial, record.evidence())
+
+    def _add_values(self, record: OpRecord) -> None:
+        room = op_record.most_values(self._max_bytes)
+        record.add_values(room)
+        if record.too_large:
+            stem = record.site.stem
+            text = f"a tensor of {stem} is too large for one record ({room:,.0f} bytes), so only its health is kept"
+            self._say(text, f"large {stem}")
 
     def _declare_source(self, path: str | None) -> None:
         if path and not self.writer.knows_source(path):
@@ -266,9 +300,7 @@ class Recorder(stream.Listener):
             record.flags,
         )  # fmt: skip
         data = record.encode(encoder, time.time(), header)
-        if writer.size + (len(data) if isinstance(data, bytes) else sum(map(len, data))) > self._max_bytes:
-            self._is_full = True
-            self._stop(f"the trace reached max_bytes ({self._max_bytes:,.0f}). Raise it, or record fewer steps")
+        if not self._make_room(len(data) if isinstance(data, bytes) else sum(map(len, data))):
             return
         # Counted first: an interrupt in between then leaves a gap rather than two ops with one number.
         self.op_count += 1
@@ -282,7 +314,7 @@ class Recorder(stream.Listener):
         seen = events.ElementSeen(
             stage_call.stage, stage_call.place, stage_call.index, stage_call.tag.decode(), stage_call.pipeline
         )
-        self.writer.event(seen.kind, seen.body() | {"step": self.steps.step}, stage_call.id)
+        self._write_event(seen, stage_call.id)
 
     @stream.shielded
     def on_pull(self, stage: LoggedStage) -> None:

@@ -5,7 +5,7 @@ import functools
 import os
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import ParamSpec, Self, TypeVar
@@ -27,6 +27,7 @@ from eagerdbg.op_callbacks.recording import (
     layer_lines,
     traced_tapes,
 )
+from eagerdbg.op_callbacks.recording.keeping import FaultFinder
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.trace import events, folders
 from eagerdbg.trace.dump_dirs import DumpDir
@@ -45,7 +46,7 @@ def _message(error: BaseException) -> str:
     return text if len(text) <= _MAX_MESSAGE else f"{text[:half]}\n...\n{text[-half:]}"
 
 
-def _describe(error: BaseException | None) -> events.RunError | None:
+def describe_error(error: BaseException | None) -> events.RunError | None:
     if error is None or (isinstance(error, SystemExit) and not error.code):
         return None
     place = frames.raised_at(error)
@@ -63,6 +64,21 @@ def _keras_backend() -> str | None:
     return backend.backend() if backend and hasattr(backend, "backend") else None
 
 
+def new_writer(folder: Path, settings: Settings, worker: str | None = None, guarded: bool = False) -> FileSetWriter:
+    """Starts the files of a run of this process. Raises OSError."""
+    run = {
+        **settings.describe(),
+        "worker": worker,
+        "argv": sys.argv,
+        "pid": os.getpid(),
+        "host": socket.gethostname(),
+        "eagerdbg": __version__,
+        "diagnosable": not guarded,
+        "guarded": guarded,
+    }
+    return FileSetWriter(folders.prefix_in(folder, worker), tf.__version__, run)
+
+
 class Recording:
     """A context manager, a decorator, or an object to `start()` and `stop()`. Made by `eagerdbg.record`."""
 
@@ -70,11 +86,13 @@ class Recording:
         self,
         dump_dir: folders.PathLike | DumpDir,
         settings: Settings,
+        finders: Sequence[FaultFinder],
         in_place: bool = False,
         first_step: int = 0,
         uploads: bool = True,
     ) -> None:
         self._dump_dir, self._settings, self._in_place = dump_dir, settings, in_place
+        self._finders = finders
         self._first_step = first_step
         #: If false, the caller decides whether the run is worth publishing.
         self.uploads = uploads
@@ -123,24 +141,15 @@ class Recording:
         cores.current()  # A wrong choice of core leaves no folder behind.
         member = cluster.member()
         worker = member.name if member else None
-        run = {
-            **self._settings.describe(),
-            "worker": worker,
-            "argv": sys.argv,
-            "pid": os.getpid(),
-            "host": socket.gethostname(),
-            "eagerdbg": __version__,
-            "diagnosable": True,
-        }
         try:
             self._path = self._folder(member)
-            writer = FileSetWriter(folders.prefix_in(self._path, worker), tf.__version__, run)
+            writer = new_writer(self._path, self._settings, worker)
         except OSError as error:
             shown = self._dump_dir.local if isinstance(self._dump_dir, DumpDir) else self._dump_dir
             raise folders.cannot_write(shown, error) from error
         if member and self.uploads:  # It tells this launch from the next, even if the worker is killed.
             self._destination.claim(self._path)
-        self._recorder = recorder = Recorder(writer, self._settings)
+        self._recorder = recorder = Recorder(writer, self._settings, self._finders)
         recorder.steps.step = self._first_step
         self._running, self._pid = True, os.getpid()
         try:
@@ -173,7 +182,7 @@ class Recording:
             self.patches.undo()
             if (backend := _keras_backend()) not in (None, "tensorflow"):
                 self._recorder.on_event(events.OtherBackend(str(backend)))
-            self._recorder.close(_describe(error))
+            self._recorder.close(describe_error(error))
             if self.uploads and os.getpid() == self._pid:
                 self._destination.publish(self.path)
 

@@ -65,8 +65,12 @@ def slot_value(slot: int, proto: Sequence[bytes]) -> list[bytes]:
     return [slot_start(slot, sum(map(len, proto))), *proto]
 
 
-def error_field(error: BaseException) -> bytes:
-    text = f"{type(error).__name__}: {error}".encode(errors="backslashreplace")
+def own_fields(op: bytes, orders: bytes) -> bytes:
+    return _field_start(layout.OP_FIELD, len(op)) + op + _field_start(layout.ORDER_FIELD, len(orders)) + orders
+
+
+def error_field(error_type: str, message: str) -> bytes:
+    text = f"{error_type}: {message}".encode(errors="backslashreplace")
     return protos.field_start(layout.ERROR_FIELD, len(text)) + text
 
 
@@ -86,26 +90,25 @@ class RecordEncoder:
         self._before_inputs = constant.SerializeToString() + _field_start(_INPUT_IDS, inputs * _ID_BYTES)
         self.before_outputs = _field_start(_OUTPUT_IDS, outputs * _ID_BYTES)
         self._length = len(self._before_inputs) + len(self.before_outputs) + (inputs + outputs) * _ID_BYTES
-        self._starts: dict[tuple[int, int], tuple[bytes, bytes, bytes]] = {}
+        self._starts: dict[tuple[int, int], tuple[bytes, bytes]] = {}
 
     def start(self, entries_length: int) -> bytes:
         """What lies between a record's time and the ids of its inputs."""
         return _field_start(_EXECUTION, self._length + entries_length) + self._before_inputs
 
-    def encode(self, time: float, input_ids: bytes, output_ids: bytes, vectors: bytes, op: bytes) -> bytes:
-        """A record without values. `vectors` are the `tensor_protos` entries, and `op` is our own field."""
-        starts = self._starts.get((len(vectors), len(op)))
+    def encode(self, time: float, input_ids: bytes, output_ids: bytes, vectors: bytes, own: bytes) -> bytes:
+        """A record without values. `vectors` are the `tensor_protos` entries, and `own` is from `own_fields`."""
+        rest = input_ids, self.before_outputs, output_ids, vectors, own
+        starts = self._starts.get((len(vectors), len(own)))
         if starts is None:
-            start, own = self.start(len(vectors)), protos.field_start(layout.OP_FIELD, len(op))
-            rest = input_ids, self.before_outputs, output_ids, vectors, own, op
-            starts = tfrecord.header(_WALL_TIME.size + len(start) + sum(map(len, rest))), start, own
-            self._starts[len(vectors), len(op)] = starts
-        time_field = _WALL_TIME.pack(_TIME_TAG, time)
-        data = b"".join((time_field, starts[1], input_ids, self.before_outputs, output_ids, vectors, starts[2], op))
+            start = self.start(len(vectors))
+            starts = tfrecord.header(_WALL_TIME.size + len(start) + sum(map(len, rest))), start
+            self._starts[len(vectors), len(own)] = starts
+        data = b"".join((_WALL_TIME.pack(_TIME_TAG, time), starts[1], *rest))
         return starts[0] + data + tfrecord.footer(data)
 
     def encode_with_values(
-        self, time: float, input_ids: bytes, output_ids: bytes, outputs: list[bytes], op: bytes, rest: list[bytes]
+        self, time: float, input_ids: bytes, output_ids: bytes, outputs: list[bytes], own: bytes, rest: list[bytes]
     ) -> bytes | list[bytes]:
         """A large record comes in pieces, so that its values are not copied. `rest` are further fields of the event."""
         start = [
@@ -115,7 +118,7 @@ class RecordEncoder:
             self.before_outputs,
             output_ids,
         ]
-        pieces = [*start, *outputs, _field_start(layout.OP_FIELD, len(op)), op, *rest]
+        pieces = [*start, *outputs, own, *rest]
         length = sum(map(len, pieces))
         if length < _JOIN_BELOW:
             return tfrecord.frame(b"".join(pieces))

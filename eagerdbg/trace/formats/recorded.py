@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from eagerdbg.errors import TraceError
 from eagerdbg.trace import dtypes, events, health, layout, protos, tensor_proto, tfrecord
-from eagerdbg.trace.formats import index
+from eagerdbg.trace.formats import held_values, index
 from eagerdbg.trace.formats.code_files import CodeFiles
 from eagerdbg.trace.records import Array, OpError
 from eagerdbg.trace.sites import Site, TensorType
@@ -28,6 +29,9 @@ class RecordedStore(Store):
         self.rows, self.links, self._events = found.rows, found.links, found.events
         self.damage = found.damage + self._code.damage
         self.sites, self.sources = self._read_sites(), self._code.sources
+        self._held = held_values.of(prefix)
+        #: By an op's serial number, the offset of the event that has its values.
+        self._later_values = {serial: offset for offset, serial, _ in self._of_kind(layout.VALUES_EVENT).tolist()}
 
     def _parsed(self, entries: Array, parse: Callable[[dict[str, Any], int], T]) -> Iterator[tuple[int, T]]:
         for offset, event_id, _ in entries.tolist():
@@ -58,7 +62,32 @@ class RecordedStore(Store):
         return sites
 
     def _event(self, row: int) -> protos.Message:
-        return tfrecord.event_at(self._ops_path, int(self.rows["offset"][row]))
+        event = tfrecord.event_at(self._ops_path, int(self.rows["offset"][row]))
+        if layout.header_of(event.op).serial != self.rows["serial"][row]:
+            raise TraceError(f"{self._ops_path} has dropped its oldest ops since it was opened; open it again")
+        return event
+
+    def _decode_held(self, serial: int, proto: protos.Message) -> Array:
+        assert self._held is not None
+        self._held.looked_at.add(serial)
+        return tensor_proto.decode(proto)
+
+    def _values(self, serial: int, event: protos.Message) -> dict[int, Callable[[], Array]]:
+        """By slot, a function that gives the value."""
+        kept = [(value.slot, value.tensor) for value in event.values]
+        if event.execution.tensor_debug_mode == protos.FULL_TENSOR:
+            kept += enumerate(event.execution.tensor_protos)
+        if serial in self._later_values:
+            later = tfrecord.event_at(self._events_path, self._later_values[serial])
+            kept += [(value.slot, value.tensor) for value in later.values]
+        values: dict[int, Callable[[], Array]] = {}
+        for slot, proto in kept:
+            if tensor_proto.has_value(proto):
+                values[slot] = functools.partial(tensor_proto.decode, proto)
+        if self._held is not None:
+            for value in protos.DebugEvent.FromString(self._held.fields.get(serial, b"")).values:
+                values[value.slot] = functools.partial(self._decode_held, serial, value.tensor)
+        return values
 
     def details(self, row: int) -> Details:
         event = self._event(row)
@@ -66,18 +95,16 @@ class RecordedStore(Store):
         site = self.sites[header.site]
         types = dict(enumerate(site.outputs)) | {-1 - i: kind for i, kind in enumerate(site.inputs)}
         details = Details(functools.partial(self._code.stack, list(execution.code_location.stack_frame_ids)))
+        orders = iter(event.orders)
         for slot, flags, measures in layout.blocks_of(event.op, header):
+            if (order := next(orders, None)) is not None:
+                details.order[slot] = order
             kind = types.get(slot)
             if kind and kind.shape is not None and dtypes.is_numeric(dtypes.name_of(kind.dtype)):
                 details.health[slot] = health.as_health(math.prod(kind.shape), measures)
             if flags & layout.TOO_LARGE:
                 details.missing[slot] = "it is too large for one record, so only its health was kept"
-        kept = [(value.slot, value.tensor) for value in event.values]
-        if execution.tensor_debug_mode == protos.FULL_TENSOR:
-            kept += enumerate(execution.tensor_protos)
-        for slot, proto in kept:
-            if tensor_proto.has_value(proto):
-                details.values[slot] = functools.partial(tensor_proto.decode, proto)
+        details.values = self._values(header.serial, event)
         if event.error:
             details.error = OpError(*event.error.partition(": ")[::2])
         return details

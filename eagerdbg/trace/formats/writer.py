@@ -8,12 +8,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from eagerdbg.trace import layout, protos, tfrecord
+from eagerdbg.trace import folders, layout, protos, tfrecord
 from eagerdbg.trace.records import Frame
 
 _FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
 # The most that every system takes in one call.
 _MAX_PIECES = 1024
+_COPY_BYTES = 1 << 20
 
 
 def _utf8(text: str) -> str:
@@ -29,6 +30,7 @@ class FileSetWriter:
 
     def __init__(self, prefix: Path, tensorflow_version: str, run: dict[str, Any] | None) -> None:
         self.host = socket.gethostname()
+        self.prefix = prefix
         self.folder = prefix.parent
         self.size = 0
         self._files: dict[str, int] = {}
@@ -78,6 +80,26 @@ class FileSetWriter:
 
     def event(self, kind: str, body: Any, event_id: int = 0) -> None:
         self._message("graphs", event_kind=kind, event_id=event_id, event_body=json.dumps(body, default=vars))
+
+    def values(self, serial: int, fields: bytes) -> None:
+        """Add encoded values to an op that has been written."""
+        event = protos.DebugEvent(wall_time=time.time(), event_kind=layout.VALUES_EVENT, event_id=serial)
+        self.append("graphs", tfrecord.frame(event.SerializeToString() + fields))
+
+    def keep_only(self, suffix: str, stretches: Iterable[tuple[int, int]]) -> None:
+        """Replace a file by these stretches of it, each given by its start and its end. Its descriptor stays."""
+        path = Path(f"{self.prefix}.{suffix}")
+        old_size = path.stat().st_size
+        try:
+            with folders.replacing(path) as partial, path.open("rb") as old, partial.open("wb") as new:
+                for start, end in stretches:
+                    old.seek(start)
+                    for offset in range(start, end, _COPY_BYTES):
+                        new.write(old.read(min(_COPY_BYTES, end - offset)))
+        finally:
+            with path.open("ab") as reopened:
+                os.dup2(reopened.fileno(), self._files[suffix], inheritable=False)
+            self.size += path.stat().st_size - old_size
 
     def knows_source(self, path: str) -> bool:
         return path in self._source_ids

@@ -44,13 +44,22 @@ def interrupt():
         (interrupt, {}),
         (lambda: None, {"op_type": "Log"}),
         (lambda: None, {"name": "Log"}),
-        (lambda: [tf.exp(1.0) for _ in range(500)], {"max_bytes": 40_000}),
     ],
 )
 def test_a_value_whose_user_was_not_recorded_is_not_a_fault(between, options):
     finding = why(lambda: masked_softmax(between), **options)
-    assert (finding.status, command("why").status) == ("unknown", 0)
+    assert (finding.status, command("why").status) == ("unknown", 3)
     assert "`why --tensor Log_0:0` follows it" in finding.notes[0].message
+
+
+@pytest.mark.parametrize("ending", [KeyboardInterrupt(), SystemExit(1)])
+def test_a_run_that_was_ended_early_is_not_clean(ending):
+    with pytest.raises(type(ending)), eagerdbg.record():
+        tf.exp(1.0)
+        raise ending
+    assert eagerdbg.why().status == eagerdbg.why(tensor="Exp_0").status == "unknown"
+    assert [command(name).status for name in ("why", "diagnose")] == [3, 3]
+    assert "Could not tell" in command("diagnose").out
 
 
 def test_a_result_of_an_earlier_turn_counts_in_an_interrupted_run():
@@ -134,7 +143,7 @@ def test_a_librarys_by_product_is_harmless_if_the_library_deals_with_the_nan(end
     assert why(lambda: importlib.import_module("sampler").step(tf.constant(-1.0))).status == status
 
 
-@pytest.mark.parametrize("options", [{"op_type": "Add"}, {"steps": range(1)}, {"max_bytes": 20_000}])
+@pytest.mark.parametrize("options", [{"op_type": "Add"}, {"steps": range(1)}, {"max_bytes": 2000}])
 def test_an_error_in_what_was_not_recorded_is_named_with_no_claim_about_ops(options):
     with pytest.raises(tf.errors.InvalidArgumentError), eagerdbg.record(**options) as run:
         [tf.add(1.0, 1) for _ in range(200)], run.next_step(), tf.strings.to_number("oops")

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ import tensorflow as tf
 from support import command, write
 
 import eagerdbg
+from eagerdbg.data_mode.check import walk
 
 Dataset = tf.data.Dataset
 
@@ -145,3 +147,22 @@ def test_a_non_finite_row_is_not_listed_again_for_its_ragged_batch():
         return Dataset.range(4).map(lambda n: tf.ragged.constant([[1.0], []]) / tf.cast(n, tf.float32)).batch(2)
 
     assert [each.stage for each in eagerdbg.check_dataset(build, quiet=True).problems] == ["map(<lambda>)"]
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "flags", "status", "verdict"),
+    [
+        ("Dataset.from_generator(lambda: range(50), tf.int64)", [], 0, "No problems. The pipeline gave 50 elements."),
+        ("Dataset.from_generator(lambda: range(150), tf.int64)", [], 3, "Could not tell. The pipeline gave 100 el"),
+        ("Dataset.counter()", [], 3, "Could not tell. The pipeline gave 1,000 elements before the walk was stopped"),
+        ("Dataset.counter()", ["--limit", 20], 0, "No problems in the first 20 elements"),
+    ],
+)
+def test_a_check_that_stops_of_its_own_accord_gives_no_all_clear(pipeline, flags, status, verdict, monkeypatch):
+    monkeypatch.setattr(walk, "UNSURE_LIMIT", 100)
+    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.syspath_prepend(".")
+    write("endless.py", f"import tensorflow as tf\nDataset = tf.data.Dataset\nbuild = lambda: {pipeline}")
+    result = command("check", "endless.py:build", *flags)
+    assert result.status == status and result.out.splitlines()[-1].startswith(verdict)
+    assert command("check", "endless.py:build", "--json", *flags).json["ok"] == (status == 0)

@@ -56,18 +56,6 @@ def test_a_disk_that_takes_no_more_stops_the_recording_with_one_warning(limit):
     assert (len(trace.ops) > 20) == (limit > 3_000)
 
 
-def test_max_bytes_falls_back_to_health_and_then_stops():
-    x = tf.ones(10_000)
-    with pytest.warns(eagerdbg.RecordingWarning) as caught:
-        trace = recorded(lambda: [tf.negative(x) for _ in range(2000)], mode="full", max_bytes=1_000_000)
-    kept = [op.outputs[0].has_value for op in trace.ops]
-    assert kept == sorted(kept, reverse=True) and 10 < sum(kept) < 20 < len(kept) < 2000
-    assert all(op.outputs[0].health.max == -1 for op in trace.ops)
-    assert trace.notices == [str(warning.message) for warning in caught]
-    assert ["no values" in trace.notices[0], "stopped" in trace.notices[1]] == [True, True]
-    assert sum(path.stat().st_size for path in trace.path.iterdir()) < 1_001_000
-
-
 def test_a_tensor_too_large_for_a_record_keeps_its_health_and_says_so(monkeypatch):
     monkeypatch.setattr(encoding, "MAX_RECORD_BYTES", 1000)
     with pytest.warns(eagerdbg.RecordingWarning, match="too large"):

@@ -1,0 +1,27 @@
+"""Tells a recorder which of its ops a fault is told by, so that it keeps those and their values."""
+
+from eagerdbg.analysis import batches
+from eagerdbg.analysis.checks import diagnosis
+from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.why import root_cause
+from eagerdbg.trace import query
+from eagerdbg.trace.trace import Trace
+
+
+def _of_finding(trace: Trace) -> list[int]:
+    finding = root_cause.why(trace, with_notes=False)
+    if finding.origin is None:
+        return []
+    ops = [finding.origin, *finding.path]
+    if delivery := batches.delivery_behind(trace, finding.origin):
+        ops.insert(1, delivery)
+    return list(dict.fromkeys(op.index for op in ops))
+
+
+def _of_spike(trace: Trace) -> list[int]:
+    for problem in diagnosis.problems_of(trace, Kind.LOSS_SPIKE):
+        return query.select(trace, steps=problem.step)[:1].tolist()
+    return []
+
+
+FINDERS = _of_finding, _of_spike
