@@ -46,7 +46,7 @@ class FedRunner(Runner):
             entry = self.feed((*call.path, step.node.name))
         except KeyError:
             return self._computed(call, step, inputs)
-        if entry is None and step.kind is Kind.RANDOM:  # An error ended the real call before it got here.
+        if entry is None and taps.can_run_again(step):  # An error ended the real call before it got here.
             return self._computed(call, step, inputs)
         if entry is None:
             raise tf.errors.OutOfRangeError(None, None, f"the real run did not get to this {step.node.type}")

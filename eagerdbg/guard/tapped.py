@@ -9,7 +9,6 @@ from eagerdbg._tf.types import ConcreteFunction, TfTensor
 from eagerdbg.guard import copies, taps
 from eagerdbg.guard.step_graph import StepGraph
 from eagerdbg.op_callbacks.functions import random_ops
-from eagerdbg.op_callbacks.functions.schedule import Kind
 
 _RAN_BEFORE = "it has seeded random ops, and ran before the guard was on"
 
@@ -24,11 +23,13 @@ class TappedFunction:
         obstacle = _RAN_BEFORE if self._is_seeded and graph.ran_unseen else obstacle
         may_copy = obstacle is None
         sites = taps.sites_in(top)
+        if graph.may_make_several_steps:  # After a dropped step, Python would have given the later ones other values.
+            sites = [site for site in sites if not taps.calls_python(site.step)]
         self.taps = taps.Taps(sites if may_copy else [], max_bytes)
         #: What may make a replay depart from the real run.
         self.doubt = obstacle or copies.why_not_repeatable(top)
         #: Without taps, a replay would take the program's data, or wait for other workers.
-        self.can_be_replayed = may_copy or all(site.step.kind is Kind.RANDOM for site in sites)
+        self.can_be_replayed = may_copy or all(taps.can_run_again(site.step) for site in sites)
         pacing = [step for step in graph.steps if graph.sets_pace(step)]
         self.with_loss = with_loss and may_copy and all(map(copies.has_loss, pacing))
         inner_steps = pacing if graph.has_inner_steps and may_copy else []

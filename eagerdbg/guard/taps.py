@@ -1,6 +1,7 @@
 """Finds the nodes of a function that would give something else a second time, and keeps a table for each.
 
-These are its pulls from iterators, its random ops with a state of their own, and what other workers send.
+These are its pulls from iterators, its random ops with a state of their own, its calls of Python, and what other
+workers send.
 """
 
 import functools
@@ -75,11 +76,16 @@ def calls_python(step: Step) -> bool:
     return "PyFunc" in step.node.type
 
 
+def can_run_again(step: Step) -> bool:
+    """Whether a node whose result was not written down can be run in its place, without taking data or waiting."""
+    return step.kind is Kind.RANDOM or calls_python(step)
+
+
 def _needs_tap(site: Site) -> bool:
     step = site.step
     if step.kind is Kind.DATASET_LOOP:
         return step.node.type == "ScanDataset"
-    if step.kind is Kind.EFFECT and not calls_python(step):
+    if step.kind is Kind.EFFECT:
         return bool(site.dtypes) and not {tf.resource, tf.variant} & set(site.dtypes)
     return step.kind in (Kind.PULLS, Kind.RANDOM)
 

@@ -118,17 +118,36 @@ def test_the_replay_follows_a_learning_rate_that_a_callback_sets():
     assert [each.tobytes() for each in guarded.get_weights()] == [each.tobytes() for each in model.get_weights()]
 
 
-def test_a_fault_that_does_not_come_again_says_so_and_keeps_the_batch():
-    calls = itertools.count()
-
+def flaky_model(calls):
     def flaky(y, predicted):
         factor = tf.numpy_function(lambda: np.float32(np.nan if next(calls) == 3 else 1), [], tf.float32)
         return tf.square(y - predicted) * tf.ensure_shape(factor, [])
 
     model = new_model()
     model.compile("sgd", flaky, jit_compile=False)
+    return model
+
+
+def test_python_in_a_step_is_not_called_again_and_is_named_for_its_nan():
+    calls = itertools.count()
+    with pytest.raises(eagerdbg.NonFiniteError) as caught:
+        fit(flaky_model(calls), X, eagerdbg.keras.Guard())
+    assert (caught.value.step, caught.value.finding.origin.type, next(calls)) == (3, "PyFunc", 4)
+    calls = itertools.count()
+    fit(flaky_model(calls), X, eagerdbg.keras.Guard(on_fault="skip"))
+    assert next(calls) == len(X) // 4
+
+
+def test_a_fault_that_does_not_come_again_says_so_and_keeps_the_batch():
+    """The guard does not see what Python puts in a table."""
+    factors = tf.lookup.experimental.MutableHashTable(tf.int32, tf.float32, default_value=1.0)
+    spoil = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, _: batch == 3 and factors.insert(0, np.nan)
+    )
+    model = new_model()
+    model.compile("sgd", lambda y, predicted: tf.square(y - predicted) * factors.lookup(0), jit_compile=False)
     with pytest.raises(eagerdbg.NonFiniteError, match="did not happen again") as caught:
-        fit(model, X, eagerdbg.keras.Guard())
+        fit(model, X, eagerdbg.keras.Guard(), spoil)
     assert caught.value.finding.status == "unknown"
     np.testing.assert_array_equal(np.load(caught.value.trace_path / "batch.npz")["arr_0"], X[12:16])
     np.testing.assert_array_equal(np.load(caught.value.trace_path / "batch_before.npz")["arr_0"], X[8:12])
