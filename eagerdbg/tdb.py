@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from eagerdbg._tf.ops import functions
-from eagerdbg.data_mode.stages.stage import name_of
+from eagerdbg.data_mode.pipeline.label import name_of
 from eagerdbg.errors import UsageError
 from eagerdbg.stepping import plots, python_ops
 from eagerdbg.stepping.eager import THREAD_NAME, EagerSession

@@ -18,7 +18,7 @@ from eagerdbg._python import breakpoint_frame, console, frames, notebook
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.ops import pause
 from eagerdbg.analysis.why import fault_ops
-from eagerdbg.data_mode.stages.stage import blame_of
+from eagerdbg.data_mode.pipeline.label import blame_of
 from eagerdbg.debugger import breakpoints, pdb_commands, stops
 from eagerdbg.debugger.breakpoints import Breakpoint
 from eagerdbg.debugger.pdb_commands import Debugger, Stop

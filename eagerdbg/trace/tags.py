@@ -35,6 +35,10 @@ def _dump(tree: Any) -> bytes:
     return json.dumps(tree, separators=(",", ":")).encode()
 
 
+def encoded_name(file: bytes) -> str:
+    return base64.urlsafe_b64encode(file).decode()
+
+
 def source(
     kind: str,
     index: int | None = None,
@@ -42,15 +46,9 @@ def source(
     offset: int | None = None,
     label: str | None = None,
 ) -> bytes:
-    name = None if file is None else base64.urlsafe_b64encode(file).decode()
+    name = None if file is None else encoded_name(file)
     fields = {"k": kind, "i": index, "f": name, "o": offset, "l": label}
     return _dump({key: value for key, value in fields.items() if value is not None})
-
-
-def source_template(kind: str, label: str, with_file: bool) -> tuple[bytes, ...]:
-    """The text of a source around its index and, if `with_file`, around its encoded file name."""
-    start = source(kind, label=label)[:-1] + b',"i":'
-    return (start, b',"f":"', b'"}') if with_file else (start, b"}")
 
 
 def unknown(why: str) -> bytes:

@@ -17,6 +17,7 @@ from eagerdbg._tf.types import ConcreteFunction, Operation, TfTensor
 Copies = dict[int, TfTensor]
 # Stateful only so that Grappler leaves them alone.
 _INERT = re.compile(r"Dataset(V\d)?$|^Dummy|^Assert$|^(StatefulPartitionedCall|If|While|Case)$")
+_NEEDS_POOL = re.compile(r"^(Stateless)?(If|While|Case)$|PartitionedCall$|PyFunc|Dataset")
 
 
 def results(function: ConcreteFunction) -> Tensors:
@@ -129,6 +130,11 @@ def op_types(function: ConcreteFunction) -> frozenset[str]:
     if "_eagerdbg_op_types" not in vars(function):
         function._eagerdbg_op_types = frozenset(node.op for node in _nodes(function))
     return function._eagerdbg_op_types
+
+
+def needs_pool(function: ConcreteFunction) -> bool:
+    """Whether it has ops that the executor of the thread which pulls cannot run."""
+    return any(map(_NEEDS_POOL.search, op_types(function)))
 
 
 def table_dtypes(function: ConcreteFunction) -> set[tuple[tf.DType, tf.DType]]:

@@ -7,6 +7,7 @@ import collections
 import contextlib
 import functools
 import importlib
+import inspect
 import itertools
 import sys
 import threading
@@ -19,11 +20,10 @@ from tensorflow.python.ops import gen_dataset_ops, gen_experimental_dataset_ops,
 from tensorflow.python.saved_model import save_context
 
 from eagerdbg._python import frames
-from eagerdbg._python.patches import Patches
+from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf import requirements
-from eagerdbg._tf.data import Dataset, Variant, builders, callers, calls, construction, datasets
-from eagerdbg._tf.data.builders import Kind
-from eagerdbg._tf.data.calls import Call, Site
+from eagerdbg._tf.data import Dataset, Variant, callers, calls, datasets, stage_table
+from eagerdbg._tf.data.calls import Call, CallSite
 from eagerdbg._tf.data.codec import Codec
 from eagerdbg._tf.types import Graph
 
@@ -38,10 +38,12 @@ _OTHER_BUILDERS = """
 """.split()
 #: These iterate their input themselves, on another device.
 _CONSUMERS = "._CopyToDeviceDataset", "._MapOnGpuDataset"
-_COMPOSITES = Kind.counter, Kind.from_generator
-_SOURCES = Kind.range, Kind.from_tensors, Kind.from_tensor_slices, Kind.from_generator
+#: tf.data makes each of these from several ops.
+_COMPOSITES = "counter", "from_generator"
+#: A dataset that one of these is given becomes an element.
+_SOURCES = "range", "from_tensors", "from_tensor_slices", "from_generator", "from_list"
 #: Not the slices that tf_keras takes of sparse and ragged arrays: those are the user's rows.
-_KERAS_SOURCES = Kind.range, Kind.from_tensors, Kind.from_generator
+_KERAS_SOURCES = "range", "from_tensors", "from_generator"
 _MAX_GENERATORS = 4096
 _WITHOUT_IDS = {
     "_LoadDataset": "Dataset.load",
@@ -70,14 +72,14 @@ Substituter = Callable[[Dataset], Substitute]
 class _Builder:
     """A constructor that is running."""
 
-    kind: Kind | None
+    method: str | None
     graph: Graph
-    site: Site | None = None
+    site: CallSite | None = None
 
 
 @dataclass(frozen=True)
 class GeneratorFailure:
-    site: Site
+    site: CallSite
     position: int
     error: str
     moment: int
@@ -86,10 +88,17 @@ class GeneratorFailure:
 class _Thread(threading.local):
     builders: tuple[_Builder, ...] = ()
     plain = False
-    beside_debug_mode = False
+    for_debug_mode = False
+
+
+class _Guard:
+    #: Asked for each dataset that is built eagerly, while the guard is on.
+    substitute: Substituter | None = None
 
 
 _thread = _Thread()
+_guard = _Guard()
+signature = functools.cache(inspect.signature)
 generator_failures: collections.deque[GeneratorFailure] = collections.deque(maxlen=256)
 #: Puts events of any thread in order.
 next_moment = itertools.count().__next__
@@ -109,9 +118,28 @@ def _is_plain() -> bool:
     return _thread.plain or save_context.in_save_context()
 
 
+@contextlib.contextmanager
+def for_debug_mode() -> Iterator[None]:
+    """In here, TensorFlow builds the plain side of a debugged dataset, and its calls are noted."""
+    before = _thread.for_debug_mode
+    _thread.for_debug_mode = True
+    try:
+        with datasets.plain():
+            yield
+    finally:
+        _thread.for_debug_mode = before
+
+
+def _is_for_debug_mode() -> bool:
+    return _thread.for_debug_mode and datasets.is_plain()
+
+
+def _is_for_guard() -> bool:
+    return _guard.substitute is not None and bool(_thread.builders) and not (_is_plain() or datasets.is_plain())
+
+
 def _is_noting() -> bool:
-    # Debug mode has TensorFlow build each stage under `datasets.plain`.
-    return bool(_thread.builders) and not _is_plain() and datasets.is_plain() == _thread.beside_debug_mode
+    return bool(_thread.builders) and (_is_for_debug_mode() or _is_for_guard())
 
 
 def substitute_of(dataset: Dataset) -> Any:
@@ -133,7 +161,7 @@ def plain_variant(dataset: Dataset) -> Variant:
 def _plainly(name: str) -> Callable[..., Any]:
     def method(self: Dataset, *args: Any, **kwargs: Any) -> Any:
         # Inside `replicate`, the graph is a stage like any other.
-        with contextlib.nullcontext() if name == "_as_serialized_graph" and _is_noting() else plain():
+        with contextlib.nullcontext() if name == "_as_serialized_graph" and _is_for_guard() else plain():
             return getattr(super(_Substituted, self), name)(*args, **kwargs)
 
     return tf.autograph.experimental.do_not_convert(method)
@@ -151,8 +179,8 @@ class _Substituted(datasets.DatasetV2):
         if not _thread.builders:
             return substitute_of(self).variant(logged=not datasets.is_plain())
         builder = _thread.builders[-1]
-        as_data = builder.kind in _SOURCES or builder.kind is Kind.from_list
-        if _is_noting() and not as_data and builder.graph is tf.compat.v1.get_default_graph():
+        as_data = builder.method in _SOURCES
+        if _is_for_guard() and not as_data and builder.graph is tf.compat.v1.get_default_graph():
             return plain_variant(self)
         return substitute_of(self).variant(logged=False)
 
@@ -185,28 +213,40 @@ def place_of(variant: Variant) -> tuple[str, int]:
     return frames.user_line()
 
 
-def _build(kind: Kind | None, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    outer = _thread.builders
-    if not outer and (not tf.executing_eagerly() or (kind in _KERAS_SOURCES and _is_for_keras_itself())):
+def _is_wanted(method: str | None) -> bool:
+    """Whether the calls of a constructor that is about to run may have to be noted."""
+    if _thread.builders or _is_for_debug_mode():
+        return True
+    if _guard.substitute is None or not tf.executing_eagerly():
+        return False
+    return not (method in _KERAS_SOURCES and _is_for_keras_itself())
+
+
+def _build(method: str | None, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not _is_wanted(method):
         return original(*args, **kwargs)
-    site = Site(kind, frames.user_line()) if kind in _COMPOSITES else None
-    _thread.builders = (*outer, _Builder(kind, tf.compat.v1.get_default_graph(), site))
+    outer = _thread.builders
+    site = CallSite(method, frames.user_line()) if method in _COMPOSITES else None
+    _thread.builders = (*outer, _Builder(method, tf.compat.v1.get_default_graph(), site))
     try:
         built = original(*args, **kwargs)
         if site and (call := calls.call_of(plain_variant(built))):
-            call.site, site.place = site, call.site.place
-            site.function = args[0] if kind is Kind.from_generator else None
+            given = signature(original).bind(*args, **kwargs).arguments
+            site.place = call.site.place
+            site.function = given.get("generator")
+            site.generator_arguments = given.get("args")
+            call.site = site
         return built
     finally:
         _thread.builders = outer
 
 
-def _note_call(op: str, original: Any, /, *args: Any, **kwargs: Any) -> Variant:
+def _note_call(op: str, method: str, original: Any, /, *args: Any, **kwargs: Any) -> Variant:
     variant = original(*args, **kwargs)
     if _is_noting():
-        bound = construction.signature(original).bind(*args, **kwargs)
+        bound = signature(original).bind(*args, **kwargs)
         bound.apply_defaults()
-        site = Site(calls.KINDS[op], place_of(variant))
+        site = CallSite(method, place_of(variant))
         call = Call(op, {**bound.arguments, "name": None}, site)
         site.is_helper = not call.inputs and callers.building_helper_source()
         calls.set_call(variant, call)
@@ -219,9 +259,10 @@ def _note_specs(dataset: Dataset) -> None:
         calls.set_specs(variant, Codec(dataset.element_spec).flat_specs)
 
 
-def _initialize(substitute: Substituter | None, original: Any, dataset: Dataset, variant: Variant) -> None:
+def _initialize(original: Any, dataset: Dataset, variant: Variant) -> None:
     original(dataset, variant)
-    dataset._eagerdbg_is_recent = True
+    if _guard.substitute is not None:
+        dataset._eagerdbg_is_recent = True
     if name := _WITHOUT_IDS.get(type(dataset).__name__):
         calls.set_name(variant, name)
     if not _is_noting():
@@ -234,17 +275,18 @@ def _initialize(substitute: Substituter | None, original: Any, dataset: Dataset,
     for each in (dataset, *inputs):
         _note_specs(each)
     if call is None:
-        for each in filter(substitute_of, inputs):
-            substitute_of(each).stays_plain()
+        if _is_for_guard():
+            for source in filter(substitute_of, inputs):
+                substitute_of(source).stays_plain()
         return
     for source in call.inputs:
-        if not calls.specs_of(source) and call.kind is Kind.with_options:
+        if not calls.specs_of(source) and call.site.method == "with_options":
             calls.set_specs(source, calls.specs_of(variant))
     if is_new:
         given = [callers.users_function(wrapper._func) for wrapper in dataset._functions()]
         call.site.function = next(filter(None, given), None)
-    if substitute is not None and not tf.is_symbolic_tensor(variant):
-        dataset._eagerdbg_substitute = substitute(dataset)
+    if _guard.substitute is not None and _is_for_guard() and not tf.is_symbolic_tensor(variant):
+        dataset._eagerdbg_substitute = _guard.substitute(dataset)
         dataset.__class__ = _substituted_class(dataset.__class__)
 
 
@@ -277,28 +319,31 @@ def _fetch_plainly(original: Any, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
 
 
-def install_beside_debug_mode(patches: Patches) -> None:
-    """Note, on this thread, the calls behind the plain side of each debugged dataset."""
-    install(patches, None)
-    patches.set(_thread, "beside_debug_mode", True)
-
-
-def install(patches: Patches, substitute: Substituter | None) -> None:
-    """`substitute(dataset)` is asked for each dataset that is built eagerly from here on."""
+def _install_notes(patches: Patches) -> None:
     requirements.check(requirements.DEBUG_MODE)
-    requirements.check(requirements.ELEMENT_IDS)
-    known: list[tuple[Kind | None, str]] = [(kind, path) for kind, path, _ in builders.all_builders()]
-    for kind, path in known + [(None, path) for path in _OTHER_BUILDERS]:
+    known: list[tuple[str | None, str]] = [(method, path) for method, path, _ in stage_table.all_builders()]
+    for method, path in known + [(None, path) for path in _OTHER_BUILDERS]:
         module_name, _dot, name = path.rpartition(".")
         module = importlib.import_module(f"tensorflow.python.{module_name}")
         if (builder := getattr(module, name, None)) is not None and not path.endswith(_CONSUMERS):
             owner, attribute = (builder, "__init__") if isinstance(builder, type) else (module, name)
-            patches.wrap(owner, attribute, functools.partial(_build, kind))
-    for op in calls.KINDS:
+            patches.wrap(owner, attribute, functools.partial(_build, method))
+    for op, method in stage_table.methods_by_op().items():
         name = getattr(tf.raw_ops, op).__name__
         module = gen_dataset_ops if hasattr(gen_dataset_ops, name) else gen_experimental_dataset_ops
-        patches.wrap(module, name, functools.partial(_note_call, op))
-    patches.wrap(datasets.DatasetV2, "__init__", functools.partial(_initialize, substitute))
+        patches.wrap(module, name, functools.partial(_note_call, op, method))
+    patches.wrap(datasets.DatasetV2, "__init__", _initialize)
+
+
+#: What both debug mode and the guard need in order to have calls noted.
+hooks = SharedPatches(_install_notes)
+
+
+def install(patches: Patches, substitute: Substituter) -> None:
+    """`substitute(dataset)` is asked for each dataset that is built eagerly from here on."""
+    hooks.hold(patches)
+    requirements.check(requirements.ELEMENT_IDS)
+    patches.set(_guard, "substitute", substitute)
     patches.wrap(script_ops, "numpy_function", _watch_generator)
     patches.wrap(script_ops, "eager_py_func", _watch_generator)
     service = importlib.import_module("tensorflow.python.data.experimental.ops.data_service_ops")

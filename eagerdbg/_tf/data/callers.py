@@ -60,6 +60,11 @@ def is_tf_data_function(function: Any) -> bool:
     return isinstance(function, FunctionType) and bool(_TF_DATA.search(function.__code__.co_filename))
 
 
+def is_keras_row_taker(function: Any) -> bool:
+    """Whether Keras maps this function to take a batch out of its arrays, given the rows' numbers and the arrays."""
+    return getattr(function, "__name__", "") == "grab_batch" and function.__module__.endswith("data_adapter")
+
+
 def users_function(function: Any) -> Any:
     """The user's callable that a stage's function is or wraps; None if it is tf.data's own throughout."""
     pending = [function]

@@ -1,78 +1,34 @@
 """The call of a dataset op that made a variant tensor, from which the stage can be built again."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import Variant
-from eagerdbg._tf.data.builders import Kind
-from eagerdbg._tf.data.streams import Specs
+from eagerdbg._tf.data import Tensors, Variant, streams
+from eagerdbg._tf.data.streams import GraphFunction, Specs, Stream
+from eagerdbg._tf.types import ConcreteFunction, TfTensor
 
 _INPUTS = "selector_input_dataset", "input_dataset", "another_dataset", "input_datasets", "data_input_datasets"
 #: The place of a stage that was built unseen.
 NO_PLACE = "<unknown>", 0
-#: The ops that are noted, with the kind of stage that each is.
-KINDS: dict[str, Kind] = {
-    op: kind
-    for kind, ops in {
-        Kind.range: "RangeDataset",
-        Kind.random: "RandomDataset RandomDatasetV2",
-        Kind.from_list: "ListDataset",
-        Kind.from_tensors: "TensorDataset",
-        Kind.from_tensor_slices: "TensorSliceDataset",
-        Kind.from_generator: "GeneratorDataset",
-        Kind.TFRecordDataset: "TFRecordDataset",
-        Kind.TextLineDataset: "TextLineDataset",
-        Kind.FixedLengthRecordDataset: "FixedLengthRecordDatasetV2",
-        Kind.CsvDataset: "CSVDatasetV2",
-        Kind.map: "MapDataset ParallelMapDatasetV2",
-        Kind.map_and_batch: "MapAndBatchDataset",
-        Kind.filter: "FilterDataset",
-        Kind.take_while: "TakeWhileDataset",
-        Kind.flat_map: "FlatMapDataset",
-        Kind.interleave: "InterleaveDataset ParallelInterleaveDatasetV4 LegacyParallelInterleaveDatasetV2",
-        Kind.scan: "ScanDataset",
-        Kind.group_by_window: "GroupByWindowDataset",
-        Kind.batch: "BatchDatasetV2 ParallelBatchDataset",
-        Kind.padded_batch: "PaddedBatchDatasetV2",
-        Kind.sparse_batch: "DenseToSparseBatchDataset",
-        Kind.parse_example: "ParseExampleDatasetV2",
-        Kind.unbatch: "UnbatchDataset",
-        Kind.rebatch: "RebatchDataset RebatchDatasetV2",
-        Kind.window: "WindowDataset",
-        Kind.shuffle: "ShuffleDatasetV3 ShuffleAndRepeatDataset",
-        Kind.cache: "CacheDatasetV2",
-        Kind.repeat: "RepeatDataset",
-        Kind.take: "TakeDataset",
-        Kind.skip: "SkipDataset",
-        Kind.shard: "ShardDataset",
-        Kind.assert_cardinality: "AssertCardinalityDataset",
-        Kind.zip: "ZipDataset",
-        Kind.concatenate: "ConcatenateDataset",
-        Kind.choose_from_datasets: "DirectedInterleaveDataset",
-        Kind.ignore_errors: "IgnoreErrorsDataset",
-        Kind.prefetch: "PrefetchDataset",
-        Kind.with_options: "OptionsDataset RewriteDataset DatasetToGraphV2 DatasetFromGraph",
-        Kind.global_shuffle: "GlobalShuffleDataset",
-        Kind.auto_shard: "AutoShardDataset",
-    }.items()
-    for op in ops.split()
-}
 
 
 @dataclass(eq=False)
-class Site:
+class CallSite:
     """What the program said when it built a stage."""
 
-    kind: Kind
+    #: The method or class that it called: a key of `stage_table.STAGES`.
+    method: str
     place: tuple[str, int]
     #: The user's callable, if the stage was given one.
     function: Any = None
     #: Whether tf.data made it for its own use, as it makes the counter of `enumerate`.
     is_helper: bool = False
+    #: The `args` of `from_generator`.
+    generator_arguments: Any = None
 
 
 @dataclass(eq=False)
@@ -81,16 +37,31 @@ class Call:
 
     op: str
     arguments: dict[str, Any]
-    site: Site
+    site: CallSite
     #: Whatever a user of the call wants to keep with it.
     notes: dict[str, Any] = field(default_factory=dict)
 
     def __getitem__(self, argument: str) -> Any:
         return self.arguments[argument]
 
+    def known(self, argument: str) -> Any:
+        """An argument's value, or None if there is no such argument or a graph computes it."""
+        value = self.arguments.get(argument)
+        return tf.get_static_value(value) if tf.is_tensor(value) else value
+
     @property
-    def kind(self) -> Kind:
-        return self.site.kind
+    def functions(self) -> list[ConcreteFunction]:
+        values = self.arguments.values()
+        return [value for value in values if isinstance(value, tf.types.experimental.ConcreteFunction)]
+
+    def captured_by(self, function: str) -> Tensors:
+        """The tensors that follow the element in each call of the function of this name."""
+        return list(self.arguments[captured_argument(function)])
+
+    def calling(self, name: str, function: ConcreteFunction) -> "Call":
+        """With another function, which takes what the old one captured, and then what it captures itself."""
+        captured = [*self.captured_by(name), *function.captured_inputs]
+        return self.changed(**{name: function, captured_argument(name): captured})
 
     @property
     def inputs(self) -> list[Variant]:
@@ -106,7 +77,8 @@ class Call:
         return self.changed(**dict(zip(names, packed, strict=True)))
 
     def giving(self, specs: Specs) -> "Call":
-        types = {"output_types": [spec.dtype for spec in specs], "output_shapes": [spec.shape for spec in specs]}
+        shapes = [streams.as_list(spec.shape) for spec in specs]
+        types = {"output_types": [spec.dtype for spec in specs], "output_shapes": shapes}
         return self.changed(**{name: value for name, value in types.items() if name in self.arguments})
 
     def keeping_remainder(self) -> "Call":
@@ -115,6 +87,52 @@ class Call:
     def run(self) -> Variant:
         return getattr(tf.raw_ops, self.op)(**self.arguments)
 
+    def over(self, inputs: Sequence[Stream], specs: Specs) -> Stream:
+        """The same op on other inputs. Its elements then have these `specs`."""
+        call = self.on([stream.variant for stream in inputs]) if inputs else self
+        return Stream(call.giving(specs).run(), specs)
+
+    def over_packed(self, packed: TfTensor, specs: Specs) -> Stream:
+        """A batching op on a vector of elements with these `specs`, each made one scalar by `streams.pack`."""
+        dtypes = streams.dtypes_of(specs)
+        rows = Stream.slices(packed).map(GraphFunction(streams.unpack, specs, (dtypes,)))
+        given = self.arguments.get("output_types") or dtypes
+        return self.keeping_remainder().over([rows], tuple(tf.TensorSpec(None, dtype) for dtype in given))
+
+    def detached(self, input_name: str = "input_dataset") -> "Call | None":
+        """A copy that Python can run later: without one input, and with eager tensors for the constants of a graph.
+
+        None if a graph computes one of its other arguments.
+        """
+        arguments = {**self.arguments, input_name: None}
+        for name, given in arguments.items():
+            values = list(given) if isinstance(given, list | tuple) else [given]
+            if not any(map(tf.is_symbolic_tensor, values)):
+                continue
+            constants = _constants(values)
+            if constants is None:
+                return None
+            arguments[name] = constants if isinstance(given, list | tuple) else constants[0]
+        return Call(self.op, arguments, self.site)
+
+
+def captured_argument(function: str) -> str:
+    """The name of the argument that has what the function of this name has captured."""
+    return "other_arguments" if function in ("f", "predicate") else f"{function}_other_arguments"
+
+
+def _constants(values: list[Any]) -> Tensors | None:
+    constants = []
+    for value in values:
+        if tf.is_symbolic_tensor(value):
+            known = tf.get_static_value(value)
+            if known is None:
+                return None
+            with tf.init_scope():
+                value = tf.constant(known, value.dtype)
+        constants.append(value)
+    return constants
+
 
 def call_of(variant: Variant) -> Call | None:
     return getattr(variant, "_eagerdbg_call", None)
@@ -122,6 +140,25 @@ def call_of(variant: Variant) -> Call | None:
 
 def set_call(variant: Variant, call: Call | None) -> None:
     variant._eagerdbg_call = call
+
+
+def forget(variant: Variant) -> None:
+    """Have a dataset pass for one that was built unseen."""
+    set_call(variant, None)
+    set_description(variant, None)
+
+
+def description_of(variant: Variant) -> Any:
+    """Whatever `set_description` has put on a variant, or None."""
+    return getattr(variant, "_eagerdbg_description", None)
+
+
+def set_description(variant: Variant, description: object) -> None:
+    variant._eagerdbg_description = description
+
+
+def cardinality(variant: Variant) -> int:
+    return int(tf.raw_ops.DatasetCardinality(input_dataset=variant))
 
 
 def name_of(variant: Variant) -> str | None:
@@ -155,9 +192,9 @@ def original_of(variant: Variant) -> Variant:
 def upstream(variant: Variant) -> Iterator[Variant]:
     """This dataset and all that feed it, each once, leaving out those inside functions."""
     pending, seen = [variant], {id(variant)}
-    for each in pending:
-        yield each
-        call = call_of(each)
+    for dataset in pending:
+        yield dataset
+        call = call_of(dataset)
         for source in call.inputs if call else ():
             if id(source) not in seen:
                 seen.add(id(source))

@@ -2,49 +2,78 @@
 
 import functools
 import importlib
-import inspect
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf import requirements
-from eagerdbg._tf.data import Dataset, Variant, builders, callers, datasets
-from eagerdbg._tf.data.builders import Kind
-from eagerdbg._tf.data.recipes import Built, Recipe
+from eagerdbg._tf.data import Dataset, Variant, call_notes, callers, datasets, stage_table
+
+
+@dataclass(frozen=True)
+class Construction:
+    """A constructor of tf.data's that is about to run."""
+
+    #: A key of `stage_table.STAGES`.
+    method: str
+    #: What it was given, by name.
+    arguments: dict[str, Any]
+    #: Runs it, with its call noted, and gives the dataset.
+    run: Callable[[], Dataset]
+
+    @property
+    def input_dataset(self) -> Dataset | None:
+        """For a stage with a function, the dataset whose elements that is given."""
+        return self.arguments.get("input_dataset")
+
+    def inputs_of(self, dataset: Dataset) -> list[Dataset]:
+        """The datasets that feed the one that `run` gave."""
+        if self.method in ("zip", "choose_from_datasets"):
+            return datasets.inputs_of(dataset)
+        if self.method == "from_tensors":  # A dataset that it is given is its element.
+            return []
+        return [value for value in self.arguments.values() if isinstance(value, datasets.DatasetV2)]
 
 
 class Listener(Protocol):
     def active(self) -> bool: ...
 
-    def build(self, kind: Kind, arguments: dict[str, Any], construct: Callable[[], Built]) -> Dataset:
-        """Call `construct` and give back its dataset."""
+    def build(self, construction: Construction) -> Dataset:
+        """Run the construction and give back its dataset."""
 
     def built_other(self, dataset: Dataset, variant: Variant) -> None:
         """A dataset of a class that we do not know has been built, on the debug side of its inputs."""
 
 
-signature = functools.cache(inspect.signature)
-
-
-def _construct(listener: Listener, kind: Kind, cls: type | None, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _construct(listener: Listener, method: str, is_class: bool, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not (listener.active() and callers.is_users_pipeline()):
         return original(*args, **kwargs)
-    bound = signature(original).bind(*args, **kwargs)
+    bound = call_notes.signature(original).bind(*args, **kwargs)
     bound.apply_defaults()
     arguments = {name: value for name, value in bound.arguments.items() if name != "self"}
 
-    def construct() -> Built:
-        with datasets.plain():
+    def run() -> Dataset:
+        with call_notes.for_debug_mode():
             result = original(*args, **kwargs)
-        dataset = args[0] if cls else result
-        seeds = (dataset._seed, dataset._seed2) if kind is Kind.shuffle else None
-        given = [value for value in arguments.values() if isinstance(value, datasets.DatasetV2)]
-        given = [] if kind is Kind.from_tensors else given  # That dataset is the element.
-        inputs = datasets.inputs_of(dataset) if kind in (Kind.zip, Kind.choose_from_datasets) else given
-        return Built(kind, dataset, Recipe(cls or original, arguments, seeds), inputs)
+        return args[0] if is_class else result
 
-    dataset = listener.build(kind, arguments, construct)
-    return None if cls else dataset
+    dataset = listener.build(Construction(method, arguments, run))
+    return None if is_class else dataset
+
+
+def reader_method(dataset: Dataset) -> str | None:
+    """For one of the public readers of files, each a flat_map over its file names, the method that reads one file."""
+    name = type(dataset).__name__.removesuffix("V2")
+    return name if name in stage_table.STAGES else None
+
+
+def class_name(dataset: Dataset) -> str:
+    return type(dataset).__name__.strip("_")
+
+
+def came_as_tensor(dataset: Dataset) -> bool:
+    """Whether it arrived inside an element, or as the argument of a tf.function."""
+    return type(dataset).__name__ == "_VariantDataset"
 
 
 def _initialize(listener: Listener, original: Any, dataset: Dataset, variant_tensor: Variant) -> None:
@@ -58,21 +87,22 @@ def _initialize(listener: Listener, original: Any, dataset: Dataset, variant_ten
 def unseen_stages(dataset: Dataset, with_functions: bool) -> Iterator[Dataset]:
     """Those of a pipeline that were built while no listener was active, the last stage first."""
     pending, seen = [dataset], {id(dataset)}
-    for each in pending:
-        if "_eagerdbg_seen" not in vars(each) and (not with_functions or each._functions()):
-            yield each
-        new = [source for source in datasets.inputs_of(each) if id(source) not in seen]
+    for stage in pending:
+        if "_eagerdbg_seen" not in vars(stage) and (not with_functions or stage._functions()):
+            yield stage
+        new = [source for source in datasets.inputs_of(stage) if id(source) not in seen]
         seen.update(map(id, new))
         pending += new
 
 
 def install(patches: Patches, listener: Listener) -> None:
-    requirements.check(requirements.DEBUG_MODE)
-    for kind, path, _ in builders.all_builders():
+    # Held first, so that a call has been noted by the time that the listener hears of it.
+    call_notes.hooks.hold(patches)
+    for method, path, _ in stage_table.all_builders():
         module_name, _dot, name = path.rpartition(".")
         module = importlib.import_module(f"tensorflow.python.{module_name}")
         if (builder := getattr(module, name, None)) is not None:
             cls = builder if isinstance(builder, type) else None
-            around = functools.partial(_construct, listener, kind, cls)
+            around = functools.partial(_construct, listener, method, cls is not None)
             patches.wrap(cls or module, "__init__" if cls else name, around)
     patches.wrap(datasets.DatasetV2, "__init__", functools.partial(_initialize, listener))

@@ -112,6 +112,12 @@ def stream_of(dataset: Dataset) -> Stream:
     return Stream(dataset._variant_tensor_attr, Codec(dataset.element_spec).flat_specs)
 
 
+def with_batched_encoding(dataset: Dataset) -> Dataset:
+    """The dataset with its sparse and ragged parts encoded row by row, as kernels that split batches need."""
+    dense = all(isinstance(leaf, tf.TensorSpec) for leaf in tf.nest.flatten(dataset.element_spec))
+    return dataset if dense else dataset_ops.normalize_to_dense(dataset)
+
+
 def inputs_of(dataset: Dataset) -> list[Dataset]:
     return list(dataset._inputs())
 

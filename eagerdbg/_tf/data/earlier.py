@@ -9,16 +9,14 @@ from tensorflow.python.eager.polymorphic_function import concrete_function
 from tensorflow.python.framework import op_def_registry
 
 from eagerdbg._python import frames
-from eagerdbg._tf.data import Dataset, Variant, call_notes, callers, calls, datasets
-from eagerdbg._tf.data.builders import Kind
-from eagerdbg._tf.data.calls import Call, Site
-from eagerdbg._tf.data.streams import TEXT, Specs
+from eagerdbg._tf.data import Dataset, Variant, call_notes, callers, calls, datasets, stage_table
+from eagerdbg._tf.data.calls import Call, CallSite
+from eagerdbg._tf.data.streams import ENDLESS, TEXT, Specs
 from eagerdbg._tf.ops import function_defs
 from eagerdbg._tf.ops.function_defs import NodeDef
 from eagerdbg._tf.types import ConcreteFunction
 
-_ENDLESS = 2**63 - 1
-_CAPTURED = {"f": "other_arguments", "predicate": "other_arguments"}
+_METHODS = stage_table.methods_by_op()
 
 
 class Unreadable(Exception):
@@ -43,7 +41,7 @@ def _call(node: NodeDef, inputs: Sequence[Any], function: Callable[[str], Concre
             arguments[attr.name] = function(node.attr[attr.name].func.name)
         elif attr.name not in inferred:
             arguments[attr.name] = function_defs.attr_value(node, attr)
-    return Call(node.op, arguments, Site(calls.KINDS[node.op], place))
+    return Call(node.op, arguments, CallSite(_METHODS[node.op], place))
 
 
 def _note(variant: Variant, call: Call, node: NodeDef) -> Variant:
@@ -62,9 +60,9 @@ def _note_inner_stages(function: ConcreteFunction) -> ConcreteFunction:
         return _note_inner_stages(concrete_function.ConcreteFunction(graph._functions[name]))
 
     for node in graph.get_operations():
-        if node.type in calls.KINDS and calls.call_of(node.outputs[0]) is None:
+        if node.type in _METHODS and calls.call_of(node.outputs[0]) is None:
             call = _call(node.node_def, node.inputs, inner, call_notes.place_of(node.outputs[0]))
-            if call.kind is Kind.map:
+            if call.site.method == "map":
                 call.site.function = SimpleNamespace(name=call["f"].graph.name.removeprefix("Dataset_map_"))
             _note(node.outputs[0], call, node.node_def)
     return function
@@ -100,19 +98,19 @@ def rebuilt(dataset: Dataset) -> Variant:
         node = nodes[name.partition(":")[0]]
         if node.op == "Const":
             return tf.io.parse_tensor(node.attr["value"].tensor.SerializeToString(), node.attr["dtype"].type)
-        if node.op not in calls.KINDS:
+        if node.op not in _METHODS:
             # A variable or a table, which is taken from the function that captured it, or a stage without ids.
             return None
         call = _call(node, list(map(value, node.input)), function, calls.NO_PLACE)
         for attr, traced in list(call.arguments.items()):
             if isinstance(traced, concrete_function.ConcreteFunction):
-                call.arguments[_CAPTURED.get(attr, f"{attr}_other_arguments")] = traced.captured_inputs
+                call.arguments[calls.captured_argument(attr)] = traced.captured_inputs
                 call.site.function = call.site.function or callers.users_function(wrappers[traced.name.decode()]._func)
                 call.site.place = _line_that_traced(traced)
         if any(each is None for each in call.inputs):
             raise Unreadable(node.op)
         # What `enumerate` counts with.
-        call.site.is_helper = call.kind is Kind.range and int(call["stop"]) == _ENDLESS
+        call.site.is_helper = call.site.method == "range" and int(call["stop"]) == ENDLESS
         return _note(call.run(), call, node)
 
     variant = value(next(node.input[0] for node in graph.node if node.op == "_Retval"))

@@ -7,7 +7,7 @@ from typing import Any
 from tensorflow.python.data.ops import structured_function
 
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf.data import Spec, construction, datasets
+from eagerdbg._tf.data import Spec, call_notes, callers, datasets
 from eagerdbg._tf.types import ConcreteFunction
 
 
@@ -30,10 +30,16 @@ class FunctionRequest:
     #: Traces any function as the answer to this request.
     trace: Callable[[Any], Traced]
 
+    @property
+    def gives_int64(self) -> bool:
+        """Whether tf.data has wrapped the user's function in one that turns its result into an int64 scalar."""
+        wrappers = "key_func_wrapper", "window_size_func_wrapper"
+        return callers.is_tf_data_function(self.function) and self.function.__name__ in wrappers
+
 
 def leave_tracing_to(patches: Patches, answer: Callable[[FunctionRequest], None], wanted: Callable[[], bool]) -> None:
     def wrap(original: Any, wrapper: Any, func: Any, /, *args: Any, **kwargs: Any) -> None:
-        given = construction.signature(original).bind(wrapper, func, *args, **kwargs).arguments
+        given = call_notes.signature(original).bind(wrapper, func, *args, **kwargs).arguments
         spec = given["dataset"].element_spec if given.get("dataset") is not None else given.get("input_structure")
         if spec is None or not wanted():
             return original(wrapper, func, *args, **kwargs)

@@ -1,5 +1,6 @@
 """Says where TensorFlow's optimizer rewrites a pipeline in a way that shows in its elements."""
 
+import functools
 from dataclasses import dataclass
 
 import tensorflow as tf
@@ -77,3 +78,15 @@ class Rewrites:
 
 
 DEFAULT = Rewrites()
+
+
+@functools.cache
+def parallel_cycle_length(parallel_calls: int) -> int:
+    """The cycle length that a parallel interleave picks by itself, which is not the sequential one's."""
+    with tf.init_scope(), datasets.plain():
+        sample = tf.data.Dataset.range(4096).interleave(
+            lambda i: tf.data.Dataset.from_tensors(i).repeat(2),
+            num_parallel_calls=parallel_calls,
+            deterministic=True,
+        )
+        return next(position for position, value in enumerate(sample) if position and value == 0)

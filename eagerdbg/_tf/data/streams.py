@@ -22,8 +22,8 @@ TEXT = tf.TensorSpec([], tf.string)
 NUMBER = tf.TensorSpec([], tf.int64)
 FLAG = tf.TensorSpec([], tf.bool)
 HANDLE = tf.TensorSpec([], tf.variant)
-# TensorFlow takes a range that ends here to be endless.
-_ENDLESS = 2**63 - 1
+#: TensorFlow takes a range that ends here to be endless.
+ENDLESS = 2**63 - 1
 
 
 def dtypes_of(values: Sequence[TfTensor]) -> tuple[Any, ...]:
@@ -117,8 +117,8 @@ class Stream:
     specs: Specs
 
     @staticmethod
-    def count(stop: int = _ENDLESS) -> "Stream":
-        return Stream(core.range_dataset(_int64(0), _int64(stop), _int64(1), **_types((NUMBER,))), (NUMBER,))
+    def count(stop: int = ENDLESS, start: Any = 0, step: Any = 1) -> "Stream":
+        return Stream(core.range_dataset(_int64(start), _int64(stop), _int64(step), **_types((NUMBER,))), (NUMBER,))
 
     @staticmethod
     def once(values: Sequence[TfTensor]) -> "Stream":

@@ -36,14 +36,14 @@ class DecoderWarnings:
         rows = suspect.rows_where(lambda some: self._warning(watched, some))
         for each in [suspect.only([row]) for row in rows] or [suspect]:
             if text := self._warning(watched, each):
-                self._problems.element(Fault.DECODER_WARNING, watched.stage, text, each.index, tags.sources(each.tag))
+                self._problems.element(Fault.DECODER_WARNING, watched.label, text, each.index, tags.sources(each.tag))
 
     def settle(self, functions: Sequence[Watched]) -> None:
         """Decodes the suspects again, one by one. Nothing else may be running."""
         self.listen()
         for watched in functions:
-            tray, lookup = watched.ledger.noisy, Lookup()
-            for entry in tray.take(tray.numbers()):
+            store, lookup = watched.ledger.noisy, Lookup()
+            for entry in store.take(store.numbers()):
                 if self.is_pending:
                     self._try(watched, watched.suspect(entry, lookup))
         self.is_pending = False

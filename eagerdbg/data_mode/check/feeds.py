@@ -13,8 +13,8 @@ from eagerdbg._tf.data.streams import FLAG, Specs, Stream
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled.carried import pick
 from eagerdbg.data_mode.eager import dispatch
-from eagerdbg.data_mode.eager.sources import Item, stream_from
-from eagerdbg.data_mode.stages.stage import Stage
+from eagerdbg.data_mode.eager.python_streams import Item, stream_from
+from eagerdbg.data_mode.pipeline.label import StageLabel
 
 _GATE_STEP = 512
 _CHUNK_ELEMENTS, _CHUNK_SECONDS = 256, 0.02
@@ -22,7 +22,7 @@ _CHUNK_ELEMENTS, _CHUNK_SECONDS = 256, 0.02
 Start = Callable[[Tensors], Iterator[Item]]
 
 
-class Brake:
+class SourceGate:
     """Holds all the sources of a pipeline, or ends them."""
 
     def __init__(self) -> None:
@@ -110,8 +110,8 @@ class Stuck:
 
 
 class Feeds:
-    def __init__(self, brake: Brake) -> None:
-        self._brake, self._stage = brake, Stage("check")
+    def __init__(self, gate: SourceGate) -> None:
+        self._gate, self._label = gate, StageLabel("check")
 
     def of_elements(self, start: Start, arguments: Sequence[TfTensor], specs: Specs, reads_ahead: bool) -> Stream:
         if reads_ahead and all(spec.shape.is_fully_defined() and spec.dtype != tf.variant for spec in specs):
@@ -120,7 +120,7 @@ class Feeds:
         def items(values: Tensors) -> Iterator[Item]:
             yield from start(values)
 
-        return stream_from(self._stage, lambda values: self._brake.over(items(values)), arguments, specs)
+        return stream_from(self._label, lambda values: self._gate.over(items(values)), arguments, specs)
 
     def of_chunks(self, start: Start, arguments: Sequence[TfTensor], specs: Specs) -> Stream:
         """A call into Python costs as much as reading a hundred records, so each item holds many elements."""
@@ -128,9 +128,9 @@ class Feeds:
         return self.of_elements(start, arguments, batched, reads_ahead=False).unbatch(specs)
 
     def gated(self, stream: Stream) -> Stream:
-        """The same elements, subject to the brake."""
-        gate = self.of_chunks(lambda _: itertools.repeat([tf.zeros([_GATE_STEP], tf.bool)]), [], (FLAG,))
-        return pick(Stream.zip(gate, stream), range(1, 1 + len(stream.specs)))
+        """The same elements, which stop while the gate is shut."""
+        permits = self.of_chunks(lambda _: itertools.repeat([tf.zeros([_GATE_STEP], tf.bool)]), [], (FLAG,))
+        return pick(Stream.zip(permits, stream), range(1, 1 + len(stream.specs)))
 
     def event(self, action: Callable[[Tensors], None], specs: Specs, arguments: Sequence[TfTensor] = ()) -> Stream:
         """A stream without elements, which calls `action` when it is read."""

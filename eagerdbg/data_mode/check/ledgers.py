@@ -36,7 +36,7 @@ class Entry:
     captured: Tensors
 
 
-class Tray:
+class ElementStore:
     """Holds the elements that a stage has set aside."""
 
     def __init__(self, width: int, captured: int = 0) -> None:
@@ -70,11 +70,11 @@ class FiniteCheck:
     """Sets aside the elements that may have a NaN or an infinity."""
 
     def __init__(self, spec: Spec, width: int) -> None:
-        self.codec, self.tray = Codec(spec), Tray(width)
+        self.codec, self.store = Codec(spec), ElementStore(width)
 
     def check(self, number: TfTensor, index: TfTensor, with_ids: Tensors) -> None:
         element = self.codec.unpack(with_ids[: len(self.codec.flat_specs)])
-        self.tray.put_unless(non_finite.seems_finite(element), number, index, with_ids, [])
+        self.store.put_unless(non_finite.seems_finite(element), number, index, with_ids, [])
 
 
 class Ledger:
@@ -83,10 +83,10 @@ class Ledger:
         width, self._samples = given.width, _SAMPLE_BATCHES if given.rows else _SAMPLES
         self.calls, self.seconds, self.passed = Tally(), Tally(tf.float64), Tally()
         #: The calls that have failed or are under way, by their number.
-        self.unfinished = Tray(width, captured)
-        self.samples = Tray(width, captured)
+        self.unfinished = ElementStore(width, captured)
+        self.samples = ElementStore(width, captured)
         #: The calls during which something was written to stderr.
-        self.noisy = Tray(width, captured)
+        self.noisy = ElementStore(width, captured)
         self._stderr = stderr
 
     def _stderr_size(self, number: TfTensor) -> TfTensor:
@@ -115,7 +115,7 @@ class Ledger:
                 for size in before:
                     self.noisy.put_unless(tf.equal(self._stderr_size(number), size), number, index, given, captured)
             if finite is not None:
-                finite.check(number, index, results[-len(finite.codec.flat_specs) - finite.tray.width :])
+                finite.check(number, index, results[-len(finite.codec.flat_specs) - finite.store.width :])
             return results
 
         own: Specs = bodies.specs_of(function.graph.inputs)

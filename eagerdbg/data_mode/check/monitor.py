@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Iterator
 
-from eagerdbg.data_mode.check import plan
 from eagerdbg.data_mode.check.decoder_warnings import DecoderWarnings
 from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.check.non_finite import NonFinite
@@ -19,11 +18,11 @@ _WARNING_DELAY = 3.0
 
 
 class Monitor:
-    def __init__(self, kit: Instruments, non_finite: NonFinite, warnings: DecoderWarnings | None) -> None:
-        self._kit, self._non_finite, self._warnings = kit, non_finite, warnings
-        errors_come_out = any(map(plan.has_unwatched_errors, kit.uses))
-        self._trials = Trials(kit.problems, non_finite, kit.strays if errors_come_out else None)
-        self._functions = [*kit.watched.values(), *kit.gathering]
+    def __init__(self, check: Instruments, non_finite: NonFinite, warnings: DecoderWarnings | None) -> None:
+        self._check, self._non_finite, self._warnings = check, non_finite, warnings
+        errors_come_out = any(stage.has_unwatched_errors for stage in check.uses)
+        self._trials = Trials(check.problems, non_finite, check.strays if errors_come_out else None)
+        self._functions = [*check.watched.values(), *check.gathering]
         self._warnings_due = math.inf
         self._activity: list[int] = []
 
@@ -31,7 +30,7 @@ class Monitor:
         """Such as quitting the debugger in a function that tracing has left to Python."""
         failed = dispatch.COMPILED.failed
         errors = dispatch.failures.take([failed.popleft() for _ in range(len(failed))])
-        if error := self._kit.brake.error or next(filter(dispatch.is_fatal, errors), None):
+        if error := self._check.gate.error or next(filter(dispatch.is_fatal, errors), None):
             raise error
 
     def _is_at_rest(self) -> bool:
@@ -57,22 +56,22 @@ class Monitor:
 
     def look(self, is_over: bool = False, has_ended: bool = False) -> Iterator[None]:
         """Yields after each suspect. A walk that `is_over` has not ended if it was stopped, with calls under way."""
-        kit = self._kit
+        check = self._check
         self._raise_fatal_errors()
         # What a later stage has set aside by now, an earlier one has too.
-        non_finite = [(each, each.check.tray.numbers()) for each in reversed(kit.inspections)][::-1]
+        non_finite = [(each, each.check.store.numbers()) for each in reversed(check.inspections)][::-1]
         failed = [(each, each.due(is_over)) for each in self._functions]
         if sum(len(numbers) for _, numbers in (*non_finite, *failed)) > _BACKLOG:
-            kit.brake.hold()
+            check.gate.hold()
         for inspection, numbers in non_finite:
             lookup = Lookup()
-            for entry in inspection.check.tray.take(numbers):
+            for entry in inspection.check.store.take(numbers):
                 tag, element = inspection.origin.tag(entry.ids, lookup), inspection.check.codec.unpack(entry.tensors)
-                self._non_finite.look_at(inspection.stage, entry.index, tag, element)
+                self._non_finite.look_at(inspection.label, entry.index, tag, element)
                 yield
         for watched, numbers in failed:
             yield from self._trials.settle(watched, numbers, has_ended)
         if self._waits_for_warnings(is_over):
-            kit.brake.hold()
+            check.gate.hold()
         elif not is_over:
-            kit.brake.release()
+            check.gate.release()

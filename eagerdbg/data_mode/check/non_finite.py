@@ -9,7 +9,7 @@ from eagerdbg._tf.data import Spec, Tensors, codec
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.check.problems import Problems
 from eagerdbg.data_mode.eager.findings import Fault
-from eagerdbg.data_mode.stages.stage import Stage
+from eagerdbg.data_mode.pipeline.label import StageLabel
 from eagerdbg.trace import health, tags
 from eagerdbg.trace.records import Source
 
@@ -60,14 +60,14 @@ class NonFinite:
     def __init__(self, problems: Problems) -> None:
         self._problems = problems
         #: For each source, the stages that gave a non-finite element with it, and all the sources of that element.
-        self._seen: dict[Source, set[tuple[Stage, frozenset[Source]]]] = {}
+        self._seen: dict[Source, set[tuple[StageLabel, frozenset[Source]]]] = {}
 
-    def look_at(self, stage: Stage, index: int, tag: bytes, element: Any) -> None:
+    def look_at(self, label: StageLabel, index: int, tag: bytes, element: Any) -> None:
         arrays = [np.asarray(values.numpy()) for values in _floats(element)]
         arrays = [array for array in arrays if not np.isfinite(array).all()]
         if not arrays:
             return
-        seen = tags.element(stage.name, index, tag)
+        seen = tags.element(label.name, index, tag)
         suspects = [(seen.sources, arrays)]
         dense = all(isinstance(leaf, tf.Tensor) for leaf in codec.flatten(element))
         if seen.rows and dense and all(array.shape[:1] == (len(seen.rows),) for array in arrays):
@@ -75,15 +75,15 @@ class NonFinite:
         for sources, values in suspects:
             healths = [found for array in values if (found := health.health_of(array))]
             nan, inf = sum(each.nan_count for each in healths), sum(each.inf_count for each in healths)
-            if (nan or inf) and self._first_shows_in(stage, sources):
-                self._problems.element(Fault.NON_FINITE, stage, f"{nan} NaN, {inf} infinite", index, sources)
+            if (nan or inf) and self._first_shows_in(label, sources):
+                self._problems.element(Fault.NON_FINITE, label, f"{nan} NaN, {inf} infinite", index, sources)
 
-    def _first_shows_in(self, stage: Stage, sources: tuple[Source, ...]) -> bool:
+    def _first_shows_in(self, label: StageLabel, sources: tuple[Source, ...]) -> bool:
         """False for a value that an earlier stage gave, in a part of this element or in a batch that held it."""
         exact = frozenset(source for source in sources if source.index is not None)
         earlier = (each for source in exact for each in self._seen.get(source, ()))
-        if any(origin is not stage and (known <= exact or exact <= known) for origin, known in earlier):
+        if any(origin is not label and (known <= exact or exact <= known) for origin, known in earlier):
             return False
         for source in exact:
-            self._seen.setdefault(source, set()).add((stage, exact))
+            self._seen.setdefault(source, set()).add((label, exact))
         return True

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from eagerdbg._tf import messages
 from eagerdbg.data_mode.eager.findings import Fault
-from eagerdbg.data_mode.stages.stage import Stage, blame_of
+from eagerdbg.data_mode.pipeline.label import StageLabel, blame_of
 from eagerdbg.trace import tags
 from eagerdbg.trace.problem import Certainty, Problem
 from eagerdbg.trace.records import Source
@@ -58,20 +58,22 @@ class Problems:
                 self._keys.add(key)
                 self._fresh.append(dataclasses.replace(problem, sources=sources, fix=_FIXES[fault]))
 
-    def issue(self, fault: Fault, stage: Stage, message: str, certainty: Certainty = "certain") -> None:
-        self._add(fault, Problem(fault.value, stage.name, *stage.place, message, certainty=certainty))
+    def issue(self, fault: Fault, label: StageLabel, message: str, certainty: Certainty = "certain") -> None:
+        self._add(fault, Problem(fault.value, label.name, *label.place, message, certainty=certainty))
 
-    def element(self, fault: Fault, stage: Stage, message: str, index: int | None, sources: tuple[Source, ...]) -> None:
-        self._add(fault, Problem(fault.value, stage.name, *stage.place, message, index, sources))
+    def element(
+        self, fault: Fault, label: StageLabel, message: str, index: int | None, sources: tuple[Source, ...]
+    ) -> None:
+        self._add(fault, Problem(fault.value, label.name, *label.place, message, index, sources))
 
-    def failed(self, fault: Fault, error: BaseException | None, stage: Stage, position: int | None = None) -> None:
+    def failed(self, fault: Fault, error: BaseException | None, label: StageLabel, position: int | None = None) -> None:
         """Where the error says which stage and element it came from, that counts."""
         message = messages.first_line(error) if error else "an error in a TensorFlow kernel"
         if blame := error and blame_of(error):
             message, sources = "; ".join([message, *blame.details]), tags.sources(blame.tag)
             self._add(fault, Problem(fault.value, blame.stage, *blame.place, message, blame.index, sources))
         else:
-            self.element(fault, stage, message, position, ())
+            self.element(fault, label, message, position, ())
 
     def fresh(self) -> list[Problem]:
         """Those that have been added since the last call."""

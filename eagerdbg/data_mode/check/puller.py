@@ -9,28 +9,28 @@ from eagerdbg._tf.data.streams import NUMBER, Stream
 from eagerdbg._tf.data.tallies import Tally
 from eagerdbg._tf.ops import pause
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.check import feeds, plan
+from eagerdbg.data_mode.check import feeds
 from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.check.ranges import Ranges
-from eagerdbg.data_mode.check.shape import Node
 from eagerdbg.data_mode.compiled.carried import Carried, pick
 from eagerdbg.data_mode.eager.findings import Fault
+from eagerdbg.data_mode.pipeline.stage import Stage
 
 _ELEMENTS_PER_PULL, _BATCHES_PER_PULL = 64, 8
 
 
 class Puller(threading.Thread):
-    def __init__(self, kit: Instruments, last: Node, carried: Carried, spec: Spec, limit: int | None) -> None:
+    def __init__(self, check: Instruments, last: Stage, carried: Carried, spec: Spec, limit: int | None) -> None:
         """An element that fails counts toward the `limit`."""
         super().__init__(name="eagerdbg-check", daemon=True)
-        self._kit, self._stage = kit, kit.stage(last)
+        self._check, self._label = check, last.label
         self.elements, self.ranges = Tally(), Ranges(spec)
         self.has_reached_limit = False
         self.has_ended = threading.Event()
         stream = carried.stream if limit is None else self._limited(carried.stream, limit)
         function = bodies.trace(self._measure, stream.specs)
         stream = streams.mapped_by(stream, function, function.captured_inputs, bodies.specs_of(function.outputs))
-        if not plan.has_unwatched_errors(last):
+        if not last.has_unwatched_errors:
             stream = stream.ignore_errors()
             stream = stream.batch(_BATCHES_PER_PULL if carried.origin.rows else _ELEMENTS_PER_PULL)
         self._stream = stream
@@ -41,15 +41,15 @@ class Puller(threading.Thread):
 
         # A take would not count errors, and a zip would pull one element too many.
         turns = pick(Stream.count(limit), [1], [tf.constant(0, tf.int64)])
-        turns = turns.concatenate(self._kit.feeds.event(reached, (NUMBER,)), (NUMBER,))
+        turns = turns.concatenate(self._check.feeds.event(reached, (NUMBER,)), (NUMBER,))
         return turns.choose_from([stream], True, stream.specs)
 
     def _measure(self, *tensors: TfTensor) -> Tensors:
         return [tf.identity(self.elements.count_up()), *self.ranges.measure(list(tensors))]
 
     def _pull_all(self) -> None:
-        items = self._kit.brake.over(feeds.pulled(self._stream.open_in_parallel()))
-        for _, *measured in self._kit.strays.elements(items, Fault.ERROR, self._stage):
+        items = self._check.gate.over(feeds.pulled(self._stream.open_in_parallel()))
+        for _, *measured in self._check.strays.elements(items, Fault.ERROR, self._label):
             self.ranges.add(measured)
 
     def run(self) -> None:
@@ -57,6 +57,6 @@ class Puller(threading.Thread):
             with pause.paused(), tf.device("CPU:0"):
                 self._pull_all()
         except BaseException as error:
-            self._kit.brake.fail(error)
+            self._check.gate.fail(error)
         finally:
             self.has_ended.set()

@@ -1,18 +1,15 @@
 """Finds random augmentation that is the same in every epoch, or that no seed can repeat."""
 
-from collections.abc import Sequence
-
 from eagerdbg._tf.data import Dataset, datasets
-from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.graphs import Facts
-from eagerdbg.data_mode.check.built_stages import BuiltStage
-from eagerdbg.data_mode.check.problems import Problems
+from eagerdbg.data_mode.check.built_stages import BuiltStages
 from eagerdbg.data_mode.eager import divergence
+from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.findings import Fault
+from eagerdbg.data_mode.pipeline.stage import Stage
 
 #: Two elements clear most pipelines.
 _SAMPLE_SIZES = 2, 64
-_AUGMENTING = Kind.map, Kind.map_and_batch, Kind.filter
 
 
 def _same_each_epoch(dataset: Dataset, size: int, repeated: bool) -> bool:
@@ -26,42 +23,52 @@ def _same_each_epoch(dataset: Dataset, size: int, repeated: bool) -> bool:
     return all(map(divergence.same_values, elements[:half], elements[half:]))
 
 
-def _may_repeat(stage: BuiltStage, facts: Facts, pipeline: Sequence[BuiltStage]) -> bool:
+def _may_repeat(stage: Stage, facts: Facts, pipeline: dict[Stage, DebugDataset]) -> bool:
     """To find out would mean filling a shuffle's buffer twice, and its order changes from epoch to epoch anyway."""
-    before = [each.built for each in pipeline if each.stage in stage.debug.stages]
-    shuffled = any(each.kind is Kind.shuffle and each["reshuffle_each_iteration"] is not False for each in before)
+    earlier = [other for other in pipeline if other.label in pipeline[stage].labels]
     is_seeded = facts.seeded_op is not None or "Stateless" in (facts.random_op or "")
-    return stage.built.kind in _AUGMENTING and is_seeded and not shuffled
+    return stage.may_augment and is_seeded and not any(other.reshuffles for other in earlier)
 
 
-def _why_repeated(stage: BuiltStage, facts: Facts, pipeline: Sequence[BuiltStage], can_run: bool) -> str | None:
-    kinds = {later.built.kind for later in pipeline if later is not stage and stage.stage in later.debug.stages}
-    if Kind.cache in kinds:
+def _why_repeated(
+    stage: Stage, facts: Facts, pipeline: dict[Stage, DebugDataset], dataset: Dataset | None
+) -> str | None:
+    """There is no `dataset` if the stage must not be run."""
+    later = [other for other, debug in pipeline.items() if other is not stage and stage.label in debug.labels]
+    if any(other.replays_first_pass for other in later):
         return "a cache comes after it and keeps the first epoch's results. Cache before the random stage"
-    if not can_run or not _may_repeat(stage, facts, pipeline):
+    if dataset is None or not _may_repeat(stage, facts, pipeline):
         return None
-    if not all(_same_each_epoch(stage.built.dataset, size, Kind.repeat in kinds) for size in _SAMPLE_SIZES):
+    is_repeated = any(other.repeats for other in later)
+    if not all(_same_each_epoch(dataset, size, is_repeated) for size in _SAMPLE_SIZES):
         return None
     if "Stateless" in (facts.random_op or ""):
         return f"{facts.random_op} gets the same seeds again. Make the seed depend on the epoch"
     return f"each new iterator restarts the seeded sequence of {facts.random_op}. Use a tf.random.Generator"
 
 
-def check(pipeline: Sequence[BuiltStage], problems: Problems, can_run: bool) -> None:
+def _random_function(debug: DebugDataset) -> Facts | None:
+    for function in debug.functions:
+        if function.users is not None and function.facts and function.facts.random_op:
+            return function.facts
+    return None
+
+
+def check(built: BuiltStages, pipeline: dict[Stage, DebugDataset], can_run: bool) -> None:
     """`can_run` says that the pipeline as TensorFlow built it will not hang."""
-    for stage in pipeline:
-        found = (each.facts for each in stage.functions if each.users is not None)
-        facts = next((each for each in found if each and each.random_op), None)
+    problems = built.problems
+    for stage, debug in pipeline.items():
+        facts = _random_function(debug)
         if facts is None:
             continue
-        if stage.built.recipe.arguments.get("num_parallel_calls") not in (None, 1) and not facts.repeatable:
+        if stage.call.known("num_parallel_calls") not in (None, 1) and not facts.repeatable:
             problems.issue(
                 Fault.PARALLEL_RANDOM,
-                stage.stage,
+                stage.label,
                 f"draws random numbers from shared state ({facts.random_op}) in parallel calls, so which element "
                 "gets which number changes from run to run, even with a seed. Use stateless random ops with "
                 "a seed per element.",
             )
-        if why := _why_repeated(stage, facts, pipeline, can_run):
+        if why := _why_repeated(stage, facts, pipeline, built.datasets[stage] if can_run else None):
             message = f"gives the same random augmentation in every epoch: {why}."
-            problems.issue(Fault.SAME_EVERY_EPOCH, stage.stage, message)
+            problems.issue(Fault.SAME_EVERY_EPOCH, stage.label, message)

@@ -1,6 +1,5 @@
 """Reads the files of a record reader in chunks, and names the records that cannot be read."""
 
-import bisect
 import threading
 from collections.abc import Callable, Iterator
 from time import perf_counter
@@ -10,79 +9,59 @@ import tensorflow as tf
 
 from eagerdbg._tf import messages
 from eagerdbg._tf.data import Tensors
-from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import NUMBER, Specs, Stream
 from eagerdbg.data_mode.check import feeds
 from eagerdbg.data_mode.check.feeds import Feeds
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.origins import Ids, Lookup, Origin
-from eagerdbg.data_mode.eager.sources import Item
-from eagerdbg.data_mode.stages.records import RecordPosition
-from eagerdbg.trace import tags, tfrecord
+from eagerdbg.data_mode.eager.python_streams import Item
+from eagerdbg.data_mode.pipeline.records import OpenFile, RecordFile
 
 _POSITION_BITS = 36
 _CHUNK_RECORDS, _CHUNK_BYTES = 2048, 1 << 20
-_OPEN_TEXT_FILES = 64
+_OPEN_FILES = 64
 #: Takes an error, with the position and the tag of its record.
 Failed = Callable[[Exception, int, bytes], None]
 
 
-class _Lines:
-    """The lines of the records of one text file, which is read a second time only as far as is asked for."""
+class ChunkReader(Origin):
+    """A record's first id holds the number of its file and its position. Its second, if it has one, is its offset."""
 
-    def __init__(self, call: Call, file: bytes) -> None:
-        self._file, self._position = file, RecordPosition(call.kind, call.arguments, file)
-        #: The records from which on a line's number is another distance from its record's, with that distance.
-        self._starts: list[int] = []
-        self._distances: list[int | None] = []
-
-    def tag(self, index: int) -> bytes:
-        position = self._position
-        while position.index <= index:
-            distance = None if position.line is None else position.line - position.index
-            if self._distances[-1:] != [distance]:
-                self._starts.append(position.index)
-                self._distances.append(distance)
-            position.advance()
-        distance = self._distances[bisect.bisect(self._starts, index) - 1]
-        if distance is None:
-            return tags.source("record", index, self._file)
-        return tags.source("line", index + distance, self._file)
-
-
-class Reader(Origin):
-    """A record's first id holds the number of its file and its position. A binary one's second is its offset."""
-
-    def __init__(self, call: Call, specs: Specs, reads_ahead: bool, failed: Failed) -> None:
-        self._call, self._specs, self._failed = call, specs, failed
-        self._is_text = call.kind in (Kind.TextLineDataset, Kind.CsvDataset)
-        self.width = 1 if self._is_text else 2
-        self.count, self.seconds = 0, 0.0
+    def __init__(
+        self, call: Call, specs: Specs, open_file: OpenFile, has_offsets: bool, reads_ahead: bool, failed: Failed
+    ) -> None:
+        self._call = call
+        self._specs = specs
+        self._open_file = open_file
+        self._failed = failed
+        self._has_offsets = has_offsets
+        self.width = 2 if has_offsets else 1
+        self.count = 0
+        self.seconds = 0.0
         #: Found from the first record.
         self._chunk_size = None if reads_ahead else 1
         self._files: list[tuple[bytes, Call]] = []
         self._numbers: dict[bytes, int] = {}
-        self._lines: dict[int, _Lines] = {}
+        #: The files whose records were named last, by their number.
+        self._open: dict[int, RecordFile] = {}
         self._lock = threading.Lock()
 
     def tag(self, ids: Ids, lookup: Lookup) -> bytes:
         number, index = divmod(int(ids[0]), 1 << _POSITION_BITS)
-        file, call = self._files[number]
-        if not self._is_text:
-            return tags.source("record", index, file, int(ids[1]))
+        name, call = self._files[number]
         with self._lock:
-            self._lines[number] = lines = self._lines.pop(number, None) or _Lines(call, file)
-            if len(self._lines) > _OPEN_TEXT_FILES:
-                del self._lines[next(iter(self._lines))]
-            return lines.tag(index)
+            self._open[number] = file = self._open.pop(number, None) or self._open_file(call, name)
+            if len(self._open) > _OPEN_FILES:
+                del self._open[next(iter(self._open))]
+            return file.tag(index, int(ids[1]) if self._has_offsets else None)
 
-    def _first_id(self, file: bytes, call: Call) -> int:
+    def _first_id(self, name: bytes, call: Call) -> int:
         with self._lock:
-            if file not in self._numbers:
-                self._numbers[file] = len(self._files)
-                self._files.append((file, call))
-            return self._numbers[file] << _POSITION_BITS
+            if name not in self._numbers:
+                self._numbers[name] = len(self._files)
+                self._files.append((name, call))
+            return self._numbers[name] << _POSITION_BITS
 
     def _chunks(self, call: Call) -> Iterator[Item]:
         """An error costs the chunk that it falls in. From that chunk on, the file is read record by record."""
@@ -104,25 +83,25 @@ class Reader(Origin):
             pass
         yield from feeds.in_chunks(feeds.pulled(records.skip(done).open()))
 
-    def _read(self, file: bytes, call: Call) -> Iterator[Item]:
-        first, index, offset = self._first_id(file, call), 0, int(call.arguments.get("header_bytes", 0))
-        overhead = tfrecord.OVERHEAD if call.kind is Kind.TFRecordDataset else 0
-        position = None
+    def _read(self, name: bytes, call: Call) -> Iterator[Item]:
+        first = self._first_id(name, call)
+        file = self._open_file(call, name)
+        index = 0
+        offset = file.first_offset
         for item in self._chunks(call):
             if isinstance(item, Exception):
-                position = position or RecordPosition(call.kind, call.arguments, file)
-                position.go_to(index, offset)
-                tag, goes_on = position.after_error(item)
-                self._failed(item, index, tag)
+                failure = file.failure(item)
+                self._failed(item, index, failure.tag or file.tag(index, offset))
                 yield item
-                if not goes_on:
+                if not failure.goes_on:
                     return
-                index = position.index
+                if failure.tag is None:
+                    index += 1
                 continue
             count = len(item[0])
             ids = [np.arange(first + index, first + index + count, dtype=np.int64)]
-            if not self._is_text:
-                sizes = tf.raw_ops.StringLength(input=item[0]).numpy().astype(np.int64) + overhead
+            if self._has_offsets:
+                sizes = file.sizes(item[0])
                 ids.append(offset + np.cumsum(sizes) - sizes)
                 offset += int(sizes.sum())
             index += count

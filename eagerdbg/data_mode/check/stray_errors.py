@@ -8,8 +8,8 @@ from eagerdbg._tf.data import Tensors
 from eagerdbg.data_mode.check.feeds import Stuck
 from eagerdbg.data_mode.check.problems import Problems
 from eagerdbg.data_mode.eager.findings import Fault
-from eagerdbg.data_mode.eager.sources import Item
-from eagerdbg.data_mode.stages.stage import Stage
+from eagerdbg.data_mode.eager.python_streams import Item
+from eagerdbg.data_mode.pipeline.label import StageLabel
 
 _MAX_MESSAGE = 300
 
@@ -22,13 +22,13 @@ class StrayErrors:
         self._calls = calls
         self.is_stuck = False
         self._named: set[str] = set()
-        self._seen: collections.Counter[tuple[Fault, Stage, str, str]] = collections.Counter()
-        self._first_at: dict[tuple[Fault, Stage, str, str], int] = {}
+        self._seen: collections.Counter[tuple[Fault, StageLabel, str, str]] = collections.Counter()
+        self._first_at: dict[tuple[Fault, StageLabel, str, str], int] = {}
 
     def named(self, error: Exception) -> None:
         self._named.add(messages.gist(error))
 
-    def elements(self, items: Iterator[Item], fault: Fault, stage: Stage) -> Iterator[Tensors]:
+    def elements(self, items: Iterator[Item], fault: Fault, label: StageLabel) -> Iterator[Tensors]:
         """The items that are no errors, up to an error that never goes away."""
         stuck = Stuck()
         for position, item in enumerate(items):
@@ -41,14 +41,14 @@ class StrayErrors:
                 self.is_stuck = True
                 return
             elif not stuck.repeats:
-                key = fault, stage, type(item).__name__, messages.gist(item)
+                key = fault, label, type(item).__name__, messages.gist(item)
                 self._seen[key] += 1
                 self._first_at.setdefault(key, position)
 
     def settle(self, problems: Problems) -> None:
         """To be called when the suspects have been tried."""
         for key, count in list(self._seen.items()):
-            fault, stage, name, text = key
+            fault, label, name, text = key
             if text not in self._named:
                 times = f" ({count:,} times)" if count > 1 else ""
-                problems.element(fault, stage, f"{name}: {text[:_MAX_MESSAGE]}{times}", self._first_at[key], ())
+                problems.element(fault, label, f"{name}: {text[:_MAX_MESSAGE]}{times}", self._first_at[key], ())

@@ -13,11 +13,11 @@ from eagerdbg.data_mode.check.non_finite import NonFinite
 from eagerdbg.data_mode.check.plan import Use
 from eagerdbg.data_mode.check.problems import Problems
 from eagerdbg.data_mode.check.stray_errors import StrayErrors
-from eagerdbg.data_mode.compiled.functions import StageFunction
+from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import Lookup, Origin
 from eagerdbg.data_mode.eager import dispatch
 from eagerdbg.data_mode.eager.findings import Fault
-from eagerdbg.data_mode.stages.stage import Stage
+from eagerdbg.data_mode.pipeline.label import StageLabel
 from eagerdbg.trace import tags
 
 #: A call is taken to have failed when this many later ones have begun.
@@ -73,12 +73,12 @@ class Suspect:
 class Watched:
     """A function that keeps a ledger."""
 
-    stage: Stage
+    label: StageLabel
     use: Use
     ledger: Ledger
     origin: Origin
     #: None for work that has no function of its own, such as gathering a batch.
-    function: StageFunction | None
+    function: TracedFunction | None
     eager: Eager | None
     is_parallel: bool = False
     #: For a map, what it gives, and the map that directly follows it.
@@ -129,12 +129,12 @@ class Trials:
         """Whether it fails again."""
         index, sources = suspect.index, tags.sources(suspect.tag)
         if error := watched.eager and _error_of(watched.eager, index, suspect.tag, suspect.tensors):
-            self._problems.failed(watched.fault, error, watched.stage, index)
+            self._problems.failed(watched.fault, error, watched.label, index)
         elif error := watched.compiled_error(suspect):
             message, fault = messages.first_line(error), watched.fault
             if watched.eager and watched.function and watched.function.is_pure:
                 message, fault = f"fails with debug mode off: {message}", Fault.DEBUG_ONLY
-            self._problems.element(fault, watched.stage, message, index, sources)
+            self._problems.element(fault, watched.label, message, index, sources)
         return error is not None
 
     def _try(self, watched: Watched, suspect: Suspect) -> bool:
@@ -165,15 +165,15 @@ class Trials:
             self._try(watched, rest)
             return
         if watched.spec is not None and watched.function and watched.function.keeps_rows:
-            self._non_finite.look_at(watched.stage, rest.index, rest.tag, Codec(watched.spec).unpack(results))
+            self._non_finite.look_at(watched.label, rest.index, rest.tag, Codec(watched.spec).unpack(results))
             if (following := watched.following) and following.function:
                 self._go_on(following, Suspect(rest.index, rest.tag, results, following.function.captured))
 
     def settle(self, watched: Watched, numbers: list[int], has_ended: bool) -> Iterator[None]:
         """Yields after each. Once the pipeline `has_ended`, no call is under way."""
-        tray, lookup = watched.ledger.unfinished, Lookup()
+        store, lookup = watched.ledger.unfinished, Lookup()
         for number in numbers:
-            if (entry := tray.get(number)) is None:
+            if (entry := store.get(number)) is None:
                 continue
             suspect = watched.suspect(entry, lookup)
             if not self._try(watched, suspect):
@@ -181,19 +181,18 @@ class Trials:
                     watched.has_passed(number)
                     continue
                 sources = tags.sources(suspect.tag)
-                self._problems.element(watched.fault, watched.stage, _NOT_AGAIN, suspect.index, sources)
+                self._problems.element(watched.fault, watched.label, _NOT_AGAIN, suspect.index, sources)
             self._note_wording(watched, suspect)
-            tray.shelf.remove(number)
+            store.shelf.remove(number)
             watched.failures += 1
             yield
 
 
-def run_samples(watched: Watched) -> None:
+def run_samples(watched: Watched, opens_datasets: bool) -> None:
     """Debug mode compares each call with the traced function, which finds what tracing has frozen."""
     if watched.eager is None or watched.function is None:
         return
-    tray = watched.ledger.samples
+    store = watched.ledger.samples
     # Building a dataset is slow in debug mode, and datasets are not compared.
-    opens_dataset = watched.stage.method in ("flat_map", "interleave")
-    for entry in tray.take(tray.numbers()[: 1 if opens_dataset else None]):
+    for entry in store.take(store.numbers()[: 1 if opens_datasets else None]):
         _error_of(watched.eager, entry.index, watched.origin.tag(entry.ids, Lookup()), entry.tensors)

@@ -11,20 +11,22 @@ import tensorflow as tf
 
 from eagerdbg._python.native_stderr import NativeStderr
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf.data import Dataset, call_notes, calls, codec, datasets
-from eagerdbg._tf.data.builders import Kind
+from eagerdbg._tf.data import Dataset, calls, codec, datasets
 from eagerdbg._tf.data.streams import Stream
 from eagerdbg._tf.ops import pause
-from eagerdbg.data_mode.check import feeds, ledgers, plan, randomness, rules, shape, stage_order, suspects
-from eagerdbg.data_mode.check.built_stages import BuiltStage, BuiltStages
+from eagerdbg.data_mode.check import feeds, ledgers, plan, randomness, suspects
+from eagerdbg.data_mode.check.built_stages import BuiltStages
 from eagerdbg.data_mode.check.decoder_warnings import DecoderWarnings
+from eagerdbg.data_mode.check.instrumented import instrumented
 from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.check.monitor import Monitor
 from eagerdbg.data_mode.check.non_finite import NonFinite
 from eagerdbg.data_mode.check.problems import Problems
 from eagerdbg.data_mode.check.puller import Puller
 from eagerdbg.data_mode.check.starvation import Starvation
+from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.findings import findings
+from eagerdbg.data_mode.pipeline.stage import Stage, stage_of
 from eagerdbg.errors import UsageError
 from eagerdbg.trace.check_report import CheckReport, StageSummary
 from eagerdbg.trace.problem import Problem
@@ -46,9 +48,7 @@ class Listener(Protocol):
 
 
 def _built_by(build: Callable[[], Any]) -> Dataset:
-    with Patches() as patches:
-        call_notes.install_beside_debug_mode(patches)
-        dataset = build()
+    dataset = build()
     if not isinstance(dataset, datasets.DatasetV2):
         raise UsageError(f"the function must return a tf.data.Dataset, not {type(dataset).__name__}")
     if datasets.debug_side(dataset) is None:
@@ -58,10 +58,10 @@ def _built_by(build: Callable[[], Any]) -> Dataset:
     return dataset
 
 
-def _planned(last: shape.Node, limit: int | None) -> tuple[dict[shape.Node, plan.Use], int | None]:
+def _planned(last: Stage, limit: int | None) -> tuple[dict[Stage, plan.Use], int | None]:
     """How to run each stage, and after how many elements to stop."""
     if limit is None and last.has_passes:
-        limit_of_pass = UNSURE_LIMIT if any(node.kind is Kind.from_generator for node in last.upstream) else None
+        limit_of_pass = UNSURE_LIMIT if any(stage.comes_from_generator for stage in last.upstream()) else None
         if uses := plan.plan(last, limit_of_pass, once=True):
             return uses, limit_of_pass
     if limit is None and last.may_be_endless:
@@ -77,23 +77,26 @@ class _Walk:
     ) -> None:
         self._stages, self._problems, self._listener = stages, stages.problems, listener
         self._pipeline = stages.pipeline(datasets.debug_side(dataset))
-        self._last = last = shape.read(datasets.debug_side(dataset).plain)
+        self._last = last = stage_of(datasets.debug_side(dataset).plain)
         uses, self._limit = _planned(last, limit)
         self._has_own_limit = limit is None
         self._is_one_pass = uses[last].once
         warnings = None
-        if any(map(ledgers.decodes_images, last.functions)):
+        functions = [function for stage in uses for function in stage.call.functions]
+        if any(map(ledgers.decodes_images, functions)):
             warnings = DecoderWarnings(NativeStderr(patches), self._problems)
-        self._kit = kit = Instruments(uses, stages, datasets.debug_side(dataset), warnings.path if warnings else None)
-        self._puller = Puller(kit, last, rules.instrumented(kit, last), dataset.element_spec, self._limit)
-        self._monitor = Monitor(kit, stages.non_finite, warnings)
-        self._starvation = Starvation(kit)
+        self._check = check = Instruments(
+            uses, stages, datasets.debug_side(dataset), warnings.path if warnings else None
+        )
+        self._puller = Puller(check, last, instrumented(check, last), dataset.element_spec, self._limit)
+        self._monitor = Monitor(check, stages.non_finite, warnings)
+        self._starvation = Starvation(check)
         self._was_stopped, self._news_due = False, 0.0
 
     def _total(self) -> int:
-        size = self._kit.size_of_pass(self._last) if self._is_one_pass else self._last.size
+        size = self._check.size_of_pass(self._last) if self._is_one_pass else self._last.size
         limit = None if self._limit == UNSURE_LIMIT else self._limit
-        return min((each for each in (size, limit) if each is not None), default=0)
+        return min((count for count in (size, limit) if count is not None), default=0)
 
     def _tell(self) -> None:
         for problem in self._problems.fresh():
@@ -117,34 +120,38 @@ class _Walk:
             if self._starvation.has_struck():
                 self._was_stopped = True
                 return
-        self._work_off(self._monitor.look(is_over=True, has_ended=not self._kit.is_stuck))
-
-    def _summary(self, built: BuiltStage, counts: dict[Any, int]) -> StageSummary:
-        stage, node = built.stage, self._kit.node_of(built.debug.plain)
-        inputs = [counts[each] for each in built.debug.inputs if each in counts]
-        seconds = stage.seconds if node is None else self._kit.seconds(node)
-        spec, taken = codec.describe(built.built.dataset.element_spec), sum(inputs) if inputs else None
-        return StageSummary(stage.name, *stage.place, spec, taken, counts[built.debug], seconds or None)
+        self._work_off(self._monitor.look(is_over=True, has_ended=not self._check.is_stuck))
 
     def _table(self) -> tuple[StageSummary, ...]:
-        counts = {}
-        for built in self._pipeline:
-            node = self._kit.node_of(calls.original_of(built.debug.plain))
-            counts[built.debug] = built.count if node is None else self._kit.count(node)
-        return tuple(self._summary(built, counts) for built in self._pipeline)
+        counts: dict[DebugDataset, int] = {}
+        rows = []
+        for stage, debug in self._pipeline.items():
+            # Another stage for one that only copies to a device.
+            compiled = stage_of(debug.plain)
+            if compiled in self._check.uses:
+                counts[debug] = self._check.count(compiled)
+            else:
+                counts[debug] = self._stages.counts[stage]
+            is_compiled = compiled in self._check.uses and compiled.variant is debug.plain
+            seconds = self._check.seconds(compiled) if is_compiled else debug.label.seconds
+            inputs = [counts[source] for source in debug.inputs if source in counts]
+            taken = sum(inputs) if inputs else None
+            spec = codec.describe(debug.element_spec)
+            rows.append(StageSummary(debug.label.name, *debug.label.place, spec, taken, counts[debug], seconds or None))
+        return tuple(rows)
 
     def _is_complete(self) -> bool:
         is_cut_short = self._puller.has_reached_limit and self._limit != self._last.size
-        return not (self._was_stopped or self._kit.is_stuck or is_cut_short)
+        return not (self._was_stopped or self._check.is_stuck or is_cut_short)
 
     def _try_silent_stages(self) -> None:
         """A function that TensorFlow cannot even start leaves no note, and the check drops its errors."""
-        kit = self._kit
-        for node, watched in kit.watched.items():
-            if not node.is_inner and not watched.ledger.calls.count() and kit.count(node.inputs[0]):
-                first = next(feeds.pulled(Stream(node.variant, calls.specs_of(node.variant)).open()), None)
+        check = self._check
+        for stage, watched in check.watched.items():
+            if not stage.is_inner and not watched.ledger.calls.count() and check.count(stage.inputs[0]):
+                first = next(feeds.pulled(Stream(stage.variant, stage.specs).open()), None)
                 if isinstance(first, Exception):
-                    self._problems.failed(watched.fault, first, watched.stage)
+                    self._problems.failed(watched.fault, first, watched.label)
 
     def _check_functions(self, elements: int) -> None:
         if self._is_complete():
@@ -152,12 +159,13 @@ class _Walk:
         can_run = not self._was_stopped and not self._problems.may_hang
         if can_run:
             self._try_silent_stages()
-        for watched in self._kit.watched.values():
-            suspects.run_samples(watched)
-        randomness.check(self._pipeline, self._problems, can_run)
+        for stage, watched in self._check.watched.items():
+            suspects.run_samples(watched, stage.opens_datasets)
+        randomness.check(self._stages, self._pipeline, can_run)
 
     def run(self) -> CheckReport:
-        stage_order.check(self._kit, self._last, list(self._stages.by_debug.values()))
+        for stage in self._last.upstream():
+            stage.check_order(self._check, self._last)
         self._tell()
         is_interrupted = False
         try:
@@ -166,14 +174,14 @@ class _Walk:
             except KeyboardInterrupt:
                 is_interrupted = self._was_stopped = True
             # Once the sources end, the buffers would empty into short batches that the program never sees.
-            self._kit.brake.hold()
+            self._check.gate.hold()
             table, elements = self._table(), self._puller.elements.count()
             if self._was_stopped:
                 with contextlib.suppress(KeyboardInterrupt):
                     self._work_off(self._monitor.look(is_over=True), _GRACE_SECONDS)
-            self._kit.strays.settle(self._problems)
+            self._check.strays.settle(self._problems)
         finally:
-            self._kit.brake.stop()
+            self._check.gate.stop()
             self._puller.has_ended.wait(_GRACE_SECONDS)
         if not is_interrupted:
             try:
@@ -197,7 +205,6 @@ def check(build: Callable[[], Any], limit: int | None, listener: Listener) -> Ch
     stages = BuiltStages(problems, NonFinite(problems))
     with findings.collected_by(stages), Patches() as patches:
         dataset = _built_by(build)
-        for built in stages.by_debug.values():
-            built.count = 0
+        stages.counts.clear()
         with pause.paused(), tf.device("CPU:0"):
             return _Walk(dataset, stages, limit, patches, listener).run()

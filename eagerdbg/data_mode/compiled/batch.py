@@ -17,7 +17,7 @@ _DOUBTFUL = tags.unknown("the pipeline ran without ids, and several of its eleme
 
 
 @dataclass(frozen=True)
-class Share:
+class LoggedRows:
     """One element of a pipeline, or a run of its rows."""
 
     logged: Logged
@@ -62,7 +62,7 @@ def _row_count(tag: bytes) -> int | None:
 class Batch:
     """Shares of one pipeline lie one below the other, as those of replicas do. Those of several lie side by side."""
 
-    def __init__(self, tensors: Tensors, shares: Sequence[Share], found: Sequence[bytes]) -> None:
+    def __init__(self, tensors: Tensors, shares: Sequence[LoggedRows], found: Sequence[bytes]) -> None:
         #: Those of the given tensors that a pipeline gave.
         self.tensors = tensors
         self.shares, self._tags = shares, found

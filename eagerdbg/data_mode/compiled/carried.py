@@ -63,6 +63,10 @@ class Carried:
     def id_specs(self) -> Specs:
         return self.stream.specs[self.count :]
 
+    def with_stream(self, stream: Stream) -> "Carried":
+        """Other elements, whose ids mean the same."""
+        return dataclasses.replace(self, stream=stream)
+
     def without_ids(self, why: str) -> "Carried":
         if not self.origin.width:
             return self
@@ -83,6 +87,16 @@ class Carried:
         packed = self.with_ids(lambda _, ids: [Packed.pack(ids)], Packed(self.origin, self.id_specs))
         return dataclasses.replace(packed, stream=Stream(packed.variant, (*self.specs, TEXT)))
 
+    def with_stackable_ids(self) -> "Carried":
+        """Ids must never be the reason that a batch fails."""
+        fit = all(spec.shape.is_fully_defined() and spec.dtype != tf.variant for spec in self.id_specs)
+        return self if fit else self.packed()
+
     def with_scalar_ids(self) -> "Carried":
         are_scalars = all(spec.shape.rank == 0 and spec.dtype != tf.variant for spec in self.id_specs)
         return self if are_scalars else self.packed()
+
+
+def taps_of(inputs: Sequence[Carried]) -> tuple[Tap, ...]:
+    """Those of all inputs, each once."""
+    return tuple(dict.fromkeys(tap for given in inputs for tap in given.taps))

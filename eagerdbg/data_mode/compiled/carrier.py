@@ -2,32 +2,25 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import Tensors, Variant, bodies, calls, graphs, rings
-from eagerdbg._tf.data.builders import Kind
+from eagerdbg._tf.data import Tensors, Variant, bodies, calls, rings
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import Specs, Stream
 from eagerdbg._tf.types import Graph
-from eagerdbg.data_mode.compiled.carried import Carried, NoIds
+from eagerdbg.data_mode.compiled.carried import Carried, NoIds, taps_of
 from eagerdbg.data_mode.compiled.elements import NotRepeatable
-from eagerdbg.data_mode.compiled.functions import StageFunction, has_effects
+from eagerdbg.data_mode.compiled.functions import TracedFunction, has_effects
 from eagerdbg.data_mode.compiled.origins import Origin, Unknown
 from eagerdbg.data_mode.compiled.starts import Outer
 from eagerdbg.data_mode.compiled.taps import Tap
+from eagerdbg.data_mode.pipeline.stage import Stage, noted_stages, stage_of
 
 BUILT_EARLIER = "the dataset was built before the guard was on; call eagerdbg.enable_guard() before building it"
-#: The kinds of stage that remember something from one iterator to the next.
-_WITH_STATE = Kind.shuffle, Kind.global_shuffle, Kind.cache
-_MAY_DO_NOTHING = Kind.take, Kind.skip, Kind.repeat, Kind.prefetch, Kind.shard, Kind.map
-
-
-def _is_real_map(call: Call | None) -> bool:
-    return call is not None and call.kind is Kind.map and not graphs.is_identity(call["f"])
 
 
 def why_no_call(variant: Variant) -> str:
@@ -37,43 +30,56 @@ def why_no_call(variant: Variant) -> str:
 
 def has_state(variant: Variant) -> bool:
     """Whether it matters that everyone runs the same one of a dataset's two pipelines."""
-    return any(call.kind in _WITH_STATE for call in map(calls.call_of, calls.upstream(variant)) if call)
+    return any(stage.has_state for stage in noted_stages(variant))
 
 
 def keep_plain(variant: Variant, why: str) -> None:
     """The pipeline that TensorFlow built is going to run, so no other may stand in for its shuffles and caches."""
-    for call in filter(None, map(calls.call_of, calls.upstream(variant))):
-        if call.kind in _WITH_STATE and "carried" not in call.notes:
-            call.notes["carried"] = None, Unknown(why)
+    for stage in noted_stages(variant):
+        if stage.has_state and "carried" not in stage.call.notes:
+            stage.call.notes["carried"] = None, Unknown(why)
 
 
 @dataclass(frozen=True)
-class Context:
-    """What a rule gets to carry ids through one stage."""
+class IdContext:
+    """What a stage gets in order to carry ids."""
 
-    #: With arguments that can be used where the stage is being built again.
+    stage: Stage
+    #: The stage's call, with arguments that can be used where it is being built again.
     call: Call
-    #: As the program made it.
-    original: Call
     plain: Stream
     inputs: list[Carried]
     carrier: "Carrier"
 
+    @property
+    def has_ids(self) -> bool:
+        return any(given.origin.width for given in self.inputs)
+
+    def with_arguments(self, **changes: Any) -> "IdContext":
+        return dataclasses.replace(self, call=self.call.changed(**changes))
+
+    def with_inputs(self, *inputs: Carried) -> "IdContext":
+        return dataclasses.replace(self, inputs=list(inputs))
+
     def result(self, call: Call, inputs: list[Carried], id_specs: Specs, origin: Origin) -> Carried:
-        specs = (*self.plain.specs, *id_specs)
-        given = [each.stream for each in inputs]
-        if call.kind is Kind.batch and not _is_real_map(calls.call_of(self.original.inputs[0])):
-            given = [rings.unfused(given[0])]
-        variant = call.on([each.variant for each in given]).giving(specs).run()
-        if call.kind in _MAY_DO_NOTHING and not _is_real_map(self.original):
-            rings.pass_mark(given[0].variant, variant)
-        taps = dict.fromkeys(tap for each in inputs for tap in each.taps)
-        return Carried(Stream(variant, specs), origin, tuple(taps))
+        """Run a call on some inputs. It gives the stage's elements, followed by ids with these specs and origin."""
+        streams = [given.stream for given in inputs]
+        if self.stage.would_fuse_with_added_map:
+            streams = [rings.unfused(streams[0])]
+        stream = call.over(streams, (*self.plain.specs, *id_specs))
+        if self.stage.may_be_optimized_away:
+            rings.pass_mark(streams[0].variant, stream.variant)
+        return Carried(stream, origin, taps_of(inputs))
+
+    def same_kernel(self) -> Carried:
+        """TensorFlow's own kernel, which takes the ids for more parts of the element."""
+        (given,) = self.inputs
+        return self.result(self.call, [given], given.id_specs, given.origin)
 
     def without_ids(self, why: str) -> Carried:
         """The stage as it is, on inputs that have left their ids behind."""
-        inputs = [each.without_ids(why) for each in self.inputs]
-        if all(each.variant is given for each, given in zip(inputs, self.call.inputs, strict=True)):
+        inputs = [given.without_ids(why) for given in self.inputs]
+        if all(given.variant is plain for given, plain in zip(inputs, self.call.inputs, strict=True)):
             return Carried(self.plain, Unknown(why))
         return self.result(self.call, inputs, (), Unknown(why))
 
@@ -82,19 +88,22 @@ class Context:
         origin = self.inputs[0].origin
         return self.without_ids(origin.why if isinstance(origin, Unknown) else BUILT_EARLIER)
 
-    def tapped(self, given: Carried, function: StageFunction | None) -> Carried:
-        tap = Tap(given.origin, given.stream.specs, self.original, function, self.carrier.parent is not None)
+    def tapped(self, given: Carried, function: TracedFunction | None) -> Carried:
+        """An input whose last elements are written down, so that one that fails in this stage can be found."""
+        tap = Tap(given.origin, given.stream.specs, self.stage.call, function, self.carrier.parent is not None)
         return Carried(tap.ring.fed_by(given.stream), tap, (*given.taps, tap))
 
 
-Rule = Callable[[Context], Carried]
+def _with_ids(context: IdContext) -> Carried:
+    return context.stage.with_ids(context)
 
 
 @dataclass
 class Carrier:
     """Works either eagerly, or inside the copy of one function that builds an inner dataset."""
 
-    rules: Mapping[Kind, Rule]
+    #: Builds one stage.
+    rule: Callable[[IdContext], Carried] = _with_ids
     #: Whether it builds a copy to be searched, which shares no state with the program's pipeline.
     is_copy: bool = False
     #: Whether what it builds is for its owner alone, and not to be kept with the program's datasets.
@@ -115,7 +124,7 @@ class Carrier:
     def depth(self) -> int:
         return self.outer.depth if self.outer else 0
 
-    def inside(self, function: StageFunction, inputs: Tensors, outer: Outer, outer_ids: Tensors) -> "Carrier":
+    def inside(self, function: TracedFunction, inputs: Tensors, outer: Outer, outer_ids: Tensors) -> "Carrier":
         """Copy a function into the graph being traced."""
         placeholders = function.traced.graph.inputs[len(function.parameters) :]
         return dataclasses.replace(
@@ -132,7 +141,7 @@ class Carrier:
     def here(self, argument: Any) -> Any:
         """What stands for an argument of one of the program's ops."""
         if isinstance(argument, list | tuple):
-            return [self.here(each) for each in argument]
+            return [self.here(item) for item in argument]
         if not tf.is_symbolic_tensor(argument) or self.parent is None:
             return argument
         return self.copies[id(argument)] if id(argument) in self.copies else self.parent.here(argument)
@@ -164,20 +173,19 @@ class Carrier:
         if call is None:
             return Carried(plain, Unknown("from a nested dataset" if self.parent else why_no_call(variant)))
         if self.parent or self.is_copy or self.is_private:
-            return self._build(call, plain)
+            return self._build(stage_of(variant), plain)
         if "carried" not in call.notes:
-            carried = self._build(call, plain)
+            carried = self._build(stage_of(variant), plain)
             # The variant holds the call, which must not hold the variant in turn.
             call.notes["carried"] = None if carried.variant is variant else carried, carried.origin
         carried, origin = call.notes["carried"]
         return carried or Carried(plain, origin)
 
-    def _build(self, original: Call, plain: Stream) -> Carried:
-        call = original.changed(**{name: self.here(value) for name, value in original.arguments.items()})
-        is_whole = original.kind in (Kind.counter, Kind.from_generator) or original.op == "AutoShardDataset"
-        inputs = [] if is_whole else [self.carry(each) for each in original.inputs]
-        context = Context(call, original, plain, inputs, self)
+    def _build(self, stage: Stage, plain: Stream) -> Carried:
+        call = stage.call.changed(**{name: self.here(value) for name, value in stage.call.arguments.items()})
+        inputs = [self.carry(variant) for variant in stage.input_variants]
+        context = IdContext(stage, call, plain, inputs, self)
         try:
-            return self.rules[call.kind](context)
+            return self.rule(context)
         except NoIds as reason:
             return context.without_ids(str(reason))

@@ -1,35 +1,30 @@
 """Takes saved records through the pipeline of a script that may have been edited since.
 
 Functions, filters and batching are the script's. The stages that only choose and order elements, such as `shuffle` and
-`take`, are passed over, since the saved batch has settled both.
+`take`, are passed over, since the saved batch has settled both. Each stage does its part in `Stage.rerun`.
 """
 
-import collections
 import contextlib
 import copy
 import dataclasses
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import tensorflow as tf
 
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import Variant, bodies, calls, parsing
-from eagerdbg._tf.data.builders import Kind
+from eagerdbg._tf.data import Variant, bodies, calls
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.ops import saved_functions
 from eagerdbg._tf.ops.saved_functions import Reader
-from eagerdbg.data_mode.compiled import elements, keras_arrays, starts
+from eagerdbg.data_mode.compiled import elements
 from eagerdbg.data_mode.compiled.elements import NOTHING, Element, How, NotRepeatable
-from eagerdbg.data_mode.compiled.functions import StageFunction, stage_of
+from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import Lookup
-from eagerdbg.data_mode.stages.kinds import PASSAGES, Passage
+from eagerdbg.data_mode.pipeline.stage import Stage, noted_stages, stage_of
 from eagerdbg.trace import tags
-
-_COMPUTED_INSIDE = Kind.from_tensor_slices, Kind.from_tensors, Kind.range
 
 
 class Misfit(Exception):
@@ -41,7 +36,7 @@ class Raised(Exception):
 
 
 @dataclass(frozen=True)
-class _Scope:
+class Scope:
     """The inside of the functions that build an inner dataset."""
 
     depth: int = 0
@@ -51,27 +46,39 @@ class _Scope:
     datasets: dict[int, Callable[[Element], list[Element]]] = field(default_factory=dict)
 
 
-def _misfit(call: Call) -> Misfit:
-    return Misfit(f"the saved batch was not made by a stage like {stage_of(call.site)}")
+def made_otherwise(stage: Stage) -> Misfit:
+    return Misfit(f"the saved batch was not made by a stage like {stage.label}")
 
 
-def _rows(call: Call, saved: Element) -> Sequence[Element]:
+def needs_other_records(stage: Stage) -> Misfit:
+    return Misfit(f"what {stage.label} gives depends on records that were not saved")
+
+
+def saved_record(stage: Stage, saved: Element) -> Element:
+    """For a stage that starts a pipeline: the saved record, if it could have given that."""
+    if saved.how is not How.RECORD or (saved.position and saved.position.kind != stage.call.site.method):
+        raise made_otherwise(stage)
+    specs = stage.specs
+    if len(specs) != len(saved.tensors) or not all(map(tf.TensorSpec.is_compatible_with, specs, saved.tensors)):
+        raise Misfit(f"{stage.label} gives other dtypes or shapes than the saved records have")
+    return dataclasses.replace(saved, inputs=())
+
+
+def saved_rows(stage: Stage, saved: Element) -> Sequence[Element]:
+    """For a stage that gathers rows: those of the saved batch."""
     if saved.how is How.BATCH:
         return saved.inputs
     if saved.how is not How.RECORD or not tags.has_rows(saved.tag):
-        raise _misfit(call)
-    return [Element(row.tag, row.tensors) for row in _split(saved)]
+        raise made_otherwise(stage)
+    return [Element(row.tag, row.tensors) for row in elements.rows_of(saved)]
 
 
-def _split(whole: Element) -> list[Element]:
-    return [elements.row_of(whole, row) for row in range(len(whole.tensors[0]))]
-
-
-def _outline(rows: Sequence[Element]) -> Element:
+def outline(rows: Sequence[Element]) -> Element:
+    """A batch of saved rows that has not been gathered."""
     return Element(tags.NONE, [], how=How.BATCH, inputs=rows)
 
 
-def _chunks(rows: list[Element], sizes: Sequence[int], are_full: bool) -> Iterator[list[Element]]:
+def in_batches(rows: list[Element], sizes: Sequence[int], are_full: bool) -> Iterator[list[Element]]:
     """Where a short batch would be dropped, the rows come again to fill it."""
     start = 0
     for size in itertools.cycle(filter(None, sizes)):
@@ -81,55 +88,35 @@ def _chunks(rows: list[Element], sizes: Sequence[int], are_full: bool) -> Iterat
         start += size
 
 
-def _outer_of(saved: Element, depth: int) -> Element | None:
-    """The saved element for which a function at this depth built the inner dataset."""
-    if saved.position is not None and saved.position.depth <= depth + 1:
-        return next(iter(saved.inputs), None) if saved.position.depth > depth else None
-    return next(filter(None, (_outer_of(each, depth) for each in saved.inputs)), None)
-
-
 class Rerun:
-    """Each method gives what one stage makes of a part of the saved batch's outline."""
-
     def __init__(self, read: Reader) -> None:
-        self._read, self._lookup = read, Lookup()
+        """`read` gives the bytes of a file that a function reads."""
+        self._read = read
+        self.lookup = Lookup()
 
-    def run(self, variant: Variant, saved: Element, scope: _Scope | None = None) -> list[Element]:
-        variant, scope = calls.original_of(variant), scope or _Scope()
+    def run(self, variant: Variant, saved: Element, scope: Scope | None = None) -> list[Element]:
+        """What a dataset makes of a part of the saved batch's outline."""
+        variant = calls.original_of(variant)
+        scope = scope or Scope()
         if id(variant) in scope.datasets:
             return scope.datasets[id(variant)](saved)
         if tf.is_symbolic_tensor(variant) and variant.op.type == "Identity":
             return self.run(variant.op.inputs[0], saved, scope)
-        if (call := calls.call_of(variant)) is None:
+        if calls.call_of(variant) is None:
             raise Misfit(f"records cannot be taken through {calls.name_of(variant) or 'one of its stages'}")
+        stage = stage_of(variant)
         try:
-            if PASSAGES[call.kind] in (Passage.STARTS_POSITIONS, Passage.READS_RECORDS):
-                return [self._start(call, calls.specs_of(variant), saved, scope)]
-            return _STAGES.get(call.kind, Rerun._passed_over)(self, call, saved, scope)
+            return stage.rerun(self, saved, scope)
         except NotRepeatable:
-            raise Misfit(f"{stage_of(call.site)} needs an outer element that was not saved") from None
+            raise Misfit(f"{stage.label} needs an outer element that was not saved") from None
         except messages.OP_ERRORS as error:
-            raise Raised(f"{stage_of(call.site)} fails on them: {messages.first_line(error)}") from None
+            raise Raised(f"{stage.label} fails on them: {messages.first_line(error)}") from None
 
-    def _start(self, call: Call, specs: Sequence[tf.TensorSpec], saved: Element, scope: _Scope) -> Element:
-        position = saved.position
-        if saved.how is not How.RECORD or (position and position.kind != call.kind.name):
-            raise _misfit(call)
-        if position and scope.depth and call.kind in _COMPUTED_INSIDE and not call.arguments.get("is_files"):
-            tensors = starts.tensors_at(scope.outer.real(call), tuple(specs), position.index)
-            return dataclasses.replace(saved, tensors=tensors, inputs=[scope.outer])
-        if len(specs) != len(saved.tensors) or not all(map(tf.TensorSpec.is_compatible_with, specs, saved.tensors)):
-            raise Misfit(f"{stage_of(call.site)} gives other dtypes or shapes than the saved records have")
-        return dataclasses.replace(saved, inputs=())
+    def function(self, call: Call, name: str = "f") -> TracedFunction:
+        """A function of a stage, which reads the saved files."""
 
-    def _passed_over(self, call: Call, saved: Element, scope: _Scope) -> list[Element]:
-        if PASSAGES[call.kind] is not Passage.PASSES_ON:
-            raise Misfit(f"what {stage_of(call.site)} gives depends on records that were not saved")
-        return self.run(call.inputs[0], saved, scope)
-
-    def _function(self, call: Call, *names: str) -> StageFunction:
-        def make() -> StageFunction:
-            function = StageFunction(parsing.as_map(call) if call.kind is Kind.parse_example else call, *names)
+        def make() -> TracedFunction:
+            function = TracedFunction.of(call, name)
             if "ReadFile" not in bodies.op_types(function.traced):
                 return function
             reading = copy.copy(function)
@@ -137,136 +124,38 @@ class Rerun:
             reading.traced = saved_functions.load(saved_functions.save(function.traced), self._read)
             return reading
 
-        return self._lookup.once((call, names), make)
+        return self.lookup.once((call, name), make)
 
-    def _call(self, function: StageFunction, given: Element, scope: _Scope) -> Element:
+    def call(self, function: TracedFunction, given: Element, scope: Scope) -> Element:
+        """What a function gives for one element."""
         try:
             return elements.called(function, given, scope.outer.value_of(function.captured))
         except messages.OP_ERRORS as error:
             source = tags.describe(tags.sources(given.tag))
-            raise Raised(f"{function.stage} fails on {source}: {messages.first_line(error)}") from None
+            raise Raised(f"{function.label} fails on {source}: {messages.first_line(error)}") from None
 
-    def _map(self, call: Call, saved: Element, scope: _Scope) -> list[Element]:
-        if keras_arrays.takes_rows(call):
-            return [elements.batched(_rows(call, saved))]
-        return [self._call(self._function(call), each, scope) for each in self.run(call.inputs[0], saved, scope)]
-
-    def _filter(self, call: Call, saved: Element, scope: _Scope) -> list[Element]:
-        predicate = self._function(call, "predicate")
-        return [
-            each for each in self.run(call.inputs[0], saved, scope) if self._call(predicate, each, scope).tensors[0]
-        ]
-
-    def _ignore_errors(self, call: Call, saved: Element, scope: _Scope) -> list[Element]:
-        try:
-            return self.run(call.inputs[0], saved, scope)
-        except Raised:
-            return []
-
-    def _batch(self, call: Call, saved: Element, scope: _Scope) -> list[Element]:
-        rows = [each for row in _rows(call, saved) for each in self.run(call.inputs[0], row, scope)]
-        if call.kind is Kind.map_and_batch:
-            rows = [self._call(self._function(call), row, scope) for row in rows]
-        real = scope.outer.real(call)
-        gatherer = real.keeping_remainder() if call.kind in (Kind.padded_batch, Kind.sparse_batch) else None
-        chunks = _chunks(rows, [int(real["batch_size"])], bool(real.arguments.get("drop_remainder", False)))
-        return [elements.batched(chunk, gatherer) for chunk in chunks]
-
-    def _unbatch(self, call: Call, saved: Element, scope: _Scope) -> list[Element]:
-        whole, row = (saved.inputs[0], saved.number) if saved.how is How.ROW else (_outline([saved]), 0)
-        made = self._lookup.once((call, whole), lambda: self.run(call.inputs[0], whole, scope))
-        return [each for batch in made for each in _split(batch)][row : row + 1]
-
-    def _rebatch(self, call: Call, saved: Element, scope: _Scope) -> list[Element]:
-        if any(row.how is How.ROW for row in _rows(call, saved)):
-            rows = [each for row in saved.inputs for each in self._unbatch(call, row, scope)]
-        else:
-            rows = [row for batch in self.run(call.inputs[0], saved, scope) for row in _split(batch)]
-        real = scope.outer.real(call).arguments
-        if "batch_sizes" in real:
-            sizes = tf.reshape(real["batch_sizes"], [-1]).numpy().tolist()
-        else:
-            sizes = [math.ceil(len(rows) / int(real["num_replicas"]))]
-        return list(map(elements.batched, _chunks(rows, sizes, bool(real.get("drop_remainder", False)))))
-
-    def _zip(self, call: Call, saved: Element, scope: _Scope) -> list[Element]:
-        if saved.how is not How.ZIP or len(saved.inputs) != len(call.inputs):
-            raise _misfit(call)
-        columns = [self.run(variant, part, scope) for variant, part in zip(call.inputs, saved.inputs, strict=True)]
-        return list(map(elements.zipped, zip(*columns, strict=False)))
-
-    def _choice(self, call: Call, saved: Element, scope: _Scope) -> list[Element]:
-        choices = call.arguments.get("data_input_datasets") or call.inputs
-        if saved.how is not How.CHOICE or saved.number >= len(choices):
-            raise _misfit(call)
-        return self.run(choices[saved.number], saved.inputs[0], scope)
-
-    def _inside(self, function: StageFunction, outer: Element, scope: _Scope) -> _Scope:
-        placeholders, datasets = function.traced.graph.inputs, dict(scope.datasets)
+    def inside(self, function: TracedFunction, outer: Element, scope: Scope) -> Scope:
+        """The scope of a function that builds a dataset for an `outer` element."""
+        placeholders = function.traced.graph.inputs[len(function.parameters) :]
+        datasets = dict(scope.datasets)
         around = scope.outer.around | dict(zip(map(id, function.parameters), outer.tensors, strict=False))
-        for placeholder, value in zip(placeholders[len(function.parameters) :], function.captured, strict=True):
+        for placeholder, value in zip(placeholders, function.captured, strict=True):
             if value.dtype == tf.variant:
-                datasets[id(placeholder)] = functools.partial(
-                    self.run, value, scope=scope if tf.is_symbolic_tensor(value) else None
-                )
+                home = scope if tf.is_symbolic_tensor(value) else None
+                datasets[id(placeholder)] = functools.partial(self.run, value, scope=home)
             else:
                 with contextlib.suppress(NotRepeatable):
                     around[id(placeholder)] = scope.outer.value_of(value)
-        return _Scope(scope.depth + 1, dataclasses.replace(outer, around=around), datasets)
-
-    def _window_part(self, window: Call, scope: _Scope, at: int, saved: Element) -> list[Element]:
-        if saved.how is not How.PART:
-            raise _misfit(window)
-        return [elements.part_of(each, at) for each in self.run(window.inputs[0], saved.inputs[0], scope)]
-
-    def _open_each(self, call: Call, saved: Element, scope: _Scope) -> list[Element]:
-        function = StageFunction(call)
-        (result,), before = bodies.results(function.traced), calls.call_of(call.inputs[0])
-        if before is not None and before.kind is Kind.window:
-            inside = self._inside(function, NOTHING, scope)
-            for at, parameter in enumerate(function.parameters):
-                inside.datasets[id(parameter)] = functools.partial(self._window_part, before, scope, at)
-            return self.run(result, saved, inside)
-        outers = [NOTHING]
-        if (outer := _outer_of(saved, scope.depth)) is not None:
-            # Most often it is a file's name, which nothing needs: the file's record is saved.
-            with contextlib.suppress(Misfit):
-                outers = self.run(call.inputs[0], outer, scope)
-        return [each for outer in outers for each in self.run(result, saved, self._inside(function, outer, scope))]
-
-    def _group_by_window(self, call: Call, saved: Element, scope: _Scope) -> list[Element]:
-        key = self._function(call, "key_func", "key_func_other_arguments")
-        reduce = StageFunction(call, "reduce_func", "reduce_func_other_arguments")
-        groups = collections.defaultdict[int, list[Element]](list)
-        for row in _rows(call, saved):
-            for each in self.run(call.inputs[0], row, scope):
-                groups[int(self._call(key, each, scope).tensors[0])].append(each)
-        made = []
-        for number, rows in groups.items():
-            inside = self._inside(reduce, Element(tags.NONE, [tf.constant(number, tf.int64)]), scope)
-            inside.datasets[id(reduce.parameters[1])] = lambda row: [row]
-            made += self.run(bodies.results(reduce.traced)[0], _outline(rows), inside)
-        return made
-
-
-_STAGES: dict[Kind, Callable[[Rerun, Call, Element, _Scope], list[Element]]] = {
-    **dict.fromkeys((Kind.map, Kind.parse_example), Rerun._map),
-    **dict.fromkeys((Kind.filter, Kind.take_while), Rerun._filter),
-    **dict.fromkeys((Kind.batch, Kind.padded_batch, Kind.sparse_batch, Kind.map_and_batch), Rerun._batch),
-    **dict.fromkeys((Kind.concatenate, Kind.choose_from_datasets), Rerun._choice),
-    **dict.fromkeys((Kind.flat_map, Kind.interleave), Rerun._open_each),
-    Kind.ignore_errors: Rerun._ignore_errors,
-    Kind.unbatch: Rerun._unbatch,
-    Kind.rebatch: Rerun._rebatch,
-    Kind.zip: Rerun._zip,
-    Kind.group_by_window: Rerun._group_by_window,
-}
+        return Scope(scope.depth + 1, dataclasses.replace(outer, around=around), datasets)
 
 
 def through(variant: Variant, batches: Sequence[Element], read: Reader) -> list[Element]:
     """What a dataset makes of the outlines of saved batches. Replicas' shares are put together again first."""
-    is_split = any(call.kind is Kind.rebatch for call in filter(None, map(calls.call_of, calls.upstream(variant))))
+    is_split = any(stage.rebatches for stage in noted_stages(variant))
     if is_split and all(batch.how is How.BATCH for batch in batches):
-        batches = [_outline([row for batch in batches for row in batch.inputs])]
+        batches = [outline([row for batch in batches for row in batch.inputs])]
     rerun = Rerun(read)
-    return [each for batch in batches for each in rerun.run(variant, batch)]
+    made = []
+    for batch in batches:
+        made += rerun.run(variant, batch)
+    return made

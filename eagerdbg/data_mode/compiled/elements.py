@@ -9,9 +9,8 @@ import tensorflow as tf
 
 from eagerdbg._tf.data import Tensors, bodies, streams
 from eagerdbg._tf.data.calls import Call
-from eagerdbg._tf.data.streams import GraphFunction, Stream
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.compiled.functions import StageFunction
+from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.trace import tags
 
 
@@ -39,7 +38,7 @@ class How(enum.Enum):
 class Position:
     """Where a pipeline's start gave a record."""
 
-    #: The name of the stage's `Kind`.
+    #: The stage's method.
     kind: str
     index: int
     #: How many functions its dataset was built inside.
@@ -56,7 +55,7 @@ class Element:
     inputs: Sequence["Element"] = ()
     number: int = 0
     position: Position | None = None
-    function: StageFunction | None = None
+    function: TracedFunction | None = None
     captured: Sequence[TfTensor] = ()
     #: The stage that made a batch, with real arguments; None if the rows were stacked.
     gatherer: Call | None = None
@@ -64,13 +63,13 @@ class Element:
     def value_of(self, argument: Any) -> Any:
         """The real value of an argument of a dataset op, which is symbolic if a function built the dataset."""
         if isinstance(argument, list | tuple):
-            return [self.value_of(each) for each in argument]
+            return [self.value_of(item) for item in argument]
         if not tf.is_symbolic_tensor(argument):
             return argument
         needed, evaluate = bodies.evaluator(argument)
-        if any(id(each) not in self.around for each in needed):
+        if any(id(placeholder) not in self.around for placeholder in needed):
             raise NotRepeatable
-        return evaluate(*(self.around[id(each)] for each in needed))[0]
+        return evaluate(*(self.around[id(placeholder)] for placeholder in needed))[0]
 
     def real(self, call: Call) -> Call:
         """Its input datasets are left as they are."""
@@ -85,7 +84,7 @@ def as_batch(tensors: Tensors, copies: int) -> Tensors:
     return [tf.stack([tensor] * copies) for tensor in tensors] if copies else tensors
 
 
-def called(function: StageFunction, given: Element, captured: Tensors, copies: int = 0) -> Element:
+def called(function: TracedFunction, given: Element, captured: Tensors, copies: int = 0) -> Element:
     results = function(as_batch(given.tensors, copies), captured)
     tensors = [tensor[0] for tensor in results] if copies else results
     tag = given.tag if function.keeps_rows else tags.mixed(given.tag)
@@ -93,12 +92,9 @@ def called(function: StageFunction, given: Element, captured: Tensors, copies: i
 
 
 def _gather(rows: Sequence[Element], call: Call) -> Tensors:
-    dtypes = streams.dtypes_of(rows[0].tensors)
-    specs = tuple(tf.TensorSpec(None, dtype) for dtype in dtypes)
-    packed = Stream.slices(tf.stack([streams.pack(*row.tensors) for row in rows]))
-    given = packed.map(GraphFunction(streams.unpack, specs, (dtypes,)))
-    made = tuple(tf.TensorSpec(None, dtype) for dtype in call.arguments.get("output_types") or dtypes)
-    return Stream(call.changed(batch_size=len(rows)).on([given.variant]).giving(made).run(), made).only_element()
+    specs = tuple(tf.TensorSpec(None, tensor.dtype) for tensor in rows[0].tensors)
+    packed = tf.stack([streams.pack(*row.tensors) for row in rows])
+    return call.changed(batch_size=len(rows)).over_packed(packed, specs).only_element()
 
 
 def batched(rows: Sequence[Element], gatherer: Call | None = None) -> Element:
@@ -112,6 +108,10 @@ def batched(rows: Sequence[Element], gatherer: Call | None = None) -> Element:
 def row_of(whole: Element, row: int) -> Element:
     tag = tags.split(whole.tag, len(whole.tensors[0]))[row]
     return Element(tag, [tensor[row] for tensor in whole.tensors], whole.around, How.ROW, [whole], row)
+
+
+def rows_of(whole: Element) -> list[Element]:
+    return [row_of(whole, row) for row in range(len(whole.tensors[0]))]
 
 
 def part_of(whole: Element, at: int) -> Element:

@@ -1,13 +1,12 @@
 """Finds the element behind an error that came out of a compiled pipeline.
 
 An error carries no id. Its suspects are the elements that went into a stage and did not come out of the pipeline, and
-each is tried again. Dear stages always have a tap. For the others, a copy of the pipeline is run with taps everywhere.
+each is tried again. Slow stages always have a tap. For the others, a copy of the pipeline is run with taps everywhere.
 """
 
 import collections
 import contextlib
 import itertools
-import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,6 @@ import tensorflow as tf
 
 from eagerdbg._tf import messages
 from eagerdbg._tf.data import Tensors, call_notes, iterators, rings
-from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.rings import Entry, Limits, Ring
 from eagerdbg._tf.data.streams import Stream
 from eagerdbg.data_mode.compiled import replay
@@ -24,34 +22,32 @@ from eagerdbg.data_mode.compiled.carried import Carried, pick
 from eagerdbg.data_mode.compiled.carrier import Carrier
 from eagerdbg.data_mode.compiled.elements import Element, NotRepeatable
 from eagerdbg.data_mode.compiled.files import FileCursor
-from eagerdbg.data_mode.compiled.functions import StageFunction, stage_of
+from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import Ids, Lookup, as_ids, key_of
 from eagerdbg.data_mode.compiled.pipelines import Pipeline, unseen
-from eagerdbg.data_mode.compiled.rules import RULES
 from eagerdbg.data_mode.compiled.starts import Read
 from eagerdbg.data_mode.compiled.taps import Tap
-from eagerdbg.data_mode.stages import starts
-from eagerdbg.data_mode.stages.stage import Stage
+from eagerdbg.data_mode.pipeline import positions
+from eagerdbg.data_mode.pipeline.label import StageLabel, label_of
+from eagerdbg.data_mode.pipeline.stage import noted_stages
 from eagerdbg.op_callbacks import stream
 from eagerdbg.trace import events, tags
 
 SEARCH_SECONDS = 60.0
 #: How far past the last record that came out a reader is taken to be.
 _READ_AHEAD = 200_000
-_ROW_NUMBER = re.compile(r"(Index: |in record )\d+")
-_SHAPES_DIFFER = re.compile("Cannot batch tensors with different shapes|Cannot add tensor to the batch")
 
 
 @dataclass(frozen=True)
 class PipelineFailure:
-    stage: Stage
+    stage: StageLabel
     #: The sources of the element that failed. It says so if they are not known.
     tag: bytes
     #: The element's position among those that the stage was given, if known.
     index: int | None
     error: Exception
     #: The function that raised, with the element and what it had captured.
-    call: tuple[StageFunction, Element, Tensors] | None = None
+    call: tuple[TracedFunction, Element, Tensors] | None = None
 
     @property
     def place(self) -> tuple[str, int]:
@@ -67,13 +63,14 @@ class PipelineFailure:
 
 
 def is_same(again: Exception, error: Exception) -> bool:
+    """Whether a suspect that was tried `again` has failed as the pipeline did. Each suspect is judged here."""
     # A parallel batch takes its shape from whichever element is ready first.
-    if all(_SHAPES_DIFFER.search(messages.text_of(each)) for each in (again, error)):
+    if messages.is_about_batch_shapes(again) and messages.is_about_batch_shapes(error):
         return True
     return type(again) is type(error) and messages.gist(again) in messages.text_of(error)
 
 
-def _error_of(function: StageFunction, tensors: Tensors, captured: Tensors) -> Exception | None:
+def _error_of(function: TracedFunction, tensors: Tensors, captured: Tensors) -> Exception | None:
     try:
         function(tensors, captured)
     except messages.OP_ERRORS as error:
@@ -81,16 +78,17 @@ def _error_of(function: StageFunction, tensors: Tensors, captured: Tensors) -> E
     return None
 
 
-def _failing_rows(function: StageFunction, given: Element, captured: Tensors, error: Exception) -> bytes:
+def _failing_rows(function: TracedFunction, given: Element, captured: Tensors, error: Exception) -> bytes:
     """For a function that takes batches of any size, the sources of the rows that fail alone as the batch does."""
     rows = tags.element("", None, given.tag).rows
     any_size = all(each.shape.rank and each.shape[0] is None for each in function.parameters)
     if not rows or not (any_size or function.keeps_rows) or any(t.shape[:1] != [len(rows)] for t in given.tensors):
         return given.tag
-    gist, failing = _ROW_NUMBER.sub("", messages.gist(error)), []
+    gist = messages.gist_without_row(error)
+    failing = []
     for row, tag in enumerate(tags.split(given.tag, len(rows))):
         alone = [tf.gather(tensor, [row] * (1 if any_size else len(rows))) for tensor in given.tensors]
-        if (again := _error_of(function, alone, captured)) and _ROW_NUMBER.sub("", messages.gist(again)) == gist:
+        if (again := _error_of(function, alone, captured)) and messages.gist_without_row(again) == gist:
             failing.append(tag)
     return tags.join(failing) if 0 < len(failing) < len(rows) else given.tag
 
@@ -116,7 +114,7 @@ class Trial:
         # Several inner datasets feed one tap, and their elements come out in another order than they went in.
         return entries if tap.is_inner or tap.function is None else entries[last + 1 :]
 
-    def _in_function(self, tap: Tap, function: StageFunction, only_first: bool) -> Iterator[PipelineFailure]:
+    def _in_function(self, tap: Tap, function: TracedFunction, only_first: bool) -> Iterator[PipelineFailure]:
         seen = set()
         for entry in self._suspects(tap):
             tensors, ids = tap.parts(entry.tensors)
@@ -129,7 +127,7 @@ class Trial:
                 given = Element(tap.source.tag(ids, self._lookup), tensors)
                 tag, index = _failing_rows(function, given, captured, again), entry.number - tap.count_at_opening
                 call = function, given, captured
-                yield PipelineFailure(tap.stage, tag, None if tap.is_inner else index, again, call)
+                yield PipelineFailure(tap.label, tag, None if tap.is_inner else index, again, call)
                 if only_first:
                     return
 
@@ -138,13 +136,13 @@ class Trial:
         for entry in self._suspects(tap):
             ids: Ids = as_ids(entry.tensors)
             spans.setdefault(origin.cursor(ids, self._lookup), []).append(origin.position(ids))
-        for cursor, positions in spans.items():
-            yield from in_file(origin, cursor, range(min(positions), max(positions) + 1), self._error)
+        for cursor, read in spans.items():
+            yield from in_file(origin, cursor, range(min(read), max(read) + 1), self._error)
 
     def _in_batch(self, tap: Tap) -> Iterator[PipelineFailure]:
         """The elements whose shapes differ from the usual ones of the first batch that has such."""
         size = None if tap.is_inner else int(tap.call["batch_size"])
-        if size is None or not _SHAPES_DIFFER.search(messages.text_of(self._error)):
+        if size is None or not messages.is_about_batch_shapes(self._error):
             return
         entries = self._suspects(tap)
         shapes = {entry.number: str([tensor.shape for tensor in entry.tensors]) for entry in entries}
@@ -155,7 +153,7 @@ class Trial:
             if others:
                 odd = [each for each in batch if shapes[each.number] != usual or counts[others[0]] == counts[usual]]
                 tag = tags.join(tap.source.tag(tap.parts(entry.tensors)[1], self._lookup) for entry in odd)
-                yield PipelineFailure(tap.stage, tag, index, self._error)
+                yield PipelineFailure(tap.label, tag, index, self._error)
                 return
 
     def failures(self, in_order: bool) -> list[PipelineFailure]:
@@ -175,7 +173,7 @@ class Trial:
 def in_file(origin: Read, cursor: FileCursor, span: range, error: Exception) -> Iterator[PipelineFailure]:
     first = cursor.first_error(span.start, span.stop)
     if first is not None and is_same(first[2], error):
-        yield PipelineFailure(origin.stage, first[1], first[0], first[2])
+        yield PipelineFailure(origin.label, first[1], first[0], first[2])
 
 
 def one_of(found: Sequence[PipelineFailure], error: Exception) -> PipelineFailure:
@@ -185,17 +183,17 @@ def one_of(found: Sequence[PipelineFailure], error: Exception) -> PipelineFailur
 
 
 def _in_generator(error: Exception, pipeline: Pipeline) -> PipelineFailure | None:
-    text = messages.text_of(error)
-    found = [each for each in list(call_notes.generator_failures) if each.moment > pipeline.opened_at]
-    found = [each for each in found if each.error.strip() in text]
-    if not found:
+    raised = []
+    for failure in list(call_notes.generator_failures):
+        if failure.moment > pipeline.opened_at and failure.error.strip() in messages.text_of(error):
+            raised.append(failure)
+    if not raised:
         return None
-    stage = stage_of(found[0].site)
-    failures = [
-        PipelineFailure(stage, tags.source("position", each.position, label=starts.label(stage)), each.position, error)
-        for each in found
-    ]
-    return failures[0] if pipeline.errors <= 1 or len(found) == 1 else one_of(failures, error)
+    label = label_of(raised[0].site)
+    failures = []
+    for failure in raised:
+        failures.append(PipelineFailure(label, positions.tag(label, failure.position), failure.position, error))
+    return failures[0] if pipeline.errors <= 1 or len(failures) == 1 else one_of(failures, error)
 
 
 def _is_deterministic(pipeline: Pipeline) -> bool:
@@ -228,11 +226,11 @@ def _run_to_error(logged: Stream, log: Ring, error: Exception, count: int, deadl
 
 def _in_copy(error: Exception, pipeline: Pipeline, last: tuple[int, bytes | None]) -> PipelineFailure | None:
     """The copy's shuffles have the same seeds, so one of its first few iterators goes through the same order."""
-    copy = Carrier(RULES, is_copy=True, taps_all=True).carry(pipeline.plain)
+    copy = Carrier(is_copy=True, taps_all=True).carry(pipeline.plain)
     ids = pick(copy.stream, range(copy.count, len(copy.stream.specs)))
     log = Ring(ids.specs, Limits(1, 1, 0))
     logged = pick(log.fed_by(ids), [len(ids.specs)], [tf.constant(0)])
-    shuffles = [call for call in pipeline.calls if call.kind in (Kind.shuffle, Kind.global_shuffle, Kind.random)]
+    shuffles = [stage.call for stage in noted_stages(pipeline.plain) if stage.draws_in_each_pass]
     rounds = max((call.notes.get("openings", 1) for call in shuffles), default=1)
     deadline, alike = time.monotonic() + SEARCH_SECONDS, list[PipelineFailure]()
     fitting: list[PipelineFailure] = []

@@ -8,11 +8,9 @@ import tensorflow as tf
 
 from eagerdbg._tf import messages
 from eagerdbg._tf.data import Tensors
-from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import Specs, Stream
-from eagerdbg.data_mode.stages.records import RecordPosition
-from eagerdbg.trace import tags, tfrecord
+from eagerdbg.data_mode.pipeline.records import RecordFile
 
 _CHUNK = 128
 #: A reader may repeat one error for ever, so a pass ends this far after the record that it was opened for.
@@ -29,12 +27,12 @@ class Record:
 class FileCursor:
     """Quickest when asked for records in their order."""
 
-    def __init__(self, reader: Call, specs: Specs, file: bytes) -> None:
+    def __init__(self, reader: Call, specs: Specs, file: RecordFile) -> None:
         """The arguments of `reader` are real values."""
-        self._reader, self._specs, self._file = reader.changed(filenames=tf.constant(file)), specs, file
-        self._is_text = reader.kind in (Kind.TextLineDataset, Kind.CsvDataset)
+        self._reader = reader.changed(filenames=tf.constant(file.name))
+        self._specs = specs
+        self._file = file
         self._records: dict[int, Record] = {}
-        self._lines: RecordPosition | None = None
         self._first = self._stop = 0
 
     def stream(self) -> Stream:
@@ -45,7 +43,7 @@ class FileCursor:
         self._first, self._stop = 0, stop
         self._chunk: Tensors = []
         self._positions = self._sizes = np.zeros(0, np.int64)
-        self._offset = int(self._reader.arguments.get("header_bytes", 0))
+        self._offset = self._file.first_offset
 
     def _seek(self, position: int) -> None:
         """Go to the chunk that has the position, or to the last one."""
@@ -57,16 +55,7 @@ class FileCursor:
                 self._first = self._positions[-1] + 1 if len(self._positions) else 0
                 self._offset += int(self._sizes.sum())
                 self._positions = positions.numpy()
-                if not self._is_text:
-                    overhead = tfrecord.OVERHEAD if self._reader.kind is Kind.TFRecordDataset else 0
-                    self._sizes = tf.strings.length(self._chunk[0]).numpy().astype(np.int64) + overhead
-
-    def _line(self, position: int) -> bytes:
-        if self._lines is None or self._lines.index > position:
-            self._lines = RecordPosition(self._reader.kind, self._reader.arguments, self._file)
-        while self._lines.index < position:
-            self._lines.advance()
-        return self._lines.tag()
+                self._sizes = self._file.sizes(self._chunk[0])
 
     def record(self, position: int) -> Record:
         if position not in self._records:
@@ -75,12 +64,12 @@ class FileCursor:
             is_there = row < len(self._positions) and self._positions[row] == position
             follows = position == (self._positions[row - 1] + 1 if row else self._first)
             offset = self._offset + int(self._sizes[:row].sum()) if is_there or follows else None
-            tag = self._line(position) if self._is_text else tags.source("record", position, self._file, offset)
+            tag = self._file.tag(position, offset)
             self._records[position] = Record(tag, [column[row] for column in self._chunk] if is_there else None)
         return self._records[position]
 
     def tag(self, position: int) -> bytes:
-        return self._line(position) if self._is_text else self.record(position).tag
+        return self.record(position).tag if self._file.has_offsets else self._file.tag(position)
 
     def first_error(self, start: int, stop: int) -> tuple[int, bytes, Exception] | None:
         """The first record in a range that cannot be read, with the source to blame."""
@@ -94,11 +83,7 @@ class FileCursor:
         error = _error_after(before, good, position - good)
         if error is None:
             return None
-        # An error that is about the file as a whole gets that as its source.
-        at = RecordPosition(self._reader.kind, self._reader.arguments, self._file)
-        first_tag, (blamed, _) = at.tag(), at.after_error(error)
-        about_header = messages.is_about_csv_header(error)
-        return position, self.tag(position) if blamed == first_tag and not about_header else blamed, error
+        return position, self._file.failure(error).tag or self.tag(position), error
 
 
 def _error_after(stream: Stream, good: int, earlier_errors: int) -> Exception | None:

@@ -7,30 +7,29 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from eagerdbg._tf.data import Tensors, bodies, graphs
-from eagerdbg._tf.data.calls import Call, Site
+from eagerdbg._tf.data.calls import Call, CallSite
 from eagerdbg._tf.types import ConcreteFunction
-from eagerdbg.data_mode.stages import rows
-from eagerdbg.data_mode.stages.stage import Stage, name_of
+from eagerdbg.data_mode.pipeline import rows
+from eagerdbg.data_mode.pipeline.label import label_of
 
-_DEAR = re.compile(r"^ReadFile$|PyFunc|^Decode(Image|Jpeg|AndCropJpeg|Png|Gif|Bmp|WebP|Wav)$")
+_SLOW = re.compile(r"^ReadFile$|PyFunc|^Decode(Image|Jpeg|AndCropJpeg|Png|Gif|Bmp|WebP|Wav)$")
 _HARMLESS = re.compile(
     r"Random|TruncatedNormal|Multinomial|SampleDistorted|^ReadFile$|^MatchingFiles$|^Read|Find|Gather|Size"
 )
 
 
-def stage_of(site: Site) -> Stage:
-    stage = Stage(site.kind.name, None if site.function is None else name_of(site.function))
-    stage.place = site.place
-    return stage
+class TracedFunction:
+    def __init__(self, traced: ConcreteFunction, captured: Sequence[tf.Tensor], site: CallSite) -> None:
+        self.traced = traced
+        self.captured: Tensors = list(captured)
+        self.label = label_of(site)
+        self.is_users = site.function is not None
+        self.parameters = bodies.parameters(traced)
 
-
-class StageFunction:
-    def __init__(self, call: Call, name: str = "f", captured: str = "other_arguments") -> None:
-        self.traced: ConcreteFunction = call[name]
-        self.captured: Tensors = list(call[captured])
-        self.stage = stage_of(call.site)
-        self.is_users = call.site.function is not None
-        self.parameters = bodies.parameters(self.traced)
+    @staticmethod
+    def of(call: Call, name: str = "f") -> "TracedFunction":
+        """The function that a dataset op has as its argument of this name."""
+        return TracedFunction(call[name], call.captured_by(name), call.site)
 
     @functools.cached_property
     def keeps_rows(self) -> bool:
@@ -41,9 +40,9 @@ class StageFunction:
         return not bodies.stateful_ops(self.traced)
 
     @property
-    def is_dear(self) -> bool:
+    def is_slow(self) -> bool:
         """Whether a call takes so long that writing down its input costs nothing in comparison."""
-        return any(map(_DEAR.search, bodies.op_types(self.traced)))
+        return any(map(_SLOW.search, bodies.op_types(self.traced)))
 
     def __call__(self, tensors: Tensors, captured: Sequence[tf.Tensor]) -> Tensors:
         return graphs.call(self.traced, tensors, list(captured))
@@ -51,7 +50,4 @@ class StageFunction:
 
 def has_effects(call: Call) -> bool:
     """Whether the program could notice a second run of the stage."""
-    functions = [
-        value for value in call.arguments.values() if isinstance(value, tf.types.experimental.ConcreteFunction)
-    ]
-    return any(not _HARMLESS.search(op) for function in functions for op in bodies.stateful_ops(function))
+    return any(not _HARMLESS.search(op) for function in call.functions for op in bodies.stateful_ops(function))

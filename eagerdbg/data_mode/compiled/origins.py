@@ -17,7 +17,7 @@ from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled import elements
 from eagerdbg.data_mode.compiled.elements import Element, NotRepeatable
 from eagerdbg.data_mode.compiled.files import FileCursor
-from eagerdbg.data_mode.compiled.functions import StageFunction
+from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.trace import tags
 
 #: One NumPy value for each id tensor; for a window's, the variant tensor itself.
@@ -96,7 +96,7 @@ class Derived(Origin):
 
 
 class Mapped(Derived):
-    def __init__(self, source: Origin, function: StageFunction) -> None:
+    def __init__(self, source: Origin, function: TracedFunction) -> None:
         super().__init__(source)
         self.function = function
         self.is_exact = source.is_exact and function.is_pure and not any(map(tf.is_symbolic_tensor, function.captured))
@@ -120,7 +120,7 @@ class Mapped(Derived):
 class MappedRow(Derived):
     """One row of a batch that a function has treated row by row."""
 
-    def __init__(self, source: Origin, function: StageFunction) -> None:
+    def __init__(self, source: Origin, function: TracedFunction) -> None:
         super().__init__(source)
         self.function = function
         self.is_computed = source.is_computed or function.is_users

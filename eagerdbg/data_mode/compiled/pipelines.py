@@ -11,8 +11,7 @@ import tensorflow as tf
 
 from eagerdbg._python import notices
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import Dataset, Spec, Variant, bodies, call_notes, calls, iterators, rings
-from eagerdbg._tf.data.builders import Kind
+from eagerdbg._tf.data import Dataset, Spec, Variant, call_notes, calls, iterators, rings
 from eagerdbg._tf.data.rings import Limits, Ring
 from eagerdbg._tf.data.streams import Specs, Stream
 from eagerdbg._tf.ops import pause
@@ -21,11 +20,10 @@ from eagerdbg.data_mode.compiled import carrier
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import Carrier
 from eagerdbg.data_mode.compiled.origins import Unknown
-from eagerdbg.data_mode.compiled.rules import RULES
+from eagerdbg.data_mode.pipeline.stage import noted_stages, stage_of
 
 #: How many pipelines keep their logs when no iterator is reading them.
 _IDLE_LOGS = 4
-_ASYNCHRONOUS = ("Prefetch", "Parallel", "MapAndBatch")
 CHECKPOINTED = "its iterator is in a checkpoint, which has to stay readable without eagerdbg"
 
 
@@ -34,21 +32,6 @@ def unseen() -> Iterator[None]:
     """Around our own ops: eager, on the host, and no part of what is recorded or noted."""
     with tf.init_scope(), tf.device("CPU:0"), pause.paused(), call_notes.plain():
         yield
-
-
-def _ends_asynchronously(variant: Variant) -> bool:
-    """Whether it does once tf.data has fused a map with a batch, and made a stateless map parallel."""
-    call = calls.call_of(variant)
-    if call is None:
-        return False
-    if call.kind in (Kind.with_options, Kind.assert_cardinality, Kind.auto_shard):
-        return _ends_asynchronously(call.inputs[0])
-    before = calls.call_of(call.inputs[0]) if call.kind is Kind.batch else None
-    if before is not None and before.kind is Kind.map:
-        return True
-    if call.op == "MapDataset":
-        return not bodies.stateful_ops(call["f"])
-    return call.op.startswith(_ASYNCHRONOUS)
 
 
 class Pipeline:
@@ -67,7 +50,7 @@ class Pipeline:
     def carried(self) -> Carried:
         try:
             with unseen():
-                return Carrier(RULES).carry(self.plain)
+                return Carrier().carry(self.plain)
         except Exception as error:
             # Whatever went wrong, the program still gets its data.
             why = f"eagerdbg could not add ids to this pipeline ({type(error).__name__}: {str(error)[:200]})"
@@ -109,7 +92,7 @@ class Pipeline:
         with unseen():
             stream, options = self.carried.stream, self.options
             is_wanted = False not in (options.autotune.enabled, options.experimental_optimization.inject_prefetch)
-            if is_wanted and not _ends_asynchronously(self.plain):
+            if is_wanted and not stage_of(self.plain).is_asynchronous:
                 stream = iterators.with_prefetch(stream)
             no_prefetch = tf.data.Options()
             no_prefetch.experimental_optimization.inject_prefetch = False
@@ -141,12 +124,13 @@ class Pipeline:
     def can_start_over_plain(self) -> bool:
         """Whether TensorFlow's own pipeline would give what the last iterator is about to."""
         assert self.log is not None
-        seeded = [call for call in self.calls if call.kind is Kind.shuffle and "seeds" not in call.notes]
-        fixed = [call for call in self.calls if call.arguments.get("reshuffle_each_iteration") is False]
-        random = [call for call in self.calls if call.kind in (Kind.random, Kind.global_shuffle, Kind.cache)]
-        is_first = all(call.notes["openings"] == 1 for call in seeded + fixed + random)
+        stages = list(noted_stages(self.plain))
+        lasting = [stage for stage in stages if stage.has_state or stage.draws_in_each_pass]
+        # Nobody can tell one order of a shuffle without a seed from another.
+        lasting = [stage for stage in lasting if not (stage.reshuffles and "seeds" in stage.call.notes)]
+        is_first = all(stage.call.notes["openings"] == 1 for stage in lasting)
         is_unread = self.log.count() == self.count_at_opening
-        return is_first and is_unread and not any(call.kind is Kind.from_generator for call in self.calls)
+        return is_first and is_unread and not any(stage.comes_from_generator for stage in stages)
 
     def go_plain(self) -> None:
         self.is_checkpointed = True

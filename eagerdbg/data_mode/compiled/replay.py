@@ -6,12 +6,11 @@ import tensorflow as tf
 
 from eagerdbg._tf import messages
 from eagerdbg._tf.data import Tensors, bodies, codec
-from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.ops import pause
 from eagerdbg.data_mode.compiled import elements
 from eagerdbg.data_mode.compiled.elements import Element, How, NotRepeatable
-from eagerdbg.data_mode.compiled.functions import StageFunction
-from eagerdbg.data_mode.stages.kinds import PASSAGES, Passage
+from eagerdbg.data_mode.compiled.functions import TracedFunction
+from eagerdbg.data_mode.pipeline.stage import class_of
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions import traced
 from eagerdbg.op_callbacks.thread_state import this_thread
@@ -22,9 +21,9 @@ Rows = frozenset[int] | None
 MAX_ROWS_SHOWN = 4
 
 
-def show(function: StageFunction, given: Element, captured: Tensors, index: int | None = None) -> Element:
+def show(function: TracedFunction, given: Element, captured: Tensors, index: int | None = None) -> Element:
     _eagerdbg_stage_root = True  # The frames above this one say nothing of where an op was written.
-    stage_call = function.stage.stage_call(index, given.tag)
+    stage_call = function.label.stage_call(index, given.tag)
     outer = this_thread.stage_call, pause.state.paused
     this_thread.stage_call, pause.state.paused = stage_call, False
     try:
@@ -46,7 +45,7 @@ def _is_suspect(element: Element) -> bool:
     return _is_non_finite(element) or (is_opaque and any(map(_is_suspect, element.inputs)))
 
 
-def _shown_call(element: Element, function: StageFunction, rows: Rows) -> bytes:
+def _shown_call(element: Element, function: TracedFunction, rows: Rows) -> bytes:
     tag = _shown(element.inputs[0], rows if function.keeps_rows else None)
     if not function.is_users:
         return tag
@@ -59,7 +58,7 @@ def _shown_call(element: Element, function: StageFunction, rows: Rows) -> bytes:
 
 def _shown_unseen(element: Element) -> bytes:
     """For what Python code, or a function that builds a dataset, has made of another element."""
-    is_read = element.position is not None and PASSAGES[Kind[element.position.kind]] is Passage.READS_RECORDS
+    is_read = element.position is not None and class_of(element.position.kind).reads_files
     if is_read or not _is_non_finite(element) or (element.how is How.RECORD and not element.inputs):
         return element.tag
     if not any(map(_is_suspect, element.inputs)):

@@ -21,25 +21,23 @@ from typing import Any
 import tensorflow as tf
 
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import bodies
-from eagerdbg._tf.data.builders import Kind
-from eagerdbg._tf.data.calls import KINDS, NO_PLACE, Call, Site
+from eagerdbg._tf.data import bodies, stage_table
+from eagerdbg._tf.data.calls import Call, CallSite
 from eagerdbg._tf.ops import kernels, saved_functions
 from eagerdbg._tf.ops.saved_functions import Reader
 from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.data_mode.compiled import elements, matching, replay, selection
-from eagerdbg.data_mode.compiled.batch import Batch, Share
+from eagerdbg.data_mode.compiled.batch import Batch, LoggedRows
 from eagerdbg.data_mode.compiled.elements import Element, How, NotRepeatable, Position
-from eagerdbg.data_mode.compiled.functions import StageFunction
+from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import Lookup
 from eagerdbg.data_mode.compiled.pipelines import unseen
 from eagerdbg.data_mode.compiled.sources import Unknown
+from eagerdbg.data_mode.pipeline.stage import class_of
 from eagerdbg.errors import TraceError
 from eagerdbg.trace import tags
 
 Data = dict[str, Any]
-#: The stages that gather rows in another way than by stacking them, with their arguments.
-_GATHERERS = {"PaddedBatchDatasetV2": ("padded_shapes", "padding_values"), "DenseToSparseBatchDataset": ("row_shape",)}
 _DAMAGE = LookupError, TypeError, ValueError, AttributeError
 
 
@@ -69,7 +67,7 @@ class Remade:
         return tag if chosen or (tag and tags.calls(tag)) else None
 
 
-def _table(handle: Handle, function: StageFunction) -> tuple[TfTensor, TfTensor]:
+def _table(handle: Handle, function: TracedFunction) -> tuple[TfTensor, TfTensor]:
     """Exporting a table with the wrong dtypes ends the process, so each pair is tried on a lookup first."""
     for keys, values in bodies.table_dtypes(function.traced):
         with contextlib.suppress(*messages.OP_ERRORS):
@@ -94,7 +92,7 @@ class _Writer:
         encoded = tf.io.serialize_tensor(tensor).numpy()
         return self._add("tensors", encoded, lambda: encoded)
 
-    def _captured(self, value: TfTensor, function: StageFunction) -> int:
+    def _captured(self, value: TfTensor, function: TracedFunction) -> int:
         def make() -> Data:
             if value.dtype == tf.variant:
                 raise NotRepeatable
@@ -107,11 +105,11 @@ class _Writer:
 
         return self._add("captured", id(value), make)
 
-    def _function(self, function: StageFunction) -> Data:
-        stage = {"stage": function.stage.method, "name": function.stage.function, "place": list(function.stage.place)}
-        return {**stage, "keeps_rows": function.keeps_rows, "graph": saved_functions.save(function.traced)}
+    def _function(self, function: TracedFunction) -> Data:
+        label = {"stage": function.label.method, "name": function.label.function, "place": list(function.label.place)}
+        return {**label, "keeps_rows": function.keeps_rows, "graph": saved_functions.save(function.traced)}
 
-    def _call(self, element: Element, function: StageFunction) -> Data:
+    def _call(self, element: Element, function: TracedFunction) -> Data:
         with contextlib.suppress(NotRepeatable):
             if not any("PyFunc" in op for op in bodies.op_types(function.traced)):
                 captured = [self._captured(value, function) for value in element.captured]
@@ -130,7 +128,8 @@ class _Writer:
         if element.how in (How.RECORD, How.RESULT):
             return step | self._values(element)
         if (call := element.gatherer) is not None:
-            arguments = {name: tf.nest.map_structure(self._tensor, call[name]) for name in _GATHERERS[call.op]}
+            names = class_of(call.site.method).saved_arguments
+            arguments = {name: tf.nest.map_structure(self._tensor, call[name]) for name in names}
             return step | {"op": call.op, "arguments": arguments}
         return step
 
@@ -171,13 +170,13 @@ class Reading:
 
         return self._lookup.once(("captured", index), make)
 
-    def _function(self, index: int, captured: list[TfTensor]) -> StageFunction:
-        def make() -> StageFunction:
+    def _function(self, index: int, captured: list[TfTensor]) -> TracedFunction:
+        def make() -> TracedFunction:
             saved = self._data["functions"][index]
             traced = bodies.with_captured(saved_functions.load(saved["graph"], self._read), captured)
             named = saved["name"] and SimpleNamespace(name=str(saved["name"]))
-            site = Site(Kind[saved["stage"]], (str(saved["place"][0]), int(saved["place"][1])), named)
-            function = StageFunction(Call("MapDataset", {"f": traced, "other_arguments": captured}, site))
+            site = CallSite(str(saved["stage"]), (str(saved["place"][0]), int(saved["place"][1])), named)
+            function = TracedFunction(traced, captured, site)
             function.keeps_rows = bool(saved["keeps_rows"])
             return function
 
@@ -186,15 +185,11 @@ class Reading:
     def _gatherer(self, step: Data) -> Call | None:
         if "op" not in step:
             return None
-        arguments = {
-            name: tf.nest.map_structure(self.tensor, step["arguments"][name]) for name in _GATHERERS[step["op"]]
-        }
-        own = {"drop_remainder": False} if "padded_shapes" in arguments else {"output_types": [tf.variant]}
-        return Call(
-            step["op"],
-            {"input_dataset": None, "output_shapes": [], **own, **arguments},
-            Site(KINDS[step["op"]], NO_PLACE),
-        )
+        stage_class = class_of(stage_table.methods_by_op()[step["op"]])
+        arguments = {}
+        for name in stage_class.saved_arguments:
+            arguments[name] = tf.nest.map_structure(self.tensor, step["arguments"][name])
+        return stage_class.restored(step["op"], arguments)
 
     def _stored(self, step: Data, inputs: list[Element]) -> Element:
         position = step["position"] and Position(**step["position"])
@@ -238,7 +233,7 @@ class Reading:
             raise TraceError(f"the saved input is damaged ({type(error).__name__}: {error})") from None
 
 
-def _made_again(share: Share, lookup: Lookup) -> Element:
+def _made_again(share: LoggedRows, lookup: Lookup) -> Element:
     carried = share.logged.pipeline.carried
     try:
         return carried.origin.element(share.logged.ids, lookup)

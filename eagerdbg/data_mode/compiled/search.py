@@ -6,6 +6,7 @@ values, and an error only if one element alone raises it.
 
 import collections
 import dataclasses
+import functools
 import time
 import weakref
 from collections.abc import Iterator
@@ -14,58 +15,26 @@ import numpy as np
 import tensorflow as tf
 
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import Dataset, Tensors, call_notes, calls, earlier, iterators, rings
-from eagerdbg._tf.data.builders import Kind
+from eagerdbg._tf.data import Dataset, Tensors, call_notes, earlier, iterators, rings
 from eagerdbg._tf.data.streams import Stream
 from eagerdbg.data_mode.compiled import failures, matching
-from eagerdbg.data_mode.compiled.batch import Share
+from eagerdbg.data_mode.compiled.batch import LoggedRows
 from eagerdbg.data_mode.compiled.carried import Carried
-from eagerdbg.data_mode.compiled.carrier import Carrier, Context
+from eagerdbg.data_mode.compiled.carrier import Carrier, IdContext
 from eagerdbg.data_mode.compiled.elements import NotRepeatable
 from eagerdbg.data_mode.compiled.failures import PipelineFailure
 from eagerdbg.data_mode.compiled.matching import Logged
 from eagerdbg.data_mode.compiled.origins import Ids, Lookup, key_of
 from eagerdbg.data_mode.compiled.pipelines import Pipeline, registry
-from eagerdbg.data_mode.compiled.rules import RULES
 
 SEARCH_SECONDS = 30.0
-_REORDERING = Kind.shuffle, Kind.global_shuffle, Kind.repeat
 _FAILURES_NAMED = 4
 #: The datasets whose pass has once run out of time.
 _too_long = weakref.WeakSet[Dataset]()
 
 
-def _left_out(context: Context) -> Carried:
-    return context.carrier.carry(context.original.inputs[0])
-
-
-def _once(context: Context) -> Carried:
-    """A single element is repeated in order to be zipped with others."""
-    before = calls.call_of(context.original.inputs[0])
-    return RULES[Kind.repeat](context) if before and before.kind is Kind.from_tensors else _left_out(context)
-
-
-def _selection(context: Context) -> Carried:
-    """After a shuffle or a repeat, any element may be among those that are selected."""
-    before = filter(None, map(calls.call_of, calls.upstream(context.original.inputs[0])))
-    return _left_out(context) if any(call.kind in _REORDERING for call in before) else RULES[context.call.kind](context)
-
-
-def _full_batches(context: Context) -> Carried:
-    """The first elements come again to fill the last batch, which might otherwise be dropped."""
-    (given,) = context.inputs
-    stream = given.stream
-    filled = stream.concatenate(stream.repeat().take(context.call["batch_size"] - 1), stream.specs)
-    call = context.call.changed(drop_remainder=True)
-    return RULES[call.kind](dataclasses.replace(context, call=call, inputs=[dataclasses.replace(given, stream=filled)]))
-
-
-_RULES = {
-    **RULES,
-    **dict.fromkeys((Kind.shuffle, Kind.global_shuffle, Kind.auto_shard, Kind.assert_cardinality), _left_out),
-    **dict.fromkeys((Kind.take, Kind.skip, Kind.shard), _selection),
-    Kind.repeat: _once,
-}
+def _in_search(fills_batches: bool, context: IdContext) -> Carried:
+    return context.stage.in_search(context, fills_batches)
 
 
 def _copy(dataset: Dataset, carrier: Carrier) -> Pipeline:
@@ -115,14 +84,14 @@ def _elements_among(given: Tensors, specs: list[tf.TensorSpec]) -> Iterator[Tens
                 yield run
 
 
-def shares(dataset: Dataset, given: Tensors) -> list[Share]:
+def shares(dataset: Dataset, given: Tensors) -> list[LoggedRows]:
     """The batches of a dataset that are among some tensors."""
     specs = tf.nest.flatten(dataset.element_spec)
     if not all(isinstance(spec, tf.TensorSpec) and spec.shape.rank != 0 for spec in specs):
         return []
     if dataset in _too_long or not (runs := list(_elements_among(given, specs))):
         return []
-    copy = _copy(dataset, Carrier({**_RULES, Kind.batch: _full_batches}, is_copy=True))
+    copy = _copy(dataset, Carrier(functools.partial(_in_search, True), is_copy=True))
     if copy.carried.origin.row() is None:
         return []
     wanted = {row for run in runs for row in _rows(run)}
@@ -133,7 +102,7 @@ def shares(dataset: Dataset, given: Tensors) -> list[Share]:
                 assert isinstance(element, list)
                 ids = [column.numpy()[at] for column in element[len(specs) :]]
                 found[row][key_of(ids)] = ids
-    result: list[Share] = []
+    result: list[LoggedRows] = []
     taken: set[int] = set()
     for run in runs:
         choices = [list(found[row].values()) for row in _rows(run)]
@@ -142,12 +111,12 @@ def shares(dataset: Dataset, given: Tensors) -> list[Share]:
             taken.update(map(id, run))
             columns = [tf.stack(column) for column in zip(*(each[0] for each in choices), strict=True)]
             doubtful = frozenset(row for row, each in enumerate(choices) if len(each) > 1)
-            result.append(Share(Logged(copy, len(result), [*run, *columns]), doubtful=doubtful))
+            result.append(LoggedRows(Logged(copy, len(result), [*run, *columns]), doubtful=doubtful))
     return result
 
 
 def failure(dataset: Dataset, error: Exception) -> PipelineFailure | None:
-    carried = _copy(dataset, Carrier(_RULES, is_copy=True, taps_all=True)).carried
+    carried = _copy(dataset, Carrier(functools.partial(_in_search, False), is_copy=True, taps_all=True)).carried
     found: dict[bytes, PipelineFailure] = {}
     try:
         for again in _one_pass(dataset, carried.stream):

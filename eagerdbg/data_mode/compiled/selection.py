@@ -10,35 +10,34 @@ import numpy as np
 import tensorflow as tf
 
 from eagerdbg._tf.data import Variant, bodies, calls
-from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.calls import Call
-from eagerdbg.data_mode.stages.kinds import PASSAGES, Passage
+from eagerdbg.data_mode.pipeline.stage import Stage, stage_of
 
-_CUTS = Kind.take, Kind.skip, Kind.shard
 #: The arguments that have no say in what a record is, or that are described by themselves.
 _IDLE = {"input_dataset", "filenames", "buffer_size", "byte_offsets", "require_non_empty", "metadata", "name"}
 _IDLE |= {"output_types", "output_shapes"}
 _LONGEST = 60
 
 
-def _all_calls(variant: Variant) -> Iterator[Call]:
-    """With those inside functions."""
-    for each in calls.upstream(calls.original_of(variant)):
-        if (call := calls.call_of(each)) is None:
-            if tf.is_symbolic_tensor(each) and each.op.type == "Identity":
-                yield from _all_calls(each.op.inputs[0])
+def _all_stages(variant: Variant) -> Iterator[Stage]:
+    """With those inside functions. Saved steps have their lines in this order."""
+    for dataset in calls.upstream(calls.original_of(variant)):
+        if calls.call_of(dataset) is None:
+            if tf.is_symbolic_tensor(dataset) and dataset.op.type == "Identity":
+                yield from _all_stages(dataset.op.inputs[0])
             continue
-        yield call
-        if call.kind in (Kind.flat_map, Kind.interleave):
-            for inner in (*bodies.results(call["f"]), *call["other_arguments"]):
+        stage = stage_of(dataset)
+        yield stage
+        if stage.opens_datasets:
+            for inner in (*bodies.results(stage.call["f"]), *stage.call.captured_by("f")):
                 if inner.dtype == tf.variant:
-                    yield from _all_calls(inner)
+                    yield from _all_stages(inner)
 
 
 def _value(argument: Any) -> Any:
     """None for what is computed anew for each inner dataset."""
     if isinstance(argument, list | tuple):
-        return [_value(each) for each in argument]
+        return [_value(item) for item in argument]
     known = tf.get_static_value(argument) if tf.is_tensor(argument) else argument
     return np.asarray(known).tolist()
 
@@ -51,22 +50,24 @@ def _text(argument: Any) -> str:
     return f"{text[:_LONGEST]}... (checksum {hashlib.sha256(text.encode()).hexdigest()[:8]})"
 
 
-def _names_in(call: Call) -> Iterator[str]:
-    for given in tf.nest.flatten([call.arguments.get(name, ()) for name in ("filenames", "components")]):
+def settings(call: Call) -> dict[str, str]:
+    """The text of each argument that has a say in which records are read, or how."""
+    return {name: _text(value) for name, value in call.arguments.items() if name not in _IDLE}
+
+
+def _names_in(stage: Stage) -> Iterator[str]:
+    for given in tf.nest.flatten(stage.listed_files()):
         if tf.is_tensor(given) and given.dtype == tf.string and (names := tf.get_static_value(given)) is not None:
             yield from (os.path.normpath(os.fsdecode(name)) for name in np.ravel(np.asarray(names, object)))
 
 
 def describe(variant: Variant, files: Collection[str]) -> list[str]:
     """A line for each cut, each argument of a reader, and each of these `files` that the pipeline lists."""
-    lines, listed = [], set[str]()
-    for call in _all_calls(variant):
-        own = {name: value for name, value in call.arguments.items() if name not in _IDLE}
-        if call.kind in _CUTS:
-            lines.append(f"{call.kind.name}({', '.join(map(_text, own.values()))})")
-        elif PASSAGES[call.kind] is Passage.READS_RECORDS:
-            lines += [f"{call.kind.name}({name}={_text(value)})" for name, value in own.items()]
-        listed |= set(map(os.path.normpath, files)).intersection(_names_in(call))
+    lines: list[str] = []
+    listed: set[str] = set()
+    for stage in _all_stages(variant):
+        lines += stage.selection()
+        listed |= set(map(os.path.normpath, files)).intersection(_names_in(stage))
     return lines + [f"{file} among its files" for file in sorted(listed)]
 
 

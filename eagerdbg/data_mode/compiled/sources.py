@@ -11,7 +11,7 @@ from eagerdbg._tf.data import call_notes, iterators
 from eagerdbg._tf.ops import tracing
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled import carrier, failures, matching, search
-from eagerdbg.data_mode.compiled.batch import Batch, Share
+from eagerdbg.data_mode.compiled.batch import Batch, LoggedRows
 from eagerdbg.data_mode.compiled.elements import NotRepeatable
 from eagerdbg.data_mode.compiled.failures import PipelineFailure
 from eagerdbg.data_mode.compiled.origins import Lookup
@@ -61,7 +61,7 @@ def _logged(tensors: list[TfTensor]) -> Batch | Unknown | None:
     lookup, found = Lookup(), []
     groups = matching.matches(list(registry.logged), tensors)
     for group in sorted(groups, key=lambda group: (group[0].logged.number, group[0].main)):
-        shares = [Share(match.logged, match.rows) for match in group]
+        shares = [LoggedRows(match.logged, match.rows) for match in group]
         rivals = [share.tag(lookup) for share in shares]
         if len(set(map(tags.sources, rivals))) > 1:
             return Unknown("several recent elements of the pipeline have the very same values as the step's input")

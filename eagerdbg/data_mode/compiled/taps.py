@@ -8,8 +8,9 @@ from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.rings import Limits, Ring
 from eagerdbg._tf.data.streams import Specs
 from eagerdbg.data_mode.compiled.elements import Element, How, NotRepeatable
-from eagerdbg.data_mode.compiled.functions import StageFunction, stage_of
+from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import Derived, Ids, Lookup, Origin, as_ids, key_of
+from eagerdbg.data_mode.pipeline.label import label_of
 
 _LIMITS = Limits(least=64, most=4096, size=32 << 20)
 _NAME_BYTES = 256
@@ -17,12 +18,12 @@ _NAME_BYTES = 256
 
 class Tap(Derived):
     def __init__(
-        self, source: Origin, specs: Specs, call: Call, function: StageFunction | None, is_inner: bool
+        self, source: Origin, specs: Specs, call: Call, function: TracedFunction | None, is_inner: bool
     ) -> None:
         """`specs` are of the stage's input with its ids. A reader's input is its ids alone."""
         super().__init__(source)
         self.call, self.function, self.is_inner = call, function, is_inner
-        self.stage = stage_of(call.site)
+        self.label = label_of(call.site)
         takes_names = function is not None and "ReadFile" in bodies.op_types(function.traced)
         self.ring = Ring(specs, _LIMITS._replace(text_size=_NAME_BYTES) if takes_names else _LIMITS, source.rows)
         self.is_exact = source.is_exact

@@ -4,11 +4,11 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import Dataset, Tensors, Variant, callbacks, options, streams
+from eagerdbg._tf.data import Dataset, Spec, Tensors, Variant, callbacks, options, streams
 from eagerdbg._tf.data.rewrites import DEFAULT, Rewrites
 from eagerdbg._tf.data.streams import TEXT, Specs, Stream
 from eagerdbg._tf.ops import pause
@@ -16,10 +16,14 @@ from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.eager import dispatch
 from eagerdbg.data_mode.eager.findings import Fault, findings
 from eagerdbg.data_mode.eager.mode import mode
-from eagerdbg.data_mode.stages.stage import Stage, blame_of, building_line, on_behalf_of
+from eagerdbg.data_mode.pipeline.label import StageLabel, blame_of, building_line, on_behalf_of
+from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.op_callbacks import stream, thread_state
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.trace import tags
+
+if TYPE_CHECKING:
+    from eagerdbg.data_mode.eager.function import PythonFunction
 
 __tracebackhide__ = True
 
@@ -27,6 +31,10 @@ T = TypeVar("T")
 #: Python work on one element: from its position, tag and tensors to the new tag and tensors.
 Step = Callable[[int, bytes, Tensors], tuple[bytes, Tensors]]
 _NESTED = tags.unknown("from a nested dataset")
+_ENDS_EARLY = (
+    "with debug mode off it ends early, in silence, if an element fails while a shuffle before it fills its buffer "
+    "for a later pass or a second input, or in the last of some windows. Put ignore_errors before that stage."
+)
 _NO_FUSION = Rewrites(shuffle_and_repeat_fusion=False, map_and_batch_fusion=False)
 
 
@@ -51,7 +59,7 @@ class Chain:
     def then(self, step: Step, specs: Specs) -> "Chain":
         return Chain(self.base, (*self.steps, step), specs, self.repeated)
 
-    def stream(self, stage: Stage, tagged: bool = True, captured: Sequence[TfTensor] = ()) -> Stream:
+    def stream(self, label: StageLabel, tagged: bool = True, captured: Sequence[TfTensor] = ()) -> Stream:
         """The first step gets the `captured` tensors after the element's."""
         steps, count = self.steps, len(self.base.specs) - 1
         if not steps:
@@ -65,37 +73,37 @@ class Chain:
             return [*element, tensors[count + 1] if tag is first else tf.constant(tag)] if tagged else element
 
         specs = (*self.specs, TEXT) if tagged else self.specs
-        return self.base.numbered().map(dispatch.python(stage, run, specs, captured))
+        return self.base.numbered().map(dispatch.python(label, run, specs, captured))
 
 
 @dataclass(frozen=True)
 class Caveat:
     """Why a stage may give other elements than with the mode off, `after` a failure in one of some stages."""
 
-    stage: Stage
-    after: frozenset[Stage]
+    label: StageLabel
+    after: frozenset[StageLabel]
     cause: str
 
 
-def _report_pull(stage: Stage) -> None:
-    if stream.listeners and not (stage.inner or pause.state.aside):
-        stream.pulling(stage)
+def _report_pull(label: StageLabel) -> None:
+    if stream.listeners and not (label.inner or pause.state.aside):
+        stream.pulling(label)
 
 
-def _report_output(stage: Stage, index: int | None, tag: bytes, tensors: Tensors) -> None:
+def _report_output(label: StageLabel, index: int | None, tag: bytes, tensors: Tensors) -> None:
     if stream.listeners:
-        leaving = thread_state.StageCall(tags.OUTPUT, "", stage.place, index, tag, pipeline=stage.id)
+        leaving = thread_state.StageCall(tags.OUTPUT, "", label.place, index, tag, pipeline=label.id)
         stream.show_element(leaving, tensors)
 
 
-def _leaving(stage: Stage) -> Step:
+def _leaving(label: StageLabel) -> Step:
     def leave(index: int, tag: bytes, tensors: Tensors) -> tuple[bytes, Tensors]:
         pull = dispatch.current()
-        pull.left, pull.left_from = (index, tag), stage
-        stage.delivered += 1
+        pull.left, pull.left_from = (index, tag), label
+        label.delivered += 1
         if pull is dispatch.COMPILED:
-            _report_pull(stage)
-            _report_output(stage, index, tag, tensors)
+            _report_pull(label)
+            _report_output(label, index, tag, tensors)
         return tag, tensors
 
     return leave
@@ -104,7 +112,7 @@ def _leaving(stage: Stage) -> Step:
 class DebugDataset:
     def __init__(
         self,
-        stage: Stage,
+        label: StageLabel,
         plain: Stream,
         inputs: Sequence["DebugDataset"],
         make: Callable[..., Stream | Chain],
@@ -121,11 +129,17 @@ class DebugDataset:
         takes the Rewrites that are on. `restarts` says that its kernel's state is lost when the optimizer copies it,
         so that each dataset that is iterated has its own.
         """
-        self.stage, self.plain, self.specs, self.inputs = stage, plain.variant, plain.specs, inputs
+        self.label, self.plain, self.specs, self.inputs = label, plain.variant, plain.specs, inputs
+        #: The stage that it runs, with its functions and its spec. Not for a dataset of a class that we do not know.
+        self.stage: Stage | None = None
+        self.functions: list[PythonFunction] = []
+        self.element_spec: Spec = None
         self.hand_off: bool = hand_off or any(debug.hand_off for debug in inputs)
-        self.stages: frozenset[Stage] = frozenset({stage}).union(*(debug.stages for debug in inputs))
+        self.labels: frozenset[StageLabel] = frozenset({label}).union(*(debug.labels for debug in inputs))
         #: Those whose failures come out of this dataset.
-        self.failing_stages: frozenset[Stage] = frozenset({stage}).union(*(debug.failing_stages for debug in inputs))
+        self.failing_stages: frozenset[StageLabel] = frozenset({label}).union(
+            *(debug.failing_stages for debug in inputs)
+        )
         #: The position, tag and tensors of one element, if one is at hand.
         self.sample: tuple[int, bytes, Tensors] | None = None
         #: The user's, for when it is this dataset that is iterated.
@@ -138,7 +152,7 @@ class DebugDataset:
         self._restarts: bool = restarts or any(debug._restarts for debug in inputs)
         self._chains: dict[Rewrites, Chain] = {}
         self._observers: list[Step] = []
-        self._failing: set[Stage] = set()
+        self._failing: set[StageLabel] = set()
 
     def _made(self, chains: Sequence[Chain], rewrites: Rewrites) -> Chain:
         with pause.paused(), streams.beside(self.plain):
@@ -165,6 +179,17 @@ class DebugDataset:
         """Add a step that sees each element. Only stages built after this are affected."""
         self._observers.append(step)
 
+    def errors_that_end_a_zip(self, after_an_end: bool) -> list["DebugDataset"]:
+        """See `Stage.errors_that_end_a_zip`."""
+        return [] if self.stage is None else self.stage.errors_that_end_a_zip(self, after_an_end)
+
+    def with_early_end_caveat(self) -> "DebugDataset":
+        """For a stage whose kernel takes an error that comes with the end-of-sequence flag for the end."""
+        for source in self.inputs:
+            for debug in source.errors_that_end_a_zip(after_an_end=False):
+                self.caveats |= {Caveat(self.label, debug.failing_stages, _ENDS_EARLY)}
+        return self
+
     def sampling_chain(self) -> Chain:
         """A copy of the pipeline that can be pulled from without advancing a shuffle or half filling a cache."""
         chains = [debug.sampling_chain() for debug in self.inputs]
@@ -180,13 +205,13 @@ class DebugDataset:
                 yield debug
             elif debug not in seen:
                 seen.add(debug)
-                pending += [(debug, True), *((each, False) for each in reversed(debug.inputs))]
+                pending += [(debug, True), *((source, False) for source in reversed(debug.inputs))]
 
     @functools.cached_property
     def runnable(self) -> Variant:
         with pause.paused(), streams.beside(self.plain):
-            leaving = self.chain_under(self.rewrites, anew=True).then(_leaving(self.stage), self.specs)
-            elements = leaving.stream(self.stage, tagged=False)
+            leaving = self.chain_under(self.rewrites, anew=True).then(_leaving(self.label), self.specs)
+            elements = leaving.stream(self.label, tagged=False)
             if tf.is_symbolic_tensor(self.plain):
                 # Only the plain pipeline shows which variables the functions use.
                 elements = elements.ordered_like(self.plain)
@@ -196,38 +221,38 @@ class DebugDataset:
         self.options, self.rewrites = options.serialized(users), Rewrites.asked_by(users)
 
     def checkpointed(self) -> None:
-        findings.checkpointed(self.stage)
+        findings.checkpointed(self.label)
 
     def serialized(self) -> None:
-        if any(stage.function for stage in self.stages):
-            findings.serialized(self.stage)
+        if any(label.function for label in self.labels):
+            findings.serialized(self.label)
 
     def _after(self, call: dispatch.Pull) -> None:
         self._failing |= call.failing
         if findings.collector is not None and call.hidden:
             for error in filter(None, [call.raised, *call.hidden]):
-                findings.collector.failed(Fault.ERROR, error, self.stage)
+                findings.collector.failed(Fault.ERROR, error, self.label)
 
     def _warn_of_caveats(self) -> None:
         for caveat in self.caveats:
             if not self._failing.isdisjoint(caveat.after):
-                findings.differs_after_error(caveat.stage, caveat.cause)
+                findings.differs_after_error(caveat.label, caveat.cause)
         self._failing.clear()
 
     def opened(self, dataset: Dataset) -> None:
         findings.built_earlier(dataset, in_part=True)
-        _report_pull(self.stage)
+        _report_pull(self.label)
 
     def next(self, pull: Callable[[], Tensors]) -> Tensors:
-        call = dispatch.Pull(self.stages, self.rewrites)
-        _report_pull(self.stage)
+        call = dispatch.Pull(self.labels, self.rewrites)
+        _report_pull(self.label)
         paused, pause.state.paused = pause.state.paused, True
         try:
             with mode.missing_hooks() or contextlib.nullcontext():
                 tensors = call.run(pull, self.hand_off)
         except tf.errors.OpError as error:
             if not isinstance(error, tf.errors.OutOfRangeError) and blame_of(error) is None:
-                self.stage.blame_upstream(error)
+                self.label.blame_upstream(error)
             raise
         finally:
             pause.state.paused = paused
@@ -237,12 +262,12 @@ class DebugDataset:
             self._warn_of_caveats()
         if not paused:
             this_thread.delivered = index, tag = call.left or (None, _NESTED)
-            _report_output(self.stage, index, tag, tensors)
+            _report_output(self.label, index, tag, tensors)
         return tensors
 
     def consume(self, action: Callable[[], T]) -> T:
         if not tf.executing_eagerly():
             return action()
-        _report_pull(self.stage)
+        _report_pull(self.label)
         with mode.missing_hooks() or contextlib.nullcontext():
-            return dispatch.Pull(self.stages, self.rewrites).run(on_behalf_of(building_line())(action), hand_off=True)
+            return dispatch.Pull(self.labels, self.rewrites).run(on_behalf_of(building_line())(action), hand_off=True)

@@ -24,7 +24,7 @@ from eagerdbg._tf.data.streams import GraphFunction, Specs
 from eagerdbg._tf.ops import pause
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.eager.mode import mode
-from eagerdbg.data_mode.stages.stage import Stage
+from eagerdbg.data_mode.pipeline.label import StageLabel
 
 __tracebackhide__ = True
 
@@ -97,14 +97,14 @@ class _Job:
 class Pull:
     """One call into a pipeline, such as one `next`."""
 
-    def __init__(self, stages: Container[Stage] = (), rewritten: rewrites.Rewrites = rewrites.DEFAULT) -> None:
-        self.stages = stages
+    def __init__(self, labels: Container[StageLabel] = (), rewritten: rewrites.Rewrites = rewrites.DEFAULT) -> None:
+        self.labels = labels
         #: What TensorFlow's optimizer would do to the pipeline, its inner datasets included.
         self.rewrites = rewritten
         #: Whether an `ignore_errors` has taken part.
         self.drops_failures = False
         #: The stages of the main pipeline in which something has failed.
-        self.failing: set[Stage] = set()
+        self.failing: set[StageLabel] = set()
         #: Once it has ended, the exception that it raised, and the later ones that this kept from being raised.
         self.raised: BaseException | None = None
         self.hidden: list[BaseException] = []
@@ -115,7 +115,7 @@ class Pull:
         self.notes: dict[object, Any] = {}
         #: The position and the tag of the element that left the pipeline last.
         self.left: tuple[int, bytes] | None = None
-        self.left_from: Stage | None = None
+        self.left_from: StageLabel | None = None
         self._jobs: queue.SimpleQueue[_Job | None] | None = None
         self._accepted: _Job | None = None
 
@@ -215,19 +215,19 @@ class End(Exception):
     """Raised by a callback to end its stream."""
 
 
-def _fail(pull: Pull, stage: Stage, error: BaseException) -> NoReturn:
+def _fail(pull: Pull, label: StageLabel, error: BaseException) -> NoReturn:
     error.with_traceback(frames.ending_in_caller(frames.without_our_frames(error.__traceback__)))
     number = failures.set_aside(error)
     pull.failed.append(number)
     if pull is not COMPILED:
-        pull.failing.add(stage.outermost)
+        pull.failing.add(label.outermost)
     if is_fatal(error) and pull is not COMPILED:
         pull.fatal = error
     text = " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
     raise callbacks.Failed(messages.marked(" ".join(text.split()), number))
 
 
-def _run(stage: Stage, body: callbacks.Callback, tensors: Tensors, may_end: bool) -> Tensors:
+def _run(label: StageLabel, body: callbacks.Callback, tensors: Tensors, may_end: bool) -> Tensors:
     pull = current()
     before = pause.state.paused, pause.state.aside
     try:
@@ -247,29 +247,29 @@ def _run(stage: Stage, body: callbacks.Callback, tensors: Tensors, may_end: bool
     except callbacks.Failed:
         raise
     except BaseException as error:
-        _fail(pull, stage, error)
+        _fail(pull, label, error)
     finally:
         pause.state.paused, pause.state.aside = before
 
 
-def _dispatch(stage: Stage, body: callbacks.Callback, may_end: bool, tensors: Tensors) -> Tensors:
+def _dispatch(label: StageLabel, body: callbacks.Callback, may_end: bool, tensors: Tensors) -> Tensors:
     own = _thread.pull
     if not hand_offs.waiting or (own is not None and not _thread.helper):
-        return _run(stage, body, tensors, may_end)
-    job = _Job(functools.partial(_run, stage, body, tensors, may_end))
+        return _run(label, body, tensors, may_end)
+    job = _Job(functools.partial(_run, label, body, tensors, may_end))
     with hand_offs.lock:
         # A pool thread does not say whom it works for. Inner stages are in no pull's list.
-        candidates = [own] if own else sorted(hand_offs.waiting, key=lambda pull: stage in pull.stages)[::-1]
+        candidates = [own] if own else sorted(hand_offs.waiting, key=lambda pull: label in pull.labels)[::-1]
         accepted = any(pull._accept(job) for pull in candidates)
     return job.result() if accepted else job.action()
 
 
-def callback(stage: Stage, body: callbacks.Callback, may_end: bool = False) -> callbacks.Callback:
+def callback(label: StageLabel, body: callbacks.Callback, may_end: bool = False) -> callbacks.Callback:
     """`body`, run on the iterating thread, with its exceptions delivered there."""
-    return functools.partial(_dispatch, stage, body, may_end)
+    return functools.partial(_dispatch, label, body, may_end)
 
 
 def python(
-    stage: Stage, body: callbacks.Callback, outputs: Specs, extras: Sequence[TfTensor] = (), may_end: bool = False
+    label: StageLabel, body: callbacks.Callback, outputs: Specs, extras: Sequence[TfTensor] = (), may_end: bool = False
 ) -> GraphFunction:
-    return callbacks.graph_function(callback(stage, body, may_end), outputs, extras)
+    return callbacks.graph_function(callback(label, body, may_end), outputs, extras)

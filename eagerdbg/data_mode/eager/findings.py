@@ -8,9 +8,8 @@ from typing import Any, Protocol
 
 from eagerdbg._python import muting, notices
 from eagerdbg._tf.data import Dataset, construction
-from eagerdbg._tf.data.recipes import Built
 from eagerdbg._tf.messages import first_line
-from eagerdbg.data_mode.stages.stage import Stage, blame_of
+from eagerdbg.data_mode.pipeline.label import StageLabel, blame_of
 from eagerdbg.errors import DivergenceWarning, NotDebuggedWarning, UntraceableWarning
 from eagerdbg.op_callbacks import stream
 from eagerdbg.trace import events, tags
@@ -58,18 +57,18 @@ class Fault(enum.Enum):
 class Collector(Protocol):
     """Takes the findings in place of the user's terminal."""
 
-    def issue(self, fault: Fault, stage: Stage, message: str) -> None: ...
-    def failed(self, fault: Fault, error: BaseException | None, stage: Stage) -> None: ...
-    def built(self, debug: Any, built: Built, functions: list[Any]) -> None: ...
+    def issue(self, fault: Fault, label: StageLabel, message: str) -> None: ...
+    def failed(self, fault: Fault, error: BaseException | None, label: StageLabel) -> None: ...
+    def built(self, debug: Any, dataset: Dataset) -> None: ...
 
 
 class Findings:
     def __init__(self) -> None:
         self.collector: Collector | None = None
         self._said: set[tuple[type[Warning], Any]] = set()
-        self._diverging: weakref.WeakSet[Stage] = weakref.WeakSet()
-        self._checkpointed: weakref.WeakSet[Stage] = weakref.WeakSet()
-        self._drops: weakref.WeakKeyDictionary[Stage, int] = weakref.WeakKeyDictionary()
+        self._diverging: weakref.WeakSet[StageLabel] = weakref.WeakSet()
+        self._checkpointed: weakref.WeakSet[StageLabel] = weakref.WeakSet()
+        self._drops: weakref.WeakKeyDictionary[StageLabel, int] = weakref.WeakKeyDictionary()
 
     @contextlib.contextmanager
     def collected_by(self, collector: Collector) -> Iterator[None]:
@@ -83,65 +82,67 @@ class Findings:
     def start_afresh(self) -> None:
         self._said.clear()
 
-    def _warn(self, category: type[Warning], fault: Fault | None, stage: Stage, function: Any, message: str) -> None:
+    def _warn(
+        self, category: type[Warning], fault: Fault | None, label: StageLabel, function: Any, message: str
+    ) -> None:
         # Keyed by code, since an inner pipeline makes a new function object for each outer element.
-        key = category, getattr(function, "__code__", None) or (stage.name, stage.place)
+        key = category, getattr(function, "__code__", None) or (label.name, label.place)
         if key in self._said:
             return
         self._said.add(key)
         if muting.is_muted():
             return
-        stream.event(events.Notice(f"{stage} {message}"))
+        stream.event(events.Notice(f"{label} {message}"))
         if self.collector is not None and fault is not None:
-            self.collector.issue(fault, stage, message)
+            self.collector.issue(fault, label, message)
         else:
-            notices.warn(f"{stage.name} {message}", category, stage.place)
+            notices.warn(f"{label.name} {message}", category, label.place)
 
-    def untraceable(self, stage: Stage, function: Any, error: BaseException) -> None:
+    def untraceable(self, label: StageLabel, function: Any, error: BaseException) -> None:
         message = f"cannot be traced, so it would fail with debug mode off: {first_line(error)}"
-        self._warn(UntraceableWarning, Fault.DEBUG_ONLY, stage, function, message)
+        self._warn(UntraceableWarning, Fault.DEBUG_ONLY, label, function, message)
 
-    def _differs(self, fault: Fault | None, stage: Stage, function: Any, cause: str) -> None:
+    def _differs(self, fault: Fault | None, label: StageLabel, function: Any, cause: str) -> None:
         # The trace of the outer function took in the inner one, and has shown the same cause.
-        if stage.inner and stage.outermost in self._diverging:
+        if label.inner and label.outermost in self._diverging:
             return
-        self._diverging.add(stage)
+        self._diverging.add(label)
         message = f"gives other values in debug mode than with it off: {cause}"
-        self._warn(DivergenceWarning, fault, stage, function, message)
+        self._warn(DivergenceWarning, fault, label, function, message)
 
-    def diverges(self, stage: Stage, function: Any, random_module: str | None) -> None:
+    def diverges(self, label: StageLabel, function: Any, random_module: str | None) -> None:
         if random_module:
-            self._differs(Fault.FROZEN_RANDOMNESS, stage, function, _FROZEN_RANDOMNESS.format(random_module))
+            self._differs(Fault.FROZEN_RANDOMNESS, label, function, _FROZEN_RANDOMNESS.format(random_module))
         else:
-            self._differs(Fault.DIFFERS, stage, function, _PYTHON_STATE)
+            self._differs(Fault.DIFFERS, label, function, _PYTHON_STATE)
 
-    def seeded(self, stage: Stage, function: Any, op_type: str) -> None:
+    def seeded(self, label: StageLabel, function: Any, op_type: str) -> None:
         # A check reports what is wrong with the pipeline, and a seed is not.
         if self.collector is None:
-            self._differs(None, stage, function, _SEEDED_OP.format(op_type))
+            self._differs(None, label, function, _SEEDED_OP.format(op_type))
 
-    def not_debugged(self, stage: Stage, function: Any, why: str) -> None:
+    def not_debugged(self, label: StageLabel, function: Any, why: str) -> None:
         if self.collector is None:
-            self._warn(NotDebuggedWarning, None, stage, function, f"runs compiled and is not being debugged: {why}")
+            self._warn(NotDebuggedWarning, None, label, function, f"runs compiled and is not being debugged: {why}")
 
-    def fetched_by_index(self, stage: Stage) -> None:
-        self.not_debugged(stage, None, "its elements are fetched by index, and debug mode only goes in order")
+    def fetched_by_index(self, label: StageLabel) -> None:
+        self.not_debugged(label, None, "its elements are fetched by index, and debug mode only goes in order")
 
-    def serialized(self, stage: Stage) -> None:
-        self.not_debugged(stage, None, "it is being written out as a graph, and that copy cannot call Python")
+    def serialized(self, label: StageLabel) -> None:
+        self.not_debugged(label, None, "it is being written out as a graph, and that copy cannot call Python")
 
     def saved_with_callbacks(self) -> None:
         notices.warn(_SAVED_WITH_CALLBACKS, DivergenceWarning)
 
-    def checkpointed(self, stage: Stage) -> None:
-        if stage not in self._checkpointed:
-            self._checkpointed.add(stage)
-            notices.notice(f"an iterator over {stage} is saved in debug mode, so it can be restored only in debug mode")
+    def checkpointed(self, label: StageLabel) -> None:
+        if label not in self._checkpointed:
+            self._checkpointed.add(label)
+            notices.notice(f"an iterator over {label} is saved in debug mode, so it can be restored only in debug mode")
 
-    def differs_after_error(self, stage: Stage, cause: str) -> None:
+    def differs_after_error(self, label: StageLabel, cause: str) -> None:
         # A check goes on after every error, and the program may not.
         if self.collector is None:
-            self._warn(DivergenceWarning, None, stage, None, f"may give other elements after an error: {cause}")
+            self._warn(DivergenceWarning, None, label, None, f"may give other elements after an error: {cause}")
 
     def built_earlier(self, dataset: Dataset, in_part: bool = False) -> None:
         """Warn if debug mode missed its construction; with `in_part`, that of a stage in it that has a function."""
@@ -151,7 +152,7 @@ class Findings:
             what = _PART_BUILT_EARLIER if in_part else _BUILT_EARLIER
             notices.warn(f"{what} Call eagerdbg.enable_debug_mode() before building it.", NotDebuggedWarning)
 
-    def dropped(self, stage: Stage, error: BaseException | None) -> None:
+    def dropped(self, label: StageLabel, error: BaseException | None) -> None:
         """`ignore_errors` has dropped an element. There is no exception if one of TensorFlow's kernels failed."""
         if muting.is_muted():
             return
@@ -160,12 +161,12 @@ class Findings:
         what = f"{tags.describe(tags.sources(blame.tag))} (failed in {blame.stage})" if blame else "an element"
         stream.event(events.ElementDropped(blame.stage if blame else None, blame.tag.decode() if blame else None, why))
         if self.collector is not None:
-            return self.collector.failed(Fault.DROPPED, error, stage)
-        count = self._drops[stage] = self._drops.get(stage, 0) + 1
+            return self.collector.failed(Fault.DROPPED, error, label)
+        count = self._drops[label] = self._drops.get(label, 0) + 1
         if count <= _DROPS_SHOWN:
-            notices.notice(f"{stage} dropped {what}: {why}")
+            notices.notice(f"{label} dropped {what}: {why}")
         elif count == _DROPS_SHOWN + 1 or str(count).strip("0") == "1":
-            notices.notice(f"{stage} has dropped {count} elements so far; `eagerdbg check` lists them all")
+            notices.notice(f"{label} has dropped {count} elements so far; `eagerdbg check` lists them all")
 
 
 findings = Findings()

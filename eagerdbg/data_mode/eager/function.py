@@ -18,8 +18,8 @@ from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.eager import dispatch, divergence
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.frozen_names import Frozen
-from eagerdbg.data_mode.stages import rows
-from eagerdbg.data_mode.stages.stage import Stage, running
+from eagerdbg.data_mode.pipeline import rows
+from eagerdbg.data_mode.pipeline.label import StageLabel, running
 from eagerdbg.errors import OutputSpecError
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.thread_state import StageCall, this_thread
@@ -41,11 +41,17 @@ def next_op_seed() -> int | None:
     return running.unseeded_ops - 1
 
 
-def run_for(stage: Stage, stage_call: StageCall, users: bool, action: Callable[..., T], *arguments: Any) -> T:
+def outer_tag() -> bytes | None:
+    """While a stage's function builds a dataset, the tag of the element that it builds it for."""
+    stage_call = this_thread.stage_call
+    return None if stage_call is None else stage_call.tag
+
+
+def run_for(label: StageLabel, stage_call: StageCall, users: bool, action: Callable[..., T], *arguments: Any) -> T:
     """Run code on behalf of one element. Only the user's code has its ops recorded."""
     _eagerdbg_stage_root = True  # The frames above this one say nothing of where an op was written.
     outer = this_thread.stage_call, pause.state.paused, running.unseeded_ops, running.call
-    running.call = stage, sys._getframe()
+    running.call = label, sys._getframe()
     running.unseeded_ops = 0
     this_thread.stage_call = stage_call
     pause.state.paused = not users or pause.state.aside or muting.is_muted()
@@ -54,7 +60,7 @@ def run_for(stage: Stage, stage_call: StageCall, users: bool, action: Callable[.
         return action(*arguments)
     finally:
         this_thread.stage_call, pause.state.paused, running.unseeded_ops, running.call = outer
-        stage.spent(perf_counter() - started)
+        label.spent(perf_counter() - started)
 
 
 def after_call(stage_call: StageCall, tag: bytes, inputs: Sequence[TfTensor], outputs: Sequence[TfTensor]) -> bytes:
@@ -72,10 +78,10 @@ def _needs_graph(error: Exception) -> bool:
     return functions.is_graph_only_error(error) or messages.is_about_set_shape(error)
 
 
-class StageFunction:
-    def __init__(self, stage: Stage, users: Any, frozen: Frozen, traced: Traced) -> None:
+class PythonFunction:
+    def __init__(self, label: StageLabel, users: Any, frozen: Frozen, traced: Traced) -> None:
         """`users` is the user's own callable inside the stage's function, or None. `traced` may lack its graph."""
-        self.stage, self.users = stage, users
+        self.label, self.users = label, users
         self.inputs, self.outputs = Codec(traced.input_spec), Codec(traced.output_spec)
         self.graph_function = traced.graph_function
         #: The tensors of an enclosing tf.function that follow the element in each call.
@@ -84,11 +90,13 @@ class StageFunction:
         self.frozen_randomness: str | None = None
         #: Where the spec came from, if not from a trace.
         self.spec_origin: str | None = None
+        #: If the spec came from a sample element: that element's position and tag, and what the function gave.
+        self.sample: tuple[int, bytes, Tensors] | None = None
         #: Whether to call the traced graph, because the Python code cannot run eagerly.
         self.compiled = False
         self._frozen = frozen
         self._calls = 0
-        self._comparing = not stage.inner and users is not None
+        self._comparing = not label.inner and users is not None
 
     @functools.cached_property
     def facts(self) -> graphs.Facts | None:
@@ -112,30 +120,30 @@ class StageFunction:
         count = len(self.inputs.flat_specs)
         real = dict(zip(map(id, self.captured), tensors[count:], strict=True)) if self.captured else {}
         users = self.users is not None
-        self.stage.calls += 1
+        self.label.calls += 1
         try:
             if not self.compiled:
                 try:
                     arguments = arguments or self.inputs.arguments(tensors[:count])
-                    return run_for(self.stage, stage_call, users, self._frozen.call, arguments, real)
+                    return run_for(self.label, stage_call, users, self._frozen.call, arguments, real)
                 except Exception as error:
                     if self.graph_function is None or not _needs_graph(error):
                         raise
                     self.compiled = True
-                    findings.not_debugged(self.stage, self.users, f"it needs a graph ({error})")
-            return run_for(self.stage, stage_call, users, self._run_graph, tensors[:count], real)
+                    findings.not_debugged(self.label, self.users, f"it needs a graph ({error})")
+            return run_for(self.label, stage_call, users, self._run_graph, tensors[:count], real)
         except Exception as error:
             if not dispatch.is_fatal(error):
-                self.stage.blame(error, stage_call.index, stage_call.tag)
+                self.label.blame(error, stage_call.index, stage_call.tag)
             raise
 
     def misfit(self, error: OutputSpecError, stage_call: StageCall) -> OutputSpecError:
         hint = [f"the spec was {self.spec_origin}; @eagerdbg.output_spec(...) states it"] if self.spec_origin else []
-        self.stage.blame(error, stage_call.index, stage_call.tag, *hint)
+        self.label.blame(error, stage_call.index, stage_call.tag, *hint)
         return error
 
     def __call__(self, index: int | None, tag: bytes, tensors: Tensors) -> tuple[bytes, Tensors]:
-        stage_call = self.stage.stage_call(index, tag)
+        stage_call = self.label.stage_call(index, tag)
         result = self.result(stage_call, tensors)
         try:
             outputs = self.outputs.pack(result)
@@ -157,4 +165,4 @@ class StageFunction:
             same = False
         if not same:
             self._comparing = False
-            findings.diverges(self.stage, self.users, self.frozen_randomness)
+            findings.diverges(self.label, self.users, self.frozen_randomness)

@@ -10,8 +10,8 @@ from eagerdbg._tf.data import Tensors, callbacks
 from eagerdbg._tf.data.streams import NUMBER, Stream
 from eagerdbg.data_mode.eager import dispatch
 from eagerdbg.data_mode.eager.debug_dataset import Chain
-from eagerdbg.data_mode.eager.function import StageFunction
-from eagerdbg.data_mode.stages.stage import Stage
+from eagerdbg.data_mode.eager.function import PythonFunction
+from eagerdbg.data_mode.pipeline.label import StageLabel
 
 __tracebackhide__ = True
 
@@ -26,7 +26,7 @@ def is_huge(size: Any) -> bool:
 
 def _has_side_effects(step: Any) -> bool:
     """A function that cannot be traced has no run with the mode off, in which they could be missed."""
-    return not isinstance(step, StageFunction) or (step.facts is not None and not step.facts.repeatable)
+    return not isinstance(step, PythonFunction) or (step.facts is not None and not step.facts.repeatable)
 
 
 def sparing(chain: Chain, size: Any) -> Chain:
@@ -62,12 +62,12 @@ def _raise_earlier_failure(tensors: Tensors) -> Tensors:
     return tensors
 
 
-def batch(stage: Stage, elements: Stream, size: Any, drop_remainder: Any) -> Stream:
+def batch(label: StageLabel, elements: Stream, size: Any, drop_remainder: Any) -> Stream:
     batches = elements.whole_batches(size, drop_remainder)
     if tf.get_static_value(drop_remainder) == False:  # noqa: E712 - it may be a NumPy bool, or None
         return batches
     # The fused kernel raises the error of a remainder that it drops. This has no elements, by its cardinality too.
-    check = dispatch.python(stage, _raise_earlier_failure, (NUMBER,))
+    check = dispatch.python(label, _raise_earlier_failure, (NUMBER,))
     nothing = Stream.count(1).map(check).batch(2, drop_remainder=True)
-    never_called = dispatch.python(stage, _raise_earlier_failure, batches.specs)
+    never_called = dispatch.python(label, _raise_earlier_failure, batches.specs)
     return batches.concatenate(nothing.map(never_called), batches.specs)

@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from eagerdbg._python import muting
 from eagerdbg._tf.data import Spec, Tensors, callbacks, callers, codec, seeds
-from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.codec import Codec
 from eagerdbg._tf.data.function_requests import FunctionRequest, Traced
 from eagerdbg._tf.ops import pause
@@ -20,16 +19,15 @@ from eagerdbg.data_mode.eager import dispatch, divergence
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.frozen_names import Frozen
-from eagerdbg.data_mode.eager.function import StageFunction, run_for
+from eagerdbg.data_mode.eager.function import PythonFunction, run_for
 from eagerdbg.data_mode.eager.mode import mode
-from eagerdbg.data_mode.stages.kinds import WITH_PREDICATE
-from eagerdbg.data_mode.stages.stage import Stage, add_note, name_of
+from eagerdbg.data_mode.pipeline.label import StageLabel, add_note, name_of
+from eagerdbg.data_mode.pipeline.stage import Stage, class_of
 from eagerdbg.errors import UsageError
 from eagerdbg.trace import tags
 
 _STATED_SPEC = "_eagerdbg_output_spec"
 _MAX_SAMPLES = 32
-_INT64_RESULTS = ("key_func_wrapper", "window_size_func_wrapper")
 
 #: Turns an element into the arguments of a function.
 Arguments = Callable[[Any], Any]
@@ -67,10 +65,10 @@ def _samples(debug: DebugDataset) -> Iterator[tuple[int, bytes, Tensors]]:
     """The first elements of a pipeline, stepping over those that fail."""
     if debug.sample is not None:
         yield debug.sample
-    pull = debug.sampling_chain().stream(debug.stage).open()
+    pull = debug.sampling_chain().stream(debug.label).open()
     for index in range(_MAX_SAMPLES):
         try:
-            *tensors, tag = dispatch.Pull(debug.stages).run(pull, hand_off=True)
+            *tensors, tag = dispatch.Pull(debug.labels).run(pull, hand_off=True)
         except tf.errors.OutOfRangeError:
             return
         except BaseException as error:
@@ -83,20 +81,20 @@ def _samples(debug: DebugDataset) -> Iterator[tuple[int, bytes, Tensors]]:
 class Preparation:
     """The answer to one request for a function."""
 
-    def __init__(self, request: FunctionRequest, kind: Kind | None, source: SampleSource | None) -> None:
-        self._request, self._kind, self._source = request, kind, source
+    def __init__(self, request: FunctionRequest, method: str | None, source: SampleSource | None) -> None:
+        """There is no `method` for a function that belongs to no stage that we know."""
+        self._request = request
+        self._source = source
+        self._stage_class = Stage if method is None else class_of(method)
         self._users = callers.users_function(request.function)
-        method = request.method if kind is None else kind.name
-        self._stage = Stage(method, None if self._users is None else name_of(self._users))
+        self._label = StageLabel(method or request.method, None if self._users is None else name_of(self._users))
         self._frozen = Frozen(request.function)
-        #: What the function gave for a sample element, with that element's position and tag.
-        self.sample: tuple[int, bytes, Tensors] | None = None
         self.function = self._prepare()
 
-    def _prepare(self) -> StageFunction:
+    def _prepare(self) -> PythonFunction:
         request = self._request
         if self._users is None:
-            return StageFunction(self._stage, self._users, self._frozen, request.trace(request.function))
+            return PythonFunction(self._label, self._users, self._frozen, request.trace(request.function))
         stated = getattr(request.function, _STATED_SPEC, None)
         randomness = divergence.PythonRandomness(request.function)
         try:
@@ -105,13 +103,13 @@ class Preparation:
         except (Exception, SystemExit) as error:
             failure = error
         else:
-            return self._checked(StageFunction(self._stage, self._users, self._frozen, traced), randomness.drawn())
+            return self._checked(PythonFunction(self._label, self._users, self._frozen, traced), randomness.drawn())
         function = self._untraced(stated, failure)
         self.answer_through_python(function)
-        findings.untraceable(self._stage, self._users, failure)
+        findings.untraceable(self._label, self._users, failure)
         return function
 
-    def _checked(self, function: StageFunction, random_module: str | None) -> StageFunction:
+    def _checked(self, function: PythonFunction, random_module: str | None) -> PythonFunction:
         # A trace can set names that the function then reads, as when a helper makes its table on first use.
         self._frozen.take_values()
         function.frozen_randomness = random_module
@@ -120,27 +118,27 @@ class Preparation:
         if any(all(tensor is not known for known in function.captured) for tensor in hidden):
             function.captured, function.compiled = hidden, True
             why = "it reaches a tensor of the enclosing tf.function through an object rather than by name"
-            findings.not_debugged(self._stage, self._users, why)
+            findings.not_debugged(self._label, self._users, why)
         if random_module and not function.comparable:
-            findings.diverges(self._stage, self._users, random_module)
+            findings.diverges(self._label, self._users, random_module)
         seeded = function.facts and function.facts.seeded_op
         if seeded and (mode.own_seed is None or seeded[1] != seeds.as_op_seed(mode.own_seed)):
-            findings.seeded(self._stage, self._users, seeded[0])
+            findings.seeded(self._label, self._users, seeded[0])
         return function
 
     def _known_spec(self) -> Spec:
         request = self._request
-        if self._kind in WITH_PREDICATE:
-            return tf.TensorSpec([], tf.bool)
-        if callers.is_tf_data_function(request.function) and request.function.__name__ in _INT64_RESULTS:
+        if self._stage_class.result_spec is not None:
+            return self._stage_class.result_spec
+        if request.gives_int64:
             return tf.TensorSpec([], tf.int64)
         return codec.without_sizes(request.input_spec[0]) if request.is_for_reduce else None
 
-    def _untraced(self, stated: Any, failure: BaseException) -> StageFunction:
+    def _untraced(self, stated: Any, failure: BaseException) -> PythonFunction:
         request = self._request
         spec, origin, result = stated if stated is not None else self._known_spec(), None, None
         key = getattr(self._users, "__code__", None), repr(request.input_spec)
-        if spec is None and self._stage.inner and key[0] is not None:
+        if spec is None and self._label.inner and key[0] is not None:
             spec = mode.inner_specs.get(key)
         if spec is None:
             if self._source is None or not tf.executing_eagerly():
@@ -152,14 +150,13 @@ class Preparation:
                 spec, origin = self._guess(), "a guess, as the function gave no result for the first elements"
             else:
                 spec, origin = codec.without_sizes(codec.spec_of(result[2])), "taken from the first element"
-                if self._kind is Kind.scan and isinstance(spec, tuple):
-                    spec = codec.without_sizes(request.input_spec[0]), *spec[1:]
-                if self._stage.inner:
+                spec = self._stage_class.spec_from_sample(request.input_spec, spec)
+                if self._label.inner:
                     mode.inner_specs[key] = spec
-        function = StageFunction(self._stage, self._users, self._frozen, Traced(request.input_spec, spec, None))
+        function = PythonFunction(self._label, self._users, self._frozen, Traced(request.input_spec, spec, None))
         function.spec_origin = origin
         if result is not None:
-            self.sample = result[0], result[1], function.outputs.pack(result[2])
+            function.sample = result[0], result[1], function.outputs.pack(result[2])
         return function
 
     def _first_result(self, debug: DebugDataset, spec: Spec, arguments_for: Arguments) -> tuple[int, bytes, Any] | None:
@@ -170,7 +167,7 @@ class Preparation:
             arguments = arguments if type(arguments) is tuple else (arguments,)
             try:
                 result = run_for(
-                    self._stage, self._stage.stage_call(index, tag), True, self._frozen.call, arguments, {}
+                    self._label, self._label.stage_call(index, tag), True, self._frozen.call, arguments, {}
                 )
             except BaseException as error:
                 # It will be raised in earnest, breakpoints and all, when the pipeline gets to this element.
@@ -185,25 +182,22 @@ class Preparation:
 
     def _guess(self) -> Spec:
         mode.guessed_specs += 1
-        spec = self._request.input_spec
-        if self._kind is Kind.group_by_window:
-            return spec[1]
-        return tf.data.DatasetSpec(spec) if self._kind in (Kind.flat_map, Kind.interleave) else spec
+        return self._stage_class.guessed_spec(self._request.input_spec)
 
-    def answer_through_python(self, function: StageFunction) -> None:
+    def answer_through_python(self, function: PythonFunction) -> None:
         """Answer the request with a graph that calls the function through py_function."""
         positions = itertools.count()
         follows_input = self._request.is_for_reduce
 
         def call(tensors: Tensors) -> Tensors:
             left = dispatch.current().left if follows_input else None
-            index, tag = left or (next(positions), tags.unknown(f"{function.stage.method} does not pass sources on"))
+            index, tag = left or (next(positions), tags.unknown(f"{function.label.method} does not pass sources on"))
             return function(index, tag, tensors)[1]
 
         def graph(*arguments: Any) -> Any:
             element = arguments if type(function.inputs.spec) is tuple else arguments[0]
             tensors = [*function.inputs.pack_symbolic(element), *function.captured]
-            body = dispatch.callback(function.stage, call)
+            body = dispatch.callback(function.label, call)
             return function.outputs.unpack(callbacks.call_in_graph(body, function.outputs.flat_specs, tensors))
 
         self._request.trace(tf.autograph.experimental.do_not_convert(graph))

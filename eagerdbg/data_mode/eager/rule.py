@@ -1,24 +1,27 @@
-"""What a rule gets to build the debug dataset of one kind of stage."""
+"""What a stage gets in order to build its debug dataset."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from eagerdbg._tf.data import Dataset, Spec, datasets
-from eagerdbg._tf.data.recipes import Built
+from eagerdbg._tf.data import Dataset, Spec, datasets, rewrites
+from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import TEXT, GraphFunction, Specs, Stream, picked
 from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset
-from eagerdbg.data_mode.eager.function import StageFunction
-from eagerdbg.data_mode.stages.stage import Stage
+from eagerdbg.data_mode.eager.function import PythonFunction
+from eagerdbg.data_mode.pipeline.label import UNSEEN, StageLabel
 from eagerdbg.trace import tags
 
 
 @dataclass(frozen=True)
-class Context:
-    built: Built
-    stage: Stage
+class DebugContext:
+    call: Call
+    label: StageLabel
+    #: What TensorFlow has built, and the datasets that it has built that on.
+    dataset: Dataset
+    input_datasets: list[Dataset]
     inputs: list[DebugDataset]
     #: In the order in which TensorFlow traced them.
-    functions: list[StageFunction]
+    functions: list[PythonFunction]
     plain: Stream
 
     @property
@@ -27,16 +30,26 @@ class Context:
 
     def from_chains(self, make: Callable[..., Stream | Chain], **traits: bool) -> DebugDataset:
         """A debug dataset that `make` builds from a Chain for each input."""
-        return DebugDataset(self.stage, self.plain, self.inputs, make, **traits)
+        return DebugDataset(self.label, self.plain, self.inputs, make, **traits)
 
     def from_streams(self, make: Callable[..., Stream | Chain], **traits: bool) -> DebugDataset:
         """A debug dataset that `make` builds from a tagged Stream for each input."""
-        stages = [debug.stage for debug in self.inputs]
-        return self.from_chains(lambda *chains: make(*map(Chain.stream, chains, stages)), **traits)
+        labels = [debug.label for debug in self.inputs]
+        return self.from_chains(lambda *chains: make(*map(Chain.stream, chains, labels)), **traits)
 
+    def left_out(self) -> DebugDataset:
+        """The input itself."""
+        return self.from_chains(lambda chain: chain)
 
-#: Gives None to leave a stage as TensorFlow built it.
-Rule = Callable[[Context], DebugDataset | None]
+    def run_kernel(self, *inputs: Stream) -> Stream:
+        """TensorFlow's own kernel, which takes the tag for one more part of the element."""
+        return self.call.over(inputs, self.tagged_specs)
+
+    def same_kernel(self, **traits: bool) -> DebugDataset:
+        """A debug dataset that runs TensorFlow's own kernel, unless the optimizer would remove that."""
+        if rewrites.does_nothing(self.dataset):
+            return self.left_out()
+        return self.from_streams(self.run_kernel, **traits)
 
 
 def with_tag(stream: Stream, tag: bytes) -> Stream:
@@ -50,11 +63,11 @@ def debug_dataset_of(dataset: Dataset) -> DebugDataset:
         return debug
     plain = datasets.stream_of(dataset)
     unknown = tags.unknown("from a dataset built outside debug mode")
-    return DebugDataset(Stage("dataset"), plain, [], lambda: with_tag(plain, unknown))
+    return DebugDataset(StageLabel(UNSEEN), plain, [], lambda: with_tag(plain, unknown))
 
 
-def dataset_from(stage: Stage, tagged: Stream, spec: Spec) -> Dataset:
+def dataset_from(label: StageLabel, tagged: Stream, spec: Spec) -> Dataset:
     """A debugged dataset with the elements and the tags of a stream."""
     plain = tagged.pick(slice(-1))
-    debug = DebugDataset(stage, plain, [], lambda: tagged)
+    debug = DebugDataset(label, plain, [], lambda: tagged)
     return datasets.adopt(datasets.from_variant(plain.variant, spec), debug)

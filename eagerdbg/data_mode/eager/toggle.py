@@ -84,7 +84,7 @@ def _install(patches: Patches) -> None:
     construction.install(patches, builder)
     leave_tracing_to(patches, builder.prepare_function, builder.wants_functions)
     datasets.watch_plain_iteration(patches, _iterating_plain)
-    datasets.index_plainly(patches, lambda debug: findings.fetched_by_index(debug.stage))
+    datasets.index_plainly(patches, lambda debug: findings.fetched_by_index(debug.label))
     distribution.keep_strategies_local(patches, _iterating_plain)
     distribution.keep_service_local(patches, _debugging, _service_runs_locally)
     callbacks.survive_interrupts(patches)

@@ -16,7 +16,7 @@ from support_ids import example
 import eagerdbg
 from eagerdbg._tf.data import call_notes
 from eagerdbg.data_mode.compiled import sources
-from eagerdbg.data_mode.compiled.batch import Share
+from eagerdbg.data_mode.compiled.batch import LoggedRows
 from eagerdbg.data_mode.compiled.matching import Logged
 from eagerdbg.data_mode.compiled.origins import Lookup
 from eagerdbg.op_callbacks.thread_state import this_thread
@@ -38,7 +38,9 @@ def logged_sources(dataset):
     list(dataset)
     pipeline, lookup = call_notes.substitute_of(dataset), Lookup()
     assert pipeline.log is not None, pipeline.carried.origin.why
-    return [tags.element("", None, Share(Logged(pipeline, *entry)).tag(lookup)) for entry in pipeline.log.entries()]
+    return [
+        tags.element("", None, LoggedRows(Logged(pipeline, *entry)).tag(lookup)) for entry in pipeline.log.entries()
+    ]
 
 
 def assert_same_elements(build):

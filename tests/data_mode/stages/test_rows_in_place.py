@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from eagerdbg.data_mode.stages import rows
+from eagerdbg.data_mode.pipeline import rows
 
 # All axes have one length, so that no shape gives a moved axis away.
 NUMBERS = np.random.default_rng(0).uniform(0, 3, (3, 3, 3)).astype(np.float32)

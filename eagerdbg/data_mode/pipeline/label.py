@@ -1,8 +1,9 @@
-"""One stage of a pipeline, as messages name it."""
+"""The name and the line by which messages and traces know a stage."""
 
 import contextlib
 import functools
 import itertools
+import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from types import FrameType
 from typing import Any
 
 from eagerdbg._python import frames, muting, notices
+from eagerdbg._tf.data.calls import CallSite
 from eagerdbg._tf.messages import first_line, hides_message
 from eagerdbg._tf.ops import pause
 from eagerdbg.op_callbacks import stream
@@ -28,12 +30,15 @@ def name_of(function: Any) -> str:
 
 class _Running(threading.local):
     #: The stage whose function this thread is in, with the frame that called the function.
-    call: "tuple[Stage, FrameType] | None" = None
+    call: "tuple[StageLabel, FrameType] | None" = None
     #: The user's line that a helper thread works for.
     place: tuple[str, int] | None = None
     #: How many random ops without a seed the function has called.
     unseeded_ops = 0
 
+
+#: The method of a dataset that was built unseen.
+UNSEEN = "dataset"
 
 running = _Running()
 _ids = itertools.count()
@@ -52,14 +57,14 @@ def building_line() -> tuple[str, int]:
     """The user's line that is building a stage. Above a stage's function there is only the line that iterates."""
     if running.call is None:
         return running.place or frames.user_line()
-    stage, caller = running.call
+    label, caller = running.call
     inside = list(itertools.takewhile(lambda frame: frame is not caller, frames.stack_from(sys._getframe())))
     position = frames.pick_user(frame.f_code.co_filename for frame in inside)
-    return stage.place if position is None else (inside[position].f_code.co_filename, inside[position].f_lineno)
+    return label.place if position is None else (inside[position].f_code.co_filename, inside[position].f_lineno)
 
 
-class Stage:
-    """Callbacks hold on to this, so it must not refer to a dataset."""
+class StageLabel:
+    """It is apart from the `Stage` because callbacks hold on to it, and must not refer to a dataset."""
 
     def __init__(self, method: str, function: str | None = None) -> None:
         self.method, self.function = method, function
@@ -72,7 +77,7 @@ class Stage:
         self.seconds = 0.0
         self.calls = self.read = self.delivered = 0
         self.id, self._rank = next(_ids), 0
-        self._inputs: tuple[Stage, ...] = ()
+        self._inputs: tuple[StageLabel, ...] = ()
         self._spec = ""
         #: For each tensor of an element, its key if it is in a dict.
         self.keys: list[str | None] = []
@@ -85,13 +90,20 @@ class Stage:
         self.begun: dict[Any, Iterator[Any]] = {}
 
     @property
-    def outermost(self) -> "Stage":
+    def outermost(self) -> "StageLabel":
         """The stage of the main pipeline that this one is, or was built for."""
         return self._outer or self
 
     @property
     def name(self) -> str:
         return f"{self.method}({self.function})" if self.function else self.method
+
+    @property
+    def brief(self) -> str:
+        """As a source names it: with its line, but without the folder of its file."""
+        if not self.place[1]:
+            return self.name
+        return f"{self.name} at {os.path.basename(self.place[0])}:{self.place[1]}"
 
     @functools.cached_property
     def _scope(self) -> str:
@@ -100,21 +112,21 @@ class Stage:
     def __str__(self) -> str:
         return f"{self.name} at {self.place[0]}:{self.place[1]}"
 
-    def place_in_pipeline(self, inputs: Iterable["Stage"], spec: str, size: int | None = None) -> None:
+    def place_in_pipeline(self, inputs: Iterable["StageLabel"], spec: str, size: int | None = None) -> None:
         self._inputs, self._spec, self._size = tuple(inputs), spec, size
-        self._rank = 1 + max((stage._rank for stage in self._inputs), default=0)
+        self._rank = 1 + max((label._rank for label in self._inputs), default=0)
 
-    def upstream(self) -> Iterator["Stage"]:
+    def upstream(self) -> Iterator["StageLabel"]:
         """This stage and all that feed it, each once and after its inputs."""
         found, pending = {self}, [self]
         while pending:
             new = set(pending.pop()._inputs) - found
             found |= new
             pending += new
-        return iter(sorted(found, key=lambda stage: (stage._rank, stage.id)))
+        return iter(sorted(found, key=lambda label: (label._rank, label.id)))
 
     def describe(self) -> events.StageBuilt:
-        inputs = [stage.id for stage in self._inputs]
+        inputs = [label.id for label in self._inputs]
         return events.StageBuilt(
             self.id, self.name, self.place, self._spec, self._size, inputs, self.keys, self.endless, self.count
         )
@@ -147,6 +159,12 @@ class Stage:
         """For an error that comes straight from one of TensorFlow's kernels, which name no stage or element."""
         where = notices.printable(f"eagerdbg: a TensorFlow kernel failed in or before {self}")
         error.add_note(f"{where}\n  source: unknown")
+
+
+def label_of(site: CallSite) -> StageLabel:
+    label = StageLabel(site.method, None if site.function is None else name_of(site.function))
+    label.place = site.place
+    return label
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,259 @@
+"""`range`, `from_tensor_slices` and the other stages that start a pipeline from memory. A source is a position."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from eagerdbg._tf.data import Tensors, Variant, calls
+from eagerdbg._tf.data.calls import Call
+from eagerdbg._tf.data.streams import ENDLESS, NUMBER, Specs, Stream
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.check import non_finite
+from eagerdbg.data_mode.check.instruments import Instruments
+from eagerdbg.data_mode.compiled import edited, numbering
+from eagerdbg.data_mode.compiled.carried import Carried, pick
+from eagerdbg.data_mode.compiled.carrier import IdContext
+from eagerdbg.data_mode.compiled.edited import Rerun, Scope
+from eagerdbg.data_mode.compiled.elements import Element, How, NotRepeatable
+from eagerdbg.data_mode.compiled.origins import Ids, Lookup, key_of
+from eagerdbg.data_mode.compiled.starts import Numbered, Outer
+from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
+from eagerdbg.data_mode.eager.function import outer_tag
+from eagerdbg.data_mode.eager.rule import DebugContext, with_tag
+from eagerdbg.data_mode.pipeline import positions
+from eagerdbg.data_mode.pipeline.positions import FileField
+from eagerdbg.data_mode.pipeline.stage import Stage
+from eagerdbg.trace import tags
+
+
+class Start(Stage):
+    """An element's id is its position, followed by the ids of the outer element if a function built the dataset."""
+
+    #: The `Source.kind` of its elements.
+    source_kind = "position"
+    #: Whether an element can be had a second time.
+    is_repeatable = True
+    #: Whether its arguments are all there is to its elements, so that a function that builds it has computed them.
+    is_computed_from_arguments = False
+    #: Whether `file_fields` is worth asking.
+    may_name_files = False
+
+    @property
+    def input_variants(self) -> list[Variant]:
+        # tf.data makes some of these from several ops. Only the last is looked at.
+        return []
+
+    def file_fields(self, call: Call) -> list[FileField]:
+        """Where its elements have the names of files. The arguments of `call` are real values."""
+        return []
+
+    def tag(self, position: int, files: Sequence[bytes], outer: bytes | None) -> bytes:
+        """The sources of an element, whichever way the pipeline is run."""
+        if self.call.site.is_helper:
+            return tags.NONE
+        return positions.tag(self.label, position, outer, self.source_kind, files)
+
+    def tensors_at(self, call: Call, specs: Specs, position: int) -> Tensors:
+        """One of its elements. The arguments of `call` are real values."""
+        return Stream(call.run(), specs).skip(position).open()()
+
+    def count_of_ids(self, context: IdContext) -> int | None:
+        """How many elements it has, if that is cheap to find and lets an inner dataset share one id with it."""
+        return None
+
+    def with_ids(self, context: IdContext) -> Carried:
+        builder = context.carrier
+        given = context.plain
+        if builder.is_copy:
+            # A random dataset counts its iterators, so a copy needs one of its own.
+            given = Stream(context.call.run(), given.specs)
+        origin = AtPosition(self, given.specs, builder.outer, False, self.count_of_ids(context))
+        return Carried(Stream.zip(given, numbering.id_stream(builder.outer, builder.outer_ids)), origin)
+
+    def in_debug_mode(self, context: DebugContext) -> DebugDataset:
+        tag_at = functools.partial(self.tag, outer=outer_tag())
+        if tag_at(0, []) == tag_at(1, []):
+            return context.from_streams(lambda: with_tag(context.plain, tag_at(0, [])))
+        tagger = positions.tagger(tag_at, self.file_fields(self.call), context.tagged_specs)
+        return context.from_streams(lambda: context.plain.numbered().map(tagger))
+
+    def in_check(self, check: Instruments, context: IdContext) -> Carried:
+        carried = self.with_ids(context)
+        if self.is_inner and not self.is_endless:
+            return carried
+        return carried.with_stream(check.feeds.gated(carried.stream))
+
+    def rerun(self, rerun: Rerun, saved: Element, scope: Scope) -> list[Element]:
+        position = saved.position
+        is_alike = saved.how is How.RECORD and position is not None and position.kind == self.call.site.method
+        if position and is_alike and scope.depth and self.is_computed_from_arguments:
+            tensors = self.tensors_at(scope.outer.real(self.call), self.specs, position.index)
+            return [dataclasses.replace(saved, tensors=tensors, inputs=[scope.outer])]
+        return [edited.saved_record(self, saved)]
+
+
+class AtPosition(Numbered):
+    """An element of a `Start`."""
+
+    def __init__(self, stage: Start, specs: Specs, outer: Outer | None, carries_file: bool, size: int | None) -> None:
+        super().__init__(stage.call, specs, outer, carries_file)
+        self._stage = stage
+        self.is_exact = stage.is_repeatable and (outer is None or outer.is_exact)
+        if size and self.width == 1:
+            self.bound = size * ((outer and outer.radix) or 1)
+        self.is_computed = outer is not None and (outer.origin.is_computed or outer.function is not None)
+
+    def _real_call(self, ids: Ids, lookup: Lookup) -> Call:
+        around = self._around(ids, lookup)
+        return lookup.once((self, id(around), "call"), lambda: around.real(self.call))
+
+    def _files(self, ids: Ids, lookup: Lookup) -> list[bytes]:
+        if self._carries_file:
+            return [ids[-1]]
+        has_text = any(spec.dtype == tf.string for spec in self._specs)
+        if not (self.is_exact and self._stage.may_name_files and has_text):
+            return []
+        call = self._real_call(ids, lookup)
+        fields = lookup.once((call, "fields"), lambda: self._stage.file_fields(call))
+        if not fields:
+            return []
+        element = self._stage.tensors_at(call, self._specs, self.position(ids))
+        return [field.name_in(element).numpy() for field in fields]
+
+    def tag(self, ids: Ids, lookup: Lookup) -> bytes:
+        outer = None
+        # What comes before a generator is TensorFlow's own way to start it.
+        if self._outer and (self._outer.origin.width or not self._stage.comes_from_generator):
+            outer = self._outer.origin.tag(self._outer_ids(ids), lookup)
+        return self._stage.tag(self.position(ids), self._files(ids, lookup), outer)
+
+    def element(self, ids: Ids, lookup: Lookup) -> Element:
+        if not self._stage.is_repeatable:
+            raise NotRepeatable
+
+        def make() -> Element:
+            tensors = self._stage.tensors_at(self._real_call(ids, lookup), self._specs, self.position(ids))
+            return self._record(ids, lookup, tensors)
+
+        return lookup.once((self, key_of(ids)), make)
+
+
+def _cardinality(context: IdContext) -> int | None:
+    if not tf.executing_eagerly():
+        return None
+    return max(0, calls.cardinality(context.plain.variant))
+
+
+class Range(Start):
+    methods = ("range",)
+    is_computed_from_arguments = True
+
+    @functools.cached_property
+    def is_endless(self) -> bool:
+        return bool(self.call.known("stop") == ENDLESS)
+
+    def count_of_ids(self, context: IdContext) -> int | None:
+        return _cardinality(context)
+
+    def tensors_at(self, call: Call, specs: Specs, position: int) -> Tensors:
+        return [tf.cast(call["start"] + call["step"] * position, specs[0].dtype)]
+
+
+class Counter(Start):
+    methods = ("counter",)
+    is_endless = True
+
+
+class Random(Start):
+    methods = ("random",)
+    is_endless = True
+    is_repeatable = False
+    draws_in_each_pass = True
+
+
+class FromList(Start):
+    methods = ("from_list",)
+    source_kind = "row"
+
+    def count_of_ids(self, context: IdContext) -> int | None:
+        return _cardinality(context)
+
+
+class FromArrays(Start):
+    """The ids are one more array, which leaves the pipeline in the shape that auto-sharding looks for."""
+
+    def listed_files(self) -> list[Any]:
+        return self.call["components"]
+
+    def _with_id_array(self, context: IdContext, ids: TfTensor, constants: Tensors) -> Stream:
+        components = [tf.convert_to_tensor(component) for component in context.call["components"]]
+        call = context.call.changed(components=[*components, ids])
+        return numbering.followed_by(call.over([], (*context.plain.specs, NUMBER)), constants)
+
+
+class FromTensors(FromArrays):
+    methods = ("from_tensors",)
+    is_computed_from_arguments = True
+
+    def tag(self, position: int, files: Sequence[bytes], outer: bytes | None) -> bytes:
+        if outer is not None:
+            return positions.inherited(outer)
+        return super().tag(position, files, outer)
+
+    def with_ids(self, context: IdContext) -> Carried:
+        outer = context.carrier.outer
+        first, _, constants = numbering.numbering(outer, context.carrier.outer_ids)
+        stream = self._with_id_array(context, first, constants)
+        return Carried(stream, AtPosition(self, context.plain.specs, outer, False, 1))
+
+
+class FromTensorSlices(FromArrays):
+    methods = ("from_tensor_slices",)
+    source_kind = "row"
+    is_computed_from_arguments = True
+    may_name_files = True
+
+    def file_fields(self, call: Call) -> list[FileField]:
+        return positions.file_fields(call["components"])
+
+    def tensors_at(self, call: Call, specs: Specs, position: int) -> Tensors:
+        return [column[position] for column in call["components"]]
+
+    def carries_file(self, outer: Outer | None) -> bool:
+        """Whether the name of an element's file has to be among its ids."""
+        return False
+
+    def with_ids(self, context: IdContext) -> Carried:
+        outer = context.carrier.outer
+        first, step, constants = numbering.numbering(outer, context.carrier.outer_ids)
+        column = tf.convert_to_tensor(context.call["components"][0])
+        stream = self._with_id_array(context, tf.range(tf.shape(column, tf.int64)[0]) * step + first, constants)
+        if self.carries_file(outer):
+            stream = pick(stream, [*range(len(stream.specs)), 0])
+        size = column.shape[0] if column.shape.rank else None
+        return Carried(stream, AtPosition(self, context.plain.specs, outer, self.carries_file(outer), size))
+
+    @property
+    def may_add_non_finite(self) -> bool:
+        return not non_finite.are_finite(self.call["components"])
+
+
+class ListFiles(FromTensorSlices):
+    """The slices that `list_files` and the readers take of their files' names."""
+
+    methods = ("from_tensor_slices",)
+    source_kind = "file"
+    is_computed_from_arguments = False
+
+    @classmethod
+    def matches(cls, call: Call) -> bool:
+        return bool(call.arguments.get("is_files"))
+
+    def file_fields(self, call: Call) -> list[FileField]:
+        return [FileField(0)]
+
+    def carries_file(self, outer: Outer | None) -> bool:
+        return outer is not None and not outer.is_exact

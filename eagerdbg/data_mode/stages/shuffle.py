@@ -1,0 +1,130 @@
+"""`shuffle` and `shuffle_and_repeat`, and the faults that come from where a shuffle stands."""
+
+import dataclasses
+import math
+import secrets
+
+import tensorflow as tf
+
+from eagerdbg._tf.data.calls import Call
+from eagerdbg._tf.data.streams import ShuffleSeeds, Stream
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.check.instruments import Instruments
+from eagerdbg.data_mode.check.plan import Use
+from eagerdbg.data_mode.compiled.carried import Carried
+from eagerdbg.data_mode.compiled.carrier import IdContext
+from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset
+from eagerdbg.data_mode.eager.findings import Fault
+from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.pipeline.stage import Stage
+
+
+def shuffles_up_to(last: Stage) -> list[Stage]:
+    """Those of the main pipeline, in or before a stage, that have an order to change."""
+    found: list[Stage] = []
+    for stage in last.upstream():
+        if not isinstance(stage, Shuffle) or stage.is_inner:
+            continue
+        if stage.call.known("buffer_size") != 1 and stage.size not in (0, 1):
+            found.append(stage)
+    return found
+
+
+def _stages_after(first: Stage, last: Stage) -> list[Stage]:
+    return [stage for stage in last.upstream() if stage is not first and first in stage.upstream()]
+
+
+def gives_new_orders(shuffle: Stage, last: Stage) -> bool:
+    """Whether a shuffle still has another order in each pass where it reaches a later stage."""
+    is_cached = any(stage.replays_first_pass and not stage.is_endless for stage in _stages_after(shuffle, last))
+    return shuffle.reshuffles and not is_cached
+
+
+class Shuffle(Stage):
+    methods = ("shuffle",)
+    keeps_count = True
+    has_state = True
+    draws_in_each_pass = True
+    reorders = True
+
+    @property
+    def reshuffles(self) -> bool:
+        return self.call.known("reshuffle_each_iteration") is not False
+
+    def with_ids(self, context: IdContext) -> Carried:
+        """A shuffle without a seed gets a random one from us, so that a copy can go through the same order."""
+        call = context.call
+        if context.carrier.parent is None and not (call["seed"] or call["seed2"]):
+            seed, seed2 = self.call.notes.setdefault("seeds", (secrets.randbits(62) + 1, secrets.randbits(62)))
+            context = context.with_arguments(seed=tf.constant(seed, tf.int64), seed2=tf.constant(seed2, tf.int64))
+        return super().with_ids(context)
+
+    def in_search(self, context: IdContext, fills_batches: bool) -> Carried:
+        return context.inputs[0]
+
+    def in_debug_mode(self, context: DebugContext) -> DebugDataset:
+        call = self.call
+        seeds = ShuffleSeeds((call["seed"], call["seed2"]), call["reshuffle_each_iteration"])
+
+        def make(stream: Stream) -> Chain:
+            def shuffled(count: TfTensor | None = None) -> Stream:
+                return stream.shuffle(call["buffer_size"], seeds, count).with_clean_errors()
+
+            return Chain(shuffled(), specs=stream.specs[:-1], repeated=shuffled)
+
+        return context.from_streams(make, buffers=True)
+
+    def errors_that_end_a_zip(self, debug: DebugDataset, after_an_end: bool) -> list[DebugDataset]:
+        return [debug] if after_an_end else []
+
+    def in_check(self, check: Instruments, context: IdContext) -> Carried:
+        shuffled = self.with_ids(context)
+        return shuffled.with_stream(shuffled.stream.with_clean_errors())
+
+    def use_of_feeders(self, use: Use) -> Use:
+        size = int(self.call.known("buffer_size") or -1)
+        return dataclasses.replace(use, wanted=use.wanted + size if size > 0 else math.inf)
+
+    def check_order(self, check: Instruments, last: Stage) -> None:
+        shuffles = shuffles_up_to(last)
+        if self not in shuffles or self not in check.built.written_by_user:
+            return
+        after = _stages_after(self, last)
+        if any(gives_new_orders(other, last) for other in shuffles) or any(stage.needs_fixed_order for stage in after):
+            return
+        caches = [stage for stage in after if stage.replays_first_pass]
+        if caches:
+            message = f"keeps the first order of the shuffle at line {self.label.place[1]}, so every epoch has it."
+            check.problems.issue(Fault.FROZEN_SHUFFLE, caches[0].label, message)
+        else:
+            message = "has reshuffle_each_iteration=False, so every epoch has the same order."
+            check.problems.issue(Fault.FROZEN_SHUFFLE, self.label, message, "likely")
+
+
+class ShuffleAndRepeat(Shuffle):
+    methods = ("shuffle",)
+
+    @classmethod
+    def matches(cls, call: Call) -> bool:
+        return "count" in call.arguments
+
+    @property
+    def repeats_for_ever(self) -> bool:
+        return bool((self.call.known("count") or 0) < 0)
+
+    def with_ids(self, context: IdContext) -> Carried:
+        return Stage.with_ids(self, context)
+
+    def in_debug_mode(self, context: DebugContext) -> DebugDataset:
+        def make(stream: Stream) -> Stream:
+            return context.run_kernel(stream).with_clean_errors()
+
+        return context.from_streams(make, buffers=True, restarts=True)
+
+    def in_check(self, check: Instruments, context: IdContext) -> Carried:
+        if check.uses[self].once:
+            context = context.with_arguments(count=tf.constant(1, tf.int64))
+        return super().in_check(check, context)
+
+    def count_follows(self, use: Use) -> bool:
+        return use.once and use.reads_ahead
