@@ -15,7 +15,7 @@ from eagerdbg.guard import scores
 from eagerdbg.guard.options import Options
 from eagerdbg.guard.scores import Scores
 from eagerdbg.guard.session import Session
-from eagerdbg.guard.watch import Watch
+from eagerdbg.guard.watch import State, Watch
 from eagerdbg.op_callbacks.functions import python_body
 from eagerdbg.trace.settings import Functions
 from eagerdbg.training import variables
@@ -67,18 +67,19 @@ class _GuardedStep:
         watch, calls = self._watch, self._watch.compiled_calls
         with Patches() as patches:
             watch.take_over(patches)
-            watch.expects_step = _is_compiled(self._step)
-            if not (watch.expects_step or self._wraps_compiled_step):
+            if _is_compiled(self._step):
+                watch.state = State.EXPECTING_STEP
+            elif not self._wraps_compiled_step:
                 eager = watch.eager.start()
                 eager.wants_functions = True
                 eager.about_to_write(watch.session.extra_state())
             result = self._step(*args, **kwargs)
             self._wraps_compiled_step = watch.compiled_calls > calls and not _is_compiled(self._step)
             if self._wraps_compiled_step:  # Its Python may have written to the variables since.
-                watch.busy(watch.compiled.check)
+                watch.work(watch.compiled.check)
             if watch.eager.step is not None:
                 loss, given = Scores.of(result).likely_loss(), _values_in((args, kwargs))
-                if watch.busy(watch.eager.judge, watch.eager.step, loss, given):
+                if watch.work(watch.eager.judge, watch.eager.step, loss, given):
                     return self._stand_in(result)
                 self._last_scores = list(filter(scores.is_score, tf.nest.flatten(result)))
         return result

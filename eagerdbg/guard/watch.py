@@ -1,5 +1,6 @@
 """A guard: routes each step of the program to the part that watches its kind."""
 
+import enum
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -34,39 +35,57 @@ __tracebackhide__ = True
 _guards: list["Watch"] = []
 
 
+class State(enum.Enum):
+    #: It is off, or a guard that was switched on later acts in its place.
+    STANDING_BY = enum.auto()
+    #: It reads each function that is called, to see whether that trains.
+    WATCHING = enum.auto()
+    #: The next function to be called is a step, whatever it does.
+    EXPECTING_STEP = enum.auto()
+    #: It is running a step or looking into one. What is called meanwhile is not for it to watch.
+    WORKING = enum.auto()
+
+
 class Watch(events.Subscriber):
     def __init__(self, options: Options) -> None:
         requirements.check(requirements.GUARD)
         self.session = Session(options)
-        self.compiled, self.eager = CompiledSteps(self.session), EagerLoop(self.session)
-        #: While true, the next function to be called is a step, whatever it does.
-        self.expects_step = False
+        self.compiled = CompiledSteps(self.session)
+        self.eager = EagerLoop(self.session)
+        self.state = State.STANDING_BY
         self.compiled_calls = 0
-        self._thread: threading.Thread | None = None
+        self._training_thread: threading.Thread | None = None
+        #: The identifier of the thread on which it was last WORKING.
+        self._working_thread = 0
+        #: In `fit`, the epoch and its number of batches.
         self._epoch: tuple[int, int | None] | None = None
-        #: The identifier of the thread on which the guard is at work, or 0.
-        self._busy_thread = 0
 
     def take_over(self, patches: Patches) -> None:
         """Be the guard that acts, until `patches` is undone."""
-        outer, before = next(reversed(_guards), None), self.session.numbers.total
+        outer = _guards[-1] if _guards else None
+        steps_before = self.session.numbers.total
         if outer is not None:
             outer.check()
             outer.eager.stop()
+            outer.state = State.STANDING_BY
         else:
             self.session.run_record.open()
 
         def hand_back() -> None:
             _guards.remove(self)
+            self.state = State.STANDING_BY
+            if _guards and _guards[-1].state is State.STANDING_BY:
+                _guards[-1].state = State.WATCHING
             self.eager.stop()
             self.compiled.forget()
             if outer is not None:
                 outer.compiled.routine = None
-                outer.session.numbers.counted_elsewhere(self.session.numbers.total - before)
+                outer.session.numbers.counted_elsewhere(self.session.numbers.total - steps_before)
 
         _hooks.hold(patches)
         signals.pass_through(self._signal_arrived, patches)
         _guards.append(self)
+        self.state = State.WATCHING
         patches.on_undo(hand_back)
 
     def start(self, patches: Patches) -> None:
@@ -82,41 +101,52 @@ class Watch(events.Subscriber):
 
     @property
     def _acts(self) -> bool:
-        return bool(_guards) and _guards[-1] is self and not self._busy_thread and not pause.state.paused
+        return self.state in (State.WATCHING, State.EXPECTING_STEP) and not pause.state.paused
 
     def _is_training_thread(self) -> bool:
         """The first thread to train is the one, for as long as it lives."""
         current = threading.current_thread()
-        if self._thread is not current and (self._thread is None or not self._thread.is_alive()):
-            self._thread = current
-        if self._thread is not current:
-            self.session.tell_once(f"the guard watches {self._thread.name}, and not what {current.name} trains")
-        return self._thread is current
+        if self._training_thread is not current and (
+            self._training_thread is None or not self._training_thread.is_alive()
+        ):
+            self._training_thread = current
+        if self._training_thread is not current:
+            self.session.tell_once(
+                f"the guard watches {self._training_thread.name}, and not what {current.name} trains"
+            )
+        return self._training_thread is current
 
-    def busy(self, action: Callable[..., Any], *arguments: Any) -> Any:
-        """What the guard runs itself is not for it to watch."""
-        if self._busy_thread:
+    def work(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `action` in the state WORKING. The handler of a signal that comes meanwhile may have to wait."""
+        before = self.state
+        if before is State.WORKING:
             return action(*arguments)
         try:
-            self._busy_thread = threading.get_ident()
+            self._working_thread = threading.get_ident()
+            self.state = State.WORKING
             return action(*arguments)
         except HandlerRaised as raised:
             raise raised.error from None
         finally:
-            self._busy_thread = 0
+            if self.state is State.WORKING:  # A handler may have switched the guard off.
+                self.state = before
             self.session.signals.work_ended()
 
     def _signal_arrived(self, number: int, handler: Callable[[], object]) -> None:
-        if self._busy_thread == threading.get_ident():
+        if self.state is State.WORKING and self._working_thread == threading.get_ident():
             self.session.signals.arrived(number, handler)
         else:
             handler()
 
     def check(self) -> None:
         """Raises NonFiniteError for a fault that has not shown yet."""
-        if self._thread is None or self._thread is threading.current_thread() or not self._thread.is_alive():
-            self.busy(self.compiled.check)
-            self.busy(self.eager.check)
+        if (
+            self._training_thread is None
+            or self._training_thread is threading.current_thread()
+            or not self._training_thread.is_alive()
+        ):
+            self.work(self.compiled.check)
+            self.work(self.eager.check)
 
     def say_how_many(self) -> None:
         total, skipped = self.session.numbers.total, self.session.verdicts.skipped
@@ -140,7 +170,7 @@ class Watch(events.Subscriber):
         if not (is_outermost and eager_steps.is_programs_thread()):
             return
         if op_hook.is_replica_thread() or self._is_training_thread():
-            self.busy(self.eager.tape_begins)
+            self.work(self.eager.tape_begins)
 
     def _other_call(self, run: Callable[[], Any], graph: StepGraph, inputs: list[TfTensor], shown: bool) -> Any:
         graph.ran_unseen = True
@@ -158,7 +188,9 @@ class Watch(events.Subscriber):
 
     def examine(self, function: ConcreteFunction, inputs: list[TfTensor], argument_count: int) -> StepGraph | None:
         """None for a function that has no variables, or that the guard has to leave alone."""
-        if not functions.are_eager(inputs) or not (self.expects_step or any(map(kernels.is_handle, inputs))):
+        if not functions.are_eager(inputs):
+            return None
+        if self.state is not State.EXPECTING_STEP and not any(map(kernels.is_handle, inputs)):
             return None
         if functions.has_special_inputs(inputs):
             self.session.tell_once("functions of DTensors, and of variables that are packed for a TPU, are not guarded")
@@ -170,29 +202,31 @@ class Watch(events.Subscriber):
             return None
 
     def call(self, run: Callable[[], Any], function: ConcreteFunction, graph: StepGraph, inputs: list[TfTensor]) -> Any:
-        is_expected = self.expects_step and not functions.only_initializes(function)
-        self.expects_step &= not is_expected
+        is_expected = self.state is State.EXPECTING_STEP and not functions.only_initializes(function)
+        if is_expected:
+            self.state = State.WATCHING
         step = self.eager.step
         applies_eager_gradients = step is not None and bool(step.losses) and not graph.top.backward
         is_step = (graph.role is not Role.OTHER or is_expected) and not applies_eager_gradients
-        is_usual_thread = threading.current_thread() is self._thread
+        is_usual_thread = threading.current_thread() is self._training_thread
         if not (is_step and gradients.no_tape_is_recording() and (is_usual_thread or eager_steps.is_programs_thread())):
             return self._other_call(run, graph, inputs, shown=applies_eager_gradients and graph.role is Role.UPDATES)
         if this_thread.backward or not (is_usual_thread or self._is_training_thread()):
             return self._other_call(run, graph, inputs, shown=False)
         if step is not None:
-            self.busy(self.eager.check)
+            self.work(self.eager.check)
             self.eager.stop()
         self.compiled_calls += 1
-        return self.busy(self.compiled.call, run, function, graph, inputs)
+        return self.work(self.compiled.call, run, function, graph, inputs)
 
     def is_routine(self, function: ConcreteFunction) -> bool:
         """Whether `call` would find that all is as it was at the last call, which went well."""
         return (
             self.compiled.routine is function
-            and not (self._busy_thread or self.expects_step or pause.state.paused or this_thread.backward)
+            and self.state is State.WATCHING
+            and not (pause.state.paused or this_thread.backward)
             and self.eager.step is None
-            and threading.current_thread() is self._thread
+            and threading.current_thread() is self._training_thread
             and gradients.no_tape_is_recording()
             and tf.executing_eagerly()
         )
@@ -200,11 +234,11 @@ class Watch(events.Subscriber):
     def repeat(self, run: Callable[..., Any], function: ConcreteFunction, given: Tensors, captured: Tensors) -> Any:
         self.compiled_calls += 1
         call = functools.partial(run, function, given, captured)
-        return self.busy(self.compiled.repeat, call, function, given, captured)
+        return self.work(self.compiled.repeat, call, function, given, captured)
 
     def _pipeline_failed(self, error: Exception) -> None:
         if self._acts and self.session.failures.is_worth_a_look(error):
-            self.busy(self.session.failures.in_pipeline, error, self.session.numbers.latest)
+            self.work(self.session.failures.in_pipeline, error, self.session.numbers.latest)
 
     def _checkpoint(self, save: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """No checkpoint is saved from weights that a check would find spoiled."""
@@ -224,7 +258,7 @@ class Watch(events.Subscriber):
 
     def settle(self) -> None:
         if self.eager.step is not None and self._acts:
-            self.busy(self.eager.check)
+            self.work(self.eager.check)
 
     def batch_ends(self, batch: int) -> None:
         self.settle()
