@@ -32,6 +32,8 @@ def _execute(module: ModuleType, get_code: Callable[[], CodeType | None]) -> Non
         raise CannotStart(f"{module.__file__} has no Python code to run")
     vars(module).update(__builtins__=builtins, __annotations__={})
     sys.modules["__main__"] = module
+    if "__mp_main__" in sys.modules:  # There `multiprocessing` finds the classes of what its workers send back.
+        sys.modules["__mp_main__"] = module
     exec(code, vars(module))
 
 

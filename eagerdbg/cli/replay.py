@@ -2,32 +2,34 @@
 
 import argparse
 import bdb
-import contextlib
 import dataclasses
-import os
+import json
 import shlex
-import sys
+import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+from typing import TYPE_CHECKING, Any
 
-from eagerdbg._python import frames, imports, notices
+from eagerdbg._python import notices, sandbox
 from eagerdbg._python.patches import Patches
 from eagerdbg.analysis import filters
-from eagerdbg.cli import program
-from eagerdbg.errors import EagerdbgError, UsageError
+from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.cli import program, replay_script
+from eagerdbg.errors import UsageError
 from eagerdbg.guard.saved import archive
+from eagerdbg.guard.saved.doubts import not_tried
 from eagerdbg.trace import folders, tags
 from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.views import finding_view, summary, terminal
+from eagerdbg.views.output import Output
 
 if TYPE_CHECKING:
     from eagerdbg.guard.evidence import Evidence
-    from eagerdbg.guard.saved.edited import Trial
     from eagerdbg.guard.saved.reader import SavedStep
 
 __tracebackhide__ = True
 
 HELP = "run the step that a guard has saved: stop inside it, shrink it, or try a fix on it"
+_STDERR = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,17 +44,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="find the fewest rows that fail, and write a script that needs no eagerdbg",
     )
-    add("--trust", action="store_true", help="run a graph even if it can read files, reach the network or call Python")
+    add("--trust", action="store_true", help="run a graph even if it has ops that are not known to be harmless")
     add("--dump-dir", default=folders.DEFAULT_DUMP_DIR, metavar="DIR", help="for the new trace (default: %(default)s)")
     fix = "take the saved records and weights through this script's own pipeline and step; its arguments follow"
     add("--with", dest="script", nargs=argparse.REMAINDER, metavar="SCRIPT", help=fix)
 
 
-def _show(found: "Evidence", args: argparse.Namespace, stdout: TextIO, **more: Any) -> int:
-    view, trace = finding_view.view(found.finding), found.path and args.dump_dir.publish(found.path)
-    terminal.show(dataclasses.replace(view, data=lambda: {**view.data(), "trace": trace, **more}), args.json, stdout)
+def _say_kept(trace: str | None) -> None:
     if trace:
         notices.notice(f"all its values are kept; next: eagerdbg lt {shlex.quote(summary.short_path(trace))}")
+
+
+def _show(finding: Finding, path: Path | None, args: argparse.Namespace, **more: Any) -> int:
+    view = finding_view.view(finding)
+    trace = args.dump_dir.publish(path) if path else None
+    terminal.show(dataclasses.replace(view, data=lambda: {**view.data(), "trace": trace, **more}), args.json)
+    _say_kept(trace)
     return view.status
 
 
@@ -85,51 +92,54 @@ def _replay(args: argparse.Namespace, folder: Path) -> int:
             found = replay.replay(saved, args.dump_dir)
         except bdb.BdbQuit:
             return 1
-    return _show(found, args, sys.stdout, **(_shrunk(saved, found) if args.shrink else {}))
+    return _show(found.finding, found.path, args, **(_shrunk(saved, found) if args.shrink else {}))
 
 
-class _WithScript:
-    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
-        self._args, self._folder, self._stdout = args, folder, sys.stdout
-        self._patches = Patches()
-        self._trial: Trial | None = None
+def _keep_trace(written: Path, dump_dir: DumpDir) -> str | None:
+    """Moves a trace out of the sandbox, and gives its location."""
+    try:
+        folder = dump_dir.new_run(folders.REPLAY)
+        for file in written.iterdir():
+            shutil.move(file, folder)
+    except OSError as error:
+        notices.notice(str(folders.cannot_write(dump_dir.local, error)))
+        return None
+    return dump_dir.publish(folder)
 
-    def _end(self, outcome: "Evidence | EagerdbgError") -> NoReturn:
-        """At once, so that no `finally` and no exit handler of the script saves anything."""
-        status = 2
-        with contextlib.suppress(OSError, ValueError):
-            sys.stdout.flush()
-            if isinstance(outcome, EagerdbgError):
-                notices.notice(str(outcome))
-            else:
-                status = _show(outcome, self._args, self._stdout)
-            self._stdout.flush()
-            sys.stderr.flush()
-        os._exit(status)
 
-    def _start(self) -> None:
-        from eagerdbg.guard.saved import edited
+def _pass_on_outcome(shared: Path, args: argparse.Namespace) -> int:
+    """Of a script that has come to a finding or an error, which it has shown unless JSON is wanted."""
+    outcome = json.loads((shared / replay_script.OUTCOME).read_text())
+    trace = None
+    if outcome["trace"] and Path(outcome["trace"]).is_relative_to(shared):
+        trace = _keep_trace(Path(outcome["trace"]), args.dump_dir)
+    finding = shared / replay_script.FINDING
+    if finding.exists():
+        data = {**json.loads(finding.read_bytes()), "trace": trace}
+        terminal.show(Output(list, lambda: data), as_json=True)
+    _say_kept(trace)
+    return int(outcome["status"])
 
-        try:
-            self._trial = edited.Trial(self._folder, self._args.trust, self._args.dump_dir, self._end, self._patches)
-        except EagerdbgError as error:
-            self._end(error)
 
-    def run(self) -> NoReturn:
-        script, *arguments = self._args.script
-        imports.when_tensorflow_is_imported(self._start, self._patches)
-        if self._args.json:  # What the script prints must not get into the JSON.
-            sys.stdout = sys.stderr
-        what = "ended without calling a compiled training step"
-        try:
-            program.run_script(script, arguments)
-        except (Exception, SystemExit) as error:
-            place = frames.raised_at(error)
-            where = f" at {summary.place(*place)}" if place else ""
-            first_line = next(iter(str(error).strip().splitlines()), "")[:300]
-            what = f"raised {type(error).__name__}{where} before its step: {first_line}"
-        refusal = self._trial and self._trial.refusal
-        self._end(UsageError(f"{script} {what}" + (f"; {refusal}" if refusal else "")))
+def _try_script(args: argparse.Namespace, folder: Path) -> int:
+    script = args.script[0]
+    try:
+        with sandbox.opened() as box:
+            # There the script cannot take it away, as by clearing the folder of its logs.
+            (box.shared / archive.FILE_NAME).symlink_to(folder / archive.FILE_NAME)
+            command = replay_script.command(box.shared, args.trust, args.json, args.script)
+            # What the script prints must not get into the JSON.
+            status = box.run(command, stdout=_STDERR if args.json else None)
+            if (box.shared / replay_script.OUTCOME).exists():
+                return _pass_on_outcome(box.shared, args)
+        ending = f"exit code {status}" if status >= 0 else f"signal {-status}"
+        finding = not_tried(f"the process of {script} ended with {ending} before there was an answer")
+    except sandbox.Unavailable as reason:
+        cause = f"{script} was not started, as this machine cannot keep it from changing your files: {reason}"
+        finding = not_tried(cause, "try it on another machine, which needs only the step and the script")
+    except sandbox.Stopped as reason:
+        finding = not_tried(f"{script} was stopped: {reason}", "leave that out while you try the fix")
+    return _show(finding, None, args)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -145,4 +155,4 @@ def run(args: argparse.Namespace) -> int:
     if args.script is None:
         return _replay(args, folder)
     program.check_script(args.script[0])
-    _WithScript(args, folder).run()
+    return _try_script(args, folder)

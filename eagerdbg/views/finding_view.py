@@ -133,4 +133,4 @@ def view(finding: Finding) -> Output:
         }
 
     something_broke = finding.status == "found" or finding.origin is not None
-    return Output(lines, data, status=int(something_broke))
+    return Output(lines, data, status=1 if something_broke else 3 if finding.status == "unknown" else 0)

@@ -9,6 +9,8 @@ import pytest
 from support import ask, command, ending, in_terminal, python, write
 from support_guard import X
 
+import eagerdbg
+
 START = """
 import numpy as np, tensorflow as tf
 
@@ -19,14 +21,44 @@ def parse(line):
 def hidden(x):
     return {hidden}
 
-rows = tf.data.TextLineDataset("rows.csv").map(parse).shuffle(48, seed=1).batch(4)
+rows = tf.data.TextLineDataset("rows.csv").map(parse){cut}.shuffle(48, seed=1).batch(4)
 """
 KERAS = """
 import keras
 model = keras.Sequential([keras.Input((3,)), keras.layers.Lambda(hidden), keras.layers.Dense({units})])
 model.compile("adam", "mse")
+
+import h5py, os, pandas, shutil, subprocess
+shutil.rmtree("logs", ignore_errors=True)
+os.makedirs("logs")
+os.makedirs("kept", exist_ok=True)
+if not os.path.islink("linked"):
+    os.symlink("kept", "linked")
+number = os.getpid()
 model.save("first.keras")
-model.fit(rows, verbose=0, shuffle=False)
+model.save_weights(os.path.abspath("kept/first.weights.h5"))
+model.load_weights("linked/first.weights.h5")
+np.save("linked/number.npy", number)
+np.int32(number).tofile("kept/raw")
+np.memmap("kept/raw", np.int32)[0] += 1
+pandas.DataFrame([number]).to_csv("kept/table.csv", mode="a")
+with h5py.File("kept/all.h5", "a") as file:
+    file[str(number)] = number
+subprocess.run(f"echo {{number}} > kept/child", shell=True, check=True)
+tf.io.write_file("kept/written", tf.io.read_file("kept/child"))
+tf.io.gfile.rename("kept/written", "kept/renamed", overwrite=True)
+tf.print(number, output_stream="file://kept/printed")
+with tf.io.TFRecordWriter("kept/records") as writer:
+    writer.write(b"%d" % number)
+(record,) = tf.data.TFRecordDataset("kept/records").cache("logs/cache")
+module = tf.Module()
+module.number = tf.Variable(number)
+tf.saved_model.save(module, "kept/model")
+read = [record.numpy(), tf.saved_model.load("kept/model").number, np.load("kept/number.npy")]
+read += [open("kept/renamed").read(), open("kept/printed").read().split()[-1], np.fromfile("kept/raw", np.int32)[0] - 1]
+assert list(map(int, read)) == [number] * 6
+logs = [keras.callbacks.CSVLogger("log.csv"), keras.callbacks.TensorBoard("logs")]
+model.fit(rows, verbose=0, shuffle=False, callbacks=[*logs, keras.callbacks.BackupAndRestore("backup")])
 """
 LOOP = """
 kernel = tf.Variable(tf.ones((3, {units})), name="kernel")
@@ -47,7 +79,7 @@ try:
 finally:
     manager.save()
 """
-FAULTY = {"parse": "row", "hidden": "tf.math.log(x)", "units": 1}
+FAULTY = {"parse": "row", "hidden": "tf.math.log(x)", "units": 1, "cut": ""}
 
 
 def script(rest, **changes):
@@ -82,6 +114,7 @@ def test_keras():
     assert (found["line"], found["code"], found["sources"][0]["index"]) == (8, "return tf.math.log(x)", 30)
     status, finding, _ = tried(KERAS, hidden="tf.math.log(tf.abs(x))")
     assert (status, finding["status"]) == (0, "clean")
+    assert eagerdbg.load().path.samefile(finding["trace"])
     status, finding, _ = tried(KERAS, hidden="tf.sqrt(x)")
     assert (status, finding["origin"]["type"], finding["sources"][0]["index"]) == (1, "Sqrt", 30)
 
@@ -97,6 +130,8 @@ def test_a_hand_written_loop():
     assert status == 1 and "rows.csv, line 31" in text
 
     assert tried(LOOP, parse="tf.abs(row)")[0] == 0
+    status, finding, _ = tried(LOOP, parse="tf.abs(row)", cut=".skip(1)")
+    assert (status, finding["status"]) == (3, "unknown") and "the pipeline now has skip(1)" in finding["cause"]
     status, _, err = tried(LOOP, units=2)
     assert status == 2 and "kernel is float32[3, 2], and was float32[3, 1]" in err
 

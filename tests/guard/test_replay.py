@@ -15,7 +15,7 @@ import tensorflow as tf
 import tf_keras
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import command, notes, python
+from support import command, notes, python, write
 from support_guard import ROOT_LINE, ROW, Loop, X, Y, fault_of, guarding, lines_of, small_model, spoiled
 
 import eagerdbg
@@ -173,6 +173,48 @@ def test_a_step_that_touches_files_is_refused(harm, op_type):
     with pytest.raises(TraceError, match=f"the op {op_type}, which"):
         eagerdbg.replay(folder)
     assert eagerdbg.replay(folder, trust=True).line == ROOT_LINE and not Path("written").exists()
+
+
+def test_a_map_function_that_prints_to_a_file_is_refused_and_with_trust_prints_nothing():
+    def printing(x, y):
+        tf.print(x, output_stream="file://printed")
+        return normalize(x, y)
+
+    folder = moved(fault_of(lambda: over_lines(Loop(), spoiled(0), printing)))
+    Path("printed").unlink()
+    for way in [], ["--shrink"], ["--break", "nan"]:
+        status, _, err = command("replay", folder, *way)
+        assert status == 2 and "the op PrintV2, which has output_stream='file://printed'" in err
+    assert eagerdbg.replay(folder, trust=True).origin.type == "RealDiv" and not Path("printed").exists()
+
+
+def test_a_step_that_cannot_be_run_here_or_goes_well_here_is_no_answer(folder):
+    vocabulary = Path(write("vocabulary.csv", "a,5\nb,3\nc,2\n"))
+    loop = Loop()
+    loss = loop.loss
+
+    def sampled_loss(x, y):
+        sampled = tf.random.fixed_unigram_candidate_sampler([[0]], 1, 2, False, 3, vocab_file=str(vocabulary))[0]
+        return loss(x, y) + tf.cast(sampled[0], tf.float32)
+
+    loop.loss = sampled_loss
+    sampling = fault_of(lambda: loop.run(spoiled(-1))).trace_path
+    vocabulary.unlink()
+    status, _, err = command("replay", sampling)
+    assert status == 2 and "FixedUnigramCandidateSampler, which has vocab_file='vocabulary.csv'" in err
+    result = command("replay", sampling, "--trust", "--json")
+    assert (result.status, result.json["summary"]) == (3, "step 7 cannot be run on this machine")
+
+    def make_healthy(index):
+        batch, _ = index["arguments"]
+        index["tensors"][index["inputs"][batch]["tensor"]].update(dtype="float32", blob=ones)
+
+    with zipfile.ZipFile(folder / "step.zip", "a") as step:
+        ones = len(step.namelist())
+        step.writestr(f"blobs/{ones}", np.ones((4, 3), np.float32).tobytes())
+    rewritten(folder, make_healthy)
+    result = command("replay", folder, "--json")
+    assert (result.status, result.json["status"]) == (3, "unknown")
 
 
 def rewritten(folder, change, compression=zipfile.ZIP_STORED):

@@ -1,6 +1,7 @@
 """Turns a traced function into plain data and back, with the line of each of its nodes."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypedDict
 
 import tensorflow as tf
@@ -9,12 +10,13 @@ from tensorflow.python.ops import script_ops
 from tensorflow.python.saved_model import function_deserialization
 
 from eagerdbg._python import frames
-from eagerdbg._tf.ops import functions, node_notes
-from eagerdbg._tf.ops.function_defs import FunctionDef, Library
+from eagerdbg._tf.ops import functions, node_notes, saved_graphs
+from eagerdbg._tf.ops.function_defs import FunctionDef, Library, NodeDef
 from eagerdbg._tf.types import ConcreteFunction
 
 #: From a file's name to its bytes.
 Reader = Callable[[bytes], bytes]
+_REPORTS = re.compile(r"Print(V2)?|Write\w*Summary|FlushSummaryWriter")
 
 
 class SavedFunction(TypedDict):
@@ -65,8 +67,30 @@ def _read_through_python(definition: FunctionDef, token: str) -> None:
         definition.ret[result] = renamed.get(name, name)
 
 
+def _silence(node: NodeDef) -> None:
+    """Makes a print or a summary do nothing."""
+    if node.op == "Print":  # It passes its first input on.
+        dtype = node.attr["T"].type
+        node.op = "Identity"
+        node.input[1:] = [name for name in node.input[1:] if name.startswith("^")]
+        node.ClearField("attr")
+        node.attr["T"].type = dtype
+    else:
+        node.op = "NoOp"
+        node.input[:] = [name for name in node.input if name.startswith("^")]
+        node.ClearField("attr")
+
+
+def is_changed_by_loading(op_types: Iterable[str]) -> bool:
+    """Whether a function with these ops reads a file, prints or writes a summary."""
+    return any(op_type == "ReadFile" or _REPORTS.fullmatch(op_type) for op_type in op_types)
+
+
 def load(saved: SavedFunction, read: Reader) -> ConcreteFunction:
-    """It takes what it had captured as its last inputs. Where it would read a file, it calls `read`."""
+    """It takes what it had captured as its last inputs.
+
+    Where it would read a file, it calls `read`. Its prints and summaries are left out.
+    """
     library = library_of(saved)
 
     def read_file(name: Any) -> bytes:
@@ -75,6 +99,10 @@ def load(saved: SavedFunction, read: Reader) -> ConcreteFunction:
     token = script_ops._py_funcs.insert(read_file)
     for definition in library.function:
         _read_through_python(definition, token)
+        for node in definition.node_def:
+            saved_graphs.detach(node)
+            if _REPORTS.fullmatch(node.op):
+                _silence(node)
     loaded = function_deserialization.load_function_def_library(library)
     for name, function in loaded.items():
         notes = {

@@ -36,6 +36,26 @@ def parse_library(encoded: bytes) -> Any:
     return type(tf.compat.v1.GraphDef().library).FromString(encoded)
 
 
+def _clear_text(message: Any) -> None:
+    """Leaves the numbers and switches of a protocol buffer."""
+    for field, value in message.ListFields():
+        if field.type == field.TYPE_MESSAGE and hasattr(value, "ListFields"):
+            _clear_text(value)
+        elif field.type in (field.TYPE_MESSAGE, field.TYPE_STRING, field.TYPE_BYTES):
+            message.ClearField(field.name)
+
+
+def detach(node: NodeDef) -> None:
+    """Takes from a saved node the devices, addresses and plug-ins of the machine that it comes from."""
+    node.device = ""
+    node.attr.pop("_class", None)
+    if "config_proto" in node.attr:
+        config = tf.compat.v1.ConfigProto.FromString(node.attr["config_proto"].s)
+        config.DiscardUnknownFields()
+        _clear_text(config)
+        node.attr["config_proto"].s = config.SerializeToString()
+
+
 class LoadedLibrary(Library):
     """Its functions have new names, and run on whichever device is the default."""
 
@@ -48,8 +68,7 @@ class LoadedLibrary(Library):
         if old_name not in self._registered:
             definition = self._waiting.pop(old_name)
             for node in definition.node_def:
-                node.device = ""
-                node.attr.pop("_class", None)
+                detach(node)
                 node.ClearField("experimental_type")  # Another release of TensorFlow may infer another.
                 for called in _references(node):
                     called.name = self.loaded(called.name).name

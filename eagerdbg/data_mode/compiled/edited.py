@@ -17,12 +17,12 @@ from dataclasses import dataclass, field
 import tensorflow as tf
 
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import Variant, bodies, calls, parsing
+from eagerdbg._tf.data import Tensors, Variant, bodies, calls, parsing
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.ops import saved_functions
 from eagerdbg._tf.ops.saved_functions import Reader
-from eagerdbg.data_mode.compiled import elements, keras_arrays, starts
+from eagerdbg.data_mode.compiled import elements, keras_arrays, matching, starts
 from eagerdbg.data_mode.compiled.elements import NOTHING, Element, How, NotRepeatable
 from eagerdbg.data_mode.compiled.functions import StageFunction, stage_of
 from eagerdbg.data_mode.compiled.origins import Lookup
@@ -88,11 +88,22 @@ def _outer_of(saved: Element, depth: int) -> Element | None:
     return next(filter(None, (_outer_of(each, depth) for each in saved.inputs)), None)
 
 
+def _is_still_there(saved: Element, own: Callable[[], Tensors]) -> bool:
+    """Whether the script's arrays have the saved record where the real run had it."""
+    try:
+        pairs = list(zip(own(), saved.tensors, strict=True))
+    except (NotRepeatable, ValueError, IndexError, *messages.OP_ERRORS):
+        return False
+    return all(matching.has_value(old) and matching.same(*map(matching.array_of, (new, old))) for new, old in pairs)
+
+
 class Rerun:
     """Each method gives what one stage makes of a part of the saved batch's outline."""
 
     def __init__(self, read: Reader) -> None:
         self._read, self._lookup = read, Lookup()
+        #: Whether a saved record was made by the program, which may now make another in its place.
+        self.has_stale_records = False
 
     def run(self, variant: Variant, saved: Element, scope: _Scope | None = None) -> list[Element]:
         variant, scope = calls.original_of(variant), scope or _Scope()
@@ -120,6 +131,11 @@ class Rerun:
             return dataclasses.replace(saved, tensors=tensors, inputs=[scope.outer])
         if len(specs) != len(saved.tensors) or not all(map(tf.TensorSpec.is_compatible_with, specs, saved.tensors)):
             raise Misfit(f"{stage_of(call.site)} gives other dtypes or shapes than the saved records have")
+        if position and call.kind in _COMPUTED_INSIDE and not scope.depth:
+            if not _is_still_there(saved, lambda: starts.tensors_at(call, tuple(specs), position.index)):
+                self.has_stale_records = True
+        elif PASSAGES[call.kind] is not Passage.READS_RECORDS and not call.arguments.get("is_files"):
+            self.has_stale_records = True
         return dataclasses.replace(saved, inputs=())
 
     def _passed_over(self, call: Call, saved: Element, scope: _Scope) -> list[Element]:
@@ -130,7 +146,7 @@ class Rerun:
     def _function(self, call: Call, *names: str) -> StageFunction:
         def make() -> StageFunction:
             function = StageFunction(parsing.as_map(call) if call.kind is Kind.parse_example else call, *names)
-            if "ReadFile" not in bodies.op_types(function.traced):
+            if not saved_functions.is_changed_by_loading(bodies.op_types(function.traced)):
                 return function
             reading = copy.copy(function)
             reading.keeps_rows = function.keeps_rows
@@ -146,9 +162,20 @@ class Rerun:
             source = tags.describe(tags.sources(given.tag))
             raise Raised(f"{function.stage} fails on {source}: {messages.first_line(error)}") from None
 
+    def _rows_of_arrays(self, call: Call, saved: Element) -> Element:
+        rows = _rows(call, saved)
+        arrays = keras_arrays.ArrayRow(call, bodies.specs_of(rows[0].tensors))
+
+        def own(row: Element) -> Tensors:
+            return arrays.element([tags.sources(row.tag)[0].index], self._lookup).tensors
+
+        if not all(_is_still_there(row, functools.partial(own, row)) for row in rows):
+            self.has_stale_records = True
+        return elements.batched(rows)
+
     def _map(self, call: Call, saved: Element, scope: _Scope) -> list[Element]:
         if keras_arrays.takes_rows(call):
-            return [elements.batched(_rows(call, saved))]
+            return [self._rows_of_arrays(call, saved)]
         return [self._call(self._function(call), each, scope) for each in self.run(call.inputs[0], saved, scope)]
 
     def _filter(self, call: Call, saved: Element, scope: _Scope) -> list[Element]:
@@ -263,10 +290,9 @@ _STAGES: dict[Kind, Callable[[Rerun, Call, Element, _Scope], list[Element]]] = {
 }
 
 
-def through(variant: Variant, batches: Sequence[Element], read: Reader) -> list[Element]:
+def through(variant: Variant, batches: Sequence[Element], rerun: Rerun) -> list[Element]:
     """What a dataset makes of the outlines of saved batches. Replicas' shares are put together again first."""
     is_split = any(call.kind is Kind.rebatch for call in filter(None, map(calls.call_of, calls.upstream(variant))))
     if is_split and all(batch.how is How.BATCH for batch in batches):
         batches = [_outline([row for batch in batches for row in batch.inputs])]
-    rerun = Rerun(read)
     return [each for batch in batches for each in rerun.run(variant, batch)]

@@ -32,6 +32,11 @@ def _refusal(reason: Exception) -> Unknown:
     return Unknown(f"the saved records cannot be taken through this script's pipeline: {reason}")
 
 
+def _is_gone(name: str) -> bool:
+    """A file behind a URL counts as gone, so that no store is contacted."""
+    return not os.path.exists(name.removeprefix("file://"))
+
+
 def _components(pipeline: Pipeline, element: Element) -> Tensors:
     return matching.components(Codec(pipeline.spec).unpack(element.tensors))
 
@@ -57,9 +62,11 @@ class Feed:
         #: Why the last pipeline was left to read its own files, though they are gone.
         self.refusal: Unknown | None = None
         self._files = saved.record_files(data)
-        self._gone = sorted(name for name in self._files if not tf.io.gfile.exists(name))
+        self._gone = sorted(name for name in self._files if _is_gone(name))
         #: What the script has changed about its pipeline that the saved records cannot show.
         self.untried: str | None = None
+        #: Whether the script's arrays or its generator may no longer give the saved records.
+        self.has_stale_records = False
         sources.hooks.hold(patches)
         if self._gone:
             patches.set(registry, "stand_in", self._stand_in)
@@ -75,7 +82,10 @@ class Feed:
     def _through(self, pipeline: Pipeline) -> list[Element]:
         if self._data["pipelines"] > 1:
             raise edited.Misfit("the saved step took batches from several datasets")
-        return edited.through(pipeline.plain, self._reading.batches(in_outline=True), self._read)
+        rerun = edited.Rerun(self._read)
+        made = edited.through(pipeline.plain, self._reading.batches(in_outline=True), rerun)
+        self.has_stale_records = rerun.has_stale_records
+        return made
 
     def _stand_in(self, pipeline: Pipeline) -> Stream | None:
         """Not for a dataset of other parts, such as the inputs alone: a layer might adapt to the one batch."""

@@ -14,7 +14,7 @@ The data are dicts, lists, strings, numbers and bytes:
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -287,18 +287,24 @@ def save(batch: Batch) -> Data | Unknown:
             return Unknown(f"making the batch again from its records failed ({messages.first_line(error)})")
 
 
-def op_types(data: Data) -> set[str]:
-    """Those of all saved functions, but for ReadFile, which is given the saved files and no others."""
-    libraries = [saved_functions.library_of(function["graph"]) for function in data["functions"]]
-    definitions = [definition for library in libraries for definition in library.function]
-    own = {definition.signature.name for definition in definitions if definition.signature.name.startswith("__")}
-    return {node.op for definition in definitions for node in definition.node_def} - own - {"ReadFile"}
+def libraries(data: Data) -> list[Any]:
+    """A FunctionDefLibrary for each saved function."""
+    return [saved_functions.library_of(function["graph"]) for function in data["functions"]]
+
+
+def node_lines(data: Data) -> Iterator[tuple[str, int]]:
+    """The file and the line of each frame that made a node of the saved functions."""
+    for function in data["functions"]:
+        for nodes in function["graph"]["nodes"].values():
+            for note in nodes.values():
+                for file, line, _ in note["stack"]:
+                    yield file, line
 
 
 def source_files(data: Data) -> list[str]:
     """The files that have the lines of the saved functions."""
-    notes = (note for each in data["functions"] for nodes in each["graph"]["nodes"].values() for note in nodes.values())
-    return [*(each["place"][0] for each in data["functions"]), *(frame[0] for note in notes for frame in note["stack"])]
+    files = [function["place"][0] for function in data["functions"]]
+    return files + [file for file, _ in node_lines(data)]
 
 
 def run(data: Data) -> list[Remade]:

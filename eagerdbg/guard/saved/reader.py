@@ -102,10 +102,10 @@ def _notes(function: SavedFunction, contents: Index, given: Sequence[TfTensor]) 
 
 
 def _definitions(graph: bytes, trusted: bool) -> Sequence[FunctionDef]:
-    definitions = saved_graphs.parse_library(graph).function
+    library = saved_graphs.parse_library(graph)
     if not trusted:
-        trust.check_nodes(node for definition in definitions for node in definition.node_def)
-    return definitions
+        trust.check_library(library)
+    return library.function
 
 
 def _schedule(contents: Index, graph: bytes, given: Sequence[TfTensor], trusted: bool) -> Schedule:
@@ -125,7 +125,7 @@ def _schedule(contents: Index, graph: bytes, given: Sequence[TfTensor], trusted:
 def _pipeline(contents: Index, blobs: archive.Blobs, trusted: bool) -> saved.Data | None:
     pipeline = contents.pipeline and blobs.put_back(contents.pipeline)
     if pipeline and not trusted:
-        trust.check_op_types(saved.op_types(pipeline))
+        trust.check_pipeline(pipeline)
     return pipeline
 
 

@@ -3,7 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 
+import tensorflow as tf
+
 from eagerdbg._python.patches import Patches
+from eagerdbg._tf import messages
+from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.guard import evidence
 from eagerdbg.guard.evidence import Evidence
 from eagerdbg.guard.graph_step import GraphStep
@@ -13,11 +17,13 @@ from eagerdbg.guard.saved.reader import SavedStep
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.trace.dump_dirs import DumpDir
-from eagerdbg.trace.events import GuardFault, LayerCreated
+from eagerdbg.trace.events import FaultKind, GuardFault, LayerCreated
 
 __tracebackhide__ = True
 
 _GOES_WELL = "here the step goes well. The device, or the release of TensorFlow, may be another than the real run had"
+#: These say that this machine lacks a kernel, a file or the memory.
+_LACKS = tf.errors.NotFoundError, tf.errors.UnimplementedError, tf.errors.ResourceExhaustedError
 
 
 def recorded(
@@ -29,13 +35,20 @@ def recorded(
 ) -> Evidence:
     """With no `fault`, the trace is of a step that went well."""
     show_step = evidence.showing(step, shares, fault)
+    failure: BaseException | None = None
 
     def show(own: Recorder) -> BaseException | None:
+        nonlocal failure
         for layer in layers:
             stream.event(layer)
-        return show_step(own)
+        failure = show_step(own)
+        return failure
 
-    return evidence.gather(show, setting)
+    found = evidence.gather(show, setting)
+    if fault is not None and fault.how is not FaultKind.ERROR and isinstance(failure, _LACKS):
+        summary = f"step {fault.number} cannot be run on this machine"
+        return Evidence(Finding("unknown", summary, cause=messages.first_line(failure)), found.path)
+    return found
 
 
 def setting_for(saved: SavedStep, dump_dir: DumpDir) -> evidence.Setting:

@@ -10,9 +10,9 @@ import tensorflow as tf
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf.ops import functions, kernels, pause
 from eagerdbg._tf.types import ConcreteFunction, TfFunction, TfTensor
-from eagerdbg.errors import UsageError
 from eagerdbg.guard import first_calls
 from eagerdbg.guard.saved.index import Index
+from eagerdbg.guard.saved.transplant import CannotTry
 from eagerdbg.guard.step_graph import Role, StepGraph
 from eagerdbg.training import events, keras_adapter
 
@@ -36,7 +36,7 @@ class ScriptCall:
         places = [at for at, leaf in enumerate(leaves) if hasattr(leaf, "shape") and not isinstance(leaf, tf.Variable)]
         old = self.inputs[: self.graph.argument_count]
         if function is None or [tuple(leaves[at].shape) for at in places] != [tuple(each.shape) for each in old]:
-            raise UsageError("the saved batch has other shapes than the script's first, and its step takes no others")
+            raise CannotTry("the saved batch has other shapes than the script's first, and its step takes no others")
         for at, tensor in zip(places, arguments, strict=True):
             leaves[at] = tensor
         args, kwargs = tf.nest.pack_sequence_as((args, kwargs), leaves, expand_composites=True)
@@ -46,7 +46,7 @@ class ScriptCall:
 
 
 class StepFinder(events.Subscriber):
-    def __init__(self, contents: Index, found: Callable[[ScriptCall | UsageError], None], patches: Patches) -> None:
+    def __init__(self, contents: Index, found: Callable[[ScriptCall | CannotTry], None], patches: Patches) -> None:
         self._history, self._found = contents.history, found
         own = contents.functions[0]
         self.name = functions.compiled_name(own.name) or own.name
@@ -105,5 +105,5 @@ class StepFinder(events.Subscriber):
                 self._fitted.stop_training = True
         if self._other_steps > _MOST_OTHER_STEPS:
             weights = ", ".join(sorted(self._weights)[:6])
-            self._found(UsageError(f"none of the script's first {_MOST_OTHER_STEPS} steps trains {weights}"))
+            self._found(CannotTry(f"none of the script's first {_MOST_OTHER_STEPS} steps trains {weights}"))
         return run(function, tensor_inputs, captured_inputs)

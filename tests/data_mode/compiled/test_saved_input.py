@@ -171,14 +171,38 @@ def test_the_line_is_named_inside_a_function_that_has_a_variable_and_draws_at_ra
     assert finding_of(saved.run(data)[0]) == ("Sqrt", ROOT_LINE, [("b.rec", 200)])
 
 
-def test_the_op_types_are_those_of_nested_functions_too():
+def test_prints_are_run_neither_in_saved_functions_nor_in_those_of_an_edited_script():
+    log = pathlib.Path("printed.log").absolute()
+
     @tf.function
     def printing(x):
-        tf.print("")
-        return x
+        if tf.size(x) > 0:
+            tf.print(x, output_stream=f"file://{log}")
+        return tf.raw_ops.Print(input=x, data=[x])
 
-    _, _, data = save(lambda: rows().map(printing).batch(4))
-    assert "PrintV2" in saved.op_types(data)
+    def pipeline():
+        return rows().map(printing).batch(4)
+
+    _, _, data = save(pipeline)
+    with Patches() as patches:
+        feed = Feed(data, patches)
+        own = flat(next(iter(pipeline())))
+        log.unlink()
+        (fed,) = feed.inputs(own)
+    assert fed.tensors[0].numpy().tobytes() == saved.run(data)[0].tensors[0].numpy().tobytes()
+    assert not log.exists()
+
+
+def test_records_that_the_arrays_no_longer_have_are_said_to_be_stale():
+    def pipeline(first):
+        return tf.data.Dataset.from_tensor_slices(tf.range(first, first + 16.0)).batch(4)
+
+    _, _, data = save(lambda: pipeline(0.0))
+    for first, is_stale in (0.0, False), (1.0, True):
+        with Patches() as patches:
+            feed = Feed(data, patches)
+            feed.inputs(flat(next(iter(pipeline(first)))))
+        assert feed.has_stale_records is is_stale
 
 
 def test_a_saved_function_reads_no_file_but_the_saved_ones():
