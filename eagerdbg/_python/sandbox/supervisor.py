@@ -14,7 +14,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from eagerdbg._python.sandbox import seccomp, syscalls
+from eagerdbg._python.sandbox import seccomp, servers, syscalls
 from eagerdbg._python.sandbox.overlay import Overlay, Resolved, Stopped, error, is_below
 from eagerdbg._python.sandbox.seccomp import Request
 from eagerdbg._python.sandbox.syscalls import Action
@@ -33,6 +33,7 @@ class Supervisor:
         self._listener = listener
         self._overlay = overlay
         self._shared = shared
+        self._bound_sockets: set[str] = set()
         machine = os.uname().machine
         self._syscalls = syscalls.by_number(machine)
         self._stat_bytes = syscalls.MACHINES[machine][1]
@@ -218,6 +219,8 @@ class Supervisor:
         path = self._resolve(request, follow=False).path
         if self._overlay.exists(path):
             raise error(errno.EEXIST)
+        if is_below(path, "/dev"):  # A GPU's driver tries this, and does without as for any user but root.
+            raise error(errno.EPERM)
         raise Stopped(f"it makes the pipe or device {path}")
 
     def _remove(self, request: Request) -> Answer:
@@ -305,6 +308,7 @@ class Supervisor:
         family, address = self._address(request)
         if family == socket.AF_UNIX and (found := self._socket_file(request, address)):
             raise Stopped(f"it makes the socket {found.path}")
+        self._bound_sockets.add(self._absolute(request, ""))
         return None
 
     def _connect(self, request: Request) -> Answer:
@@ -323,6 +327,8 @@ class Supervisor:
         if port == _DNS_PORT or protocol.startswith(b"UDP"):  # Looking up a name takes both.
             return None
         host = socket.inet_ntop(family, address[2:6] if family == socket.AF_INET else address[6:22])
+        if servers.is_own(family, host, port, self._bound_sockets):  # As the GPUs of one process talk to each other.
+            return None
         raise Stopped(f"it connects to {host}, port {port}, and a server or an object store could change files for it")
 
 

@@ -41,7 +41,7 @@ def _texts(value: Any) -> list[bytes]:
 
 
 def _is_harmless_text(op_type: str, name: str, value: Any) -> bool:
-    if name in _CLEARED or name in _LABELS or name in harmless_ops.FREE_TEXT.get(op_type, ()):
+    if name in _CLEARED or name in harmless_ops.FREE_TEXT.get(op_type, ()):
         return True
     if name in _GRADIENT_NAMES:
         return function_defs.is_function(value.s.decode())
@@ -57,6 +57,8 @@ def _is_harmless_text(op_type: str, name: str, value: Any) -> bool:
 def _harms_in_attributes(op_type: str, attrs: Mapping[str, Any], functions: Collection[str]) -> Iterator[str]:
     """Numbers, shapes and dtypes are harmless. Text can be a path, and a function's name can be an op's."""
     for name, value in sorted(attrs.items()):
+        if name in _LABELS:
+            continue
         if _texts(value) and not _is_harmless_text(op_type, name, value):
             yield f"has {name}={_texts(value)[0][:200].decode(errors='replace')!r}, and so {_UNKNOWN}"
         for called in [value.func] if value.HasField("func") else value.list.func:

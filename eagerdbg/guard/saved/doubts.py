@@ -34,6 +34,11 @@ class Doubts:
         """Something that the fault may need is missing from the trial."""
         self._of_a_pass.append(reason)
 
+    def of_no_edit(self, reason: str) -> None:
+        """The fault may stay away by chance, which is all that can explain a pass of the same program."""
+        if self._edit is Edit.NONE and not self._has_arguments:
+            self._of_a_pass.append(reason)
+
     def of_any_edit(self, reason: str) -> None:
         """The fault comes again wherever the fix is."""
         if self._edit is not Edit.NONE or self._has_arguments:

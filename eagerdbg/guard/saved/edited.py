@@ -118,4 +118,5 @@ class Trial:
         summary += "" if loss is None else f", with a loss of {loss:.6g}"
         if draws_anew:
             notices.notice(f"the pipeline draws random numbers, so the step was tried {tries} times, on other draws")
+            doubts.of_no_edit("the code is the same, and the pipeline has not drawn the real run's numbers")
         return Evidence(Finding("clean", summary), replay.recorded(*last, None, [], setting).path)
