@@ -58,7 +58,8 @@ def test_no_listed_op_takes_a_path_or_an_address():
 def test_loading_takes_devices_and_addresses_out_of_a_node():
     config = tf.compat.v1.ConfigProto(allow_soft_placement=True, device_filters=["/job:worker"])
     config.graph_options.rewrite_options.custom_optimizers.add(name="plugin")
-    call = tf.compat.v1.NodeDef(device="/job:worker", attr={"config_proto": {"s": config.SerializeToString()}})
+    call = tf.compat.v1.NodeDef(device="/job:worker")
+    call.attr["config_proto"].s = config.SerializeToString()
     saved_graphs.detach(call)
     expected = tf.compat.v1.ConfigProto(allow_soft_placement=True, graph_options={"rewrite_options": {}})
     assert (call.device, tf.compat.v1.ConfigProto.FromString(call.attr["config_proto"].s)) == ("", expected)
