@@ -1,14 +1,15 @@
 """The health of each layer over the steps of a run."""
 
 import collections
-import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from eagerdbg.trace import dtypes, layout, lineage, query
+from eagerdbg.analysis import values
+from eagerdbg.trace import dtypes, layout, query
+from eagerdbg.trace.backward import BackwardPass, Gradients
 from eagerdbg.trace.records import Array, Health, Op, Tensor
 from eagerdbg.trace.sites import BACKWARD_SCOPE, Site
 from eagerdbg.trace.trace import Trace
@@ -17,8 +18,6 @@ MAX_LAYERS, MAX_COLUMNS = 240, 100
 #: Among the flags of a cell, says that some op ran in it.
 RAN = 128
 _MAX_OPS_READ = 30_000
-#: The ops by which a tape puts the gradient of a variable together, and how many of them are looked behind.
-_GATHERING, _MAX_HOPS = ("AddN", "AddV2", "ConcatV2", "Identity", "Cast", "UnsortedSegmentSum"), 4
 
 #: A scope; for ops that have none, their file and line.
 Key = str | tuple[str | None, int | None]
@@ -38,6 +37,8 @@ class Layer:
     gradients: dict[int, float] = field(default_factory=dict)
     #: Whether those gradients are of variables. If not, they are what its last backward op gave.
     is_trained: bool = False
+    #: How many layers with variables have this very scope.
+    namesakes: int = 1
 
     def runs_on(self) -> bool:
         return bool(self.flags[:, 1:].any())
@@ -85,65 +86,88 @@ def _gives_floats(site: Site) -> bool:
     return ("float" in name or "complex" in name) and site.type != "ReadVariableOp"
 
 
-def _common_ending(scope: str, other: str) -> int:
-    pairs = zip(reversed(scope.split("/")), reversed(other.split("/")), strict=False)
-    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+def _layer_names(gradients: Gradients) -> Iterator[tuple[int, str]]:
+    """Gives each variable's position among the sources, and the name of its layer. Namesakes get a number."""
+    counts = collections.Counter[tuple[str, str]]()
+    for position, variable in gradients.variables():
+        if "/" not in variable:  # No layer made it.
+            name = variable.replace("Variable", f"variable {position} of the list")
+        else:
+            name = gradients.layer(position) or variable.rpartition("/")[0]
+        counts[name, variable] += 1
+        if counts[name, variable] > 1:
+            name += f"#{counts[name, variable]}"
+        yield position, name
 
 
-class _Owners:
-    """Finds the layers of a variable by its path and its gradient.
+def largest_gradients(trace: Trace, backward: BackwardPass) -> dict[str, Tensor]:
+    """By the name of each layer, the largest of its variables' gradients in one pass. Only finite ones count."""
+    gradients = Gradients(trace.ops, backward)
+    found: dict[str, Tensor] = {}
+    unknown = set()
+    for position, name in _layer_names(gradients):
+        gradient = gradients.of_source(position)
+        if gradient is None or gradient.health is None:
+            unknown.add(name)
+        elif gradient.health.is_finite and gradient.health.magnitude is not None:
+            found[name] = max(found.get(name, gradient), gradient, key=values.magnitude)
+    return {name: gradient for name, gradient in found.items() if name not in unknown}
 
-    The path starts with the model that built the variable, and an op's scope with the one that called the layer. So
-    only their endings agree, and the sub-layers of different blocks may well have one ending.
+
+def _owners(trace: Trace, readers: list[Op]) -> list[Key]:
+    """Takes the ops that read a variable. Gives its layer, under each scope in which that was called.
+
+    What reads it later under another name, such as a regularizer or a tied output, does not own it.
     """
-
-    def __init__(self, trace: Trace, keys: Iterable[Key]) -> None:
-        self._trace = trace
-        self._by_name: dict[str, set[str]] = collections.defaultdict(set)
-        for key in keys:
-            if isinstance(key, str):
-                self._by_name[key.rpartition("/")[2]].add(key)
-
-    def _makers(self, gradient: int, among: set[str]) -> set[str]:
-        """The layers whose backward ops gave this gradient, or the terms of a sum that is."""
-        found, indices = set[str](), [gradient]
-        for _ in range(_MAX_HOPS):
-            further = []
-            for index in indices:
-                site = query.site_of(self._trace, index)
-                scope = site.stem.removeprefix(BACKWARD_SCOPE)
-                if inside := [key for key in among if scope.startswith(f"{key}/")]:
-                    found.add(max(inside, key=len))
-                elif site.type in _GATHERING:
-                    further += lineage.producers(self._trace.ops, index)
-            indices = further
-        return found
-
-    def of(self, variable: str, gradient: int) -> set[str]:
-        """Several for a layer that is called in several scopes; none if the trace does not tell."""
-        scope = variable.rpartition("/")[0]
-        named = self._by_name[scope.rpartition("/")[2]]
-        if len(named) < 2:
-            return named
-        if makers := self._makers(gradient, named):
-            return makers
-        longest = max(_common_ending(scope, key) for key in named)
-        nearest = {key for key in named if _common_ending(scope, key) == longest}
-        return nearest if len(nearest) == 1 else set()
+    keys = list(dict.fromkeys(key_of(query.site_of(trace, op.index)) for op in readers))
+    names = [str(key).rpartition("/")[2] for key in keys]
+    return [key for key, name in zip(keys, names, strict=True) if name == names[0]]
 
 
-def _variable_gradients(trace: Trace, steps: Collection[int], owners: _Owners) -> Iterator[tuple[str, int, float]]:
-    passes = [each for each in query.backward_passes(trace) if each.step in steps]
+def _passes_to_read(trace: Trace, steps: Collection[int]) -> list[BackwardPass]:
+    passes = [backward for backward in query.all_backward_passes(trace) if backward.step in steps]
     # Whole steps are left out, and never the last, so that the layers can be compared in those that stay.
-    stride = 1 + sum(len(each.sources) for each in passes) // _MAX_OPS_READ
-    read = set(sorted({each.step for each in passes})[::-stride])
-    for each in passes:
-        for variable, place in each.source_gradients if each.step in read else ():
-            if variable and (size := _size(query.tensor_at(trace, *place))) is not None:
-                yield from ((key, each.step, size) for key in owners.of(variable, place[0]))
+    stride = 1 + sum(len(backward.sources) for backward in passes) // _MAX_OPS_READ
+    read = set(sorted({backward.step for backward in passes})[::-stride])
+    return [backward for backward in passes if backward.step in read]
 
 
-def _add_sizes(trace: Trace, layers: dict[Key, Layer], sampled: set[int], owners: _Owners) -> None:
+def _add_variable_gradients(trace: Trace, layers: dict[Key, Layer], steps: Collection[int]) -> None:
+    """A layer gets a figure for a step only if the gradients of all its variables are known."""
+    owners: dict[Hashable, list[Key]] = {}
+    readers_by_name = collections.defaultdict(set)
+    for site in query.sites(trace):
+        for kind in site.inputs:
+            readers_by_name[kind.variable].add(key_of(site))
+    unknown: set[tuple[Key, int]] = set()
+    for backward in _passes_to_read(trace, steps):
+        gradients = Gradients(trace.ops, backward)
+        counts = collections.Counter[tuple[Key, str]]()
+        for position, variable in gradients.variables():
+            gradient = gradients.of_source(position)
+            use = backward.worker, gradients.identity(position), gradient and gradient.name
+            if use not in owners:
+                owners[use] = _owners(trace, gradients.readers(position))
+            if not owners[use]:
+                unknown.update((key, backward.step) for key in readers_by_name[variable])
+            for key in layers.keys() & owners[use]:
+                layer = layers[key]
+                layer.is_trained = True
+                if "/" in variable:
+                    counts[key, variable] += 1
+                    layer.namesakes = max(layer.namesakes, counts[key, variable])
+                if (size := _size(gradient)) is None:
+                    unknown.add((key, backward.step))
+                else:
+                    layer.gradients[backward.step] = max(size, layer.gradients.get(backward.step, 0))
+    for key, step in unknown:
+        if key in layers:
+            layers[key].is_trained = True
+            layers[key].gradients.pop(step, None)
+
+
+def _last_ops(trace: Trace, layers: dict[Key, Layer], sampled: set[int]) -> dict[tuple[Key, str, int], int]:
+    """By layer, phase and step, the last op that gave floats."""
     last: dict[tuple[Key, str, int], int] = {}
     steps = query.column(trace, "step")
     for site, indices in query.by_site(trace):
@@ -151,13 +175,28 @@ def _add_sizes(trace: Trace, layers: dict[Key, Layer], sampled: set[int], owners
             indices = indices[np.isin(steps[indices], list(sampled))]
             for step, index in dict(zip(steps[indices].tolist(), indices.tolist(), strict=True)).items():
                 last[key, site.phase, step] = max(index, last.get((key, site.phase, step), 0))
-    for key, step, found in _variable_gradients(trace, sampled, owners):
-        if layer := layers.get(key):
-            layer.gradients[step], layer.is_trained = max(found, layer.gradients.get(step, 0)), True
-    for (key, phase, step), index in last.items():
-        wanted = phase == "forward" or not layers[key].is_trained
-        if wanted and (size := _size(trace.ops[index].outputs[0])) is not None:
-            (layers[key].activations if phase == "forward" else layers[key].gradients)[step] = size
+    return last
+
+
+def _add_sizes(trace: Trace, layers: dict[Key, Layer], sampled: set[int]) -> None:
+    _add_variable_gradients(trace, layers, sampled)
+    passes = collections.defaultdict(list)
+    for backward in query.all_backward_passes(trace):
+        if backward.step in sampled:
+            passes[backward.worker, backward.step].append((backward.last_op or 0, Gradients(trace.ops, backward)))
+    for (key, phase, step), index in _last_ops(trace, layers, sampled).items():
+        layer = layers[key]
+        if phase == "backward" and layer.is_trained:
+            continue
+        op = trace.ops[index]
+        output: Tensor | None = op.outputs[0]
+        curve = layer.activations
+        if phase == "backward":
+            curve = layer.gradients
+            if own := next((gradients for end, gradients in passes[op.worker, step] if end >= index), None):
+                output = own.without_scale(output)
+        if (size := _size(output)) is not None:
+            curve[step] = size
 
 
 def _chosen(layers: list[Layer], origin: Key | None) -> list[Layer]:
@@ -195,5 +234,5 @@ def layer_health(trace: Trace, origin: Op | None, with_sizes: bool) -> LayerHeal
     turning = int(np.searchsorted(steps, origin.step if origin else 0))
     sampled = {last for _, last in columns} | {*steps[:1].tolist(), *steps[max(turning - 5, 0) : turning + 2].tolist()}
     if with_sizes and query.has_statistics(trace):
-        _add_sizes(trace, shown, sampled, _Owners(trace, layers))
+        _add_sizes(trace, shown, sampled)
     return LayerHealth(columns, list(shown.values()), len(layers) - len(shown), len(sampled), len(steps), origin_key)

@@ -8,7 +8,7 @@ import numpy as np
 from eagerdbg.analysis import layers, losses
 from eagerdbg.commands.command import Command, Parser, step_range
 from eagerdbg.errors import UnknownNameError, UsageError
-from eagerdbg.trace import query
+from eagerdbg.trace import backward, query
 from eagerdbg.trace.records import Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
@@ -17,7 +17,7 @@ from eagerdbg.views.output import NAME, Line, Output, Styled, table
 
 def _add_arguments(parser: Parser) -> None:
     parser.add_argument("name", metavar="NAME", help="a tensor, a variable such as dense/kernel, or loss")
-    parser.add_argument("-g", "--gradient", action="store_true", help="its gradient instead")
+    parser.add_argument("-g", "--gradient", action="store_true", help="its gradient instead, without loss scaling")
     parser.add_argument("--step", type=step_range, metavar="STEPS", help="only steps START:STOP[:EVERY]")
 
 
@@ -42,10 +42,19 @@ def _losses(trace: Trace, args: argparse.Namespace) -> list[Tensor]:
     return [tensor for tensor in found if args.step is None or tensor.op.step in args.step]
 
 
+def _gradients(trace: Trace, name: str) -> list[Tensor]:
+    passes = query.all_backward_passes(trace)
+    found = backward.gradients_of_variable(trace.ops, passes, name)
+    if found or query.variable_named(trace, name) is not None:
+        return found
+    indices, slot = query.occurrences(trace, name)
+    return backward.gradients_of_tensor(trace.ops, passes, name, {(index, slot) for index in indices.tolist()})
+
+
 def _tensors(trace: Trace, args: argparse.Namespace) -> list[Tensor]:
     variable = query.variable_named(trace, args.name)
     if args.gradient:
-        found = query.gradient_tensors(trace, args.name)
+        found = _gradients(trace, args.name)
     elif variable is None:
         indices, slot = query.occurrences(trace, args.name)
         steps = query.column(trace, "step")[indices].tolist()

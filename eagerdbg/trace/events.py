@@ -252,11 +252,26 @@ class OtherBackend(Event, kind="backend"):
 
 
 @dataclass(frozen=True)
+class SparseGradient:
+    """An IndexedSlices, as an embedding gets. Several of its rows can have one index, and then they add up."""
+
+    indices: Link | None
+    #: Of the dense gradient that it stands for.
+    shape: Sequence[int]
+    #: Its counts of NaN, -inf, +inf, zero and negative values; then min, max and mean of the finite ones.
+    measures: tuple[int, int, int, int, int, float, float, float] | None
+
+
+@dataclass(frozen=True)
 class GradientSource:
     variable: str | None
     link: Link | None
     connected: bool
+    #: Of a sparse gradient, its rows.
     gradient: Link | None
+    #: For a variable, the tensor id of its handle.
+    id: int | None = None
+    sparse: SparseGradient | None = None
 
 
 class Backward(Event, kind="backward"):

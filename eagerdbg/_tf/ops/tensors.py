@@ -61,6 +61,15 @@ def is_scalar_variable(handle: Handle) -> bool:
     return not described or not described[0].shape.dim
 
 
+def source_shape(source: TfTensor) -> tuple[int, ...] | None:
+    """Takes a tensor, or a variable's handle. Gives the shape of its values, if that is fixed."""
+    shape = source.shape
+    if source.dtype == tf.resource:
+        described = resource_variable_ops.get_eager_safe_handle_data(source).shape_and_type
+        shape = tf.TensorShape(described[0].shape if described else None)
+    return tuple(shape) if shape.is_fully_defined() else None
+
+
 def owners_dtype(handle: Handle) -> TfDType | None:
     """None unless the handle is that of a `tf.Variable` which is still alive."""
     parent = vars(handle).get("_parent_trackable")

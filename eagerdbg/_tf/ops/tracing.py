@@ -44,6 +44,8 @@ class TracedPass:
     gradients: Sequence[str | None]
     #: For each forward node, the gradients of its outputs.
     of_outputs: dict[str, list[str | None]]
+    #: By its position, the indices of each sparse gradient. `gradients` has its rows.
+    indices: dict[int, str | None] = field(default_factory=dict)
 
 
 @dataclass
@@ -188,6 +190,9 @@ def _tape_pass(run: Callable[[], Any], targets: Sequence[TfTensor], sources: Seq
         _thread.of_outputs = outer
     given = [source if isinstance(source, ops.EagerTensor) else _name(source) for source in sources]
     traced = TracedPass(list(map(_name, targets)), given, list(map(_name, found)), of_outputs)
+    for position, gradient in enumerate(found):
+        if isinstance(gradient, tf.IndexedSlices):
+            traced.indices[position] = _name(gradient.indices)
     _tracing(ops.get_default_graph()).passes.append(traced)
     return found
 

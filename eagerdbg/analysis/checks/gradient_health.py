@@ -5,10 +5,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from eagerdbg.analysis import layers, values
 from eagerdbg.analysis.checks.step_graph import cuts_gradient
 from eagerdbg.analysis.profile import layer_of
 from eagerdbg.trace import layout, lineage, query
-from eagerdbg.trace.backward import BackwardPass
+from eagerdbg.trace.backward import BackwardPass, Gradients
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.sites import Site
 from eagerdbg.trace.trace import Trace
@@ -36,28 +37,25 @@ class Note:
         return self.message if self.file is None else f"{self.message} ({self.file}:{self.line})"
 
 
-def _is_scaled(trace: Trace, gradient: Tensor) -> bool:
-    """Loss scaling makes gradients large on purpose, and tests them before use."""
+def _is_scaled_by_hand(trace: Trace, backward: BackwardPass, gradient: Tensor) -> bool:
+    """Loss scaling makes gradients large on purpose, and tests them before use. That of Keras has been undone."""
+    if Gradients(trace.ops, backward).scale != 1:
+        return False
     users = trace.consumers(gradient) if gradient.producer else []
     return any(op.type == "IsFinite" for user in users for op in (user, *trace.consumers(user)))
 
 
 def _sizes(trace: Trace, passes: list[BackwardPass]) -> Iterator[Note]:
-    sizes: dict[str, float] = {}
-    last: dict[str, Tensor] = {}
-    for each in passes:
-        for variable, place in each.source_gradients:
-            if not variable or (tensor := query.tensor_at(trace, *place)) is None:
-                continue
-            if tensor.health and tensor.health.is_finite and tensor.health.magnitude is not None:
-                layer = variable.rpartition("/")[0] or variable
-                sizes[layer] = max(tensor.health.magnitude, sizes.get(layer, 0))
-                last[layer] = tensor
-    for layer, largest in sizes.items():
-        op = last[layer].op
+    found = collections.defaultdict(list)
+    for backward in passes:
+        for layer, gradient in layers.largest_gradients(trace, backward).items():
+            found[layer].append(gradient)
+    for layer, gradients in found.items():
+        largest = max(map(values.magnitude, gradients))
+        op = gradients[-1].op
         if largest < VANISHING:
             yield Note("vanishing", layer, f"gradients of {layer} vanish: at most {largest:.2g}", op.file, op.line)
-        elif largest > EXPLODING and not _is_scaled(trace, last[layer]):
+        elif largest > EXPLODING and not _is_scaled_by_hand(trace, passes[-1], gradients[-1]):
             yield Note("exploding", layer, f"gradients of {layer} explode: up to {largest:.2g}", op.file, op.line)
 
 

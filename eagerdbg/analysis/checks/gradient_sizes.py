@@ -3,18 +3,19 @@
 import collections
 import itertools
 import math
+import re
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from eagerdbg.analysis import losses, values
+from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import baselines, learning, training
 from eagerdbg.analysis.checks.gradient_health import EXPLODING, VANISHING
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import line_of, problem
-from eagerdbg.analysis.checks.step_graph import StepGraph, maker
+from eagerdbg.analysis.checks.step_graph import maker
 from eagerdbg.analysis.checks.training import Loss
-from eagerdbg.trace import query
+from eagerdbg.analysis.layers import largest_gradients
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
@@ -25,6 +26,7 @@ _DEEP, _SHARE = 4, 1e-4
 _GAP, _GAP_OF_EACH = 1000, 1.5
 #: An untrained model's loss is at most so many times that of a constant answer.
 _SANE = 3
+_ATTENTION = re.compile(r"/(query|key)(#\d+)?$")
 
 
 @dataclass(frozen=True)
@@ -35,25 +37,12 @@ class _Layer:
     op: Op
 
 
-def _sizes_in(trace: Trace, graph: StepGraph) -> dict[str, tuple[float, Op]]:
-    scale = losses.unscaled(graph.targets[0])[1] if graph.targets else 1
-    found: dict[str, tuple[float, Op]] = {}
-    for position, (variable, place) in enumerate(graph.backward.source_gradients):
-        tensor = query.tensor_at(trace, *place)
-        if variable and tensor and tensor.health and tensor.health.is_finite and scale > 0:
-            name = variable.rpartition("/")[0] or variable.replace("Variable", f"variable {position} of the list")
-            size = values.magnitude(tensor) / scale
-            if name not in found or size > found[name][0]:
-                found[name] = size, tensor.op
-    return found
-
-
 def _layers(trace: Trace, loss: Loss) -> list[_Layer]:
     found = collections.defaultdict(list)
     for graph in loss.graphs:
-        for name, seen in _sizes_in(trace, graph).items():
-            found[name].append(seen)
-    return [_Layer(name, [size for size, _ in seen], seen[0][1]) for name, seen in found.items()]
+        for name, gradient in largest_gradients(trace, graph.backward).items():
+            found[name].append(gradient)
+    return [_Layer(name, list(map(values.magnitude, seen)), seen[0].op) for name, seen in found.items()]
 
 
 def _with_others(layers: list[_Layer]) -> str:
@@ -68,7 +57,7 @@ def _climbs(sizes: list[float]) -> bool:
 def vanishing(trace: Trace) -> Iterator[Problem]:
     for loss in training.losses(trace):
         # Attention starts out even, and then its queries and keys have next to no gradient.
-        layers = [layer for layer in _layers(trace, loss) if not layer.name.endswith(("/query", "/key"))]
+        layers = [layer for layer in _layers(trace, loss) if not _ATTENTION.search(layer.name)]
         # In the first step, weights that start at zero hide those before them. A loss of 0 has nothing to teach.
         if not layers or len(loss.curve) < 2 or not any(loss.curve):
             continue

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from eagerdbg.analysis import losses, values
+from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.analysis.values import is_bad
 from eagerdbg.trace import layout, query
-from eagerdbg.trace.backward import BackwardPass
-from eagerdbg.trace.dtypes import number_of
+from eagerdbg.trace.backward import BackwardPass, may_scale_its_loss
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
@@ -95,7 +94,5 @@ def _skipped(trace: Trace, loss: Loss) -> Problem | None:
 
 
 def updates_skipped(trace: Trace) -> Iterator[Problem]:
-    # A program in float16 may scale its loss, and skip updates, by hand.
-    kinds = (kind for site in query.sites(trace) for kind in site.inputs)
-    if any(losses.is_loss_scale(kind.variable) or kind.dtype == number_of("float16") for kind in kinds):
+    if any(map(may_scale_its_loss, query.sites(trace))):
         yield from filter(None, (_skipped(trace, loss) for loss in training.losses(trace)))

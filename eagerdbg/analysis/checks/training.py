@@ -9,9 +9,8 @@ import numpy as np
 
 from eagerdbg._python import frames
 from eagerdbg.analysis.checks.step_graph import StepGraph
-from eagerdbg.analysis.losses import unscaled
 from eagerdbg.trace import query
-from eagerdbg.trace.backward import BackwardPass
+from eagerdbg.trace.backward import BackwardPass, unscaled
 from eagerdbg.trace.events import Place
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace

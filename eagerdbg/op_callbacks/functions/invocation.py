@@ -6,6 +6,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
+import tensorflow as tf
+
 from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.ops.function_defs import Node
 from eagerdbg._tf.ops.tracing import TracedPass
@@ -107,4 +109,8 @@ class Invocation:
 
         for name, gradients in traced.of_outputs.items():
             stream.output_gradients(self.ops.get(name, {}), list(map(tensor, gradients)))
-        stream.backward_pass(*(list(map(tensor, each)) for each in (traced.targets, traced.sources, traced.gradients)))
+        found = list(map(tensor, traced.gradients))
+        for position, indices in traced.indices.items():
+            if found[position] is not None:
+                found[position] = tf.IndexedSlices(found[position], tensor(indices))
+        stream.backward_pass(list(map(tensor, traced.targets)), list(map(tensor, traced.sources)), found)

@@ -142,6 +142,8 @@ class Schedule:
         self.steps = [self._step(node, special.get(node) or _kind(node)) for node in self.body.nodes]
         #: The slots whose origins a backward pass reports, long after their values are freed.
         self.reported: set[int] = set()
+        #: Those of sparse gradients, of which it needs the values too.
+        self._sparse: set[int] = set()
         self._place_passes()
         self._find_uses()
         self._locations = weakref.WeakKeyDictionary[Location, dict[Step, Location]]()
@@ -171,16 +173,20 @@ class Schedule:
     def _place_passes(self) -> None:
         for traced in self.notes.passes:
             of_outputs = [name for gradients in traced.of_outputs.values() for name in gradients]
-            named = map(self.slot, [*traced.targets, *traced.sources, *traced.gradients, *of_outputs])
+            sparse: list[object] = []
+            for position, indices in traced.indices.items():
+                sparse += [traced.sources[position], traced.gradients[position], indices]
+            named = map(self.slot, [*traced.targets, *traced.sources, *traced.gradients, *of_outputs, *sparse])
             slots = {slot for slot in named if slot is not None}
             last = next((step for step in self.steps if max(slots, default=-1) in step.node.outputs), None)
             if last is not None:
                 last.passes.append(traced)
                 self.reported |= slots
+                self._sparse |= slots.intersection(map(self.slot, sparse))
 
     def _find_uses(self) -> None:
         needed_slots, needed_nodes = set(self.body.results), set(self.body.effects)
-        read_later, wanted_slots = set(self.body.results), set(self.reported)
+        read_later, wanted_slots = {*self.body.results, *self._sparse}, set(self.reported)
         for step in reversed(self.steps):
             node = step.node
             step.needed = node.stateful or node.name in needed_nodes or not needed_slots.isdisjoint(node.outputs)

@@ -67,6 +67,8 @@ class Row:
     gradients: Curve | None
     #: Whether the gradients are those of variables.
     is_trained: bool
+    #: How many layers it stands for.
+    namesakes: int
     has_origin: bool
     #: Its state in words.
     verdict: str
@@ -135,6 +137,7 @@ def layer_map(health: layers.LayerHealth) -> LayerMap:
                 activations=_curve(layer.activations, health.columns, activations),
                 gradients=_curve(layer.gradients, health.columns, gradients),
                 is_trained=layer.is_trained,
+                namesakes=layer.namesakes,
                 has_origin=layer.key == health.origin,
                 verdict=verdict,
             )
