@@ -86,14 +86,24 @@ def _gives_floats(site: Site) -> bool:
     return ("float" in name or "complex" in name) and site.type != "ReadVariableOp"
 
 
+def _made_in(variable: str) -> str:
+    """The scope in TensorFlow's name for a variable; without one, the name. A layer's variables have the same."""
+    return variable.rpartition("/")[0] or variable
+
+
 def _layer_names(gradients: Gradients) -> Iterator[tuple[int, str]]:
     """Gives each variable's position among the sources, and the name of its layer. Namesakes get a number."""
+    variables = dict(gradients.variables())
+    scopes = {position: gradients.layer(position) for position in variables}
+    # A bias must not be judged apart from a kernel whose layer is not known.
+    unplaced = {_made_in(variables[position]) for position in variables if not scopes[position]}
     counts = collections.Counter[tuple[str, str]]()
-    for position, variable in gradients.variables():
+    for position, variable in variables.items():
+        name = scopes[position]
         if "/" not in variable:  # No layer made it.
             name = variable.replace("Variable", f"variable {position} of the list")
-        else:
-            name = gradients.layer(position) or variable.rpartition("/")[0]
+        elif _made_in(variable) in unplaced:
+            name = _made_in(variable)
         counts[name, variable] += 1
         if counts[name, variable] > 1:
             name += f"#{counts[name, variable]}"
@@ -135,10 +145,11 @@ def _passes_to_read(trace: Trace, steps: Collection[int]) -> list[BackwardPass]:
 def _add_variable_gradients(trace: Trace, layers: dict[Key, Layer], steps: Collection[int]) -> None:
     """A layer gets a figure for a step only if the gradients of all its variables are known."""
     owners: dict[Hashable, list[Key]] = {}
-    readers_by_name = collections.defaultdict(set)
+    candidates = collections.defaultdict(set)
     for site in query.sites(trace):
         for kind in site.inputs:
-            readers_by_name[kind.variable].add(key_of(site))
+            if kind.variable:
+                candidates[_made_in(kind.variable)].add(key_of(site))
     unknown: set[tuple[Key, int]] = set()
     for backward in _passes_to_read(trace, steps):
         gradients = Gradients(trace.ops, backward)
@@ -149,7 +160,7 @@ def _add_variable_gradients(trace: Trace, layers: dict[Key, Layer], steps: Colle
             if use not in owners:
                 owners[use] = _owners(trace, gradients.readers(position))
             if not owners[use]:
-                unknown.update((key, backward.step) for key in readers_by_name[variable])
+                unknown.update((key, backward.step) for key in candidates[_made_in(variable)])
             for key in layers.keys() & owners[use]:
                 layer = layers[key]
                 layer.is_trained = True

@@ -13,10 +13,12 @@ from eagerdbg.export import tables, tfdbg1
 from eagerdbg.trace import folders
 from eagerdbg.trace.remote import RemoteFolder
 from eagerdbg.trace.trace import Trace
+from eagerdbg.views import file_names
 from eagerdbg.views.output import Output
 
 HELP = "write a trace as tfdbg v1 folders, npz, CSV or for Perfetto"
 _FILES = {"npz": tables.to_npz, "csv": tables.to_csv, "perfetto": tables.to_perfetto}
+_ENDINGS = {"npz": ".npz", "csv": ".csv", "perfetto": ".json"}
 _GRPC = "grpc://"
 
 
@@ -35,6 +37,7 @@ def _wait_for_run(where: str) -> None:
 
 def _write(trace: Trace, kind: str, out: Path) -> str:
     if kind != "tfdbg1":
+        file_names.check_ending(out, _ENDINGS[kind])
         with folders.writing(out) as path:
             return _FILES[kind](trace, path)
     try:

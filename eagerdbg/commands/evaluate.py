@@ -21,7 +21,9 @@ def _add_arguments(parser: Parser) -> None:
     parser.add_argument("expression", help=example)
     parser.add_argument("--step", type=int, help="take tensors from this step (default: the last of each)")
     parser.add_argument("-a", "--all", dest="print_all", action="store_true", help="print every value")
-    parser.add_argument("-w", "--write_path", metavar="FILE.npy", help="save the result")
+    parser.add_argument(
+        "-w", "--write_path", metavar="FILE", help="save the result as FILE.npy, or draw it as FILE.png"
+    )
 
 
 def _run(trace: Trace, args: argparse.Namespace) -> Output:
@@ -37,10 +39,11 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
 
     code = expressions.compiled(re.sub(r"`([^`]+)`", substitute, args.expression), args.expression)
     result = expressions.evaluate(code, values)
+    saved = None
     if args.write_path:
-        save(np.asarray(result), args.write_path)
+        saved = save(np.asarray(result), args.write_path)
 
-    def lines() -> Iterator[Line]:
+    def value_lines() -> Iterator[Line]:
         if not isinstance(result, np.ndarray) or not result.ndim:
             yield from str(result).splitlines()
             return
@@ -49,6 +52,11 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
         yield summary.array_line(dtype, result) if numeric else summary.type_text(dtype, result.shape)
         as_numbers = numeric and result.dtype.kind not in "SU"
         yield from summary.value_lines(result, args.print_all) if as_numbers else str(result).splitlines()
+
+    def lines() -> Iterator[Line]:
+        yield from value_lines()
+        if saved:
+            yield saved
 
     return Output(lines, lambda: {"expression": args.expression, "value": result})
 

@@ -5,16 +5,17 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from eagerdbg.commands.command import Command, Parser
-from eagerdbg.errors import EagerdbgError, TraceError, UsageError, ValueNotKeptError
-from eagerdbg.trace import health, query, tensor_proto
+from eagerdbg.errors import EagerdbgError, UsageError, ValueNotKeptError
+from eagerdbg.trace import folders, health, query, tensor_proto
 from eagerdbg.trace.records import Array, Health, Tensor, finite_variance
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views import summary
+from eagerdbg.views import file_names, pictures, summary
 from eagerdbg.views.output import DIM, HEADING, Line, Output, Styled, table
 
 _MAX_PLACES = 20
@@ -38,7 +39,7 @@ def _add_arguments(parser: Parser) -> None:
     add("-r", "--ranges", type=_ranges, help="mark the values in [LOW, HIGH], or in a list of such ranges")
     add("-a", "--all", dest="print_all", action="store_true", help="print every value, however many")
     add("-s", "--numeric_summary", action="store_true", help="add counts and statistics")
-    add("-w", "--write_path", metavar="FILE.npy", help="save the values")
+    add("-w", "--write_path", metavar="FILE", help="save the values as FILE.npy, or draw them as FILE.png")
 
 
 def _index(part: str) -> Any:
@@ -77,12 +78,18 @@ def pick(trace: Trace, name: str, number: int | None, step: int | None = None) -
 
 
 def save(value: Array, path: str) -> str:
-    try:
-        with open(path, "wb") as file:
+    """Writes NumPy's format or a picture, as the name says. Gives a line that tells what was written."""
+    if file_names.check_ending(Path(path), ".npy", ".png") == ".npy":
+        with folders.writing(Path(path)) as partial, open(partial, "wb") as file:
             np.save(file, tensor_proto.portable(value), allow_pickle=False)
-    except OSError as error:
-        raise TraceError(f"cannot write {path}: {error.strerror}") from error
-    return path
+        return f"saved to {path}"
+    picture = pictures.picture(value, full_size=True)
+    if picture is None:
+        raise UsageError(f"cannot write {path}: a picture needs two numbers or more; a .npy file takes any values")
+    with folders.writing(Path(path)) as partial:
+        partial.write_bytes(picture.png)
+    details = "; ".join(filter(None, [f"{picture.width} x {picture.height} pixels", picture.caption]))
+    return f"saved to {path} ({details})"
 
 
 def _in_ranges(value: Array, ranges: list[tuple[float, float]]) -> Array:
@@ -143,10 +150,10 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
         if counts:
             yield from table([f">{key}" for key in counts], [[summary.number(each) for each in counts.values()]])
         if saved:
-            yield f"saved to {saved}"
+            yield saved
 
     def data() -> dict[str, Any]:
-        extras = {"numeric_summary": counts, "in_ranges": places, "saved": saved}
+        extras = {"numeric_summary": counts, "in_ranges": places, "saved": saved and args.write_path}
         given = {key: extra for key, extra in extras.items() if extra is not None}
         return {**summary.tensor_data(tensor), "number": number, "count": total, "value": value, **given}
 

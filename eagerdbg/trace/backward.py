@@ -23,6 +23,9 @@ _SCALING = "scale_loss", "get_scaled_loss"
 #: The ops by which TensorFlow puts a gradient together from its terms, and how many terms are looked at.
 _GATHERING = frozenset("Add AddN AddV2 ConcatV2 Identity IdentityN UnsortedSegmentSum".split())
 _MAX_TERMS = 64
+#: Their gradient runs no op: an input gets the very tensor that their output got.
+_HAND_ON = frozenset("Add AddN AddV2 Identity ReadVariableOp Sub".split())
+_TAKE_LISTS = frozenset("AddN ConcatV2 Einsum Pack".split())
 #: Their gradient is sparse.
 _LOOKUPS = frozenset("Gather GatherNd GatherV2 ResourceGather ResourceGatherNd".split())
 _NAMES_SHOWN = 6
@@ -233,30 +236,31 @@ class Gradients:
         return source.variable, earlier.count(source.variable)
 
     @functools.cached_property
-    def _reads(self) -> dict[str, list[tuple[int, Place | None]]]:
-        """By a variable's name: the differentiated ops that read it, each with where its output's gradient is."""
-        process = self._backward._process
+    def _differentiated(self) -> dict[Place | None, list[int]]:
+        """By the place of a gradient, the forward ops whose output has it."""
         found = collections.defaultdict(list)
         for (index, _), gradient in self._backward.gradients.items():
-            site = process.store.sites[int(process.store.rows["site"][process.row(index)])]
-            for kind in site.inputs:
-                if kind.variable:
-                    found[kind.variable].append((index, gradient))
+            found[gradient].append(index)
         return found
 
     def _readers_behind(self, term: Tensor, variable: str) -> list[Op]:
-        """The reads of a variable of this name that have this tensor as their gradient."""
-        found = []
-        for index, gradient in self._reads.get(variable, ()):
-            if gradient == (term.op.index, term.slot) and self._ops[index].type == "ReadVariableOp":
-                found.append(self._ops[index])
-        if found or term.producer is None or (forward := term.op.forward) is None:
-            return found
-        for given in forward.inputs:
-            name, reader = _read_of(given, forward)
-            if name == variable and (given.shape == term.shape or forward.type in _LOOKUPS):
-                found.append(reader)
-        return found
+        """The reads of a variable of this name that can have this tensor as their gradient."""
+        users = [self._ops[index] for index in self._differentiated.get((term.op.index, term.slot), ())]
+        users = [op for op in users if op.type in _HAND_ON]
+        if term.producer and term.op.forward:
+            users.append(term.op.forward)
+        unnamed = []
+        for user in users:
+            for given in user.inputs:
+                if given.shape != term.shape and user.type not in (*_LOOKUPS, "ReadVariableOp"):
+                    continue
+                name, reader = _read_of(given, user)
+                if name == variable:
+                    return [reader]
+                # An eager op that takes a list, as Einsum does, reads the variables in it without a trace.
+                if name is None and given.producer is None and user.type in _TAKE_LISTS:
+                    unnamed.append(user)
+        return unnamed[:1]
 
     def readers(self, position: int) -> list[Op]:
         """The forward ops that read a variable among the sources, in order. Their scope is its layer.
@@ -271,10 +275,6 @@ class Gradients:
             found += behind
             if not behind and term.producer and term.op.type in _GATHERING and len(terms) < _MAX_TERMS:
                 terms += [given for given in term.op.inputs if given.op.phase == "backward"]
-        if not found:
-            namesakes = [self._ops[index] for index, _ in self._reads.get(variable, ())]
-            if len({(scope_of(op), op.file, op.line) for op in namesakes}) == 1:
-                found = namesakes
         return sorted(found, key=lambda op: op.index)
 
     def layer(self, position: int) -> str:

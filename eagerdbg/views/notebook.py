@@ -11,7 +11,8 @@ from eagerdbg.trace.check_report import CheckReport
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import check_view, diagnosis_view, diff_view, finding_view, html, pictures, run_view, summary
-from eagerdbg.views.output import BAD, NAME, Line, Styled
+from eagerdbg.views.heading import Heading, heading
+from eagerdbg.views.output import BAD, GOOD, NAME, Line, Styled
 
 _MAX_LINES = 12
 _MAX_LISTED = 24
@@ -68,7 +69,9 @@ def _tensor(tensor: Tensor) -> str:
 
 @html_of.register
 def _finding(finding: Finding) -> str:
-    return _card(finding_view.headline(finding), finding_view.sections(finding))
+    word = heading(finding)
+    title: Line = [Styled(f"{word}: ", GOOD if word is Heading.CLEAN else BAD), finding.summary]
+    return _card(title, finding_view.sections(finding))
 
 
 @html_of.register
@@ -86,7 +89,7 @@ def _diff(diff: Diff) -> str:
 @html_of.register
 def _check(report: CheckReport) -> str:
     problems = [line for problem in report.problems for line in check_view.problem_lines(problem)]
-    table = [heading.lstrip(">") for heading in check_view.HEADINGS], list(map(check_view.stage_row, report.stages))
+    table = [column.lstrip(">") for column in check_view.HEADINGS], list(map(check_view.stage_row, report.stages))
     return _card(
         check_view.verdict(report), {"": problems, "values": list(check_view.range_lines(report))}, table=table
     )

@@ -26,15 +26,19 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Picture:
-    #: A PNG file as a data URL, with one pixel per cell.
-    url: str
+    #: A PNG file, with one pixel per cell.
+    png: bytes
     width: int
     height: int
     caption: str
 
+    @property
+    def url(self) -> str:
+        return f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
+
 
 def _is_drawable(value: Array) -> bool:
-    return value.dtype.kind not in "OSU" and value.size > 1
+    return value.dtype.kind not in "OSUMm" and value.size > 1
 
 
 def _scaled(reals: Array) -> tuple[Array, str, str]:
@@ -54,14 +58,13 @@ def histogram(value: Array) -> Histogram | None:
     return Histogram(counts.tolist(), low, high) if counts.any() and low != high else None
 
 
-def _png(pixels: Array) -> str:
+def _png(pixels: Array) -> bytes:
     def chunk(kind: bytes, data: bytes) -> bytes:
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
     header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 8, 2, 0, 0, 0)
     rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels.astype(np.uint8)))
-    png = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
 
 
 def _plane(value: Array) -> tuple[Array, bool, str]:
@@ -95,13 +98,18 @@ def _means(scaled: Array, steps: tuple[int, int]) -> Array:
     return np.asarray(sums / np.maximum(counts, 1))
 
 
-def picture(value: Array) -> Picture | None:
+def picture(value: Array, full_size: bool = False) -> Picture | None:
+    """Gives a heat map or an image; None for text, or fewer than two values. At full size, a cell is one value."""
     if not _is_drawable(value):
         return None
     plane, is_image, part = _plane(value)
     reals, limit = as_reals(plane), _MAX_IMAGE if is_image else _MAX_MAP
     steps = -(-plane.shape[0] // limit), -(-plane.shape[1] // limit)
+    if full_size:
+        steps = 1, 1
     scaled, low, high = _scaled(reals[..., :3])
+    if is_image and value.dtype == np.uint8:
+        scaled, low, high = reals[..., :3] / 255, "0", "255"
     shown = _means(scaled, steps)
     if is_image:
         pixels = np.broadcast_to(shown * 255, (*shown.shape[:2], 3)).copy()

@@ -14,16 +14,15 @@ from eagerdbg.views.output import HEADING, Line, Output, Styled
 _RUNS_SHOWN = 10
 
 
-def facts(trace: Trace, about: overview.Overview, with_message: bool = True) -> dict[str, str]:
+def facts(trace: Trace, about: overview.Overview) -> dict[str, str]:
     run, error, state = query.run(trace), overview.ending(trace), overview.state(trace)
     steps, first = about.steps, about.first_non_finite
-    message = f": {error.message[:200]}" if error and with_message else ""
     known = {
         "trace": summary.run_place(trace.path),
         "program": shlex.join(map(str, run.argv)),
         "mode": f"{trace.mode}, written by {'TensorFlow' if run.tfdbg else 'eagerdbg'}",
         "TensorFlow": run.tensorflow,
-        "state": f"{state}: {error.type}{message}" if error else state,
+        "state": f"{state}: {error.type}: {error.message[:200]}" if error else state,
         "ops": f"{about.ops:,} in {about.seconds:,.1f} s",
         "steps": f"{len(steps):,} ({steps[0]} to {steps[-1]})" if len(steps) > 1 else steps and f"1 (step {steps[0]})",
         "most run": ", ".join(f"{name} {count:,}" for name, count in about.op_types[:5]),

@@ -27,21 +27,31 @@ def blocks_model(library):
         def __init__(self, name):
             super().__init__(name=name)
             self.up = library.layers.Dense(4, "tanh", name="up", kernel_regularizer="l2")
-            self.down = library.layers.Dense(4, name="down")
+            self.down = library.layers.EinsumDense("abc,cd->abd", (3, 4), bias_axes="d", name="down")
 
         def call(self, x):
             return x + self.down(self.up(x))
+
+    class Shift(library.layers.Layer):
+        """Its gradient is the very tensor that the layer after it made."""
+
+        def build(self, shape):
+            self.bias = self.add_weight(name="bias", shape=(4, 3, 4))
+
+        def call(self, x):
+            return x + self.bias
 
     class Model(library.Model):
         def __init__(self):
             super().__init__(name="model")
             self.table = library.layers.Embedding(6, 4, name="table")
+            self.shift = Shift(name="shift")
             self.blocks = [Block("first"), Block("twin"), Block("twin")]
             self.pool = library.layers.GlobalAveragePooling1D(name="pool")
             self.head = library.layers.Dense(1, name="head")
 
         def call(self, tokens):
-            x = self.table(tokens) + self.table(tokens[:, ::-1])
+            x = self.shift(self.table(tokens) + self.table(tokens[:, ::-1]))
             for block in self.blocks:
                 x = block(x)
             return self.head(self.pool(x))
@@ -49,7 +59,7 @@ def blocks_model(library):
     library.utils.set_random_seed(0)
     model = Model()
     model(TOKENS)
-    parts = {"model/table": model.table, "model/head": model.head}
+    parts = {"model/table": model.table, "model/shift": model.shift, "model/head": model.head}
     for block, number in zip(model.blocks, ["", "#1", "#2"], strict=True):
         parts[f"model/{block.name}/up{number}"] = block.up
         parts[f"model/{block.name}/down{number}"] = block.down

@@ -18,7 +18,7 @@ from support import command, this_line
 
 import eagerdbg
 from eagerdbg.analysis import layers, pipelines
-from eagerdbg.views import pictures, summary
+from eagerdbg.views import notebook, pictures, summary
 from eagerdbg.views.report import op_table
 
 AMBER = re.compile(r"rgb\((138, 90, 0|240, 189, 90)\)")
@@ -389,6 +389,52 @@ def test_a_run_that_did_not_end_says_so_with_its_last_op(opened):
     expect(page.locator("#finding .badge").first).to_have_css("background-color", AMBER)
     expect(page.locator(".good")).to_have_count(0)
     expect(opened().locator("#finding")).not_to_contain_text("killed")
+
+
+def heading_of(*flags):
+    """The word that the page, its title and the command all start with."""
+    said = command("report", *flags).out.partition(":")[0]
+    html = Path("report.html").read_text()
+    assert re.findall(r'(?:<title>|<h1><span class="badge">|id="finding" class=")(\w+)', html) == [said] * 3
+    return said
+
+
+def descend_once(loss_of):
+    weight = tf.Variable([0.4, 0.7])
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(loss_of(weight))
+    tape.gradient(loss, weight)
+
+
+@pytest.mark.filterwarnings("ignore::eagerdbg.errors.UntraceableWarning")
+@pytest.mark.parametrize(
+    ("program", "word"),
+    [
+        (lambda: descend_once(tf.square), "clean"),
+        (lambda: descend_once(tf.round), "problem"),
+        (lambda: descend_once(lambda weight: weight * 1e-9), "warning"),
+        (lambda: list(tf.data.Dataset.from_tensor_slices(["a"]).map(tf.strings.to_number).ignore_errors()), "warning"),
+    ],
+)
+def test_only_a_page_that_lists_nothing_is_headed_clean(program, word):
+    with eagerdbg.debug_mode(), eagerdbg.record():
+        program()
+        tf.abs(1.0)
+    assert (heading_of(), heading_of("--no-values")) == (word, word)
+    assert heading_of("--tensor", "Abs_0") == ("problem" if word == "problem" else "incomplete")
+    if word == "problem":
+        card = notebook.html_of(eagerdbg.why())
+        assert "problem: " in card and "clean" not in card
+
+
+def test_a_run_that_was_not_seen_whole_is_not_headed_clean():
+    with contextlib.suppress(KeyboardInterrupt), eagerdbg.record():
+        tf.abs(1.0)
+        raise KeyboardInterrupt
+    assert heading_of() in ("incomplete", "unknown")
+    with eagerdbg.record():
+        list(tf.data.Dataset.range(2))
+    assert heading_of() == "incomplete"
 
 
 def test_a_long_string_at_the_origin_stays_within_the_window(opened):

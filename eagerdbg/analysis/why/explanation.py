@@ -11,7 +11,7 @@ from eagerdbg.analysis.overview import GapKind
 from eagerdbg.analysis.values import number
 from eagerdbg.analysis.why import blame, causes, columns, mismatches
 from eagerdbg.analysis.why.causes import gradients, labels
-from eagerdbg.analysis.why.causes.cause import FROM_OUTSIDE, Cause, Fix
+from eagerdbg.analysis.why.causes.cause import FROM_OUTSIDE, Cause, CauseKind, Fix
 from eagerdbg.analysis.why.causes.overflows import UNSCALED
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.analysis.why.origins import Kind, Origin, OriginSearch
@@ -29,7 +29,7 @@ _KERAS_OWN = re.compile(r"keras[/\\]src[/\\](layers|losses|metrics)")
 
 def with_cause(finding: Finding, cause: Cause) -> Finding:
     text = f"{cause.text}; {cause.aside}" if cause.aside else cause.text
-    return dataclasses.replace(finding, cause=text, fix=cause.fix and cause.fix.value)
+    return dataclasses.replace(finding, cause=text, fix=cause.fix and cause.fix.value, _cause_kind=(text, cause.kind))
 
 
 def _since(trace: Trace, grown: growth.Growth) -> str:
@@ -57,13 +57,13 @@ def _diverged(trace: Trace, finding: Finding, op: Op, cause: Cause, grown: growt
     delivery = batches.delivery_behind(trace, grown.onset[0] if grown.onset else op)
     if delivery and grown.onset and (odd := batches.odd_size(trace, delivery)) and odd.usual is not None:
         text += f", after the batch of step {delivery.step} held {odd}"
-        cause = Cause(text + then, Fix.REPAIR_INPUT, at=odd.places())
+        cause = Cause(text + then, Fix.REPAIR_INPUT, at=odd.places(), kind=cause.kind)
         return blame.with_places(trace, with_cause(finding, cause), delivery, cause)
     fix = Fix.LOWER_RATE if growth.trained(trace) else None
     if delivery and (usual := batches.usual_size(trace, delivery)) >= UNSCALED:
         text, fix = f"{text}, on batches with values up to {number(usual)}", Fix.SCALE_INPUTS
     finding = blame.with_batch(dataclasses.replace(finding, _batch_role="innocent"), batches.element_behind(trace, op))
-    return with_cause(finding, Cause(text + then, fix))
+    return with_cause(finding, Cause(text + then, fix, kind=cause.kind))
 
 
 def _by_size(trace: Trace, finding: Finding, origin: Origin, cause: Cause) -> Finding:
@@ -92,7 +92,10 @@ def _on_an_empty_replica(trace: Trace, finding: Finding, op: Op) -> Finding | No
         f"so a replica gets none, and {op.type} has no values to work on"
     )
     sources = tuple(source for each in shares if each.element for source in each.element.sources)
-    return with_cause(dataclasses.replace(finding, batch=sources, _batch_role="whole"), Cause(text, Fix.DROP_REMAINDER))
+    return with_cause(
+        dataclasses.replace(finding, batch=sources, _batch_role="whole"),
+        Cause(text, Fix.DROP_REMAINDER, kind=CauseKind.NO_VALUES),
+    )
 
 
 def _through_where(trace: Trace, origin: Origin, cause: Cause) -> Cause:

@@ -1,10 +1,11 @@
 """The answer of `why`."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from eagerdbg._python.display import Displayed
 from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.analysis.why.causes.cause import CauseKind
 from eagerdbg.trace import tags
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Op, Source, Tensor
@@ -56,6 +57,8 @@ class Finding(Displayed):
     #: Whether the weights had grown out of all proportion.
     _diverged: bool = field(default=False, repr=False)
     _only_seen: bool = field(default=False, repr=False, compare=False)
+    #: The text of a cause, and its kind. The kind no longer holds once `cause` has been replaced.
+    _cause_kind: tuple[str | None, CauseKind | None] = field(default=(None, None), repr=False, compare=False)
 
     def __str__(self) -> str:
         facts = {
@@ -85,3 +88,26 @@ def built_at_code(finding: Finding) -> str:
 
 def has_diverged(finding: Finding) -> bool:
     return finding._diverged
+
+
+def cause_kind(finding: Finding) -> CauseKind | None:
+    text, kind = finding._cause_kind
+    return kind if text == finding.cause else None
+
+
+def placed_as(finding: Finding, **told: Any) -> Finding:
+    """Gives a finding with the status, the ops and the lines of this one. Its only texts and sources are `told`."""
+    return Finding(
+        status=finding.status,
+        origin=finding.origin,
+        file=finding.file,
+        line=finding.line,
+        path=finding.path,
+        damage=finding.damage,
+        rows=finding.rows,
+        built_at=finding.built_at,
+        _built_at_code=finding._built_at_code,
+        _batch_role=finding._batch_role,
+        _only_seen=finding._only_seen,
+        **told,
+    )

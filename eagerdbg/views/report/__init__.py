@@ -7,11 +7,13 @@ import hashlib
 from eagerdbg import __version__
 from eagerdbg.analysis import layers, overview
 from eagerdbg.analysis.checks import diagnosis
-from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.analysis.why import root_cause
+from eagerdbg.analysis.why.finding import Finding, Status
 from eagerdbg.trace import events, query
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views import finding_view, html, run_view
-from eagerdbg.views.report import answer, diagram, layer_map, listings
+from eagerdbg.views import html
+from eagerdbg.views.heading import Heading, heading
+from eagerdbg.views.report import answer, contents, diagram, layer_map, listings, no_values
 from eagerdbg.views.report.op_table import OpTable
 
 
@@ -20,31 +22,41 @@ class Report:
     html: str
     #: How many of the trace's ops the page has.
     ops: int
+    #: That of its finding.
+    status: Status
+    headline: str
 
 
-def render(trace: Trace, finding: Finding, with_values: bool) -> Report:
-    """Without values, the page has no number or string that a tensor held, nor a message that may quote one."""
+def _heading(trace: Trace, finding: Finding, about: overview.Overview, is_of_one_tensor: bool) -> Heading:
+    """It answers for the whole page, which shows more than the finding does."""
+    is_incomplete = bool(overview.gaps(trace) or overview.is_cut_off(trace) or overview.ending(trace))
+    has_warnings = bool(about.dropped_elements or query.events(trace, events.ElementFailed))
+    return heading(finding, is_incomplete or is_of_one_tensor, has_warnings)
+
+
+def render(trace: Trace, tensor: str | None, with_values: bool) -> Report:
+    """Takes the tensor to start the finding from, if any. Without values, the page has only what `no_values` allows."""
+    finding = root_cause.why(trace, tensor)
+    if finding.origin or tensor:
+        finding = dataclasses.replace(finding, problems=diagnosis.diagnose(trace).problems)
     about = overview.Overview(trace)
-    facts = run_view.facts(trace, about, with_message=with_values)
-    facts.pop("non-finite", None)
-    sections = finding_view.sections(finding)
-    if not with_values:
-        is_message = finding.status == "found" and (finding.origin is None or finding.origin.error is not None)
-        safe = ("layer", "element", "fix") if is_message else ("layer", "element", "fix", "cause")
-        sections = {label: sections[label] for label in safe if label in sections}
+    word = _heading(trace, finding, about, tensor is not None)
+    shown = (contents.in_full if with_values else no_values.contents)(trace, finding, about)
+    finding = shown.finding
     health = layers.layer_health(trace, finding.origin, with_values)
-    table, script = OpTable(trace, finding, with_values), html.asset("report.js")
+    table = OpTable(trace, shown, with_values)
+    script = html.asset("report.js")
     page = html.render(
         "report.html",
         version=__version__,
         name=trace.path.absolute().name,
-        facts=facts,
-        gaps=overview.gaps(trace),
-        notices=trace.notices[:20] if with_values else [],
+        heading=word,
+        facts=shown.facts,
+        gaps=shown.gaps,
+        notices=shown.notices,
         with_values=with_values,
         finding=finding,
-        problems=diagnosis.diagnose(trace).problems if finding.origin else finding.problems,
-        sections=sections,
+        sections=shown.sections,
         is_guarded=bool(query.events(trace, events.GuardFault)),
         is_cut_off=overview.is_cut_off(trace),
         last_op=trace.ops[-1] if len(trace.ops) and overview.is_cut_off(trace) else None,
@@ -52,7 +64,7 @@ def render(trace: Trace, finding: Finding, with_values: bool) -> Report:
         path=answer.path(finding, table.kept),
         health=health,
         layer_map=layer_map.layer_map(health) if query.has_statistics(trace) or about.failed_ops else None,
-        pipelines=diagram.diagram(trace),
+        pipelines=diagram.diagram(trace, shown),
         files=listings.files(trace, finding, table.kept),
         total_ops=len(trace.ops),
         has_statistics=query.has_statistics(trace),
@@ -61,4 +73,4 @@ def render(trace: Trace, finding: Finding, with_values: bool) -> Report:
         script=script,
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    return Report(page, len(table.kept))
+    return Report(page, len(table.kept), finding.status, f"{word}: {finding.summary}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from eagerdbg.analysis import overview, pipelines
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
+from eagerdbg.views.report.contents import Contents
 
 _MAX_BOXES, _MAX_DEPTH, _MAX_FAILURES = 200, 6, 100
 
@@ -33,12 +34,12 @@ def _chain(last: pipelines.Stage, drawn: list[pipelines.Stage], depth: int = 0) 
     return Chain(branches, line[::-1])
 
 
-def diagram(trace: Trace) -> Diagram:
+def diagram(trace: Trace, shown: Contents) -> Diagram:
     stages, drawn = pipelines.stages(trace), list[pipelines.Stage]()
     used = {each for stage in stages for each in stage.inputs}
     chains = [_chain(stage, drawn) for stage in stages if stage not in used and len(drawn) < _MAX_BOXES]
     failed = sorted((failure for stage in stages for failure in stage.failures), key=lambda failure: failure.dropped)
-    failures = failed[:_MAX_FAILURES]
+    failures = list(map(shown.failure, failed[:_MAX_FAILURES]))
     hidden, unplaced = len(set(stages) - set(drawn)), pipelines.unplaced_drops(trace, stages)
     remarks = [
         hidden and f"{summary.count_of(hidden, 'more stage')} not drawn.",

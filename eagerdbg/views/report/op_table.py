@@ -12,10 +12,11 @@ from eagerdbg._python.notices import printable
 from eagerdbg.analysis import layers
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.trace import layout, lineage, query
-from eagerdbg.trace.records import Health, Op, Tensor
+from eagerdbg.trace.records import Element, Health, Op, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import pictures, summary, terminal
 from eagerdbg.views.report import layer_map, listings
+from eagerdbg.views.report.contents import Contents
 
 #: With the source listings and the layer map, these keep a page under 10 MB.
 _PATH_BYTES, _OP_BYTES, _VALUE_BYTES = 6_500_000, 3_000_000, 2_000_000
@@ -23,7 +24,6 @@ _PATH_BYTES, _OP_BYTES, _VALUE_BYTES = 6_500_000, 3_000_000, 2_000_000
 _BESIDE_PATH = 0.2
 _MAX_VALUES_READ = 200_000_000
 _FIRST_BAD, _NEAR, _MAX_LINKS, _MAX_LISTED, _MAX_TEXT = 300, 3000, 24, 36, 600
-_NO_VALUES: dict[str, Any] = dict.fromkeys(["zero_count", "negative_count", "min", "max", "mean"])
 
 
 def _by_importance(trace: Trace, finding: Finding) -> Iterator[int]:
@@ -57,12 +57,19 @@ def _counts(health: Health | None) -> list[int] | None:
     return [health.nan_count, health.inf_count, health.size, *(count for count in signs if count is not None)]
 
 
+def _without_values(health: Health) -> Health:
+    not_finite = health.nan_count, health.neg_inf_count, health.pos_inf_count
+    return Health(health.size, *not_finite, counted=health.counted, flagged=health.flagged)
+
+
 def _text(text: object) -> str:
     return printable(str(text)[:_MAX_TEXT])
 
 
 class OpTable:
-    def __init__(self, trace: Trace, finding: Finding, with_values: bool) -> None:
+    def __init__(self, trace: Trace, shown: Contents, with_values: bool) -> None:
+        finding = shown.finding
+        self._sources = shown.sources
         self._trace, self._with_values = trace, with_values
         self._shared: dict[str, int] = {}
         self._sites: dict[int, int] = {}
@@ -106,8 +113,11 @@ class OpTable:
         self._values_read += value.size
         few = value.size <= _MAX_LISTED
         listed = summary.value_lines(value if few else value.reshape(-1)[:5]) if few or value.dtype.kind == "O" else ()
-        drawn = {"picture": pictures.picture(value), "histogram": pictures.histogram(value) if value.size > 3 else None}
-        shown: dict[str, Any] = {key: dataclasses.asdict(each) for key, each in drawn.items() if each}
+        shown: dict[str, Any] = {}
+        if picture := pictures.picture(value):
+            shown["picture"] = {key: getattr(picture, key) for key in ("url", "width", "height", "caption")}
+        if value.size > 3 and (histogram := pictures.histogram(value)):
+            shown["histogram"] = dataclasses.asdict(histogram)
         shown["lines"] = [terminal.render(line, colour=False) for line in listed]
         self._value_bytes += self._size(shown)
         return shown
@@ -116,7 +126,7 @@ class OpTable:
         key, health = f"{tensor.op.index}:{tensor.slot}", tensor.health
         if key not in self._tensors:
             if health is not None and not self._with_values:
-                health = dataclasses.replace(health, **_NO_VALUES)
+                health = _without_values(health)
             variable = tensor.variable and _text(tensor.variable)
             kind = self._share([summary.type_text(tensor.dtype, tensor.shape), variable])
             text = terminal.render(summary.health_text(health), colour=False)
@@ -156,7 +166,11 @@ class OpTable:
         site = query.site_of(self._trace, op.index)
         if id(site) not in self._sites:
             self._sites[id(site)] = self._site(op)
-        element = op.element and summary.element_in_brief(op.element)
+        element = None
+        if op.element:
+            element = summary.element_in_brief(
+                Element(op.element.stage, op.element.index, self._sources(op.element.sources))
+            )
         consumers = lineage.consumers(self._trace.ops, op.index)
         totals = [len(op.inputs), len(op.outputs), len(consumers)]
         entry = [

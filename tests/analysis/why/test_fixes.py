@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from support_reports import assert_no_leak
 
 import eagerdbg
 from eagerdbg.analysis.why.causes.cause import Fix
@@ -368,6 +369,7 @@ def test_the_fix_that_is_offered_makes_the_fault_go(name, debugging):
     program, fix, cause = CASES[name]
     finite, finding = outcome(program, fixed=False)
     assert not finite and cause in finding.cause and finding.fix == fix, finding
+    assert_no_leak(eagerdbg.load(), finding)
     finite, finding = outcome(program, fixed=True)
     assert finite and finding.status == "clean", finding
 

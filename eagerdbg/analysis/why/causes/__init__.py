@@ -5,23 +5,22 @@ import numpy as np
 from eagerdbg.analysis import values
 from eagerdbg.analysis.values import Value
 from eagerdbg.analysis.why.causes import domains, gradients, labels, overflows
-from eagerdbg.analysis.why.causes.cause import Blame, Cause, Fix
+from eagerdbg.analysis.why.causes.cause import Blame, Cause, CauseKind, Fix
 from eagerdbg.analysis.why.suspects import ELEMENTWISE, Hop
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 
-IN_DATA = Cause("the value is already in the input data", Fix.REPAIR_INPUT)
+IN_DATA = Cause(CauseKind.IN_DATA.value, Fix.REPAIR_INPUT, kind=CauseKind.IN_DATA)
+_FROM_PYTHON = Cause(CauseKind.PYTHON.value, kind=CauseKind.PYTHON)
 _PARSERS = frozenset(
     "StringToNumber DecodeCSV DecodeRaw DecodePaddedRaw ParseTensor ParseExampleV2 ParseSingleExample "
     "ParseSequenceExampleV2".split()
 )
 _WHATEVER_THE_INPUTS = {
     **dict.fromkeys(_PARSERS, IN_DATA),
-    **dict.fromkeys(("EagerPyFunc", "PyFunc", "PyFuncStateless"), Cause("Python code inside py_function returned it")),
-    "CollectiveReduceV2": Cause(
-        "the sum over all replicas has it, and this one's share does not", None, Blame.NO_INPUT
-    ),
-    "RestoreV2": Cause("the checkpoint holds it", None, Blame.NO_INPUT),
+    **dict.fromkeys(("EagerPyFunc", "PyFunc", "PyFuncStateless"), _FROM_PYTHON),
+    "CollectiveReduceV2": Cause(CauseKind.OTHER_REPLICA.value, None, Blame.NO_INPUT, kind=CauseKind.OTHER_REPLICA),
+    "RestoreV2": Cause(CauseKind.CHECKPOINT.value, None, Blame.NO_INPUT, kind=CauseKind.CHECKPOINT),
 }
 _INPUTS_TOLD = 3
 
@@ -29,18 +28,20 @@ _INPUTS_TOLD = 3
 def _of_nothing(op: Op) -> Cause:
     what = {"Mean": "mean", "Max": "maximum", "Min": "minimum"}.get(op.type, op.type)
     text = f"the {what} of no values: its input has the shape {list(op.inputs[0].shape or ())}"
-    return Cause(text, Fix.SAFE_MEAN if op.type == "Mean" else None, Blame.BATCH)
+    return Cause(text, Fix.SAFE_MEAN if op.type == "Mean" else None, Blame.BATCH, kind=CauseKind.NO_VALUES)
 
 
 def _not_positive_definite(op: Op) -> Cause:
     """A small addition mends only a matrix that is as good as positive definite."""
     matrix = values.known(op.inputs[0])
     if matrix is None:
-        return Cause("the matrix is not positive definite", None, Blame.ODD_ROWS)
+        return Cause("the matrix is not positive definite", None, Blame.ODD_ROWS, kind=CauseKind.NOT_POSITIVE_DEFINITE)
     spectrum = np.linalg.eigvalsh(matrix.astype(np.complex128))
     low, high = float(spectrum.min()), float(spectrum.max())
     text = f"the matrix is not positive definite: its eigenvalues go from {values.number(low)} to {values.number(high)}"
-    return Cause(text, Fix.JITTER if low >= -1e-4 * high else None, Blame.ODD_ROWS)
+    return Cause(
+        text, Fix.JITTER if low >= -1e-4 * high else None, Blame.ODD_ROWS, kind=CauseKind.NOT_POSITIVE_DEFINITE
+    )
 
 
 def _forward(trace: Trace, op: Op, hop: Hop) -> Cause | None:
@@ -56,7 +57,7 @@ def _forward(trace: Trace, op: Op, hop: Hop) -> Cause | None:
     if op.type in overflows.DIVISIONS and may_be_zero:
         return domains.division_by_zero(op, hop.value)
     if op.type == "Pow" and values.has_zeros(first) and values.lowest(last) < 0:
-        return Cause("a negative power of 0")
+        return Cause("a negative power of 0", kind=CauseKind.DIVISION_BY_ZERO)
     if op.type in ("Acos", "Asin", "Atanh"):
         return domains.beyond_one(op)
     if op.type in overflows.EXPONENTIALS:

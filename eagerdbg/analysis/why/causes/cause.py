@@ -60,6 +60,30 @@ FROM_OUTSIDE = frozenset(
 )
 
 
+class CauseKind(enum.StrEnum):
+    """A cause in words that hold no data, for a report without values."""
+
+    IN_DATA = "the value is already in the input data"
+    PYTHON = "Python code inside py_function returned it"
+    OTHER_REPLICA = "the sum over all replicas has it, and this one's share does not"
+    CHECKPOINT = "the checkpoint holds it"
+    NO_VALUES = "an op was given no values to work on"
+    NOT_POSITIVE_DEFINITE = "the matrix is not positive definite"
+    LOG_OF_ZERO = "the log of 0"
+    DIVISION_BY_ZERO = "division by zero"
+    LOG_OF_NEGATIVE = "the log of a negative number"
+    ROOT_OF_NEGATIVE = "the root of a negative number"
+    OUT_OF_DOMAIN = "the input is at or beyond an end of the function's domain"
+    INFINITE_INPUT = "an op was given an infinity"
+    INFINITE_SLOPE = "the slope of the op is infinite at its input"
+    BEHIND_WHERE = "a tf.where discards a value that is not finite, but the gradient still goes through it"
+    OVERFLOW = "a result is too large for its dtype"
+    LABEL_RANGE = "a label is out of range"
+    INDEX_RANGE = "an index is out of range"
+    TOO_FEW_FRAMES = "CTC has no valid path: a label needs more frames than it has"
+    NOT_A_NUMBER = "a text is not a number"
+
+
 class Blame(enum.Enum):
     """What a cause says of the batch."""
 
@@ -84,3 +108,4 @@ class Cause:
     aside: str = ""
     #: The tensor and the places in it that are at fault, if they are not those of the non-finite value.
     at: tuple[Tensor, Array] | None = field(default=None, compare=False)
+    kind: CauseKind | None = None

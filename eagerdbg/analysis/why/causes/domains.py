@@ -5,7 +5,7 @@ import itertools
 from eagerdbg.analysis import values
 from eagerdbg.analysis.values import HALVES, Value, highest, lowest, magnitude, maker, number, source, span
 from eagerdbg.analysis.why.causes import zeros
-from eagerdbg.analysis.why.causes.cause import Blame, Cause, Fix
+from eagerdbg.analysis.why.causes.cause import Blame, Cause, CauseKind, Fix
 from eagerdbg.analysis.why.causes.zeros import ADDITIONS, Reason, Zero
 from eagerdbg.analysis.why.suspects import Hop
 from eagerdbg.trace.records import Op, Tensor
@@ -31,14 +31,14 @@ _FOR_DIVISION = {**_FOR_ANY, Zero.SUM_OF_EXPS: Fix.SOFTMAX, Zero.LENGTH: Fix.L2_
 _MAX_DEPTH = 12
 
 
-def of_zero(what: str, reason: Reason | None, fix: Fix | None) -> Cause:
+def of_zero(kind: CauseKind, what: str, reason: Reason | None, fix: Fix | None) -> Cause:
     if reason is None:
-        return Cause(what, fix)
+        return Cause(what, fix, kind=kind)
     by_size = reason.kind in zeros.BY_SIZE
     blame = Blame.ODD_ROWS if by_size or reason.kind in (*_FOR_ANY, Zero.RELU, Zero.VARIABLE) else Blame.ROWS
     if reason.kind is Zero.LENGTH:
         blame = Blame.ZERO_ROWS
-    return Cause(f"{what}: {reason.text}", fix, blame, by_size)
+    return Cause(f"{what}: {reason.text}", fix, blame, by_size, kind=kind)
 
 
 def _is_multiplied_by_zero(hop: Hop) -> bool:
@@ -53,14 +53,14 @@ def _is_multiplied_by_zero(hop: Hop) -> bool:
 
 def log_of_zero(op: Op, hop: Hop) -> Cause:
     if op.type == "Log1p":
-        return Cause("log1p of -1, which is the log of 0", None, Blame.ODD_ROWS)
+        return Cause("log1p of -1, which is the log of 0", None, Blame.ODD_ROWS, kind=CauseKind.LOG_OF_ZERO)
     reason = zeros.why_zero(op.inputs[-1])
     fix = _FOR_LOG.get(reason.kind, Fix.BOUND_LOG) if reason else Fix.BOUND_LOG
     if fix is Fix.STAY_IN_LOGS and reason and "Softplus" in _makers(op.inputs[-1]):
         fix = Fix.BOUND_LOG
     if reason and reason.kind is Zero.GIVEN and _is_multiplied_by_zero(hop):
-        return of_zero("the log of 0, then times 0", reason, Fix.XLOGY)
-    return of_zero("the log of 0", reason, fix)
+        return of_zero(CauseKind.LOG_OF_ZERO, "the log of 0, then times 0", reason, Fix.XLOGY)
+    return of_zero(CauseKind.LOG_OF_ZERO, "the log of 0", reason, fix)
 
 
 def _makers(tensor: Tensor) -> set[str]:
@@ -75,7 +75,8 @@ def division_by_zero(op: Op, value: Value) -> Cause:
         fix = _FOR_DIVISION[reason.kind]
     if divisor.dtype in HALVES and fix in (Fix.EPSILON_UNDER_ROOT, Fix.L2_NORMALIZE):
         fix = Fix.SAFE_DIVISION
-    return of_zero("0 divided by 0" if value is Value.NAN else "division by zero", reason, fix)
+    what = "0 divided by 0" if value is Value.NAN else "division by zero"
+    return of_zero(CauseKind.DIVISION_BY_ZERO, what, reason, fix)
 
 
 def _has_weights(op: Op) -> bool:
@@ -124,34 +125,38 @@ def negative(op: Op) -> Cause:
     what += " of a number below -1" if op.type == "Log1p" else " of a negative number"
     if lowest(tensor) < 0:
         what += f" (down to {number(lowest(tensor))})"
+    is_log = op.type not in ("Pow", "Sqrt", "Rsqrt")
+    kind = CauseKind.LOG_OF_NEGATIVE if is_log else CauseKind.ROOT_OF_NEGATIVE
     inner = _why_negative(tensor)
     if inner is None:
-        return Cause(what, None, Blame.ODD_ROWS)
-    is_log = op.type not in ("Pow", "Sqrt", "Rsqrt")
-    return Cause(
-        f"{what}: {inner.text}", Fix.BOUND_LOG if is_log and inner.fix is Fix.BOUND_ROOT else inner.fix, inner.blame
-    )
+        return Cause(what, None, Blame.ODD_ROWS, kind=kind)
+    fix = Fix.BOUND_LOG if is_log and inner.fix is Fix.BOUND_ROOT else inner.fix
+    return Cause(f"{what}: {inner.text}", fix, inner.blame, kind=kind)
 
 
 def beyond_one(op: Op) -> Cause:
     """For the inverse of a sine, a cosine or tanh."""
     tensor, name = op.inputs[0], op.type.lower()
+    kind = CauseKind.OUT_OF_DOMAIN
     if magnitude(tensor) == 1:
-        return Cause(f"{name} is infinite at ±1, which its input reaches", Fix.CLIP_INSIDE, Blame.ODD_ROWS)
+        return Cause(f"{name} is infinite at ±1, which its input reaches", Fix.CLIP_INSIDE, Blame.ODD_ROWS, kind=kind)
     text = f"{name} takes values from -1 to 1, and its input is {span(tensor)}"
     if 1 < magnitude(tensor) <= 1 + 100 * _ROUNDING.get(tensor.dtype, 0):
-        return Cause(f"{text}, off by no more than rounding", Fix.CLIP_INSIDE, Blame.NO_INPUT)
-    return Cause(text, None, Blame.ODD_ROWS)
+        return Cause(f"{text}, off by no more than rounding", Fix.CLIP_INSIDE, Blame.NO_INPUT, kind=kind)
+    return Cause(text, None, Blame.ODD_ROWS, kind=kind)
 
 
 def from_infinity(op: Op) -> Cause:
     """For a NaN that began with an infinity which the program had put in itself."""
     aside = "; a constant such as -1e9 is -inf in float16" if op.outputs[0].dtype == "float16" else ""
+    kind = CauseKind.INFINITE_INPUT
     if "Softmax" in op.type:
-        return Cause(f"a row of logits is -inf throughout, as it is masked as a whole{aside}", Fix.FINITE_MASK)
+        return Cause(
+            f"a row of logits is -inf throughout, as it is masked as a whole{aside}", Fix.FINITE_MASK, kind=kind
+        )
     is_mask = any(values.count(each, Value.NEGATIVE) for each in op.inputs)
     if op.type in ("Mul", "MatMul", "BatchMatMulV2", "Einsum") and any(map(values.has_zeros, op.inputs)):
-        return Cause(f"0 times an infinity{aside}", Fix.FINITE_MASK if is_mask else None, Blame.NO_INPUT)
+        return Cause(f"0 times an infinity{aside}", Fix.FINITE_MASK if is_mask else None, Blame.NO_INPUT, kind=kind)
     if op.type == "Sub" and all(map(values.is_bad, op.inputs)):
-        return Cause(f"an infinity minus an infinity{aside}", Fix.FINITE_MASK if is_mask else None)
-    return Cause(f"{op.type} was given an infinity{aside}")
+        return Cause(f"an infinity minus an infinity{aside}", Fix.FINITE_MASK if is_mask else None, kind=kind)
+    return Cause(f"{op.type} was given an infinity{aside}", kind=kind)

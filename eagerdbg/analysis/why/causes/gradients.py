@@ -3,7 +3,7 @@
 from eagerdbg.analysis import values
 from eagerdbg.analysis.values import Value
 from eagerdbg.analysis.why.causes import domains, overflows, zeros
-from eagerdbg.analysis.why.causes.cause import Blame, Cause, Fix
+from eagerdbg.analysis.why.causes.cause import Blame, Cause, CauseKind, Fix
 from eagerdbg.analysis.why.causes.zeros import Zero
 from eagerdbg.analysis.why.suspects import ELEMENTWISE, SELECTS
 from eagerdbg.trace.records import Op
@@ -33,7 +33,7 @@ def behind_where(trace: Trace, op: Op, cause: Cause) -> Cause:
     place = f" in line {where.line}" if where.line else ""
     text = f"{cause.text}; the tf.where{place} discards that value, but the gradient still goes through it"
     fix = cause.fix if cause.fix in (Fix.SOFTPLUS, Fix.SIGMOID) else Fix.SAFE_BRANCH
-    return Cause(text, fix, Blame.NO_INPUT)
+    return Cause(text, fix, Blame.NO_INPUT, kind=CauseKind.BEHIND_WHERE)
 
 
 def _root_of_zero(forward: Op) -> Cause:
@@ -46,7 +46,7 @@ def _root_of_zero(forward: Op) -> Cause:
     for frame in forward.stack[-_FRAMES_OF_A_CALL:]:
         if frame.function in ("norm", "reduce_std"):
             what = f"the root inside {frame.function}"
-    return domains.of_zero(f"the slope of {what} is infinite at 0", reason, fix)
+    return domains.of_zero(CauseKind.INFINITE_SLOPE, f"the slope of {what} is infinite at 0", reason, fix)
 
 
 def cause_of(trace: Trace, op: Op, forward: Op) -> Cause | None:
@@ -59,12 +59,14 @@ def cause_of(trace: Trace, op: Op, forward: Op) -> Cause | None:
         return behind_where(trace, forward, _root_of_zero(forward))
     if forward.type in ("Log", *overflows.DIVISIONS) and values.has_zeros(last):
         fix = Fix.BOUND_LOG if forward.type == "Log" else Fix.SAFE_DIVISION
-        cause = domains.of_zero(f"the gradient of {forward.type} divides by 0", zeros.why_zero(last), fix)
+        text = f"the gradient of {forward.type} divides by 0"
+        cause = domains.of_zero(CauseKind.INFINITE_SLOPE, text, zeros.why_zero(last), fix)
         return behind_where(trace, forward, cause)
     if forward.type in ("Acos", "Asin", "Atanh") and values.magnitude(first) >= 1:
         text = f"the slope of {forward.type.lower()} is infinite at ±1, and its input is {values.span(first)}"
-        return behind_where(trace, forward, Cause(text, Fix.CLIP_INSIDE))
+        return behind_where(trace, forward, Cause(text, Fix.CLIP_INSIDE, kind=CauseKind.INFINITE_SLOPE))
     if forward.type == "Log" and op.type in overflows.DIVISIONS:
         text = f"the gradient of Log overflowed {last.dtype}, as it divides by {values.number(values.lowest(last))}"
-        return Cause(text, Fix.FLOAT32 if last.dtype == "float16" else Fix.BOUND_LOG, Blame.ODD_ROWS, by_size=True)
+        fix = Fix.FLOAT32 if last.dtype == "float16" else Fix.BOUND_LOG
+        return Cause(text, fix, Blame.ODD_ROWS, by_size=True, kind=CauseKind.OVERFLOW)
     return None

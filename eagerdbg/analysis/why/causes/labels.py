@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from eagerdbg.analysis import values
-from eagerdbg.analysis.why.causes.cause import Cause, Fix
+from eagerdbg.analysis.why.causes.cause import Cause, CauseKind, Fix
 from eagerdbg.trace.records import Op, Tensor
 
 _GATHERS = "GatherV2", "Gather", "ResourceGather"
@@ -14,15 +14,15 @@ _RANGE = re.compile(r"is not in \[0, (\d+)\)")
 _SHOWN = 3
 
 
-def _outside(tensor: Tensor, limit: int, text: str, fix: Fix) -> Cause | None:
+def _outside(tensor: Tensor, limit: int, text: str, fix: Fix, kind: CauseKind) -> Cause | None:
     """`text` has a place for the values."""
     given = values.known(tensor)
     if given is None:
         wrong = [each for each in (values.lowest(tensor), values.highest(tensor)) if each < 0 or each >= limit]
-        return Cause(text.format(int(wrong[0])), fix) if wrong else None
+        return Cause(text.format(int(wrong[0])), fix, kind=kind) if wrong else None
     places = (given < 0) | (given >= limit)
     shown = " and ".join(map(str, np.unique(given[places])[:_SHOWN].tolist()))
-    return Cause(text.format(shown), fix, at=(tensor, places)) if shown else None
+    return Cause(text.format(shown), fix, at=(tensor, places), kind=kind) if shown else None
 
 
 def ctc(op: Op) -> Cause | None:
@@ -41,7 +41,12 @@ def ctc(op: Op) -> Cause | None:
     text = f"CTC has no valid path: a label of {len(labels[row])} symbols needs {needed[row]} frames"
     if needed[row] > len(labels[row]):
         text += ", with the blanks between its repeats,"
-    return Cause(f"{text} and has {int(frames[row])}", Fix.MORE_FRAMES, at=(op.inputs[3], too_long))
+    return Cause(
+        f"{text} and has {int(frames[row])}",
+        Fix.MORE_FRAMES,
+        at=(op.inputs[3], too_long),
+        kind=CauseKind.TOO_FEW_FRAMES,
+    )
 
 
 def _not_a_number(op: Op, message: str) -> Cause | None:
@@ -51,7 +56,7 @@ def _not_a_number(op: Op, message: str) -> Cause | None:
     places = np.array(
         [message.rstrip().endswith(f"string: {text.decode(errors='replace')}".rstrip()) for text in texts.flat]
     )
-    return Cause(message, at=(op.inputs[0], places.reshape(texts.shape)))
+    return Cause(message, at=(op.inputs[0], places.reshape(texts.shape)), kind=CauseKind.NOT_A_NUMBER)
 
 
 def cause_of(op: Op, message: str) -> Cause:
@@ -61,10 +66,10 @@ def cause_of(op: Op, message: str) -> Cause:
         classes = (op.inputs[0].shape or (0,))[-1]
         text = f"a label value of {{}} is out of range: the model has {classes} classes, 0 to {classes - 1}"
         fix = Fix.IGNORE_CLASS if values.highest(op.inputs[1]) < classes else Fix.LABEL_RANGE
-        found = _outside(op.inputs[1], classes, text, fix)
+        found = _outside(op.inputs[1], classes, text, fix, CauseKind.LABEL_RANGE)
     elif op.type in _GATHERS and len(op.inputs) > 1 and (limit := _RANGE.search(message)):
         text = f"index {{}} is not in [0, {limit[1]}): the table has {limit[1]} entries"
-        found = _outside(op.inputs[1], int(limit[1]), text, Fix.INDEX_RANGE)
+        found = _outside(op.inputs[1], int(limit[1]), text, Fix.INDEX_RANGE, CauseKind.INDEX_RANGE)
     elif op.type.startswith("CTCLoss") and len(op.inputs) == 4 and "Not enough time" in message:
         found = ctc(op)
     elif op.type == "StringToNumber" and op.inputs:

@@ -6,7 +6,7 @@ import numpy as np
 
 from eagerdbg.analysis import values
 from eagerdbg.analysis.values import highest, lowest, magnitude, number, source
-from eagerdbg.analysis.why.causes.cause import Blame, Cause, Fix
+from eagerdbg.analysis.why.causes.cause import Blame, Cause, CauseKind, Fix
 from eagerdbg.analysis.why.causes.zeros import ADDITIONS
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
@@ -73,7 +73,8 @@ def _start_of_growth(tensor: Tensor) -> tuple[Tensor, int]:
 
 def _with_reason(text: str, tensor: Tensor, fix: Fix | None) -> Cause:
     start, count = _start_of_growth(tensor)
-    cause, size = Cause(text, fix, Blame.ODD_ROWS, by_size=True), number(magnitude(start))
+    cause = Cause(text, fix, Blame.ODD_ROWS, by_size=True, kind=CauseKind.OVERFLOW)
+    size = number(magnitude(start))
     if magnitude(start) < UNSCALED and count >= _MANY_OPS:
         return dataclasses.replace(cause, aside=f"they grew from {size} over the {count} ops before it")
     if magnitude(start) < UNSCALED:
@@ -109,7 +110,7 @@ def cast(op: Op) -> Cause:
     what = "the value" if np.isnan(extreme) else number(extreme)
     text = f"{what} does not fit {dtype}" + (", whose largest value is 65504" if dtype == "float16" else "")
     if extreme < _MASKS and _start_of_growth(given)[0].shape == ():
-        return Cause(text, Fix.FINITE_MASK, Blame.NO_INPUT)
+        return Cause(text, Fix.FINITE_MASK, Blame.NO_INPUT, kind=CauseKind.OVERFLOW)
     return _with_reason(text, given, Fix.FLOAT32 if dtype == "float16" else None)
 
 

@@ -1,0 +1,102 @@
+"""What a page without values says of each kind of problem, gap and note. None of it comes from a run."""
+
+from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.overview import GapKind
+
+#: What it means, and what to do.
+PROBLEMS: dict[str, tuple[str, str]] = {
+    Kind.CONSTANT_OUTPUT: (
+        "a softmax or a normalization over one value always gives the same result",
+        "give it more than one unit or row; for two classes, use a sigmoid",
+    ),
+    Kind.TARGET_RANGE: (
+        "the targets lie outside what the last activation can give or the loss accepts",
+        "rescale the targets, or change the activation or the loss",
+    ),
+    Kind.LOGITS_MISMATCH: (
+        "the model's output is not what the loss expects: logits or probabilities",
+        "make the last activation and from_logits agree",
+    ),
+    Kind.LOSS_BROADCAST: (
+        "the loss broadcasts two shapes against each other",
+        "give the output and the target one shape",
+    ),
+    Kind.NO_GRADIENT: (
+        "some variables get no gradient",
+        "compute the loss from them with ops that have gradients, inside the tape",
+    ),
+    Kind.UPDATES_SKIPPED: (
+        "loss scaling skips most updates, as the gradients are not finite",
+        "lower the initial scale, compute this in float32, or keep a divisor away from 0",
+    ),
+    Kind.OVERFLOW: ("a float16 value overflows, and a division turns that into 0", "cast to float32 before this line"),
+    Kind.RETRACING: (
+        "a tf.function is traced again and again",
+        "make it once, and pass it tensors that fit one input_signature",
+    ),
+    Kind.FROZEN_VALUE: (
+        "a traced function keeps a Python value that has changed since",
+        "keep it in a tf.Variable and assign to that, or pass it as a tensor",
+    ),
+    Kind.DIVERGING: ("the loss or the weights keep growing", "lower the learning rate, or clip the gradients"),
+    Kind.LOSS_SPIKE: ("one loss is far above those of the steps before it", "look at the batch of that step"),
+    Kind.NOT_LEARNING: (
+        "the model does no better than one answer for all rows",
+        "check the learning rate, and that the labels belong to the inputs",
+    ),
+    Kind.INPUT_SCALE: ("the inputs or the targets are far too large or too small", "scale them to about 1"),
+    Kind.VANISHING: (
+        "the gradients of some layers vanish",
+        "use ReLU-like activations with a matching initializer, normalization, or residual connections",
+    ),
+    Kind.EXPLODING: (
+        "the gradients of some layers explode",
+        "start from smaller weights, add normalization, or clip the gradients",
+    ),
+    Kind.SATURATED: (
+        "most outputs of a sigmoid or a tanh are at an end of its range",
+        "scale its inputs, or start from smaller weights",
+    ),
+    Kind.DEAD_UNITS: (
+        "nearly all outputs of a ReLU are zero",
+        "check the layer's initializers and the learning rate, or use a leaky ReLU",
+    ),
+    Kind.SPLIT_LEAK: ("training and validation share elements", "split the data once, before it is shuffled"),
+    Kind.ZIP_OUT_OF_STEP: ("zipped datasets were shuffled apart", "zip them first, and shuffle the pairs"),
+    Kind.ORDER_CHANGES: (
+        "a shuffled dataset is read once for predictions and once for labels",
+        "take both in one pass, or do not shuffle it",
+    ),
+    Kind.FROZEN_SHUFFLE: (
+        "every epoch has the same order in spite of a shuffle",
+        "shuffle after any cache, and let it reshuffle in each iteration",
+    ),
+    Kind.ENDLESS_CACHE: ("the input of a cache never ends", "cache before repeating"),
+    Kind.RAN_OUT_OF_DATA: ("the dataset ended before all steps had run", "repeat it, or ask for fewer steps"),
+    Kind.STARVED: ("a filter passes no element of a repeated input", "check the filter's condition"),
+    Kind.DECODER_WARNING: ("the decoder warns about an image", "encode the image again, or remove it"),
+}
+
+GAPS = {
+    GapKind.STATISTICS: "the statistics of tensors, which this mode does not keep",
+    GapKind.FILTER: "the ops that a filter left out",
+    GapKind.STEPS: "the steps that were not chosen for recording",
+    GapKind.FUNCTIONS: "the inside of compiled functions",
+    GapKind.COMPILED: "the inside of functions that had to stay compiled",
+    GapKind.PIPELINE: "the inside of datasets that were not in debug mode",
+    GapKind.STOPPED: "part of the run, as the recording stopped",
+    GapKind.DAMAGE: "records that were lost or damaged",
+    GapKind.BACKEND: "the ops of a Keras backend other than TensorFlow",
+}
+
+NOTES = {
+    "vanishing": "the gradients of a layer vanish",
+    "exploding": "the gradients of a layer explode",
+    "dead_relu": "nearly all outputs of a ReLU are zero",
+    "no_gradient": "a variable got no gradient",
+    "compiled": "a function gives other results compiled than op by op",
+    "candidate": "the value may also have come from another op",
+    "undecided": "a tensor is not finite, and no recorded op used it",
+    "ending": "the run ended on an exception",
+    "not_observed": "an op that was not recorded may have raised it",
+}
