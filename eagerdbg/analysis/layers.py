@@ -200,6 +200,8 @@ def _add_sizes(trace: Trace, layers: dict[Key, Layer], sampled: set[int]) -> Non
         if phase == "backward" and layer.is_trained:
             continue
         op = trace.ops[index]
+        if phase == "backward" and op.forward is None:  # It puts together the gradient of some other layer.
+            continue
         output: Tensor | None = op.outputs[0]
         curve = layer.activations
         if phase == "backward":

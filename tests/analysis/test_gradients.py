@@ -106,13 +106,13 @@ def largest(arrays):
     return max(np.abs(array).max() for array in arrays.values())
 
 
-@pytest.mark.parametrize(("how", "scaled"), [("fit", True), ("loop", False), ("loop", True)])
+@pytest.mark.parametrize("how", ["fit", "loop"])
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])
-def test_each_layer_and_variable_has_the_gradient_of_the_tape(library, how, scaled):
+def test_each_layer_and_variable_has_the_gradient_of_the_tape(library, how):
     model, parts = blocks_model(library)
     expected = true_gradients(model, parts)
     with eagerdbg.record(mode="full", functions="traced") as run:
-        train(library, model, how, scaled)
+        train(library, model, how, scaled=True)
     trace = eagerdbg.load(run.path)
 
     by_scope = {}

@@ -2,6 +2,7 @@
 
 import contextlib
 import html
+import runpy
 import sys
 from pathlib import Path
 
@@ -117,9 +118,9 @@ def assert_data_is_left_out(told, monkeypatch):
 @pytest.mark.parametrize("name", CASES)
 def test_the_page_says_what_happened_without_the_data(name, monkeypatch):
     program, told = CASES[name]
-    with contextlib.suppress(tf.errors.OpError, KeyError, ValueError), eagerdbg.debug_mode():
-        with eagerdbg.record(mode="full", functions="traced"):
-            program()
+    caught = contextlib.suppress(tf.errors.OpError, KeyError, ValueError)
+    with caught, eagerdbg.debug_mode(), eagerdbg.record(mode="full", functions="traced"):
+        program()
     assert_data_is_left_out(told, monkeypatch)
     assert_no_leak(eagerdbg.load(), eagerdbg.why())
 
@@ -129,6 +130,15 @@ def test_of_the_command_line_only_the_script_stays(monkeypatch):
     with eagerdbg.record():
         tf.abs(1.0)
     assert_data_is_left_out(["train.py"], monkeypatch)
+
+
+def test_of_the_source_only_the_lines_around_the_ops_stay():
+    Path("train.py").write_text(f"import tensorflow as tf\nROWS = [{NUMBER}]" + "\n" * 5 + "tf.abs(ROWS)\n")
+    with eagerdbg.record():
+        runpy.run_path(str(Path("train.py").absolute()))
+    command("report", "--no-values")
+    page = Path("report.html").read_text()
+    assert "tf.abs(ROWS)" in page and "ROWS = [7319" not in page
 
 
 def test_a_spike_is_told_without_its_size(monkeypatch):

@@ -432,9 +432,9 @@ def test_a_run_that_was_not_seen_whole_is_not_headed_clean():
         tf.abs(1.0)
         raise KeyboardInterrupt
     assert heading_of() in ("incomplete", "unknown")
-    with eagerdbg.record():
-        list(tf.data.Dataset.range(2))
-    assert heading_of() == "incomplete"
+    with eagerdbg.record(op_type="Abs"):
+        tf.abs(1.0)
+    assert heading_of() == "unknown"
 
 
 def test_a_long_string_at_the_origin_stays_within_the_window(opened):

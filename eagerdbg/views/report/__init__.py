@@ -29,7 +29,7 @@ class Report:
 
 def _heading(trace: Trace, finding: Finding, about: overview.Overview, is_of_one_tensor: bool) -> Heading:
     """It answers for the whole page, which shows more than the finding does."""
-    is_incomplete = bool(overview.gaps(trace) or overview.is_cut_off(trace) or overview.ending(trace))
+    is_incomplete = overview.is_cut_off(trace) or overview.ending(trace) is not None
     has_warnings = bool(about.dropped_elements or query.events(trace, events.ElementFailed))
     return heading(finding, is_incomplete or is_of_one_tensor, has_warnings)
 
@@ -65,7 +65,7 @@ def render(trace: Trace, tensor: str | None, with_values: bool) -> Report:
         health=health,
         layer_map=layer_map.layer_map(health) if query.has_statistics(trace) or about.failed_ops else None,
         pipelines=diagram.diagram(trace, shown),
-        files=listings.files(trace, finding, table.kept),
+        files=listings.files(trace, finding, table.kept, whole=with_values),
         total_ops=len(trace.ops),
         has_statistics=query.has_statistics(trace),
         table=table,

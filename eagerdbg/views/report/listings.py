@@ -56,7 +56,8 @@ def _examples(trace: Trace, finding: Finding, kept: Collection[int]) -> dict[tup
     return found
 
 
-def files(trace: Trace, finding: Finding, kept: Collection[int]) -> list[Listing]:
+def files(trace: Trace, finding: Finding, kept: Collection[int], whole: bool) -> list[Listing]:
+    """Unless a file is short and wanted `whole`, it has only the lines around those that ran ops."""
     groups, examples = profile.groups(trace, lambda site: (site.file, site.line)), _examples(trace, finding, kept)
     by_file: dict[str, dict[int, profile.Group]] = {finding.file: {}} if finding.file else {}
     for (file, line), group in groups.items():
@@ -68,7 +69,7 @@ def files(trace: Trace, finding: Finding, kept: Collection[int]) -> list[Listing
         marked = {*by_line, *([finding.line] if file == finding.file and finding.line else [])}
         near = {number + step for number in marked for step in range(-_AROUND, _AROUND + 1)}
         for number, text in enumerate(texts, 1):
-            if room > 0 and (len(texts) <= _WHOLE_UP_TO or number in near):
+            if room > 0 and ((whole and len(texts) <= _WHOLE_UP_TO) or number in near):
                 shown, example = code_text(text), examples.get((file, number))
                 lines.append(SourceLine(number, shown, by_line.get(number), example, number > last + 1))
                 room, last = room - _BYTES_PER_LINE - len(shown.encode("unicode_escape")), number

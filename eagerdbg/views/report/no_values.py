@@ -26,6 +26,7 @@ _SECTIONS = "layer", "element", "cause", "fix", "note"
 _FACTS = "trace", "mode", "TensorFlow", "ops", "steps", "most run", "workers", "threads", "devices", "raised", "dropped"
 #: The labels of rows that come from no stage: the arguments of `fit`, and the batch that the guard saves.
 _ARRAYS = "x", "y", "x and y", "batch.npz"
+_STAGE = re.compile(r"\w+ at (?P<file>.+):\d+")
 #: A path that ends in a file's type, here or in a bucket.
 _FILE_NAME = re.compile(r"((gs|s3|hdfs|file|ram)://)?[\w./\\=+-]+\.[A-Za-z]\w{0,8}")
 
@@ -39,13 +40,17 @@ class _Sources:
     """A label can hold a DataFrame's index or a column's name, so only one that names a stage of the code stays."""
 
     def __init__(self, trace: Trace) -> None:
-        self._labels = {None, *_ARRAYS}
-        for stage in query.events(trace, events.StageBuilt):
-            file, line = stage.place
-            self._labels |= {stage.name, f"{stage.name} at {os.path.basename(file)}:{line}"}
+        files = query.stored_files(trace) + [stage.place[0] for stage in query.events(trace, events.StageBuilt)]
+        self._code_files = set(map(os.path.basename, files))
+
+    def _is_allowed(self, label: str) -> bool:
+        stage = _STAGE.fullmatch(label)
+        return label in _ARRAYS or (stage is not None and stage["file"] in self._code_files)
 
     def _source(self, source: Source) -> Source:
-        label = source.label if source.label in self._labels else _LEFT_OUT
+        label = source.label
+        if label and not self._is_allowed(label):
+            label = _LEFT_OUT
         file = source.file
         if file and source.kind not in ("file", "line", "record") and not _is_file_name(file):
             file = None
