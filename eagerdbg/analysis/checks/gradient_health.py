@@ -2,6 +2,7 @@
 
 import collections
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ from eagerdbg.trace.trace import Trace
 
 #: Bounds on the largest absolute value in a layer's gradients.
 VANISHING, EXPLODING = 1e-7, 1e4
+#: Attention starts out even, and then its queries and keys have next to no gradient.
+ATTENTION = re.compile(r"/(query|key)(#\d+)?$")
 #: The kinds of these notes. Where `diagnose` has found a problem, that says more than they do.
 SYMPTOM_NOTES = frozenset({"vanishing", "exploding", "dead_relu", "no_gradient"})
 _PASSES_READ = 5
@@ -53,7 +56,7 @@ def _sizes(trace: Trace, passes: list[BackwardPass]) -> Iterator[Note]:
     for layer, gradients in found.items():
         largest = max(map(values.magnitude, gradients))
         op = gradients[-1].op
-        if largest < VANISHING:
+        if largest < VANISHING and not ATTENTION.search(layer):
             yield Note("vanishing", layer, f"gradients of {layer} vanish: at most {largest:.2g}", op.file, op.line)
         elif largest > EXPLODING and not _is_scaled_by_hand(trace, passes[-1], gradients[-1]):
             yield Note("exploding", layer, f"gradients of {layer} explode: up to {largest:.2g}", op.file, op.line)

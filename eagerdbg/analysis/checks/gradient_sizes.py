@@ -3,14 +3,13 @@
 import collections
 import itertools
 import math
-import re
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import baselines, learning, training
-from eagerdbg.analysis.checks.gradient_health import EXPLODING, VANISHING
+from eagerdbg.analysis.checks.gradient_health import ATTENTION, EXPLODING, VANISHING
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import maker
@@ -26,7 +25,6 @@ _DEEP, _SHARE = 4, 1e-4
 _GAP, _GAP_OF_EACH = 1000, 1.5
 #: An untrained model's loss is at most so many times that of a constant answer.
 _SANE = 3
-_ATTENTION = re.compile(r"/(query|key)(#\d+)?$")
 
 
 @dataclass(frozen=True)
@@ -56,8 +54,7 @@ def _climbs(sizes: list[float]) -> bool:
 
 def vanishing(trace: Trace) -> Iterator[Problem]:
     for loss in training.losses(trace):
-        # Attention starts out even, and then its queries and keys have next to no gradient.
-        layers = [layer for layer in _layers(trace, loss) if not _ATTENTION.search(layer.name)]
+        layers = [layer for layer in _layers(trace, loss) if not ATTENTION.search(layer.name)]
         # In the first step, weights that start at zero hide those before them. A loss of 0 has nothing to teach.
         if not layers or len(loss.curve) < 2 or not any(loss.curve):
             continue
