@@ -212,7 +212,7 @@ def disable_guard() -> None:
 def replay(path: folders.PathLike = folders.DEFAULT_DUMP_DIR, *, trust: bool = False) -> Finding:
     """Run the step that a guard has saved, op by op, from its folder alone. Its trace becomes the newest run here.
 
-    Unless `trust`, raises TraceError for a graph that can read or write files, reach the network or call Python.
+    Unless `trust`, raises TraceError for a graph with an op that is not known to be harmless.
     """
     from eagerdbg.guard.saved import archive, reader, replay
 
