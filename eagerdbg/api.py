@@ -183,7 +183,8 @@ def guard(
     The step's own variables are guarded; `state` may add models, optimizers, metrics, variables and random generators.
     For `on_fault` and `spike`, see `enable_guard`.
     """
-    from eagerdbg.guard import options, step_function
+    from eagerdbg.guard import options
+    from eagerdbg.guard.entry import step_function
 
     return cast(F, step_function.guarded(step, state, options.Options.of(dump_dir, on_fault, spike)))
 
@@ -197,14 +198,15 @@ def enable_guard(
         on_fault: "raise" ends training with NonFiniteError; "skip" drops the faulty batch and trains on.
         spike: a loss above this many times its recent level is a fault too.
     """
-    from eagerdbg.guard import options, program
+    from eagerdbg.guard import options
+    from eagerdbg.guard.entry import program
 
     program.guard.enable(options.Options.of(dump_dir, on_fault, spike))
 
 
 def disable_guard() -> None:
     """Check the last steps, say how many were guarded, and undo `enable_guard`."""
-    from eagerdbg.guard import program
+    from eagerdbg.guard.entry import program
 
     program.guard.disable()
 
@@ -214,7 +216,7 @@ def replay(path: folders.PathLike = folders.DEFAULT_DUMP_DIR, *, trust: bool = F
 
     Unless `trust`, raises TraceError for a graph with an op that is not known to be harmless.
     """
-    from eagerdbg.guard.saved import archive, reader, replay
+    from eagerdbg.replay import archive, reader, rerun
 
     saved = reader.load(archive.find(path), trust)
-    return replay.replay(saved, DumpDir.of(folders.DEFAULT_DUMP_DIR)).finding
+    return rerun.replay(saved, DumpDir.of(folders.DEFAULT_DUMP_DIR)).finding

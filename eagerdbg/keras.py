@@ -7,7 +7,7 @@ import keras
 
 from eagerdbg.debugger import pdb_hooks
 from eagerdbg.debugger.keras_prompt import Prompt
-from eagerdbg.guard.keras_guard import Guard
+from eagerdbg.guard.entry.keras_guard import Guard
 from eagerdbg.trace import folders, settings
 from eagerdbg.training import keras_fit, steps
 

@@ -10,13 +10,13 @@ from eagerdbg._python import imports, notices
 from eagerdbg._python.patches import Patches
 from eagerdbg.errors import NonFiniteError, UsageError
 from eagerdbg.guard.options import Options
-from eagerdbg.guard.saved import archive
+from eagerdbg.replay import archive
 from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.training import backends
 from eagerdbg.views import summary
 
 if TYPE_CHECKING:
-    from eagerdbg.guard.watch import Watch
+    from eagerdbg.guard.entry.watch import Watch
 
 __tracebackhide__ = True
 
@@ -35,7 +35,7 @@ class GuardedRun:
         self._is_foreign = backends.say_if_foreign()
 
     def start(self) -> None:
-        from eagerdbg.guard import program
+        from eagerdbg.guard.entry import program
 
         self._watch = program.guard.enable(self._options)
 
@@ -54,7 +54,7 @@ class GuardedRun:
     def finish(self, failure: BaseException | None) -> None:
         if self._watch is None or os.getpid() != self._pid:
             return
-        from eagerdbg.guard import program
+        from eagerdbg.guard.entry import program
 
         session = self._watch.session
         path = failure.trace_path if isinstance(failure, NonFiniteError) else session.failures.path_for(failure)

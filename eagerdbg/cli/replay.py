@@ -15,16 +15,16 @@ from eagerdbg.analysis import filters
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.cli import program, replay_script
 from eagerdbg.errors import UsageError
-from eagerdbg.guard.saved import archive
-from eagerdbg.guard.saved.doubts import not_tried
+from eagerdbg.replay import archive
+from eagerdbg.replay.doubts import not_tried
 from eagerdbg.trace import folders, tags
 from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.views import finding_view, summary, terminal
 from eagerdbg.views.output import Output
 
 if TYPE_CHECKING:
-    from eagerdbg.guard.evidence import Evidence
-    from eagerdbg.guard.saved.reader import SavedStep
+    from eagerdbg.guard.search.evidence import Evidence
+    from eagerdbg.replay.reader import SavedStep
 
 __tracebackhide__ = True
 
@@ -64,8 +64,8 @@ def _show(finding: Finding, path: Path | None, args: argparse.Namespace, **more:
 
 
 def _shrunk(saved: "SavedStep", found: "Evidence") -> dict[str, Any]:
-    from eagerdbg.guard import verdicts
-    from eagerdbg.guard.saved import script, shrink
+    from eagerdbg.guard.search import verdicts
+    from eagerdbg.replay import script, shrink
 
     if found.finding.origin is None or found.path is None:
         notices.notice("there is nothing to shrink, as the fault did not come again")
@@ -82,14 +82,14 @@ def _shrunk(saved: "SavedStep", found: "Evidence") -> dict[str, Any]:
 
 
 def _replay(args: argparse.Namespace, folder: Path) -> int:
-    from eagerdbg.guard.saved import breaks, reader, replay
+    from eagerdbg.replay import breaks, reader, rerun
 
     saved = reader.load(folder, args.trust)
     with Patches() as patches:
         for what in args.breaks:
             breaks.start(what, patches)
         try:
-            found = replay.replay(saved, args.dump_dir)
+            found = rerun.replay(saved, args.dump_dir)
         except bdb.BdbQuit:
             return 1
     return _show(found.finding, found.path, args, **(_shrunk(saved, found) if args.shrink else {}))

@@ -12,13 +12,13 @@ from eagerdbg._python.patches import Patches
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.cli import program
 from eagerdbg.errors import EagerdbgError
-from eagerdbg.guard.saved.doubts import not_tried
+from eagerdbg.replay.doubts import not_tried
 from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.views import finding_view, summary, terminal
 
 if TYPE_CHECKING:
-    from eagerdbg.guard.evidence import Evidence
-    from eagerdbg.guard.saved.edited import Trial
+    from eagerdbg.guard.search.evidence import Evidence
+    from eagerdbg.replay.edited import Trial
 
 __tracebackhide__ = True
 
@@ -71,7 +71,7 @@ class _ScriptRun:
                 stream.flush()
 
     def _start(self, has_arguments: bool) -> None:
-        from eagerdbg.guard.saved import edited
+        from eagerdbg.replay import edited
 
         traces = DumpDir.of(self._shared / "traces")
         try:

@@ -11,7 +11,7 @@ from support_guard import guarding
 import eagerdbg
 from eagerdbg._python.patches import Patches
 from eagerdbg.cli import program
-from eagerdbg.guard.saved import edited
+from eagerdbg.replay import edited
 from eagerdbg.trace.dump_dirs import DumpDir
 
 LOOP = """

@@ -11,7 +11,7 @@ from support import command
 from support_guard import Loop, X, Y, fault_of, guarding, small_model, spoiled
 
 import eagerdbg
-from eagerdbg.guard.saved import writer
+from eagerdbg.replay import writer
 from eagerdbg.trace import folders
 
 

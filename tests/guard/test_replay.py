@@ -20,7 +20,7 @@ from support_guard import ROOT_LINE, ROW, Loop, X, Y, fault_of, guarding, lines_
 
 import eagerdbg
 from eagerdbg.errors import TraceError
-from eagerdbg.guard.saved import archive, shrink
+from eagerdbg.replay import archive, shrink
 
 GOLDEN = Path(__file__).parent / "golden"
 

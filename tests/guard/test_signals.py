@@ -12,7 +12,8 @@ from support import command, write
 from support_guard import Loop, X, Y, guarding, small_model, spoiled, weights_of
 
 import eagerdbg
-from eagerdbg.guard import graph_step, held_signals
+from eagerdbg.guard.search import held_signals
+from eagerdbg.guard.step import replayable
 
 
 @pytest.fixture
@@ -20,14 +21,14 @@ def in_each_replayed_step(monkeypatch):
     """Takes a function, which is given the count of the steps that have run again."""
 
     def install(action):
-        run, count = graph_step.run_compiled, [0]
+        run, count = replayable.run_compiled, [0]
 
         def run_compiled(*arguments):
             count[0] += 1
             action(count[0])
             return run(*arguments)
 
-        monkeypatch.setattr(graph_step, "run_compiled", run_compiled)
+        monkeypatch.setattr(replayable, "run_compiled", run_compiled)
 
     return install
 

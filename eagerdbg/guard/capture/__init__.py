@@ -1,0 +1,1 @@
+"""Holds what it takes to run the last steps again."""

@@ -1,0 +1,289 @@
+"""Watches each call of a compiled step, and has its window searched when one looks wrong."""
+
+import contextlib
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from eagerdbg._tf import messages
+from eagerdbg._tf.ops import functions, tensors
+from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
+from eagerdbg.guard.capture.window import Call, Watched, Window
+from eagerdbg.guard.entry.session import Session
+from eagerdbg.guard.options import OnFault
+from eagerdbg.guard.parts import Part
+from eagerdbg.guard.search.rewind import Search
+from eagerdbg.guard.step import scores
+from eagerdbg.guard.step.first_calls import FirstCalls
+from eagerdbg.guard.step.training_graph import Role, StepGraph
+from eagerdbg.op_callbacks.functions.rehearsal import Variables
+from eagerdbg.op_callbacks.functions.runner import Tensors
+from eagerdbg.trace.events import FaultKind
+from eagerdbg.training import variables
+from eagerdbg.training.variables import Snapshot
+
+__tracebackhide__ = True
+
+_WARY_CALLS = 3
+_NOT_SKIPPED = (
+    "eagerdbg: an error is skipped only in an op of a step that is a call of its own, and has gone well before"
+)
+
+
+class CompiledSteps:
+    def __init__(self, session: Session) -> None:
+        self._session, self._options, self._health = session, session.options, session.health
+        self._window: Window | None = None
+        #: The function of the last call, for as long as the next needs only what `repeat` does.
+        self.routine: ConcreteFunction | None = None
+        #: What counts its steps.
+        self._routine_key: object = None
+        self._only_looks_for_nans = self._options.spike is None and self._options.on_fault is OnFault.RAISE
+        self._first_calls = FirstCalls()
+        #: For how many more calls other code is taken to compute from the weights, as a moving average does.
+        self._wary_calls = _WARY_CALLS
+        self._last_batch: Sequence[TfTensor] = ()
+        #: Only while batches may be skipped.
+        self._last_results = weakref.WeakKeyDictionary[Part, Tensors]()
+
+    def about_to_write(self, handles: Sequence[Handle]) -> None:
+        if handles:
+            self.routine = None
+        if not all(map(tensors.is_scalar_variable, handles)):
+            self._wary_calls = _WARY_CALLS
+        if self._window is not None:
+            self._window.about_to_write(handles)
+
+    def reads_weights(self, graph: StepGraph, inputs: Sequence[TfTensor]) -> bool:
+        return any(self._health.is_trained(inputs[at]) for at in graph.variables)
+
+    def _watched(self, function: ConcreteFunction, graph: StepGraph, inputs: Tensors) -> tuple[Window, Watched]:
+        checked = self.check() if self._window is not None and self._window.is_full() else None
+        if self._window is None:
+            self._window = Window(self._options, self._health, self._session.levels)
+            self._window.add_variables(self._session.extra_state())
+        window = self._window
+        watched = window.watched.get(id(function))
+        if watched is None or graph.takes_variables:
+            self._health.note_trained(inputs[at] for at in graph.trained)
+            self._health.note_from_gradients(inputs[at] for at in graph.top.written_from_gradients)
+            window.add_variables([inputs[at] for at in graph.variables], checked)
+        if watched is None:
+            watched = window.watch(function, graph, inputs, self._first_calls.history(function, graph, inputs))
+            self._tell_limits(watched)
+        return window, watched
+
+    def _tell_limits(self, watched: Watched) -> None:
+        name, tapped, tell = watched.graph.name, watched.tapped, self._session.tell_once
+        if tapped.doubt:
+            tell(
+                f"a replay of {name} may not repeat it, as {tapped.doubt}. So the guard copies and checks the "
+                "variables in each step, which is slower, and it may find the step of a fault but not its line"
+            )
+        if self._options.spike is not None and watched.graph.talks_to_workers:
+            tell("spikes are not looked for, as each worker knows only its own part of the loss")
+        elif self._options.spike is not None and not tapped.with_loss and watched.graph.top.backward:
+            tell(f"spikes are not looked for in {name}: the guard has to be on before that is first called")
+
+    def _number(self, graph: StepGraph, inputs: Tensors) -> tuple[object, int]:
+        """What counts this function's steps, and the number of the next."""
+        numbers, place = self._session.numbers, self._session.place
+        if graph.counter is not None:
+            return inputs[graph.counter], numbers.by_counter(inputs[graph.counter], place)
+        own = graph.anchor(inputs)
+        if graph.role is Role.GRADIENTS and (counter := numbers.latest_counter()) is not None:
+            return own, numbers.by_counter(counter, place)
+        return own, numbers.by_calls(own, place)
+
+    def _steps_made(self, call: Call) -> int:
+        graph = call.watched.graph
+        if (count := call.watched.tapped.take_count()) is not None:
+            return count
+        if graph.counter is not None and graph.may_make_several_steps:
+            return max(variables.count_in(call.inputs[graph.counter]) - call.count_before, 0)
+        return 1
+
+    def _has_spike(self, call: Call) -> bool:
+        graph = call.watched.graph
+        if self._options.spike is None or graph.talks_to_workers:
+            return False
+        losses = call.watched.tapped.take_losses()
+        if not graph.top.backward and (loss := call.scores.likely_loss()) is not None:
+            losses = [loss]
+        level = self._session.level(graph.anchor(call.inputs))
+        return [level.exceeded_by(loss) for loss in losses].count(None) < len(losses)
+
+    def call(self, run: Callable[[], Any], function: ConcreteFunction, graph: StepGraph, inputs: Tensors) -> Any:
+        self.routine = None
+        window, watched = self._watched(function, graph, inputs)
+        key, number = self._number(graph, inputs)
+        call = window.add_call(watched, inputs, number, self._session.place)
+        call.batch_before, self._last_batch = self._last_batch, inputs[: graph.argument_count]
+        try:
+            result = watched.tapped.run(function, run)
+        except BaseException as error:
+            if (stand_in := self._after_error(window, call, key, error)) is None:
+                raise
+            return functions.structured(function, stand_in)
+        steps = self._steps_made(call)
+        self._session.numbers.advance(key, steps)
+        call.scores = watched.scores(result, Variables())
+        window.call_ended(call, steps)
+        if self._may_be_routine(call) and not (window.is_full() or window.has_writes):
+            self.routine, self._routine_key = function, key
+        return self._judged(window, call, result)
+
+    def _may_be_routine(self, call: Call) -> bool:
+        """Whether the function makes one step, in which only a number that it returns can call for a closer look."""
+        graph = call.watched.graph
+        is_plain = not (graph.takes_variables or graph.may_make_several_steps or graph.talks_to_workers)
+        is_scored = not call.watched.needs_canary(call.scores)
+        return graph.role is Role.UPDATES and is_plain and is_scored and not self._session.checks_each_step
+
+    def repeat(self, run: Callable[[], Any], function: ConcreteFunction, given: Tensors, captured: Tensors) -> Any:
+        """Does what `call` would for the routine function. Between two steps, each line runs from cold caches."""
+        window, session, key = self._window, self._session, self._routine_key
+        assert window is not None
+        watched = window.watched[id(function)]
+        call = Call(watched, given + captured, session.numbers.latest, session.place, self._last_batch)
+        window.entries.append(call)
+        self._last_batch = given
+        try:
+            result = watched.tapped.run(function, run)
+        except BaseException as error:
+            if (stand_in := self._after_error(window, call, key, error)) is None:
+                raise
+            return functions.structured(function, stand_in)
+        session.numbers.advance_again(key)
+        call.scores = scores.Scores.of(result)
+        window.call_ended(call, 1)
+        if window.is_full():
+            self.routine = None
+        if self._only_looks_for_nans and math.isfinite(sum(call.scores.values.values())):
+            return result
+        return self._judged(window, call, result)
+
+    def _after_error(self, window: Window, call: Call, key: object, error: BaseException) -> Tensors | None:
+        """The results to go on with, if the step is skipped."""
+        graph, self.routine = call.watched.graph, None
+        if not isinstance(error, messages.OP_ERRORS):  # Such as Ctrl-C, after which nobody knows how far the call got.
+            self.forget()
+            return None
+        call.error = error
+        self._session.numbers.advance(key, self._steps_made(call) if graph.may_make_several_steps else 0)
+        if not self._is_skipped(window, call, error):
+            return None
+        self._session.numbers.advance(key, 1)
+        return self._last_results[graph.top]
+
+    def _judged(self, window: Window, call: Call, result: Any) -> Any:
+        watched, graph = call.watched, call.watched.graph
+        is_skipping, has_spike = self._options.on_fault is OnFault.SKIP, self._has_spike(call)
+        bad = [name for name in call.scores.non_finite() if name not in graph.harmless_scores]
+        is_suspect = has_spike or not math.isfinite(call.scores.canary) or self._may_be_loss(call, bad)
+        # Workers have to stop in the same step, and what other code computes from bad weights cannot be redone.
+        self._wary_calls -= 1
+        is_split = is_skipping and (self._wary_calls >= 0 or not graph.top.backward)
+        if is_suspect or watched.tapped.doubt or graph.talks_to_workers or is_split or self._session.checks_each_step:
+            is_certain = has_spike or not math.isfinite(call.scores.likely_loss() or 0.0)
+            if is_suspect or self._is_spoiled(window.start.again()):
+                skipped = self._session.verdicts.skipped
+                outputs = self._investigate(window, is_certain and graph.role is Role.UPDATES)
+                if self._session.verdicts.skipped > skipped:
+                    return result if outputs is None else functions.structured(watched.function, outputs)
+        for name in bad:
+            self.routine = None
+            graph.harmless_scores.add(name)
+            name = f"{name} of {graph.name}" if name.startswith("result") else name
+            if graph.role is Role.GRADIENTS:
+                self._session.tell_once(f"{name} went NaN or infinite in step {call.number}; no weight has, so far")
+            else:
+                self._session.tell_of_score(name, call.number)
+        if is_skipping:
+            flat = tf.nest.flatten(result, expand_composites=True)
+            self._last_results[graph.top] = [each for each in flat if isinstance(each, tensors.EagerTensor)]
+        return result
+
+    def _may_be_loss(self, call: Call, bad: Sequence[str]) -> bool:
+        """Only a replay tells the loss from a metric among results that have no names."""
+        graph = call.watched.graph
+        if not bad or graph.role is Role.GRADIENTS:
+            return False
+        if call.scores.names_loss or graph.talks_to_workers:
+            return scores.LOSS in bad
+        return call.watched.tapped.doubt is None or not math.isfinite(call.scores.likely_loss() or 0.0)
+
+    def _is_spoiled(self, state: Snapshot) -> bool:
+        spoiled, scores_kept = self._health.spoiled(state, self._session.numbers.latest)
+        if not spoiled:
+            self._session.tell_of_totals(scores_kept, None)
+        return bool(spoiled)
+
+    def forget(self) -> None:
+        window, self._window = self._window, None
+        self.routine = self._routine_key = None
+        if window is not None:
+            window.close()
+
+    def _investigate(self, window: Window, is_likely: bool) -> Tensors | None:
+        """`is_likely` says that the call's loss, or what may be it, is bad. Gives the call's results after a skip."""
+        window.note_writes()
+        self.routine = None
+        self._window = None
+        last = window.calls[-1]
+        is_spoiled = bool(self._health.spoiled(window.start.again())[0])
+        search = Search(window, self._session, may_drop=True)
+        with contextlib.closing(window):
+            try:
+                departure, outputs = search.replay(dict(self._last_results))
+            except BaseException:
+                if is_spoiled or is_likely:
+                    self._session.verdicts.search_broken_off(last.number)
+                raise
+            is_certain = is_spoiled or (is_likely and (departure is not None or last.scores.names_loss))
+            if search.verdict is None and is_certain:
+                search.blame_last_call(departure)
+                outputs = self._last_results.get(last.watched.graph.top)
+            if search.verdict is not None:
+                search.conclude(search.verdict)
+        return outputs
+
+    def _is_skipped(self, window: Window, call: Call, error: Exception) -> bool:
+        """The program may catch the error, so unless the step is dropped, it finds the state as the error left it."""
+        failures, verdicts, graph = self._session.failures, self._session.verdicts, call.watched.graph
+        may_skip = self._options.on_fault is OnFault.SKIP and graph.top in self._last_results
+        may_skip &= not graph.may_make_several_steps and not messages.is_from_iterator(error)
+        is_wanted = may_skip or failures.is_worth_a_look(error)
+        if self._options.on_fault is OnFault.SKIP and not may_skip and failures.is_worth_a_look(error):
+            error.add_note(_NOT_SKIPPED)
+        if is_wanted and messages.is_from_iterator(error):
+            failures.in_pipeline(error, call.number)
+        if not is_wanted or isinstance(error, tf.errors.OutOfRangeError) or messages.is_from_iterator(error):
+            self.check()
+            return False
+        self._window = None
+        search = Search(window, self._session, may_drop=may_skip)
+        with contextlib.closing(window), failures.timed():
+            search.replay({})
+            verdict = search.verdict
+            if verdict is None:
+                return False
+            if verdict.is_dropped and verdict.fault.kind is FaultKind.ERROR:
+                search.conclude(verdict)
+                return True
+            case = verdicts.look_into(verdict.fault)
+            failures.note(error, case.evidence, verdicts.save(case).lines)
+        return False
+
+    def check(self) -> Snapshot | None:
+        """Ends the window, and gives the state if it was good. A bad gradient shows in the weights before the loss."""
+        window = self._window
+        state = window.start.again() if window is not None and window.calls else None
+        if window is not None and state is not None and self._is_spoiled(state):
+            state = None
+            self._investigate(window, is_likely=True)
+        self.forget()
+        return state

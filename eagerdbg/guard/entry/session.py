@@ -1,0 +1,60 @@
+"""What the parts of one guard share."""
+
+import weakref
+from collections.abc import Callable, Sequence
+
+from eagerdbg._python import notices
+from eagerdbg._tf.types import Handle
+from eagerdbg.guard.history.run_record import RunRecord
+from eagerdbg.guard.options import Options
+from eagerdbg.guard.search.failures import Failures
+from eagerdbg.guard.search.held_signals import HeldSignals
+from eagerdbg.guard.search.spike_rows import LossLevel
+from eagerdbg.guard.search.verdicts import Verdicts
+from eagerdbg.training import variables
+from eagerdbg.training.step_numbers import Place, StepNumbers
+from eagerdbg.training.variables import Health
+
+
+class Session:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.health, self.numbers = Health(), StepNumbers()
+        self.signals = HeldSignals()
+        self.run_record = RunRecord(options.dump_dir)
+        self.verdicts = Verdicts(options, self.health, self.signals, self.run_record)
+        self.failures = Failures(options.dump_dir, self.signals, self.run_record)
+        #: The batch that `fit` is training on.
+        self.place: Place | None = None
+        #: By the identity of a weight of each model.
+        self.levels: dict[int, LossLevel] = {}
+        #: Variables to guard besides those that the steps are seen to use.
+        self.extra_state: Callable[[], Sequence[Handle]] = tuple
+        self.checks_each_step = False
+        self._told: set[str] = set()
+
+    def end(self, error: BaseException | None) -> None:
+        """The guard is switched off. `error` is what the guarded code has ended on."""
+        self.run_record.close(self.numbers.total, error)
+
+    def level(self, anchor: object) -> LossLevel:
+        assert self.options.spike is not None
+        if id(anchor) not in self.levels:
+            self.levels[id(anchor)] = LossLevel(self.options.spike)
+            weakref.finalize(anchor, self.levels.pop, id(anchor), None)
+        return self.levels[id(anchor)]
+
+    def tell_once(self, text: str, subject: str | None = None) -> None:
+        if (subject or text) not in self._told:
+            self._told.add(subject or text)
+            notices.notice(text)
+
+    def tell_of_score(self, name: str, step: int | None) -> None:
+        when = f"by step {self.numbers.latest}" if step is None else f"in step {step}"
+        text = f"{name} went NaN or infinite {when}. The weights and the training loss are finite, so training goes on"
+        self.tell_once(text, subject=name)
+
+    def tell_of_totals(self, handles: Sequence[Handle], step: int | None) -> None:
+        """In `fit`, the logs have better names for these."""
+        for handle in handles if self.place is None else ():
+            self.tell_of_score(variables.name_of(handle), step)

@@ -1,0 +1,317 @@
+"""A guard: routes each step of the program to the part that watches its kind."""
+
+import enum
+import functools
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from eagerdbg._python import notices, signals
+from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._tf import requirements
+from eagerdbg._tf.ops import functions, gradients, kernels, op_hook, pause, step_hooks, tracing
+from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
+from eagerdbg.data_mode.compiled import sources
+from eagerdbg.guard.capture import eager_steps, window
+from eagerdbg.guard.entry.compiled_steps import CompiledSteps
+from eagerdbg.guard.entry.eager_loop import EagerLoop
+from eagerdbg.guard.entry.session import Session
+from eagerdbg.guard.options import Options
+from eagerdbg.guard.search.held_signals import HandlerRaised
+from eagerdbg.guard.step.scores import Scores
+from eagerdbg.guard.step.training_graph import Role, StepGraph
+from eagerdbg.op_callbacks.functions.runner import Tensors
+from eagerdbg.op_callbacks.recording import layer_lines
+from eagerdbg.op_callbacks.thread_state import this_thread
+from eagerdbg.training import events, keras_adapter
+from eagerdbg.training.step_numbers import Place
+from eagerdbg.views import summary
+
+__tracebackhide__ = True
+
+#: The guards that are on, outermost first. Only the last one acts.
+_guards: list["Watch"] = []
+
+
+class State(enum.Enum):
+    #: It is off, or a guard that was switched on later acts in its place.
+    STANDING_BY = enum.auto()
+    #: It reads each function that is called, to see whether that trains.
+    WATCHING = enum.auto()
+    #: The next function to be called is a step, whatever it does.
+    EXPECTING_STEP = enum.auto()
+    #: It is running a step or looking into one. What is called meanwhile is not for it to watch.
+    WORKING = enum.auto()
+
+
+class Watch(events.Subscriber):
+    def __init__(self, options: Options) -> None:
+        requirements.check(requirements.GUARD)
+        self.session = Session(options)
+        self.compiled = CompiledSteps(self.session)
+        self.eager = EagerLoop(self.session)
+        self.state = State.STANDING_BY
+        self.compiled_calls = 0
+        self._training_thread: threading.Thread | None = None
+        #: The identifier of the thread on which it was last WORKING.
+        self._working_thread = 0
+        #: In `fit`, the epoch and its number of batches.
+        self._epoch: tuple[int, int | None] | None = None
+
+    def take_over(self, patches: Patches) -> None:
+        """Be the guard that acts, until `patches` is undone."""
+        outer = _guards[-1] if _guards else None
+        steps_before = self.session.numbers.total
+        if outer is not None:
+            outer.check()
+            outer.eager.stop()
+            outer.state = State.STANDING_BY
+        else:
+            self.session.run_record.open()
+
+        def hand_back() -> None:
+            _guards.remove(self)
+            self.state = State.STANDING_BY
+            if _guards and _guards[-1].state is State.STANDING_BY:
+                _guards[-1].state = State.WATCHING
+            self.eager.stop()
+            self.compiled.forget()
+            if outer is not None:
+                outer.compiled.routine = None
+                outer.session.numbers.counted_elsewhere(self.session.numbers.total - steps_before)
+
+        _hooks.hold(patches)
+        signals.pass_through(self._signal_arrived, patches)
+        _guards.append(self)
+        self.state = State.WATCHING
+        patches.on_undo(hand_back)
+
+    def start(self, patches: Patches) -> None:
+        """Also follow Keras, and have the pipelines that are built from now on carry ids."""
+        options = self.session.options
+        self.take_over(patches)
+        keras_adapter.hooks.hold(patches)
+        layer_lines.hooks.hold(patches)
+        events.subscribe(self, patches)
+        sources.on_error(self._pipeline_failed, patches)
+        sources.keep(window.STEPS_PER_CALL * options.every, options.max_bytes, patches)
+        step_hooks.around_checkpoints(patches, self._checkpoint)
+
+    @property
+    def _acts(self) -> bool:
+        return self.state in (State.WATCHING, State.EXPECTING_STEP) and not pause.state.paused
+
+    def _is_training_thread(self) -> bool:
+        """The first thread to train is the one, for as long as it lives."""
+        current = threading.current_thread()
+        if self._training_thread is not current and (
+            self._training_thread is None or not self._training_thread.is_alive()
+        ):
+            self._training_thread = current
+        if self._training_thread is not current:
+            self.session.tell_once(
+                f"the guard watches {self._training_thread.name}, and not what {current.name} trains"
+            )
+        return self._training_thread is current
+
+    def work(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `action` in the state WORKING. The handler of a signal that comes meanwhile may have to wait."""
+        before = self.state
+        if before is State.WORKING:
+            return action(*arguments)
+        try:
+            self._working_thread = threading.get_ident()
+            self.state = State.WORKING
+            return action(*arguments)
+        except HandlerRaised as raised:
+            raise raised.error from None
+        finally:
+            if self.state is State.WORKING:  # A handler may have switched the guard off.
+                self.state = before
+            self.session.signals.work_ended()
+
+    def _signal_arrived(self, number: int, handler: Callable[[], object]) -> None:
+        if self.state is State.WORKING and self._working_thread == threading.get_ident():
+            self.session.signals.arrived(number, handler)
+        else:
+            handler()
+
+    def check(self) -> None:
+        """Raises NonFiniteError for a fault that has not shown yet."""
+        if (
+            self._training_thread is None
+            or self._training_thread is threading.current_thread()
+            or not self._training_thread.is_alive()
+        ):
+            self.work(self.compiled.check)
+            self.work(self.eager.check)
+
+    def say_how_many(self) -> None:
+        total, skipped = self.session.numbers.total, self.session.verdicts.skipped
+        if total:
+            notices.notice(
+                f"guarded {summary.count_of(total, 'step')}" + (f", and skipped {skipped}" if skipped else "")
+            )
+        else:
+            notices.notice("guarded 0 steps: no TensorFlow function or tape was seen to train a variable")
+
+    def _about_to_write(self, handles: Sequence[Handle]) -> None:
+        self.compiled.about_to_write(handles)
+        if (step := self.eager.step) is not None and eager_steps.is_programs_thread():
+            step.about_to_write(handles)
+        if step is None or not step.losses:
+            for handle in handles:
+                self.session.numbers.written(handle)
+
+    def _tape_begins(self) -> None:
+        is_outermost = gradients.no_tape_is_recording() and not this_thread.backward and this_thread.stage_call is None
+        if not (is_outermost and eager_steps.is_programs_thread()):
+            return
+        if op_hook.is_replica_thread() or self._is_training_thread():
+            self.work(self.eager.tape_begins)
+
+    def _other_call(self, run: Callable[[], Any], graph: StepGraph, inputs: list[TfTensor], shown: bool) -> Any:
+        graph.ran_unseen = True
+        self._about_to_write([inputs[at] for at in graph.top.writes])
+        if shown and self.eager.step is not None:
+            with Patches().set(self.eager.step, "wants_functions", True):
+                return run()
+        result = run()
+        # Keras says by itself how validation went.
+        if self._epoch is None and gradients.no_tape_is_recording() and self.compiled.reads_weights(graph, inputs):
+            for name in Scores.of(result).non_finite():
+                self.check()
+                self.session.tell_of_score(f"{name} of {graph.name}", None)
+        return result
+
+    def examine(self, function: ConcreteFunction, inputs: list[TfTensor], argument_count: int) -> StepGraph | None:
+        """None for a function that has no variables, or that the guard has to leave alone."""
+        if not functions.are_eager(inputs):
+            return None
+        if self.state is not State.EXPECTING_STEP and not any(map(kernels.is_handle, inputs)):
+            return None
+        if functions.has_special_inputs(inputs):
+            self.session.tell_once("functions of DTensors, and of variables that are packed for a TPU, are not guarded")
+            return None
+        try:
+            return StepGraph(function, inputs, argument_count).keep_with(function)
+        except Exception as error:  # Whatever is new in that graph, the program goes on.
+            self.session.tell_once(f"{function.graph.name} is not guarded, as eagerdbg failed to read it ({error!r})")
+            return None
+
+    def call(self, run: Callable[[], Any], function: ConcreteFunction, graph: StepGraph, inputs: list[TfTensor]) -> Any:
+        is_expected = self.state is State.EXPECTING_STEP and not functions.only_initializes(function)
+        if is_expected:
+            self.state = State.WATCHING
+        step = self.eager.step
+        applies_eager_gradients = step is not None and bool(step.losses) and not graph.top.backward
+        is_step = (graph.role is not Role.OTHER or is_expected) and not applies_eager_gradients
+        is_usual_thread = threading.current_thread() is self._training_thread
+        if not (is_step and gradients.no_tape_is_recording() and (is_usual_thread or eager_steps.is_programs_thread())):
+            return self._other_call(run, graph, inputs, shown=applies_eager_gradients and graph.role is Role.UPDATES)
+        if this_thread.backward or not (is_usual_thread or self._is_training_thread()):
+            return self._other_call(run, graph, inputs, shown=False)
+        if step is not None:
+            self.work(self.eager.check)
+            self.eager.stop()
+        self.compiled_calls += 1
+        return self.work(self.compiled.call, run, function, graph, inputs)
+
+    def is_routine(self, function: ConcreteFunction) -> bool:
+        """Whether `call` would find that all is as it was at the last call, which went well."""
+        return (
+            self.compiled.routine is function
+            and self.state is State.WATCHING
+            and not (pause.state.paused or this_thread.backward)
+            and self.eager.step is None
+            and threading.current_thread() is self._training_thread
+            and gradients.no_tape_is_recording()
+            and tf.executing_eagerly()
+        )
+
+    def repeat(self, run: Callable[..., Any], function: ConcreteFunction, given: Tensors, captured: Tensors) -> Any:
+        self.compiled_calls += 1
+        call = functools.partial(run, function, given, captured)
+        return self.work(self.compiled.repeat, call, function, given, captured)
+
+    def _pipeline_failed(self, error: Exception) -> None:
+        if self._acts and self.session.failures.is_worth_a_look(error):
+            self.work(self.session.failures.in_pipeline, error, self.session.numbers.latest)
+
+    def _checkpoint(self, save: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """No checkpoint is saved from weights that a check would find spoiled."""
+        if self._acts and tf.executing_eagerly():
+            self.check()
+        return save(*args, **kwargs)
+
+    def fit_begins(self, model: events.Model, arguments: dict[str, Any]) -> None:
+        self.session.numbers.fit_begins()
+
+    def epoch_begins(self, epoch: int, batches: int | None) -> None:
+        self._epoch = epoch, batches
+
+    def batch_begins(self, batch: int, alone: bool) -> None:
+        if self._epoch is not None:
+            self.session.place = Place(self._epoch[0], batch, self._epoch[1])
+
+    def settle(self) -> None:
+        if self.eager.step is not None and self._acts:
+            self.work(self.eager.check)
+
+    def batch_ends(self, batch: int) -> None:
+        self.settle()
+
+    def training_pauses(self, logs: Mapping[str, Any]) -> None:
+        if self._acts:
+            self.check()
+            for name in Scores.of(dict(logs)).non_finite():
+                self.session.tell_of_score(name, None)
+        self.session.place = None
+
+    def fit_ends(self) -> None:
+        self._epoch = self.session.place = None
+
+
+def _acting() -> Watch | None:
+    watch = _guards[-1] if _guards else None
+    return watch if watch is not None and watch._acts else None
+
+
+def _compiled_call(
+    run: Callable[..., Any], function: ConcreteFunction, tensor_inputs: list[TfTensor], captured_inputs: list[TfTensor]
+) -> Any:
+    if _guards and _guards[-1].is_routine(function):
+        return _guards[-1].repeat(run, function, tensor_inputs, captured_inputs)
+    call = functools.partial(run, function, tensor_inputs, captured_inputs)
+    if (watch := _acting()) is None or not tf.executing_eagerly():
+        return call()
+    inputs = tensor_inputs + captured_inputs
+    graph = StepGraph.kept_with(function) or watch.examine(function, inputs, len(tensor_inputs))
+    return call() if graph is None else watch.call(call, function, graph, inputs)
+
+
+def _eager_write(handles: Sequence[Handle]) -> None:
+    if _guards and not pause.state.paused:
+        _guards[-1]._about_to_write(handles)
+
+
+def _tape_begins() -> None:
+    if (watch := _acting()) is not None:
+        watch._tape_begins()
+
+
+def _with_notes(trace: Callable[[], Any]) -> Any:
+    with tracing.hooks:
+        return trace()
+
+
+def _install(patches: Patches) -> None:
+    functions.around_compiled_calls(patches, _compiled_call)
+    tracing.around_tracing(patches, _with_notes)
+    step_hooks.before_eager_writes(patches, _eager_write)
+    step_hooks.before_tapes(patches, _tape_begins)
+
+
+_hooks = SharedPatches(_install)

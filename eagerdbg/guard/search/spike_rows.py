@@ -1,0 +1,67 @@
+"""Tells a spike from the recent level of the loss, and finds the rows that carry it."""
+
+import collections
+import math
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from eagerdbg._tf.ops import tensors
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.guard.capture.journal import Journal
+from eagerdbg.op_callbacks.executed_op import ExecutedOp
+from eagerdbg.training import variables
+
+_RECENT, _LEAST = 50, 5
+
+
+class LossLevel:
+    """The median of the last losses that were no spikes."""
+
+    def __init__(self, factor: float, recent: Sequence[float] = ()) -> None:
+        self.factor, self._recent = factor, collections.deque(recent, _RECENT)
+
+    def copy(self) -> "LossLevel":
+        return LossLevel(self.factor, self._recent)
+
+    def exceeded_by(self, loss: float) -> float | None:
+        """The level, if this loss is a spike. Any other becomes part of the level."""
+        if not math.isfinite(loss):
+            return None
+        level = statistics.median(self._recent) if len(self._recent) >= _LEAST else 0.0
+        if 0 < level < loss / self.factor:
+            return level
+        self._recent.append(loss)
+        return None
+
+
+def total(loss: TfTensor) -> float:
+    return float(np.asarray(loss.numpy(), np.float64).sum())
+
+
+def _per_row(journal: Journal, loss: TfTensor, rows: int) -> tuple[ExecutedOp, TfTensor] | None:
+    """Goes back from the loss, along its largest terms, to the last tensor with a value for each row."""
+    pending, seen = [loss], set[int]()
+    while pending:
+        tensor = pending.pop()
+        if (op := journal.producer(tensor)) is None or id(op) in seen:
+            continue
+        seen.add(id(op))
+        if tensors.shape_of(tensor)[:1] == (rows,):
+            return op, tensor
+        terms = [each for each in op.inputs if variables.is_float(tensors.dtype_number(each))]
+        pending += sorted(terms, key=lambda each: abs(total(each)))
+    return None
+
+
+def rows_carrying(journal: Journal, loss: TfTensor, rows: int, factor: float) -> tuple[ExecutedOp | None, list[int]]:
+    """The op that gives each row's loss, and the rows that stand out of the others and have most of the sum."""
+    found = _per_row(journal, loss, rows)
+    if found is None:
+        return journal.producer(loss), []
+    op, tensor = found
+    losses = np.abs(np.asarray(tensor.numpy(), np.float64).reshape(rows, -1).sum(axis=1))
+    usual = np.sort(losses)[(rows - 1) // 2]
+    high = (losses > factor * usual) & (losses > losses.sum() / (4 * rows)) if rows > 1 else np.array([True])
+    return op, np.flatnonzero(high).tolist() if losses[high].sum() > losses.sum() / 2 else []

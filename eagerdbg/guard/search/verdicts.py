@@ -1,0 +1,217 @@
+"""Decides what a fault leads to: an error, or a dropped batch."""
+
+import collections
+import dataclasses
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from eagerdbg._python import notices
+from eagerdbg._tf import messages
+from eagerdbg._tf.ops import pause
+from eagerdbg.analysis.why import guard_faults
+from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.errors import NonFiniteError
+from eagerdbg.guard.history.run_record import RunRecord
+from eagerdbg.guard.options import OnFault, Options
+from eagerdbg.guard.search import arrays, evidence
+from eagerdbg.guard.search.evidence import Evidence
+from eagerdbg.guard.search.held_signals import HeldSignals
+from eagerdbg.guard.step import inputs
+from eagerdbg.guard.step.faults import Fault
+from eagerdbg.guard.step.replayable import GraphStep
+from eagerdbg.replay import archive, writer
+from eagerdbg.trace import tags
+from eagerdbg.trace.events import FaultKind, GuardFault
+from eagerdbg.training.variables import Health
+from eagerdbg.views import finding_view, summary, terminal
+
+__tracebackhide__ = True
+
+#: Skipping ends at so many faults in a row, or when more than half of the recent steps have had one.
+_MOST_IN_A_ROW, _RECENT_STEPS = 10, 100
+_SKIPS_SAVED = 5
+_INTERRUPTED = "The search for the cause was interrupted"
+_HEADLINES = {
+    FaultKind.NON_FINITE: "training went non-finite",
+    FaultKind.SPIKE: "the loss spiked",
+    FaultKind.ERROR: "an op raised",
+}
+
+
+def text_of(finding: Finding) -> list[str]:
+    return [terminal.render(line, colour=False) for line in finding_view.view(finding).lines()]
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """A fault that has been looked into."""
+
+    fault: Fault
+    naming: inputs.Naming
+    evidence: Evidence
+
+    @property
+    def step(self) -> int:
+        origin = self.evidence.finding.origin
+        return self.fault.number if origin is None else origin.step
+
+    @property
+    def headline(self) -> str:
+        return f"{_HEADLINES[self.fault.kind]} in step {self.step}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    fault: Fault
+    #: Whether training goes on without its step.
+    is_dropped: bool
+    #: Why it does not, although the user has asked for that.
+    refusal: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedFiles:
+    """What has become of a fault's files."""
+
+    #: The folder or URL; None if not even the trace could be written.
+    place: str | None
+    #: A sentence for each file that is missing.
+    lost: list[str]
+    #: The row of the batch that is at fault, if it is just one.
+    row: int | None = None
+
+    @property
+    def lines(self) -> list[str]:
+        if self.place is None:
+            return self.lost
+        if self.lost:
+            return [f"The trace is in {self.place}", *self.lost]
+        row = "" if self.row is None else f" (see row {self.row} of {inputs.BATCH_FILE})"
+        return [f"The state, the batch and the trace are in {self.place}{row}"]
+
+
+class Verdicts:
+    def __init__(self, options: Options, health: Health, signals: HeldSignals, run_record: RunRecord) -> None:
+        self._options = options
+        self._health = health
+        self._signals = signals
+        self._run_record = run_record
+        self.skipped = 0
+        #: Whether a signal or Ctrl-C has kept a fault from ending training with its error.
+        self.has_untold_fault = False
+        self._recent: collections.deque[int] = collections.deque(maxlen=_RECENT_STEPS)
+
+    def _event(self, fault: Fault, naming: inputs.Naming) -> GuardFault:
+        epoch, batch = (fault.place.epoch, fault.place.batch) if fault.place else (None, None)
+        is_split = len(naming.shares) > 1 and fault.step.replicas > 1
+        notes = [f"the batch's own sources are not known: {naming.gap}"] if naming.gap else []
+        diverged = self._health.diverged(fault.step.state, fault.number)
+        return GuardFault(
+            fault.kind, fault.number, epoch, batch, is_split, fault.departure, fault.spike, notes, diverged
+        )
+
+    def look_into(self, fault: Fault) -> Case:
+        self._signals.let_in()
+        try:
+            naming = inputs.Naming(fault.step.groups)
+            show = evidence.showing(fault.step, naming.shares, self._event(fault, naming))
+            found = evidence.gather(show, evidence.Setting(self._options.dump_dir, fault.number))
+        except Exception as error:  # The step, and the state before it, are still worth having.
+            cause = f"eagerdbg failed to explain it, which is a bug of eagerdbg ({messages.first_line(error)})"
+            finding = Finding("unknown", f"step {fault.number} went wrong", cause=cause)
+            return Case(fault, inputs.Naming([]), Evidence(finding, None))
+        if found.path is not None and guard_faults.came_from_another_worker(found.finding):
+            # That worker's folder is the one to find.
+            shutil.rmtree(found.path, ignore_errors=True)
+            found = Evidence(guard_faults.without_trace(found.finding), None)
+        return Case(fault, naming, found)
+
+    def save(self, case: Case) -> SavedFiles:
+        fault, path = case.fault, case.evidence.path
+        if path is None:
+            return SavedFiles(None, ["Nothing was saved"])
+        files: dict[str, Callable[[Path], None]] = {
+            inputs.BATCH_FILE: lambda file: arrays.save_batch(file, fault.step.batch),
+            "state.npz": lambda file: arrays.save_state(file, fault.step.state, self._health),
+        }
+        if fault.batch_before:
+            files["batch_before.npz"] = lambda file: arrays.save_batch(file, fault.batch_before)
+        if isinstance(step := fault.step, GraphStep) and step.is_runnable:
+            files[archive.FILE_NAME] = lambda file: writer.save(path, step, case.naming.shares, self._health)
+        lost = []
+        for name, write in files.items():
+            try:
+                write(path / name)
+            except Exception as error:  # The finding matters more than any of these.
+                lost.append(f"{name} was not saved: {getattr(error, 'strerror', None) or messages.first_line(error)}")
+        place = summary.short_path(self._options.dump_dir.publish(path))
+        self._run_record.give_way()
+        rows = case.evidence.finding.rows
+        return SavedFiles(place, lost, rows[0] if len(rows) == 1 else None)
+
+    def _keeps_coming(self, step: int) -> str | None:
+        self._recent.append(step)
+        last = list(self._recent)[-_MOST_IN_A_ROW:]
+        if len(last) == _MOST_IN_A_ROW and 0 <= step - last[0] < _MOST_IN_A_ROW:
+            return f"{_MOST_IN_A_ROW} steps in a row"
+        count = sum(0 <= step - each < _RECENT_STEPS for each in self._recent)
+        return f"{count} of the last {_RECENT_STEPS} steps" if 2 * count > _RECENT_STEPS else None
+
+    def _skip(self, case: Case) -> None:
+        finding, path = case.evidence.finding, case.evidence.path
+        named = finding.sources or finding.batch
+        parts = [f"skipped step {case.step}: {finding.summary}"]
+        parts += [f"at {summary.place(finding.file, finding.line)}"] if finding.file else []
+        parts += [f"{'input' if finding.sources else 'batch'}: {tags.describe(named)}"] if named else []
+        if self.skipped <= _SKIPS_SAVED:
+            saved = self.save(case)
+            parts += saved.lines if saved.lost else [f"saved in {saved.place}"]
+        elif path is not None:
+            shutil.rmtree(path, ignore_errors=True)
+        notices.notice("; ".join(parts))
+
+    def _error(self, verdict: Verdict, case: Case) -> NonFiniteError:
+        fault = verdict.fault
+        good = fault.number if fault.state_from is None else fault.state_from
+        lines = [case.headline, *text_of(case.evidence.finding)]
+        if verdict.refusal:
+            lines.append(f"{verdict.refusal}.")
+        lines.append(f"The state is the last good one, from before step {good}.")
+        lines += self.save(case).lines
+        return NonFiniteError("\n".join(lines), case.evidence.finding, case.evidence.path, case.step)
+
+    def decide(self, fault: Fault, may_drop: bool = True) -> Verdict:
+        """This is quick, as it does not look for the cause."""
+        if self._options.on_fault is not OnFault.SKIP or not may_drop:
+            return Verdict(fault, is_dropped=False)
+        if not fault.can_be_dropped:
+            return Verdict(fault, False, "It was not skipped, as the guard cannot undo that step alone")
+        if often := self._keeps_coming(fault.number):
+            refusal = f"Skipping has stopped, as {often} went wrong: the model has diverged, or most of the data is bad"
+            return Verdict(fault, False, refusal)
+        return Verdict(fault, is_dropped=True)
+
+    def announce(self, verdict: Verdict) -> None:
+        """Find the cause and tell of it: in a notice if the step is dropped, and else by raising NonFiniteError."""
+        fault = verdict.fault
+        self.skipped += verdict.is_dropped
+        self._run_record.note_fault(fault.number)
+        try:
+            with pause.paused():
+                case = self.look_into(fault)
+                if verdict.is_dropped:
+                    return self._skip(case)
+                error = self._error(verdict, case)
+        except BaseException:
+            self.has_untold_fault |= not verdict.is_dropped
+            undone = "; that step has been undone" if fault.has_state_before_it else ""
+            notices.notice(f"{_HEADLINES[fault.kind]} in step {fault.number}{undone}. {_INTERRUPTED}")
+            raise
+        raise error
+
+    def search_broken_off(self, step: int) -> None:
+        """`step` is the one after which the fault was noticed."""
+        self.has_untold_fault = True
+        self._run_record.note_fault(step)
+        notices.notice(f"training went wrong by step {step}, and the variables are as it left them. {_INTERRUPTED}")

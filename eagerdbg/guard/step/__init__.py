@@ -1,0 +1,1 @@
+"""What a training step is: its graph, its batch, its results and its state."""

@@ -1,0 +1,38 @@
+"""A NaN that the program has put in a variable itself, between two steps."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from eagerdbg._tf.ops import tensors
+from eagerdbg._tf.types import Handle, TfTensor
+from eagerdbg.guard.capture.window import Assigned
+from eagerdbg.guard.step.inputs import Share
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.executed_op import ExecutedOp
+from eagerdbg.op_callbacks.locations import Location
+from eagerdbg.trace.records import Frame
+from eagerdbg.training.variables import Snapshot
+
+
+@dataclass(frozen=True)
+class AssignmentStep:
+    assigned: Assigned
+    handle: Handle
+    state: Snapshot
+    replicas: int = 1
+    is_one_step: bool = True
+    batch: Sequence[TfTensor] = ()
+    groups: Sequence[Sequence[TfTensor]] = ()
+
+    def show(self, shares: Sequence[Share], next_step: Callable[[], None]) -> None:
+        """The ops that computed the value were not watched, so this is one op."""
+        _, value = self.assigned.values.values[id(self.handle)]
+        frame = Frame(*self.assigned.lines[id(self.handle)], "<module>")
+        location = Location((frame,), "", threading.current_thread().name, backward=False)
+        inputs, attrs = [self.handle, value], ("dtype", tensors.dtype_number(value))
+        updated = [(self.handle, value)]
+        stream.publish(
+            ExecutedOp("AssignVariableOp", inputs, attrs, (), updated, None, math.nan, location, None, None, {})
+        )

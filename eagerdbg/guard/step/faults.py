@@ -1,0 +1,57 @@
+"""A step that went wrong, with all that it takes to show it to a recording."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.guard.step.inputs import Share
+from eagerdbg.trace.events import FaultKind, Spike
+from eagerdbg.training.step_numbers import Place
+from eagerdbg.training.variables import Snapshot
+
+
+class ShownStep(Protocol):
+    @property
+    def state(self) -> Snapshot:
+        """From before the step."""
+
+    @property
+    def replicas(self) -> int: ...
+
+    @property
+    def is_one_step(self) -> bool: ...
+
+    @property
+    def batch(self) -> Sequence[TfTensor]: ...
+
+    @property
+    def groups(self) -> Sequence[Sequence[TfTensor]]:
+        """The batch's tensors, by replica or by pull."""
+
+    def show(self, shares: Sequence[Share], next_step: Callable[[], None]) -> None:
+        """Tell the op stream of its ops. Raises what they raise."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: FaultKind
+    step: ShownStep
+    number: int
+    place: Place | None = None
+    spike: Spike | None = None
+    #: If a replay gave other results than the real run, why that may be.
+    departure: str | None = None
+    #: Then also the batch of the step before, and the step from before which the state is.
+    batch_before: Sequence[TfTensor] = ()
+    state_from: int | None = None
+
+    @property
+    def has_state_before_it(self) -> bool:
+        """False if its state is from before some earlier step."""
+        return self.state_from in (None, self.number)
+
+    @property
+    def can_be_dropped(self) -> bool:
+        """Whether going on from its state leaves out this one batch, and no other."""
+        return self.has_state_before_it and self.step.is_one_step

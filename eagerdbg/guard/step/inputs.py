@@ -1,0 +1,113 @@
+"""Names the sources of a step's batch, and shows that batch to a recording."""
+
+import collections
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import tensorflow as tf
+
+from eagerdbg._tf.ops import pause, tensors
+from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.compiled import sources
+from eagerdbg.guard.step import array_rows
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.executed_op import ExecutedOp
+from eagerdbg.op_callbacks.locations import Location
+from eagerdbg.op_callbacks.thread_state import StageCall
+from eagerdbg.trace import tags
+from eagerdbg.training import variables
+
+BATCH_FILE = "batch.npz"
+_VAGUE = "position", "unknown"
+_NOT_MADE_AGAIN = (
+    "it came out of the pipeline, whose functions did not make it a second time: one draws at random, or calls Python"
+)
+_NOT_WATCHED = "the batch had it when it reached the step: it is in the data, or code before the step has made it"
+
+
+class Pipeline(Protocol):
+    def replay(self) -> bytes | None:
+        """Make the non-finite rows again, op by op, and give their tag with those calls in it."""
+
+
+@dataclass(eq=False)
+class Share:
+    """One replica's part of a batch, or all of it."""
+
+    tensors: Sequence[TfTensor]
+    tag: bytes
+    pipeline: Pipeline | None = None
+    #: If it has a NaN that need not be in the data: where else that may be from. Showing it can set this.
+    doubt: str | None = None
+
+    def show(self, location: Location | None = None) -> None:
+        """As an element, so that what is computed from it leads back to its sources."""
+        is_spoiled = not all(map(variables.is_finite, self.tensors))
+        tag = self.pipeline.replay() if self.pipeline and is_spoiled else None
+        if self.pipeline and is_spoiled and tag is None:
+            self.doubt = _NOT_MADE_AGAIN
+        call, location = StageCall(tags.OUTPUT, "", ("", 0), None, tag or self.tag), location or stream.locator.here()
+        stream.publish(
+            ExecutedOp("IteratorGetNext", (), (), self.tensors, (), None, math.nan, location, call, None, {})
+        )
+
+
+def row_count(batch: Sequence[TfTensor]) -> int | None:
+    """That of most of its tensors, and in a draw that of the largest. The parts of a sparse one have others."""
+    dense = [each for each in batch if tensors.shape_of(each) and each.dtype not in (tf.variant, tf.resource)]
+    dense.sort(key=lambda each: -each.shape.num_elements())
+    counts = collections.Counter(tensors.shape_of(each)[0] for each in dense)
+    return counts.most_common(1)[0][0] if counts else None
+
+
+def _saved_row(row: int) -> bytes:
+    return tags.source("row", row, label=BATCH_FILE)
+
+
+def _in_arrays(arrays: Sequence[array_rows.Named], batch: Sequence[TfTensor], first: int) -> bytes | None:
+    count = row_count(batch)
+    found = array_rows.rows_in(arrays, [each for each in batch if tensors.shape_of(each)[:1] == (count,)])
+    if found is None:
+        return None
+    name, rows = found
+    return tags.rows(
+        _saved_row(first + at) if row is None else tags.source("row", row, label=name) for at, row in enumerate(rows)
+    )
+
+
+class Naming:
+    """The shares of one step's batch."""
+
+    def __init__(self, groups: Sequence[Sequence[TfTensor]]) -> None:
+        """Each group is what one replica was given, or what one pull gave."""
+        #: Why the sources of a share are not known.
+        self.gap: str | None = None
+        self.shares: list[Share] = []
+        first = 0
+        with pause.paused():
+            for group in groups:
+                self.shares += self._name(group, first)
+                first += row_count(group) or 0
+
+    def _name(self, group: Sequence[TfTensor], first: int) -> Iterator[Share]:
+        count = row_count(group)
+        unnamed = tags.NONE if count is None else tags.rows(_saved_row(first + row) for row in range(count))
+        in_fit = _in_arrays(array_rows.given_to_fit(), group, first)
+        if in_fit and BATCH_FILE.encode() not in in_fit:
+            yield Share(group, in_fit)
+            return
+        found = sources.find(group)
+        # A position in a generator says less than a row of the array that it was cut from.
+        is_named = isinstance(found, sources.Batch) and any(each.kind not in _VAGUE for each in tags.sources(found.tag))
+        if not is_named and (tag := in_fit or _in_arrays(array_rows.of_program(), group, first)):
+            yield Share(group, tag)
+        elif isinstance(found, sources.Batch):
+            # The program may have changed a part on its way from the pipeline. Its NaN is then not the file's.
+            from_pipeline = set(map(id, found.tensors))
+            spoiled = {id(each) for each in group if id(each) not in from_pipeline and not variables.is_finite(each)}
+            yield Share([each for each in group if id(each) not in spoiled], found.tag, found)
+        elif count is not None:
+            self.gap = found.why
+            yield Share(group, unnamed, doubt=_NOT_WATCHED)

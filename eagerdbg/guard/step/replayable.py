@@ -1,0 +1,210 @@
+"""Runs one step's traced graph op by op, on the values that the real run had."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import tensorflow as tf
+
+from eagerdbg._tf.ops import functions, kernels
+from eagerdbg._tf.ops.function_defs import Meeting
+from eagerdbg._tf.types import Attrs, Handle, TfTensor
+from eagerdbg.guard import copies, taps
+from eagerdbg.guard.parts import Part
+from eagerdbg.guard.step.first_calls import History
+from eagerdbg.guard.step.inputs import Share
+from eagerdbg.guard.step.private_state import PrivateState
+from eagerdbg.guard.tables import Entry
+from eagerdbg.guard.taps import Fed, Taps
+from eagerdbg.op_callbacks.functions import checked_call
+from eagerdbg.op_callbacks.functions.invocation import Invocation
+from eagerdbg.op_callbacks.functions.random_ops import Path, RandomStreams
+from eagerdbg.op_callbacks.functions.rehearsal import Variables
+from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
+from eagerdbg.op_callbacks.functions.schedule import Kind, Schedule, Step
+from eagerdbg.op_callbacks.locations import Location
+from eagerdbg.training.variables import Snapshot
+
+__tracebackhide__ = True
+
+#: Gives what the tapped node at a path gave next. Raises KeyError for a node that is not tapped.
+Feed = Callable[[Path], Entry]
+
+
+@dataclass
+class FedRunner(Runner):
+    """Takes from a feed what cannot be computed again, and leaves out effects on the world."""
+
+    feed: Feed = field(kw_only=True)
+
+    def _kernel(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        if copies.is_left_out(step):
+            return []
+        try:
+            entry = self.feed((*call.path, step.node.name))
+        except KeyError:
+            return self._computed(call, step, inputs)
+        if entry is None and taps.can_run_again(step):  # An error ended the real call before it got here.
+            return self._computed(call, step, inputs)
+        if entry is None:
+            raise tf.errors.OutOfRangeError(None, None, f"the real run did not get to this {step.node.type}")
+        return entry
+
+    def _computed(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        return super()._kernel(call, step, inputs)
+
+    def _meet(self, call: Invocation, meeting: Meeting, values: Tensors) -> None:
+        if meeting.is_local:
+            super()._meet(call, meeting, values)
+
+    def _open(self, dataset: TfTensor, spec: Attrs) -> Handle:
+        return None
+
+    def _next_element(self, call: Invocation, step: Step, iterator: Handle, spec: Attrs) -> Tensors:
+        element = self.feed((*call.path, step.node.name))
+        if element is None:
+            raise tf.errors.OutOfRangeError(None, None, "End of sequence")
+        return element
+
+    def run_for_real(self, call: Invocation, inputs: Tensors) -> Tensors:
+        try:
+            return self.run(call, inputs)
+        except OpFailed as failure:
+            failed = failure
+        if self.observed:
+            checked_call.show_failure(failed.op)
+        raise failed.error
+
+
+def _looks_outside(step: Step, inputs: Tensors) -> bool:
+    """Whether a node needs more than tensors and variables: a table, a file, Python, or another device."""
+    is_lookup = step.kind is Kind.PURE and any(map(kernels.is_handle, inputs))
+    return is_lookup or taps.calls_python(step) or step.node.type == "ReadFile" or step.kind is Kind.MEETS
+
+
+@dataclass
+class _ShowingRunner(FedRunner):
+    step: "GraphStep" = field(kw_only=True)
+    shares: Sequence[Share] = field(kw_only=True)
+    next_step: Callable[[], None] = field(kw_only=True)
+
+    def _computed(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        outputs = super()._computed(call, step, inputs)
+        if self.observed and _looks_outside(step, inputs):
+            self.step.from_outside.setdefault((*call.path, step.node.name), []).append(outputs)
+        return outputs
+
+    def _written(self, handle: Handle) -> None:
+        if self.step.counter is not None and handle is self.step.inputs[self.step.counter]:
+            self.next_step()
+
+    def _next_element(self, call: Invocation, step: Step, iterator: Handle, spec: Attrs) -> Tensors:
+        element = super()._next_element(call, step, iterator, spec)
+        _show_shares_among(element, self.shares if self.observed else (), call.schedule.locations(call.location)[step])
+        return element
+
+
+def _show_shares_among(given: Sequence[TfTensor], shares: Sequence[Share], location: Location) -> None:
+    identities = set(map(id, given))
+    for share in shares:
+        if any(id(each) in identities for each in share.tensors):
+            share.show(location)
+
+
+def can_run_compiled(schedule: Schedule) -> bool:
+    """No copy can feed a loop over a dataset."""
+    return Kind.DATASET_LOOP not in schedule.kinds
+
+
+def run_compiled(copy: copies.ReadingCopy, schedule: Schedule, inputs: Tensors) -> Tensors:
+    return functions.call_copy(copy.name, inputs, len(schedule.body.results) + copy.gives_loss, copy.originals)
+
+
+@dataclass(eq=False)
+class GraphStep:
+    schedule: Schedule
+    inputs: Tensors
+    #: The positions of the inputs that change from step to step.
+    arguments: Sequence[int]
+    state: Snapshot
+    fed: Fed
+    #: Where it was called.
+    location: Location
+    replicas: int = 1
+    #: If the graph makes several steps, the position of the variable that counts them.
+    counter: int | None = None
+    #: False for a whole loop of steps, and for a graph whose pulls were not tapped.
+    is_runnable: bool = True
+    history: History = field(default_factory=History)
+    #: What its ops have looked up in tables and files, or had from Python. Showing it fills this in.
+    from_outside: Fed = field(default_factory=dict)
+
+    @property
+    def is_one_step(self) -> bool:
+        return self.is_runnable and self.counter is None
+
+    @functools.cached_property
+    def top(self) -> Part:
+        return Part(self.schedule, [at if kernels.is_handle(each) else None for at, each in enumerate(self.inputs)])
+
+    def writes_to(self, handles: Sequence[Handle]) -> bool:
+        return not set(map(id, handles)).isdisjoint(id(self.inputs[at]) for at in self.top.writes)
+
+    def with_tensors(self, new: Mapping[int, TfTensor]) -> "GraphStep":
+        """`new` has what takes the place of some of its tensors, by their identities."""
+
+        def replaced(given: Sequence[TfTensor]) -> Tensors:
+            return [new.get(id(each), each) for each in given]
+
+        fed = {path: [entry and replaced(entry) for entry in entries] for path, entries in self.fed.items()}
+        return dataclasses.replace(self, inputs=replaced(self.inputs), fed=fed, from_outside={})
+
+    @functools.cached_property
+    def _pulled(self) -> list[Tensors]:
+        pulls = [site.path for site in taps.sites_in(self.top) if site.is_pull]
+        return [entry for path in pulls for entry in self.fed.get(path, ()) if entry]
+
+    @property
+    def batch(self) -> Tensors:
+        return [each for element in self._pulled for each in element] or [self.inputs[at] for at in self.arguments]
+
+    @property
+    def groups(self) -> list[Tensors]:
+        if self._pulled:
+            return self._pulled
+        # A distributed value is flattened replica by replica.
+        batch = [each for each in self.batch if each.shape.rank] if self.replicas > 1 else self.batch
+        count = 1 if len(batch) % self.replicas else self.replicas
+        return [batch[replica::count] for replica in range(count)]
+
+    def _feed(self) -> Feed:
+        waiting = {path: collections.deque(entries) for path, entries in self.fed.items()}
+        return lambda path: waiting[path].popleft() if waiting[path] else None
+
+    def compiled(self, inputs: Tensors) -> Tensors:
+        return run_compiled(copies.ReadingCopy(self.top, Taps.holding(self.top, self.fed)), self.schedule, inputs)
+
+    def results_and_loss(self) -> tuple[Tensors, float | None]:
+        """Runs it compiled, on its variables as they are."""
+        if not can_run_compiled(self.schedule):
+            runner = FedRunner(Variables(), RandomStreams(), Runner.run, observed=False, feed=self._feed())
+            return runner.run_for_real(Invocation(self.schedule, self.location), self.inputs), None
+        copy = copies.ReadingCopy(self.top, Taps.holding(self.top, self.fed), with_loss=True)
+        outputs = run_compiled(copy, self.schedule, self.inputs)
+        return (outputs[:-1], float(outputs[-1])) if copy.gives_loss else (outputs, None)
+
+    def show(self, shares: Sequence[Share], next_step: Callable[[], None]) -> None:
+        """It runs on copies, so no variable of the program's changes."""
+        if not self.is_runnable:
+            return
+        self.from_outside.clear()
+        fields = {"feed": self._feed(), "step": self, "shares": shares, "next_step": next_step}
+        runner = _ShowingRunner(PrivateState(self.state), RandomStreams(), checked_call.call_nested, **fields)  # type: ignore[arg-type]
+        call = Invocation(self.schedule, self.location, xla=self.schedule.function.xla)
+        _show_shares_among(self.inputs, shares, self.location)
+        if can_run_compiled(self.schedule):
+            checked_call.CheckedCall(runner, call, self.inputs, self.compiled).run()
+        else:
+            dataclasses.replace(runner, nested=Runner.run).run_for_real(call, self.inputs)

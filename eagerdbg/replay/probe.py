@@ -1,0 +1,80 @@
+"""Takes one step out of a call of a compiled function, without changing a variable."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import tensorflow as tf
+
+from eagerdbg._tf.ops import kernels, pause
+from eagerdbg._tf.types import Attrs, Handle
+from eagerdbg.guard import copies, taps
+from eagerdbg.guard.step.replayable import GraphStep
+from eagerdbg.guard.step.training_graph import StepGraph
+from eagerdbg.guard.taps import Fed
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.functions.invocation import Invocation
+from eagerdbg.op_callbacks.functions.random_ops import Path, RandomStreams
+from eagerdbg.op_callbacks.functions.rehearsal import CopiedVariables, HeldElements, Variables
+from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
+from eagerdbg.op_callbacks.functions.schedule import Step
+from eagerdbg.training.variables import Snapshot
+
+
+class _Reached(Exception):
+    def __init__(self, call: Invocation, inputs: Tensors) -> None:
+        self.call, self.inputs = call, inputs
+
+
+@dataclass
+class _Probe(Runner):
+    """Runs up to the end of the first step, and writes down what that pulls and draws."""
+
+    step_path: Path = field(kw_only=True)
+    fed: Fed = field(kw_only=True)
+
+    def run(self, call: Invocation, inputs: Sequence[tf.Tensor]) -> Tensors:
+        if call.path != self.step_path:
+            return super().run(call, inputs)
+        with contextlib.suppress(OpFailed):  # On the script's own batch, which is of no interest.
+            super().run(call, inputs)
+        raise _Reached(call, list(inputs))
+
+    def _note(self, call: Invocation, step: Step, outputs: Tensors) -> Tensors:
+        path = *call.path, step.node.name
+        if path[: len(self.step_path)] == self.step_path and (own := path[len(self.step_path) :]) in self.fed:
+            self.fed[own].append(outputs)
+        return outputs
+
+    def _kernel(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+        if copies.is_left_out(step) and "Iterator" not in step.node.type:
+            return []
+        return self._note(call, step, super()._kernel(call, step, inputs))
+
+    def _next_element(self, call: Invocation, step: Step, iterator: Handle, spec: Attrs) -> Tensors:
+        return self._note(call, step, super()._next_element(call, step, iterator, spec))
+
+
+def first_step(graph: StepGraph, inputs: Tensors, name: str) -> GraphStep | None:
+    """Of the steps that the call makes, the first of this name, or else the very first. None if it makes none."""
+    part = next((each for each in graph.steps if each.schedule.name == name), graph.steps[0])
+    fed: Fed = {site.path[len(part.path) :]: [] for site in taps.sites_in(part)}
+    copied = CopiedVariables(Variables())
+    probe = _Probe(copied, RandomStreams(), _inline, HeldElements(), observed=False, step_path=part.path, fed=fed)
+    try:
+        with pause.paused():
+            probe.run(
+                Invocation(graph.top.schedule, stream.locator.here(), xla=graph.top.schedule.function.xla), inputs
+            )
+    except OpFailed as failure:
+        raise failure.error from None
+    except _Reached as reached:
+        given, captured = reached.inputs, set(map(id, inputs[graph.argument_count :]))
+        arguments = [at for at, each in enumerate(given) if id(each) not in captured and not kernels.is_handle(each)]
+        state = Snapshot.of(filter(kernels.is_handle, given))
+        return GraphStep(part.schedule, given, arguments, state, fed, reached.call.location, graph.replicas)
+    return None
+
+
+def _inline(runner: Runner, call: Invocation, inputs: Tensors) -> Tensors:
+    return runner.run(call, inputs)

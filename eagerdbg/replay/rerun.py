@@ -1,0 +1,64 @@
+"""Runs a saved step op by op, under a recording."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from eagerdbg._python.patches import Patches
+from eagerdbg._tf import messages
+from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.guard.search import evidence
+from eagerdbg.guard.search.evidence import Evidence
+from eagerdbg.guard.step.inputs import Share
+from eagerdbg.guard.step.replayable import GraphStep
+from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.recording.recorder import Recorder
+from eagerdbg.replay import verdict
+from eagerdbg.replay.reader import SavedStep
+from eagerdbg.trace.dump_dirs import DumpDir
+from eagerdbg.trace.events import FaultKind, GuardFault, LayerCreated
+
+__tracebackhide__ = True
+
+_GOES_WELL = "here the step goes well. The device, or the release of TensorFlow, may be another than the real run had"
+#: These say that this machine lacks a kernel, a file or the memory.
+_LACKS = tf.errors.NotFoundError, tf.errors.UnimplementedError, tf.errors.ResourceExhaustedError
+
+
+def recorded(
+    step: GraphStep,
+    shares: Sequence[Share],
+    fault: GuardFault | None,
+    layers: Sequence[LayerCreated],
+    setting: evidence.Setting,
+) -> Evidence:
+    """With no `fault`, the trace is of a step that went well."""
+    show_step = evidence.showing(step, shares, fault)
+    failure: BaseException | None = None
+
+    def show(own: Recorder) -> BaseException | None:
+        nonlocal failure
+        for layer in layers:
+            stream.event(layer)
+        failure = show_step(own)
+        return failure
+
+    found = evidence.gather(show, setting)
+    if fault is not None and fault.how is not FaultKind.ERROR and isinstance(failure, _LACKS):
+        summary = f"step {fault.number} cannot be run on this machine"
+        return Evidence(Finding("unknown", summary, cause=messages.first_line(failure)), found.path)
+    return found
+
+
+def setting_for(saved: SavedStep, dump_dir: DumpDir) -> evidence.Setting:
+    return evidence.Setting(dump_dir, saved.index.fault.number, mode="full", is_replay=True)
+
+
+def replay(saved: SavedStep, dump_dir: DumpDir) -> Evidence:
+    fault = saved.index.fault
+    if fault.departure is None and verdict.fault_of(saved.step, saved.trained, fault.spike)[0] is None:
+        fault = dataclasses.replace(fault, departure=_GOES_WELL, spike=None)
+    with Patches() as patches:
+        saved.lend_sources(patches)
+        return recorded(saved.step, saved.shares(), fault, saved.index.layers, setting_for(saved, dump_dir))

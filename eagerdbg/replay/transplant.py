@@ -1,0 +1,178 @@
+"""Puts the saved variables, draws and input into the step of an edited script."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+
+import tensorflow as tf
+
+from eagerdbg._python import notices
+from eagerdbg._tf.ops import tensors
+from eagerdbg._tf.types import Handle, TfTensor
+from eagerdbg.data_mode.compiled import feed, matching, sources
+from eagerdbg.data_mode.compiled import saved as saved_input
+from eagerdbg.errors import UsageError
+from eagerdbg.guard import taps
+from eagerdbg.guard.step.inputs import Share
+from eagerdbg.guard.step.replayable import GraphStep
+from eagerdbg.op_callbacks.functions.schedule import Kind
+from eagerdbg.replay.doubts import Doubts
+from eagerdbg.replay.index import SavedVariable
+from eagerdbg.replay.reader import SavedStep
+from eagerdbg.training import variables
+from eagerdbg.training.variables import Snapshot
+
+_NAMED = 6
+#: A step may be tried many times.
+_tell = functools.cache(notices.notice)
+
+
+class CannotTry(Exception):
+    """The saved input cannot be brought to the script's step. The message says why."""
+
+
+def _listed(texts: Sequence[str]) -> str:
+    return "; ".join(texts[:_NAMED]) + (f"; and {len(texts) - _NAMED} more" if texts[_NAMED:] else "")
+
+
+def _about(value: TfTensor) -> str:
+    return f"{value.dtype.name}{list(value.shape)}"
+
+
+def _was_edited(saved: SavedStep, variable: SavedVariable, value: TfTensor) -> bool:
+    """Whether the script now starts a setting, such as its learning rate, at another value than the real run did."""
+    if variable.first is None or variable.trained or not value.dtype.is_floating:
+        return False
+    return not matching.same(saved.tensors[variable.first].numpy(), value.numpy())
+
+
+def _was_set_later(saved: SavedStep, variable: SavedVariable) -> bool:
+    """Whether the real run gave a setting another value after its start, as a schedule does."""
+    if variable.first is None or variable.trained:
+        return False
+    return not matching.same(saved.tensors[variable.first].numpy(), saved.tensors[variable.value].numpy())
+
+
+def with_variables(saved: SavedStep, step: GraphStep, trained: Sequence[Handle], doubts: Doubts) -> GraphStep:
+    """Variables of one name are paired in the order in which they were made."""
+    waiting: dict[str, list[SavedVariable]] = collections.defaultdict(list)
+    for variable in sorted(
+        {each.variable for each in saved.index.inputs if each.variable}, key=lambda each: each.order
+    ):
+        waiting[variable.name].append(variable)
+    weights, values = set(map(id, trained)), dict(step.state.values)
+    misfits: dict[bool, list[str]] = {True: [], False: []}
+    for handle, value in sorted(step.state.values.values(), key=lambda each: tensors.id_of(each[0])):
+        name = variables.name_of(handle)
+        old = waiting[name].pop(0) if waiting[name] else None
+        if old is None:
+            misfits[id(handle) in weights].append(f"{name} is new")
+        elif _about(saved.tensors[old.value]) != _about(value):
+            misfits[id(handle) in weights].append(
+                f"{name} is {_about(value)}, and was {_about(saved.tensors[old.value])}"
+            )
+            doubts.of_a_pass(f"{name} has another shape or dtype, so its saved value is not used")
+        elif not step.writes_to([handle]) and _was_edited(saved, old, value):
+            _tell(f"{name} keeps the script's value, {value.numpy():.6g}, as the real run began with another")
+        else:
+            values[id(handle)] = handle, saved.tensors[old.value]
+            if not step.writes_to([handle]) and _was_set_later(saved, old):
+                doubts.saved_value_used(f"{name} has the value that the real run had set by this step")
+    gone = [
+        f"{each.name} is gone"
+        for left in waiting.values()
+        for each in left
+        if each.trained and "/replica_" not in each.name
+    ]
+    if misfits[True]:
+        raise UsageError(f"the script's weights no longer match the saved ones: {_listed(misfits[True] + gone)}")
+    unused = [name for name, left in waiting.items() if left and "/replica_" not in name]
+    if misfits[False] and unused:
+        doubts.of_a_pass(f"the step has new variables, and not the saved state of {_listed(unused)}")
+    if misfits[False] or gone:
+        _tell(f"some variables do not match, and the script's own values are used: {_listed(misfits[False] + gone)}")
+    return dataclasses.replace(step, state=Snapshot(values))
+
+
+def _draws(step: GraphStep) -> Iterator[tuple[tuple[object, ...], list[TfTensor]]]:
+    for site in taps.sites_in(step.top):
+        for entry in step.fed.get(site.path, ()) if site.step.kind is Kind.RANDOM else ():
+            if entry:
+                yield (site.step.node.type, entry[0].dtype, tensors.shape_of(entry[0])[1:]), entry
+
+
+def with_draws(saved: SavedStep, step: GraphStep, doubts: Doubts) -> GraphStep:
+    """Random ops of one type and one shape of row are paired in order."""
+    waiting = collections.defaultdict(list)
+    for kind, entry in _draws(saved.step):
+        waiting[kind].append(entry)
+    new = {id(own): old for kind, own in _draws(step) if waiting[kind] and (old := waiting[kind].pop(0))}
+    if any(waiting.values()) and any(id(own) not in new for _, own in _draws(step)):
+        doubts.of_a_pass("the step has other random ops than it had, so they do not draw the saved numbers")
+    fed = {path: [new.get(id(entry), entry) for entry in entries] for path, entries in step.fed.items()}
+    return dataclasses.replace(step, fed=fed)
+
+
+@dataclasses.dataclass(frozen=True)
+class NewBatch:
+    #: In the place of those of the script's own step.
+    tensors: list[TfTensor]
+    made: Sequence[saved_input.Remade] = ()
+    named: Sequence[Share] = ()
+
+    def shares(self, step: GraphStep) -> list[Share]:
+        remade = [Share(group, each.tag, each) for group, each in zip(step.groups, self.made, strict=False)]
+        return remade or list(self.named)
+
+
+def fits(step: GraphStep, batch: Sequence[TfTensor]) -> bool:
+    """Whether it was traced for tensors of these shapes. An iterator's spec holds for all that it gives."""
+    graph = step.schedule.function.graph
+    if any(site.is_pull for site in taps.sites_in(step.top)) or graph is None:
+        return True
+    pairs = zip(step.arguments, batch, strict=True)
+    return all(graph.inputs[at].shape.is_compatible_with(each.shape) for at, each in pairs)
+
+
+def _with_saved_arguments(
+    saved: SavedStep, own: Sequence[TfTensor], given: Sequence[TfTensor], doubts: Doubts
+) -> list[TfTensor]:
+    """What the pipeline has not replaced was computed by the program, which may have changed it from step to step."""
+    old, first, batch = saved.step.batch, dict(saved.index.history.first_scalars), list(given)
+    if [each.dtype for each in old] != [each.dtype for each in own]:
+        if any(new is own_first for new, own_first in zip(given, own, strict=True)):
+            doubts.of_a_pass("the step takes other arguments than it did, so they have the values of its first call")
+        return batch
+    for at, (new, own_first) in enumerate(zip(given, own, strict=True)):
+        was_edited = at in first and not matching.same(*map(matching.array_of, (saved.tensors[first[at]], own_first)))
+        if new is own_first and not was_edited and new.dtype != tf.variant:
+            batch[at] = old[at]
+            if new.shape.rank and saved.pipeline is not None:
+                doubts.saved_input_used(f"argument {at} of the step is used as it was saved")
+            elif not new.shape.rank and not matching.same(*map(matching.array_of, (old[at], new))):
+                doubts.saved_value_used(f"argument {at} of the step has the value that it had in the real run")
+    return batch
+
+
+def batches(saved: SavedStep, step: GraphStep, fed: feed.Feed | None, doubts: Doubts) -> list[NewBatch]:
+    own = step.batch
+    if fed is not None:
+        made = fed.inputs(own)
+        if isinstance(made, sources.Unknown):
+            raise CannotTry(made.why)
+        if fed.untried:
+            doubts.of_both(fed.untried)
+        if fed.has_stale_records:
+            doubts.saved_value_used("the records are the saved ones, and the script's arrays or generator give others")
+        return [NewBatch(_with_saved_arguments(saved, own, each.tensors, doubts), each.batches) for each in made]
+    old, why = saved.step.batch, saved.index.no_pipeline
+    if [(each.dtype, each.shape.rank) for each in old] != [(each.dtype, each.shape.rank) for each in own]:
+        shown = (", ".join(map(_about, each)) for each in (own, old))
+        raise CannotTry("the script's step takes {}, and the saved batch is {}; and {}".format(*shown, why))
+    doubts.saved_input_used(f"the batch is used as it reached the step, so a fix before that does not count: {why}")
+    batch = [
+        a if a.dtype == tf.variant else b
+        for a, b in zip(old, _with_saved_arguments(saved, own, own, doubts), strict=True)
+    ]
+    return [NewBatch(batch, named=saved.named_shares())]
