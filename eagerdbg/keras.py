@@ -7,11 +7,32 @@ import keras
 
 from eagerdbg.debugger import pdb_hooks
 from eagerdbg.debugger.keras_prompt import Prompt
-from eagerdbg.guard.entry.keras_guard import Guard
+from eagerdbg.guard.entry.keras_guard import GuardCallback
+from eagerdbg.guard.options import DEFAULT_EVERY, DEFAULT_MAX_BYTES, Options
+from eagerdbg.replay import save_step
 from eagerdbg.trace import folders, settings
 from eagerdbg.training import keras_fit, steps
 
 __all__ = ["Guard", "Prompt", "Recorder"]
+
+
+class Guard(GuardCallback):
+    """Raises NonFiniteError, with the cause, when the loss or a weight goes non-finite. Training stays compiled.
+
+    It holds one copy of the step's variables, and the batches since that copy: at most `every` of them, and about
+    `max_bytes`. `on_fault="skip"` drops a faulty batch and trains on. With `spike`, a loss above that many times its
+    recent level is a fault too.
+    """
+
+    def __init__(
+        self,
+        dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR,
+        every: int = DEFAULT_EVERY,
+        max_bytes: int = DEFAULT_MAX_BYTES,
+        on_fault: str = "raise",
+        spike: float | None = None,
+    ):
+        super().__init__(Options.of(save_step, dump_dir, on_fault, spike, every, max_bytes))
 
 
 class Recorder(keras.callbacks.Callback):

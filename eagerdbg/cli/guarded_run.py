@@ -10,7 +10,8 @@ from eagerdbg._python import imports, notices
 from eagerdbg._python.patches import Patches
 from eagerdbg.errors import NonFiniteError, UsageError
 from eagerdbg.guard.options import Options
-from eagerdbg.replay import archive
+from eagerdbg.replay import save_step
+from eagerdbg.trace import folders
 from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.training import backends
 from eagerdbg.views import summary
@@ -25,7 +26,7 @@ class GuardedRun:
     def __init__(self, args: argparse.Namespace, dump_dir: DumpDir, patches: Patches) -> None:
         if not args.guard and (args.on_fault or args.spike):
             raise UsageError("--on-fault and --spike are settings of the guard; add --guard")
-        self._options = Options.of(dump_dir, args.on_fault or "raise", args.spike)
+        self._options = Options.of(save_step, dump_dir, args.on_fault or "raise", args.spike)
         self._watch: Watch | None = None
         self._pid, self._is_foreign = os.getpid(), False
         if args.guard:
@@ -65,5 +66,5 @@ class GuardedRun:
             print(f"eagerdbg: {error}", file=sys.stderr)
             path = error.trace_path
         if path is not None:
-            command = "replay" if (path / archive.FILE_NAME).exists() else "why"
+            command = "replay" if (path / folders.STEP_FILE).exists() else "why"
             notices.notice(f"next: eagerdbg {command} {shlex.quote(summary.run_place(path))}")

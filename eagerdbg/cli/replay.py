@@ -126,7 +126,7 @@ def _try_script(args: argparse.Namespace, folder: Path) -> int:
     try:
         with sandbox.opened() as box:
             # There the script cannot take it away, as by clearing the folder of its logs.
-            (box.shared / archive.FILE_NAME).symlink_to(folder / archive.FILE_NAME)
+            (box.shared / folders.STEP_FILE).symlink_to(folder / folders.STEP_FILE)
             command = replay_script.command(box.shared, args.trust, args.json, args.script)
             # What the script prints must not get into the JSON.
             status = box.run(command, stdout=_STDERR if args.json else None)

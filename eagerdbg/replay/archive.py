@@ -10,7 +10,7 @@ from typing import Any
 from eagerdbg.errors import TraceError
 from eagerdbg.trace import dump_dirs, folders, protos
 
-FILE_NAME, VERSION = "step.zip", 1
+VERSION = 1
 MAX_BYTES, MAX_INDEX_BYTES = 32 << 30, 256 << 20
 _INDEX, _BLOB = "step.json", "$blob"
 #: What reading a damaged or a cut archive can raise.
@@ -52,13 +52,13 @@ class Blobs:
 @contextlib.contextmanager
 def writing(folder: Path) -> Iterator[Blobs]:
     """The file appears only when it is whole."""
-    with folders.replacing(folder / FILE_NAME) as partial, zipfile.ZipFile(partial, "w") as archive:
+    with folders.replacing(folder / folders.STEP_FILE) as partial, zipfile.ZipFile(partial, "w") as archive:
         yield Blobs(archive)
 
 
 def find(path: folders.PathLike) -> Path:
     """The run at `path`, or the newest below it that is no replay. The saved step alone will do."""
-    if (Path(path).name == FILE_NAME and Path(path).is_file()) or Path(path, FILE_NAME).exists():
+    if (Path(path).name == folders.STEP_FILE and Path(path).is_file()) or Path(path, folders.STEP_FILE).exists():
         return Path(path).absolute().parent if Path(path).is_file() else Path(path).absolute()
     return dump_dirs.local_run(path, without=folders.REPLAY).absolute()
 
@@ -75,7 +75,7 @@ def _check_sizes(path: Path, members: Sequence[zipfile.ZipInfo]) -> None:
 @contextlib.contextmanager
 def reading(folder: Path) -> Iterator[tuple[dict[str, Any], Blobs]]:
     """Whatever goes wrong in the block is laid to the file."""
-    path = folder / FILE_NAME
+    path = folder / folders.STEP_FILE
     if not path.exists():
         raise TraceError(f"{dump_dirs.location(folder)} holds no saved step; `eagerdbg why` says what it does hold")
     if not path.is_file() or path.stat().st_size > MAX_BYTES:

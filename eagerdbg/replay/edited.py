@@ -14,14 +14,15 @@ from eagerdbg.analysis.why.finding import Finding, has_diverged
 from eagerdbg.data_mode.compiled import feed
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.guard.search.evidence import Evidence
-from eagerdbg.guard.step.inputs import Share
-from eagerdbg.guard.step.replayable import GraphStep
+from eagerdbg.guard.step.inputs import ReplicaBatch
+from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.op_callbacks.recording import layer_lines
-from eagerdbg.replay import archive, probe, reader, rerun, source_edits, transplant, verdict
+from eagerdbg.replay import probe, reader, rerun, source_edits, transplant, verdict
 from eagerdbg.replay.doubts import Doubts, not_tried
 from eagerdbg.replay.reader import SavedStep
 from eagerdbg.replay.script_step import ScriptCall, StepFinder
 from eagerdbg.replay.transplant import CannotTry
+from eagerdbg.trace import folders
 from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.trace.events import FaultKind
 
@@ -65,14 +66,14 @@ class Trial:
             cause = f"the script's step could not be run: {messages.first_line(error)}"
             self._end(Evidence(not_tried(cause), None))
 
-    def _own_step(self, call: ScriptCall) -> GraphStep:
+    def _own_step(self, call: ScriptCall) -> ReplayableStep:
         if (step := probe.first_step(call.graph, call.inputs, self._finder.name)) is None:
             raise CannotTry(f"the first call of {call.graph.name} makes no step")
         return step
 
     def _steps(
-        self, saved: SavedStep, call: ScriptCall, own: GraphStep, doubts: Doubts
-    ) -> Iterator[tuple[GraphStep, list[Share]]]:
+        self, saved: SavedStep, call: ScriptCall, own: ReplayableStep, doubts: Doubts
+    ) -> Iterator[tuple[ReplayableStep, list[ReplicaBatch]]]:
         """One for each batch that the script's pipeline makes of the saved records."""
         for batch in transplant.batches(saved, own, self._feed, doubts):
             step = own
@@ -85,7 +86,7 @@ class Trial:
 
     def _judged(self, call: ScriptCall) -> Evidence:
         saved = reader.load(self._folder, self._trusted)
-        saved_at = (self._folder / archive.FILE_NAME).stat().st_mtime
+        saved_at = (self._folder / folders.STEP_FILE).stat().st_mtime
         doubts = Doubts(source_edits.edit_since(saved.index, saved_at), self._has_arguments)
         if changed := saved.index.history.changed:
             doubts.saved_value_used(f"the step is given the real run's {', '.join(changed)}")

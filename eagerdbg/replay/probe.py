@@ -9,8 +9,8 @@ import tensorflow as tf
 from eagerdbg._tf.ops import kernels, pause
 from eagerdbg._tf.types import Attrs, Handle
 from eagerdbg.guard import copies, taps
-from eagerdbg.guard.step.replayable import GraphStep
-from eagerdbg.guard.step.training_graph import StepGraph
+from eagerdbg.guard.step.replayable import ReplayableStep
+from eagerdbg.guard.step.training_graph import TrainingGraph
 from eagerdbg.guard.taps import Fed
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions.invocation import Invocation
@@ -55,7 +55,7 @@ class _Probe(Runner):
         return self._note(call, step, super()._next_element(call, step, iterator, spec))
 
 
-def first_step(graph: StepGraph, inputs: Tensors, name: str) -> GraphStep | None:
+def first_step(graph: TrainingGraph, inputs: Tensors, name: str) -> ReplayableStep | None:
     """Of the steps that the call makes, the first of this name, or else the very first. None if it makes none."""
     part = next((each for each in graph.steps if each.schedule.name == name), graph.steps[0])
     fed: Fed = {site.path[len(part.path) :]: [] for site in taps.sites_in(part)}
@@ -72,7 +72,7 @@ def first_step(graph: StepGraph, inputs: Tensors, name: str) -> GraphStep | None
         given, captured = reached.inputs, set(map(id, inputs[graph.argument_count :]))
         arguments = [at for at, each in enumerate(given) if id(each) not in captured and not kernels.is_handle(each)]
         state = Snapshot.of(filter(kernels.is_handle, given))
-        return GraphStep(part.schedule, given, arguments, state, fed, reached.call.location, graph.replicas)
+        return ReplayableStep(part.schedule, given, arguments, state, fed, reached.call.location, graph.replicas)
     return None
 
 

@@ -20,8 +20,8 @@ from eagerdbg.data_mode.compiled import saved
 from eagerdbg.errors import TraceError
 from eagerdbg.guard import taps
 from eagerdbg.guard.step import inputs
-from eagerdbg.guard.step.inputs import Share
-from eagerdbg.guard.step.replayable import GraphStep
+from eagerdbg.guard.step.inputs import ReplicaBatch
+from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.op_callbacks.functions.schedule import Kind, Schedule
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.replay import archive, sites, trust
@@ -34,7 +34,7 @@ from eagerdbg.training.variables import Snapshot
 @dataclass(frozen=True)
 class SavedStep:
     index: Index
-    step: GraphStep
+    step: ReplayableStep
     #: By their numbers in the index.
     tensors: Sequence[TfTensor]
     pipeline: saved.Data | None
@@ -51,10 +51,12 @@ class SavedStep:
         weights = set(map(id, self.trained))
         return [handle for handle, value in floats if value.shape.rank or id(handle) in weights]
 
-    def named_shares(self) -> list[Share]:
-        return [Share([self.tensors[at] for at in each.tensors], each.tag.encode()) for each in self.index.shares]
+    def named_shares(self) -> list[ReplicaBatch]:
+        return [
+            ReplicaBatch([self.tensors[at] for at in each.tensors], each.tag.encode()) for each in self.index.shares
+        ]
 
-    def shares(self) -> list[Share]:
+    def shares(self) -> list[ReplicaBatch]:
         """With the pipeline's functions run on the saved records."""
         own = self.named_shares()
         try:
@@ -64,7 +66,7 @@ class SavedStep:
         rows = [len(tags.element("", None, batch.tag).rows or ()) for batch in made]
         if rows != [inputs.row_count(share.tensors) or 0 for share in own]:
             return own
-        return [Share(share.tensors, share.tag, batch) for share, batch in zip(own, made, strict=True)]
+        return [ReplicaBatch(share.tensors, share.tag, batch) for share, batch in zip(own, made, strict=True)]
 
     def lend_sources(self, patches: Patches) -> None:
         """Whoever asks for a line of the program's files gets it as it was, whatever is on this disk now."""
@@ -149,7 +151,7 @@ def _loaded(contents: Index, blobs: archive.Blobs, trusted: bool) -> SavedStep:
     stack = tuple(Frame(*entry) for entry in contents.stacks[contents.called_from])
     location = Location(stack, contents.scope, threading.current_thread().name, backward=False)
     state = Snapshot.of(held.values())
-    step = GraphStep(schedule, given, contents.arguments, state, {}, location, contents.replicas, contents.counter)
+    step = ReplayableStep(schedule, given, contents.arguments, state, {}, location, contents.replicas, contents.counter)
     paths = {name: path for path, name in sites.lasting_names(step.top)}
     for site in contents.sites:
         entries = [None if entry is None else [tensors[at] for at in entry] for entry in site.entries]

@@ -10,8 +10,8 @@ from eagerdbg._tf import messages
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.guard.search import evidence
 from eagerdbg.guard.search.evidence import Evidence
-from eagerdbg.guard.step.inputs import Share
-from eagerdbg.guard.step.replayable import GraphStep
+from eagerdbg.guard.step.inputs import ReplicaBatch
+from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.replay import verdict
@@ -27,8 +27,8 @@ _LACKS = tf.errors.NotFoundError, tf.errors.UnimplementedError, tf.errors.Resour
 
 
 def recorded(
-    step: GraphStep,
-    shares: Sequence[Share],
+    step: ReplayableStep,
+    shares: Sequence[ReplicaBatch],
     fault: GuardFault | None,
     layers: Sequence[LayerCreated],
     setting: evidence.Setting,

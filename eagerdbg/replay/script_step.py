@@ -11,7 +11,7 @@ from eagerdbg._python.patches import Patches
 from eagerdbg._tf.ops import functions, kernels, pause
 from eagerdbg._tf.types import ConcreteFunction, TfFunction, TfTensor
 from eagerdbg.guard.step import first_calls
-from eagerdbg.guard.step.training_graph import Role, StepGraph
+from eagerdbg.guard.step.training_graph import Role, TrainingGraph
 from eagerdbg.replay.index import Index
 from eagerdbg.replay.transplant import CannotTry
 from eagerdbg.training import events, keras_adapter
@@ -24,7 +24,7 @@ _MOST_OTHER_STEPS = 200
 
 @dataclass(frozen=True)
 class ScriptCall:
-    graph: StepGraph
+    graph: TrainingGraph
     inputs: list[TfTensor]
     #: The tf.function that the script called, with its arguments.
     python: tuple[TfFunction, tuple[Any, ...], dict[str, Any]] | None
@@ -42,7 +42,7 @@ class ScriptCall:
         args, kwargs = tf.nest.pack_sequence_as((args, kwargs), leaves, expand_composites=True)
         traced = function.get_concrete_function(*args, **kwargs)
         inputs = [*arguments, *traced.captured_inputs]
-        return ScriptCall(StepGraph(traced, inputs, len(arguments)), inputs, self.python)
+        return ScriptCall(TrainingGraph(traced, inputs, len(arguments)), inputs, self.python)
 
 
 class StepFinder(events.Subscriber):
@@ -75,7 +75,7 @@ class StepFinder(events.Subscriber):
         self._python = function, args, kwargs
         return run(function, *args, **kwargs)
 
-    def _is_the_step(self, graph: StepGraph, inputs: list[TfTensor]) -> bool:
+    def _is_the_step(self, graph: TrainingGraph, inputs: list[TfTensor]) -> bool:
         has_name = any(each.schedule.name == self.name for each in graph.steps)
         if self._has_backward and not graph.top.backward:
             return False
@@ -95,7 +95,9 @@ class StepFinder(events.Subscriber):
         is_plain = tf.executing_eagerly() and not pause.state.paused and functions.are_eager(inputs)
         if self._is_done or not is_plain or not any(map(kernels.is_handle, inputs)):
             return run(function, tensor_inputs, captured_inputs)
-        graph = StepGraph.kept_with(function) or StepGraph(function, inputs, len(tensor_inputs)).keep_with(function)
+        graph = TrainingGraph.kept_with(function) or TrainingGraph(function, inputs, len(tensor_inputs)).keep_with(
+            function
+        )
         if self._is_the_step(graph, inputs):
             self._is_done = True
             self._found(ScriptCall(graph, inputs, self._python))

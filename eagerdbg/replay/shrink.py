@@ -11,7 +11,7 @@ from eagerdbg._tf.types import TfTensor
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.guard.search import evidence
 from eagerdbg.guard.step import inputs
-from eagerdbg.guard.step.replayable import GraphStep
+from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.replay import rerun, verdict
 from eagerdbg.replay.reader import SavedStep
 from eagerdbg.trace import tags
@@ -25,7 +25,7 @@ class Rows:
     A graph is traced for one size of batch, so fewer rows are repeated until they fill it.
     """
 
-    def __init__(self, step: GraphStep) -> None:
+    def __init__(self, step: ReplayableStep) -> None:
         self._step = step
         groups = [[each for each in group if tensors.shape_of(each)] for group in step.groups]
         sizes = [inputs.row_count(group) or 0 for group in groups]
@@ -49,7 +49,7 @@ class Rows:
     def kept(self, column: Sequence[TfTensor], rows: Sequence[int]) -> TfTensor:
         return tf.gather(tf.concat(list(column), 0), list(rows))
 
-    def step_with(self, rows: Sequence[int]) -> GraphStep:
+    def step_with(self, rows: Sequence[int]) -> ReplayableStep:
         filled, new = [rows[at % len(rows)] for at in range(self.count)], dict[int, TfTensor]()
         with pause.paused():
             for column in self.columns:
@@ -88,7 +88,7 @@ def shrink(saved: SavedStep, finding: Finding) -> Shrunk:
     rows, fault = Rows(saved.step), saved.index.fault
     kind, _ = verdict.fault_of(saved.step, saved.trained, fault.spike)
 
-    def origin_with(step: GraphStep) -> object:
+    def origin_with(step: ReplayableStep) -> object:
         with tempfile.TemporaryDirectory() as folder:
             found = rerun.recorded(step, [], None, [], evidence.Setting(DumpDir.of(folder), fault.number)).finding
             # The count in its name may be that of another replica.

@@ -14,8 +14,8 @@ from eagerdbg.data_mode.compiled import feed, matching, sources
 from eagerdbg.data_mode.compiled import saved as saved_input
 from eagerdbg.errors import UsageError
 from eagerdbg.guard import taps
-from eagerdbg.guard.step.inputs import Share
-from eagerdbg.guard.step.replayable import GraphStep
+from eagerdbg.guard.step.inputs import ReplicaBatch
+from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.op_callbacks.functions.schedule import Kind
 from eagerdbg.replay.doubts import Doubts
 from eagerdbg.replay.index import SavedVariable
@@ -54,7 +54,7 @@ def _was_set_later(saved: SavedStep, variable: SavedVariable) -> bool:
     return not matching.same(saved.tensors[variable.first].numpy(), saved.tensors[variable.value].numpy())
 
 
-def with_variables(saved: SavedStep, step: GraphStep, trained: Sequence[Handle], doubts: Doubts) -> GraphStep:
+def with_variables(saved: SavedStep, step: ReplayableStep, trained: Sequence[Handle], doubts: Doubts) -> ReplayableStep:
     """Variables of one name are paired in the order in which they were made."""
     waiting: dict[str, list[SavedVariable]] = collections.defaultdict(list)
     for variable in sorted(
@@ -95,14 +95,14 @@ def with_variables(saved: SavedStep, step: GraphStep, trained: Sequence[Handle],
     return dataclasses.replace(step, state=Snapshot(values))
 
 
-def _draws(step: GraphStep) -> Iterator[tuple[tuple[object, ...], list[TfTensor]]]:
+def _draws(step: ReplayableStep) -> Iterator[tuple[tuple[object, ...], list[TfTensor]]]:
     for site in taps.sites_in(step.top):
         for entry in step.fed.get(site.path, ()) if site.step.kind is Kind.RANDOM else ():
             if entry:
                 yield (site.step.node.type, entry[0].dtype, tensors.shape_of(entry[0])[1:]), entry
 
 
-def with_draws(saved: SavedStep, step: GraphStep, doubts: Doubts) -> GraphStep:
+def with_draws(saved: SavedStep, step: ReplayableStep, doubts: Doubts) -> ReplayableStep:
     """Random ops of one type and one shape of row are paired in order."""
     waiting = collections.defaultdict(list)
     for kind, entry in _draws(saved.step):
@@ -119,14 +119,14 @@ class NewBatch:
     #: In the place of those of the script's own step.
     tensors: list[TfTensor]
     made: Sequence[saved_input.Remade] = ()
-    named: Sequence[Share] = ()
+    named: Sequence[ReplicaBatch] = ()
 
-    def shares(self, step: GraphStep) -> list[Share]:
-        remade = [Share(group, each.tag, each) for group, each in zip(step.groups, self.made, strict=False)]
+    def shares(self, step: ReplayableStep) -> list[ReplicaBatch]:
+        remade = [ReplicaBatch(group, each.tag, each) for group, each in zip(step.groups, self.made, strict=False)]
         return remade or list(self.named)
 
 
-def fits(step: GraphStep, batch: Sequence[TfTensor]) -> bool:
+def fits(step: ReplayableStep, batch: Sequence[TfTensor]) -> bool:
     """Whether it was traced for tensors of these shapes. An iterator's spec holds for all that it gives."""
     graph = step.schedule.function.graph
     if any(site.is_pull for site in taps.sites_in(step.top)) or graph is None:
@@ -155,7 +155,7 @@ def _with_saved_arguments(
     return batch
 
 
-def batches(saved: SavedStep, step: GraphStep, fed: feed.Feed | None, doubts: Doubts) -> list[NewBatch]:
+def batches(saved: SavedStep, step: ReplayableStep, fed: feed.Feed | None, doubts: Doubts) -> list[NewBatch]:
     own = step.batch
     if fed is not None:
         made = fed.inputs(own)

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import pause
 from eagerdbg._tf.types import Handle
-from eagerdbg.guard.step.replayable import GraphStep
+from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.guard.step.scores import Scores
 from eagerdbg.trace.events import FaultKind, Spike
 from eagerdbg.training import variables
 from eagerdbg.training.variables import Health
 
 
-def fault_of(step: GraphStep, trained: Sequence[Handle], spike: Spike | None) -> tuple[FaultKind | None, float | None]:
+def fault_of(
+    step: ReplayableStep, trained: Sequence[Handle], spike: Spike | None
+) -> tuple[FaultKind | None, float | None]:
     """The kind of its fault, if it has one, and its loss, if that is known. Its variables stay as they were."""
     health = Health()
     health.note_trained(trained)

@@ -12,8 +12,8 @@ from eagerdbg._tf.ops import kernels, pause, saved_graphs, tensors
 from eagerdbg._tf.ops.tracing import TracedPass
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled import saved, sources
-from eagerdbg.guard.step.inputs import Share
-from eagerdbg.guard.step.replayable import GraphStep
+from eagerdbg.guard.step.inputs import ReplicaBatch
+from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.op_callbacks.functions import schedule as schedules
 from eagerdbg.op_callbacks.functions.schedule import Schedule
 from eagerdbg.replay import archive, index, sites
@@ -33,7 +33,7 @@ def _tensor_names(schedule: Schedule) -> dict[int, str]:
 
 
 class _Writer:
-    def __init__(self, step: GraphStep, health: Health, blobs: archive.Blobs) -> None:
+    def __init__(self, step: ReplayableStep, health: Health, blobs: archive.Blobs) -> None:
         self._step, self._health, self._blobs = step, health, blobs
         self.tensors: list[index.SavedTensor] = []
         self._numbers: dict[int, int] = {}
@@ -110,7 +110,7 @@ class _Writer:
         return found
 
 
-def _pipeline(shares: Sequence[Share]) -> saved.Data | sources.Unknown:
+def _pipeline(shares: Sequence[ReplicaBatch]) -> saved.Data | sources.Unknown:
     batches = [share.pipeline for share in shares if isinstance(share.pipeline, sources.Batch)]
     if not batches:
         return sources.Unknown(_NO_PIPELINE)
@@ -123,7 +123,7 @@ def _sources(paths: Iterable[str]) -> list[tuple[str, str]]:
     return [(path, "".join(linecache.getlines(path))) for path in own]
 
 
-def save(folder: Path, step: GraphStep, shares: Sequence[Share], health: Health) -> None:
+def save(folder: Path, step: ReplayableStep, shares: Sequence[ReplicaBatch], health: Health) -> None:
     """Beside the step's trace, which has what the guard knew of the fault."""
     trace = loader.open_trace(folder)
     with pause.paused(), archive.writing(folder) as blobs:

@@ -14,6 +14,8 @@ from eagerdbg.trace import protos, tfrecord
 DEFAULT_DUMP_DIR = "eagerdbg_dumps"
 #: How the folder of a replay starts.
 REPLAY = "replay"
+#: The step that a guard has saved, beside its trace.
+STEP_FILE = "step.zip"
 PathLike = str | os.PathLike[str]
 # Workers that start further apart than this are taken to belong to different launches.
 _JOIN_SECONDS = 600

@@ -135,8 +135,8 @@ def test_each_layer_and_variable_has_the_gradient_of_the_tape(library, how):
 
     for arrays in expected.values():
         for name, array in arrays.items():
-            (gradient,) = backward.gradients_of_variable(trace.ops, passes, name)
-            np.testing.assert_allclose(gradient.value(), array, rtol=1e-3, atol=1e-6)
+            (gradient,) = trace.gradients(name)
+            np.testing.assert_allclose(gradient, array, rtol=1e-3, atol=1e-6)
     table = expected["model/table"]["model/table/embeddings"]
     (shown,) = command("history", "-g", "table/embeddings", "--json").json
     assert (shown["shape"], shown["health"]["zero_count"]) == ([6, 4], 8)

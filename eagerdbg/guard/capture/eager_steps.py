@@ -11,9 +11,8 @@ from eagerdbg._python.patches import Patches
 from eagerdbg._tf.ops import gradients, kernels, op_hook, tensors
 from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.guard.capture.journal import PULLS, Journal
-from eagerdbg.guard.search import spike_rows
-from eagerdbg.guard.step import inputs
-from eagerdbg.guard.step.inputs import Share
+from eagerdbg.guard.step import inputs, scores
+from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.functions import python_body, traced
@@ -92,7 +91,7 @@ class EagerStep(Journal):
         super().on_backward_pass(targets, sources, gradients)
         if weights := [each for each in sources if isinstance(each, tensors.EagerTensor) and kernels.is_handle(each)]:
             self._health.note_trained(weights)
-            self.losses.append(sum(map(spike_rows.total, self.passes[-1].targets)))
+            self.losses.append(sum(map(scores.total, self.passes[-1].targets)))
 
     def _has_finite_gradients(self) -> bool:
         found = [getattr(each, "values", each) for backward in self.passes for each in backward.gradients]
@@ -156,7 +155,7 @@ class PlayedStep:
     def batch(self) -> list[TfTensor]:
         return list(self.given) or [each for group in self.groups for each in group]
 
-    def show(self, shares: Sequence[Share], next_step: Callable[[], None]) -> None:
+    def show(self, shares: Sequence[ReplicaBatch], next_step: Callable[[], None]) -> None:
         # In debug mode, a pull has its sources already.
         plain = {id(op) for op in self._pulls() if op.stage_call is None}
         for share in shares if plain or not self._pulls() else ():

@@ -7,16 +7,16 @@ from eagerdbg._tf import messages
 from eagerdbg._tf.ops import functions
 from eagerdbg._tf.types import ConcreteFunction, TfTensor
 from eagerdbg.guard import copies, taps
-from eagerdbg.guard.step.training_graph import StepGraph
+from eagerdbg.guard.step.training_graph import TrainingGraph
 from eagerdbg.op_callbacks.functions import random_ops
 
 _RAN_BEFORE = "it has seeded random ops, and ran before the guard was on"
 
 
-class TappedFunction:
+class RepeatableFunction:
     """It lives as long as its function, whose seeded random ops go on in the copy's kernels."""
 
-    def __init__(self, graph: StepGraph, max_bytes: int, with_loss: bool, obstacle: str | None = None) -> None:
+    def __init__(self, graph: TrainingGraph, max_bytes: int, with_loss: bool, obstacle: str | None = None) -> None:
         top = graph.top
         self._is_seeded = any(random_ops.is_seeded(node) for each in top.schedule.random_ops.values() for node in each)
         # A copy has kernels of its own, which would draw the first numbers over again.
@@ -39,16 +39,16 @@ class TappedFunction:
         self._loss: TfTensor | None = None
 
     @staticmethod
-    def of(function: ConcreteFunction, graph: StepGraph, max_bytes: int, with_loss: bool) -> "TappedFunction":
-        tapped: TappedFunction | None = vars(function).get("_eagerdbg_tapped")
-        if tapped is None or (with_loss and not tapped.with_loss and not tapped._is_seeded):
+    def of(function: ConcreteFunction, graph: TrainingGraph, max_bytes: int, with_loss: bool) -> "RepeatableFunction":
+        repeatable: RepeatableFunction | None = vars(function).get("_eagerdbg_repeatable")
+        if repeatable is None or (with_loss and not repeatable.with_loss and not repeatable._is_seeded):
             try:
-                tapped = TappedFunction(graph, max_bytes, with_loss)
+                repeatable = RepeatableFunction(graph, max_bytes, with_loss)
             except Exception as error:  # Whatever is new in that graph, the program goes on.
                 obstacle = f"eagerdbg failed to copy it ({messages.first_line(error)})"
-                tapped = TappedFunction(graph, max_bytes, with_loss, obstacle)
-            function.__dict__["_eagerdbg_tapped"] = tapped
-        return tapped
+                repeatable = RepeatableFunction(graph, max_bytes, with_loss, obstacle)
+            function.__dict__["_eagerdbg_repeatable"] = repeatable
+        return repeatable
 
     def _run_copy(self, inputs: list[TfTensor]) -> list[TfTensor]:
         copy = self._copy

@@ -10,13 +10,14 @@ from eagerdbg._python import frames
 from eagerdbg._tf.ops import kernels
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
 from eagerdbg.guard import taps
-from eagerdbg.guard.capture.repeatable import TappedFunction
+from eagerdbg.guard.capture.repeatable import RepeatableFunction
+from eagerdbg.guard.history.loss_level import LossLevel
 from eagerdbg.guard.options import Options
-from eagerdbg.guard.search.spike_rows import LossLevel
 from eagerdbg.guard.step import replayable
+from eagerdbg.guard.step.assignment import Assigned
 from eagerdbg.guard.step.first_calls import History
 from eagerdbg.guard.step.scores import Scores
-from eagerdbg.guard.step.training_graph import Role, StepGraph
+from eagerdbg.guard.step.training_graph import Role, TrainingGraph
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions.rehearsal import Variables
 from eagerdbg.op_callbacks.locations import Location
@@ -26,7 +27,7 @@ from eagerdbg.training.variables import Health, Snapshot
 
 #: A pipeline remembers the sources of about so many elements, for each call that a window may hold.
 STEPS_PER_CALL = 8
-_MEASURED_EVERY, _CANARY_VALUES = 25, 1 << 16
+_MEASURED_EVERY, _MOST_WEIGHT_VALUES = 25, 1 << 16
 
 
 @dataclass(eq=False)
@@ -34,11 +35,11 @@ class Watched:
     """A function that has been called in a window."""
 
     function: ConcreteFunction
-    graph: StepGraph
-    tapped: TappedFunction
+    graph: TrainingGraph
+    repeatable: RepeatableFunction
     location: Location
     #: The smallest weight. Where a step returns no number, this tells of a fault without a look at all of them.
-    canary: Handle | None
+    smallest_weight: Handle | None
     history: History
     calls: int = 0
     #: The bytes that one call adds to the window, and those of them that are in its taps.
@@ -51,23 +52,23 @@ class Watched:
     def measure(self, inputs: Sequence[TfTensor]) -> None:
         """After a call with these inputs."""
         if not self.calls:
-            self._tapped_size, entries = self.tapped.taps.load()
+            self._tapped_size, entries = self.repeatable.taps.load()
             self.awaits_update = self.graph.role is Role.GRADIENTS
-            if self.tapped.doubt is not None or not replayable.can_run_compiled(self.graph.top.schedule):
+            if self.repeatable.doubt is not None or not replayable.can_run_compiled(self.graph.top.schedule):
                 self.most_calls = 0
             elif entries:
-                self.most_calls = self.tapped.taps.capacity / (2 * entries)
+                self.most_calls = self.repeatable.taps.capacity / (2 * entries)
         self.size = self._tapped_size + taps.bytes_of(inputs[: self.graph.argument_count])
 
-    def needs_canary(self, scores: Scores) -> bool:
-        return self.canary is not None and scores.values.keys() <= self.graph.harmless_scores
+    def needs_look_at_weight(self, scores: Scores) -> bool:
+        return self.smallest_weight is not None and scores.values.keys() <= self.graph.harmless_scores
 
     def scores(self, result: object, state: Variables) -> Scores:
         scores = Scores.of(result)
-        dtype = kernels.variable_dtype(self.canary) if self.needs_canary(scores) else None
-        value = None if dtype is None else state.read(self.canary, dtype)
+        dtype = kernels.variable_dtype(self.smallest_weight) if self.needs_look_at_weight(scores) else None
+        value = None if dtype is None else state.read(self.smallest_weight, dtype)
         if value is not None:
-            scores.canary = float(np.abs(value.numpy()).sum(dtype=np.float64))
+            scores.weight_size = float(np.abs(value.numpy()).sum(dtype=np.float64))
         return scores
 
 
@@ -85,18 +86,10 @@ class Call:
     count_before: int = 0
 
 
-@dataclass(frozen=True)
-class Assigned:
-    """What other code has put in the variables between two calls."""
-
-    values: Snapshot
-    #: The user's line that wrote each, by the identity of its handle.
-    lines: dict[int, tuple[str, int]]
-
-
 class Window:
     def __init__(self, options: Options, health: Health, levels: dict[int, LossLevel]) -> None:
-        self.options, self._health = options, health
+        self.options = options
+        self.health = health
         self.start = Snapshot({})
         #: As they were at its start.
         self.levels = {key: level.copy() for key, level in levels.items()}
@@ -130,29 +123,33 @@ class Window:
         if checked is not None:
             held.update((key, checked.values[key]) for key in map(id, handles) if key in checked.values)
         new = Snapshot.of(each for each in handles if id(each) not in held)
-        self._health.note_first_values(new)
+        self.health.note_first_values(new)
         held.update(new.values)
 
     def about_to_write(self, handles: Sequence[Handle]) -> None:
         if tracked := [id(each) for each in handles if id(each) in self.start.values]:
-            self._awaits_update &= not any(map(self._health.is_trained, handles))
+            self._awaits_update &= not any(map(self.health.is_trained, handles))
             self._written.update(dict.fromkeys(tracked, frames.user_line()))
 
     def note_writes(self) -> None:
         if self._written:
             lines, self._written = self._written, {}
             values = Snapshot.of(self.start.values[key][0] for key in list(lines))
-            self._health.note_assigned(values)
+            self.health.note_assigned(values)
             self.entries.append(Assigned(values, lines))
             self._bytes += taps.bytes_of([value for _, value in values.values.values()])
 
-    def watch(self, function: ConcreteFunction, graph: StepGraph, inputs: list[TfTensor], history: History) -> Watched:
-        tapped = TappedFunction.of(function, graph, self.options.max_bytes, self.options.spike is not None)
-        tapped.clear()
+    def watch(
+        self, function: ConcreteFunction, graph: TrainingGraph, inputs: list[TfTensor], history: History
+    ) -> Watched:
+        repeatable = RepeatableFunction.of(function, graph, self.options.max_bytes, self.options.spike is not None)
+        repeatable.clear()
         weights = [self.start.values[id(inputs[at])] for at in graph.trained if id(inputs[at]) in self.start.values]
-        small = [each for each in weights if each[1].shape.num_elements() <= _CANARY_VALUES]
-        canary, _ = min(small, key=lambda each: each[1].shape.num_elements(), default=(None, None))
-        watched = self.watched[id(function)] = Watched(function, graph, tapped, stream.locator.here(), canary, history)
+        small = [each for each in weights if each[1].shape.num_elements() <= _MOST_WEIGHT_VALUES]
+        smallest_weight, _ = min(small, key=lambda each: each[1].shape.num_elements(), default=(None, None))
+        watched = self.watched[id(function)] = Watched(
+            function, graph, repeatable, stream.locator.here(), smallest_weight, history
+        )
         return watched
 
     def add_call(self, watched: Watched, inputs: list[TfTensor], number: int, place: Place | None) -> Call:
@@ -187,4 +184,4 @@ class Window:
 
     def close(self) -> None:
         for watched in self.watched.values():
-            watched.tapped.taps.clear()
+            watched.repeatable.taps.clear()

@@ -18,7 +18,7 @@ from eagerdbg.guard.parts import Part
 from eagerdbg.guard.search.rewind import Search
 from eagerdbg.guard.step import scores
 from eagerdbg.guard.step.first_calls import FirstCalls
-from eagerdbg.guard.step.training_graph import Role, StepGraph
+from eagerdbg.guard.step.training_graph import Role, TrainingGraph
 from eagerdbg.op_callbacks.functions.rehearsal import Variables
 from eagerdbg.op_callbacks.functions.runner import Tensors
 from eagerdbg.trace.events import FaultKind
@@ -27,7 +27,7 @@ from eagerdbg.training.variables import Snapshot
 
 __tracebackhide__ = True
 
-_WARY_CALLS = 3
+_CALLS_CHECKED_AFTER_A_WRITE = 3
 _NOT_SKIPPED = (
     "eagerdbg: an error is skipped only in an op of a step that is a call of its own, and has gone well before"
 )
@@ -37,30 +37,30 @@ class CompiledSteps:
     def __init__(self, session: Session) -> None:
         self._session, self._options, self._health = session, session.options, session.health
         self._window: Window | None = None
-        #: The function of the last call, for as long as the next needs only what `repeat` does.
-        self.routine: ConcreteFunction | None = None
+        #: The function of the last call, for as long as the next needs only what `call_on_fast_path` does.
+        self.fast_path_function: ConcreteFunction | None = None
         #: What counts its steps.
-        self._routine_key: object = None
+        self._fast_path_counter: object = None
         self._only_looks_for_nans = self._options.spike is None and self._options.on_fault is OnFault.RAISE
         self._first_calls = FirstCalls()
         #: For how many more calls other code is taken to compute from the weights, as a moving average does.
-        self._wary_calls = _WARY_CALLS
+        self._calls_to_check = _CALLS_CHECKED_AFTER_A_WRITE
         self._last_batch: Sequence[TfTensor] = ()
         #: Only while batches may be skipped.
         self._last_results = weakref.WeakKeyDictionary[Part, Tensors]()
 
     def about_to_write(self, handles: Sequence[Handle]) -> None:
         if handles:
-            self.routine = None
+            self.fast_path_function = None
         if not all(map(tensors.is_scalar_variable, handles)):
-            self._wary_calls = _WARY_CALLS
+            self._calls_to_check = _CALLS_CHECKED_AFTER_A_WRITE
         if self._window is not None:
             self._window.about_to_write(handles)
 
-    def reads_weights(self, graph: StepGraph, inputs: Sequence[TfTensor]) -> bool:
+    def reads_weights(self, graph: TrainingGraph, inputs: Sequence[TfTensor]) -> bool:
         return any(self._health.is_trained(inputs[at]) for at in graph.variables)
 
-    def _watched(self, function: ConcreteFunction, graph: StepGraph, inputs: Tensors) -> tuple[Window, Watched]:
+    def _watched(self, function: ConcreteFunction, graph: TrainingGraph, inputs: Tensors) -> tuple[Window, Watched]:
         checked = self.check() if self._window is not None and self._window.is_full() else None
         if self._window is None:
             self._window = Window(self._options, self._health, self._session.levels)
@@ -77,18 +77,18 @@ class CompiledSteps:
         return window, watched
 
     def _tell_limits(self, watched: Watched) -> None:
-        name, tapped, tell = watched.graph.name, watched.tapped, self._session.tell_once
-        if tapped.doubt:
+        name, repeatable, tell = watched.graph.name, watched.repeatable, self._session.tell_once
+        if repeatable.doubt:
             tell(
-                f"a replay of {name} may not repeat it, as {tapped.doubt}. So the guard copies and checks the "
+                f"a replay of {name} may not repeat it, as {repeatable.doubt}. So the guard copies and checks the "
                 "variables in each step, which is slower, and it may find the step of a fault but not its line"
             )
         if self._options.spike is not None and watched.graph.talks_to_workers:
             tell("spikes are not looked for, as each worker knows only its own part of the loss")
-        elif self._options.spike is not None and not tapped.with_loss and watched.graph.top.backward:
+        elif self._options.spike is not None and not repeatable.with_loss and watched.graph.top.backward:
             tell(f"spikes are not looked for in {name}: the guard has to be on before that is first called")
 
-    def _number(self, graph: StepGraph, inputs: Tensors) -> tuple[object, int]:
+    def _number(self, graph: TrainingGraph, inputs: Tensors) -> tuple[object, int]:
         """What counts this function's steps, and the number of the next."""
         numbers, place = self._session.numbers, self._session.place
         if graph.counter is not None:
@@ -100,7 +100,7 @@ class CompiledSteps:
 
     def _steps_made(self, call: Call) -> int:
         graph = call.watched.graph
-        if (count := call.watched.tapped.take_count()) is not None:
+        if (count := call.watched.repeatable.take_count()) is not None:
             return count
         if graph.counter is not None and graph.may_make_several_steps:
             return max(variables.count_in(call.inputs[graph.counter]) - call.count_before, 0)
@@ -110,20 +110,20 @@ class CompiledSteps:
         graph = call.watched.graph
         if self._options.spike is None or graph.talks_to_workers:
             return False
-        losses = call.watched.tapped.take_losses()
+        losses = call.watched.repeatable.take_losses()
         if not graph.top.backward and (loss := call.scores.likely_loss()) is not None:
             losses = [loss]
         level = self._session.level(graph.anchor(call.inputs))
         return [level.exceeded_by(loss) for loss in losses].count(None) < len(losses)
 
-    def call(self, run: Callable[[], Any], function: ConcreteFunction, graph: StepGraph, inputs: Tensors) -> Any:
-        self.routine = None
+    def call(self, run: Callable[[], Any], function: ConcreteFunction, graph: TrainingGraph, inputs: Tensors) -> Any:
+        self.fast_path_function = None
         window, watched = self._watched(function, graph, inputs)
         key, number = self._number(graph, inputs)
         call = window.add_call(watched, inputs, number, self._session.place)
         call.batch_before, self._last_batch = self._last_batch, inputs[: graph.argument_count]
         try:
-            result = watched.tapped.run(function, run)
+            result = watched.repeatable.run(function, run)
         except BaseException as error:
             if (stand_in := self._after_error(window, call, key, error)) is None:
                 raise
@@ -132,27 +132,29 @@ class CompiledSteps:
         self._session.numbers.advance(key, steps)
         call.scores = watched.scores(result, Variables())
         window.call_ended(call, steps)
-        if self._may_be_routine(call) and not (window.is_full() or window.has_writes):
-            self.routine, self._routine_key = function, key
+        if self._may_take_fast_path(call) and not (window.is_full() or window.has_writes):
+            self.fast_path_function, self._fast_path_counter = function, key
         return self._judged(window, call, result)
 
-    def _may_be_routine(self, call: Call) -> bool:
+    def _may_take_fast_path(self, call: Call) -> bool:
         """Whether the function makes one step, in which only a number that it returns can call for a closer look."""
         graph = call.watched.graph
         is_plain = not (graph.takes_variables or graph.may_make_several_steps or graph.talks_to_workers)
-        is_scored = not call.watched.needs_canary(call.scores)
+        is_scored = not call.watched.needs_look_at_weight(call.scores)
         return graph.role is Role.UPDATES and is_plain and is_scored and not self._session.checks_each_step
 
-    def repeat(self, run: Callable[[], Any], function: ConcreteFunction, given: Tensors, captured: Tensors) -> Any:
-        """Does what `call` would for the routine function. Between two steps, each line runs from cold caches."""
-        window, session, key = self._window, self._session, self._routine_key
+    def call_on_fast_path(
+        self, run: Callable[[], Any], function: ConcreteFunction, given: Tensors, captured: Tensors
+    ) -> Any:
+        """Does what `call` would for `fast_path_function`. Between two steps, each line runs from cold caches."""
+        window, session, key = self._window, self._session, self._fast_path_counter
         assert window is not None
         watched = window.watched[id(function)]
         call = Call(watched, given + captured, session.numbers.latest, session.place, self._last_batch)
         window.entries.append(call)
         self._last_batch = given
         try:
-            result = watched.tapped.run(function, run)
+            result = watched.repeatable.run(function, run)
         except BaseException as error:
             if (stand_in := self._after_error(window, call, key, error)) is None:
                 raise
@@ -161,14 +163,14 @@ class CompiledSteps:
         call.scores = scores.Scores.of(result)
         window.call_ended(call, 1)
         if window.is_full():
-            self.routine = None
+            self.fast_path_function = None
         if self._only_looks_for_nans and math.isfinite(sum(call.scores.values.values())):
             return result
         return self._judged(window, call, result)
 
     def _after_error(self, window: Window, call: Call, key: object, error: BaseException) -> Tensors | None:
         """The results to go on with, if the step is skipped."""
-        graph, self.routine = call.watched.graph, None
+        graph, self.fast_path_function = call.watched.graph, None
         if not isinstance(error, messages.OP_ERRORS):  # Such as Ctrl-C, after which nobody knows how far the call got.
             self.forget()
             return None
@@ -183,11 +185,17 @@ class CompiledSteps:
         watched, graph = call.watched, call.watched.graph
         is_skipping, has_spike = self._options.on_fault is OnFault.SKIP, self._has_spike(call)
         bad = [name for name in call.scores.non_finite() if name not in graph.harmless_scores]
-        is_suspect = has_spike or not math.isfinite(call.scores.canary) or self._may_be_loss(call, bad)
+        is_suspect = has_spike or not math.isfinite(call.scores.weight_size) or self._may_be_loss(call, bad)
         # Workers have to stop in the same step, and what other code computes from bad weights cannot be redone.
-        self._wary_calls -= 1
-        is_split = is_skipping and (self._wary_calls >= 0 or not graph.top.backward)
-        if is_suspect or watched.tapped.doubt or graph.talks_to_workers or is_split or self._session.checks_each_step:
+        self._calls_to_check -= 1
+        is_split = is_skipping and (self._calls_to_check >= 0 or not graph.top.backward)
+        if (
+            is_suspect
+            or watched.repeatable.doubt
+            or graph.talks_to_workers
+            or is_split
+            or self._session.checks_each_step
+        ):
             is_certain = has_spike or not math.isfinite(call.scores.likely_loss() or 0.0)
             if is_suspect or self._is_spoiled(window.start.again()):
                 skipped = self._session.verdicts.skipped
@@ -195,7 +203,7 @@ class CompiledSteps:
                 if self._session.verdicts.skipped > skipped:
                     return result if outputs is None else functions.structured(watched.function, outputs)
         for name in bad:
-            self.routine = None
+            self.fast_path_function = None
             graph.harmless_scores.add(name)
             name = f"{name} of {graph.name}" if name.startswith("result") else name
             if graph.role is Role.GRADIENTS:
@@ -214,7 +222,7 @@ class CompiledSteps:
             return False
         if call.scores.names_loss or graph.talks_to_workers:
             return scores.LOSS in bad
-        return call.watched.tapped.doubt is None or not math.isfinite(call.scores.likely_loss() or 0.0)
+        return call.watched.repeatable.doubt is None or not math.isfinite(call.scores.likely_loss() or 0.0)
 
     def _is_spoiled(self, state: Snapshot) -> bool:
         spoiled, scores_kept = self._health.spoiled(state, self._session.numbers.latest)
@@ -224,30 +232,31 @@ class CompiledSteps:
 
     def forget(self) -> None:
         window, self._window = self._window, None
-        self.routine = self._routine_key = None
+        self.fast_path_function = self._fast_path_counter = None
         if window is not None:
             window.close()
 
     def _investigate(self, window: Window, is_likely: bool) -> Tensors | None:
         """`is_likely` says that the call's loss, or what may be it, is bad. Gives the call's results after a skip."""
         window.note_writes()
-        self.routine = None
+        self.fast_path_function = None
         self._window = None
         last = window.calls[-1]
         is_spoiled = bool(self._health.spoiled(window.start.again())[0])
-        search = Search(window, self._session, may_drop=True)
+        search = Search(window, self._session.verdicts, may_drop=True)
         with contextlib.closing(window):
             try:
-                departure, outputs = search.replay(dict(self._last_results))
+                why_not_repeated, outputs = search.replay(dict(self._last_results))
             except BaseException:
                 if is_spoiled or is_likely:
                     self._session.verdicts.search_broken_off(last.number)
                 raise
-            is_certain = is_spoiled or (is_likely and (departure is not None or last.scores.names_loss))
+            is_certain = is_spoiled or (is_likely and (why_not_repeated is not None or last.scores.names_loss))
             if search.verdict is None and is_certain:
-                search.blame_last_call(departure)
+                search.blame_last_call(why_not_repeated)
                 outputs = self._last_results.get(last.watched.graph.top)
             if search.verdict is not None:
+                self._session.levels.update(search.levels)
                 search.conclude(search.verdict)
         return outputs
 
@@ -265,7 +274,7 @@ class CompiledSteps:
             self.check()
             return False
         self._window = None
-        search = Search(window, self._session, may_drop=may_skip)
+        search = Search(window, self._session.verdicts, may_drop=may_skip)
         with contextlib.closing(window), failures.timed():
             search.replay({})
             verdict = search.verdict

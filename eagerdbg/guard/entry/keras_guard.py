@@ -4,33 +4,20 @@ from typing import Any
 
 import keras
 
-from eagerdbg.guard import options
 from eagerdbg.guard.entry.watch import Watch
-from eagerdbg.trace import folders
+from eagerdbg.guard.options import Options
 from eagerdbg.training import backends
 from eagerdbg.training.keras_fit import RunningFit
 
 __tracebackhide__ = True
 
 
-class Guard(keras.callbacks.Callback):
-    """Raises NonFiniteError, with the cause, when the loss or a weight goes non-finite. Training stays compiled.
+class GuardCallback(keras.callbacks.Callback):
+    """What is behind `eagerdbg.keras.Guard`."""
 
-    It holds one copy of the step's variables, and the batches since that copy: at most `every` of them, and about
-    `max_bytes`. `on_fault="skip"` drops a faulty batch and trains on. With `spike`, a loss above that many times its
-    recent level is a fault too.
-    """
-
-    def __init__(
-        self,
-        dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR,
-        every: int = options.DEFAULT_EVERY,
-        max_bytes: int = options.DEFAULT_MAX_BYTES,
-        on_fault: str = "raise",
-        spike: float | None = None,
-    ):
+    def __init__(self, options: Options) -> None:
         super().__init__()
-        self._options = options.Options.of(dump_dir, on_fault, spike, every, max_bytes)
+        self._options = options
         self._watch: Watch | None = None
         self._fit = RunningFit(self._forget)
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 from eagerdbg._python import notices
 from eagerdbg._tf.types import Handle
+from eagerdbg.guard.history.loss_level import LossLevel
 from eagerdbg.guard.history.run_record import RunRecord
 from eagerdbg.guard.options import Options
 from eagerdbg.guard.search.failures import Failures
 from eagerdbg.guard.search.held_signals import HeldSignals
-from eagerdbg.guard.search.spike_rows import LossLevel
 from eagerdbg.guard.search.verdicts import Verdicts
 from eagerdbg.training import variables
 from eagerdbg.training.step_numbers import Place, StepNumbers

@@ -21,7 +21,7 @@ from eagerdbg.guard.entry.session import Session
 from eagerdbg.guard.options import Options
 from eagerdbg.guard.search.held_signals import HandlerRaised
 from eagerdbg.guard.step.scores import Scores
-from eagerdbg.guard.step.training_graph import Role, StepGraph
+from eagerdbg.guard.step.training_graph import Role, TrainingGraph
 from eagerdbg.op_callbacks.functions.runner import Tensors
 from eagerdbg.op_callbacks.recording import layer_lines
 from eagerdbg.op_callbacks.thread_state import this_thread
@@ -79,7 +79,7 @@ class Watch(events.Subscriber):
             self.eager.stop()
             self.compiled.forget()
             if outer is not None:
-                outer.compiled.routine = None
+                outer.compiled.fast_path_function = None
                 outer.session.numbers.counted_elsewhere(self.session.numbers.total - steps_before)
 
         _hooks.hold(patches)
@@ -172,7 +172,7 @@ class Watch(events.Subscriber):
         if op_hook.is_replica_thread() or self._is_training_thread():
             self.work(self.eager.tape_begins)
 
-    def _other_call(self, run: Callable[[], Any], graph: StepGraph, inputs: list[TfTensor], shown: bool) -> Any:
+    def _other_call(self, run: Callable[[], Any], graph: TrainingGraph, inputs: list[TfTensor], shown: bool) -> Any:
         graph.ran_unseen = True
         self._about_to_write([inputs[at] for at in graph.top.writes])
         if shown and self.eager.step is not None:
@@ -186,7 +186,7 @@ class Watch(events.Subscriber):
                 self.session.tell_of_score(f"{name} of {graph.name}", None)
         return result
 
-    def examine(self, function: ConcreteFunction, inputs: list[TfTensor], argument_count: int) -> StepGraph | None:
+    def examine(self, function: ConcreteFunction, inputs: list[TfTensor], argument_count: int) -> TrainingGraph | None:
         """None for a function that has no variables, or that the guard has to leave alone."""
         if not functions.are_eager(inputs):
             return None
@@ -196,12 +196,14 @@ class Watch(events.Subscriber):
             self.session.tell_once("functions of DTensors, and of variables that are packed for a TPU, are not guarded")
             return None
         try:
-            return StepGraph(function, inputs, argument_count).keep_with(function)
+            return TrainingGraph(function, inputs, argument_count).keep_with(function)
         except Exception as error:  # Whatever is new in that graph, the program goes on.
             self.session.tell_once(f"{function.graph.name} is not guarded, as eagerdbg failed to read it ({error!r})")
             return None
 
-    def call(self, run: Callable[[], Any], function: ConcreteFunction, graph: StepGraph, inputs: list[TfTensor]) -> Any:
+    def call(
+        self, run: Callable[[], Any], function: ConcreteFunction, graph: TrainingGraph, inputs: list[TfTensor]
+    ) -> Any:
         is_expected = self.state is State.EXPECTING_STEP and not functions.only_initializes(function)
         if is_expected:
             self.state = State.WATCHING
@@ -219,10 +221,10 @@ class Watch(events.Subscriber):
         self.compiled_calls += 1
         return self.work(self.compiled.call, run, function, graph, inputs)
 
-    def is_routine(self, function: ConcreteFunction) -> bool:
+    def takes_fast_path(self, function: ConcreteFunction) -> bool:
         """Whether `call` would find that all is as it was at the last call, which went well."""
         return (
-            self.compiled.routine is function
+            self.compiled.fast_path_function is function
             and self.state is State.WATCHING
             and not (pause.state.paused or this_thread.backward)
             and self.eager.step is None
@@ -231,10 +233,12 @@ class Watch(events.Subscriber):
             and tf.executing_eagerly()
         )
 
-    def repeat(self, run: Callable[..., Any], function: ConcreteFunction, given: Tensors, captured: Tensors) -> Any:
+    def call_on_fast_path(
+        self, run: Callable[..., Any], function: ConcreteFunction, given: Tensors, captured: Tensors
+    ) -> Any:
         self.compiled_calls += 1
         call = functools.partial(run, function, given, captured)
-        return self.work(self.compiled.repeat, call, function, given, captured)
+        return self.work(self.compiled.call_on_fast_path, call, function, given, captured)
 
     def _pipeline_failed(self, error: Exception) -> None:
         if self._acts and self.session.failures.is_worth_a_look(error):
@@ -282,13 +286,13 @@ def _acting() -> Watch | None:
 def _compiled_call(
     run: Callable[..., Any], function: ConcreteFunction, tensor_inputs: list[TfTensor], captured_inputs: list[TfTensor]
 ) -> Any:
-    if _guards and _guards[-1].is_routine(function):
-        return _guards[-1].repeat(run, function, tensor_inputs, captured_inputs)
+    if _guards and _guards[-1].takes_fast_path(function):
+        return _guards[-1].call_on_fast_path(run, function, tensor_inputs, captured_inputs)
     call = functools.partial(run, function, tensor_inputs, captured_inputs)
     if (watch := _acting()) is None or not tf.executing_eagerly():
         return call()
     inputs = tensor_inputs + captured_inputs
-    graph = StepGraph.kept_with(function) or watch.examine(function, inputs, len(tensor_inputs))
+    graph = TrainingGraph.kept_with(function) or watch.examine(function, inputs, len(tensor_inputs))
     return call() if graph is None else watch.call(call, function, graph, inputs)
 
 

@@ -17,9 +17,9 @@ from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.errors import EagerdbgWarning, TraceError
 from eagerdbg.guard.capture.journal import Journal
 from eagerdbg.guard.search import spike_rows
-from eagerdbg.guard.step import inputs
+from eagerdbg.guard.step import inputs, scores
 from eagerdbg.guard.step.faults import ShownStep
-from eagerdbg.guard.step.inputs import Share
+from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.recording import recorder
 from eagerdbg.op_callbacks.recording.recorder import Recorder
@@ -102,12 +102,12 @@ def gather(show: Show, setting: Setting) -> Evidence:
     )
 
 
-def _spike(journal: Journal, own: Recorder, shares: Sequence[Share], figures: events.Spike) -> events.Spike:
+def _spike(journal: Journal, own: Recorder, shares: Sequence[ReplicaBatch], figures: events.Spike) -> events.Spike:
     """Adds the op and the rows. Of several losses, as replicas have, the largest is followed."""
     losses = [each for backward in journal.passes for each in backward.targets if journal.producer(each)]
     if not losses:
         return figures
-    loss = max(losses, key=lambda each: spike_rows.total(journal.as_made(each)))
+    loss = max(losses, key=lambda each: scores.total(journal.as_made(each)))
     used = {id(each) for op in journal.upstream([loss]) for each in op.inputs}
     share = next((share for share in shares if not used.isdisjoint(map(id, share.tensors))), None)
     count = share and inputs.row_count(share.tensors)
@@ -116,7 +116,7 @@ def _spike(journal: Journal, own: Recorder, shares: Sequence[Share], figures: ev
     return dataclasses.replace(figures, op=serial, rows=rows, tag=share.tag.decode() if share else None)
 
 
-def showing(step: ShownStep, shares: Sequence[Share], fault: events.GuardFault | None) -> Show:
+def showing(step: ShownStep, shares: Sequence[ReplicaBatch], fault: events.GuardFault | None) -> Show:
     def show(own: Recorder) -> BaseException | None:
         failure, spike = None, fault.spike if fault else None
         with contextlib.closing(Journal()) as journal, stream.only(*stream.listeners, *([journal] if spike else [])):

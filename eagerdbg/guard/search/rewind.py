@@ -15,16 +15,15 @@ from eagerdbg._tf.ops import functions, kernels, pause
 from eagerdbg._tf.types import Handle
 from eagerdbg.errors import NonFiniteError
 from eagerdbg.guard import copies
-from eagerdbg.guard.capture.window import Assigned, Call, Watched, Window
-from eagerdbg.guard.entry.session import Session
+from eagerdbg.guard.capture.window import Call, Watched, Window
+from eagerdbg.guard.history.loss_level import LossLevel
 from eagerdbg.guard.parts import Part
-from eagerdbg.guard.search.spike_rows import LossLevel
-from eagerdbg.guard.search.verdicts import Verdict
+from eagerdbg.guard.search.verdicts import Verdict, Verdicts
 from eagerdbg.guard.step import replayable, scores
-from eagerdbg.guard.step.assignment import AssignmentStep
+from eagerdbg.guard.step.assignment import Assigned, AssignmentStep
 from eagerdbg.guard.step.faults import Fault
 from eagerdbg.guard.step.private_state import PrivateState
-from eagerdbg.guard.step.replayable import FedRunner, GraphStep
+from eagerdbg.guard.step.replayable import FedRunner, ReplayableStep
 from eagerdbg.guard.step.scores import Scores
 from eagerdbg.guard.step.training_graph import Role
 from eagerdbg.op_callbacks.functions.invocation import Invocation
@@ -68,20 +67,20 @@ def _call_nested(runner: Runner, call: Invocation, inputs: Tensors) -> Tensors:
 
 
 def _feed(watched: Watched) -> replayable.Feed:
-    return lambda path: watched.tapped.taps.tables[path].next()
+    return lambda path: watched.repeatable.taps.tables[path].next()
 
 
 class Search:
-    def __init__(self, window: Window, session: Session, may_drop: bool) -> None:
+    def __init__(self, window: Window, verdicts: Verdicts, may_drop: bool) -> None:
         self._window = window
-        self._session = session
-        self._health = session.health
+        self._verdicts = verdicts
+        self._health = window.health
         self._may_drop = may_drop
         self._state = PrivateState(window.start)
         #: On the latest fault. It is announced when the program's variables have been set.
         self.verdict: Verdict | None = None
         self._copies: dict[tuple[Part, bool], copies.ReadingCopy] = {}
-        self._levels = {key: level.copy() for key, level in window.levels.items()}
+        self.levels = {key: level.copy() for key, level in window.levels.items()}
         #: The first call since the last update that only computed gradients, and bad ones.
         self._bad_gradients: Fault | None = None
         #: What each step gave when it last went well, which stands in for the results of one that is dropped.
@@ -91,15 +90,15 @@ class Search:
     def _rewind(self) -> None:
         self._state.load(self._window.start)
         for watched in self._window.watched.values():
-            watched.tapped.taps.seek({})
+            watched.repeatable.taps.seek({})
 
     def _compiled(self, watched: Watched, part: Part, inputs: Tensors, with_loss: bool) -> tuple[Tensors, float | None]:
-        self._session.signals.let_in_if_overdue()
+        self._verdicts.signals.let_in_if_overdue()
         if not replayable.can_run_compiled(part.schedule):
             runner = FedRunner(self._state, RandomStreams(), Runner.run, observed=False, feed=_feed(watched))
             return runner.run_for_real(Invocation(part.schedule, watched.location, path=part.path), inputs), None
         if (part, with_loss) not in self._copies:
-            self._copies[part, with_loss] = copies.ReadingCopy(part, watched.tapped.taps, with_loss)
+            self._copies[part, with_loss] = copies.ReadingCopy(part, watched.repeatable.taps, with_loss)
         copy = self._copies[part, with_loss]
         outputs = replayable.run_compiled(copy, part.schedule, for_compiled_call(self._state, inputs, writes=True))
         # A loop's body gives its variables back, and they have to stay the objects that they are known by.
@@ -108,20 +107,20 @@ class Search:
         return (outputs[:-1], float(outputs[-1])) if copy.gives_loss else (outputs, None)
 
     def _repeats(self, call: Call) -> bool:
-        watched, tapped = call.watched, call.watched.tapped
+        watched, repeatable = call.watched, call.watched.repeatable
         if call.error is not None or not replayable.can_run_compiled(watched.graph.top.schedule):
-            return call.error is not None or tapped.doubt is None
+            return call.error is not None or repeatable.doubt is None
         try:
-            outputs, _ = self._compiled(watched, watched.graph.top, call.inputs, tapped.with_loss)
+            outputs, _ = self._compiled(watched, watched.graph.top, call.inputs, repeatable.with_loss)
         except messages.OP_ERRORS:
             return False
         again = watched.scores(functions.structured(watched.function, outputs), self._state)
-        again.canary = again.canary if call.scores.canary else 0.0
-        return again.agree_with(call.scores, exactly=tapped.doubt is not None)
+        again.weight_size = again.weight_size if call.scores.weight_size else 0.0
+        return again.agree_with(call.scores, exactly=repeatable.doubt is not None)
 
-    def _departure(self) -> str | None:
+    def _why_not_repeated(self) -> str | None:
         """Runs the whole window again. If that gives other results than the real run, says why that may be."""
-        functions_called = [watched.tapped for watched in self._window.watched.values()]
+        functions_called = [watched.repeatable for watched in self._window.watched.values()]
         doubt = next((f"the step cannot be repeated: {each.doubt}" for each in functions_called if each.doubt), None)
         if not all(each.can_be_replayed for each in functions_called):
             return doubt
@@ -136,23 +135,23 @@ class Search:
                     return doubt or _UNSEEN_CHANGE
         return None
 
-    def blame_last_call(self, departure: str | None) -> None:
+    def blame_last_call(self, why_not_repeated: str | None) -> None:
         """For a fault that did not come again. The state is the last one that is known to be the real one."""
         calls = self._window.calls
-        call, tapped = calls[-1], calls[-1].watched.tapped
+        call, repeatable = calls[-1], calls[-1].watched.repeatable
         self._rewind()
         if len(calls) == 1 and isinstance(self._window.entries[0], Assigned):
             self._state.load(self._window.entries[0].values)
         own = [each for each in calls if each.watched is call.watched]
         # Each call is taken to have had its share of each table.
-        start = {path: len(table) - len(table) // len(own) for path, table in tapped.taps.tables.items()}
-        step = self._graph_step(call, call.watched.graph.top, call.inputs, self._state.snapshot(), start, None)
-        step.is_runnable = tapped.can_be_replayed and not call.watched.graph.has_inner_steps
-        why = departure or (_OVERFLOWED if tapped.taps.has_overflowed else _UNSEEN_CHANGE)
+        start = {path: len(table) - len(table) // len(own) for path, table in repeatable.taps.tables.items()}
+        step = self._replayable_step(call, call.watched.graph.top, call.inputs, self._state.snapshot(), start, None)
+        step.is_runnable = repeatable.can_be_replayed and not call.watched.graph.has_inner_steps
+        why = why_not_repeated or (_OVERFLOWED if repeatable.taps.has_overflowed else _UNSEEN_CHANGE)
         first = calls[0].number
         self._judge(Fault(FaultKind.NON_FINITE, step, call.number, call.place, None, why, call.batch_before, first))
 
-    def _graph_step(
+    def _replayable_step(
         self,
         call: Call,
         part: Part,
@@ -161,14 +160,14 @@ class Search:
         start: dict[Path, int],
         stop: dict[Path, int] | None,
         location: Location | None = None,
-    ) -> GraphStep:
+    ) -> ReplayableStep:
         graph = call.watched.graph
         captured = set(map(id, call.inputs[graph.argument_count :]))
         arguments = [at for at, each in enumerate(inputs) if id(each) not in captured and not kernels.is_handle(each)]
-        fed = call.watched.tapped.taps.between(start, stop, part)
+        fed = call.watched.repeatable.taps.between(start, stop, part)
         counter = graph.counter if graph.has_unparted_steps else None
         location = location or call.watched.location
-        step = GraphStep(part.schedule, inputs, arguments, state, fed, location, graph.replicas, counter)
+        step = ReplayableStep(part.schedule, inputs, arguments, state, fed, location, graph.replicas, counter)
         history = call.watched.history
         step.history = history if part is graph.top else dataclasses.replace(history, first_scalars={})
         return step
@@ -188,19 +187,19 @@ class Search:
         graph, factor = call.watched.graph, self._window.options.spike
         if not graph.top.backward:
             loss = call.scores.likely_loss()
-        elif not call.watched.tapped.with_loss:
+        elif not call.watched.repeatable.with_loss:
             return None
         if factor is None or loss is None or graph.talks_to_workers or not graph.sets_pace(part):
             return None
-        exceeded = self._levels.setdefault(id(graph.anchor(call.inputs)), LossLevel(factor)).exceeded_by(loss)
+        exceeded = self.levels.setdefault(id(graph.anchor(call.inputs)), LossLevel(factor)).exceeded_by(loss)
         return None if exceeded is None else Spike(loss, exceeded, factor)
 
     def _step(self, call: Call, part: Part, inputs: Tensors, location: Location | None = None) -> Tensors:
         watched, graph = call.watched, call.watched.graph
         self._offset += graph.sets_pace(part)
-        before, start = self._state.snapshot(), watched.tapped.taps.cursors()
+        before, start = self._state.snapshot(), watched.repeatable.taps.cursors()
         is_in_doubt = bool(call.scores.non_finite()) and not call.scores.names_loss
-        with_loss = watched.tapped.with_loss or graph.has_inner_steps or is_in_doubt
+        with_loss = watched.repeatable.with_loss or graph.has_inner_steps or is_in_doubt
         kind, spike, outputs, stop, number = None, None, None, None, call.number + self._offset
         try:
             if call.error is not None and part is graph.top:
@@ -211,7 +210,7 @@ class Search:
                 raise tf.errors.OutOfRangeError(None, None, "the data that the guard holds end here") from None
             kind = FaultKind.ERROR
         else:
-            stop = watched.tapped.taps.cursors()
+            stop = watched.repeatable.taps.cursors()
             if (
                 not self._is_loss_finite(call, part, outputs, loss)
                 or self._health.spoiled(self._state.snapshot(), number + 1)[0]
@@ -224,7 +223,7 @@ class Search:
             self._bad_gradients = self._bad_gradients if graph.role is Role.GRADIENTS else None
             self._good[part] = outputs or []
             return self._good[part]
-        step = self._graph_step(call, part, inputs, before, start, stop, location)
+        step = self._replayable_step(call, part, inputs, before, start, stop, location)
         place = call.place and call.place.later(self._offset)
         fault = Fault(kind or FaultKind.NON_FINITE, step, number, place, spike)
         if kind is None:
@@ -235,9 +234,9 @@ class Search:
 
     def _judge(self, fault: Fault) -> Verdict:
         if self.verdict is not None:  # Each holds a copy of the variables, so only one is kept waiting.
-            self._session.verdicts.announce(self.verdict)
+            self._verdicts.announce(self.verdict)
         self._state.load(fault.step.state)
-        self.verdict = self._session.verdicts.decide(fault, self._may_drop)
+        self.verdict = self._verdicts.decide(fault, self._may_drop)
         return self.verdict
 
     def _drop(self, fault: Fault) -> None:
@@ -303,8 +302,8 @@ class Search:
     def replay(self, good: dict[Part, Tensors]) -> tuple[str | None, Tensors | None]:
         """Why the window cannot be repeated, if it cannot; and else the results of its last call."""
         try:
-            departure = self._departure()
-            return departure, None if departure else self._train_again(good)
+            why_not_repeated = self._why_not_repeated()
+            return why_not_repeated, None if why_not_repeated else self._train_again(good)
         except _Stopped:
             return None, None
         except Exception as error:  # The program may be healthy, and must not end on a failure of ours.
@@ -321,9 +320,8 @@ class Search:
         """Give the program the state without the faulty steps. Raises NonFiniteError unless all were dropped."""
         if verdict.fault.has_state_before_it:
             self._set_programs_variables()
-        self._session.levels.update(self._levels)
         try:
-            self._session.verdicts.announce(verdict)
+            self._verdicts.announce(verdict)
         except NonFiniteError:
             # No handler that ran meanwhile was to see a state from which good steps are missing.
             if not verdict.fault.has_state_before_it:

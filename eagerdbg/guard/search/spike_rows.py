@@ -1,43 +1,13 @@
-"""Tells a spike from the recent level of the loss, and finds the rows that carry it."""
-
-import collections
-import math
-import statistics
-from collections.abc import Sequence
+"""Finds the rows of a batch that carry a spike of the loss."""
 
 import numpy as np
 
 from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.guard.capture.journal import Journal
+from eagerdbg.guard.step import scores
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.training import variables
-
-_RECENT, _LEAST = 50, 5
-
-
-class LossLevel:
-    """The median of the last losses that were no spikes."""
-
-    def __init__(self, factor: float, recent: Sequence[float] = ()) -> None:
-        self.factor, self._recent = factor, collections.deque(recent, _RECENT)
-
-    def copy(self) -> "LossLevel":
-        return LossLevel(self.factor, self._recent)
-
-    def exceeded_by(self, loss: float) -> float | None:
-        """The level, if this loss is a spike. Any other becomes part of the level."""
-        if not math.isfinite(loss):
-            return None
-        level = statistics.median(self._recent) if len(self._recent) >= _LEAST else 0.0
-        if 0 < level < loss / self.factor:
-            return level
-        self._recent.append(loss)
-        return None
-
-
-def total(loss: TfTensor) -> float:
-    return float(np.asarray(loss.numpy(), np.float64).sum())
 
 
 def _per_row(journal: Journal, loss: TfTensor, rows: int) -> tuple[ExecutedOp, TfTensor] | None:
@@ -51,7 +21,7 @@ def _per_row(journal: Journal, loss: TfTensor, rows: int) -> tuple[ExecutedOp, T
         if tensors.shape_of(tensor)[:1] == (rows,):
             return op, tensor
         terms = [each for each in op.inputs if variables.is_float(tensors.dtype_number(each))]
-        pending += sorted(terms, key=lambda each: abs(total(each)))
+        pending += sorted(terms, key=lambda each: abs(scores.total(each)))
     return None
 
 

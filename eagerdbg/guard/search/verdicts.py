@@ -19,9 +19,8 @@ from eagerdbg.guard.search.evidence import Evidence
 from eagerdbg.guard.search.held_signals import HeldSignals
 from eagerdbg.guard.step import inputs
 from eagerdbg.guard.step.faults import Fault
-from eagerdbg.guard.step.replayable import GraphStep
-from eagerdbg.replay import archive, writer
-from eagerdbg.trace import tags
+from eagerdbg.guard.step.replayable import ReplayableStep
+from eagerdbg.trace import folders, tags
 from eagerdbg.trace.events import FaultKind, GuardFault
 from eagerdbg.training.variables import Health
 from eagerdbg.views import finding_view, summary, terminal
@@ -95,7 +94,7 @@ class Verdicts:
     def __init__(self, options: Options, health: Health, signals: HeldSignals, run_record: RunRecord) -> None:
         self._options = options
         self._health = health
-        self._signals = signals
+        self.signals = signals
         self._run_record = run_record
         self.skipped = 0
         #: Whether a signal or Ctrl-C has kept a fault from ending training with its error.
@@ -108,11 +107,11 @@ class Verdicts:
         notes = [f"the batch's own sources are not known: {naming.gap}"] if naming.gap else []
         diverged = self._health.diverged(fault.step.state, fault.number)
         return GuardFault(
-            fault.kind, fault.number, epoch, batch, is_split, fault.departure, fault.spike, notes, diverged
+            fault.kind, fault.number, epoch, batch, is_split, fault.why_not_repeated, fault.spike, notes, diverged
         )
 
     def look_into(self, fault: Fault) -> Case:
-        self._signals.let_in()
+        self.signals.let_in()
         try:
             naming = inputs.Naming(fault.step.groups)
             show = evidence.showing(fault.step, naming.shares, self._event(fault, naming))
@@ -137,8 +136,9 @@ class Verdicts:
         }
         if fault.batch_before:
             files["batch_before.npz"] = lambda file: arrays.save_batch(file, fault.batch_before)
-        if isinstance(step := fault.step, GraphStep) and step.is_runnable:
-            files[archive.FILE_NAME] = lambda file: writer.save(path, step, case.naming.shares, self._health)
+        if isinstance(step := fault.step, ReplayableStep) and step.is_runnable:
+            save_step = self._options.save_step
+            files[folders.STEP_FILE] = lambda file: save_step(path, step, case.naming.shares, self._health)
         lost = []
         for name, write in files.items():
             try:

@@ -7,13 +7,21 @@ from dataclasses import dataclass
 
 from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import Handle, TfTensor
-from eagerdbg.guard.capture.window import Assigned
-from eagerdbg.guard.step.inputs import Share
+from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.trace.records import Frame
 from eagerdbg.training.variables import Snapshot
+
+
+@dataclass(frozen=True)
+class Assigned:
+    """What other code has put in the variables between two calls."""
+
+    values: Snapshot
+    #: The user's line that wrote each, by the identity of its handle.
+    lines: dict[int, tuple[str, int]]
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,7 @@ class AssignmentStep:
     batch: Sequence[TfTensor] = ()
     groups: Sequence[Sequence[TfTensor]] = ()
 
-    def show(self, shares: Sequence[Share], next_step: Callable[[], None]) -> None:
+    def show(self, shares: Sequence[ReplicaBatch], next_step: Callable[[], None]) -> None:
         """The ops that computed the value were not watched, so this is one op."""
         _, value = self.assigned.values.values[id(self.handle)]
         frame = Frame(*self.assigned.lines[id(self.handle)], "<module>")

@@ -2,13 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.guard.step.inputs import Share
+from eagerdbg.guard.step.inputs import ReplicaBatch
+from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.trace.events import FaultKind, Spike
 from eagerdbg.training.step_numbers import Place
-from eagerdbg.training.variables import Snapshot
+from eagerdbg.training.variables import Health, Snapshot
+
+#: Writes a step into the folder of its trace, for `eagerdbg replay`.
+SaveStep = Callable[[Path, ReplayableStep, Sequence[ReplicaBatch], Health], None]
 
 
 class ShownStep(Protocol):
@@ -29,7 +34,7 @@ class ShownStep(Protocol):
     def groups(self) -> Sequence[Sequence[TfTensor]]:
         """The batch's tensors, by replica or by pull."""
 
-    def show(self, shares: Sequence[Share], next_step: Callable[[], None]) -> None:
+    def show(self, shares: Sequence[ReplicaBatch], next_step: Callable[[], None]) -> None:
         """Tell the op stream of its ops. Raises what they raise."""
 
 
@@ -41,7 +46,7 @@ class Fault:
     place: Place | None = None
     spike: Spike | None = None
     #: If a replay gave other results than the real run, why that may be.
-    departure: str | None = None
+    why_not_repeated: str | None = None
     #: Then also the batch of the step before, and the step from before which the state is.
     batch_before: Sequence[TfTensor] = ()
     state_from: int | None = None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from eagerdbg._tf.ops import functions, kernels, tensors
 from eagerdbg._tf.types import ConcreteFunction, TfTensor
-from eagerdbg.guard.step.training_graph import StepGraph
+from eagerdbg.guard.step.training_graph import TrainingGraph
 from eagerdbg.training import variables
 
 
@@ -21,7 +21,7 @@ class History:
     first_scalars: dict[int, TfTensor] = field(default_factory=dict)
 
 
-def weight_names(graph: StepGraph, inputs: Sequence[TfTensor]) -> frozenset[str]:
+def weight_names(graph: TrainingGraph, inputs: Sequence[TfTensor]) -> frozenset[str]:
     return frozenset(variables.name_of(inputs[at]) for at in graph.trained)
 
 
@@ -29,9 +29,9 @@ class FirstCalls:
     def __init__(self) -> None:
         self._models: dict[frozenset[str], int] = {}
         self._first: dict[tuple[str, int], tuple[dict[str, object], dict[int, TfTensor]]] = {}
-        self._histories = weakref.WeakKeyDictionary[StepGraph, History]()
+        self._histories = weakref.WeakKeyDictionary[TrainingGraph, History]()
 
-    def history(self, function: ConcreteFunction, graph: StepGraph, inputs: Sequence[TfTensor]) -> History:
+    def history(self, function: ConcreteFunction, graph: TrainingGraph, inputs: Sequence[TfTensor]) -> History:
         if graph not in self._histories:
             model = self._models.setdefault(weight_names(graph, inputs), len(self._models))
             given = enumerate(inputs[: graph.argument_count])

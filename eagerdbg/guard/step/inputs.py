@@ -33,7 +33,7 @@ class Pipeline(Protocol):
 
 
 @dataclass(eq=False)
-class Share:
+class ReplicaBatch:
     """One replica's part of a batch, or all of it."""
 
     tensors: Sequence[TfTensor]
@@ -84,30 +84,30 @@ class Naming:
         """Each group is what one replica was given, or what one pull gave."""
         #: Why the sources of a share are not known.
         self.gap: str | None = None
-        self.shares: list[Share] = []
+        self.shares: list[ReplicaBatch] = []
         first = 0
         with pause.paused():
             for group in groups:
                 self.shares += self._name(group, first)
                 first += row_count(group) or 0
 
-    def _name(self, group: Sequence[TfTensor], first: int) -> Iterator[Share]:
+    def _name(self, group: Sequence[TfTensor], first: int) -> Iterator[ReplicaBatch]:
         count = row_count(group)
         unnamed = tags.NONE if count is None else tags.rows(_saved_row(first + row) for row in range(count))
         in_fit = _in_arrays(array_rows.given_to_fit(), group, first)
         if in_fit and BATCH_FILE.encode() not in in_fit:
-            yield Share(group, in_fit)
+            yield ReplicaBatch(group, in_fit)
             return
         found = sources.find(group)
         # A position in a generator says less than a row of the array that it was cut from.
         is_named = isinstance(found, sources.Batch) and any(each.kind not in _VAGUE for each in tags.sources(found.tag))
         if not is_named and (tag := in_fit or _in_arrays(array_rows.of_program(), group, first)):
-            yield Share(group, tag)
+            yield ReplicaBatch(group, tag)
         elif isinstance(found, sources.Batch):
             # The program may have changed a part on its way from the pipeline. Its NaN is then not the file's.
             from_pipeline = set(map(id, found.tensors))
             spoiled = {id(each) for each in group if id(each) not in from_pipeline and not variables.is_finite(each)}
-            yield Share([each for each in group if id(each) not in spoiled], found.tag, found)
+            yield ReplicaBatch([each for each in group if id(each) not in spoiled], found.tag, found)
         elif count is not None:
             self.gap = found.why
-            yield Share(group, unnamed, doubt=_NOT_WATCHED)
+            yield ReplicaBatch(group, unnamed, doubt=_NOT_WATCHED)

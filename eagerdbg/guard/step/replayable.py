@@ -14,7 +14,7 @@ from eagerdbg._tf.types import Attrs, Handle, TfTensor
 from eagerdbg.guard import copies, taps
 from eagerdbg.guard.parts import Part
 from eagerdbg.guard.step.first_calls import History
-from eagerdbg.guard.step.inputs import Share
+from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.private_state import PrivateState
 from eagerdbg.guard.tables import Entry
 from eagerdbg.guard.taps import Fed, Taps
@@ -86,8 +86,8 @@ def _looks_outside(step: Step, inputs: Tensors) -> bool:
 
 @dataclass
 class _ShowingRunner(FedRunner):
-    step: "GraphStep" = field(kw_only=True)
-    shares: Sequence[Share] = field(kw_only=True)
+    step: "ReplayableStep" = field(kw_only=True)
+    shares: Sequence[ReplicaBatch] = field(kw_only=True)
     next_step: Callable[[], None] = field(kw_only=True)
 
     def _computed(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
@@ -106,7 +106,7 @@ class _ShowingRunner(FedRunner):
         return element
 
 
-def _show_shares_among(given: Sequence[TfTensor], shares: Sequence[Share], location: Location) -> None:
+def _show_shares_among(given: Sequence[TfTensor], shares: Sequence[ReplicaBatch], location: Location) -> None:
     identities = set(map(id, given))
     for share in shares:
         if any(id(each) in identities for each in share.tensors):
@@ -123,7 +123,7 @@ def run_compiled(copy: copies.ReadingCopy, schedule: Schedule, inputs: Tensors) 
 
 
 @dataclass(eq=False)
-class GraphStep:
+class ReplayableStep:
     schedule: Schedule
     inputs: Tensors
     #: The positions of the inputs that change from step to step.
@@ -152,7 +152,7 @@ class GraphStep:
     def writes_to(self, handles: Sequence[Handle]) -> bool:
         return not set(map(id, handles)).isdisjoint(id(self.inputs[at]) for at in self.top.writes)
 
-    def with_tensors(self, new: Mapping[int, TfTensor]) -> "GraphStep":
+    def with_tensors(self, new: Mapping[int, TfTensor]) -> "ReplayableStep":
         """`new` has what takes the place of some of its tensors, by their identities."""
 
         def replaced(given: Sequence[TfTensor]) -> Tensors:
@@ -195,7 +195,7 @@ class GraphStep:
         outputs = run_compiled(copy, self.schedule, self.inputs)
         return (outputs[:-1], float(outputs[-1])) if copy.gives_loss else (outputs, None)
 
-    def show(self, shares: Sequence[Share], next_step: Callable[[], None]) -> None:
+    def show(self, shares: Sequence[ReplicaBatch], next_step: Callable[[], None]) -> None:
         """It runs on copies, so no variable of the program's changes."""
         if not self.is_runnable:
             return

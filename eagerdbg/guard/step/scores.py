@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from eagerdbg._tf.ops import pause, tensors
+from eagerdbg._tf.types import TfTensor
 
 LOSS = "loss"
 _REAL = {each.as_datatype_enum for each in (tf.float16, tf.bfloat16, tf.float32, tf.float64)}
@@ -21,12 +22,17 @@ def is_score(value: object) -> bool:
     return isinstance(value, float | np.floating)
 
 
+def total(loss: TfTensor) -> float:
+    """The sum of a loss that may have a value for each row."""
+    return float(np.asarray(loss.numpy(), np.float64).sum())
+
+
 @dataclass(slots=True)
 class Scores:
     #: By their keys, or by their positions.
     values: dict[str, float]
     #: The size of one weight after the step, where that was looked at.
-    canary: float = 0.0
+    weight_size: float = 0.0
 
     @classmethod
     def of(cls, result: Any) -> "Scores":
@@ -57,5 +63,8 @@ class Scores:
         """Kernels on a GPU need not add up in the same order twice."""
         if self.values.keys() != other.values.keys():
             return False
-        own, theirs = [self.canary, *self.values.values()], [other.canary, *(other.values[n] for n in self.values)]
+        own, theirs = (
+            [self.weight_size, *self.values.values()],
+            [other.weight_size, *(other.values[n] for n in self.values)],
+        )
         return bool(np.allclose(own, theirs, rtol=0 if exactly else 1e-3, atol=0 if exactly else 1e-6, equal_nan=True))

@@ -20,7 +20,7 @@ class Role(enum.Enum):
     OTHER = enum.auto()
 
 
-class StepGraph:
+class TrainingGraph:
     """What is known of one traced function. It holds neither that function nor its variables."""
 
     def __init__(self, function: ConcreteFunction, inputs: Sequence[TfTensor], argument_count: int) -> None:
@@ -53,11 +53,11 @@ class StepGraph:
         self.talks_to_workers = in_cluster and any(each.startswith("Collective") for each in effects)
 
     @staticmethod
-    def kept_with(function: ConcreteFunction) -> "StepGraph | None":
-        return vars(function).get("_eagerdbg_step_graph")
+    def kept_with(function: ConcreteFunction) -> "TrainingGraph | None":
+        return vars(function).get("_eagerdbg_training_graph")
 
-    def keep_with(self, function: ConcreteFunction) -> "StepGraph":
-        function.__dict__["_eagerdbg_step_graph"] = self
+    def keep_with(self, function: ConcreteFunction) -> "TrainingGraph":
+        function.__dict__["_eagerdbg_training_graph"] = self
         return self
 
     def _trained(self, inputs: Sequence[TfTensor]) -> list[int]:
