@@ -17,7 +17,7 @@ from eagerdbg.views.output import NAME, Line, Output, Styled, table
 
 def _add_arguments(parser: Parser) -> None:
     parser.add_argument("name", metavar="NAME", help="a tensor, a variable such as dense/kernel, or loss")
-    parser.add_argument("-g", "--gradient", action="store_true", help="its gradient instead")
+    parser.add_argument("-g", "--gradient", action="store_true", help="its gradient instead, without loss scaling")
     parser.add_argument("--step", type=step_range, metavar="STEPS", help="only steps START:STOP[:EVERY]")
 
 

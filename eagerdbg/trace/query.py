@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from eagerdbg.errors import UnknownNameError
-from eagerdbg.trace.backward import BackwardPass
+from eagerdbg.trace.backward import BackwardPass, gradients_of_tensor, gradients_of_variable
 from eagerdbg.trace.events import Backward, Run
 from eagerdbg.trace.ops import Process
 from eagerdbg.trace.records import Array, Op, Tensor, line_of
@@ -226,10 +226,9 @@ def variable_named(trace: Trace, name: str) -> str | None:
 
 
 def gradient_tensors(trace: Trace, name: str, slot: int = 0) -> list[Tensor]:
-    if (variable := variable_named(trace, name)) is not None:
-        found = [place for each in trace._passes for source, place in each.source_gradients if source == variable]
-    else:
-        indices, slot = occurrences(trace, name, slot)
-        wanted = {(index, slot) for index in indices.tolist()}
-        found = [place for each in trace._passes for of, place in each.gradients.items() if place and of in wanted]
-    return [tensor for place in found if (tensor := tensor_at(trace, *place))]
+    """The gradients of a variable or a tensor, dense and without loss scaling."""
+    found = gradients_of_variable(trace.ops, trace._passes, name)
+    if found or variable_named(trace, name) is not None:
+        return found
+    indices, slot = occurrences(trace, name, slot)
+    return gradients_of_tensor(trace.ops, trace._passes, name, {(index, slot) for index in indices.tolist()})

@@ -15,11 +15,11 @@ from dataclasses import dataclass, field
 import tensorflow as tf
 
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import Variant, bodies, calls
+from eagerdbg._tf.data import Tensors, Variant, bodies, calls
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.ops import saved_functions
 from eagerdbg._tf.ops.saved_functions import Reader
-from eagerdbg.data_mode.compiled import elements
+from eagerdbg.data_mode.compiled import elements, matching
 from eagerdbg.data_mode.compiled.elements import NOTHING, Element, How, NotRepeatable
 from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import Lookup
@@ -73,6 +73,15 @@ def saved_rows(stage: Stage, saved: Element) -> Sequence[Element]:
     return [Element(row.tag, row.tensors) for row in elements.rows_of(saved)]
 
 
+def is_still_there(saved: Element, own: Callable[[], Tensors]) -> bool:
+    """Whether the script's arrays have the saved record where the real run had it. `own` reads it from them."""
+    try:
+        pairs = list(zip(own(), saved.tensors, strict=True))
+    except (NotRepeatable, ValueError, IndexError, *messages.OP_ERRORS):
+        return False
+    return all(matching.has_value(old) and matching.same(*map(matching.array_of, (new, old))) for new, old in pairs)
+
+
 def outline(rows: Sequence[Element]) -> Element:
     """A batch of saved rows that has not been gathered."""
     return Element(tags.NONE, [], how=How.BATCH, inputs=rows)
@@ -93,6 +102,8 @@ class Rerun:
         """`read` gives the bytes of a file that a function reads."""
         self._read = read
         self.lookup = Lookup()
+        #: Whether a saved record was made by the program, which may now make another in its place.
+        self.has_stale_records = False
 
     def run(self, variant: Variant, saved: Element, scope: Scope | None = None) -> list[Element]:
         """What a dataset makes of a part of the saved batch's outline."""
@@ -117,7 +128,7 @@ class Rerun:
 
         def make() -> TracedFunction:
             function = TracedFunction.of(call, name)
-            if "ReadFile" not in bodies.op_types(function.traced):
+            if not saved_functions.is_changed_by_loading(bodies.op_types(function.traced)):
                 return function
             reading = copy.copy(function)
             reading.keeps_rows = function.keeps_rows
@@ -149,12 +160,11 @@ class Rerun:
         return Scope(scope.depth + 1, dataclasses.replace(outer, around=around), datasets)
 
 
-def through(variant: Variant, batches: Sequence[Element], read: Reader) -> list[Element]:
+def through(variant: Variant, batches: Sequence[Element], rerun: Rerun) -> list[Element]:
     """What a dataset makes of the outlines of saved batches. Replicas' shares are put together again first."""
     is_split = any(stage.rebatches for stage in noted_stages(variant))
     if is_split and all(batch.how is How.BATCH for batch in batches):
         batches = [outline([row for batch in batches for row in batch.inputs])]
-    rerun = Rerun(read)
     made = []
     for batch in batches:
         made += rerun.run(variant, batch)

@@ -92,7 +92,20 @@ class Start(Stage):
         if position and is_alike and scope.depth and self.is_computed_from_arguments:
             tensors = self.tensors_at(scope.outer.real(self.call), self.specs, position.index)
             return [dataclasses.replace(saved, tensors=tensors, inputs=[scope.outer])]
-        return [edited.saved_record(self, saved)]
+        record = edited.saved_record(self, saved)
+        if not self.still_gives(saved, scope):
+            rerun.has_stale_records = True
+        return [record]
+
+    def still_gives(self, saved: Element, scope: Scope) -> bool:
+        """Whether it is sure to give a saved record as it did in the real run."""
+        return self.is_computed_from_arguments and self._has_in_place(saved)
+
+    def _has_in_place(self, saved: Element) -> bool:
+        if saved.position is None:
+            return False
+        own = functools.partial(self.tensors_at, self.call, self.specs, saved.position.index)
+        return edited.is_still_there(saved, own)
 
 
 class AtPosition(Numbered):
@@ -257,3 +270,6 @@ class ListFiles(FromTensorSlices):
 
     def carries_file(self, outer: Outer | None) -> bool:
         return outer is not None and not outer.is_exact
+
+    def still_gives(self, saved: Element, scope: Scope) -> bool:
+        return scope.depth > 0 or saved.position is None or self._has_in_place(saved)

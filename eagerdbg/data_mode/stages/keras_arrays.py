@@ -1,5 +1,7 @@
 """The map in which Keras takes a batch out of the arrays that `fit` was given. The rows' numbers are the ids."""
 
+import functools
+
 import tensorflow as tf
 
 from eagerdbg._tf.data import Tensors, bodies, callers
@@ -17,6 +19,7 @@ from eagerdbg.data_mode.pipeline import positions
 from eagerdbg.data_mode.pipeline.label import StageLabel
 from eagerdbg.data_mode.pipeline.stage import stage_of
 from eagerdbg.data_mode.stages.map import Map
+from eagerdbg.trace import tags
 
 
 class _ArrayRow(Origin):
@@ -61,4 +64,12 @@ class KerasArrays(Map):
         return context.result(call, [context.inputs[0].without_ids("")], own[:1], origin)
 
     def rerun(self, rerun: Rerun, saved: Element, scope: Scope) -> list[Element]:
-        return [elements.batched(edited.saved_rows(self, saved))]
+        rows = edited.saved_rows(self, saved)
+        arrays = _ArrayRow(self.call, bodies.specs_of(rows[0].tensors))
+
+        def own(row: Element) -> Tensors:
+            return arrays.element([tags.sources(row.tag)[0].index], rerun.lookup).tensors
+
+        if not all(edited.is_still_there(row, functools.partial(own, row)) for row in rows):
+            rerun.has_stale_records = True
+        return [elements.batched(rows)]
