@@ -190,8 +190,39 @@ def test_a_row_is_named_with_every_array_that_gave_a_part_of_it():
     assert [str(each) for each in finding.sources] == ["row 30 of X, Y and counts"]
 
 
-@pytest.mark.parametrize(("factor", "source"), [(1, "row 30 of x and Y"), (2, "position 7 of from_generator")])
-def test_a_py_dataset_names_the_row_of_its_array_or_else_its_position(factor, source):
+@pytest.mark.parametrize("way", ["keras", "tf_keras", "callback", "replicas"])
+def test_a_shuffled_py_dataset_names_its_item_and_the_row_in_it(way):
+    library = tf_keras if way == "tf_keras" else keras
+
+    class Batches(library.utils.Sequence):
+        def __len__(self):
+            return 12
+
+        def __getitem__(self, at):
+            return 2 * spoiled(-1)[4 * at : 4 * at + 4], 2 * Y[4 * at : 4 * at + 4]
+
+    def fit(**options):
+        strategy = tf.distribute.get_strategy()
+        if way == "replicas":
+            strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice())
+        with strategy.scope():
+            model = small_model(library)
+        model.fit(Batches(), shuffle=True, verbose=0, **options)
+
+    getter = Batches.__getitem__
+    if way == "callback":
+        with pytest.raises(eagerdbg.NonFiniteError) as caught:
+            fit(callbacks=[eagerdbg.keras.Guard()])
+        finding = caught.value.finding
+    else:
+        finding = fault_of(fit).finding
+    assert [str(source) for source in finding.sources] == ["item 7 of Batches"]
+    assert finding.rows == ((0,) if way == "replicas" else (2,))
+    assert Batches.__getitem__ is getter
+
+
+@pytest.mark.parametrize(("factor", "source"), [(1, "row 30 of x and Y"), (2, "item 7 of Batches")])
+def test_a_py_dataset_names_the_row_of_its_array_or_else_its_item(factor, source):
     class Batches(keras.utils.PyDataset):
         def __len__(self):
             return 12

@@ -44,7 +44,7 @@ def _copy_nodes(nodes: Sequence[Operation], copies: Copies) -> None:
             continue
         inputs = [copies[id(tensor)] for tensor in node.inputs]
         attrs = {name: value for name, value in node.node_def.attr.items() if name != "_class"}
-        after = [made[each.name] for each in node.control_inputs if each.name in made]
+        after = [made[control.name] for control in node.control_inputs if control.name in made]
         with graph.control_dependencies(after), graph.device(node.device or None):
             dtypes = [output.dtype for output in node.outputs]
             made[node.name] = graph._create_op_internal(node.type, inputs, dtypes, name=node.name, attrs=attrs)
@@ -89,7 +89,7 @@ def trace(body: Callable[..., Any], specs: Specs, like: ConcreteFunction | None 
 def _ancestors(tensor: TfTensor) -> list[Operation]:
     pending, seen = [tensor.op], {tensor.op.name}
     for node in pending:
-        new = {each.op.name: each.op for each in node.inputs if each.op.name not in seen}
+        new = {tensor.op.name: tensor.op for tensor in node.inputs if tensor.op.name not in seen}
         seen.update(new)
         pending += new.values()
     return [node for node in tensor.graph.get_operations() if node.name in seen]

@@ -149,9 +149,9 @@ def substitute_of(dataset: Dataset) -> Any:
 def has_earlier_stage(dataset: Dataset) -> bool:
     """Whether a part of the pipeline was built before the hooks were in place."""
     pending = [dataset]
-    for each in pending:
-        pending += [source for source in datasets.inputs_of(each) if all(source is not seen for seen in pending)]
-    return any("_eagerdbg_is_recent" not in vars(each) for each in pending)
+    for stage in pending:
+        pending += [source for source in datasets.inputs_of(stage) if all(source is not seen for seen in pending)]
+    return any("_eagerdbg_is_recent" not in vars(stage) for stage in pending)
 
 
 def plain_variant(dataset: Dataset) -> Variant:
@@ -272,8 +272,8 @@ def _initialize(original: Any, dataset: Dataset, variant: Variant) -> None:
         return
     inputs, call = datasets.inputs_of(dataset), calls.call_of(variant)
     is_new = not calls.specs_of(variant)
-    for each in (dataset, *inputs):
-        _note_specs(each)
+    for noted in (dataset, *inputs):
+        _note_specs(noted)
     if call is None:
         if _is_for_guard():
             for source in filter(substitute_of, inputs):
@@ -292,7 +292,7 @@ def _initialize(original: Any, dataset: Dataset, variant: Variant) -> None:
 
 def _watch_generator(original: Any, func: Any = None, /, *args: Any, **kwargs: Any) -> Any:
     """A generator's exception comes out of the pipeline as text, without the position at which it was raised."""
-    site = next((each.site for each in reversed(_thread.builders) if each.site), None)
+    site = next((builder.site for builder in reversed(_thread.builders) if builder.site), None)
     if site is None or getattr(func, "__name__", "") != "generator_py_func":
         return original(*([] if func is None else [func]), *args, **kwargs)
     positions = collections.OrderedDict[int, int]()

@@ -68,9 +68,9 @@ def is_keras_row_taker(function: Any) -> bool:
 def users_function(function: Any) -> Any:
     """The user's callable that a stage's function is or wraps; None if it is tf.data's own throughout."""
     pending = [function]
-    for each in pending:
-        if not is_tf_data_function(each):
-            return each
-        inner = [cell.cell_contents for cell in each.__closure__ or () if references.is_set(cell)]
+    for candidate in pending:
+        if not is_tf_data_function(candidate):
+            return candidate
+        inner = [cell.cell_contents for cell in candidate.__closure__ or () if references.is_set(cell)]
         pending += [f for f in inner if callable(f) and not isinstance(f, type) and all(f is not p for p in pending)]
     return None

@@ -27,15 +27,17 @@ def _call(node: NodeDef, inputs: Sequence[Any], function: Callable[[str], Concre
     """`inputs` are flat, as a node has them."""
     signature, rest = op_def_registry.get(node.op), iter(inputs)
     arguments, inferred = dict[str, Any](), set[str]()
-    for each in signature.input_arg:
-        inferred |= {each.type_attr, each.type_list_attr, each.number_attr}
-        if each.type_list_attr or each.number_attr:
+    for argument in signature.input_arg:
+        inferred |= {argument.type_attr, argument.type_list_attr, argument.number_attr}
+        if argument.type_list_attr or argument.number_attr:
             count = (
-                len(node.attr[each.type_list_attr].list.type) if each.type_list_attr else node.attr[each.number_attr].i
+                len(node.attr[argument.type_list_attr].list.type)
+                if argument.type_list_attr
+                else node.attr[argument.number_attr].i
             )
-            arguments[each.name] = [next(rest) for _ in range(count)]
+            arguments[argument.name] = [next(rest) for _ in range(count)]
         else:
-            arguments[each.name] = next(rest)
+            arguments[argument.name] = next(rest)
     for attr in signature.attr:
         if attr.type == "func":
             arguments[attr.name] = function(node.attr[attr.name].func.name)
@@ -71,9 +73,9 @@ def _note_inner_stages(function: ConcreteFunction) -> ConcreteFunction:
 def _wrappers(dataset: Dataset) -> Iterator[Any]:
     """The functions of all stages. A reader keeps its own in a dataset that is not among its inputs."""
     pending = [dataset]
-    for each in pending:
-        yield from each._functions()
-        pending += [*datasets.inputs_of(each), *([each._impl] if hasattr(each, "_impl") else [])]
+    for stage in pending:
+        yield from stage._functions()
+        pending += [*datasets.inputs_of(stage), *([stage._impl] if hasattr(stage, "_impl") else [])]
 
 
 def _line_that_traced(function: ConcreteFunction) -> tuple[str, int]:
@@ -107,7 +109,7 @@ def rebuilt(dataset: Dataset) -> Variant:
                 call.arguments[calls.captured_argument(attr)] = traced.captured_inputs
                 call.site.function = call.site.function or callers.users_function(wrappers[traced.name.decode()]._func)
                 call.site.place = _line_that_traced(traced)
-        if any(each is None for each in call.inputs):
+        if any(source is None for source in call.inputs):
             raise Unreadable(node.op)
         # What `enumerate` counts with.
         call.site.is_helper = call.site.method == "range" and int(call["stop"]) == ENDLESS

@@ -63,7 +63,7 @@ class Rewrites:
         asked = options.experimental_optimization
         default = asked.apply_default_optimizations is not False
         stated = asked.noop_elimination, asked.shuffle_and_repeat_fusion, asked.map_and_batch_fusion
-        return Rewrites(*(default if each is None else each for each in stated))
+        return Rewrites(*(default if switch is None else switch for switch in stated))
 
     def _kind(self, upstream: Upstream) -> str:
         return upstream.kind_without_idle_stages if self.noop_elimination else upstream.kind

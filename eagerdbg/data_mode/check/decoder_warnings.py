@@ -34,9 +34,11 @@ class DecoderWarnings:
         if not self._warning(watched, suspect):
             return
         rows = suspect.rows_where(lambda some: self._warning(watched, some))
-        for each in [suspect.only([row]) for row in rows] or [suspect]:
-            if text := self._warning(watched, each):
-                self._problems.element(Fault.DECODER_WARNING, watched.label, text, each.index, tags.sources(each.tag))
+        for single in [suspect.only([row]) for row in rows] or [suspect]:
+            if text := self._warning(watched, single):
+                self._problems.element(
+                    Fault.DECODER_WARNING, watched.label, text, single.index, tags.sources(single.tag)
+                )
 
     def settle(self, functions: Sequence[Watched]) -> None:
         """Decodes the suspects again, one by one. Nothing else may be running."""

@@ -35,7 +35,7 @@ class Monitor:
 
     def _is_at_rest(self) -> bool:
         """Whether no call has begun or ended since the last look."""
-        tallies = [tally for each in self._functions for tally in (each.ledger.calls, each.ledger.passed)]
+        tallies = [tally for watched in self._functions for tally in (watched.ledger.calls, watched.ledger.passed)]
         before, self._activity = self._activity, [tally.count() for tally in tallies]
         return before == self._activity
 
@@ -43,7 +43,7 @@ class Monitor:
         if self._warnings is None:
             return False
         self._warnings.listen()
-        suspects = sum(len(each.ledger.noisy.numbers()) for each in self._functions)
+        suspects = sum(len(watched.ledger.noisy.numbers()) for watched in self._functions)
         if suspects:
             self._warnings_due = min(self._warnings_due, time.monotonic() + _WARNING_DELAY)
         if not is_over and suspects <= _BACKLOG and time.monotonic() < self._warnings_due:
@@ -59,8 +59,10 @@ class Monitor:
         check = self._check
         self._raise_fatal_errors()
         # What a later stage has set aside by now, an earlier one has too.
-        non_finite = [(each, each.check.store.numbers()) for each in reversed(check.inspections)][::-1]
-        failed = [(each, each.due(is_over)) for each in self._functions]
+        non_finite = [(inspection, inspection.check.store.numbers()) for inspection in reversed(check.inspections)][
+            ::-1
+        ]
+        failed = [(watched, watched.due(is_over)) for watched in self._functions]
         if sum(len(numbers) for _, numbers in (*non_finite, *failed)) > _BACKLOG:
             check.gate.hold()
         for inspection, numbers in non_finite:

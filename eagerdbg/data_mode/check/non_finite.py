@@ -50,8 +50,8 @@ def seems_finite(element: Any) -> TfTensor:
 
 def are_finite(tensors: Tensors) -> bool:
     """False also where that cannot be told at once, as of a ragged tensor in its encoded form."""
-    tensors = [tf.convert_to_tensor(each) for each in tensors]
-    if any(each.dtype == tf.variant for each in tensors):
+    tensors = [tf.convert_to_tensor(tensor) for tensor in tensors]
+    if any(tensor.dtype == tf.variant for tensor in tensors):
         return False
     return not any(map(_is_inexact, tensors)) or bool(seems_finite(tuple(tensors)))
 
@@ -74,14 +74,14 @@ class NonFinite:
             suspects = [(sources, [array[row, ...] for array in arrays]) for row, sources in enumerate(seen.rows)]
         for sources, values in suspects:
             healths = [found for array in values if (found := health.health_of(array))]
-            nan, inf = sum(each.nan_count for each in healths), sum(each.inf_count for each in healths)
+            nan, inf = sum(summary.nan_count for summary in healths), sum(summary.inf_count for summary in healths)
             if (nan or inf) and self._first_shows_in(label, sources):
                 self._problems.element(Fault.NON_FINITE, label, f"{nan} NaN, {inf} infinite", index, sources)
 
     def _first_shows_in(self, label: StageLabel, sources: tuple[Source, ...]) -> bool:
         """False for a value that an earlier stage gave, in a part of this element or in a batch that held it."""
         exact = frozenset(source for source in sources if source.index is not None)
-        earlier = (each for source in exact for each in self._seen.get(source, ()))
+        earlier = (sighting for source in exact for sighting in self._seen.get(source, ()))
         if any(origin is not label and (known <= exact or exact <= known) for origin, known in earlier):
             return False
         for source in exact:

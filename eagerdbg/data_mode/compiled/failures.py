@@ -81,7 +81,7 @@ def _error_of(function: TracedFunction, tensors: Tensors, captured: Tensors) -> 
 def _failing_rows(function: TracedFunction, given: Element, captured: Tensors, error: Exception) -> bytes:
     """For a function that takes batches of any size, the sources of the rows that fail alone as the batch does."""
     rows = tags.element("", None, given.tag).rows
-    any_size = all(each.shape.rank and each.shape[0] is None for each in function.parameters)
+    any_size = all(parameter.shape.rank and parameter.shape[0] is None for parameter in function.parameters)
     if not rows or not (any_size or function.keeps_rows) or any(t.shape[:1] != [len(rows)] for t in given.tensors):
         return given.tag
     gist = messages.gist_without_row(error)
@@ -151,7 +151,7 @@ class Trial:
             batch = list(group)
             usual, *others = sorted({shapes[entry.number] for entry in batch}, key=counts.__getitem__, reverse=True)
             if others:
-                odd = [each for each in batch if shapes[each.number] != usual or counts[others[0]] == counts[usual]]
+                odd = [entry for entry in batch if shapes[entry.number] != usual or counts[others[0]] == counts[usual]]
                 tag = tags.join(tap.source.tag(tap.parts(entry.tensors)[1], self._lookup) for entry in odd)
                 yield PipelineFailure(tap.label, tag, index, self._error)
                 return

@@ -43,7 +43,9 @@ def _components(pipeline: Pipeline, element: Element) -> Tensors:
 
 def _places(given: Tensors, own: Sequence[Tensors]) -> dict[int, tuple[int, int]]:
     """For each given tensor that is in a batch, the replica and its place there. Equal ones go in order."""
-    arrays = {(replica, at): matching.array_of(t) for replica, each in enumerate(own) for at, t in enumerate(each)}
+    arrays = {
+        (replica, at): matching.array_of(t) for replica, tensors in enumerate(own) for at, t in enumerate(tensors)
+    }
     places: dict[int, tuple[int, int]] = {}
     for position, tensor in enumerate(given):
         if matching.has_value(tensor):
@@ -99,14 +101,14 @@ class Feed:
             self.refusal = _refusal(reason)
             return None
         self._fed = pipeline, made
-        streams = [Stream.once(each.tensors) for each in made]
+        streams = [Stream.once(element.tensors) for element in made]
         return functools.reduce(lambda first, second: first.concatenate(second, specs), streams)
 
     def _own(self, given: Tensors) -> tuple[Pipeline, list[Element], list[Tensors]]:
         """The step's pipeline, what it makes of the records, and the tensors that it has given to each replica."""
         if self._fed is not None:
             pipeline, made = self._fed
-            own = [_components(pipeline, each) for each in made]
+            own = [_components(pipeline, element) for element in made]
             if replicas := sorted({replica for replica, _ in _places(given, own).values()}):
                 return pipeline, made, [own[replica] for replica in replicas]
         found = sources.find(given)

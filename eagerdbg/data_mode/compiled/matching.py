@@ -96,8 +96,8 @@ class Match:
 def _match(logged: Logged, given: Sequence[np.ndarray], rows: tuple[range, int] | None) -> Match | None:
     own = logged.arrays
     if rows:
-        own = [each[rows[0].start : rows[0].stop] for each in own if each.shape[:1] == (rows[1],)]
-    equal = list(filter(None, ([at for at, each in enumerate(given) if same(each, array)] for array in own)))
+        own = [array[rows[0].start : rows[0].stop] for array in own if array.shape[:1] == (rows[1],)]
+    equal = list(filter(None, ([at for at, candidate in enumerate(given) if same(candidate, array)] for array in own)))
     bits = {first: _bits(given[first]) for first, *_ in equal}
     size = sum(given[at].size for at in bits)
     is_complete, is_telling = len(equal) == len(logged.arrays), sum(bits.values()) >= _TELLING_BITS
@@ -105,7 +105,7 @@ def _match(logged: Logged, given: Sequence[np.ndarray], rows: tuple[range, int] 
         return None
     return Match(
         logged,
-        frozenset(at for each in equal for at in each),
+        frozenset(at for positions in equal for at in positions),
         max(bits, key=bits.__getitem__),
         is_complete,
         is_telling,
@@ -135,7 +135,7 @@ def _candidates(logs: Sequence[Logged], given: Sequence[np.ndarray]) -> Iterator
 
 def matches(pipelines: Sequence[Pipeline], tensors: Tensors) -> list[list[Match]]:
     """For each element among the tensors, the matches that fit it equally well, the newest first."""
-    logs = [Logged(each, *entry) for each in pipelines if each.log for entry in each.log.entries()]
+    logs = [Logged(pipeline, *entry) for pipeline in pipelines if pipeline.log for entry in pipeline.log.entries()]
     ranked = sorted(
         _candidates(logs, list(map(array_of, tensors))),
         key=lambda match: (match.strength, match.logged.pipeline.opened_at, match.logged.number),

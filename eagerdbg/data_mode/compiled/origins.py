@@ -29,7 +29,7 @@ def as_ids(tensors: Tensors) -> Ids:
 
 
 def key_of(ids: Ids) -> tuple[Any, ...]:
-    return tuple(id(each) if tf.is_tensor(each) else repr(np.asarray(each).tolist()) for each in ids)
+    return tuple(id(value) if tf.is_tensor(value) else repr(np.asarray(value).tolist()) for value in ids)
 
 
 class Lookup:
@@ -127,7 +127,7 @@ class MappedRow(Derived):
 
     def element(self, ids: Ids, lookup: Lookup) -> Element:
         row = self.source.element(ids, lookup)
-        sizes = [each.shape[0] for each in self.function.parameters if each.shape.rank]
+        sizes = [parameter.shape[0] for parameter in self.function.parameters if parameter.shape.rank]
         return elements.called(self.function, row, row.value_of(self.function.captured), next(filter(None, sizes), 1))
 
 
@@ -142,7 +142,7 @@ class Scanned(Derived):
 
 def _in_reading_order(ids: Ids) -> list[tuple[int, Ids]]:
     rows = [[column[row] for column in ids] for row in range(len(ids[0]))]
-    return sorted(enumerate(rows), key=lambda row: [int(each) for each in row[1] if isinstance(each, np.integer)])
+    return sorted(enumerate(rows), key=lambda row: [int(value) for value in row[1] if isinstance(value, np.integer)])
 
 
 class Batched(Derived):
@@ -153,11 +153,11 @@ class Batched(Derived):
         self.bound, self.rows = None, rows
 
     def tag(self, ids: Ids, lookup: Lookup) -> bytes:
-        found = {row: self.source.tag(each, lookup) for row, each in _in_reading_order(ids)}
+        found = {row: self.source.tag(row_ids, lookup) for row, row_ids in _in_reading_order(ids)}
         return tags.rows(tag for _, tag in sorted(found.items()))
 
     def element(self, ids: Ids, lookup: Lookup) -> Element:
-        made = {row: self.source.element(each, lookup) for row, each in _in_reading_order(ids)}
+        made = {row: self.source.element(row_ids, lookup) for row, row_ids in _in_reading_order(ids)}
         rows = [made[row] for row in range(len(made))]
         gatherer = self._call and rows[0].real(self._call.changed(batch_size=None).keeping_remainder())
         return elements.batched(rows, gatherer)
@@ -220,7 +220,7 @@ class Packed(Derived):
 
     @staticmethod
     def pack(ids: Sequence[TfTensor]) -> TfTensor:
-        return tf.io.serialize_tensor(tf.stack([tf.io.serialize_tensor(each) for each in ids]))
+        return tf.io.serialize_tensor(tf.stack([tf.io.serialize_tensor(tensor) for tensor in ids]))
 
     def _unpack(self, ids: Ids) -> Ids:
         parts = tf.io.parse_tensor(ids[0], tf.string).numpy()

@@ -36,12 +36,12 @@ def show(function: TracedFunction, given: Element, captured: Tensors, index: int
 
 
 def _is_non_finite(element: Element) -> bool:
-    return any(each.dtype.is_floating and not tf.reduce_all(tf.math.is_finite(each)) for each in element.tensors)
+    return any(tensor.dtype.is_floating and not tf.reduce_all(tf.math.is_finite(tensor)) for tensor in element.tensors)
 
 
 def _is_suspect(element: Element) -> bool:
     """A sparse or ragged tensor cannot be looked into here, so it is judged by what it was made from."""
-    is_opaque = any(each.dtype == tf.variant for each in element.tensors)
+    is_opaque = any(tensor.dtype == tf.variant for tensor in element.tensors)
     return _is_non_finite(element) or (is_opaque and any(map(_is_suspect, element.inputs)))
 
 

@@ -109,8 +109,8 @@ def shares(dataset: Dataset, given: Tensors) -> list[LoggedRows]:
         # One replica's labels can equal another's by chance.
         if all(choices) and taken.isdisjoint(map(id, run)):
             taken.update(map(id, run))
-            columns = [tf.stack(column) for column in zip(*(each[0] for each in choices), strict=True)]
-            doubtful = frozenset(row for row, each in enumerate(choices) if len(each) > 1)
+            columns = [tf.stack(column) for column in zip(*(equal[0] for equal in choices), strict=True)]
+            doubtful = frozenset(row for row, equal in enumerate(choices) if len(equal) > 1)
             result.append(LoggedRows(Logged(copy, len(result), [*run, *columns]), doubtful=doubtful))
     return result
 
@@ -121,11 +121,13 @@ def failure(dataset: Dataset, error: Exception) -> PipelineFailure | None:
     try:
         for again in _one_pass(dataset, carried.stream):
             if isinstance(again, Exception) and failures.is_same(again, error):
-                found |= {each.tag: each for each in failures.Trial(error, carried.taps, Lookup()).failures(False)}
+                found |= {
+                    failure.tag: failure for failure in failures.Trial(error, carried.taps, Lookup()).failures(False)
+                }
                 if len(found) >= _FAILURES_NAMED:
                     break
     except TimeoutError:
         return failures.one_of(list(found.values()), error) if found else None
     if len(found) > 1:
         return failures.one_of(list(found.values()), error)
-    return next((dataclasses.replace(each, index=None) for each in found.values()), None)
+    return next((dataclasses.replace(failure, index=None) for failure in found.values()), None)

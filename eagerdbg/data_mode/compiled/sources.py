@@ -77,7 +77,9 @@ def _derived(tensors: list[TfTensor]) -> Batch | Unknown:
         with contextlib.suppress(NotRepeatable, TimeoutError, *messages.OP_ERRORS):
             if shares := search.shares(dataset, tensors):
                 own = {id(tensor) for share in shares for tensor in share.logged.tensors}
-                return Batch([each for each in tensors if id(each) in own], shares, [s.tag(Lookup()) for s in shares])
+                return Batch(
+                    [tensor for tensor in tensors if id(tensor) in own], shares, [s.tag(Lookup()) for s in shares]
+                )
     if registry.plain:
         return Unknown(registry.plain[-1][1])
     return Unknown(_NOT_LOGGED if registry.is_on else carrier.BUILT_EARLIER)

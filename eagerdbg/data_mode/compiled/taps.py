@@ -51,7 +51,7 @@ class Tap(Derived):
         except NotRepeatable:
             seen = lookup.once(self, self._by_ids).get(key_of(ids), [])
         # A generator may give something else at the same position in the next epoch.
-        if len({np.array([tf.io.serialize_tensor(t).numpy() for t in each]).tobytes() for each in seen}) != 1:
+        if len({np.array([tf.io.serialize_tensor(t).numpy() for t in tensors]).tobytes() for tensors in seen}) != 1:
             raise NotRepeatable
         return Element(self.source.tag(ids, lookup), seen[0], how=How.RESULT if self.is_computed else How.RECORD)
 

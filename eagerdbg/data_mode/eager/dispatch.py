@@ -174,7 +174,7 @@ class Pull:
             raise
         finally:
             with hand_offs.lock:
-                hand_offs.waiting[:] = [each for each in hand_offs.waiting if each is not self]
+                hand_offs.waiting[:] = [pull for pull in hand_offs.waiting if pull is not self]
                 self._jobs = None
             # Only the first answer to a job is read.
             for unanswered in filter(None, (job, self._accepted)):

@@ -75,10 +75,14 @@ class Frozen:
         for function in self._functions:
             scope = function.__globals__
             for cell in function.__closure__ or ():
-                if _content(cell) is not _UNSET and not any(cell is each for each in self._written_cells):
+                if _content(cell) is not _UNSET and not any(
+                    cell is written_cell for written_cell in self._written_cells
+                ):
                     self._cells[id(cell)] = cell, cell.cell_contents
             for name in references.names_in(function.__code__).globals_read & scope.keys():
-                if not any(scope is each and name == written for each, written in self._written_globals):
+                if not any(
+                    scope is written_scope and name == written for written_scope, written in self._written_globals
+                ):
                     self._globals[id(scope), name] = scope, scope[name]
 
     def _values(self) -> list[Any]:
@@ -120,7 +124,7 @@ class Frozen:
             return self._function(*arguments)
         copier = _Copier(self, real)
         call = vars(type(self._function)).get("__call__")
-        users_object = any(call is each for each in self._functions)
+        users_object = any(call is function for function in self._functions)
         function = copier.copy(MethodType(call, self._function) if call and users_object else self._function)
         before = [(scope, name, copier.scope(scope).get(name, _UNSET)) for scope, name in self._written_globals]
         try:

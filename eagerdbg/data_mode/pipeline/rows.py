@@ -112,8 +112,8 @@ def _flat_outputs(op: Operation) -> dict[int, Partition]:
     """For an op that gives the values of all rows in one run: the slot of each such run, with its partition."""
     if op.type == "StringSplitV2" and (scope := _SPLIT_SCOPE.match(op.name)):
         # tf.strings.split goes on to derive other forms of the partition.
-        derived = [each for each in op.graph.get_operations() if each.name.startswith(scope[0])]
-        return {1: frozenset(tensor.name for each in derived for tensor in each.outputs)}
+        derived = [other for other in op.graph.get_operations() if other.name.startswith(scope[0])]
+        return {1: frozenset(tensor.name for other in derived for tensor in other.outputs)}
     if op.type != "ParseExampleV2":
         return {}
     # Its outputs: sparse indices, values and shapes; dense tensors; ragged values and row splits.
@@ -153,7 +153,7 @@ class _Walk:
             if first and all(other == first for other in others):
                 self._flat[op.outputs[0].name] = first
         elif _is_first_input_alone(op, data) and self.in_place[data[0].name]:
-            self._flat.update((op.outputs[slot].name, each) for slot, each in _flat_outputs(op).items())
+            self._flat.update((op.outputs[slot].name, partition) for slot, partition in _flat_outputs(op).items())
 
     def _outputs_in_place(self, op: Operation, data: Tensors) -> Tensors:
         if op.type in _REJOINS:

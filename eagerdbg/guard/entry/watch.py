@@ -23,7 +23,7 @@ from eagerdbg.guard.search.held_signals import HandlerRaised
 from eagerdbg.guard.step.scores import Scores
 from eagerdbg.guard.step.training_graph import Role, TrainingGraph
 from eagerdbg.op_callbacks.functions.runner import Tensors
-from eagerdbg.op_callbacks.recording import layer_lines
+from eagerdbg.op_callbacks.recording import keras_inputs, layer_lines
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.training import events, keras_adapter
 from eagerdbg.training.step_numbers import Place
@@ -96,6 +96,7 @@ class Watch(events.Subscriber):
         layer_lines.hooks.hold(patches)
         events.subscribe(self, patches)
         sources.on_error(self._pipeline_failed, patches)
+        keras_inputs.training_hooks.hold(patches)
         sources.keep(window.STEPS_PER_CALL * options.every, options.max_bytes, patches)
         step_hooks.around_checkpoints(patches, self._checkpoint)
 

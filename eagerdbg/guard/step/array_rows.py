@@ -5,17 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from eagerdbg._python import frames
+from eagerdbg._tf.keras import inputs as keras_arguments
 from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.op_callbacks.recording.fingerprints import RowIndex
 
 Array = np.ndarray[Any, Any]
 #: An array with the name that the program has for it.
 Named = tuple[str, Array]
 
-_PROBES, _MOST_BYTES, _MOST_CANDIDATES = 16, 8 << 30, 4096
+_MOST_BYTES = 8 << 30
+#: How many values of each row are looked at first, and how many in all of the rows that are then left.
+_PROBES = 16
+_MOST_VALUES = 1 << 28
 _NAMES_SHOWN = 3
 
 
@@ -45,48 +49,45 @@ def of_program() -> list[Named]:
     """Those in the user's frames, innermost first."""
     own = [frame for frame in frames.stack_from(sys._getframe()) if frames.is_users_code(frame.f_code.co_filename)]
     scopes = [*(frame.f_locals for frame in own), *(frame.f_globals for frame in own), vars(sys.modules["__main__"])]
-    return [each for scope in {id(scope): scope for scope in scopes}.values() for each in _arrays_in(scope)]
+    found: list[Named] = []
+    for scope in {id(scope): scope for scope in scopes}.values():
+        found += _arrays_in(scope)
+    return found
 
 
 def given_to_fit() -> list[Named]:
     """By the user's own names for them, where they have any."""
-    for frame in frames.stack_from(sys._getframe()):
-        if frame.f_code.co_name == "fit" and frames.owner_of(frame.f_code.co_filename) is frames.Owner.FRAMEWORK:
-            given = list(_arrays_in({name: frame.f_locals.get(name) for name in ("x", "y")}))
-            names = {id(array): name for name, array in reversed(of_program())} if given else {}
-            return [(names.get(id(array), name), array) for name, array in given]
-    return []
+    given = list(_arrays_in(keras_arguments.arguments_of_running_fit()))
+    names = {id(array): name for name, array in reversed(of_program())} if given else {}
+    return [(names.get(id(array), name), array) for name, array in given]
 
 
-def _fingerprints(rows: Array, dtype: np.dtype[Any]) -> Array:
+def _probes(rows: Array) -> Array:
+    """A few values of each row."""
+    if rows.ndim == 1:
+        return rows
     columns = np.unique(np.linspace(0, rows[0].size - 1, _PROBES).astype(int))
-    places: tuple[Any, ...] = np.unravel_index(columns, rows.shape[1:]) if rows.ndim > 1 else (None,)
-    probes = rows[:, *places]
-    with np.errstate(all="ignore"):
-        values = np.nan_to_num(probes.astype(dtype).astype(np.float64), nan=-1.5, posinf=-2.5, neginf=-3.5) + 0.0
-    weights = np.random.default_rng(0).integers(1, 2**63, len(columns), np.uint64) | np.uint64(1)
-    bits = values.view(np.uint64)
-    return ((bits ^ (bits >> np.uint64(29))) * weights).sum(axis=1, dtype=np.uint64)
+    places: tuple[Any, ...] = np.unravel_index(columns, rows.shape[1:])
+    return rows[:, *places]
 
 
+@np.errstate(all="ignore")
 def _matches(batch: Array, array: Array) -> list[set[int]] | None:
     """For each row of the batch, the rows of the array that equal it. None unless each has one."""
     if len(array) <= len(batch) or not batch.size or array[0].size != batch[0].size:
         return None
     batch = batch.reshape(len(batch), *array.shape[1:])
-    wanted, all_rows = _fingerprints(batch, batch.dtype), _fingerprints(array, batch.dtype)
-    likely, found = np.flatnonzero(np.isin(all_rows, wanted)), []
-    for row, fingerprint in zip(batch, wanted, strict=True):
-        candidates = likely[all_rows[likely] == fingerprint]
-        if row.size > _PROBES:
-            if len(candidates) > _MOST_CANDIDATES:
-                return None
-            with np.errstate(all="ignore"):
-                candidates = [at for at in candidates if np.array_equal(array[at].astype(row.dtype), row, True)]
-        if not len(candidates):
-            return None
-        found.append(set(map(int, candidates)))
-    return found
+    # The array may be large, and have nothing to do with the batch.
+    alike = RowIndex([_probes(array).astype(batch.dtype)]).find([_probes(batch)])
+    if alike is None:
+        return None
+    candidates = np.unique(np.concatenate(alike))
+    if len(candidates) * batch[0].size > _MOST_VALUES:
+        return None
+    equal = RowIndex([array[candidates].astype(batch.dtype)]).find([batch])
+    if equal is None:
+        return None
+    return [set(candidates[rows].tolist()) for rows in equal]
 
 
 def _listed(names: list[str]) -> str:
@@ -98,17 +99,17 @@ def _listed(names: list[str]) -> str:
 
 def rows_in(arrays: Sequence[Named], batch: Sequence[TfTensor]) -> tuple[str, list[int | None]] | None:
     """The names of the arrays, and which of their rows each of the batch is; None for a row that they have twice."""
-    values = [each.numpy() for each in batch if each.dtype.is_numeric or each.dtype == tf.bool]
+    values = [part.numpy() for part in batch if part.dtype.is_floating or part.dtype.is_integer or part.dtype.is_bool]
     matched: dict[str, Array] = {}
     rows: list[set[int]] = []
-    for value in sorted(values, key=lambda each: -each.size):
+    for value in sorted(values, key=lambda value: -value.size):
         for name, array in arrays:
             if all(len(array) == len(other) for other in matched.values()) and (found := _matches(value, array)):
                 narrowed = [a & b for a, b in zip(rows, found, strict=True)] if matched else found
                 if all(narrowed):
                     matched[name], rows = array, narrowed
                     break
-    if all(len(each) > 1 for each in rows):
+    if all(len(equal) > 1 for equal in rows):
         return None
     names = [name for name in dict(arrays) if name in matched]
-    return _listed(names), [min(each) if len(each) == 1 else None for each in rows]
+    return _listed(names), [min(equal) if len(equal) == 1 else None for equal in rows]

@@ -15,6 +15,7 @@ from eagerdbg.guard.step import array_rows
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.locations import Location
+from eagerdbg.op_callbacks.recording import keras_inputs
 from eagerdbg.op_callbacks.thread_state import StageCall
 from eagerdbg.trace import tags
 from eagerdbg.training import variables
@@ -41,6 +42,8 @@ class ReplicaBatch:
     pipeline: Pipeline | None = None
     #: If it has a NaN that need not be in the data: where else that may be from. Showing it can set this.
     doubt: str | None = None
+    #: The line of the Python code that made it, if that is known.
+    place: tuple[str, int] | None = None
 
     def show(self, location: Location | None = None) -> None:
         """As an element, so that what is computed from it leads back to its sources."""
@@ -48,7 +51,8 @@ class ReplicaBatch:
         tag = self.pipeline.replay() if self.pipeline and is_spoiled else None
         if self.pipeline and is_spoiled and tag is None:
             self.doubt = _NOT_MADE_AGAIN
-        call, location = StageCall(tags.OUTPUT, "", ("", 0), None, tag or self.tag), location or stream.locator.here()
+        call = StageCall(tags.OUTPUT, "", self.place or ("", 0), None, tag or self.tag)
+        location = location or stream.locator.here()
         stream.publish(
             ExecutedOp("IteratorGetNext", (), (), self.tensors, (), None, math.nan, location, call, None, {})
         )
@@ -56,9 +60,9 @@ class ReplicaBatch:
 
 def row_count(batch: Sequence[TfTensor]) -> int | None:
     """That of most of its tensors, and in a draw that of the largest. The parts of a sparse one have others."""
-    dense = [each for each in batch if tensors.shape_of(each) and each.dtype not in (tf.variant, tf.resource)]
-    dense.sort(key=lambda each: -each.shape.num_elements())
-    counts = collections.Counter(tensors.shape_of(each)[0] for each in dense)
+    dense = [part for part in batch if tensors.shape_of(part) and part.dtype not in (tf.variant, tf.resource)]
+    dense.sort(key=lambda part: -part.shape.num_elements())
+    counts = collections.Counter(tensors.shape_of(part)[0] for part in dense)
     return counts.most_common(1)[0][0] if counts else None
 
 
@@ -68,13 +72,28 @@ def _saved_row(row: int) -> bytes:
 
 def _in_arrays(arrays: Sequence[array_rows.Named], batch: Sequence[TfTensor], first: int) -> bytes | None:
     count = row_count(batch)
-    found = array_rows.rows_in(arrays, [each for each in batch if tensors.shape_of(each)[:1] == (count,)])
+    found = array_rows.rows_in(arrays, [part for part in batch if tensors.shape_of(part)[:1] == (count,)])
     if found is None:
         return None
     name, rows = found
     return tags.rows(
         _saved_row(first + at) if row is None else tags.source("row", row, label=name) for at, row in enumerate(rows)
     )
+
+
+def _item_of(groups: Sequence[Sequence[TfTensor]], at: int) -> keras_inputs.Item | None:
+    """The item of a PyDataset that one of a step's groups is, or is a replica's part of."""
+    if item := keras_inputs.item_of(groups[at]):
+        return item
+    count = row_count(groups[at])
+    if len(groups) == 1 or not count:
+        return None
+    try:
+        whole = [tf.concat(parts, 0) for parts in zip(*groups, strict=True)]
+    except (ValueError, tf.errors.OpError):  # They are not the parts of one batch.
+        return None
+    item = keras_inputs.item_of(whole)
+    return item and item._replace(tag=tags.rows(tags.split(item.tag, len(whole[0]))[:count]))
 
 
 class Naming:
@@ -87,11 +106,11 @@ class Naming:
         self.shares: list[ReplicaBatch] = []
         first = 0
         with pause.paused():
-            for group in groups:
-                self.shares += self._name(group, first)
+            for at, group in enumerate(groups):
+                self.shares += self._name(group, first, _item_of(groups, at))
                 first += row_count(group) or 0
 
-    def _name(self, group: Sequence[TfTensor], first: int) -> Iterator[ReplicaBatch]:
+    def _name(self, group: Sequence[TfTensor], first: int, item: keras_inputs.Item | None) -> Iterator[ReplicaBatch]:
         count = row_count(group)
         unnamed = tags.NONE if count is None else tags.rows(_saved_row(first + row) for row in range(count))
         in_fit = _in_arrays(array_rows.given_to_fit(), group, first)
@@ -100,14 +119,18 @@ class Naming:
             return
         found = sources.find(group)
         # A position in a generator says less than a row of the array that it was cut from.
-        is_named = isinstance(found, sources.Batch) and any(each.kind not in _VAGUE for each in tags.sources(found.tag))
+        is_named = isinstance(found, sources.Batch) and any(
+            source.kind not in _VAGUE for source in tags.sources(found.tag)
+        )
         if not is_named and (tag := in_fit or _in_arrays(array_rows.of_program(), group, first)):
             yield ReplicaBatch(group, tag)
+        elif not is_named and item is not None:
+            yield ReplicaBatch(group, item.tag, place=item.place)
         elif isinstance(found, sources.Batch):
             # The program may have changed a part on its way from the pipeline. Its NaN is then not the file's.
             from_pipeline = set(map(id, found.tensors))
-            spoiled = {id(each) for each in group if id(each) not in from_pipeline and not variables.is_finite(each)}
-            yield ReplicaBatch([each for each in group if id(each) not in spoiled], found.tag, found)
+            spoiled = {id(part) for part in group if id(part) not in from_pipeline and not variables.is_finite(part)}
+            yield ReplicaBatch([part for part in group if id(part) not in spoiled], found.tag, found)
         elif count is not None:
             self.gap = found.why
             yield ReplicaBatch(group, unnamed, doubt=_NOT_WATCHED)

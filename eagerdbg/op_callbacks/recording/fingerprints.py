@@ -1,8 +1,9 @@
-"""Gives each row of some arrays one number, by which it is known again in a batch."""
+"""Knows rows and batches again by their values. Recordings and the guard both find rows of arrays with this."""
 
 import functools
 from collections.abc import Sequence
 
+import google_crc32c
 import numpy as np
 
 from eagerdbg.trace.records import Array
@@ -28,8 +29,8 @@ def _factors(part: int, width: int) -> Array:
 def _words(rows: Array) -> Array:
     """The same before and after Keras has cast the rows to float32."""
     if rows.dtype.kind in "iub":
-        return rows.astype(np.uint32)
-    return rows.astype(np.float32).view(np.uint32)
+        return rows.astype(np.uint32, copy=False)
+    return rows.astype(np.float32, copy=False).view(np.uint32)
 
 
 def of_rows(parts: Sequence[Array]) -> Array:
@@ -42,3 +43,34 @@ def of_rows(parts: Sequence[Array]) -> Array:
             words = _words(part[start : start + count].reshape(-1, width))
             found[start : start + count] += words.astype(np.uint64) @ _factors(number, width)
     return found
+
+
+def of_batch(parts: Sequence[Array]) -> int:
+    """One number, never 0, for all values of some numeric arrays. It costs about as much as copying them."""
+    checksum = 0
+    for part in parts:
+        checksum = google_crc32c.extend(checksum, _words(part).tobytes())
+    return checksum + 1
+
+
+def have_equal_lengths(parts: Sequence[Array]) -> bool:
+    return len({len(part) for part in parts}) == 1
+
+
+class RowIndex:
+    """The rows of some numeric arrays of equal length."""
+
+    def __init__(self, parts: Sequence[Array]) -> None:
+        found = of_rows(parts)
+        self._rows = np.argsort(found, kind="stable")
+        #: Sorted.
+        self.fingerprints = found[self._rows]
+
+    def find(self, batch: Sequence[Array]) -> list[Array] | None:
+        """For each row of a batch with the same parts, the numbers of the rows that equal it. None if one has none."""
+        wanted = of_rows(batch)
+        starts = np.searchsorted(self.fingerprints, wanted)
+        ends = np.searchsorted(self.fingerprints, wanted, "right")
+        if (starts == ends).any():
+            return None
+        return [self._rows[start:end] for start, end in zip(starts, ends, strict=True)]

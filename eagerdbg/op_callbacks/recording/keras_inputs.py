@@ -9,14 +9,16 @@ import mmap
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from eagerdbg._python import frames, imports
 from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._tf.keras import inputs as keras_arguments
 from eagerdbg._tf.ops import pause, tensors
+from eagerdbg._tf.types import TfTensor
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.recording import fingerprints
@@ -62,8 +64,8 @@ def _leaves(name: str, given: object) -> Iterator[tuple[str, object]]:
         for key in sorted(given):
             yield from _leaves(f"{name}[{key!r}]", given[key])
     elif isinstance(given, list | tuple):
-        for each in given:
-            yield from _leaves(name, each)
+        for part in given:
+            yield from _leaves(name, part)
     elif given is not None:
         yield name, given
 
@@ -79,10 +81,6 @@ def _parts(named: Mapping[str, object]) -> list[_Part]:
     return [part for part in parts if fingerprints.is_numeric(part.array)]
 
 
-def _fingerprints(arrays: Sequence[Array]) -> Array | None:
-    return fingerprints.of_rows(arrays) if len({len(array) for array in arrays}) == 1 else None
-
-
 class _Arrays:
     def __init__(self, named: Mapping[str, object]) -> None:
         self._named = named
@@ -92,13 +90,9 @@ class _Arrays:
         return _parts(self._named)
 
     @functools.cached_property
-    def _sorted(self) -> tuple[Array, Array] | None:
-        """The fingerprints, and the row of each."""
-        found = _fingerprints([part.array for part in self._parts])
-        if found is None:
-            return None
-        rows = np.argsort(found, kind="stable")
-        return found[rows], rows
+    def _index(self) -> fingerprints.RowIndex | None:
+        arrays = [part.array for part in self._parts]
+        return fingerprints.RowIndex(arrays) if fingerprints.have_equal_lengths(arrays) else None
 
     def _source(self, row: int, has_twins: bool) -> bytes:
         bad = [part.label(row, columns) for part in self._parts if (columns := part.columns_not_finite(row))]
@@ -110,27 +104,31 @@ class _Arrays:
         return " and ".join(list(self._named)[:2]) + first.label(row, []).removeprefix(first.name)
 
     def compared_with(self, validation: "_Arrays") -> events.ValidationRows | None:
-        if self._sorted is None or validation._sorted is None:
+        if self._index is None or validation._index is None:
             return None
-        trained, validated = self._sorted[0], validation._sorted[0]
+        trained = self._index.fingerprints
+        validated = validation._index.fingerprints
         unique = int(np.sum(np.unique(trained, return_counts=True)[1] == 1))
         shared = int(np.isin(validated, trained).sum())
         return events.ValidationRows(frames.user_line(), len(trained), unique, len(validated), shared)
 
     def tag(self, batch: list[Array]) -> bytes | None:
         # Class weights add a tensor to each batch.
-        wanted = _fingerprints(batch[: len(self._parts)])
-        if wanted is None or self._sorted is None:
+        parts = batch[: len(self._parts)]
+        if self._index is None or not fingerprints.have_equal_lengths(parts):
             return None
-        known, rows = self._sorted
-        starts, ends = np.searchsorted(known, wanted), np.searchsorted(known, wanted, "right")
-        if (starts == ends).any():
+        found = self._index.find(parts)
+        if found is None:
             return None
-        equal = (rows[start:end][:_NAMES_SHOWN].tolist() for start, end in zip(starts, ends, strict=True))
-        return tags.rows(tags.join(self._source(row, len(each) > 1) for row in each) for each in equal)
+        row_tags = []
+        for equal in found:
+            row_tags.append(tags.join(self._source(row, len(equal) > 1) for row in equal[:_NAMES_SHOWN].tolist()))
+        return tags.rows(row_tags)
 
 
 class _Items:
+    """The last items that a PyDataset has given."""
+
     def __init__(self, dataset: Any, patches: Patches) -> None:
         self._dataset = dataset
         # Worker processes that Keras forks write to this memory too.
@@ -139,18 +137,14 @@ class _Items:
         self.place = code and (code.co_filename, code.co_firstlineno)
         patches.wrap(type(dataset), "__getitem__", self._get)
 
-    @staticmethod
-    def _digest(arrays: Sequence[Array]) -> np.uint64 | None:
-        found = _fingerprints(arrays)
-        return None if found is None else found.sum() | np.uint64(1)
-
     @stream.shielded
     def _remember(self, index: int, item: object) -> None:
         with pause.paused():
-            digest = self._digest([part.array for part in _parts({"item": item})])
-        if digest is not None:
-            self._seen[self._seen[:, 0] == digest] = 0
-            self._seen[index % _ITEMS_REMEMBERED] = digest, np.uint64(index)
+            arrays = [part.array for part in _parts({"item": item})]
+        if arrays:
+            fingerprint = fingerprints.of_batch(arrays)
+            self._seen[self._seen[:, 0] == fingerprint] = 0
+            self._seen[index % _ITEMS_REMEMBERED] = fingerprint, index
 
     def _get(self, original: Callable[..., Any], dataset: object, /, *args: Any, **kwargs: Any) -> Any:
         item = original(dataset, *args, **kwargs)
@@ -160,9 +154,8 @@ class _Items:
 
     def tag(self, batch: list[Array]) -> bytes | None:
         # Class weights add a tensor to each batch.
-        for arrays in (batch, batch[:-1]):
-            digest = self._digest(arrays)
-            for index in [] if digest is None else self._seen[self._seen[:, 0] == digest, 1].tolist():
+        for arrays in filter(None, (batch, batch[:-1])):
+            for index in self._seen[self._seen[:, 0] == fingerprints.of_batch(arrays), 1].tolist():
                 return tags.rows([tags.source("item", index, label=type(self._dataset).__name__)] * len(batch[0]))
         return None
 
@@ -174,7 +167,7 @@ _inputs: list[_Arrays | _Items] = []
 def _take(named: Mapping[str, object], patches: Patches) -> _Arrays | _Items | None:
     named = {name: given for name, given in named.items() if given is not None}
     first = next(iter(named.values()), None)
-    if hasattr(first, "on_epoch_end") and hasattr(type(first), "__getitem__"):
+    if keras_arguments.is_py_dataset(first):
         found: _Arrays | _Items = _Items(first, patches)
     elif named and not isinstance(first, tf.data.Dataset):
         found = _Arrays(named)
@@ -183,6 +176,11 @@ def _take(named: Mapping[str, object], patches: Patches) -> _Arrays | _Items | N
     _inputs.append(found)
     patches.on_undo(_inputs.remove, found)
     return found
+
+
+def _numeric(batch: Sequence[TfTensor]) -> list[Array]:
+    arrays = (tensors.as_array(tensor) for tensor in batch if tensor.dtype != tf.string)
+    return [array for array in arrays if array is not None and fingerprints.is_numeric(array)]
 
 
 @stream.shielded
@@ -196,14 +194,13 @@ def element_of(op: ExecutedOp) -> StageCall | None:
         return call
     if op.type == "OptionalGetValue" and _UNOPENED not in vars(op.inputs[0]):
         return call
-    arrays = (tensors.as_array(tensor) for tensor in op.outputs if tensor.dtype != tf.string)
-    batch = [array for array in arrays if array is not None and fingerprints.is_numeric(array)]
-    for each in _inputs:
+    batch = _numeric(op.outputs)
+    for given in _inputs:
         # Keras's dataset over arrays is never in debug mode.
-        if (call is None or isinstance(each, _Items)) and (tag := each.tag(batch)):
+        if (call is None or isinstance(given, _Items)) and (tag := given.tag(batch)):
             for made_by in tags.calls(call.tag) if call else ():
                 tag = tags.through_call(tag, made_by)
-            file, line = (isinstance(each, _Items) and each.place) or op.location.users_line()
+            file, line = (isinstance(given, _Items) and given.place) or op.location.users_line()
             return StageCall(tags.OUTPUT, "", (file or "", line or 0), call.index if call else None, tag)
     return call
 
@@ -218,10 +215,7 @@ def _compare(training: object, validation: object) -> None:
 
 
 def _around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    try:
-        given = inspect.signature(original).bind(*args, **kwargs).arguments
-    except TypeError:  # Keras will say what is wrong with the call.
-        given = {}
+    given = keras_arguments.arguments_of(original, *args, **kwargs)
     with Patches() as patches:
         # Keras may copy one array of weights for each output, and then only the second of these fits a batch.
         if given.get("sample_weight") is not None:
@@ -231,14 +225,53 @@ def _around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
 
 
-def _install_in(module: str, patches: Patches) -> None:
-    for method in ("fit", "evaluate", "predict"):
-        patches.wrap(sys.modules[module].Model, method, _around)
+def _wrap_methods(methods: Sequence[str], around: Callable[..., Any], patches: Patches) -> None:
+    def wrap_in(module: str) -> None:
+        for method in methods:
+            patches.wrap(sys.modules[module].Model, method, around)
+
+    for module in keras_arguments.MODULES:
+        imports.when_imported(module, functools.partial(wrap_in, module), patches)
 
 
-def _install(patches: Patches) -> None:
-    for module in ("keras", "tf_keras"):
-        imports.when_imported(module, functools.partial(_install_in, module, patches), patches)
+#: For a recording.
+hooks = SharedPatches(functools.partial(_wrap_methods, keras_arguments.METHODS, _around))
+#: The PyDatasets that `fit` is training on, while `training_hooks` are held.
+_trained_on: list[_Items] = []
 
 
-hooks = SharedPatches(_install)
+def _follow_items(given: Mapping[str, object], patches: Patches) -> None:
+    if keras_arguments.is_py_dataset(given.get("x")):
+        items = _Items(given["x"], patches)
+        _trained_on.append(items)
+        patches.on_undo(_trained_on.remove, items)
+
+
+def _around_training(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with Patches() as patches:
+        _follow_items(keras_arguments.arguments_of(original, *args, **kwargs), patches)
+        return original(*args, **kwargs)
+
+
+def _install_for_training(patches: Patches) -> None:
+    _wrap_methods(keras_arguments.METHODS[:1], _around_training, patches)
+    # A callback holds these hooks only once its `fit` is under way.
+    _follow_items(keras_arguments.arguments_of_running_fit(), patches)
+
+
+#: For the guard, which asks `item_of` at a fault.
+training_hooks = SharedPatches(_install_for_training)
+
+
+class Item(NamedTuple):
+    tag: bytes
+    #: The line of `__getitem__`, if it is known.
+    place: tuple[str, int] | None
+
+
+def item_of(batch: Sequence[TfTensor]) -> Item | None:
+    """The item that some tensors are, of a PyDataset that `fit` is training on."""
+    for items in _trained_on:
+        if tag := items.tag(_numeric(batch)):
+            return Item(tag, items.place)
+    return None
