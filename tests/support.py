@@ -1,6 +1,8 @@
 """What many tests share."""
 
 import contextlib
+import importlib.metadata
+import importlib.util
 import inspect
 import io
 import itertools
@@ -23,13 +25,18 @@ import tensorflow as tf
 
 import eagerdbg
 from eagerdbg import cli
-from eagerdbg._python.notices import printable
 
 ROOT = Path(__file__).parent.parent
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT), "TF_CPP_MIN_LOG_LEVEL": "3"}
-PDB = r"\(Pdb(?:\+\+)?\) "
+#: The prompt that eagerdbg opens. pdb++ is not installed on Python 3.13.0.
+PDB = r"\(Pdb\+\+\) " if importlib.util.find_spec("pdbpp") else r"\(Pdb\) "
 untraceable = pytest.mark.filterwarnings("ignore::eagerdbg.errors.UntraceableWarning")
 diverging = pytest.mark.filterwarnings("ignore::eagerdbg.errors.DivergenceWarning")
+IS_KERAS_3_5 = importlib.metadata.version("keras").startswith("3.5.")
+
+
+def fails_on_keras_3_5(reason):
+    return pytest.mark.xfail(IS_KERAS_3_5, reason=reason, raises=AssertionError, strict=True)
 
 
 def this_line():
@@ -178,15 +185,19 @@ def command(*arguments):
 
 
 def assert_command_agrees(words, folder, ask):
-    """The command ends as `ask(trace)` does in Python: with the status that it returns, or with its error."""
+    """The command answers, with the status that `ask(trace)` returns in Python. An error in either is a failure."""
     result = command(*words, folder)
-    try:
-        status = ask(eagerdbg.load(folder))
-    except eagerdbg.errors.EagerdbgError as error:
-        assert (result.status, result.err.splitlines()[-1]) == (2, f"eagerdbg: {printable(str(error))}")
-    else:
-        assert result.status == status, result.err
+    assert result.status == ask(eagerdbg.load(folder)), result.err
+    assert result.status != 2 and result.out, result.err
     assert "\x1b" not in result.out + result.err
+
+
+def assert_command_refuses(words, folder, reason):
+    """The command exits with 2, and its last line starts with this reason."""
+    result = command(*words, folder)
+    assert (result.status, result.out) == (2, "")
+    assert result.err.splitlines()[-1].startswith(f"eagerdbg: {reason}")
+    assert "\x1b" not in result.err
 
 
 def status_of_why(trace):

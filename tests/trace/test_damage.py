@@ -12,11 +12,10 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import assert_command_agrees, command, recorded, status_of_why
+from support import assert_command_agrees, assert_command_refuses, command, recorded, status_of_why
 
 import eagerdbg
-from eagerdbg.errors import UsageError
-from eagerdbg.trace import health, protos, query, tfrecord
+from eagerdbg.trace import health, protos, tfrecord
 from eagerdbg.trace.formats import index
 
 KINDS = st.sampled_from(["ours", "tfdbg"])
@@ -41,19 +40,20 @@ def copy_of(run, suffix):
     return next(Path(shutil.copytree(run, "a copy é")).glob(f"*.{suffix}"))
 
 
-def status_of_profile(trace):
-    if query.run(trace).tfdbg:
-        raise UsageError("TensorFlow's dumps do not say how long ops took; a trace from `eagerdbg run` does")
-    return 0
-
-
-def assert_commands_agree_with_python(folder):
+def assert_commands_answer(folder, kind):
     for name in ("lt", "info", "ls"):
         assert_command_agrees([name], folder, lambda trace: 0)
     assert_command_agrees(["why"], folder, status_of_why)
-    assert_command_agrees(["lp"], folder, status_of_profile)
-    assert_command_agrees(["pt", "Square_3"], folder, lambda trace: 0 if trace.get_tensors("Square_3") else None)
-    assert_command_agrees(["li", "-r", "Square_5"], folder, lambda trace: 0 if trace.get_ops("Square_5") else None)
+    if kind == "ours":
+        assert_command_agrees(["lp"], folder, lambda trace: 0)
+    else:
+        assert_command_refuses(["lp"], folder, "TensorFlow's dumps do not say how long ops took")
+    names = [op.name for op in eagerdbg.load(folder).ops]
+    for words in ["pt", "Square_3"], ["li", "-r", "Square_5"]:
+        if words[-1] in names:
+            assert_command_agrees(words, folder, lambda trace: 0)
+        else:
+            assert_command_refuses(words, folder, f"no op is named {words[-1]}")
 
 
 def test_a_trace_cut_at_any_byte_opens_up_to_the_cut_and_says_so(originals):
@@ -94,6 +94,7 @@ def test_a_false_length_allocates_nothing(originals):
 def test_a_changed_byte_is_reported_once_and_costs_only_its_record(originals, kind, suffix, random):
     path = copy_of(originals[kind], suffix)
     times = [op.time for op in eagerdbg.load(path.parent).ops]
+    values = [0, 1, 4, 9, 16, 25]
     data, records = bytearray(path.read_bytes()), list(tfrecord.Scanner(path).events())
     changed = random.randrange(len(data))
     offset, event = [record for record in records if record[0] <= changed][-1]
@@ -102,21 +103,23 @@ def test_a_changed_byte_is_reported_once_and_costs_only_its_record(originals, ki
     trace = eagerdbg.load(path.parent)
     assert trace.damage == [f"{path.name} has a bad checksum at offset {offset}; that record was skipped"]
     if suffix == "execution":
-        times.remove(event.wall_time)
+        lost = times.index(event.wall_time)
+        del times[lost], values[lost : lost + 1]
     assert [op.time for op in trace.ops] == times
     assert eagerdbg.why(trace).status == "unknown"
-    assert_commands_agree_with_python(path.parent)
+    assert [tensor["health"]["max"] for tensor in command("lt", "-t", "Square", path.parent, "--json").json] == values
+    assert_commands_answer(path.parent, kind)
 
 
 @given(KINDS, SUFFIXES, st.randoms(use_true_random=False))
-def test_nonsense_under_a_good_checksum_ends_each_command_as_it_ends_python(originals, kind, suffix, random):
+def test_nonsense_under_a_good_checksum_leaves_each_command_an_answer(originals, kind, suffix, random):
     path = copy_of(originals[kind], suffix)
     records = [bytearray(data) for _, data in tfrecord.Scanner(path)]
     record = random.choice(records)
     for _ in range(3):
         record[random.randrange(len(record))] = random.randrange(256)
     path.write_bytes(b"".join(tfrecord.frame(bytes(each)) for each in records))
-    assert_commands_agree_with_python(path.parent)
+    assert_commands_answer(path.parent, kind)
 
 
 def test_a_newer_format_says_to_upgrade(originals):

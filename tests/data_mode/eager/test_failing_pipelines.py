@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from support import notes, plain, recorded
 
@@ -100,10 +100,15 @@ SWITCHES = [{}, {}, {}, {"apply_default_optimizations": False}, {"noop_eliminati
     ignoring=st.booleans(),
     switches=st.sampled_from(SWITCHES),
 )
+@example(size=8, every=5, chosen=[("shuffle, repeat for ever", 4), ("zip", 3)], ignoring=True, switches={})
+@example(size=8, every=3, chosen=[("shuffle, repeat for ever", 2), ("window", 4)], ignoring=False, switches={})
 def test_a_random_pipeline_with_failing_stages_gives_the_same(size, every, chosen, ignoring, switches):
-    def build():
+    def build(may_end_early=True):
         dataset = Dataset.range(size).map(failing(every))
         for name, k in chosen:
+            if name in ("zip", "window") and not may_end_early:
+                # These end if an error comes with the end-of-sequence flag set, which a prefetch never passes on.
+                dataset = dataset.prefetch(1)
             dataset = STAGES[name](dataset, k)
         return (dataset.ignore_errors() if ignoring else dataset).with_options(optimized(**switches))
 
@@ -111,7 +116,9 @@ def test_a_random_pipeline_with_failing_stages_gives_the_same(size, every, chose
     with eagerdbg.debug_mode(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", eagerdbg.DivergenceWarning)
         found = epochs(build)
-    assert found == expected or any("after an error" in str(warning.message) for warning in caught)
+    if any("ends early" in str(warning.message) for warning in caught):
+        expected = epochs(lambda: build(may_end_early=False))
+    assert found == expected
 
 
 def numbers(count=14):
