@@ -2,14 +2,15 @@
 
 import ast
 import contextlib
+import io
 import itertools
 import linecache
 import shlex
+import tokenize
 from typing import Any
 
 from eagerdbg import api
-from eagerdbg._python import frames, notebook, notices
-from eagerdbg._python.patches import Patches
+from eagerdbg._python import frames, notices
 from eagerdbg.commands.command import Parser
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.trace import folders, op_filter
@@ -18,7 +19,6 @@ from eagerdbg.views import summary
 __tracebackhide__ = True
 
 _HELP = "Run the cell in debug mode, record it, and show the finding."
-_loaded = Patches()
 
 
 def _parser() -> Parser:
@@ -38,6 +38,15 @@ def _parse(shell: Any, cell: str) -> tuple[ast.Module, str]:
     name = next(each for number in itertools.count(1) if (each := f"<cell {number}>") not in linecache.cache)
     linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
     return shell.transform_ast(shell.compile.ast_parse(source, name)), name
+
+
+def _ends_in_semicolon(source: str) -> bool:
+    """Whether a cell asks for its result not to be shown."""
+    last = ""
+    for token in tokenize.generate_tokens(io.StringIO(source).readline):
+        if token.type != tokenize.COMMENT and token.string.strip():
+            last = token.string
+    return last == ";"
 
 
 def _execute(shell: Any, tree: ast.Module, name: str) -> Any:
@@ -69,6 +78,7 @@ def _run(shell: Any, line: str, cell: str) -> Any:
             raise UsageError(str(error)) from None
 
         @afterwards.callback
+        @notices.showing("the cell's finding")
         def show_finding() -> None:
             display(api.why(run.path))
             where = summary.run_place(run.path)
@@ -77,7 +87,7 @@ def _run(shell: Any, line: str, cell: str) -> Any:
 
         with stops:
             result = _execute(shell, tree, name)
-        return None if shell.displayhook.semicolon_at_end_of_expression(cell) else result
+        return None if _ends_in_semicolon(shell.transform_cell(cell)) else result
 
 
 def load(shell: Any) -> None:
@@ -90,5 +100,3 @@ def load(shell: Any) -> None:
 
     eagerdbg.__doc__ = _parser().format_help()
     shell.register_magic_function(eagerdbg, "cell")
-    _loaded.undo()
-    notebook.mend_debugger(_loaded)

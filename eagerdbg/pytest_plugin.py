@@ -15,7 +15,7 @@ from typing import Any
 
 import pytest
 
-from eagerdbg._python import imports
+from eagerdbg._python import imports, notices, pdb_plus_plus
 from eagerdbg._python.patches import Patches
 from eagerdbg.errors import EagerdbgError
 
@@ -55,6 +55,7 @@ class _DebuggedTest:
     def __init__(self, item: pytest.Item, options: dict[str, Any]) -> None:
         self.patches = Patches()
         self.recording: Any = None
+        self._pytest_options = item.config.option
         self.failed = self._keeps_trace = False
         self._folder = item.config.invocation_params.dir
         self._options = {"mode": item.config.getoption("eagerdbg_mode"), **options}
@@ -68,6 +69,9 @@ class _DebuggedTest:
         recording.uploads = False
         self.recording = recording.start()
         self.patches.on_undo(self.recording.stop)
+        # pytest opens a debugger of its own making, from the class that --pdbcls names.
+        if not getattr(self._pytest_options, "usepdb_cls", None) and pdb_plus_plus.is_wanted():
+            self.patches.set(self._pytest_options, "usepdb_cls", ("pdbpp", "Pdb"))
 
     def explain(self, error: BaseException | None) -> str | None:
         """None if there is nothing to say, or to look at."""
@@ -153,7 +157,9 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
     report = outcome.get_result()
     if report.failed and not test.failed:
         test.failed = True
-        text = test.explain(call.excinfo.value if call.excinfo else None)
+        text = None
+        with notices.showing(f"the finding for {item.nodeid}"):
+            text = test.explain(call.excinfo.value if call.excinfo else None)
         if text and hasattr(report.longrepr, "addsection"):
             report.longrepr.addsection("eagerdbg", text)
         elif text:

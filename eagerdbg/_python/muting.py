@@ -52,8 +52,9 @@ def _around_stops(patches: Patches, around: Callable[..., Any]) -> None:
 
 
 def _install(patches: Patches) -> None:
-    patches.set(sys, "stdout", _Stream(sys.stdout))
-    patches.set(sys, "stderr", _Stream(sys.stderr))
+    for name in "stdout", "stderr":
+        if (stream := getattr(sys, name)) is not None:  # `print` does nothing where there is none.
+            patches.set(sys, name, _Stream(stream))
     patches.wrap(logging.Logger, "handle", _unless_muted)
     _around_stops(patches, _unless_muted)
 

@@ -1,7 +1,6 @@
 """What `eagerdbg run` says when the recorded program has ended."""
 
 import shlex
-import sys
 
 from eagerdbg._python import notices
 from eagerdbg.analysis import overview
@@ -58,11 +57,11 @@ def say(folder: str, path: str, op_count: int, program: list[str]) -> None:
     else:
         # An exception that no op raised has been shown by its traceback.
         if finding.origin is not None:
-            terminal.write(["", *finding_view.view(finding).lines(), ""], sys.stderr)
+            terminal.tell(["", *finding_view.view(finding).lines(), ""])
         elif finding.status == "unknown":
             notices.notice("; ".join(filter(None, [f"unknown: {finding.summary}", finding.cause, finding.fix])))
         if problems := _problems(trace, finding):
-            terminal.write(["", *diagnosis_view.problem_lines(problems), ""], sys.stderr)
+            terminal.tell(["", *diagnosis_view.problem_lines(problems), ""])
         notes = _notes(trace, finding, bool(problems))
         for text in notes[:_NOTES_SHOWN]:
             notices.notice(f"note: {text}")

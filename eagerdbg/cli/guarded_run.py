@@ -3,7 +3,6 @@
 import argparse
 import os
 import shlex
-import sys
 from typing import TYPE_CHECKING
 
 from eagerdbg._python import imports, notices
@@ -59,7 +58,7 @@ class GuardedRun:
         try:
             program.guard.disable(quietly=path is not None or (self._is_foreign and not session.numbers.total))
         except NonFiniteError as error:  # The program had ended on another exception.
-            print(f"eagerdbg: {error}", file=sys.stderr)
+            notices.to_stderr(f"eagerdbg: {error}\n")
             path = error.trace_path
         if path is not None:
             command = "replay" if (path / archive.FILE_NAME).exists() else "why"

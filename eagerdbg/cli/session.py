@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eagerdbg import api
-from eagerdbg._python import imports, notices
+from eagerdbg._python import imports, notices, pdb_plus_plus
 from eagerdbg._python.patches import Patches
 from eagerdbg.analysis import filters
 from eagerdbg.cli import closing, guarded_run, user_code
@@ -76,6 +76,7 @@ class Session:
         if self._records_all and self._dump_dir.remote:
             url, local = self._dump_dir.remote.url, self._dump_dir.local
             notices.notice(f"the run goes to {url} when it ends; if it is killed, it stays in {local}")
+        pdb_plus_plus.as_prompt.hold(self._patches)
         imports.when_tensorflow_is_imported(self._start, self._patches)
 
     def _start(self) -> None:
@@ -121,9 +122,10 @@ class Session:
         if self._recording is None:
             return notices.notice("nothing was recorded, as the program did not get to import TensorFlow")
         self.stop_recording(error)
-        with contextlib.suppress(OSError, ValueError):  # The program may have closed it.
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # The program may have closed it, or have none.
             sys.stdout.flush()
         path = dump_dirs.location(self._recording.path).removeprefix(self._folder + os.sep)
         args = self._args
         program = args.script if args.module is None else ["-m", *args.module, *args.script]
-        closing.say(str(self._recording.path), path, self._recording.op_count, program)
+        with notices.showing("what the run has found"):
+            closing.say(str(self._recording.path), path, self._recording.op_count, program)

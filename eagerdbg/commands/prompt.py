@@ -113,7 +113,7 @@ def run(trace: Trace) -> None:
     own = [("exit", "leave")]
     read = reader(lambda: trace, own)
     greeting = f"{summary.count_of(len(trace.ops), 'op')} in {summary.run_place(trace.path)}; try help"
-    print(notices.printable(greeting), file=sys.stderr)
+    notices.to_stderr(notices.printable(greeting) + "\n")
     while True:
         try:
             line = read().strip()

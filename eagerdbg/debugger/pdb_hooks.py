@@ -1,7 +1,7 @@
 """Makes pdb an op debugger, for as long as debug mode, a recording or a breakpoint is on.
 
-The hooks go on the `pdb.Pdb` class, so they reach every way into it: `breakpoint()`, a line breakpoint, post-mortem,
-and the subclasses of pytest and IPython.
+The hooks go on the `Pdb` classes of pdb and of pdb++, so they reach every way into them: `breakpoint()`, a line
+breakpoint, post-mortem, and the subclasses of pytest and IPython.
 """
 
 import atexit
@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, Self
 
-from eagerdbg._python import breakpoint_frame, console, frames, notebook
+from eagerdbg._python import breakpoint_frame, console, frames, imports, notebook, pdb_plus_plus
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.ops import pause
 from eagerdbg.data_mode.stages.stage import blame_of
@@ -166,21 +166,28 @@ def _complete_names(original: Callable[..., list[str]], debugger: Debugger, text
     return [*original(debugger, text, *rest), *(name for name in pdb_commands.NAMES if name.startswith(text))]
 
 
+def _hook_class(patches: Patches, debugger_class: type) -> None:
+    patches.wrap(debugger_class, "interaction", _interaction)
+    patches.wrap(debugger_class, "stop_here", _stop_here)
+    patches.wrap(debugger_class, "onecmd", _one_command)
+    patches.wrap(debugger_class, "completenames", _complete_names)
+    if sys.version_info >= (3, 14):
+        for name in "do_quit", "do_q", "do_exit":
+            patches.wrap(debugger_class, name, _quit)
+
+
 def _install(patches: Patches) -> None:
     patches.on_undo(state.start_afresh)
     # Debug mode is often left on to the end, and a `nextmatch` that has found nothing still has to say so.
     atexit.register(state.start_afresh)
     patches.on_undo(atexit.unregister, state.start_afresh)
     notebook.mend_debugger(patches)
-    patches.wrap(pdb.Pdb, "interaction", _interaction)
-    patches.wrap(pdb.Pdb, "stop_here", _stop_here)
+    pdb_plus_plus.as_prompt.hold(patches)
     # pdb++ sorts out its hidden frames in its own get_stack, from what this one gives.
     patches.wrap(bdb.Bdb, "get_stack", _programs_stack)
-    patches.wrap(pdb.Pdb, "onecmd", _one_command)
-    patches.wrap(pdb.Pdb, "completenames", _complete_names)
-    if sys.version_info >= (3, 14):
-        for name in "do_quit", "do_q", "do_exit":
-            patches.wrap(pdb.Pdb, name, _quit)
+    _hook_class(patches, pdb.Pdb)
+    # pdb++ builds on a copy of the standard module, so its class has none of those hooks.
+    imports.when_imported("pdbpp", lambda: _hook_class(patches, sys.modules["pdbpp"].Pdb), patches)
 
 
 hooks = SharedPatches(_install)

@@ -3,7 +3,6 @@
 import math
 import re
 import shlex
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -148,7 +147,7 @@ def announce(step: Step, matches: list[Tensor], order: Order) -> None:
         passed = str(order.until.tensor_filter)
         lines.append(f"the first tensors to pass {passed} (`lt -f {shlex.quote(passed)}` lists all):")
         lines += [["  ", *summary.named_line(t), f"  {summary.place(t.op.file, t.op.line)}"] for t in matches]
-    terminal.write(lines, sys.stderr)
+    terminal.tell(lines)
 
 
 class StepPrompt:

@@ -79,7 +79,7 @@ def is_passed_over() -> bool:
 def report_unattended(lines: list[Line]) -> None:
     state.unattended_stops += 1
     if state.unattended_stops <= _UNATTENDED_SHOWN:
-        terminal.write(lines, sys.stderr)
+        terminal.tell(lines)
     if state.unattended_stops == 1:
         notices.notice("there is no terminal to prompt at, so the program goes on after each stop")
     elif state.unattended_stops == _UNATTENDED_SHOWN + 1:
@@ -112,6 +112,12 @@ def _open_debugger(op: Op) -> None:
         breakpoint_frame.breakpoint_at(file, line, scope, {**at_hand, **names})
 
 
+def _described(op: Op) -> list[Line]:
+    with notices.showing("the op"):
+        return list(stop_view.op_lines(op))
+    return [f"eagerdbg: stopped after {op.name}"]
+
+
 def stop_at(op: Op) -> None:
     __tracebackhide__ = True
     if is_passed_over() or (thread_stops.last_op and thread_stops.last_op() is op):
@@ -123,14 +129,14 @@ def stop_at(op: Op) -> None:
         if os.environ.get("PYTHONBREAKPOINT") == "0":
             return
         if _has_own_debugger() or console.is_attended():
-            with contextlib.suppress(OSError, ValueError):  # What the program has printed comes first.
+            with contextlib.suppress(OSError, ValueError, AttributeError):  # What the program has printed comes first.
                 sys.stdout.flush()
             # The empty line ends that of a progress bar.
-            terminal.write(["", *stop_view.op_lines(op)], sys.stderr)
+            terminal.tell(["", *_described(op)])
             _open_debugger(op)
         else:
             shown = state.unattended_stops < _UNATTENDED_SHOWN
-            report_unattended(list(stop_view.op_lines(op)) if shown else [])
+            report_unattended(_described(op) if shown else [])
 
 
 def quit_all_threads() -> None:

@@ -50,7 +50,8 @@ class _Plots:
         with self.lock:
             self._flush_hooks.undo()
             for plot in list(self.waiting):
-                plot.show()
+                with notices.showing(f"the plot {plot.name}"):
+                    plot.show()
 
 
 all_plots = _Plots()
@@ -100,7 +101,7 @@ class Plot:
 
     def update(self, draw: Callable[[], Any]) -> None:
         """`draw` uses pyplot, returns a figure, or returns a function that draws on the figure it is given."""
-        with all_plots.lock:
+        with all_plots.lock, notices.showing(f"the plot {self.name}"):
             with _new_pyplot_figures() as made:
                 result = draw()
             returned = isinstance(result, self._figures.Figure) or (callable(result) and not hasattr(result, "figure"))

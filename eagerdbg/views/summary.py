@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from eagerdbg._python import notebook, notices
 from eagerdbg.errors import TraceError
 from eagerdbg.trace import dump_dirs, tags
 from eagerdbg.trace.health import health_of
@@ -32,21 +33,15 @@ def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def _cell_name(path: str) -> str | None:
-    """A kernel compiles each cell under a made-up file name. Tracebacks call it `In[3]`."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    names = shell.compile.format_code_name(path) if shell else None
-    return str(names[1]) if names else None
-
-
 def run_place(folder: Path) -> str:
     """A run's folder or URL, as the user would type it."""
     return short_path(dump_dirs.location(folder))
 
 
 def short_path(path: str) -> str:
-    if cell := _cell_name(path):
-        return cell
+    with notices.showing("the name of a cell"):
+        if cell := notebook.cell_name(path):
+            return cell
     try:
         return path.removeprefix(os.getcwd().rstrip(os.sep) + os.sep)
     except OSError:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
+from eagerdbg._python import notices
 from eagerdbg._python.notices import printable
 from eagerdbg.views import strict_json
 from eagerdbg.views.output import Line, Output, pieces
@@ -15,8 +16,14 @@ _PROGRESS_DELAY = 0.5
 _PROGRESS_PERIOD = 0.1
 
 
+def _is_terminal(stream: TextIO) -> bool:
+    with contextlib.suppress(AttributeError, OSError, ValueError):  # It may be None, closed, or a program's stand-in.
+        return stream.isatty()
+    return False
+
+
 def wants_colour(stream: TextIO) -> bool:
-    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return _is_terminal(stream) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def render(line: Line, colour: bool) -> str:
@@ -34,6 +41,13 @@ def write(lines: Iterable[Line], stream: TextIO | None = None, colour: bool | No
     for line in lines:
         stream.write(render(line, colour).encode(encoding, "replace").decode(encoding) + "\n")
     stream.flush()
+
+
+def tell(lines: Iterable[Line]) -> None:
+    """Write to the stderr of a running program, which goes on whether or not that works."""
+    colour = wants_colour(sys.stderr)
+    for line in lines:
+        notices.to_stderr(render(line, colour) + "\n")
 
 
 def show(output: Output, as_json: bool = False, stream: TextIO | None = None, colour: bool | None = None) -> None:
@@ -58,7 +72,7 @@ class ProgressBar:
 
     def __call__(self, done: int, total: int) -> None:
         """`total` is 0 if it is unknown."""
-        if not self._shown or time.monotonic() < self._due or not sys.stderr.isatty():
+        if not self._shown or time.monotonic() < self._due or not _is_terminal(sys.stderr):
             return
         if self._bar is None:
             from rich.console import Console

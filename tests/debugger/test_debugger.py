@@ -1,5 +1,6 @@
 """Sessions at the debugger's prompt. Each is one process, as importing TensorFlow is slow."""
 
+import functools
 import io
 import json
 import pdb
@@ -11,6 +12,7 @@ import threading
 
 import jupyter_client
 import pytest
+import support
 import tensorflow as tf
 from support import ENVIRONMENT, PDB, ROOT, ask, ending, in_terminal, ops_of, plain_text, python, write
 
@@ -33,11 +35,12 @@ print("the end")
 """
 
 
-@pytest.mark.parametrize("hijack", ["1", "0"])
-def test_from_an_op_breakpoint_to_the_cause(hijack):
+@pytest.mark.parametrize(("environment", "prompt"), [({}, PDB), ({"PDBPP_HIJACK_PDB": "0"}, r"\(Pdb\) ")])
+def test_from_an_op_breakpoint_to_the_cause(environment, prompt):
+    ask = functools.partial(support.ask, prompt=prompt)
     arguments = "run", "--break", "Sqrt", "--mode", "full", write("train.py", PIPELINE)
-    session = in_terminal("-m", "eagerdbg", *arguments, PDBPP_HIJACK_PDB=hijack)
-    session.expect(PDB)
+    session = in_terminal("-m", "eagerdbg", *arguments, **environment)
+    session.expect(prompt)
     opening = plain_text(session.before)
     assert "stopped after scale/Sqrt_0 in step 0" in opening and "train.py(5)scale()" in opening
     assert "element 0 of map(scale): row 0 of from_tensor_slices" in opening
