@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 # A release of TensorFlow such as 2.18; by default the newest that eagerdbg supports.
 TF ?=
+# With OLDEST=1, each requirement is installed at its lower bound.
+OLDEST ?=
 TESTS ?=
 BIN := $(abspath $(VENV))/bin
 
@@ -9,9 +11,11 @@ BIN := $(abspath $(VENV))/bin
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml setup.py $(wildcard eagerdbg/_native/*.[ch])
+$(VENV)/.installed: pyproject.toml setup.py eagerdbg/_python/keep_standard_pdb.py $(wildcard eagerdbg/_native/*.[ch])
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -e ".[dev]" $(if $(TF),"tensorflow==$(TF).*" "tf-keras==$(TF).*")
+	$(if $(OLDEST),$(BIN)/python .ci/oldest.py > $(VENV)/oldest.txt)
+	$(BIN)/python -m pip install --quiet -e ".[dev]" $(if $(OLDEST),--constraint $(VENV)/oldest.txt) \
+		$(if $(TF),"tensorflow==$(TF).*" "tf-keras==$(TF).*")
 	touch $@
 
 demo: install
@@ -26,7 +30,7 @@ test: install
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(TESTS)
 
 test-all:
-	$(MAKE) test VENV=.venv-tf2.18 TF=2.18 PYTHON="$$(.ci/find-python 3.11)"
+	$(MAKE) test VENV=.venv-oldest OLDEST=1 PYTHON="$$(.ci/find-python 3.11)"
 	$(MAKE) test VENV=.venv-tf2.22 TF=2.22 PYTHON="$$(.ci/find-python 3.11)"
 	$(MAKE) test VENV=.venv-newest TF=2.22 PYTHON="$$(.ci/find-python)"
 

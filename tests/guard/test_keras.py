@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
+from support import IS_KERAS_3_5
 from support_guard import ROOT_LINE, ROW, X, Y, answer, fault_of, guarding, lines_of, small_model, spoiled, weights_of
 
 import eagerdbg
@@ -50,7 +51,9 @@ def test_train_on_batch(library):
         for start in range(0, 48, 4):
             model.train_on_batch(x[start : start + 4], Y[start : start + 4])
 
-    assert answer(fault_of(run)) == ("found", 7, "Sqrt", ROOT_LINE, [ROW])
+    # Keras 3.5 traces the step anew for each batch, with the batch as a constant.
+    rows = [] if library is keras and IS_KERAS_3_5 else [ROW]
+    assert answer(fault_of(run)) == ("found", 7, "Sqrt", ROOT_LINE, rows)
 
 
 def test_the_callback_works_in_tf_keras_and_its_steps_are_recorded():
@@ -152,7 +155,9 @@ def test_replicas_name_the_line_of_a_file(library, steps):
             model = small_model(library, steps_per_execution=steps)
         model.fit(lines_of(spoiled(-1)).batch(4).repeat(), steps_per_epoch=10, verbose=0, shuffle=False)
 
-    assert answer(fault_of(fit)) == ("found", 7, "Sqrt", ROOT_LINE, [ROW])
+    # Under a strategy, Keras 3.5 uses up the first batch to build the model.
+    step = 6 if library is keras and IS_KERAS_3_5 else 7
+    assert answer(fault_of(fit)) == ("found", step, "Sqrt", ROOT_LINE, [ROW])
 
 
 def test_a_full_disk_loses_the_state_and_not_the_finding(monkeypatch):

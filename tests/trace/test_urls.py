@@ -189,6 +189,8 @@ def test_a_stored_name_cannot_lead_out_of_the_folder(name, tmp_path):
     with eagerdbg.record(url) as run:
         tf.abs(-1.0)
     memory.pipe_file(f"{url}/{run.path.name}/{name.format(here=str(tmp_path).lstrip('/'))}", b"x")
+    if not any(found.endswith("escaped") for found in memory.find(url)):
+        pytest.skip("this release of fsspec does not list such a name")
     with pytest.raises(TraceError, match="escaped leads out of its folder"):
         eagerdbg.load(f"{url}/{run.path.name}")
     assert os.listdir() == []

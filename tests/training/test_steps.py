@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import only, ops_of, recorded
+from support import fails_on_keras_3_5, only, ops_of, recorded
 
 import eagerdbg
 
@@ -36,7 +36,15 @@ def test_training_gives_identical_weights_with_and_without_recording():
         assert [w.tobytes() for w in weights] == [w.tobytes() for w in expected]
 
 
-@pytest.mark.parametrize("options", [{}, {"run_eagerly": True}, {"jit_compile": True}, {"steps_per_execution": 2}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"run_eagerly": True},
+        {"jit_compile": True},
+        pytest.param({"steps_per_execution": 2}, marks=fails_on_keras_3_5("it runs out of data within a call")),
+    ],
+)
 def test_fit_counts_steps_and_an_op_has_the_same_name_in_each(options):
     model = new_model(**options)
     trace = recorded(lambda: fit(model, validation_data=(X, Y)))

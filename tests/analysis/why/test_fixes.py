@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from support import IS_KERAS_3_5
 
 import eagerdbg
 from eagerdbg.analysis.why.causes.cause import Fix
@@ -245,7 +246,10 @@ def negative_scale(fixed):
     return with_gradient(lambda scale: tf.math.log(tf.nn.softplus(scale) if fixed else scale), -0.5)
 
 
-@case(Fix.KEEP_POSITIVE, "it is the output of dense/BiasAdd_0, which can have any sign")
+LAST_OF_DENSE = "MatMul" if IS_KERAS_3_5 else "BiasAdd"
+
+
+@case(Fix.KEEP_POSITIVE, f"it is the output of dense/{LAST_OF_DENSE}_0, which can have any sign")
 def linear_output_for_a_rate(fixed):
     layer = keras.layers.Dense(1, "softplus" if fixed else None, name="dense")
     return [keras.losses.poisson(np.ones((16, 1)), layer(X))]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from support import command, this_line
+from support import IS_KERAS_3_5, command, fails_on_keras_3_5, this_line
 
 import eagerdbg
 
@@ -139,6 +139,7 @@ def test_a_row_whose_nan_a_where_dropped_is_not_named():
     assert named(finding) == ["row 2 of from_tensor_slices"]
 
 
+@fails_on_keras_3_5("the row is not singled out")
 def test_an_empty_text_is_named_after_its_batch_was_vectorized():
     texts = changed(np.array(["a b", "b"] * 8), 13, "")
     vectorize = layers.TextVectorization(vocabulary=["a", "b"], output_sequence_length=3)
@@ -159,6 +160,7 @@ def test_no_row_is_named_if_a_zip_brings_the_same_source_into_two():
     assert (named(finding), finding.rows) == (["row 6 of from_tensor_slices"], ())
 
 
+@pytest.mark.skipif(IS_KERAS_3_5, reason="its Flatten cannot take windows of unknown length")
 def test_a_window_of_a_series_tells_where_in_the_series_its_nan_is():
     series = changed(changed(X, (1, 0), np.nan), (12, 2), np.nan)
     windows = keras.utils.timeseries_dataset_from_array(series, Y, 3, batch_size=4, start_index=0).skip(1)
@@ -180,6 +182,7 @@ def distributed(*body):
         return model_of(keras.Input((3,)), *body, layers.Dense(1))
 
 
+@fails_on_keras_3_5("the empty mean is not traced to the short batch")
 def test_an_empty_replica_is_laid_to_the_short_batch():
     model = distributed(layers.BatchNormalization())
     finding = why(lambda: fit(model, Dataset.from_tensor_slices((X[:5], Y[:5])).batch(4)))
