@@ -107,7 +107,8 @@ def test_a_changed_byte_is_reported_once_and_costs_only_its_record(originals, ki
         del times[lost], values[lost : lost + 1]
     assert [op.time for op in trace.ops] == times
     assert eagerdbg.why(trace).status == "unknown"
-    assert [tensor["health"]["max"] for tensor in command("lt", "-t", "Square", path.parent, "--json").json] == values
+    if kind == "ours" and suffix != "graphs":  # That file says how to read the outputs.
+        assert [tensor["health"]["max"] for tensor in command("lt", path.parent, "--json").json] == values
     assert_commands_answer(path.parent, kind)
 
 
