@@ -121,7 +121,8 @@ class Plot:
             self._newest(figure := self._figures.Figure(figsize=(6.4, 3.2), layout="constrained"))
         figure.savefig(png, format="png")
         if (shell := notebook.shell()) is not None:
-            self._to_notebook(png.getvalue(), shell.execution_count)
+            # In IPython 7, `execution_count` has moved on by the time that a cell's last figure is shown.
+            self._to_notebook(png.getvalue(), len(shell.history_manager.input_hist_raw))
         else:
             self._to_file(png.getvalue())
         now = time.monotonic()
