@@ -50,7 +50,8 @@ class _Plots:
         with self.lock:
             self._flush_hooks.undo()
             for plot in list(self.waiting):
-                plot.show()
+                with notices.showing(f"the plot {plot.name}"):
+                    plot.show()
 
 
 all_plots = _Plots()
@@ -100,7 +101,7 @@ class Plot:
 
     def update(self, draw: Callable[[], Any]) -> None:
         """`draw` uses pyplot, returns a figure, or returns a function that draws on the figure it is given."""
-        with all_plots.lock:
+        with all_plots.lock, notices.showing(f"the plot {self.name}"):
             with _new_pyplot_figures() as made:
                 result = draw()
             returned = isinstance(result, self._figures.Figure) or (callable(result) and not hasattr(result, "figure"))
@@ -120,7 +121,8 @@ class Plot:
             self._newest(figure := self._figures.Figure(figsize=(6.4, 3.2), layout="constrained"))
         figure.savefig(png, format="png")
         if (shell := notebook.shell()) is not None:
-            self._to_notebook(png.getvalue(), shell.execution_count)
+            # In IPython 7, `execution_count` has moved on by the time that a cell's last figure is shown.
+            self._to_notebook(png.getvalue(), len(shell.history_manager.input_hist_raw))
         else:
             self._to_file(png.getvalue())
         now = time.monotonic()

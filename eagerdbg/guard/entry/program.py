@@ -4,6 +4,7 @@ import atexit
 import os
 import sys
 
+from eagerdbg._python import notices
 from eagerdbg._python.patches import Patches
 from eagerdbg.errors import NonFiniteError
 from eagerdbg.guard.entry.watch import Watch
@@ -46,7 +47,7 @@ class ProgramGuard:
         try:
             self.disable(quietly=hasattr(sys, "last_value"), error=getattr(sys, "last_value", None))
         except NonFiniteError as error:
-            print(f"eagerdbg: {error}", file=sys.stderr)
+            notices.to_stderr(f"eagerdbg: {error}\n")
 
 
 guard = ProgramGuard()

@@ -39,7 +39,9 @@ _HEADLINES = {
 
 
 def text_of(finding: Finding) -> list[str]:
-    return [terminal.render(line, colour=False) for line in finding_view.view(finding).lines()]
+    with notices.showing("all of the finding"):
+        return [terminal.render(line, colour=False) for line in finding_view.view(finding).lines()]
+    return str(finding).splitlines()
 
 
 @dataclasses.dataclass(frozen=True)
