@@ -100,7 +100,7 @@ def record(
     dtype: str | None = None,
     steps: Container[int] | int | None = None,
     watch_fn: settings.WatchFn | None = None,
-    functions: str = "op_by_op",
+    functions: str = "traced",
     max_bytes: int | None = settings.DEFAULT_MAX_BYTES,
 ) -> "Recording":
     """Record eager ops in a new folder under `dump_dir`, as a context manager, a decorator, or with `.start()`.
@@ -110,8 +110,8 @@ def record(
         op_type, name, dtype: regular expressions that an op has to match from the start to be recorded.
         steps: the steps to record, such as `range(100, 110)`, or a number N for every Nth.
         watch_fn: given a step, returns None to skip it, a mode, or a dict of mode and filters.
-        functions: how to see inside a tf.function. "op_by_op" runs its Python body eagerly, "traced" runs the graph
-            that TensorFlow traced op by op, and "opaque" keeps it compiled.
+        functions: how to see inside a tf.function. "traced" runs the graph that TensorFlow traced op by op,
+            "op_by_op" runs its Python body eagerly, and "opaque" keeps it compiled.
         max_bytes: the trace keeps values up to three quarters of this size, and stops at this size.
     """
     from eagerdbg.debugger import pdb_hooks

@@ -1,5 +1,5 @@
-"""Pins what programs may rely on. A line of public_api.txt is never removed or changed, other than by adding an
-argument with a default at its end. `python tests/test_public_api.py` prints the lines to be pinned.
+"""Pins what programs may rely on. A line of public_api.txt that is removed or changed needs an entry in the
+changelog. `python tests/test_public_api.py` prints the lines to be pinned.
 """
 
 import argparse

@@ -31,7 +31,8 @@ IMPORTED = Feature(
     pywrap_tfe.TFE_Py_TapeSetIsEmpty eager.backprop eager.context eager.core eager.execute eager.record
     eager.polymorphic_function.polymorphic_function.Function eager.polymorphic_function.concrete_function
     eager.polymorphic_function.atomic_function framework.func_graph ops.gradients_util ops.handle_data_util _pywrap_tfe
-    ops.gen_stateless_random_ops ops.gen_stateless_random_ops_v2
+    ops.gen_stateless_random_ops ops.gen_stateless_random_ops_v2 ops.gen_random_ops ops.gen_image_ops
+    ops.gen_candidate_sampling_ops
     eager.polymorphic_function.function_type_utils framework.op_def_registry.get framework.random_seed
     framework.ops.EagerTensor._datatype_enum framework.ops.EagerTensor._shape_tuple framework.ops.EagerTensor._id
     framework.ops.EagerTensor._numpy ops.gen_dataset_ops ops.gen_experimental_dataset_ops ops.gen_logging_ops
@@ -43,6 +44,7 @@ IMPORTED = Feature(
     saved_model.function_deserialization ops.gen_io_ops distribute.input_lib trackable.base
     ops.gen_nn_ops ops.gen_array_ops ops.gen_stateful_random_ops ops.gen_training_ops checkpoint.checkpoint
     data.util.structure.normalize_element ops.list_ops ops.tensor_array_ops saved_model.save
+    eager.polymorphic_function.polymorphic_function.Function._clone saved_model.save_context.save_context
     eager.context.Context._handle eager.context.Context.ensure_uninitialized
     """,
 )

@@ -18,6 +18,7 @@ from eagerdbg.debugger import pdb_hooks, step_prompt
 from eagerdbg.debugger.step_prompt import TO_THE_END, Order, Step
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.op_callbacks import thread_state
+from eagerdbg.op_callbacks.functions import traced
 from eagerdbg.op_callbacks.recording.run import Recording
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.trace import folders, loader, tags
@@ -77,6 +78,8 @@ class Prompt(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._fit.begin(self.model)
+        # The step may be traced, and may draw random numbers, between two recordings.
+        traced.hooks.hold(self._fit.patches)
         self._prompt = step_prompt.StepPrompt(self._settings.op_filter.mode != "ops")
         # The first batch is taken before the first prompt, to be shown there. `run` will want its pipeline's ops.
         self._order = Order()

@@ -6,7 +6,7 @@ from eagerdbg._python.patches import Patches
 from eagerdbg._tf.ops import tracing
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
-from eagerdbg.op_callbacks.functions import python_body
+from eagerdbg.op_callbacks.functions import python_body, traced
 from eagerdbg.op_callbacks.live_op import Execution
 from eagerdbg.op_callbacks.recording import recorder
 from eagerdbg.op_callbacks.tracker import OpTracker
@@ -40,6 +40,7 @@ class LiveListener(stream.Listener):
 
     def attach(self, patches: Patches) -> None:
         python_body.hooks.hold(patches)
+        traced.hooks.hold(patches)
         tracing.keep_names.hold(patches)
         steps.count_steps(self._steps, patches)
         stream.subscribe(self, patches)
@@ -65,7 +66,9 @@ class LiveListener(stream.Listener):
     @property
     def functions(self) -> Functions:  # type: ignore[override]
         followed = self._recorder()
-        return Functions.TRACED if followed and followed.functions is Functions.TRACED else Functions.OP_BY_OP
+        if followed and followed.functions is Functions.OP_BY_OP:
+            return Functions.OP_BY_OP
+        return Functions.TRACED
 
     def on_op(self, op: ExecutedOp) -> None:
         __tracebackhide__ = True

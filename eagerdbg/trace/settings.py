@@ -29,7 +29,7 @@ class Settings:
     #: The steps to record, or N for every Nth.
     steps: Container[int] | int | None = None
     watch_fn: WatchFn | None = None
-    functions: str = "op_by_op"
+    functions: str = "traced"
     max_bytes: int | None = DEFAULT_MAX_BYTES
 
     def __post_init__(self) -> None:

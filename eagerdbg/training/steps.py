@@ -5,7 +5,6 @@ from typing import Any
 
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg.training import events, function_adapter, keras_adapter
-from eagerdbg.training.function_adapter import in_function as in_function
 
 #: Goes before the names of the ops that `fit` runs between training steps, such as those of validation.
 #: Their counts would otherwise shift the names in the step that follows.

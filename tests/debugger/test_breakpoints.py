@@ -114,7 +114,7 @@ def test_a_backward_op_leads_to_its_forward_op_and_line():
     assert found[0][:2] == ("SqrtGrad", this_line() - 6) and found[0][2].tolist() == [4, 0]
 
 
-def test_steps_limit_it_and_the_others_stay_compiled():
+def test_steps_limit_it_and_the_step_is_traced_once_as_without_it():
     model, eager = small_model(), []
 
     def loss(y, predicted):
@@ -123,7 +123,7 @@ def test_steps_limit_it_and_the_others_stay_compiled():
 
     model.compile("sgd", loss)
     assert [op.step for op in hits("dense/MatMul_0", lambda: fit(model), step=1)] == [1]
-    assert eager.count(True) == 1
+    assert eager == [False]
     assert [op.step for op in hits("dense/MatMul_0", lambda: fit(model), step=range(1, 9))] == [1, 2]
 
 

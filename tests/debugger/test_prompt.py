@@ -51,9 +51,9 @@ def test_run_records_the_steps_it_pauses_after_and_trains_as_without_it(session,
     assert "step 0 has not run yet" in err and "step 3 is done" in err and "step 2 is done" not in err
     assert "step 4 is done (not recorded)" in err and "step 4 was not recorded" in err
     assert {line.split()[0] for line in out.splitlines() if "MatMul" in line} == {"3"}
-    assert session.eager.count(True) == 2 and kept_steps() == [0, 3]
+    assert not any(session.eager) and kept_steps() == [0, 3]
     for ours, theirs in zip(session.model.get_weights(), expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+        np.testing.assert_array_equal(ours, theirs)
 
 
 def test_run_f_stops_at_the_step_with_the_nan_and_shows_its_batch(session, debugging):

@@ -102,12 +102,33 @@ def _call(dtypes: tuple[Any, ...], *tensors: TfTensor) -> Tensors:
         return [tf.identity(output) for output in outputs]
 
 
+def iterator_number() -> TfTensor:
+    """In a dataset's function, a number that is the same in all calls by one iterator, and in no other's.
+
+    Each iterator makes its own kernels for the function, and a table without a name belongs to its kernel.
+    """
+    key = tf.constant(0, tf.int64)
+    table = tf.raw_ops.MutableHashTableV2(key_dtype=tf.int64, value_dtype=tf.int64)
+    new = tf.raw_ops.RandomUniformInt(shape=tf.zeros([0], tf.int32), minval=key, maxval=key + 2**62)
+    number = tf.raw_ops.LookupTableFindV2(table_handle=table, keys=key, default_value=new)
+    tf.raw_ops.LookupTableInsertV2(table_handle=table, keys=key, values=number)
+    return number
+
+
+def _call_with_iterator(dtypes: tuple[Any, ...], *tensors: TfTensor) -> Tensors:
+    return _call(dtypes, iterator_number(), *tensors)
+
+
 def graph_function(
-    callback: Callback, outputs: streams.Specs, extras: Sequence[TfTensor] = ()
+    callback: Callback, outputs: streams.Specs, extras: Sequence[TfTensor] = (), with_iterator: bool = False
 ) -> streams.GraphFunction:
-    """Calls `callback([*element, *extras])`. A StopIteration from it ends a stream that `may_end`."""
+    """Calls `callback([*element, *extras])`. A StopIteration from it ends a stream that `may_end`.
+
+    `with_iterator` puts the `iterator_number()` before the element.
+    """
     dtypes = streams.dtypes_of(outputs)
-    return streams.GraphFunction(_call, outputs, (dtypes,), (*extras, _new_handle(callback, dtypes)))
+    body = _call_with_iterator if with_iterator else _call
+    return streams.GraphFunction(body, outputs, (dtypes,), (*extras, _new_handle(callback, dtypes)))
 
 
 def call_in_graph(callback: Callback, outputs: streams.Specs, inputs: Sequence[TfTensor]) -> Tensors:

@@ -47,9 +47,11 @@ class Chain:
     specs: Specs = ()
     #: If the base ends in a shuffle, this gives it fused with a repeat of that many passes.
     repeated: Callable[[TfTensor], Stream] | None = None
+    #: Whether a step has seeded random ops.
+    seeded: bool = False
 
-    def then(self, step: Step, specs: Specs) -> "Chain":
-        return Chain(self.base, (*self.steps, step), specs, self.repeated)
+    def then(self, step: Step, specs: Specs, seeded: bool = False) -> "Chain":
+        return Chain(self.base, (*self.steps, step), specs, self.repeated, self.seeded or seeded)
 
     def stream(self, stage: Stage, tagged: bool = True, captured: Sequence[TfTensor] = ()) -> Stream:
         """The first step gets the `captured` tensors after the element's."""
@@ -65,7 +67,7 @@ class Chain:
             return [*element, tensors[count + 1] if tag is first else tf.constant(tag)] if tagged else element
 
         specs = (*self.specs, TEXT) if tagged else self.specs
-        return self.base.numbered().map(dispatch.python(stage, run, specs, captured))
+        return self.base.numbered().map(dispatch.python(stage, run, specs, captured, seeded=self.seeded))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from eagerdbg._tf.data import Tensors, callbacks, datasets, error_types, rewrite
 from eagerdbg._tf.data.streams import GraphFunction, Specs
 from eagerdbg._tf.ops import pause
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.eager import seeded_draws
 from eagerdbg.data_mode.eager.mode import mode
 from eagerdbg.data_mode.stages.stage import Stage
 
@@ -269,7 +270,24 @@ def callback(stage: Stage, body: callbacks.Callback, may_end: bool = False) -> c
     return functools.partial(_dispatch, stage, body, may_end)
 
 
+def after_iterator_number(body: callbacks.Callback) -> callbacks.Callback:
+    """`body`, for tensors that follow the number of the iterator that calls it."""
+
+    def call(tensors: Tensors) -> Tensors:
+        return seeded_draws.for_iterator(int(callbacks.scalar(tensors[0])), body, tensors[1:])
+
+    return call
+
+
 def python(
-    stage: Stage, body: callbacks.Callback, outputs: Specs, extras: Sequence[TfTensor] = (), may_end: bool = False
+    stage: Stage,
+    body: callbacks.Callback,
+    outputs: Specs,
+    extras: Sequence[TfTensor] = (),
+    may_end: bool = False,
+    seeded: bool = False,
 ) -> GraphFunction:
-    return callbacks.graph_function(callback(stage, body, may_end), outputs, extras)
+    """`seeded` says that `body` calls a function with seeded random ops, which start afresh in each iterator."""
+    if seeded:
+        body = after_iterator_number(body)
+    return callbacks.graph_function(callback(stage, body, may_end), outputs, extras, with_iterator=seeded)

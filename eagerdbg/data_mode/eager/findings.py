@@ -23,16 +23,16 @@ _FROZEN_RANDOMNESS = (
     "Use tf.random instead."
 )
 _SEEDED_OP = (
-    "its {} op has a seed (tf.random.set_seed, or seed=), and an eager op's random sequence is not that "
-    "of a traced one. Stateless random ops give the same values in both."
+    "it has random ops with a seed (tf.random.set_seed, or seed=) whose traced draws cannot be repeated in Python. "
+    "Stateless random ops give the same values in both."
 )
 _PYTHON_STATE = (
     "its result depends on Python state that has changed since it was traced (a counter, an attribute, a clock), "
     "or on a shape that tracing does not know."
 )
 _SAVED_WITH_CALLBACKS = (
-    "This SavedModel has a tf.data pipeline that calls into debug mode, so it will fail in another process. "
-    "Build, trace and save it with debug mode off."
+    "This SavedModel has a tf.data pipeline that works only in debug mode, so it will fail in another process. "
+    "Make its functions traceable."
 )
 
 
@@ -115,10 +115,10 @@ class Findings:
         else:
             self._differs(Fault.DIFFERS, stage, function, _PYTHON_STATE)
 
-    def seeded(self, stage: Stage, function: Any, op_type: str) -> None:
+    def seeded(self, stage: Stage, function: Any) -> None:
         # A check reports what is wrong with the pipeline, and a seed is not.
         if self.collector is None:
-            self._differs(None, stage, function, _SEEDED_OP.format(op_type))
+            self._differs(None, stage, function, _SEEDED_OP)
 
     def not_debugged(self, stage: Stage, function: Any, why: str) -> None:
         if self.collector is None:

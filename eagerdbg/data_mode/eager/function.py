@@ -1,8 +1,9 @@
 """Calls the function of one stage on real elements."""
 
+import contextlib
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -10,18 +11,21 @@ import tensorflow as tf
 
 from eagerdbg._python import muting
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import Tensors, graphs
+from eagerdbg._tf.data import Tensors, callbacks, graphs
 from eagerdbg._tf.data.codec import Codec
 from eagerdbg._tf.data.function_requests import Traced
-from eagerdbg._tf.ops import functions, pause
+from eagerdbg._tf.data.streams import GraphFunction, Specs
+from eagerdbg._tf.ops import function_defs, functions, pause
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.eager import dispatch, divergence
+from eagerdbg.data_mode.eager import dispatch, divergence, seeded_draws
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.frozen_names import Frozen
 from eagerdbg.data_mode.stages import rows
 from eagerdbg.data_mode.stages.stage import Stage, running
 from eagerdbg.errors import OutputSpecError
 from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks.functions import planned_draws
+from eagerdbg.op_callbacks.functions.schedule import Schedule
 from eagerdbg.op_callbacks.thread_state import StageCall, this_thread
 from eagerdbg.trace import tags
 
@@ -89,6 +93,27 @@ class StageFunction:
         self._frozen = frozen
         self._calls = 0
         self._comparing = not stage.inner and users is not None
+        self._draws: Schedule | None = None
+        self._inner_name: Hashable | None = None
+
+    @property
+    def seeded(self) -> bool:
+        """Whether its random ops are given the draws of its graph."""
+        return self._draws is not None
+
+    def draw_as_traced(self) -> None:
+        """For a function with seeded random ops. Warns if their draws cannot be worked out."""
+        atomic = functions.atomic_of(self.graph_function)
+        self._draws = planned_draws.schedule_of_draws(function_defs.Library(atomic)[function_defs.name_of(atomic)])
+        self._inner_name = seeded_draws.inner_name(self.stage.place)
+        if self._draws is None:
+            findings.seeded(self.stage, self.users)
+
+    def in_graph(self, body: callbacks.Callback, outputs: Specs) -> GraphFunction:
+        """What a dataset op is given to run `body`, which calls this function."""
+        if self.seeded:
+            body = seeded_draws.at_new_place(body)
+        return dispatch.python(self.stage, body, outputs, self.captured, seeded=self.seeded)
 
     @functools.cached_property
     def facts(self) -> graphs.Facts | None:
@@ -103,9 +128,21 @@ class StageFunction:
         nested = any(isinstance(leaf, tf.data.DatasetSpec) for leaf in tf.nest.flatten(self.outputs.spec))
         return self._comparing and not nested and not self.captured and bool(self.facts and self.facts.repeatable)
 
+    def _captured_by_graph(self, real: dict[int, Any]) -> Tensors:
+        return [real.get(id(tensor), tensor) for tensor in self.graph_function.captured_inputs]
+
     def _run_graph(self, tensors: Tensors, real: dict[int, Any]) -> Any:
-        captured = [real.get(id(tensor), tensor) for tensor in self.graph_function.captured_inputs]
-        return self.outputs.unpack(graphs.call(self.graph_function, tensors, captured))
+        return self.outputs.unpack(graphs.call(self.graph_function, tensors, self._captured_by_graph(real)))
+
+    @contextlib.contextmanager
+    def _drawing(self, tensors: Tensors, real: dict[int, Any]) -> Iterator[None]:
+        if self._draws is None:
+            yield
+            return
+        with seeded_draws.planned(self._draws, [*tensors, *self._captured_by_graph(real)], self._inner_name) as call:
+            yield
+        if call.pending or not call.follows_graph:
+            findings.seeded(self.stage, self.users)
 
     def result(self, stage_call: StageCall, tensors: Tensors, arguments: tuple[Any, ...] | None = None) -> Any:
         """What the function returns for an element's flat tensors, which are followed by the captured ones."""
@@ -117,12 +154,15 @@ class StageFunction:
             if not self.compiled:
                 try:
                     arguments = arguments or self.inputs.arguments(tensors[:count])
-                    return run_for(self.stage, stage_call, users, self._frozen.call, arguments, real)
+                    with self._drawing(tensors[:count], real):
+                        return run_for(self.stage, stage_call, users, self._frozen.call, arguments, real)
                 except Exception as error:
                     if self.graph_function is None or not _needs_graph(error):
                         raise
                     self.compiled = True
                     findings.not_debugged(self.stage, self.users, f"it needs a graph ({error})")
+            if self.seeded:
+                findings.seeded(self.stage, self.users)
             return run_for(self.stage, stage_call, users, self._run_graph, tensors[:count], real)
         except Exception as error:
             if not dispatch.is_fatal(error):

@@ -65,7 +65,7 @@ def _opener(function: StageFunction) -> GraphFunction:
         inner = function.result(stage_call, given, _with_window_sources(function, tag, given))
         return [_tagged_variant(function, stage_call, inner)]
 
-    return dispatch.python(function.stage, open_inner, (HANDLE,), function.captured)
+    return function.in_graph(open_inner, (HANDLE,))
 
 
 def open_each(context: Context) -> DebugDataset:
@@ -100,10 +100,12 @@ def group_by_window(context: Context) -> DebugDataset:
         given = [tensors[0], datasets.stream_of(dataset).variant, *tensors[2:]]
         return [_tagged_variant(reduce, stage_call, reduce.result(stage_call, given, (tensors[0], dataset)))]
 
-    calls = (
-        dispatch.python(key.stage, lambda tensors: key(*untag(tensors, count))[1], (NUMBER,), key.captured),
-        dispatch.python(reduce.stage, reduce_window, (HANDLE,), reduce.captured),
-        dispatch.python(size.stage, lambda tensors: size(None, tags.NONE, tensors)[1], (NUMBER,), size.captured),
-    )
     specs = context.tagged_specs
-    return context.from_streams(lambda stream: stream.numbered().group_by_window(*calls, specs), hand_off=True)
+
+    def make(stream: Stream) -> Stream:
+        key_call = key.in_graph(lambda tensors: key(*untag(tensors, count))[1], (NUMBER,))
+        reduce_call = reduce.in_graph(reduce_window, (HANDLE,))
+        size_call = size.in_graph(lambda tensors: size(None, tags.NONE, tensors)[1], (NUMBER,))
+        return stream.numbered().group_by_window(key_call, reduce_call, size_call, specs)
+
+    return context.from_streams(make, hand_off=True)

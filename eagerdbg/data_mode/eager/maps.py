@@ -6,7 +6,7 @@ from eagerdbg._tf.data import Tensors, graphs
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.streams import FLAG, TEXT, GraphFunction, Specs, Stream
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.eager import batches, dispatch
+from eagerdbg.data_mode.eager import batches, seeded_draws
 from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset, Step, untag
 from eagerdbg.data_mode.eager.function import StageFunction
 from eagerdbg.data_mode.eager.rule import Context
@@ -38,9 +38,11 @@ def _apply(function: StageFunction, chain: Chain, as_predicate: bool = False) ->
         return tag, [*function(index, tag, tensors)[1], *tensors[: len(specs) - 1]]
 
     step: Step = test if as_predicate else function
+    if function.seeded:
+        step = seeded_draws.at_new_place(step)
     if not function.captured:
-        return chain.then(step, specs)
-    alone = Chain(chain.stream(stage), (step,), specs)
+        return chain.then(step, specs, function.seeded)
+    alone = Chain(chain.stream(stage), (step,), specs, seeded=function.seeded)
     return Chain(alone.stream(stage, captured=function.captured), specs=specs)
 
 
@@ -74,8 +76,10 @@ def scan(context: Context) -> DebugDataset:
         tag, results = function(index, tags.mixed(tag), [*tensors[:held], *element])
         return [*results, tf.constant(tag)]
 
-    call = dispatch.python(function.stage, step, (*function.outputs.flat_specs, TEXT), function.captured)
-    return context.from_streams(lambda stream: stream.numbered().scan(state, call), hand_off=function.users is not None)
+    def make(stream: Stream) -> Stream:
+        return stream.numbered().scan(state, function.in_graph(step, (*function.outputs.flat_specs, TEXT)))
+
+    return context.from_streams(make, hand_off=function.users is not None)
 
 
 def parse_example(context: Context) -> DebugDataset | None:

@@ -10,6 +10,8 @@ from eagerdbg._tf.data import Spec
 class Mode:
     def __init__(self) -> None:
         self.enabled = False
+        #: Whether it is on for a program that has not asked for it, and must fail wherever that fails without.
+        self.strict = False
         self.lock = threading.RLock()
         self.patches, self.seeding = Patches(), Patches()
         #: The global seed that debug mode itself has set. The program has no seed to diverge under.

@@ -59,7 +59,7 @@ def repeat(context: Context) -> DebugDataset:
             return chain
         # The fused kernel refuses other counts.
         if on.fuses_repeat(upstream) and chain.repeated and (known is None or known > 0 or known == -1):
-            return Chain(chain.repeated(count), chain.steps, chain.specs)
+            return Chain(chain.repeated(count), chain.steps, chain.specs, seeded=chain.seeded)
         return built.recipe.on(chain.stream(input_stage))
 
     return context.from_chains(make, rewritten=True)

@@ -103,6 +103,8 @@ class Preparation:
             with _silently(), self._frozen.without_symbolic_leftovers():
                 traced = request.trace(request.function)
         except (Exception, SystemExit) as error:
+            if mode.strict:
+                raise
             failure = error
         else:
             return self._checked(StageFunction(self._stage, self._users, self._frozen, traced), randomness.drawn())
@@ -125,7 +127,7 @@ class Preparation:
             findings.diverges(self._stage, self._users, random_module)
         seeded = function.facts and function.facts.seeded_op
         if seeded and (mode.own_seed is None or seeded[1] != seeds.as_op_seed(mode.own_seed)):
-            findings.seeded(self._stage, self._users, seeded[0])
+            function.draw_as_traced()
         return function
 
     def _known_spec(self) -> Spec:
@@ -203,7 +205,11 @@ class Preparation:
         def graph(*arguments: Any) -> Any:
             element = arguments if type(function.inputs.spec) is tuple else arguments[0]
             tensors = [*function.inputs.pack_symbolic(element), *function.captured]
-            body = dispatch.callback(function.stage, call)
+            body: callbacks.Callback = call
+            if function.seeded:
+                tensors.insert(0, callbacks.iterator_number())
+                body = dispatch.after_iterator_number(body)
+            body = dispatch.callback(function.stage, body)
             return function.outputs.unpack(callbacks.call_in_graph(body, function.outputs.flat_specs, tensors))
 
         self._request.trace(tf.autograph.experimental.do_not_convert(graph))

@@ -27,6 +27,8 @@ class Context:
 
     def from_chains(self, make: Callable[..., Stream | Chain], **traits: bool) -> DebugDataset:
         """A debug dataset that `make` builds from a Chain for each input."""
+        if any(function.seeded for function in self.functions):
+            traits["restarts"] = True
         return DebugDataset(self.stage, self.plain, self.inputs, make, **traits)
 
     def from_streams(self, make: Callable[..., Stream | Chain], **traits: bool) -> DebugDataset:

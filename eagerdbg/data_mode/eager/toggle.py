@@ -27,7 +27,7 @@ from eagerdbg._tf.data import (
 )
 from eagerdbg._tf.data.function_requests import leave_tracing_to
 from eagerdbg._tf.ops import functions, pause
-from eagerdbg.data_mode.eager import dispatch, frozen_names, function, graph_pulls
+from eagerdbg.data_mode.eager import dispatch, frozen_names, function, graph_pulls, seeded_draws
 from eagerdbg.data_mode.eager.builder import Builder
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.mode import mode
@@ -74,6 +74,10 @@ def _with_own_exceptions(run: Callable[..., Any], /, *args: Any, **kwargs: Any) 
     dispatch.reraise(failure)
 
 
+def _as_py_function(body: Callable[..., Any]) -> Callable[..., Any]:
+    return seeded_draws.outside_plan(frozen_names.thawed(body))
+
+
 def _show_python_op(op_type: str, inputs: Tensors, outputs: Tensors, started: float) -> None:
     if stream.listeners:
         stream.observe(op_type, inputs, (), outputs, started=started)
@@ -90,11 +94,12 @@ def _install(patches: Patches) -> None:
     callbacks.survive_interrupts(patches)
     context_handle.hooks.hold(patches)
     interrupts.pass_shapes_as_lists(patches)
-    saved_models.watch_for_callbacks(patches, findings.saved_with_callbacks)
+    saved_models.keep_callbacks_out(patches, findings.saved_with_callbacks)
     tensor_arrays.keep_items_after_reads(patches, _in_stage)
-    side_effects.inline_py_functions(patches, _in_stage, frozen_names.thawed, _show_python_op)
+    side_effects.inline_py_functions(patches, _in_stage, _as_py_function, _show_python_op)
     side_effects.mute_tf_print(patches)
     seeds.supply_op_seeds(patches, function.next_op_seed)
+    seeded_draws.install(patches)
     functions.around_compiled_calls(patches, _with_own_exceptions)
     python_body.hooks.hold(patches)
     # A model is often built in debug mode before its recording begins.
@@ -117,7 +122,7 @@ def seed_everything(seed: int) -> None:
     mode.seeding.set(mode, "own_seed", seed)
 
 
-def enable(seed: int | None = None) -> None:
+def enable(seed: int | None = None, strict: bool = False) -> None:
     if not tf.executing_eagerly():
         raise ValueError("debug mode needs eager execution: enable it outside any tf.function or tf.Graph")
     try:
@@ -128,6 +133,7 @@ def enable(seed: int | None = None) -> None:
         if not mode.enabled:
             mode.switch_on(_hooks)
             findings.start_afresh()
+        mode.strict = strict
         if seed is not None and seed != mode.own_seed:
             seed_everything(seed)
 
@@ -139,17 +145,21 @@ def hold_while_on(hooks: SharedPatches) -> None:
 def disable() -> None:
     with mode.lock:
         mode.enabled = False
+        mode.strict = False
         mode.seeding.undo()
         mode.patches.undo()
 
 
 @contextlib.contextmanager
-def debug_mode(seed: int | None = None) -> Iterator[None]:
+def debug_mode(seed: int | None = None, strict: bool = False) -> Iterator[None]:
+    """With `strict`, a function that cannot be traced raises, as it does with the mode off."""
     was_enabled, outer_seed = mode.enabled, mode.own_seed
-    enable(seed)
+    was_strict = mode.strict
+    enable(seed, strict)
     try:
         yield
     finally:
+        mode.strict = was_strict
         if not was_enabled:
             disable()
         elif outer_seed is None and seed is not None:

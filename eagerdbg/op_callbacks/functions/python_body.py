@@ -15,7 +15,7 @@ from eagerdbg.errors import DivergenceWarning
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.trace.settings import Functions
-from eagerdbg.training import steps
+from eagerdbg.training import function_adapter
 
 _needs_graph: weakref.WeakKeyDictionary[TfFunction, bool] = weakref.WeakKeyDictionary()
 _warned_of_seeds: weakref.WeakSet[TfFunction] = weakref.WeakSet()
@@ -67,7 +67,7 @@ def run(compiled: Callable[..., Any], function: TfFunction, args: Any, kwargs: A
     updates, outer = this_thread.updates, this_thread.inlined
     this_thread.inlined += (function,)
     try:
-        with steps.in_function():
+        with function_adapter.in_function():
             return functions.convert_result(function.python_function(*converted_args, **converted_kwargs))
     except Exception as error:
         if not functions.is_graph_only_error(error):

@@ -42,10 +42,20 @@ class RandomStreams:
         #: Whether the draws rest on a guess: that each unseen call drew as much as the next one does.
         self.guessed = False
         self._streams: dict[Path, _Stream] = {}
+        self._restarted: set[Path] = set()
+
+    def restart(self, path: Path) -> None:
+        """Start the generators afresh that lie in the functions which the node at this path calls."""
+        for inner in list(self._streams):
+            if inner[: len(path)] == path:
+                del self._streams[inner]
+        self._restarted.add(path)
 
     def draw(self, path: Path, node: Node, inputs: list[TfTensor], device: str) -> list[TfTensor]:
         stream = self._streams.setdefault(path, _Stream())
         missed, stream.calls = self.unseen_calls - stream.calls, self.unseen_calls
+        if any(path[: len(start)] == start for start in self._restarted):
+            missed = 0
         if not is_seeded(node):
             return kernels.run(node.type, inputs, node.attrs, len(node.outputs), device)
         self.guessed |= missed > 0

@@ -288,6 +288,8 @@ class Runner:
     def _dataset_loop(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
         """Between the stages of such a loop goes a Python iterator, in place of a dataset."""
         source, *rest = inputs
+        # Each run of the loop has an iterator of its own, which makes new kernels for the body.
+        self.random.restart((*call.path, step.node.name))
         state_count = len(step.node.definition.attr["Tstate"].list.type) if step.node.has("Tstate") else 0
         state, captured = rest[:state_count], rest[state_count:]
 

@@ -232,6 +232,33 @@ class Schedule:
         return {self.function: own, **found} if own or found else {}
 
     @functools.cached_property
+    def lasting_random_ops(self) -> list[Node]:
+        """Those whose generators go on from call to call: not under XLA, and not in a loop over a dataset."""
+        if self.function.xla:
+            return []
+        found = []
+        for step in self.steps:
+            if step.kind is Kind.RANDOM:
+                found.append(step.node)
+            elif step.kind is not Kind.DATASET_LOOP:
+                for called in step.called:
+                    found += called.lasting_random_ops
+        return found
+
+    @functools.cached_property
+    def draws_alike_in_each_call(self) -> bool:
+        """Whether each of the lasting random ops runs once in a call, on constants."""
+        constants = {step.node.outputs.start for step in self.steps if step.kind is Kind.CONSTANT}
+        for step in self.steps:
+            if step.kind is Kind.RANDOM and not constants.issuperset(step.node.inputs):
+                return False
+            if step.kind is Kind.CALL and not step.called[0].draws_alike_in_each_call:
+                return False
+            if step.kind in (Kind.BRANCH, Kind.LOOP) and any(called.lasting_random_ops for called in step.called):
+                return False
+        return True
+
+    @functools.cached_property
     def unwritten(self) -> frozenset[int]:
         """The slots that can hold memory which no kernel wrote."""
         found: set[int] = set()

@@ -1,6 +1,7 @@
 """Runs the graph of each tf.function op by op, where a listener wants to see the program as TensorFlow traced it."""
 
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,7 @@ from eagerdbg._python import notices, signals
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.ops import executors, function_copies, functions, gradients, kernels, tracing
 from eagerdbg._tf.ops.function_defs import AtomicFunction, Library, name_of
-from eagerdbg._tf.types import ConcreteFunction, TfTensor
-from eagerdbg.errors import DivergenceWarning
+from eagerdbg._tf.types import ConcreteFunction, Graph, TfTensor
 from eagerdbg.op_callbacks import origins, stream
 from eagerdbg.op_callbacks.functions import checked_call, python_body, python_stops, random_ops
 from eagerdbg.op_callbacks.functions.checked_call import CheckedCall
@@ -20,7 +20,6 @@ from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
 from eagerdbg.op_callbacks.functions.rehearsal import Variables
 from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
 from eagerdbg.op_callbacks.functions.schedule import Kind, Schedule
-from eagerdbg.trace import events
 from eagerdbg.trace.settings import Functions
 
 __tracebackhide__ = True
@@ -36,7 +35,30 @@ class _Thread(threading.local):
     differentiating: Invocation | None = None
 
 
+class _Watch:
+    """The time since our hooks went in, in which each call of a function has passed them."""
+
+    def __init__(self) -> None:
+        self._seeding: object = None
+        self._graphs: weakref.WeakSet[Graph] = weakref.WeakSet()
+
+    def begin(self, patches: Patches) -> None:
+        self._seeding = kernels.seeding()
+        self._graphs.clear()
+        tracing.around_tracing(patches, self._trace)
+
+    def _trace(self, trace: Callable[[], Graph]) -> Graph:
+        graph = trace()
+        self._graphs.add(graph)
+        return graph
+
+    def has_counted_all_calls(self, function: AtomicFunction) -> bool:
+        """Whether its random kernels were made in that time: by its tracing, or by `tf.random.set_seed`."""
+        return function.graph in self._graphs or kernels.seeding() is not self._seeding
+
+
 _thread = _Thread()
+_watch = _Watch()
 
 
 class FunctionState:
@@ -49,6 +71,7 @@ class FunctionState:
         #: Whether its seeded ops have drawn without their kernels in the compiled function.
         self.has_own_draws = False
         self.diverted = False
+        self.said_to_stay_compiled = False
 
     @staticmethod
     def of(function: AtomicFunction) -> "FunctionState":
@@ -103,17 +126,36 @@ def _for_real(runner: Runner, call: Invocation, inputs: Tensors) -> Tensors:
     raise error
 
 
-def _warn_of_own_draws(state: FunctionState, schedule: Schedule) -> None:
-    if (
-        state.random.guessed or not schedule.notes.complete
-    ) and events.MismatchKind.OTHER_DRAWS not in schedule.warned_of:
-        schedule.warned_of.add(events.MismatchKind.OTHER_DRAWS)
-        text = (
-            f"{schedule.name} may draw other random numbers than it does compiled, as its seeded ops have run unseen "
-            "before. Record from its first call on, or use stateless random ops."
-        )
-        stream.event(events.Notice(text))
-        notices.warn(text, DivergenceWarning)
+def _has_lasting_seeds(schedule: Schedule) -> bool:
+    return any(map(random_ops.is_seeded, schedule.lasting_random_ops))
+
+
+def _can_run_twice(schedule: Schedule, inputs: Tensors) -> bool:
+    """Whether a call can be rehearsed op by op, and then be run compiled on the same data and draws."""
+    seeded = set(map(random_ops.is_seeded, schedule.lasting_random_ops))
+    on_host = all("CPU" in handle.device for handle in filter(kernels.is_handle, inputs))
+    return schedule.can_be_rehearsed and len(seeded) < 2 and (on_host or Kind.PULLS not in schedule.kinds)
+
+
+def _would_draw_otherwise(function: AtomicFunction, state: FunctionState, inputs: Tensors) -> bool:
+    """Whether its ops alone would give the program its draws, with no way to know where the generators stand."""
+    schedule = state.schedule(function)
+    if state.has_own_draws or not _has_lasting_seeds(schedule) or _can_run_twice(schedule, inputs):
+        return False
+    if not _watch.has_counted_all_calls(function):
+        return True
+    return state.random.unseen_calls > 0 and not schedule.draws_alike_in_each_call
+
+
+def _say_that_it_stays_compiled(function: AtomicFunction, state: FunctionState) -> None:
+    text = (
+        f"{state.schedule(function).name} stays compiled, so its ops are not seen: its seeded random ops have drawn "
+        "unseen before, and it cannot be run twice. Watch it from its first call on, or use stateless random ops."
+    )
+    stream.notice_once(text)
+    if not state.said_to_stay_compiled:
+        state.said_to_stay_compiled = True
+        notices.notice(text)
 
 
 def _not_compiled(schedule: Schedule) -> str:
@@ -136,11 +178,10 @@ def _op_by_op(original: Original, function: AtomicFunction, inputs: Tensors, obs
 def _run_nodes(original: Original, function: AtomicFunction, inputs: Tensors, observed: bool) -> Tensors | None:
     state = FunctionState.of(function)
     schedule = state.schedule(function)
-    seeded = {random_ops.is_seeded(node) for nodes in schedule.random_ops.values() for node in nodes}
-    on_host = Kind.PULLS not in schedule.kinds or all(
-        "CPU" in each.device for each in filter(kernels.is_handle, inputs)
-    )
-    checked = observed and on_host and schedule.can_be_rehearsed and len(seeded) < 2 and not state.has_own_draws
+    seeded = _has_lasting_seeds(schedule)
+    checked = observed and not state.has_own_draws and _can_run_twice(schedule, inputs)
+    if seeded and not _watch.has_counted_all_calls(function):
+        state.random.guessed = True
 
     def compiled(given: Tensors) -> Tensors:
         if schedule.function.name == name_of(function):
@@ -149,7 +190,7 @@ def _run_nodes(original: Original, function: AtomicFunction, inputs: Tensors, ob
             return kernels.call_function(schedule.function.name, given, len(schedule.body.results))
 
     random = state.random
-    if checked and seeded == {False}:
+    if checked and schedule.lasting_random_ops and not seeded:
         schedule, random = state.seeded_copy(schedule)
     runner = Runner(Variables(), random, checked_call.call_nested, observed=observed)
     forward, _thread.differentiating = _thread.differentiating, None
@@ -157,13 +198,11 @@ def _run_nodes(original: Original, function: AtomicFunction, inputs: Tensors, ob
     if checked:
         outputs = CheckedCall(runner, call, inputs, compiled).run()
     else:
-        if True in seeded:
+        if seeded:
             _keep_own_draws(function, state)
         if observed and schedule.has_unchecked_floats:
             stream.notice_once(_not_compiled(schedule))
         outputs = _for_real(runner, call, inputs)
-        if True in seeded and observed:
-            _warn_of_own_draws(state, schedule)
     _thread.last_call = None if gradients.no_tape_is_recording() else call
     return functions.as_outputs_of(function, outputs)
 
@@ -202,6 +241,9 @@ def _can_run_op_by_op(function: AtomicFunction, state: FunctionState, inputs: Te
         return False
     schedule, obstacle = examined
     python_stops.leave_for_python_body(function, schedule, obstacle)
+    if obstacle is None and _would_draw_otherwise(function, state, inputs):
+        _say_that_it_stays_compiled(function, state)
+        return False
     return obstacle is None
 
 
@@ -242,6 +284,7 @@ def _linked(outputs: Any, backward_function: Callable[..., Any]) -> Callable[...
 
 def _install(patches: Patches) -> None:
     tracing.hooks.hold(patches)
+    _watch.begin(patches)
     python_stops.install(patches)
     functions.around_executions(patches, _execute)
     gradients.wrap_backward_functions(patches, _linked)

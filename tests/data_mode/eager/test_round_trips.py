@@ -135,9 +135,35 @@ def test_a_saved_model_gets_the_plain_side_of_a_captured_dataset(debugging, trac
     assert tf.saved_model.load("model").first() == 1
 
 
-def test_a_saved_model_that_calls_into_debug_mode_gets_a_warning(debugging):
-    module = tf.Module()
-    module.first = tf.function(lambda: next(iter(numbers())), input_signature=[]).get_concrete_function()
+def test_concrete_functions_are_debugged_and_are_saved_without_calls_into_debug_mode(tmp_path):
+    module, seen = tf.Module(), []
+
+    def scale(n):
+        seen.append(tf.executing_eagerly())
+        return n * module.factor
+
+    @tf.function
+    def total(count):
+        return module.data.take(count).map(scale).reduce(count, lambda a, b: a + b)
+
+    with eagerdbg.debug_mode():
+        module.factor, module.data = tf.Variable(2, dtype=tf.int64), Dataset.range(9).map(lambda n: n + 1)
+        count = tf.constant(3, tf.int64)
+        assert total(count) == 15
+        module.total = total.get_concrete_function(count)
+        module.twice = tf.function(lambda: 2 * module.total(count), input_signature=[])
+    tf.saved_model.save(module, "model", signatures=module.total)
+    assert module.total(count) == 15 and seen.count(True) == 6
+    assert b"PyFunc" not in (tmp_path / "model/saved_model.pb").read_bytes()
+    loaded = tf.saved_model.load("model")
+    assert (loaded.total(count), loaded.twice()) == (15, 30)
+    assert loaded.signatures["serving_default"](count=count) == {"output_0": 15}
+
+
+def test_a_saved_model_that_works_only_in_debug_mode_gets_a_warning(debugging):
+    module, numpy_only = tf.Module(), eagerdbg.output_spec(tf.TensorSpec([], tf.int64))(lambda n: n.numpy())
+    with pytest.warns(eagerdbg.UntraceableWarning):
+        module.first = tf.function(lambda: next(iter(Dataset.range(3).map(numpy_only)))).get_concrete_function()
     with pytest.warns(eagerdbg.DivergenceWarning, match="another process"):
         tf.saved_model.save(module, "model")
 

@@ -1,13 +1,17 @@
 """A tf.function whose Python body runs under the recorder."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
 import pytest
+import support
 import tensorflow as tf
-from support import plain, recorded
+from support import plain
 
 import eagerdbg
+
+recorded = functools.partial(support.recorded, functions="op_by_op")
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])
@@ -61,12 +65,12 @@ CALLS = {
 @pytest.mark.parametrize("call", CALLS)
 def test_a_function_gives_what_it_gives_compiled(call):
     expected = plain(CALLS[call]())
-    with eagerdbg.record():
+    with eagerdbg.record(functions="op_by_op"):
         assert plain(CALLS[call]()) == expected
 
 
 def test_arguments_that_do_not_fit_the_signature_are_still_refused():
-    with eagerdbg.record(), pytest.raises(TypeError):
+    with eagerdbg.record(functions="op_by_op"), pytest.raises(TypeError):
         Holder().double([[1.0]])
 
 
@@ -85,7 +89,7 @@ def test_what_cannot_run_eagerly_is_opaque_and_runs_once():
         module.f.get_concrete_function(),
         tf.saved_model.load("model").f,
     ]
-    with eagerdbg.record() as run:
+    with eagerdbg.record(functions="op_by_op") as run:
         results = [function(x) for function in functions]
     assert (results, calls.numpy()) == ([6] * 4, 1)
     assert sum(op.opaque for op in eagerdbg.load(run.path).ops) == 4

@@ -34,7 +34,7 @@ def sigterm_inside_the_lock(monkeypatch):
 
 
 LISTENERS = {
-    "op_by_op": eagerdbg.record,
+    "op_by_op": lambda: eagerdbg.record(functions="op_by_op"),
     "traced": lambda: eagerdbg.record(functions="traced"),
     "breakpoint": lambda: eagerdbg.break_on("Tanh", action=lambda op: None),
 }
