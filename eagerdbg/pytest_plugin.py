@@ -10,12 +10,13 @@ import os
 import shlex
 import shutil
 import sys
+import warnings
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
-from eagerdbg._python import imports
+from eagerdbg._python import frames, imports, notices
 from eagerdbg._python.patches import Patches
 from eagerdbg.errors import EagerdbgError
 
@@ -25,11 +26,40 @@ __tracebackhide__ = True
 _FIXTURE = "eagerdbg_run"
 
 
-def _enter_debug_mode(patches: Patches, seed: int | None = None) -> None:
-    from eagerdbg import api
+def _enter_debug_mode(patches: Patches, seed: int | None, strict: bool) -> None:
+    from eagerdbg.data_mode.eager import toggle
+    from eagerdbg.debugger import pdb_hooks
 
     if sys.modules["tensorflow"].executing_eagerly():
-        patches.enter_context(api.debug_mode(seed))
+        patches.enter_context(toggle.debug_mode(seed, strict))
+        pdb_hooks.hooks.hold(patches)
+
+
+def _watch_all_tests(config: pytest.Config, patches: Patches) -> None:
+    """Begins before the tests are collected, for the datasets and functions that a module makes when it is imported."""
+    from eagerdbg.data_mode.eager.mode import mode
+    from eagerdbg.op_callbacks.functions import traced
+
+    def warn(original: Any, text: str, category: type[Warning], at: tuple[str, int] | None = None) -> None:
+        """Straight to pytest's summary, where neither a filter nor a test that counts warnings can fail on it."""
+        if mode.enabled and not mode.strict:  # The test uses eagerdbg itself.
+            return original(text, category, at)
+        message = warnings.WarningMessage(category(notices.printable(text)), category, *(at or frames.user_line()))
+        test = next((item.nodeid for item in _debugged), "")
+        arguments = {"warning_message": message, "when": "runtest", "nodeid": test, "location": None}
+        config.hook.pytest_warning_recorded.call_historic(kwargs=arguments)
+
+    def notice(original: Any, text: str) -> None:
+        """To the test's report, past the output that the test may check."""
+        if not (mode.strict and _debugged) or config.getoption("usepdb", False):
+            return original(text)
+        for item in _debugged:
+            item.add_report_section("call", "eagerdbg", f"{notices.printable(text)}\n")
+
+    _enter_debug_mode(patches, seed=None, strict=True)
+    traced.hooks.hold(patches)
+    patches.wrap(notices, "warn", warn)
+    patches.wrap(notices, "notice", notice)
 
 
 def _dump_dir(config: pytest.Config, where: str) -> str:
@@ -52,7 +82,9 @@ def _dump_dir(config: pytest.Config, where: str) -> str:
 
 
 class _DebuggedTest:
-    def __init__(self, item: pytest.Item, options: dict[str, Any]) -> None:
+    def __init__(self, item: pytest.Item, options: dict[str, Any], strict: bool) -> None:
+        """`strict` is for a test that has not asked for eagerdbg, whose verdict has to be its usual one."""
+        self._strict = strict
         self.patches = Patches()
         self.recording: Any = None
         self.failed = self._keeps_trace = False
@@ -63,7 +95,7 @@ class _DebuggedTest:
     def start(self) -> None:
         from eagerdbg import api
 
-        _enter_debug_mode(self.patches, self._options.pop("seed", None))
+        _enter_debug_mode(self.patches, self._options.pop("seed", None), self._strict)
         recording = api.record(self._dump_dir, **self._options)
         recording.uploads = False
         self.recording = recording.start()
@@ -99,7 +131,7 @@ class _DebuggedTest:
             shutil.rmtree(self.recording.path, ignore_errors=True)
 
 
-_debugged: dict[object, _DebuggedTest] = {}
+_debugged: dict[pytest.Item, _DebuggedTest] = {}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -118,10 +150,9 @@ def pytest_configure(config: pytest.Config) -> None:
             _dump_dir(config, config.getoption("eagerdbg_dir"))
         except EagerdbgError as error:
             raise pytest.UsageError(str(error)) from None
-        # Already now, for the datasets that a module builds when it is imported.
         patches = Patches()
         config.add_cleanup(patches.undo)
-        imports.when_tensorflow_is_imported(lambda: _enter_debug_mode(patches), patches)
+        imports.when_tensorflow_is_imported(lambda: _watch_all_tests(config, patches), patches)
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -134,12 +165,13 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, Any, None]:
     marker = item.get_closest_marker("eagerdbg")
-    if marker or item.config.getoption("eagerdbg") or _FIXTURE in getattr(item, "fixturenames", ()):
+    has_asked = marker is not None or _FIXTURE in getattr(item, "fixturenames", ())
+    if has_asked or item.config.getoption("eagerdbg"):
         if marker and marker.args:
             pytest.fail('the eagerdbg marker takes only keywords, as in eagerdbg(mode="full")', pytrace=False)
         if item in _debugged:  # The test is being run again.
             _debugged[item].finish()
-        test = _debugged[item] = _DebuggedTest(item, dict(marker.kwargs) if marker else {})
+        test = _debugged[item] = _DebuggedTest(item, dict(marker.kwargs) if marker else {}, strict=not has_asked)
         imports.when_tensorflow_is_imported(test.start, test.patches)
     yield
 

@@ -64,6 +64,54 @@ def test_neither():
     assert not eagerdbg.is_debug_mode_enabled()
     assert tf.sqrt(-1.0) == 1
 """
+VERDICTS = """
+import warnings
+import numpy as np, pytest, tensorflow as tf
+
+Dataset = tf.data.Dataset
+
+def failing_generator():
+    def generate():
+        raise ValueError("no data")
+        yield
+    return Dataset.from_generator(generate, output_signature=tf.TensorSpec([]))
+
+def test_passes_tracing_once():
+    double = tf.function(lambda x: x * 2)
+    double(tf.constant(1)), double(tf.constant(2))
+    assert double.experimental_get_tracing_count() == 1
+
+def test_fails_on_a_value_that_tracing_froze():
+    factors = [1]
+    scale = tf.function(lambda: tf.constant(factors[-1]))
+    scale(), factors.append(2)
+    assert scale() == 2
+
+def test_fails_on_numpy_in_a_function():
+    tf.function(lambda x: x.numpy())(tf.constant(1))
+
+def test_fails_on_numpy_in_a_map():
+    list(Dataset.range(2).map(lambda n: n.numpy()))
+
+def test_fails_on_the_type_of_a_generators_error():
+    with pytest.raises(ValueError):
+        list(failing_generator())
+
+def test_passes_with_no_warning_and_no_output(capsys):
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        list(Dataset.range(2).map(lambda n: n + np.random.randint(1, 10**9)))
+    list(failing_generator().take(1).concatenate(Dataset.from_tensors(1.0)).ignore_errors().take(1))
+    assert capsys.readouterr().err == ""
+
+class Case(tf.test.TestCase):
+    def test_passes_on_the_type_of_a_generators_error(self):
+        with self.assertRaisesOpError("ValueError: no data"):
+            list(failing_generator())
+
+    def test_passes_as_each_iterator_draws_the_same(self):
+        noise = Dataset.range(2).map(lambda _: tf.random.uniform([]))
+        self.assertAllEqual(list(noise), list(noise))
+"""
 PLUGIN = "-p", "no:eagerdbg", "-p", "eagerdbg.pytest_plugin", "-p", "no:cacheprovider"
 
 
@@ -89,6 +137,15 @@ def test_the_flag_explains_failures_and_keeps_only_their_traces(pytester):
         passed=1
     )
     assert not Path("other").exists()
+
+
+@pytest.mark.parametrize("flags", [[], ["--eagerdbg"]])
+def test_the_flag_changes_no_verdict(pytester, flags):
+    pytester.makepyfile(VERDICTS)
+    result = pytester.runpytest_inprocess(*PLUGIN, *flags, "--tb=line", "-rf")
+    result.assert_outcomes(passed=4, failed=4, skipped=1)
+    assert all("::test_fails" in line for line in result.outlines if line.startswith("FAILED"))
+    assert ("DivergenceWarning: map(<lambda>) gives other values" in result.stdout.str()) == bool(flags)
 
 
 def test_a_marker_or_a_fixture_does_it_for_one_test(pytester):

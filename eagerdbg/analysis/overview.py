@@ -44,7 +44,7 @@ class Gap:
 _REMEDIES = {
     "opaque": "record with --functions traced, or --functions op_by_op",
     "op_by_op": "they have no Python body that can run eagerly; record with --functions traced",
-    "traced": "they could only be run compiled, or gave other results than their ops did one by one",
+    "traced": "they had to stay compiled, or their ops gave other results one by one; try --functions op_by_op",
 }
 
 

@@ -6,7 +6,7 @@ from eagerdbg._python.patches import Patches
 from eagerdbg._tf.ops import tracing
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
-from eagerdbg.op_callbacks.functions import python_body, traced
+from eagerdbg.op_callbacks.functions import python_body, rehearsal, traced
 from eagerdbg.op_callbacks.live_op import Execution
 from eagerdbg.op_callbacks.recording import recorder
 from eagerdbg.op_callbacks.tracker import OpTracker
@@ -41,6 +41,7 @@ class LiveListener(stream.Listener):
     def attach(self, patches: Patches) -> None:
         python_body.hooks.hold(patches)
         traced.hooks.hold(patches)
+        rehearsal.read_hooks.hold(patches)
         tracing.keep_names.hold(patches)
         steps.count_steps(self._steps, patches)
         stream.subscribe(self, patches)

@@ -23,6 +23,7 @@ from eagerdbg.debugger import matchers
 from eagerdbg.debugger.breakpoints import Breakpoint
 from eagerdbg.errors import UnknownNameError, UsageError
 from eagerdbg.op_callbacks import live_op, thread_state
+from eagerdbg.op_callbacks.functions import rehearsal
 from eagerdbg.op_callbacks.live_listener import LiveListener
 from eagerdbg.stepping.outcomes import FINISHED, PAUSED, Name, Outcome, one_value
 from eagerdbg.trace.records import Op, Tensor
@@ -74,6 +75,8 @@ class EagerSession(LiveListener):
         self._names: list[str] = []
         self._outputs: collections.OrderedDict[str, list[TfTensor]] = collections.OrderedDict()
         self._kept_bytes = 0
+        #: As the program sees them where it has paused.
+        self._variables = rehearsal.Variables()
         self._one_op = self._abandoned = False
         self._one_pause = threading.Lock()
         self._outcomes: queue.SimpleQueue[Outcome | BaseException] = queue.SimpleQueue()
@@ -114,8 +117,10 @@ class EagerSession(LiveListener):
                 self._names.append(op.name)
                 self._keep(op.name, outputs)
                 if self._test(op) or self._one_op:
+                    self._variables = rehearsal.shown_variables()
                     self._outcomes.put((PAUSED, one_value(list(map(_array, outputs))) if self._one_op else None))
                     self._resume.get()()
+                    self._variables = rehearsal.Variables()
             if self._abandoned:
                 raise _Abandoned
 
@@ -147,9 +152,10 @@ class EagerSession(LiveListener):
         if isinstance(of, Tensor):
             return of.value()
         if not isinstance(of, str):
-            if not hasattr(type(of), "__tf_tensor__") or tensors.is_symbolic(of):
-                raise UsageError(f"get_value takes an op's name or an eager tensor, not {of!r}")
-            with pause.paused():
+            is_tensor = isinstance(of, tf.Variable) or hasattr(type(of), "__tf_tensor__")
+            if not is_tensor or tensors.is_symbolic(of):
+                raise UsageError(f"get_value takes an op's name, a variable or an eager tensor, not {of!r}")
+            with pause.paused(), rehearsal.read_hooks, rehearsal.showing(self._variables):
                 return _array(tf.convert_to_tensor(of))
         name, colon, slot = of.rpartition(":") if of.rpartition(":")[2].isdecimal() else (of, "", "")
         found = [name] if name in self._outputs else [each for each in self._outputs if each.endswith(f"/{name}")]

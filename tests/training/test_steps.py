@@ -47,13 +47,13 @@ def test_fit_counts_steps_and_an_op_has_the_same_name_in_each(options):
 
 
 @pytest.mark.parametrize(("steps", "expected"), [(range(2, 4), [2, 3]), (4, [0, 4]), ({5}, [5])])
-def test_only_the_chosen_steps_are_recorded_and_the_others_stay_compiled(steps, expected):
+def test_only_the_chosen_steps_are_recorded_and_none_runs_the_python_body(steps, expected):
     model, eager_calls = new_model(), []
     train_step = model.train_step
     model.train_step = lambda data: (eager_calls.append(tf.executing_eagerly()), train_step(data))[1]
     trace = recorded(lambda: fit(model), steps=steps)
     assert steps_of(trace) == sorted({op.step for op in trace.ops}) == expected
-    assert sum(eager_calls) == len(expected)
+    assert not any(eager_calls)
 
 
 def custom_step(model, optimizers):

@@ -45,6 +45,16 @@ def also_tensorflows(error: Exception, renamed: bool = False) -> Exception:
     return copy.with_traceback(error.__traceback__)
 
 
+def only_tensorflows(error: BaseException) -> BaseException:
+    """The error that TensorFlow raises in place of this one, with the same frames and notes."""
+    if not isinstance(error, Exception) or isinstance(error, tf.errors.OpError) or messages.hides_message(error):
+        return error
+    theirs: Exception = _tensorflows_type(error)(None, None, f"{type(error).__name__}: {error}")
+    for name, value in vars(error).items():
+        vars(theirs).setdefault(name, value)
+    return theirs.with_traceback(error.__traceback__)
+
+
 def as_expected(error: BaseException) -> BaseException:
     """The exception itself, unless code that is waiting for the element names TensorFlow's type for it."""
     if not isinstance(error, Exception) or isinstance(error, tf.errors.OpError) or messages.hides_message(error):

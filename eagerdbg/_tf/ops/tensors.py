@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import ops
-from tensorflow.python.ops import resource_variable_ops
+from tensorflow.python.ops import gen_resource_variable_ops, resource_variable_ops
 
+from eagerdbg._python.patches import Patches
 from eagerdbg._tf.types import Handle, TfDType, TfTensor, Variable
 
 EagerTensor = ops.EagerTensor
@@ -92,3 +93,13 @@ def with_parts(value: object, replace: Callable[[object], object]) -> object:
     if type(value) is list or type(value) is tuple:
         return type(value)(with_parts(part, replace) for part in value)
     return replace(value)
+
+
+def redirect_reads(patches: Patches, redirect: Callable[[Handle], Handle]) -> None:
+    """Have Python code that reads a variable read the one with the handle `redirect(handle)`."""
+
+    def read(original: Callable[..., TfTensor], resource: Handle, *args: Any, **kwargs: Any) -> TfTensor:
+        __tracebackhide__ = True
+        return original(redirect(resource), *args, **kwargs)
+
+    patches.wrap(gen_resource_variable_ops, "read_variable_op", read)

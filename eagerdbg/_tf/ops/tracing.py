@@ -193,6 +193,7 @@ def _tape_pass(run: Callable[[], Any], targets: Sequence[TfTensor], sources: Seq
 
 
 def _install(patches: Patches) -> None:
+    requirements.check(requirements.OP_STREAM)
     requirements.check(requirements.TRACED_FUNCTIONS)
     patches.wrap(ops.name_scope_v2, "__enter__", _enter_scope)
     patches.wrap(ops, "name_scope", _internal_scope)

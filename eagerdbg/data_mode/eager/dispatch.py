@@ -209,7 +209,11 @@ def reraise(error: BaseException) -> NoReturn:
         failure = tf.errors.InvalidArgumentError(None, None, message)
         vars(failure).update({key: value for key, value in vars(error).items() if key.startswith(("__n", "_eag"))})
         raise failure from error
-    raise error if is_fatal(error) else error_types.as_expected(error)
+    if is_fatal(error):
+        raise error
+    if mode.strict:
+        raise error_types.only_tensorflows(error)
+    raise error_types.as_expected(error)
 
 
 class End(Exception):

@@ -152,7 +152,7 @@ def disable() -> None:
 
 @contextlib.contextmanager
 def debug_mode(seed: int | None = None, strict: bool = False) -> Iterator[None]:
-    """With `strict`, a function that cannot be traced raises, as it does with the mode off."""
+    """With `strict`, a function that cannot be traced raises, and errors have the types that they have without."""
     was_enabled, outer_seed = mode.enabled, mode.own_seed
     was_strict = mode.strict
     enable(seed, strict)

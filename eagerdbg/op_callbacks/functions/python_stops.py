@@ -1,4 +1,4 @@
-"""Runs a tf.function's Python body in place of its graph, if the user wants to stop in it or the graph cannot run."""
+"""Runs a tf.function's Python body in place of its graph, if the user wants to stop in it."""
 
 import functools
 import threading
@@ -14,13 +14,12 @@ from eagerdbg._tf.types import Graph, TfFunction
 from eagerdbg.errors import DivergenceWarning
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions import python_body
-from eagerdbg.op_callbacks.functions.schedule import Kind, Schedule
+from eagerdbg.op_callbacks.functions.schedule import Schedule
 from eagerdbg.trace import events
 from eagerdbg.trace.settings import Functions
 
 __tracebackhide__ = True
 
-_HOLDS_A_STOP = "it holds a breakpoint, which is to show real values"
 _STOPPED = "_eagerdbg_stopped"
 
 
@@ -53,7 +52,7 @@ def _lines_of_nodes(schedule: Schedule) -> set[tuple[str, int]]:
     return {entry[:2] for each in schedule.all_called for step in each.steps for entry in step.note.stack}
 
 
-def leave_for_python_body(function: AtomicFunction, schedule: Schedule, obstacle: str | None) -> None:
+def leave_for_python_body(function: AtomicFunction, schedule: Schedule) -> None:
     """Called when a graph is about to run. Tracing finds the code that no search by names does, such as a layer's."""
     calling = _thread.calling
     if calling is None or not functions.is_trace_of(function, calling):
@@ -61,13 +60,7 @@ def leave_for_python_body(function: AtomicFunction, schedule: Schedule, obstacle
     _thread.calling = None
     stopped = any(hasattr(each.function.graph, _STOPPED) for each in schedule.all_called)
     if stopped or _holds_a_stop(schedule, functools.partial(_lines_of_nodes, schedule)):
-        raise _NeedsPython(_HOLDS_A_STOP)
-    # Eager execution cannot run these any more than we can.
-    compiled_only = schedule.function.xla or any(
-        "TPU" in step.node.type for step in schedule.all_steps(Kind.GRAPH_ONLY)
-    )
-    if obstacle is not None and not compiled_only:
-        raise _NeedsPython(obstacle)
+        raise _NeedsPython
 
 
 def _trace(trace: Callable[[], Graph]) -> Graph:
@@ -85,12 +78,13 @@ def _trace(trace: Callable[[], Graph]) -> Graph:
     return graph
 
 
-def _warn(function: TfFunction, reason: str) -> None:
+def _warn(function: TfFunction) -> None:
     if function not in _warned:
         _warned.add(function)
         text = (
-            f"{function.name} runs its Python body in place of its traced graph, as {reason}. Its Python side effects "
-            "happen at every call, and its seeded random ops draw other values."
+            f"{function.name} runs its Python body in place of its traced graph, as it holds a breakpoint, which is "
+            "to show real values. Its Python side effects happen at every call, and its seeded random ops draw other "
+            "values."
         )
         stream.event(events.Notice(text))
         notices.warn(text, DivergenceWarning)
@@ -99,16 +93,15 @@ def _warn(function: TfFunction, reason: str) -> None:
 def _call(compiled: Callable[..., Any], function: TfFunction, /, *args: Any, **kwargs: Any) -> Any:
     if python_body.wanted_functions() is not Functions.TRACED or not python_body.can_run(function):
         return compiled(function, *args, **kwargs)
-    reason = _HOLDS_A_STOP
     if not _holds_a_stop(function, functools.partial(_first_lines, function)):
         outer, _thread.calling = _thread.calling, function
         try:
             return compiled(function, *args, **kwargs)
-        except _NeedsPython as leaving:
-            reason = str(leaving)
+        except _NeedsPython:
+            pass
         finally:
             _thread.calling = outer
-    _warn(function, reason)
+    _warn(function)
     return python_body.run(compiled, function, args, kwargs, warned=True)
 
 

@@ -1,8 +1,10 @@
 """Keeps a run of a function from changing the program's variables, and holds the elements that it takes."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.ops import kernels, tensors
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
 
@@ -107,6 +109,31 @@ class CopiedVariables(Variables):
         for key, copy in self.copies.items():
             fresh.copies[key] = Copy(copy.original, copy.dtype, copy.before, copy.before)
         return fresh
+
+
+class _Thread(threading.local):
+    variables = Variables()
+
+
+_thread = _Thread()
+
+
+def _redirect_reads(patches: Patches) -> None:
+    tensors.redirect_reads(patches, lambda handle: _thread.variables.to_read(handle))
+
+
+#: Held by whatever can stop the program inside a rehearsal.
+read_hooks = SharedPatches(_redirect_reads)
+
+
+def shown_variables() -> Variables:
+    """Those that the user's code reads on this thread."""
+    return _thread.variables
+
+
+def showing(variables: Variables) -> Patches:
+    """A context in which the user's code on this thread reads these variables, as long as `read_hooks` is held."""
+    return Patches().set(_thread, "variables", variables)
 
 
 def for_compiled_call(variables: Variables, inputs: Sequence[TfTensor], writes: bool) -> list[TfTensor]:

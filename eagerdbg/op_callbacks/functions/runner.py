@@ -18,7 +18,7 @@ from eagerdbg._tf.ops.function_defs import Meeting
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
 from eagerdbg.op_callbacks import origins, stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
-from eagerdbg.op_callbacks.functions import collectives, pulls, scalars
+from eagerdbg.op_callbacks.functions import collectives, pulls, rehearsal, scalars
 from eagerdbg.op_callbacks.functions.invocation import Freed, Invocation
 from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
 from eagerdbg.op_callbacks.functions.rehearsal import CopiedVariables, HeldElements, Variables
@@ -161,7 +161,8 @@ class Runner:
         if call.values is None:
             stream.publish(op)
         else:
-            with Patches().set(this_thread, "graph_names", functools.partial(call.names_at, step)):
+            names = functools.partial(call.names_at, step)
+            with Patches().set(this_thread, "graph_names", names), rehearsal.showing(self.variables):
                 stream.publish(op)
 
     def _constant(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:

@@ -147,11 +147,8 @@ def _would_draw_otherwise(function: AtomicFunction, state: FunctionState, inputs
     return state.random.unseen_calls > 0 and not schedule.draws_alike_in_each_call
 
 
-def _say_that_it_stays_compiled(function: AtomicFunction, state: FunctionState) -> None:
-    text = (
-        f"{state.schedule(function).name} stays compiled, so its ops are not seen: its seeded random ops have drawn "
-        "unseen before, and it cannot be run twice. Watch it from its first call on, or use stateless random ops."
-    )
+def _say_that_it_stays_compiled(schedule: Schedule, state: FunctionState, obstacle: str) -> None:
+    text = f"{schedule.name} stays compiled, and its ops are not seen, as {obstacle}"
     stream.notice_once(text)
     if not state.said_to_stay_compiled:
         state.said_to_stay_compiled = True
@@ -231,6 +228,8 @@ def _is_wanted() -> bool:
 @stream.shielded
 def _examined(function: AtomicFunction, state: FunctionState, inputs: Tensors) -> tuple[Schedule, str | None]:
     schedule = state.schedule(function)
+    if _would_draw_otherwise(function, state, inputs):
+        return schedule, "it cannot be run twice, and may have drawn seeded random numbers while it was not watched"
     return schedule, _why_not(schedule, inputs)
 
 
@@ -240,10 +239,9 @@ def _can_run_op_by_op(function: AtomicFunction, state: FunctionState, inputs: Te
     if examined is None:
         return False
     schedule, obstacle = examined
-    python_stops.leave_for_python_body(function, schedule, obstacle)
-    if obstacle is None and _would_draw_otherwise(function, state, inputs):
-        _say_that_it_stays_compiled(function, state)
-        return False
+    python_stops.leave_for_python_body(function, schedule)
+    if obstacle is not None:
+        _say_that_it_stays_compiled(schedule, state, obstacle)
     return obstacle is None
 
 

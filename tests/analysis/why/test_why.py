@@ -201,10 +201,11 @@ def test_sound_gradients_get_no_note():
     assert notes(lambda x: tf.reduce_sum(tf.nn.relu(x) ** 2)) == []
 
 
-@pytest.mark.parametrize("origin", ["ReadFile", "FunctionCall"])
+@pytest.mark.parametrize("origin", ["ReadFile", "CheckNumerics", "FunctionCall"])
 def test_an_op_that_raises_on_tensorflows_slow_path_is_the_origin(origin):
     check = tf.function(lambda x: tf.debugging.check_numerics(x, "")).get_concrete_function(tf.TensorSpec([]))
-    with pytest.raises(tf.errors.OpError), eagerdbg.record() as run:
+    options = {"functions": "opaque"} if origin == "FunctionCall" else {}
+    with pytest.raises(tf.errors.OpError), eagerdbg.record(**options) as run:
         tf.io.read_file("missing.png") if origin == "ReadFile" else check(tf.constant(float("inf")))
     assert eagerdbg.why(run.path).origin.type == origin
 

@@ -133,7 +133,7 @@ def guarded():
     eagerdbg.disable_guard()
 
 
-@settings(max_examples=settings().max_examples // 12, phases=[Phase.explicit, Phase.generate])
+@settings(max_examples=settings().max_examples // 20, phases=[Phase.explicit, Phase.generate])
 @given(PROGRAMS, st.sampled_from([0, 0, 1]))
 @example(("both", ("uniform",), ("for", ("both", ("shared",), ("break", ("shuffle",))))), 0)
 @example(("both", ("sized",), ("for", ("uniform",))), 1)

@@ -16,7 +16,6 @@ from support import (
     ending,
     in_terminal,
     mirrored,
-    only,
     ops_of,
     plain_text,
     recorded,
@@ -25,6 +24,7 @@ from support import (
 )
 
 import eagerdbg
+from eagerdbg import tdb
 
 X = np.random.default_rng(0).uniform(1, 2, (12, 3)).astype(np.float32)
 
@@ -290,14 +290,27 @@ def test_so_does_one_with_a_debuggers_line_breakpoint_from_when_it_is_set():
     assert seen == [2.0] and double.experimental_get_tracing_count() == 1
 
 
-def test_a_graph_that_cannot_run_op_by_op_leaves_it_to_the_python_body():
+def test_a_graph_that_cannot_run_op_by_op_stays_compiled(capsys):
     @tf.function
     def old_fashioned(x):
         array = tf.raw_ops.TensorArrayV3(size=1, dtype=tf.float32) if not tf.executing_eagerly() else None
         return tf.sqrt(x) + (0.0 if array is None else array.flow * 0)
 
-    with pytest.warns(eagerdbg.DivergenceWarning, match="TensorArrayV3 op works only inside a graph"):
-        assert only(traced(lambda: old_fashioned(tf.constant(4.0))), "Sqrt").outputs[0].health.max == 2
+    (call,) = traced(lambda: old_fashioned(tf.constant(4.0))).ops
+    assert call.opaque and call.outputs[0].health.max == 2
+    assert "its TensorArrayV3 op works only inside a graph" in capsys.readouterr().err
+
+
+def test_at_a_stop_in_a_function_a_variable_has_the_value_that_the_function_has_given_it():
+    count, seen = tf.Variable(1.0), []
+    step = tf.function(lambda: tf.sqrt(count.assign_add(3.0)) + count.assign_add(1.0))
+    with eagerdbg.break_on("Sqrt", lambda op: seen.append(float(count))):
+        assert step() == 7
+    assert seen == [4] and float(count) == 5
+    tdb.debug(step, breakpoints="Sqrt")
+    assert tdb.get_value(count) == 8 and float(count) == 5
+    assert tdb.c()[0] == tdb.FINISHED and float(count) == 9
+    tdb.reset()
 
 
 def test_an_op_breakpoint_stops_at_the_line_in_the_graph_with_its_variables():

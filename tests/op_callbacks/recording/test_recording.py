@@ -249,12 +249,12 @@ def test_threads_are_recorded_whenever_they_started():
     assert len(trace.ops) == 201
 
 
-def test_replica_threads_are_recorded_with_the_users_line():
+def test_the_replica_threads_of_a_python_body_are_recorded_with_the_users_line():
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice())
     with strategy.scope():
         model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, name="out")], name="net")
         model.compile("sgd", "mse")
-    trace = recorded(lambda: model.fit(np.ones((8, 2)), np.ones(8), batch_size=4, verbose=0))
+    trace = recorded(lambda: model.fit(np.ones((8, 2)), np.ones(8), batch_size=4, verbose=0), functions="op_by_op")
     forward = [op for op in ops_of(trace, "MatMul") if op.phase == "forward" and "between" not in op.name]
     assert [(op.step, op.device[-5:]) for op in forward] == [(s, d) for s in (0, 1) for d in ("CPU:0", "CPU:1")]
     assert {op.file for op in forward} == {__file__}
@@ -295,7 +295,7 @@ def test_it_works_beside_check_numerics(checker_first):
     finally:
         recording.stop()
         tf.debugging.disable_check_numerics()
-    assert [op.type for op in eagerdbg.load().ops] == ["FunctionCall", "Equal", "Log"]
+    assert [op.type for op in eagerdbg.load().ops] == ["AddV2", "Equal", "Log"]
 
 
 def test_tensorflows_function_is_a_one_word_change():
