@@ -139,7 +139,8 @@ class StageFunction:
         if self._draws is None:
             yield
             return
-        with seeded_draws.planned(self._draws, [*tensors, *self._captured_by_graph(real)], self._inner_name) as call:
+        inputs = [*tensors, *self._captured_by_graph(real)]
+        with seeded_draws.planned(self._draws, inputs, self.stage.id, self._inner_name) as call:
             yield
         if call.pending or not call.follows_graph:
             findings.seeded(self.stage, self.users)

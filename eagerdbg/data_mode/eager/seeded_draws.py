@@ -92,9 +92,12 @@ def inner_name(line: Hashable) -> Hashable | None:
 
 
 @contextlib.contextmanager
-def planned(schedule: Schedule, inputs: Tensors, name: Hashable | None) -> Iterator[PlannedCall]:
-    """In here, random ops give what `schedule` draws on these inputs. Only an inner function has a `name`."""
-    name = name or (schedule, _thread.place)
+def planned(schedule: Schedule, inputs: Tensors, stage: int, inner: Hashable | None) -> Iterator[PlannedCall]:
+    """In here, random ops give what `schedule` draws on these inputs.
+
+    `stage` is the id of the function's stage, and `inner` its `inner_name`, if it has one.
+    """
+    name = inner or (stage, _thread.place)
     draws = []
     if _thread.iterator is not None:
         draws = planned_draws.draws_of(schedule, inputs, _generators(_thread.iterator, name))

@@ -36,6 +36,7 @@ def _has(step: Step, kind: Kind) -> bool:
     return step.kind is kind or any(kind in called.kinds for called in step.called)
 
 
+@stream.shielded
 def schedule_of_draws(function: TracedFunction) -> Schedule | None:
     """The function's random nodes and those that they depend on. None if running these would have an effect."""
     schedule = Schedule(function)

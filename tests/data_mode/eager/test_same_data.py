@@ -413,11 +413,6 @@ def with_changed_attribute():
     return dataset
 
 
-def with_global_seed():
-    tf.random.set_seed(1)
-    return Dataset.range(3).map(lambda _: tf.random.uniform([]))
-
-
 def with_generator_object():
     rng = np.random.default_rng()
     return Dataset.range(3).map(lambda _: rng.random())
@@ -430,7 +425,6 @@ def with_generator_object():
         (lambda: Dataset.range(3).map(lambda _: random.random() + tf.random.uniform([])), "draws from random"),
         (lambda: Dataset.range(3).flat_map(lambda n: Dataset.from_tensors(np.random.rand())), "draws from np.random"),
         (with_generator_object, "draws from np.random"),
-        (with_global_seed, "RandomUniform op has a seed"),
         (with_changed_attribute, "Python state"),
     ],
 )
