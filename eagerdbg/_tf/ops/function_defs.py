@@ -250,6 +250,11 @@ def name_of(function: AtomicFunction) -> str:
     return tf.compat.as_str(function.name)
 
 
+def without_trace_number(name: str) -> str:
+    """A function's name without the number that TensorFlow appends, which is another in each tracing."""
+    return name.rstrip("0123456789")
+
+
 def definition_of(name: str) -> FunctionDef:
     return context.context().get_function_def(name)
 

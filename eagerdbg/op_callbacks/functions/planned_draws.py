@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import dataclass, field
 
-from eagerdbg._tf.ops import pause
+from eagerdbg._tf.ops import function_defs, pause
 from eagerdbg._tf.ops.function_defs import Node, TracedFunction
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.op_callbacks import stream
@@ -26,9 +26,13 @@ class _NotingRunner(Runner):
     draws: list[Draw] = field(default_factory=list)
 
     def _kernel(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        outputs = super()._kernel(call, step, inputs)
-        if step.kind is Kind.RANDOM:
-            self.draws.append(Draw(step.node, inputs, outputs))
+        if step.kind is not Kind.RANDOM:
+            return super()._kernel(call, step, inputs)
+        # An inner dataset's function is traced for each outer element, and its generators have to go on.
+        path = list(call.path)
+        path[1::2] = map(function_defs.without_trace_number, path[1::2])
+        outputs = self.random.draw((*path, step.node.name), step.node, inputs, step.node.device or call.device)
+        self.draws.append(Draw(step.node, inputs, outputs))
         return outputs
 
 

@@ -191,6 +191,10 @@ def augment(number):
     return number + tf.image.random_crop(image, [2, 2, 1])[0, 0, 0] + tf.cast(start[0], tf.int64)
 
 
+def sometimes_noisy(number):
+    return tf.cond(noisy(number) % 3 > 0, lambda: noisy(number), lambda: -noisy(number))
+
+
 def twice(dataset):
     return Dataset.zip(dataset, dataset).map(mix).concatenate(dataset)
 
@@ -201,6 +205,7 @@ PIPELINES = {
     "images": lambda: Dataset.range(4).map(augment),
     "filter": lambda: Dataset.range(9).filter(lambda number: noisy(number) % 2 == 0),
     "inner": lambda: Dataset.range(3).flat_map(lambda n: Dataset.range(1 + noisy(n) % 3).map(noisy).map(noisy)),
+    "inner branches": lambda: Dataset.range(3).interleave(lambda _: Dataset.range(2).map(sometimes_noisy), 2),
     "inner reduce": lambda: Dataset.range(3).map(lambda n: Dataset.range(2).map(noisy).reduce(n, mix)),
     "after python": lambda: Dataset.range(3).map(lambda n: noisy(tf.numpy_function(np.abs, [n], tf.int64))),
     "cache": lambda: Dataset.range(3).map(noisy).cache().repeat(2),
