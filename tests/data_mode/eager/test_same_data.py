@@ -454,7 +454,8 @@ def test_functions_that_behave_the_same_get_no_warning(debugging, function, recw
 @diverging
 def test_random_ops_in_a_pipeline_do_not_use_up_the_programs_seeds():
     def draw_after_pipeline():
-        list(with_global_seed())
+        tf.random.set_seed(1)
+        list(Dataset.range(3).map(lambda _: tf.random.uniform([])))
         return float(tf.random.uniform([]))
 
     expected = draw_after_pipeline()
