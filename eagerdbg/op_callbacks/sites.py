@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from eagerdbg._tf.ops import attrs, functions, tensors
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.graphs.unwritten import is_unwritten
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.slots import Slot
-from eagerdbg.op_callbacks.unwritten import is_unwritten
 from eagerdbg.trace import dtypes
 from eagerdbg.trace.formats.encoding import RecordEncoder
 from eagerdbg.trace.op_filter import OpFilter, passes

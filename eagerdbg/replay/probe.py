@@ -8,16 +8,16 @@ import tensorflow as tf
 
 from eagerdbg._tf.ops import kernels, pause
 from eagerdbg._tf.types import Attrs, Handle
-from eagerdbg.guard import copies, taps
+from eagerdbg.graphs import tapped_copies, taps
+from eagerdbg.graphs.schedule import Step
+from eagerdbg.graphs.taps import Fed
 from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.guard.step.training_graph import TrainingGraph
-from eagerdbg.guard.taps import Fed
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions.invocation import Invocation
 from eagerdbg.op_callbacks.functions.random_ops import Path, RandomStreams
 from eagerdbg.op_callbacks.functions.rehearsal import CopiedVariables, HeldElements, Variables
 from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
-from eagerdbg.op_callbacks.functions.schedule import Step
 from eagerdbg.training.variables import Snapshot
 
 
@@ -47,7 +47,7 @@ class _Probe(Runner):
         return outputs
 
     def _kernel(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        if copies.is_left_out(step) and "Iterator" not in step.node.type:
+        if tapped_copies.is_left_out(step) and "Iterator" not in step.node.type:
             return []
         return self._note(call, step, super()._kernel(call, step, inputs))
 

@@ -18,11 +18,11 @@ from eagerdbg._tf.ops.tracing import TracedPass
 from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.data_mode.compiled import saved
 from eagerdbg.errors import TraceError
-from eagerdbg.guard import taps
+from eagerdbg.graphs import taps
+from eagerdbg.graphs.schedule import Kind, Schedule
 from eagerdbg.guard.step import inputs
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
-from eagerdbg.op_callbacks.functions.schedule import Kind, Schedule
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.replay import archive, sites, trust
 from eagerdbg.replay.index import Index, SavedFunction, SavedTensor

@@ -10,8 +10,8 @@ import tensorflow as tf
 from eagerdbg._python import notices
 from eagerdbg._tf.ops import kernels, saved_graphs
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.guard import copies
-from eagerdbg.guard.taps import Taps
+from eagerdbg.graphs import tapped_copies
+from eagerdbg.graphs.taps import Taps
 from eagerdbg.replay.reader import SavedStep
 from eagerdbg.replay.shrink import Shrunk
 from eagerdbg.trace import folders
@@ -101,7 +101,7 @@ class _Standalone(_Graph):
     def build(self, trained: Sequence[TfTensor]) -> dict[str, Any]:
         step = self._step
         taps = Taps.holding(step.top, step.fed)
-        copy, given = copies.ReadingCopy(step.top, taps, with_loss=True), list(map(self._node, step.inputs))
+        copy, given = tapped_copies.ReadingCopy(step.top, taps, with_loss=True), list(map(self._node, step.inputs))
         library = saved_graphs.library_with(copy.name)
         dtypes = [tf.as_dtype(each.type) for each in library.function[0].signature.output_arg]
         self._fill(taps)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from eagerdbg.guard.parts import Part
+from eagerdbg.graphs.call_tree import Part
 from eagerdbg.op_callbacks.functions.random_ops import Path
 
 Calls = tuple[tuple[str, int], ...]

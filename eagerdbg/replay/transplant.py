@@ -13,10 +13,10 @@ from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.data_mode.compiled import feed, matching, sources
 from eagerdbg.data_mode.compiled import saved as saved_input
 from eagerdbg.errors import UsageError
-from eagerdbg.guard import taps
+from eagerdbg.graphs import taps
+from eagerdbg.graphs.schedule import Kind
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
-from eagerdbg.op_callbacks.functions.schedule import Kind
 from eagerdbg.replay.doubts import Doubts
 from eagerdbg.replay.index import SavedVariable
 from eagerdbg.replay.reader import SavedStep

@@ -12,10 +12,10 @@ from eagerdbg._tf.ops import kernels, pause, saved_graphs, tensors
 from eagerdbg._tf.ops.tracing import TracedPass
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled import saved, sources
+from eagerdbg.graphs import schedule as schedules
+from eagerdbg.graphs.schedule import Schedule
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
-from eagerdbg.op_callbacks.functions import schedule as schedules
-from eagerdbg.op_callbacks.functions.schedule import Schedule
 from eagerdbg.replay import archive, index, sites
 from eagerdbg.trace import events, loader, query
 from eagerdbg.training import variables

@@ -14,7 +14,7 @@ from support import notes, this_line
 from support_guard import ROOT_LINE, ROW, Loop, X, Y, answer, fault_of, guarding, lines_of, spoiled
 
 import eagerdbg
-from eagerdbg.guard import tables
+from eagerdbg.graphs import tables
 
 
 def by_batch(loop, dataset):

@@ -7,9 +7,9 @@ import tensorflow as tf
 from tensorflow.python.ops import handle_data_util
 
 from eagerdbg._tf.ops import function_defs, kernels
-from eagerdbg._tf.ops.function_copies import RuntimeFunction
 from eagerdbg._tf.ops.function_defs import FunctionDef, Library, NodeDef, TracedFunction
 from eagerdbg._tf.types import Handle, Operation, TfTensor
+from eagerdbg.graphs.copies import RuntimeFunction
 
 
 def _references(node: NodeDef) -> Iterator[Any]:

@@ -20,13 +20,13 @@ from eagerdbg._tf import messages
 from eagerdbg._tf.data import Tensors, Variant, bodies, calls, parsing
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.calls import Call
-from eagerdbg._tf.ops import saved_functions
-from eagerdbg._tf.ops.saved_functions import Reader
 from eagerdbg.data_mode.compiled import elements, keras_arrays, matching, starts
 from eagerdbg.data_mode.compiled.elements import NOTHING, Element, How, NotRepeatable
 from eagerdbg.data_mode.compiled.functions import StageFunction, stage_of
 from eagerdbg.data_mode.compiled.origins import Lookup
 from eagerdbg.data_mode.stages.kinds import PASSAGES, Passage
+from eagerdbg.graphs import saving
+from eagerdbg.graphs.saving import Reader
 from eagerdbg.trace import tags
 
 _COMPUTED_INSIDE = Kind.from_tensor_slices, Kind.from_tensors, Kind.range
@@ -146,11 +146,11 @@ class Rerun:
     def _function(self, call: Call, *names: str) -> StageFunction:
         def make() -> StageFunction:
             function = StageFunction(parsing.as_map(call) if call.kind is Kind.parse_example else call, *names)
-            if not saved_functions.is_changed_by_loading(bodies.op_types(function.traced)):
+            if not saving.is_changed_by_loading(bodies.op_types(function.traced)):
                 return function
             reading = copy.copy(function)
             reading.keeps_rows = function.keeps_rows
-            reading.traced = saved_functions.load(saved_functions.save(function.traced), self._read)
+            reading.traced = saving.load(saving.save(function.traced), self._read)
             return reading
 
         return self._lookup.once((call, names), make)

@@ -24,8 +24,7 @@ from eagerdbg._tf import messages
 from eagerdbg._tf.data import bodies
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.calls import KINDS, NO_PLACE, Call, Site
-from eagerdbg._tf.ops import kernels, saved_functions
-from eagerdbg._tf.ops.saved_functions import Reader
+from eagerdbg._tf.ops import kernels
 from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.data_mode.compiled import elements, matching, replay, selection
 from eagerdbg.data_mode.compiled.batch import Batch, Share
@@ -35,6 +34,8 @@ from eagerdbg.data_mode.compiled.origins import Lookup
 from eagerdbg.data_mode.compiled.pipelines import unseen
 from eagerdbg.data_mode.compiled.sources import Unknown
 from eagerdbg.errors import TraceError
+from eagerdbg.graphs import saving
+from eagerdbg.graphs.saving import Reader
 from eagerdbg.trace import tags
 
 Data = dict[str, Any]
@@ -109,7 +110,7 @@ class _Writer:
 
     def _function(self, function: StageFunction) -> Data:
         stage = {"stage": function.stage.method, "name": function.stage.function, "place": list(function.stage.place)}
-        return {**stage, "keeps_rows": function.keeps_rows, "graph": saved_functions.save(function.traced)}
+        return {**stage, "keeps_rows": function.keeps_rows, "graph": saving.save(function.traced)}
 
     def _call(self, element: Element, function: StageFunction) -> Data:
         with contextlib.suppress(NotRepeatable):
@@ -174,7 +175,7 @@ class Reading:
     def _function(self, index: int, captured: list[TfTensor]) -> StageFunction:
         def make() -> StageFunction:
             saved = self._data["functions"][index]
-            traced = bodies.with_captured(saved_functions.load(saved["graph"], self._read), captured)
+            traced = bodies.with_captured(saving.load(saved["graph"], self._read), captured)
             named = saved["name"] and SimpleNamespace(name=str(saved["name"]))
             site = Site(Kind[saved["stage"]], (str(saved["place"][0]), int(saved["place"][1])), named)
             function = StageFunction(Call("MapDataset", {"f": traced, "other_arguments": captured}, site))
@@ -289,7 +290,7 @@ def save(batch: Batch) -> Data | Unknown:
 
 def libraries(data: Data) -> list[Any]:
     """A FunctionDefLibrary for each saved function."""
-    return [saved_functions.library_of(function["graph"]) for function in data["functions"]]
+    return [saving.library_of(function["graph"]) for function in data["functions"]]
 
 
 def node_lines(data: Data) -> Iterator[tuple[str, int]]:

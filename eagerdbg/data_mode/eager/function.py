@@ -23,9 +23,9 @@ from eagerdbg.data_mode.eager.frozen_names import Frozen
 from eagerdbg.data_mode.stages import rows
 from eagerdbg.data_mode.stages.stage import Stage, running
 from eagerdbg.errors import OutputSpecError
+from eagerdbg.graphs.schedule import Schedule
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions import planned_draws
-from eagerdbg.op_callbacks.functions.schedule import Schedule
 from eagerdbg.op_callbacks.thread_state import StageCall, this_thread
 from eagerdbg.trace import tags
 

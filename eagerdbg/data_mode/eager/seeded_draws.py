@@ -17,11 +17,11 @@ from eagerdbg._python.patches import Patches
 from eagerdbg._tf.data import Tensors, seeds
 from eagerdbg._tf.ops import pause
 from eagerdbg.data_mode.eager import divergence
+from eagerdbg.graphs.schedule import Schedule
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions import planned_draws
 from eagerdbg.op_callbacks.functions.planned_draws import Draw
 from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
-from eagerdbg.op_callbacks.functions.schedule import Schedule
 
 __tracebackhide__ = True
 

@@ -6,7 +6,7 @@ from typing import Any
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import functions
 from eagerdbg._tf.types import ConcreteFunction, TfTensor
-from eagerdbg.guard import copies, taps
+from eagerdbg.graphs import tapped_copies, taps
 from eagerdbg.guard.step.training_graph import TrainingGraph
 from eagerdbg.op_callbacks.functions import random_ops
 
@@ -27,13 +27,13 @@ class RepeatableFunction:
             sites = [site for site in sites if not taps.calls_python(site.step)]
         self.taps = taps.Taps(sites if may_copy else [], max_bytes)
         #: What may make a replay depart from the real run.
-        self.doubt = obstacle or copies.why_not_repeatable(top)
+        self.doubt = obstacle or tapped_copies.why_not_repeatable(top)
         #: Without taps, a replay would take the program's data, or wait for other workers.
         self.can_be_replayed = may_copy or all(taps.can_run_again(site.step) for site in sites)
         pacing = [step for step in graph.steps if graph.sets_pace(step)]
-        self.with_loss = with_loss and may_copy and all(map(copies.has_loss, pacing))
+        self.with_loss = with_loss and may_copy and all(map(tapped_copies.has_loss, pacing))
         inner_steps = pacing if graph.has_inner_steps and may_copy else []
-        self._copy = copies.WritingCopy(top, self.taps, inner_steps, pacing if self.with_loss else [])
+        self._copy = tapped_copies.WritingCopy(top, self.taps, inner_steps, pacing if self.with_loss else [])
         self._result_count = len(top.schedule.body.results)
         self._is_guarded = False
         self._loss: TfTensor | None = None

@@ -9,7 +9,7 @@ import numpy as np
 from eagerdbg._python import frames
 from eagerdbg._tf.ops import kernels
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
-from eagerdbg.guard import taps
+from eagerdbg.graphs import taps
 from eagerdbg.guard.capture.repeatable import RepeatableFunction
 from eagerdbg.guard.history.loss_level import LossLevel
 from eagerdbg.guard.options import Options

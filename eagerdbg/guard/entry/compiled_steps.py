@@ -11,10 +11,10 @@ import tensorflow as tf
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import functions, tensors
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
+from eagerdbg.graphs.call_tree import Part
 from eagerdbg.guard.capture.window import Call, Watched, Window
 from eagerdbg.guard.entry.session import Session
 from eagerdbg.guard.options import OnFault
-from eagerdbg.guard.parts import Part
 from eagerdbg.guard.search.rewind import Search
 from eagerdbg.guard.step import scores
 from eagerdbg.guard.step.first_calls import FirstCalls

@@ -14,10 +14,11 @@ from eagerdbg._tf import messages
 from eagerdbg._tf.ops import functions, kernels, pause
 from eagerdbg._tf.types import Handle
 from eagerdbg.errors import NonFiniteError
-from eagerdbg.guard import copies
+from eagerdbg.graphs import tapped_copies
+from eagerdbg.graphs.call_tree import Part
+from eagerdbg.graphs.schedule import Kind
 from eagerdbg.guard.capture.window import Call, Watched, Window
 from eagerdbg.guard.history.loss_level import LossLevel
-from eagerdbg.guard.parts import Part
 from eagerdbg.guard.search.verdicts import Verdict, Verdicts
 from eagerdbg.guard.step import replayable, scores
 from eagerdbg.guard.step.assignment import Assigned, AssignmentStep
@@ -30,7 +31,6 @@ from eagerdbg.op_callbacks.functions.invocation import Invocation
 from eagerdbg.op_callbacks.functions.random_ops import Path, RandomStreams
 from eagerdbg.op_callbacks.functions.rehearsal import for_compiled_call
 from eagerdbg.op_callbacks.functions.runner import Runner, Tensors
-from eagerdbg.op_callbacks.functions.schedule import Kind
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.trace.events import FaultKind, Spike
 from eagerdbg.training import variables
@@ -79,7 +79,7 @@ class Search:
         self._state = PrivateState(window.start)
         #: On the latest fault. It is announced when the program's variables have been set.
         self.verdict: Verdict | None = None
-        self._copies: dict[tuple[Part, bool], copies.ReadingCopy] = {}
+        self._copies: dict[tuple[Part, bool], tapped_copies.ReadingCopy] = {}
         self.levels = {key: level.copy() for key, level in window.levels.items()}
         #: The first call since the last update that only computed gradients, and bad ones.
         self._bad_gradients: Fault | None = None
@@ -98,7 +98,7 @@ class Search:
             runner = FedRunner(self._state, RandomStreams(), Runner.run, observed=False, feed=_feed(watched))
             return runner.run_for_real(Invocation(part.schedule, watched.location, path=part.path), inputs), None
         if (part, with_loss) not in self._copies:
-            self._copies[part, with_loss] = copies.ReadingCopy(part, watched.repeatable.taps, with_loss)
+            self._copies[part, with_loss] = tapped_copies.ReadingCopy(part, watched.repeatable.taps, with_loss)
         copy = self._copies[part, with_loss]
         outputs = replayable.run_compiled(copy, part.schedule, for_compiled_call(self._state, inputs, writes=True))
         # A loop's body gives its variables back, and they have to stay the objects that they are known by.
@@ -179,7 +179,7 @@ class Search:
         given = Scores.of(functions.structured(call.watched.function, outputs)) if part is graph.top else Scores({})
         if graph.talks_to_workers and part is graph.top:  # All workers have to come to the same verdict.
             return math.isfinite(given.values.get(scores.LOSS, 0.0))
-        if given.names_loss or not copies.has_loss(part):
+        if given.names_loss or not tapped_copies.has_loss(part):
             loss = given.likely_loss()
         return loss is None or math.isfinite(loss)
 

@@ -11,19 +11,19 @@ import tensorflow as tf
 from eagerdbg._tf.ops import functions, kernels
 from eagerdbg._tf.ops.function_defs import Meeting
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
-from eagerdbg.guard import copies, taps
-from eagerdbg.guard.parts import Part
+from eagerdbg.graphs import tapped_copies, taps
+from eagerdbg.graphs.call_tree import Part
+from eagerdbg.graphs.schedule import Kind, Schedule, Step
+from eagerdbg.graphs.tables import Entry
+from eagerdbg.graphs.taps import Fed, Taps
 from eagerdbg.guard.step.first_calls import History
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.private_state import PrivateState
-from eagerdbg.guard.tables import Entry
-from eagerdbg.guard.taps import Fed, Taps
 from eagerdbg.op_callbacks.functions import checked_call
 from eagerdbg.op_callbacks.functions.invocation import Invocation
 from eagerdbg.op_callbacks.functions.random_ops import Path, RandomStreams
 from eagerdbg.op_callbacks.functions.rehearsal import Variables
 from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
-from eagerdbg.op_callbacks.functions.schedule import Kind, Schedule, Step
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.training.variables import Snapshot
 
@@ -40,7 +40,7 @@ class FedRunner(Runner):
     feed: Feed = field(kw_only=True)
 
     def _kernel(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        if copies.is_left_out(step):
+        if tapped_copies.is_left_out(step):
             return []
         try:
             entry = self.feed((*call.path, step.node.name))
@@ -118,7 +118,7 @@ def can_run_compiled(schedule: Schedule) -> bool:
     return Kind.DATASET_LOOP not in schedule.kinds
 
 
-def run_compiled(copy: copies.ReadingCopy, schedule: Schedule, inputs: Tensors) -> Tensors:
+def run_compiled(copy: tapped_copies.ReadingCopy, schedule: Schedule, inputs: Tensors) -> Tensors:
     return functions.call_copy(copy.name, inputs, len(schedule.body.results) + copy.gives_loss, copy.originals)
 
 
@@ -184,14 +184,16 @@ class ReplayableStep:
         return lambda path: waiting[path].popleft() if waiting[path] else None
 
     def compiled(self, inputs: Tensors) -> Tensors:
-        return run_compiled(copies.ReadingCopy(self.top, Taps.holding(self.top, self.fed)), self.schedule, inputs)
+        return run_compiled(
+            tapped_copies.ReadingCopy(self.top, Taps.holding(self.top, self.fed)), self.schedule, inputs
+        )
 
     def results_and_loss(self) -> tuple[Tensors, float | None]:
         """Runs it compiled, on its variables as they are."""
         if not can_run_compiled(self.schedule):
             runner = FedRunner(Variables(), RandomStreams(), Runner.run, observed=False, feed=self._feed())
             return runner.run_for_real(Invocation(self.schedule, self.location), self.inputs), None
-        copy = copies.ReadingCopy(self.top, Taps.holding(self.top, self.fed), with_loss=True)
+        copy = tapped_copies.ReadingCopy(self.top, Taps.holding(self.top, self.fed), with_loss=True)
         outputs = run_compiled(copy, self.schedule, self.inputs)
         return (outputs[:-1], float(outputs[-1])) if copy.gives_loss else (outputs, None)
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from eagerdbg._tf.ops import functions, kernels, tensors
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
-from eagerdbg.guard.parts import MANY, Part
-from eagerdbg.op_callbacks.functions.schedule import Kind
+from eagerdbg.graphs.call_tree import MANY, Part
+from eagerdbg.graphs.schedule import Kind
 from eagerdbg.op_callbacks.functions.traced import FunctionState
 from eagerdbg.training import variables
 

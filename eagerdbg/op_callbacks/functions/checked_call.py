@@ -15,13 +15,13 @@ from eagerdbg._tf import messages
 from eagerdbg._tf.ops import kernels, pause, xla_kernels
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.errors import DivergenceWarning
+from eagerdbg.graphs.schedule import Kind
 from eagerdbg.op_callbacks import origins, stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked
 from eagerdbg.op_callbacks.functions import mismatch
 from eagerdbg.op_callbacks.functions.invocation import Invocation
 from eagerdbg.op_callbacks.functions.rehearsal import CopiedVariables, HeldElements, for_compiled_call
 from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
-from eagerdbg.op_callbacks.functions.schedule import Kind
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.trace.events import Mismatch, MismatchKind
 

@@ -12,10 +12,10 @@ from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.ops.function_defs import Node
 from eagerdbg._tf.ops.tracing import TracedPass
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.graphs.schedule import Schedule, Step
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import Tracked
 from eagerdbg.op_callbacks.functions.random_ops import Path
-from eagerdbg.op_callbacks.functions.schedule import Schedule, Step
 from eagerdbg.op_callbacks.locations import Location
 
 

@@ -7,12 +7,13 @@ from collections.abc import Callable
 import numpy as np
 
 from eagerdbg._tf import messages
-from eagerdbg._tf.ops import function_copies, tensors
+from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.graphs import copies
+from eagerdbg.graphs.schedule import Kind, Step
 from eagerdbg.op_callbacks.functions.invocation import Invocation
 from eagerdbg.op_callbacks.functions.rehearsal import CopiedVariables, HeldElements, for_compiled_call
 from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
-from eagerdbg.op_callbacks.functions.schedule import Kind, Step
 from eagerdbg.trace import dtypes
 
 
@@ -79,7 +80,7 @@ def first_differing(
             return False
         given = for_compiled_call(variables.as_at_first(), inputs(), writes=True)
         try:
-            compiled = function_copies.cut(schedule.function, count, slots)(given, call.device)
+            compiled = copies.cut(schedule.function, count, slots)(given, call.device)
         except messages.OP_ERRORS:
             return False
         return any(is_finite(tensor) != is_finite(values[slot]) for slot, tensor in zip(slots, compiled, strict=True))

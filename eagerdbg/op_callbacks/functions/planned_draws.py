@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from eagerdbg._tf.ops import function_defs, pause
 from eagerdbg._tf.ops.function_defs import Node, TracedFunction
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.graphs.schedule import Kind, Schedule, Step
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions.invocation import Invocation
 from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
 from eagerdbg.op_callbacks.functions.rehearsal import CopiedVariables, HeldElements, Variables
 from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
-from eagerdbg.op_callbacks.functions.schedule import Kind, Schedule, Step
 
 
 @dataclass(frozen=True)

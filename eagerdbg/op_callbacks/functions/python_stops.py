@@ -12,9 +12,9 @@ from eagerdbg._tf.ops import functions, op_hook, tracing
 from eagerdbg._tf.ops.function_defs import AtomicFunction
 from eagerdbg._tf.types import Graph, TfFunction
 from eagerdbg.errors import DivergenceWarning
+from eagerdbg.graphs.schedule import Schedule
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions import python_body
-from eagerdbg.op_callbacks.functions.schedule import Schedule
 from eagerdbg.trace import events
 from eagerdbg.trace.settings import Functions
 

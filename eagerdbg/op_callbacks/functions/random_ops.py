@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from eagerdbg._tf.ops import function_copies, kernels, tensors
-from eagerdbg._tf.ops.function_copies import RuntimeFunction
+from eagerdbg._tf.ops import kernels, tensors
 from eagerdbg._tf.ops.function_defs import Node
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.graphs import copies
+from eagerdbg.graphs.copies import RuntimeFunction
 
 #: The way from the function that the program called to a node. The runtime makes a kernel for each.
 Path = tuple[str, ...]
@@ -61,7 +62,7 @@ class RandomStreams:
         self.guessed |= missed > 0
         if node.type in _STATELESS:
             return self._by_count(stream, missed, node, inputs, device)
-        stream.kernel = stream.kernel or function_copies.alone(node, inputs)
+        stream.kernel = stream.kernel or copies.alone(node, inputs)
         for _ in range(missed):
             stream.kernel(inputs, device)
         return stream.kernel(inputs, device)

@@ -13,16 +13,17 @@ import tensorflow as tf
 
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import messages
-from eagerdbg._tf.ops import function_copies, kernels, tensors, xla_random
+from eagerdbg._tf.ops import kernels, tensors, xla_random
 from eagerdbg._tf.ops.function_defs import Meeting
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
+from eagerdbg.graphs import copies
+from eagerdbg.graphs.schedule import Kind, Step
 from eagerdbg.op_callbacks import origins, stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.functions import collectives, pulls, rehearsal, scalars
 from eagerdbg.op_callbacks.functions.invocation import Freed, Invocation
 from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
 from eagerdbg.op_callbacks.functions.rehearsal import CopiedVariables, HeldElements, Variables
-from eagerdbg.op_callbacks.functions.schedule import Kind, Step
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.training import function_adapter
 
@@ -132,7 +133,7 @@ class Runner:
         if node.attrs is not None and not xla:
             return kernels.run(node.type, inputs, node.attrs, len(node.outputs), device)
         if xla not in step.alone:
-            step.alone[xla] = function_copies.alone(node, inputs, xla)
+            step.alone[xla] = copies.alone(node, inputs, xla)
         return step.alone[xla](inputs, device)
 
     def _execute(

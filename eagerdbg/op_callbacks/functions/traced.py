@@ -9,9 +9,11 @@ import tensorflow as tf
 
 from eagerdbg._python import notices, signals
 from eagerdbg._python.patches import Patches, SharedPatches
-from eagerdbg._tf.ops import executors, function_copies, functions, gradients, kernels, tracing
+from eagerdbg._tf.ops import executors, functions, gradients, kernels, tracing
 from eagerdbg._tf.ops.function_defs import AtomicFunction, Library, name_of
 from eagerdbg._tf.types import ConcreteFunction, Graph, TfTensor
+from eagerdbg.graphs import copies
+from eagerdbg.graphs.schedule import Kind, Schedule
 from eagerdbg.op_callbacks import origins, stream
 from eagerdbg.op_callbacks.functions import checked_call, python_body, python_stops, random_ops
 from eagerdbg.op_callbacks.functions.checked_call import CheckedCall
@@ -19,7 +21,6 @@ from eagerdbg.op_callbacks.functions.invocation import Invocation
 from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
 from eagerdbg.op_callbacks.functions.rehearsal import Variables
 from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
-from eagerdbg.op_callbacks.functions.schedule import Kind, Schedule
 from eagerdbg.trace.settings import Functions
 
 __tracebackhide__ = True
@@ -67,7 +68,7 @@ class FunctionState:
     def __init__(self) -> None:
         self._schedule: Schedule | None = None
         self._random = RandomStreams()
-        self._copy: tuple[function_copies.SeededCopy, Schedule, RandomStreams] | None = None
+        self._copy: tuple[copies.SeededCopy, Schedule, RandomStreams] | None = None
         #: Whether its seeded ops have drawn without their kernels in the compiled function.
         self.has_own_draws = False
         self.diverted = False
@@ -91,7 +92,7 @@ class FunctionState:
 
     def seeded_copy(self, schedule: Schedule) -> tuple[Schedule, RandomStreams]:
         if self._copy is None:
-            copy = function_copies.SeededCopy(schedule.function, schedule.random_ops)
+            copy = copies.SeededCopy(schedule.function, schedule.random_ops)
             self._copy = copy, Schedule(copy.function), RandomStreams()
             self._copy[1].name = schedule.name
         return self._copy[1:]

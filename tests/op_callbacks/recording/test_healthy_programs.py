@@ -10,10 +10,10 @@ from support import only, ops_of, python, recorded, write
 from tensorflow.python.distribute import tpu_strategy
 
 import eagerdbg
-from eagerdbg.op_callbacks.functions.schedule import Schedule
+from eagerdbg.graphs.schedule import Schedule
+from eagerdbg.graphs.unwritten import is_unwritten
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.op_callbacks.tracker import OpTracker
-from eagerdbg.op_callbacks.unwritten import is_unwritten
 
 layers, optimizers = keras.layers, keras.optimizers
 IMAGES = np.random.default_rng(0).uniform(0.1, 0.9, (2, 4, 4, 4)).astype(np.float32)

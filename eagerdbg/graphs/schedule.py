@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 
 from eagerdbg._python import frames
 from eagerdbg._tf.ops import function_defs, functions
-from eagerdbg._tf.ops.function_copies import RuntimeFunction
 from eagerdbg._tf.ops.function_defs import Node, TracedFunction
 from eagerdbg._tf.ops.node_notes import NodeNote
 from eagerdbg._tf.ops.tracing import ABSOLUTE, TracedPass
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.graphs.copies import RuntimeFunction
+from eagerdbg.graphs.unwritten import is_unwritten
 from eagerdbg.op_callbacks.functions import scalars
 from eagerdbg.op_callbacks.locations import Location
-from eagerdbg.op_callbacks.unwritten import is_unwritten
 from eagerdbg.trace import dtypes
 from eagerdbg.trace.events import MismatchKind
 from eagerdbg.trace.records import Frame

@@ -5,8 +5,8 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from eagerdbg._tf.ops.tracing import TracedPass
+from eagerdbg.graphs.schedule import Kind, Schedule, Step
 from eagerdbg.op_callbacks.functions.random_ops import Path
-from eagerdbg.op_callbacks.functions.schedule import Kind, Schedule, Step
 
 LOOPS = Kind.LOOP, Kind.DATASET_LOOP
 #: What a write in a loop counts as.

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from eagerdbg._tf.ops import kernels, pause
-from eagerdbg._tf.ops.function_edits import FunctionEdit
 from eagerdbg._tf.types import Handle, Operation, TfTensor
+from eagerdbg.graphs.edits import FunctionEdit
 
 _INT64, _VARIANT = tf.int64.as_datatype_enum, tf.variant.as_datatype_enum
 _HOST = "/device:CPU:0"

@@ -13,10 +13,10 @@ import tensorflow as tf
 
 from eagerdbg._tf.ops import function_defs
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.guard.parts import Part
-from eagerdbg.guard.tables import Entry, Table
+from eagerdbg.graphs.call_tree import Part
+from eagerdbg.graphs.schedule import Kind, Step
+from eagerdbg.graphs.tables import Entry, Table
 from eagerdbg.op_callbacks.functions.random_ops import Path
-from eagerdbg.op_callbacks.functions.schedule import Kind, Step
 
 _LEAST_ENTRIES, _MOST_ENTRIES = 128, 100_000
 #: Taken for a size that is not known before the function runs.

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from eagerdbg._tf.ops import function_defs
-from eagerdbg._tf.ops.function_copies import RuntimeFunction
-from eagerdbg._tf.ops.function_edits import FunctionEdit, Output
-from eagerdbg.guard import taps
-from eagerdbg.guard.parts import Part
-from eagerdbg.guard.tables import Counter, Table
-from eagerdbg.guard.taps import Site, Taps
-from eagerdbg.op_callbacks.functions.schedule import Kind, Schedule, Step
+from eagerdbg.graphs import taps
+from eagerdbg.graphs.call_tree import Part
+from eagerdbg.graphs.copies import RuntimeFunction
+from eagerdbg.graphs.edits import FunctionEdit, Output
+from eagerdbg.graphs.schedule import Kind, Schedule, Step
+from eagerdbg.graphs.tables import Counter, Table
+from eagerdbg.graphs.taps import Site, Taps
 
 
 def _unscaled(slot: int, schedule: Schedule) -> int:

@@ -6,9 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf.ops import function_copies, function_defs
-from eagerdbg._tf.ops.function_copies import RuntimeFunction
+from eagerdbg._tf.ops import function_defs
 from eagerdbg._tf.ops.function_defs import TracedFunction
+from eagerdbg.graphs import copies
+from eagerdbg.graphs.copies import RuntimeFunction
 
 #: A tensor's name in the definition, and its dtype.
 Output = tuple[str, int]
@@ -38,7 +39,7 @@ def dtypes_of(outputs: Sequence[Output]) -> list[tf.DType]:
 
 class FunctionEdit:
     def __init__(self, function: TracedFunction) -> None:
-        self._definition = function_copies.copy_of(function)
+        self._definition = copies.copy_of(function)
         self._own = {node.name: node for node in self._definition.node_def}
         self._numbers = itertools.count()
         self._renamed: dict[str, str] = {}
@@ -93,7 +94,7 @@ class FunctionEdit:
             own.attr["parallel_iterations"].i = 1
 
     def add_result(self, tensor: str, dtype: tf.DType) -> None:
-        function_copies.add_output(self._definition, tensor, dtype.as_datatype_enum)
+        copies.add_output(self._definition, tensor, dtype.as_datatype_enum)
 
     def take_added_result(self, call: str, dtype: tf.DType) -> str:
         """Of a node that calls a function to which a result was added."""

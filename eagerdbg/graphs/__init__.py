@@ -1,0 +1,1 @@
+"""A traced graph: what each op does besides computing, and copying, tapping and saving it."""
