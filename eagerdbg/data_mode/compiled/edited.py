@@ -17,13 +17,13 @@ import tensorflow as tf
 from eagerdbg._tf import messages
 from eagerdbg._tf.data import Tensors, Variant, bodies, calls
 from eagerdbg._tf.data.calls import Call
-from eagerdbg._tf.ops import saved_functions
-from eagerdbg._tf.ops.saved_functions import Reader
 from eagerdbg.data_mode.compiled import elements, matching
 from eagerdbg.data_mode.compiled.elements import NOTHING, Element, How, NotRepeatable
 from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import Lookup
 from eagerdbg.data_mode.pipeline.stage import Stage, noted_stages, stage_of
+from eagerdbg.graphs import saving
+from eagerdbg.graphs.saving import Reader
 from eagerdbg.trace import tags
 
 
@@ -128,11 +128,11 @@ class Rerun:
 
         def make() -> TracedFunction:
             function = TracedFunction.of(call, name)
-            if not saved_functions.is_changed_by_loading(bodies.op_types(function.traced)):
+            if not saving.is_changed_by_loading(bodies.op_types(function.traced)):
                 return function
             reading = copy.copy(function)
             reading.keeps_rows = function.keeps_rows
-            reading.traced = saved_functions.load(saved_functions.save(function.traced), self._read)
+            reading.traced = saving.load(saving.save(function.traced), self._read)
             return reading
 
         return self.lookup.once((call, name), make)

@@ -23,8 +23,7 @@ import tensorflow as tf
 from eagerdbg._tf import messages
 from eagerdbg._tf.data import bodies, stage_table
 from eagerdbg._tf.data.calls import Call, CallSite
-from eagerdbg._tf.ops import kernels, saved_functions
-from eagerdbg._tf.ops.saved_functions import Reader
+from eagerdbg._tf.ops import kernels
 from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.data_mode.compiled import elements, matching, replay, selection
 from eagerdbg.data_mode.compiled.batch import Batch, LoggedRows
@@ -35,6 +34,8 @@ from eagerdbg.data_mode.compiled.pipelines import unseen
 from eagerdbg.data_mode.compiled.sources import Unknown
 from eagerdbg.data_mode.pipeline.stage import class_of
 from eagerdbg.errors import TraceError
+from eagerdbg.graphs import saving
+from eagerdbg.graphs.saving import Reader
 from eagerdbg.trace import tags
 
 Data = dict[str, Any]
@@ -107,7 +108,7 @@ class _Writer:
 
     def _function(self, function: TracedFunction) -> Data:
         label = {"stage": function.label.method, "name": function.label.function, "place": list(function.label.place)}
-        return {**label, "keeps_rows": function.keeps_rows, "graph": saved_functions.save(function.traced)}
+        return {**label, "keeps_rows": function.keeps_rows, "graph": saving.save(function.traced)}
 
     def _call(self, element: Element, function: TracedFunction) -> Data:
         with contextlib.suppress(NotRepeatable):
@@ -173,7 +174,7 @@ class Reading:
     def _function(self, index: int, captured: list[TfTensor]) -> TracedFunction:
         def make() -> TracedFunction:
             saved = self._data["functions"][index]
-            traced = bodies.with_captured(saved_functions.load(saved["graph"], self._read), captured)
+            traced = bodies.with_captured(saving.load(saved["graph"], self._read), captured)
             named = saved["name"] and SimpleNamespace(name=str(saved["name"]))
             site = CallSite(str(saved["stage"]), (str(saved["place"][0]), int(saved["place"][1])), named)
             function = TracedFunction(traced, captured, site)
@@ -284,7 +285,7 @@ def save(batch: Batch) -> Data | Unknown:
 
 def libraries(data: Data) -> list[Any]:
     """A FunctionDefLibrary for each saved function."""
-    return [saved_functions.library_of(function["graph"]) for function in data["functions"]]
+    return [saving.library_of(function["graph"]) for function in data["functions"]]
 
 
 def node_lines(data: Data) -> Iterator[tuple[str, int]]:

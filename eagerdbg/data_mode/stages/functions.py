@@ -9,6 +9,7 @@ from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.functions import TracedFunction
+from eagerdbg.data_mode.eager import seeded_draws
 from eagerdbg.data_mode.eager.debug_dataset import Chain, Step
 from eagerdbg.data_mode.eager.function import PythonFunction
 
@@ -70,7 +71,9 @@ def applied(function: PythonFunction, chain: Chain, as_predicate: bool = False) 
         return tag, [*function(index, tag, tensors)[1], *tensors[: len(specs) - 1]]
 
     step: Step = test if as_predicate else function
+    if function.seeded:
+        step = seeded_draws.at_new_place(step)
     if not function.captured:
-        return chain.then(step, specs)
-    alone = Chain(chain.stream(label), (step,), specs)
+        return chain.then(step, specs, function.seeded)
+    alone = Chain(chain.stream(label), (step,), specs, seeded=function.seeded)
     return Chain(alone.stream(label, captured=function.captured), specs=specs)

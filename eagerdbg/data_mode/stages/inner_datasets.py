@@ -104,7 +104,7 @@ def _opener(function: PythonFunction) -> GraphFunction:
         inner = function.result(stage_call, given, _with_window_sources(function, tag, given))
         return [_tagged_variant(function, stage_call, inner)]
 
-    return dispatch.python(function.label, open_inner, (HANDLE,), function.captured)
+    return function.in_graph(open_inner, (HANDLE,))
 
 
 def _outer_of(saved: Element, depth: int) -> Element | None:
@@ -326,11 +326,10 @@ class GroupByWindow(WithInnerDataset):
             given = [tensors[0], datasets.stream_of(dataset).variant, *tensors[2:]]
             return [_tagged_variant(reduce, stage_call, reduce.result(stage_call, given, (tensors[0], dataset)))]
 
-        key_call = dispatch.python(key.label, key_of_element, (NUMBER,), key.captured)
-        reduce_call = dispatch.python(reduce.label, reduce_window, (HANDLE,), reduce.captured)
-        size_call = dispatch.python(size.label, size_of_window, (NUMBER,), size.captured)
-
         def make(stream: Stream) -> Stream:
+            key_call = key.in_graph(key_of_element, (NUMBER,))
+            reduce_call = reduce.in_graph(reduce_window, (HANDLE,))
+            size_call = size.in_graph(size_of_window, (NUMBER,))
             return stream.numbered().group_by_window(key_call, reduce_call, size_call, context.tagged_specs)
 
         return context.from_streams(make, hand_off=True)

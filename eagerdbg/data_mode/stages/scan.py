@@ -15,7 +15,6 @@ from eagerdbg.data_mode.compiled.edited import Rerun, Scope
 from eagerdbg.data_mode.compiled.elements import Element
 from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import Scanned
-from eagerdbg.data_mode.eager import dispatch
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset, untag
 from eagerdbg.data_mode.eager.function import PythonFunction
 from eagerdbg.data_mode.eager.rule import DebugContext
@@ -62,10 +61,8 @@ class Scan(Stage):
             tag, results = function(index, tags.mixed(tag), [*tensors[:held], *element])
             return [*results, tf.constant(tag)]
 
-        call = dispatch.python(function.label, step, (*function.outputs.flat_specs, TEXT), function.captured)
-
         def make(stream: Stream) -> Stream:
-            return stream.numbered().scan(state, call)
+            return stream.numbered().scan(state, function.in_graph(step, (*function.outputs.flat_specs, TEXT)))
 
         return context.from_streams(make, hand_off=function.users is not None)
 
