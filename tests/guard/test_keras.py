@@ -222,7 +222,7 @@ def test_a_shuffled_py_dataset_names_its_item_and_the_row_in_it(way):
     else:
         finding = fault_of(fit).finding
     assert [str(source) for source in finding.sources] == ["item 7 of Batches"]
-    assert finding.rows == ((0,) if way == "replicas" else (2,))
+    assert finding.rows == (() if way == "replicas" else (2,))
     assert Batches.__getitem__ is getter
 
 
