@@ -110,6 +110,18 @@ def evaluator(tensor: TfTensor) -> tuple[Tensors, ConcreteFunction]:
     return tensor._eagerdbg_evaluator
 
 
+def constant_value(tensor: TfTensor) -> TfTensor | None:
+    """The eager value of a symbolic tensor that is computed from constants alone, or None."""
+    known = tf.get_static_value(tensor)
+    if known is None and any(node.type == "Placeholder" or node.op_def.is_stateful for node in _ancestors(tensor)):
+        return None
+    with tf.init_scope():
+        if known is not None:
+            return tf.constant(known, tensor.dtype)
+        _, evaluate = evaluator(tensor)
+        return evaluate()[0]
+
+
 def with_captured(function: ConcreteFunction, captured: Tensors) -> ConcreteFunction:
     """The function with other values for the tensors that it has captured, such as real ones for symbolic ones."""
     if list(map(id, captured)) == list(map(id, function.captured_inputs)):

@@ -11,7 +11,7 @@ import inspect
 import itertools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -98,7 +98,19 @@ class _Guard:
 
 _thread = _Thread()
 _guard = _Guard()
-signature = functools.cache(inspect.signature)
+
+
+@functools.lru_cache(maxsize=1024)
+def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
+    return {name: parameter.default for name, parameter in inspect.signature(function).parameters.items()}
+
+
+def arguments_of(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """All arguments of a call by name. `inspect` is too slow for the stages that are built for each element."""
+    defaults = _defaults(function)
+    return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
+
+
 generator_failures: collections.deque[GeneratorFailure] = collections.deque(maxlen=256)
 #: Puts events of any thread in order.
 next_moment = itertools.count().__next__
@@ -231,7 +243,7 @@ def _build(method: str | None, original: Any, /, *args: Any, **kwargs: Any) -> A
     try:
         built = original(*args, **kwargs)
         if site and (call := calls.call_of(plain_variant(built))):
-            given = signature(original).bind(*args, **kwargs).arguments
+            given = arguments_of(original, args, kwargs)
             site.place = call.site.place
             site.function = given.get("generator")
             site.generator_arguments = given.get("args")
@@ -244,10 +256,8 @@ def _build(method: str | None, original: Any, /, *args: Any, **kwargs: Any) -> A
 def _note_call(op: str, method: str, original: Any, /, *args: Any, **kwargs: Any) -> Variant:
     variant = original(*args, **kwargs)
     if _is_noting():
-        bound = signature(original).bind(*args, **kwargs)
-        bound.apply_defaults()
         site = CallSite(method, place_of(variant))
-        call = Call(op, {**bound.arguments, "name": None}, site)
+        call = Call(op, {**arguments_of(original, args, kwargs), "name": None}, site)
         site.is_helper = not call.inputs and callers.building_helper_source()
         calls.set_call(variant, call)
     return variant

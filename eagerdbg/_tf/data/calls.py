@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import Tensors, Variant, streams
+from eagerdbg._tf.data import Tensors, Variant, bodies, streams
 from eagerdbg._tf.data.streams import GraphFunction, Specs, Stream
 from eagerdbg._tf.types import ConcreteFunction, TfTensor
 
@@ -125,11 +125,9 @@ def _constants(values: list[Any]) -> Tensors | None:
     constants = []
     for value in values:
         if tf.is_symbolic_tensor(value):
-            known = tf.get_static_value(value)
-            if known is None:
+            value = bodies.constant_value(value)
+            if value is None:
                 return None
-            with tf.init_scope():
-                value = tf.constant(known, value.dtype)
         constants.append(value)
     return constants
 

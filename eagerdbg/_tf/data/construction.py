@@ -48,9 +48,8 @@ class Listener(Protocol):
 def _construct(listener: Listener, method: str, is_class: bool, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not (listener.active() and callers.is_users_pipeline()):
         return original(*args, **kwargs)
-    bound = call_notes.signature(original).bind(*args, **kwargs)
-    bound.apply_defaults()
-    arguments = {name: value for name, value in bound.arguments.items() if name != "self"}
+    arguments = call_notes.arguments_of(original, args, kwargs)
+    arguments.pop("self", None)
 
     def run() -> Dataset:
         with call_notes.for_debug_mode():

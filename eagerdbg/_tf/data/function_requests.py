@@ -39,7 +39,7 @@ class FunctionRequest:
 
 def leave_tracing_to(patches: Patches, answer: Callable[[FunctionRequest], None], wanted: Callable[[], bool]) -> None:
     def wrap(original: Any, wrapper: Any, func: Any, /, *args: Any, **kwargs: Any) -> None:
-        given = call_notes.signature(original).bind(wrapper, func, *args, **kwargs).arguments
+        given = call_notes.arguments_of(original, (wrapper, func, *args), kwargs)
         spec = given["dataset"].element_spec if given.get("dataset") is not None else given.get("input_structure")
         if spec is None or not wanted():
             return original(wrapper, func, *args, **kwargs)

@@ -124,3 +124,24 @@ def test_every_file_of_a_row_is_named_alike_by_debug_mode_the_guard_and_check(la
         assert places(failure_of(build()).tag) == expected
     (problem,) = eagerdbg.check_dataset(build, quiet=True).problems
     assert [(source.file, source.index) for source in problem.sources] == expected
+
+
+def test_a_stage_inside_a_tf_function_keeps_its_sources_when_the_graph_computes_its_settings(debugging):
+    pathlib.Path("a.csv").write_text("1\n2\n")
+    seen = []
+
+    def look(*element):
+        if current := eagerdbg.current_element():
+            seen.append([(source.file, source.index) for source in current.sources])
+        return element
+
+    @tf.function
+    def run():
+        lines = tf.data.experimental.CsvDataset("a.csv", [tf.int32])
+        feature = tf.io.FixedLenFeature([], tf.float32, default_value=1.5)
+        parse = tf.data.experimental.parse_example_dataset({"a": feature})
+        records = Dataset.from_tensor_slices([b"", b""]).batch(2).apply(parse)
+        return lines.map(look).batch(2).get_single_element(), records.map(look).get_single_element()
+
+    run()
+    assert sorted(seen, key=str) == [[("a.csv", 0)], [("a.csv", 1)], [(None, 0), (None, 1)]]
