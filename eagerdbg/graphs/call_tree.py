@@ -5,23 +5,23 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from eagerdbg._tf.ops.tracing import TracedPass
-from eagerdbg.graphs.schedule import Kind, Schedule, Step
-from eagerdbg.op_callbacks.functions.random_ops import Path
+from eagerdbg.graphs.effects import Effect
+from eagerdbg.graphs.schedule import Path, PlannedNode, Schedule
 
-LOOPS = Kind.LOOP, Kind.DATASET_LOOP
+LOOPS = Effect.LOOP, Effect.DATASET_LOOP
 #: What a write in a loop counts as.
 MANY = 1000
 
 
-def _adds_one(step: Step, constants: dict[int, Step]) -> bool:
-    added = constants.get(step.node.inputs[-1]) if step.node.type == "AssignAddVariableOp" else None
+def _adds_one(planned: PlannedNode, constants: dict[int, PlannedNode]) -> bool:
+    added = constants.get(planned.node.inputs[-1]) if planned.node.type == "AssignAddVariableOp" else None
     if added is None:
         return False
     value = added.node.definition.attr["value"].tensor
     return not value.tensor_shape.dim and [*value.int_val, *value.int64_val] == [1]
 
 
-class Part:
+class CalledFunction:
     """A function at one place from which it is called. A variable is known by its position in the outermost call."""
 
     def __init__(
@@ -29,53 +29,56 @@ class Part:
         schedule: Schedule,
         given: Sequence[int | None],
         path: Path = (),
-        caller: Step | None = None,
+        caller: PlannedNode | None = None,
         takes_gradients: bool = False,
     ) -> None:
         """`given` has such a position, or None, for each of its last arguments."""
         self.schedule, self.path, self.caller = schedule, path, caller
-        self.children: list[Part] = []
+        self.children: list[CalledFunction] = []
         #: The types of its own ops that write to each variable.
         self.own_writes: dict[int, list[str]] = collections.defaultdict(list)
         self._own_reads: set[int] = set()
         self._own_counts: set[int] = set()
         arguments = range(len(schedule.function.definition.signature.input_arg))
         positions = dict(zip(reversed(arguments), reversed(given), strict=False))
-        constants = {step.node.outputs.start: step for step in schedule.steps if step.kind is Kind.CONSTANT}
+        constants = {
+            planned.node.outputs.start: planned for planned in schedule.nodes if planned.effect is Effect.CONSTANT
+        }
         #: The variables that it, or what it calls, writes something to that is computed from a gradient.
         self.written_from_gradients: set[int] = set()
         from_gradients = set(arguments if takes_gradients else ())
-        for step in schedule.steps:
-            has_gradient = step.note.backward or any(
-                slot in from_gradients for slot in step.node.inputs if positions.get(slot) is None
+        for planned in schedule.nodes:
+            has_gradient = planned.note.backward or any(
+                slot in from_gradients for slot in planned.node.inputs if positions.get(slot) is None
             )
-            inputs = [positions.get(slot) for slot in step.node.inputs]
+            inputs = [positions.get(slot) for slot in planned.node.inputs]
             variables = [position for position in inputs if position is not None]
-            if step.kind in (Kind.PASSES_ON, Kind.LOOP):
-                positions.update(zip(step.node.outputs, inputs, strict=False))
-            elif step.kind is Kind.READS_VARIABLE:
+            if planned.effect in (Effect.PASSES_ON, Effect.LOOP):
+                positions.update(zip(planned.node.outputs, inputs, strict=False))
+            elif planned.effect is Effect.READS_VARIABLE:
                 self._own_reads.update(variables)
-            elif step.kind is Kind.WRITES_VARIABLE:
+            elif planned.effect is Effect.WRITES_VARIABLE:
                 for position in variables:
-                    self.own_writes[position].append(step.node.type)
-                self._own_counts.update(variables if _adds_one(step, constants) else ())
+                    self.own_writes[position].append(planned.node.type)
+                self._own_counts.update(variables if _adds_one(planned, constants) else ())
                 self.written_from_gradients.update(variables if has_gradient else ())
             called = [
-                Part(each, inputs, (*path, step.node.name, each.name), step, has_gradient) for each in step.called
+                CalledFunction(each, inputs, (*path, planned.node.name, each.name), planned, has_gradient)
+                for each in planned.called
             ]
             self.children += called
             self.written_from_gradients.update(*(each.written_from_gradients for each in called))
-            from_gradients.update(step.node.outputs if has_gradient or any(each.backward for each in called) else ())
-        self.own_backward = any(step.note.backward for step in schedule.steps)
+            from_gradients.update(planned.node.outputs if has_gradient or any(each.backward for each in called) else ())
+        self.own_backward = any(planned.note.backward for planned in schedule.nodes)
 
-    def walk(self) -> Iterator["Part"]:
+    def walk(self) -> Iterator["CalledFunction"]:
         yield self
         for child in self.children:
             yield from child.walk()
 
     @property
     def is_looped(self) -> bool:
-        return self.caller is not None and self.caller.kind in LOOPS
+        return self.caller is not None and self.caller.effect in LOOPS
 
     @functools.cached_property
     def backward(self) -> bool:
@@ -104,15 +107,15 @@ class Part:
 
     def times_written(self, position: int) -> int:
         """At most, in one run."""
-        by_caller: dict[Step | None, list[int]] = collections.defaultdict(list)
+        by_caller: dict[PlannedNode | None, list[int]] = collections.defaultdict(list)
         for child in self.children:
             by_caller[child.caller].append(child.times_written(position) * (MANY if child.is_looped else 1))
         return len(self.own_writes.get(position, ())) + sum(map(max, by_caller.values()))
 
-    def steps_inside(self, updated: set[int], needs_backward: bool) -> list["Part"]:
+    def steps_inside(self, updated: set[int], needs_backward: bool) -> list["CalledFunction"]:
         """The innermost parts that each make a whole update of these variables. At worst, that is this one."""
 
-        def updates(part: Part) -> bool:
+        def updates(part: CalledFunction) -> bool:
             return not updated.isdisjoint(part.writes)
 
         inner = [child for child in self.children if updates(child)]

@@ -1,34 +1,18 @@
 """Makes new runtime functions out of the nodes of traced ones."""
 
-import itertools
 import secrets
 from collections.abc import Sequence
 
 import tensorflow as tf
-from tensorflow.python.eager import context
 
-from eagerdbg._tf.ops import function_defs, kernels
+from eagerdbg._tf.ops import function_defs
 from eagerdbg._tf.ops.function_defs import FunctionDef, Node, TracedFunction
+from eagerdbg._tf.ops.runtime_functions import RuntimeFunction
 from eagerdbg._tf.types import TfTensor
-
-_numbers = itertools.count()
 
 
 def _new_definition(**fields: object) -> FunctionDef:
     return tf.compat.v1.GraphDef().library.function.add(**fields)
-
-
-class RuntimeFunction:
-    """Has a name of its own, and so kernels of its own. The runtime knows it for as long as this object lives."""
-
-    def __init__(self, definition: FunctionDef) -> None:
-        self.name = definition.signature.name = f"{definition.signature.name}_{next(_numbers)}"
-        self._output_count = len(definition.signature.output_arg)
-        context.context().add_function_def(definition)
-        kernels.release_with(self, context.context().remove_function, self.name)
-
-    def __call__(self, inputs: Sequence[TfTensor], device: str = "") -> list[TfTensor]:
-        return kernels.call_function(self.name, inputs, self._output_count, device)
 
 
 def add_output(definition: FunctionDef, tensor: str, dtype: int) -> None:
@@ -92,10 +76,9 @@ class SeededCopy:
         for node in definition.node_def:
             if node.name in wanted:
                 node.attr["seed"].i, node.attr["seed2"].i = 1 + secrets.randbits(62), secrets.randbits(62)
-            for attr in node.attr.values():
-                for called in [attr.func] if attr.HasField("func") else attr.list.func:
-                    if called.name in leading:
-                        called.name = self._seeded(leading[called.name])
+            for called in function_defs.called_by(node):
+                if called.name in leading:
+                    called.name = self._seeded(leading[called.name])
         self._held.append(made := RuntimeFunction(definition))
         self._library.add_copy(made.name, function.name)
         return made.name

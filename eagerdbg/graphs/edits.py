@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from eagerdbg._tf.ops import function_defs
 from eagerdbg._tf.ops.function_defs import TracedFunction
+from eagerdbg._tf.ops.runtime_functions import RuntimeFunction
 from eagerdbg.graphs import copies
-from eagerdbg.graphs.copies import RuntimeFunction
 
 #: A tensor's name in the definition, and its dtype.
 Output = tuple[str, int]
@@ -86,10 +86,9 @@ class FunctionEdit:
         own = self._own[node]
         if own.op == old:
             own.op = new
-        for attr in own.attr.values():
-            for called in [attr.func] if attr.HasField("func") else attr.list.func:
-                if called.name == old:
-                    called.name = new
+        for called in function_defs.called_by(own):
+            if called.name == old:
+                called.name = new
         if "parallel_iterations" in own.attr:  # Turns that overlap would reach added nodes out of order.
             own.attr["parallel_iterations"].i = 1
 

@@ -1,25 +1,84 @@
-"""Turns a traced function into plain data and back, with the line of each of its nodes."""
+"""Turns traced functions into a library that can be stored, and makes a stored library fit to run here."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypedDict
 
 import tensorflow as tf
-from tensorflow.python.eager.polymorphic_function import concrete_function, function_type_utils
-from tensorflow.python.ops import script_ops
-from tensorflow.python.saved_model import function_deserialization
 
-from eagerdbg._python import frames
-from eagerdbg._tf.ops import functions, node_notes, saved_graphs
-from eagerdbg._tf.ops.function_defs import FunctionDef, Library, NodeDef
+from eagerdbg._tf.ops import function_defs, functions, node_notes, runtime_functions
+from eagerdbg._tf.ops.function_defs import FunctionDef, Library, NodeDef, TracedFunction
+from eagerdbg._tf.ops.runtime_functions import RuntimeFunction
 from eagerdbg._tf.types import ConcreteFunction
+from eagerdbg.graphs import effects, schedule
 
 #: From a file's name to its bytes.
 Reader = Callable[[bytes], bytes]
-_REPORTS = re.compile(r"Print(V2)?|Write\w*Summary|FlushSummaryWriter")
+
+
+def names_called_by(definition: FunctionDef) -> Iterator[str]:
+    for node in definition.node_def:
+        yield from (called.name for called in function_defs.called_by(node))
+        yield from [node.op] if function_defs.is_function(node.op) else []
+
+
+def library_with(name: str) -> Any:
+    """A FunctionDefLibrary of a function of the runtime, and of all that it calls."""
+    library, names = tf.compat.v1.GraphDef().library, [name]
+    for current in names:
+        library.function.append(function_defs.definition_of(current))
+        names += dict.fromkeys(called for called in names_called_by(library.function[-1]) if called not in names)
+    return library
+
+
+def parse_library(encoded: bytes) -> Any:
+    return type(tf.compat.v1.GraphDef().library).FromString(encoded)
+
+
+def _clear_text(message: Any) -> None:
+    """Leaves the numbers and switches of a protocol buffer."""
+    for field, value in message.ListFields():
+        if field.type == field.TYPE_MESSAGE and hasattr(value, "ListFields"):
+            _clear_text(value)
+        elif field.type in (field.TYPE_MESSAGE, field.TYPE_STRING, field.TYPE_BYTES):
+            message.ClearField(field.name)
+
+
+def _detach(node: NodeDef) -> None:
+    """Takes from a saved node the devices, addresses and plug-ins of the machine that it comes from."""
+    node.device = ""
+    node.attr.pop("_class", None)
+    if "config_proto" in node.attr:
+        config = tf.compat.v1.ConfigProto.FromString(node.attr["config_proto"].s)
+        config.DiscardUnknownFields()
+        _clear_text(config)
+        node.attr["config_proto"].s = config.SerializeToString()
+
+
+class LoadedLibrary(Library):
+    """Its functions have new names, and run on whichever device is the default."""
+
+    def __init__(self, definitions: Iterable[FunctionDef]) -> None:
+        self._graphs, self._functions = {}, {}
+        self._waiting = {each.signature.name: each for each in definitions}
+        self._registered: dict[str, RuntimeFunction] = {}
+
+    def loaded(self, old_name: str) -> TracedFunction:
+        if old_name not in self._registered:
+            definition = self._waiting.pop(old_name)
+            for node in definition.node_def:
+                _detach(node)
+                node.ClearField("experimental_type")  # Another release of TensorFlow may infer another.
+                for called in function_defs.called_by(node):
+                    called.name = self.loaded(called.name).name
+                if function_defs.is_function(node.op):
+                    node.op = self.loaded(node.op).name
+            self._registered[old_name] = RuntimeFunction(definition)
+        return self[self._registered[old_name].name]
 
 
 class SavedFunction(TypedDict):
+    """The function of a pipeline's stage, as plain data."""
+
     name: str
     #: A FunctionDefLibrary of it and all that it calls.
     library: bytes
@@ -27,30 +86,20 @@ class SavedFunction(TypedDict):
     nodes: dict[str, dict[str, dict[str, Any]]]
 
 
-def _called(atomic: Any) -> Iterator[str]:
-    yield atomic.name.decode()
-    for child in atomic.children:
-        yield from _called(child)
-
-
-def _programs_frames(note: node_notes.NodeNote) -> list[list[str | int]]:
-    """On another machine, ours would be taken for the user's."""
-    return [list(entry) for entry in note.stack if frames.owner_of(entry[0]) is not frames.Owner.EAGERDBG]
-
-
 def save(function: ConcreteFunction) -> SavedFunction:
     atomic = functions.atomic_of(function)
-    known, library, nodes = Library(atomic), tf.compat.v1.GraphDef().library, dict[str, Any]()
-    for name in dict.fromkeys(_called(atomic)):
-        traced = known[name]
-        library.function.append(traced.definition)
-        notes = {node.definition.name: traced.notes.nodes.get(node.name) for node in traced.body.nodes}
-        nodes[name] = {at: {"scope": n.scope, "stack": _programs_frames(n)} for at, n in notes.items() if n}
-    return {"name": atomic.name.decode(), "library": library.SerializeToString(), "nodes": nodes}
-
-
-def library_of(saved: SavedFunction) -> Any:
-    return type(tf.compat.v1.GraphDef().library).FromString(saved["library"])
+    name = function_defs.name_of(atomic)
+    library = library_with(name)
+    known = Library(atomic)
+    nodes: dict[str, Any] = {}
+    for definition in library.function:
+        traced = known[definition.signature.name]
+        nodes[traced.name] = {}
+        for node in traced.body.nodes:
+            if note := traced.notes.nodes.get(node.name):
+                stack = [list(frame) for frame in schedule.frames_of(note)]
+                nodes[traced.name][node.definition.name] = {"scope": note.scope, "stack": stack}
+    return {"name": name, "library": library.SerializeToString(), "nodes": nodes}
 
 
 def _read_through_python(definition: FunctionDef, token: str) -> None:
@@ -83,7 +132,7 @@ def _silence(node: NodeDef) -> None:
 
 def is_changed_by_loading(op_types: Iterable[str]) -> bool:
     """Whether a function with these ops reads a file, prints or writes a summary."""
-    return any(op_type == "ReadFile" or _REPORTS.fullmatch(op_type) for op_type in op_types)
+    return any(op_type == "ReadFile" or effects.prints(op_type) for op_type in op_types)
 
 
 def load(saved: SavedFunction, read: Reader) -> ConcreteFunction:
@@ -91,27 +140,23 @@ def load(saved: SavedFunction, read: Reader) -> ConcreteFunction:
 
     Where it would read a file, it calls `read`. Its prints and summaries are left out.
     """
-    library = library_of(saved)
+    library = parse_library(saved["library"])
 
     def read_file(name: Any) -> bytes:
         return read(name if isinstance(name, bytes) else name.item())
 
-    token = script_ops._py_funcs.insert(read_file)
+    token = runtime_functions.python_token(read_file)
     for definition in library.function:
         _read_through_python(definition, token)
         for node in definition.node_def:
-            saved_graphs.detach(node)
-            if _REPORTS.fullmatch(node.op):
+            _detach(node)
+            if effects.prints(node.op):
                 _silence(node)
-    loaded = function_deserialization.load_function_def_library(library)
-    for name, function in loaded.items():
-        notes = {
-            node: node_notes.NodeNote(tuple((str(f), int(n), str(c)) for f, n, c in note["stack"]), str(note["scope"]))
-            for node, note in saved["nodes"][name].items()
-        }
-        node_notes.give(function.graph, notes)
-    graph = loaded[saved["name"]].graph
-    # TensorFlow holds a Python function weakly.
-    graph._eagerdbg_held = read_file
-    # As loaded, a function has no results.
-    return concrete_function.ConcreteFunction.from_func_graph(graph, function_type_utils.derive_from_graph(graph), {})
+    graphs = runtime_functions.graphs_of(library)
+    for name, graph in graphs.items():
+        notes = {}
+        for node, note in saved["nodes"][name].items():
+            stack = tuple((str(file), int(line), str(code)) for file, line, code in note["stack"])
+            notes[node] = node_notes.NodeNote(stack, str(note["scope"]))
+        node_notes.give(graph, notes)
+    return runtime_functions.concrete(graphs[saved["name"]], held=read_file)

@@ -1,98 +1,46 @@
 """Works out, once per traced function, how each of its nodes is run and what running them does."""
 
-import enum
 import functools
-import re
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from eagerdbg._python import frames
-from eagerdbg._tf.ops import function_defs, functions
+from eagerdbg._tf.ops import functions
 from eagerdbg._tf.ops.function_defs import Node, TracedFunction
 from eagerdbg._tf.ops.node_notes import NodeNote
-from eagerdbg._tf.ops.tracing import ABSOLUTE, TracedPass
+from eagerdbg._tf.ops.runtime_functions import RuntimeFunction
+from eagerdbg._tf.ops.tracing import TracedPass
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.graphs.copies import RuntimeFunction
+from eagerdbg.graphs import signatures
+from eagerdbg.graphs.effects import Effect, is_collective
 from eagerdbg.graphs.unwritten import is_unwritten
-from eagerdbg.op_callbacks.functions import scalars
-from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.trace import dtypes
 from eagerdbg.trace.events import MismatchKind
 from eagerdbg.trace.records import Frame
-from eagerdbg.training import steps
 
+#: The way from the function that the program called to a node. The runtime makes a kernel for each.
+Path = tuple[str, ...]
 
-class Kind(enum.IntEnum):
-    #: Running it twice gives the same, and does no harm.
-    PURE = enum.auto()
-    CONSTANT = enum.auto()
-    #: Gives its inputs. Eager code has no such op.
-    PASSES_ON = enum.auto()
-    #: Raises or does nothing. XLA leaves it out.
-    CHECK = enum.auto()
-    READS_VARIABLE = enum.auto()
-    WRITES_VARIABLE = enum.auto()
-    #: Its kernel has a generator of its own.
-    RANDOM = enum.auto()
-    #: Prints, or writes a summary or a file, and gives nothing.
-    REPORTS = enum.auto()
-    PULLS = enum.auto()
-    CALL = enum.auto()
-    BRANCH = enum.auto()
-    LOOP = enum.auto()
-    #: What AutoGraph makes of `for batch in dataset`.
-    DATASET_LOOP = enum.auto()
-    #: A collective op among this function's own devices, which can be repeated.
-    MEETS = enum.auto()
-    #: Anything else that has state.
-    EFFECT = enum.auto()
-    #: Works only inside a graph.
-    GRAPH_ONLY = enum.auto()
-
-
-_KINDS = {
-    Kind.CONSTANT: "Const",
-    Kind.PASSES_ON: "Identity|IdentityN|NoOp",
-    Kind.CHECK: "Assert",
-    Kind.READS_VARIABLE: "ReadVariableOp|ResourceGather(Nd)?|VariableShape|VarIsInitializedOp",
-    Kind.WRITES_VARIABLE: r"Assign(Add|Sub)?VariableOp|Resource(Apply|SparseApply|Scatter|StridedSliceAssign)\w*"
-    r"|ResourceCountUpTo|Rng(ReadAnd)?Skip|Stateful(Uniform|StandardNormal|TruncatedNormal|RandomBinomial)\w*",
-    Kind.REPORTS: r"PrintV2|Write\w*Summary|FlushSummaryWriter",
-    Kind.PULLS: "IteratorGetNext(Sync|AsOptional)?",
-    Kind.CALL: "(Stateful)?PartitionedCall",
-    Kind.BRANCH: "(Stateless)?(If|Case)",
-    Kind.LOOP: "(Stateless)?While",
-    Kind.GRAPH_ONLY: r"(Ref)?(Switch|Merge|Enter|Exit|NextIteration)|_SwitchN|_?(Host)?(Send|Recv)|Nccl\w+|\w*TPU\w*"
-    r"|(Temporary)?Variable(V2)?|(In|Out)feed\w+|CrossReplicaSum|TensorArray\w*|Stack(Push|Pop|Close)?V2"
-    r"|Relayout\w*|CopyToMesh\w*|Xla(?!Sharding)\w+",
-    Kind.PURE: "CheckNumerics(V2)?|Empty|DeepCopy|GuaranteeConst|DeviceIndex|StatelessRandomGetAlg|ReadFile"
-    "|LookupTable(Find|Size|Export)V2|ComputeAccidentalHits|Cudnn\\w*Params\\w*",
-}
 _CALLED = {
-    Kind.CALL: ("f",),
-    Kind.BRANCH: ("else_branch", "then_branch", "branches"),
-    Kind.LOOP: ("cond", "body"),
-    Kind.DATASET_LOOP: ("f", "predicate"),
+    Effect.CALL: ("f",),
+    Effect.BRANCH: ("else_branch", "then_branch", "branches"),
+    Effect.LOOP: ("cond", "body"),
+    Effect.DATASET_LOOP: ("f", "predicate"),
 }
 _WHOLE_VARIABLE = "ReadVariableOp", "AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"
 _PLAIN_NUMBERS = "float16", "bfloat16", "float32", "float64", "int32", "int64"
+_ARITHMETIC = frozenset({"AddV2", "Sub", "Mul", "RealDiv", "Pow", "Sqrt", "Cast"})
+_ARITHMETIC_DTYPES = "float32", "float64", "int32", "int64"
 _LOOP_STAGES = ("ScanDataset", "TakeWhileDataset", "ReduceDataset")
 
 
-@functools.lru_cache(maxsize=4096)
-def _kind_by_type(op_type: str) -> Kind | None:
-    if function_defs.is_function(op_type):
-        return Kind.CALL
-    return next((kind for kind, types in _KINDS.items() if re.fullmatch(types, op_type)), None)
-
-
-def _kind(node: Node) -> Kind:
-    if kind := _kind_by_type(node.type):
-        return kind
-    if node.has("seed2") and not re.search("Queue|Dataset|LearnedUnigram|ThreadUnsafe", node.type):
-        return Kind.RANDOM
-    return Kind.EFFECT if node.stateful or "PyFunc" in node.type else Kind.PURE
+def _is_arithmetic(node: Node) -> bool:
+    if node.type not in _ARITHMETIC or node.attrs is None:
+        return False
+    types = [attr.type for attr in node.definition.attr.values() if attr.HasField("type")]
+    return all(dtypes.name_of(number) in _ARITHMETIC_DTYPES for number in types)
 
 
 def _dataset_loops(nodes: list[Node]) -> Iterator[Node]:
@@ -109,9 +57,9 @@ def _dataset_loops(nodes: list[Node]) -> Iterator[Node]:
 
 
 @dataclass(eq=False)
-class Step:
+class PlannedNode:
     node: Node
-    kind: Kind
+    effect: Effect
     note: NodeNote
     #: For a branch, by the number that chooses it; for a loop, the condition and the body.
     called: list["Schedule"]
@@ -119,10 +67,11 @@ class Step:
     needed: bool = False
     #: False if it is not worth showing either: a gradient that nobody asked for, such as that of a model's input.
     wanted: bool = False
+    #: Whether it is plain arithmetic, whose result on single numbers is worth remembering.
     is_arithmetic: bool = False
-    #: The slots that no later step reads.
+    #: The slots that no later node reads.
     last_uses: list[int] = field(default_factory=list)
-    #: The backward passes that end with this step.
+    #: The backward passes that end with this node.
     passes: list[TracedPass] = field(default_factory=list)
     constant: TfTensor | None = None
     #: If it reads or assigns a whole variable of plain numbers, their dtype.
@@ -137,35 +86,42 @@ class Schedule:
         self.function, self.body, self.notes = function, function.body, function.notes
         self.name = functions.compiled_name(function.name) or function.name
         self._known = {} if known is None else known
-        special = dict.fromkeys(_dataset_loops(self.body.nodes), Kind.DATASET_LOOP)
-        special |= {node: Kind.MEETS for node, meeting in self.body.meetings.items() if meeting.is_local}
-        self.steps = [self._step(node, special.get(node) or _kind(node)) for node in self.body.nodes]
+        special = dict.fromkeys(_dataset_loops(self.body.nodes), Effect.DATASET_LOOP)
+        special |= {
+            node: Effect.LOCAL_COLLECTIVE for node, group in self.body.collective_groups.items() if group.is_local
+        }
+        self.nodes = [
+            self._plan(node, special.get(node) or signatures.effect_of(node.type)) for node in self.body.nodes
+        ]
         #: The slots whose origins a backward pass reports, long after their values are freed.
         self.reported: set[int] = set()
         #: Those of sparse gradients, of which it needs the values too.
         self._sparse: set[int] = set()
         self._place_passes()
         self._find_uses()
-        self._locations = weakref.WeakKeyDictionary[Location, dict[Step, Location]]()
+        #: For whoever runs it: by the place that it is called from, what is worked out for that place.
+        self.by_caller = weakref.WeakKeyDictionary[Any, Any]()
         #: Once it is known that this function has to stay compiled, the reason.
         self.stays_compiled = self._keras_workaround()
         #: For each way in which the compiled function has differed: the node at which it did, behind any calls.
         self.mismatches: dict[MismatchKind, tuple[str, ...]] = {}
         self.warned_of: set[MismatchKind] = set()
 
-    def _step(self, node: Node, kind: Kind) -> Step:
-        attrs = [attr for attr in _CALLED.get(kind, ()) if attr in node.definition.attr]
+    def _plan(self, node: Node, effect: Effect) -> PlannedNode:
+        attrs = [attr for attr in _CALLED.get(effect, ()) if attr in node.definition.attr]
         names = [name for attr in attrs for name in node.functions(attr)]
-        if kind is Kind.CALL and not names:
+        if effect is Effect.CALL and not names:
             names = [node.type]
         for name in names:
             if name not in self._known:
                 self._known[name] = Schedule(self.function.library[name], self._known)
-        step = Step(node, kind, self.notes.nodes.get(node.name, NodeNote()), [self._known[name] for name in names])
-        step.is_arithmetic = scalars.is_arithmetic(node)
+        planned = PlannedNode(
+            node, effect, self.notes.nodes.get(node.name, NodeNote()), [self._known[name] for name in names]
+        )
+        planned.is_arithmetic = _is_arithmetic(node)
         if node.type in _WHOLE_VARIABLE and dtypes.name_of(node.definition.attr["dtype"].type) in _PLAIN_NUMBERS:
-            step.whole_dtype = node.definition.attr["dtype"].type
-        return step
+            planned.whole_dtype = node.definition.attr["dtype"].type
+        return planned
 
     def slot(self, tensor: object) -> int | None:
         return self.body.slots.get(tensor) if isinstance(tensor, str) else None
@@ -178,7 +134,7 @@ class Schedule:
                 sparse += [traced.sources[position], traced.gradients[position], indices]
             named = map(self.slot, [*traced.targets, *traced.sources, *traced.gradients, *of_outputs, *sparse])
             slots = {slot for slot in named if slot is not None}
-            last = next((step for step in self.steps if max(slots, default=-1) in step.node.outputs), None)
+            last = next((planned for planned in self.nodes if max(slots, default=-1) in planned.node.outputs), None)
             if last is not None:
                 last.passes.append(traced)
                 self.reported |= slots
@@ -187,20 +143,20 @@ class Schedule:
     def _find_uses(self) -> None:
         needed_slots, needed_nodes = set(self.body.results), set(self.body.effects)
         read_later, wanted_slots = {*self.body.results, *self._sparse}, set(self.reported)
-        for step in reversed(self.steps):
-            node = step.node
-            step.needed = node.stateful or node.name in needed_nodes or not needed_slots.isdisjoint(node.outputs)
-            if step.needed:
+        for planned in reversed(self.nodes):
+            node = planned.node
+            planned.needed = node.stateful or node.name in needed_nodes or not needed_slots.isdisjoint(node.outputs)
+            if planned.needed:
                 needed_slots.update(node.inputs)
                 needed_nodes.update(node.after)
-            step.wanted = step.needed or not step.note.backward or not wanted_slots.isdisjoint(node.outputs)
-            if step.wanted:
+            planned.wanted = planned.needed or not planned.note.backward or not wanted_slots.isdisjoint(node.outputs)
+            if planned.wanted:
                 wanted_slots.update(node.inputs)
-            step.last_uses = list({*node.inputs, *node.outputs} - read_later)
+            planned.last_uses = list({*node.inputs, *node.outputs} - read_later)
             read_later.update(node.inputs)
 
     def _keras_workaround(self) -> str | None:
-        files = (file for step in self.steps for file, _, _ in step.note.stack[:3])
+        files = (file for planned in self.nodes for file, _, _ in planned.note.stack[:3])
         if self.function.xla and any(map(functions.is_keras_workaround, files)):
             return "Keras compiles it with XLA, as its ops fail or overflow without"
         return None
@@ -208,33 +164,35 @@ class Schedule:
     @functools.cached_property
     def variables_read(self) -> dict[int, int]:
         """The slot and the dtype of each input that is a variable which a node reads as a whole."""
-        computed = {slot for step in self.steps for slot in step.node.outputs}
+        computed = {slot for planned in self.nodes for slot in planned.node.outputs}
         return {
-            step.node.inputs[0]: step.whole_dtype
-            for step in self.steps
-            if step.kind is Kind.READS_VARIABLE and step.whole_dtype is not None and step.node.inputs[0] not in computed
+            planned.node.inputs[0]: planned.whole_dtype
+            for planned in self.nodes
+            if planned.effect is Effect.READS_VARIABLE
+            and planned.whole_dtype is not None
+            and planned.node.inputs[0] not in computed
         }
 
     @functools.cached_property
     def all_called(self) -> list["Schedule"]:
         """This one, and all that it can call."""
-        below = (each for step in self.steps for called in step.called for each in called.all_called)
+        below = (each for planned in self.nodes for called in planned.called for each in called.all_called)
         return list(dict.fromkeys([self, *below]))
 
-    def all_steps(self, kind: Kind) -> Iterator[Step]:
-        return (step for each in self.all_called for step in each.steps if step.kind is kind)
+    def all_nodes(self, effect: Effect) -> Iterator[PlannedNode]:
+        return (planned for each in self.all_called for planned in each.nodes if planned.effect is effect)
 
     @functools.cached_property
-    def kinds(self) -> frozenset[Kind]:
-        return frozenset(step.kind for each in self.all_called for step in each.steps)
+    def effects(self) -> frozenset[Effect]:
+        return frozenset(planned.effect for each in self.all_called for planned in each.nodes)
 
     @functools.cached_property
     def random_ops(self) -> dict[TracedFunction, list[Node]]:
         """Those outside XLA, by function. A function on the way to one has an entry too."""
         if self.function.xla:
             return {}
-        found = {f: n for step in self.steps for called in step.called for f, n in called.random_ops.items()}
-        own = [step.node for step in self.steps if step.kind is Kind.RANDOM]
+        found = {f: n for planned in self.nodes for called in planned.called for f, n in called.random_ops.items()}
+        own = [planned.node for planned in self.nodes if planned.effect is Effect.RANDOM]
         return {self.function: own, **found} if own or found else {}
 
     @functools.cached_property
@@ -243,24 +201,26 @@ class Schedule:
         if self.function.xla:
             return []
         found = []
-        for step in self.steps:
-            if step.kind is Kind.RANDOM:
-                found.append(step.node)
-            elif step.kind is not Kind.DATASET_LOOP:
-                for called in step.called:
+        for planned in self.nodes:
+            if planned.effect is Effect.RANDOM:
+                found.append(planned.node)
+            elif planned.effect is not Effect.DATASET_LOOP:
+                for called in planned.called:
                     found += called.lasting_random_ops
         return found
 
     @functools.cached_property
     def draws_alike_in_each_call(self) -> bool:
         """Whether each of the lasting random ops runs once in a call, on constants."""
-        constants = {step.node.outputs.start for step in self.steps if step.kind is Kind.CONSTANT}
-        for step in self.steps:
-            if step.kind is Kind.RANDOM and not constants.issuperset(step.node.inputs):
+        constants = {planned.node.outputs.start for planned in self.nodes if planned.effect is Effect.CONSTANT}
+        for planned in self.nodes:
+            if planned.effect is Effect.RANDOM and not constants.issuperset(planned.node.inputs):
                 return False
-            if step.kind is Kind.CALL and not step.called[0].draws_alike_in_each_call:
+            if planned.effect is Effect.CALL and not planned.called[0].draws_alike_in_each_call:
                 return False
-            if step.kind in (Kind.BRANCH, Kind.LOOP) and any(called.lasting_random_ops for called in step.called):
+            if planned.effect in (Effect.BRANCH, Effect.LOOP) and any(
+                called.lasting_random_ops for called in planned.called
+            ):
                 return False
         return True
 
@@ -268,12 +228,12 @@ class Schedule:
     def unwritten(self) -> frozenset[int]:
         """The slots that can hold memory which no kernel wrote."""
         found: set[int] = set()
-        for step in self.steps:
-            node = step.node
-            if step.kind is Kind.PASSES_ON:
+        for planned in self.nodes:
+            node = planned.node
+            if planned.effect is Effect.PASSES_ON:
                 found.update(slot for given, slot in zip(node.inputs, node.outputs, strict=True) if given in found)
-            elif step.kind in (Kind.CALL, Kind.BRANCH):
-                for called in step.called:
+            elif planned.effect in (Effect.CALL, Effect.BRANCH):
+                for called in planned.called:
                     pairs = zip(called.body.results, node.outputs, strict=True)
                     found.update(slot for result, slot in pairs if result in called.unwritten)
             elif node.attrs:
@@ -284,57 +244,38 @@ class Schedule:
     @functools.cached_property
     def can_be_rehearsed(self) -> bool:
         """Whether it can be run op by op in a way that leaves no mark, and then again, compiled."""
-        if not self.kinds.isdisjoint({Kind.EFFECT, Kind.DATASET_LOOP, Kind.GRAPH_ONLY}):
+        if not self.effects.isdisjoint({Effect.OTHER, Effect.DATASET_LOOP, Effect.GRAPH_ONLY}):
             return False
         inner = [] if self.function.xla else self.all_called
-        if any(each.function.xla and Kind.RANDOM in each.kinds for each in inner):  # XLA's generator would run on.
+        if any(each.function.xla and Effect.RANDOM in each.effects for each in inner):  # XLA's generator would run on.
             return False
         # Each element would have to be held until the loop is over.
-        return not any(Kind.PULLS in called.kinds for step in self.all_steps(Kind.LOOP) for called in step.called)
+        return not any(
+            Effect.PULLS in called.effects for planned in self.all_nodes(Effect.LOOP) for called in planned.called
+        )
 
     @functools.cached_property
     def has_unchecked_floats(self) -> bool:
         """Whether, if it cannot be rehearsed, some of its floating-point ops never run compiled."""
-        for step in self.steps:
-            if step.kind is Kind.PURE and step.node.computes_floats():
+        for planned in self.nodes:
+            if planned.effect is Effect.PURE and planned.node.computes_floats():
                 return True
-            if any(each.has_unchecked_floats for each in step.called if not each.is_checked_as(step.kind)):
+            if any(each.has_unchecked_floats for each in planned.called if not each.is_checked_as(planned.effect)):
                 return True
         return False
 
     @functools.cached_property
     def lone_collectives(self) -> list[Node]:
         """Those whose peers, if it has any, are not in the same function."""
-        nodes = (node for each in self.all_called for node in each.body.nodes if node not in each.body.meetings)
-        return [node for node in nodes if node.type.startswith("Collective")]
+        nodes = (
+            node for each in self.all_called for node in each.body.nodes if node not in each.body.collective_groups
+        )
+        return [node for node in nodes if is_collective(node.type)]
 
-    def is_checked_as(self, kind: Kind) -> bool:
+    def is_checked_as(self, effect: Effect) -> bool:
         """Inside a function that cannot be rehearsed."""
         # Called by itself, it would have one random kernel for all the places that call it.
-        return kind is Kind.CALL and self.can_be_rehearsed and not self.random_ops
-
-    def locations(self, caller: Location) -> dict[Step, Location]:
-        """Where each step is, when the function is called from there."""
-        if caller not in self._locations:
-            self._locations[caller] = _Locations(caller)
-        return self._locations[caller]
-
-
-class _Locations(dict[Step, Location]):
-    def __init__(self, caller: Location) -> None:
-        # The caller is the weak key to this, so it must not be held.
-        self._caller = caller.stack, caller.scope, caller.thread, caller.backward
-        self._stage = caller.fallback, caller.consumer_frames
-
-    def __missing__(self, step: Step) -> Location:
-        stack, scope, thread, backward = self._caller
-        note = step.note
-        if note.scope.startswith(ABSOLUTE):
-            scope = steps.current_scope()
-        own = frames_of(note)
-        scope += note.scope.removeprefix(ABSOLUTE)
-        location = self[step] = Location((*stack, *own), scope, thread, backward or note.backward, *self._stage)
-        return location
+        return effect is Effect.CALL and self.can_be_rehearsed and not self.random_ops
 
 
 def frames_of(note: NodeNote) -> list[Frame]:

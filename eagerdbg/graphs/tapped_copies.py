@@ -6,18 +6,19 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from eagerdbg._tf.ops import function_defs
-from eagerdbg.graphs import taps
-from eagerdbg.graphs.call_tree import Part
-from eagerdbg.graphs.copies import RuntimeFunction
+from eagerdbg._tf.ops.runtime_functions import RuntimeFunction
+from eagerdbg.graphs import effects
+from eagerdbg.graphs.call_tree import CalledFunction
 from eagerdbg.graphs.edits import FunctionEdit, Output
-from eagerdbg.graphs.schedule import Kind, Schedule, Step
+from eagerdbg.graphs.effects import Effect
+from eagerdbg.graphs.schedule import PlannedNode, Schedule
 from eagerdbg.graphs.tables import Counter, Table
-from eagerdbg.graphs.taps import Site, Taps
+from eagerdbg.graphs.taps import TappedNode, Taps
 
 
 def _unscaled(slot: int, schedule: Schedule) -> int:
     """Loss scaling differentiates the loss times a variable."""
-    makers = {slot: step.node for step in schedule.steps for slot in step.node.outputs}
+    makers = {slot: planned.node for planned in schedule.nodes for slot in planned.node.outputs}
 
     def is_variable(slot: int) -> bool:
         maker = makers.get(slot)
@@ -34,26 +35,26 @@ def own_losses(schedule: Schedule) -> list[Output]:
     """What the function's tapes differentiate with respect to variables."""
     outputs = {
         slot: output
-        for step in schedule.steps
-        for slot, output in zip(step.node.outputs, function_defs.outputs_of(step.node.definition), strict=True)
+        for planned in schedule.nodes
+        for slot, output in zip(planned.node.outputs, function_defs.outputs_of(planned.node.definition), strict=True)
     }
     passes = [each for each in schedule.notes.passes if any(not isinstance(s, str | None) for s in each.sources)]
     slots = [schedule.slot(target) for each in passes for target in each.targets]
     return [outputs[_unscaled(slot, schedule)] for slot in dict.fromkeys(slots) if slot in outputs]
 
 
-def _is_plain_call(part: Part) -> bool:
-    return part.caller is not None and part.caller.kind is Kind.CALL and "Tout" in part.caller.node.definition.attr
+def _is_plain_call(part: CalledFunction) -> bool:
+    return part.caller is not None and part.caller.effect is Effect.CALL and "Tout" in part.caller.node.definition.attr
 
 
-def has_loss(part: Part) -> bool:
+def has_loss(part: CalledFunction) -> bool:
     return bool(own_losses(part.schedule)) or any(map(has_loss, filter(_is_plain_call, part.children)))
 
 
 class _Copy:
     """A part that needs no change is not copied, so XLA does not compile it again."""
 
-    def __init__(self, top: Part, tapped: Taps, losses_of: Sequence[Part]) -> None:
+    def __init__(self, top: CalledFunction, tapped: Taps, losses_of: Sequence[CalledFunction]) -> None:
         self._top, self._taps, self._losses_of = top, tapped, losses_of
         self._functions: list[RuntimeFunction] = []
         #: Each new name, with the one that it stands for.
@@ -62,13 +63,13 @@ class _Copy:
         self.gives_loss = top in losses_of
         self.name = self._copy(top, self.gives_loss, in_xla=False)
 
-    def _change(self, part: Part, edit: "_LazyEdit") -> None:
+    def _change(self, part: CalledFunction, edit: "_LazyEdit") -> None:
         raise NotImplementedError
 
-    def _step_ended(self, step: Part, edit: "_LazyEdit", loss: str | None) -> None:
+    def _step_ended(self, step: CalledFunction, edit: "_LazyEdit", loss: str | None) -> None:
         """`edit` is of the step's own function, or of the one that calls it."""
 
-    def _copy(self, part: Part, gives_loss: bool, in_xla: bool) -> str:
+    def _copy(self, part: CalledFunction, gives_loss: bool, in_xla: bool) -> str:
         edit, losses = _LazyEdit(part), list[str]()
         in_xla |= part.schedule.function.xla
         if not in_xla:
@@ -96,20 +97,20 @@ class _Copy:
         self.originals[made.name] = part.schedule.function.name
         return made.name
 
-    def _add_total(self, part: Part, edit: FunctionEdit, terms: list[str]) -> str:
+    def _add_total(self, part: CalledFunction, edit: FunctionEdit, terms: list[str]) -> str:
         for name, dtype in own_losses(part.schedule):
             cast = edit.add("Cast", [edit.current(name)], SrcT=tf.as_dtype(dtype), DstT=tf.float32)[0]
             flat = edit.add("Reshape", [cast, edit.constant([-1], tf.int32)], T=tf.float32)[0]
             terms.append(edit.add("Sum", [flat, edit.constant(0, tf.int32)], T=tf.float32)[0])
         return edit.add("AddN", terms, N=len(terms), T=tf.float32)[0]
 
-    def _tapped(self, part: Part, step: Step) -> tuple[Site, Table] | None:
-        path = *part.path, step.node.name
+    def _tapped(self, part: CalledFunction, planned: PlannedNode) -> tuple[TappedNode, Table] | None:
+        path = *part.path, planned.node.name
         return (self._taps.sites[path], self._taps.tables[path]) if path in self._taps.sites else None
 
 
 class _LazyEdit:
-    def __init__(self, part: Part) -> None:
+    def __init__(self, part: CalledFunction) -> None:
         self._part = part
 
     @functools.cached_property
@@ -124,33 +125,39 @@ class _LazyEdit:
 class WritingCopy(_Copy):
     """Runs in the function's place, and gives the same results."""
 
-    def __init__(self, top: Part, tapped: Taps, inner_steps: Sequence[Part], losses_of: Sequence[Part]) -> None:
+    def __init__(
+        self,
+        top: CalledFunction,
+        tapped: Taps,
+        inner_steps: Sequence[CalledFunction],
+        losses_of: Sequence[CalledFunction],
+    ) -> None:
         self._inner_steps = inner_steps
         #: How many of those steps have run, and the loss of each.
         self.count = Counter() if inner_steps else None
         self.losses = Table([tf.float32], 1 << 20) if inner_steps and losses_of else None
         super().__init__(top, tapped, losses_of)
 
-    def _write(self, edit: FunctionEdit, outputs: list[Output], site: Site, table: Table) -> None:
+    def _write(self, edit: FunctionEdit, outputs: list[Output], site: TappedNode, table: Table) -> None:
         names, dtypes = [name for name, _ in outputs], [tf.as_dtype(dtype) for _, dtype in outputs]
         optional = names[0]
-        if not site.step.node.type.endswith("AsOptional"):
+        if not site.planned.node.type.endswith("AsOptional"):
             optional = edit.add("OptionalFromValue", names, table.device, Toutput_types=dtypes)[0]
         # What follows has to wait, or an op that raises could end the call before its input is written down.
-        passed_on = edit.add("IdentityN", [*names, table.add_write(edit, optional)], site.step.node.device, T=dtypes)
+        passed_on = edit.add("IdentityN", [*names, table.add_write(edit, optional)], site.planned.node.device, T=dtypes)
         edit.replace_uses(outputs, passed_on)
 
-    def _change(self, part: Part, edit: _LazyEdit) -> None:
+    def _change(self, part: CalledFunction, edit: _LazyEdit) -> None:
         if part.path[:-1] in self._taps.sites:
             site = self._taps.sites[part.path[:-1]]
             self._write(
                 edit.function, edit.function.arguments()[site.element_arguments], site, self._taps.tables[site.path]
             )
-        for step in part.schedule.steps:
-            if step.kind is not Kind.DATASET_LOOP and (tapped := self._tapped(part, step)):
-                self._write(edit.function, edit.function.outputs(step.node.definition.name), *tapped)
+        for planned in part.schedule.nodes:
+            if planned.effect is not Effect.DATASET_LOOP and (tapped := self._tapped(part, planned)):
+                self._write(edit.function, edit.function.outputs(planned.node.definition.name), *tapped)
 
-    def _step_ended(self, step: Part, edit: _LazyEdit, loss: str | None) -> None:
+    def _step_ended(self, step: CalledFunction, edit: _LazyEdit, loss: str | None) -> None:
         if self.count is None or step not in self._inner_steps:
             return
         # A step counts once it is over, as it may find that the data have ended.
@@ -167,44 +174,47 @@ class WritingCopy(_Copy):
 class ReadingCopy(_Copy):
     """Does again what the function did, and leaves out its prints and other effects."""
 
-    def __init__(self, top: Part, tapped: Taps, with_loss: bool = False) -> None:
+    def __init__(self, top: CalledFunction, tapped: Taps, with_loss: bool = False) -> None:
         super().__init__(top, tapped, [top] if with_loss and has_loss(top) else [])
 
-    def _read(self, edit: FunctionEdit, site: Site, table: Table) -> None:
-        node = site.step.node.definition.name
+    def _read(self, edit: FunctionEdit, site: TappedNode, table: Table) -> None:
+        node = site.planned.node.definition.name
         outputs, inputs = edit.outputs(node), edit.inputs(node)
         # The compiler orders sums by their shapes, so it has to know as much of these as it did.
-        like = outputs[0][0] if site.step.kind is Kind.RANDOM else None
-        if site.step.node.type.startswith("CollectiveReduce"):
+        like = outputs[0][0] if site.planned.effect is Effect.RANDOM else None
+        if site.planned.node.type.startswith("CollectiveReduce"):
             like = edit.current(inputs[0])
-        after = f"^{node}" if site.step.kind is Kind.RANDOM else edit.empty(node)
+        after = f"^{node}" if site.planned.effect is Effect.RANDOM else edit.empty(node)
         found = [table.add_read(edit, [after])]
-        if not site.step.node.type.endswith("AsOptional"):
+        if not site.planned.node.type.endswith("AsOptional"):
             found = edit.add("OptionalGetValue", found, output_types=site.dtypes, output_shapes=site.shapes)
         if like is not None and len(outputs) == 1:
             shape = edit.add("Shape", [like], T=site.dtypes[0])[0]
-            found = edit.add("Reshape", [found[0], shape], site.step.node.device, T=site.dtypes[0])
+            found = edit.add("Reshape", [found[0], shape], site.planned.node.device, T=site.dtypes[0])
         edit.replace_uses(outputs, found)
 
-    def _change(self, part: Part, edit: _LazyEdit) -> None:
-        for step in part.schedule.steps:
-            if tapped := self._tapped(part, step):
+    def _change(self, part: CalledFunction, edit: _LazyEdit) -> None:
+        for planned in part.schedule.nodes:
+            if tapped := self._tapped(part, planned):
                 self._read(edit.function, *tapped)
-            elif is_left_out(step):
-                edit.function.empty(step.node.definition.name)
+            elif is_left_out(planned):
+                edit.function.empty(planned.node.definition.name)
 
 
-def is_left_out(step: Step) -> bool:
+def is_left_out(planned: PlannedNode) -> bool:
     """Whether a replay skips a node, as all that it has is an effect on the world."""
-    return step.kind in (Kind.REPORTS, Kind.EFFECT) and not step.node.outputs
+    return planned.effect in (Effect.REPORTS, Effect.OTHER) and not planned.node.outputs
 
 
-def why_not_repeatable(top: Part) -> str | None:
+def why_not_repeatable(top: CalledFunction) -> str | None:
     """What in a function may give something else the second time, and cannot be tapped."""
-    if any(map(taps.calls_python, (step for step in top.schedule.all_steps(Kind.EFFECT) if step.node.outputs))):
+    if any(
+        effects.calls_python(planned.node.type) and planned.node.outputs
+        for planned in top.schedule.all_nodes(Effect.OTHER)
+    ):
         return "it calls Python"
-    if any(part.schedule.function.xla and Kind.RANDOM in part.schedule.kinds for part in top.walk()):
+    if any(part.schedule.function.xla and Effect.RANDOM in part.schedule.effects for part in top.walk()):
         return "XLA compiles tf.random ops of it that have a state of their own"
-    if any(part.schedule.function.xla and Kind.EFFECT in part.schedule.kinds for part in top.walk()):
+    if any(part.schedule.function.xla and Effect.OTHER in part.schedule.effects for part in top.walk()):
         return "XLA compiles ops of it that have effects"
     return None

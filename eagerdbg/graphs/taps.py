@@ -13,10 +13,11 @@ import tensorflow as tf
 
 from eagerdbg._tf.ops import function_defs
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.graphs.call_tree import Part
-from eagerdbg.graphs.schedule import Kind, Step
+from eagerdbg.graphs import effects
+from eagerdbg.graphs.call_tree import CalledFunction
+from eagerdbg.graphs.effects import Effect
+from eagerdbg.graphs.schedule import Path, PlannedNode
 from eagerdbg.graphs.tables import Entry, Table
-from eagerdbg.op_callbacks.functions.random_ops import Path
 
 _LEAST_ENTRIES, _MOST_ENTRIES = 128, 100_000
 #: Taken for a size that is not known before the function runs.
@@ -27,40 +28,40 @@ Fed = dict[Path, list[Entry]]
 
 
 @dataclass(frozen=True)
-class Site:
-    part: Part
-    step: Step
+class TappedNode:
+    part: CalledFunction
+    planned: PlannedNode
 
     @property
     def path(self) -> Path:
-        return *self.part.path, self.step.node.name
+        return *self.part.path, self.planned.node.name
 
     @property
     def is_pull(self) -> bool:
-        return self.step.kind in (Kind.PULLS, Kind.DATASET_LOOP)
+        return self.planned.effect in (Effect.PULLS, Effect.DATASET_LOOP)
 
     @property
     def element_arguments(self) -> slice:
         """Of the body of a loop over a dataset: those between its state and what it has captured."""
-        state, attrs = (len(self.step.node.definition.attr[name].list.type) for name in ("Tstate", "Targuments"))
-        return slice(state, len(self.step.called[0].function.definition.signature.input_arg) - attrs)
+        state, attrs = (len(self.planned.node.definition.attr[name].list.type) for name in ("Tstate", "Targuments"))
+        return slice(state, len(self.planned.called[0].function.definition.signature.input_arg) - attrs)
 
     @functools.cached_property
     def dtypes(self) -> list[tf.DType]:
-        node = self.step.node.definition
-        if self.step.kind is Kind.DATASET_LOOP:
-            arguments = self.step.called[0].function.definition.signature.input_arg
+        node = self.planned.node.definition
+        if self.planned.effect is Effect.DATASET_LOOP:
+            arguments = self.planned.called[0].function.definition.signature.input_arg
             return [tf.as_dtype(each.type) for each in arguments[self.element_arguments]]
-        if self.step.kind is Kind.PULLS:
+        if self.planned.effect is Effect.PULLS:
             return list(map(tf.as_dtype, node.attr["output_types"].list.type))
         return [tf.as_dtype(dtype) for _, dtype in function_defs.outputs_of(node)]
 
     @functools.cached_property
     def shapes(self) -> list[tf.TensorShape]:
-        node, graph = self.step.node, self.part.schedule.function.graph
-        if self.step.kind is Kind.PULLS:
+        node, graph = self.planned.node, self.part.schedule.function.graph
+        if self.planned.effect is Effect.PULLS:
             return list(map(tf.TensorShape, node.definition.attr["output_shapes"].list.shape))
-        if graph is None or self.step.kind is Kind.DATASET_LOOP:
+        if graph is None or self.planned.effect is Effect.DATASET_LOOP:
             return [tf.TensorShape(None)] * len(self.dtypes)
         return [output.shape for output in graph.get_operation_by_name(node.name).outputs]
 
@@ -72,33 +73,31 @@ class Site:
         return total
 
 
-def calls_python(step: Step) -> bool:
-    return "PyFunc" in step.node.type
-
-
-def can_run_again(step: Step) -> bool:
+def can_run_again(planned: PlannedNode) -> bool:
     """Whether a node whose result was not written down can be run in its place, without taking data or waiting."""
-    return step.kind is Kind.RANDOM or calls_python(step)
+    return planned.effect is Effect.RANDOM or effects.calls_python(planned.node.type)
 
 
-def _needs_tap(site: Site) -> bool:
-    step = site.step
-    if step.kind is Kind.DATASET_LOOP:
-        return step.node.type == "ScanDataset"
-    if step.kind is Kind.EFFECT:
+def _needs_tap(site: TappedNode) -> bool:
+    planned = site.planned
+    if planned.effect is Effect.DATASET_LOOP:
+        return planned.node.type == "ScanDataset"
+    if planned.effect is Effect.OTHER:
         return bool(site.dtypes) and not {tf.resource, tf.variant} & set(site.dtypes)
-    return step.kind in (Kind.PULLS, Kind.RANDOM)
+    return planned.effect in (Effect.PULLS, Effect.RANDOM)
 
 
-def outside_xla(part: Part) -> Iterator[Part]:
+def outside_xla(part: CalledFunction) -> Iterator[CalledFunction]:
     if not part.schedule.function.xla:
         yield part
         for child in part.children:
             yield from outside_xla(child)
 
 
-def sites_in(top: Part) -> list[Site]:
-    every = (Site(part, step) for part in outside_xla(top) for step in part.schedule.steps if step.needed)
+def sites_in(top: CalledFunction) -> list[TappedNode]:
+    every = (
+        TappedNode(part, planned) for part in outside_xla(top) for planned in part.schedule.nodes if planned.needed
+    )
     return list(filter(_needs_tap, every))
 
 
@@ -115,7 +114,7 @@ def bytes_of(tensors: Sequence[TfTensor]) -> int:
 
 
 class Taps:
-    def __init__(self, sites: Sequence[Site], max_bytes: int) -> None:
+    def __init__(self, sites: Sequence[TappedNode], max_bytes: int) -> None:
         self.sites = {site.path: site for site in sites}
         # One call may be a whole epoch, and has to end without its tables filling the memory.
         capacity = 4 * max_bytes // (sum(site.likely_bytes() for site in sites) or 1)
@@ -123,8 +122,8 @@ class Taps:
         self.tables = {site.path: Table(site.dtypes, self.capacity) for site in sites}
 
     @classmethod
-    def holding(cls, top: Part, fed: Fed) -> "Taps":
-        every = (Site(part, step) for part in outside_xla(top) for step in part.schedule.steps)
+    def holding(cls, top: CalledFunction, fed: Fed) -> "Taps":
+        every = (TappedNode(part, planned) for part in outside_xla(top) for planned in part.schedule.nodes)
         taps = cls([site for site in every if site.path in fed], 1 << 60)
         for path, table in taps.tables.items():
             for entry in fed[path]:
@@ -151,7 +150,7 @@ class Taps:
         for path, table in self.tables.items():
             table.cursor.set(cursors.get(path, 0))
 
-    def between(self, start: Mapping[Path, int], stop: Mapping[Path, int] | None, part: Part) -> Fed:
+    def between(self, start: Mapping[Path, int], stop: Mapping[Path, int] | None, part: CalledFunction) -> Fed:
         """What the nodes in a part gave, by their paths from there. With no `stop`, up to the end."""
         depth, fed = len(part.path), {}
         for path, table in self.tables.items():

@@ -1,13 +1,13 @@
 """An op as the stream hands it to its listeners."""
 
 import functools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 from eagerdbg._tf.ops import functions, kernels, tensors
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
+from eagerdbg.graphs import effects
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.op_callbacks.thread_state import StageCall
 from eagerdbg.trace.dtypes import RESOURCE
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 
 #: What each tracker has made of one op. It stands for that op later on, and keeps none of its tensors alive.
 Tracked: TypeAlias = dict["OpTracker", "TrackedOp"]
-
-_UPDATES = re.compile(r"Assign\w*VariableOp|Resource(Apply|SparseApply|Scatter|StridedSliceAssign)\w*")
 
 
 @dataclass(slots=True)
@@ -42,7 +40,9 @@ class ExecutedOp:
 
 @functools.lru_cache(maxsize=4096)
 def updates_variables(op_type: str) -> bool:
-    return bool(_UPDATES.fullmatch(op_type)) or functions.compiled_name(op_type) is not None
+    if effects.writes_variable(op_type):
+        return not effects.advances_generator(op_type)
+    return functions.compiled_name(op_type) is not None
 
 
 def updated_variables(op_type: str, inputs: Sequence[TfTensor], attrs: Attrs) -> list[tuple[Handle, TfTensor]]:

@@ -9,13 +9,13 @@ import tensorflow as tf
 from eagerdbg._tf.ops import kernels, pause
 from eagerdbg._tf.types import Attrs, Handle
 from eagerdbg.graphs import tapped_copies, taps
-from eagerdbg.graphs.schedule import Step
+from eagerdbg.graphs.schedule import Path, PlannedNode
 from eagerdbg.graphs.taps import Fed
 from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.guard.step.training_graph import TrainingGraph
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions.invocation import Invocation
-from eagerdbg.op_callbacks.functions.random_ops import Path, RandomStreams
+from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
 from eagerdbg.op_callbacks.functions.rehearsal import CopiedVariables, HeldElements, Variables
 from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
 from eagerdbg.training.variables import Snapshot
@@ -40,19 +40,19 @@ class _Probe(Runner):
             super().run(call, inputs)
         raise _Reached(call, list(inputs))
 
-    def _note(self, call: Invocation, step: Step, outputs: Tensors) -> Tensors:
-        path = *call.path, step.node.name
+    def _note(self, call: Invocation, planned: PlannedNode, outputs: Tensors) -> Tensors:
+        path = *call.path, planned.node.name
         if path[: len(self.step_path)] == self.step_path and (own := path[len(self.step_path) :]) in self.fed:
             self.fed[own].append(outputs)
         return outputs
 
-    def _kernel(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        if tapped_copies.is_left_out(step) and "Iterator" not in step.node.type:
+    def _kernel(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
+        if tapped_copies.is_left_out(planned) and "Iterator" not in planned.node.type:
             return []
-        return self._note(call, step, super()._kernel(call, step, inputs))
+        return self._note(call, planned, super()._kernel(call, planned, inputs))
 
-    def _next_element(self, call: Invocation, step: Step, iterator: Handle, spec: Attrs) -> Tensors:
-        return self._note(call, step, super()._next_element(call, step, iterator, spec))
+    def _next_element(self, call: Invocation, planned: PlannedNode, iterator: Handle, spec: Attrs) -> Tensors:
+        return self._note(call, planned, super()._next_element(call, planned, iterator, spec))
 
 
 def first_step(graph: TrainingGraph, inputs: Tensors, name: str) -> ReplayableStep | None:

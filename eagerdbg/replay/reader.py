@@ -11,15 +11,16 @@ import tensorflow as tf
 
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import messages
-from eagerdbg._tf.ops import function_defs, kernels, pause, saved_graphs
+from eagerdbg._tf.ops import function_defs, kernels, pause, runtime_functions
 from eagerdbg._tf.ops.function_defs import FunctionDef
 from eagerdbg._tf.ops.node_notes import GraphNotes, NodeNote
 from eagerdbg._tf.ops.tracing import TracedPass
 from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.data_mode.compiled import saved
 from eagerdbg.errors import TraceError
-from eagerdbg.graphs import taps
-from eagerdbg.graphs.schedule import Kind, Schedule
+from eagerdbg.graphs import saving, taps
+from eagerdbg.graphs.effects import Effect
+from eagerdbg.graphs.schedule import Schedule
 from eagerdbg.guard.step import inputs
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
@@ -105,7 +106,7 @@ def _notes(function: SavedFunction, contents: Index, given: Sequence[TfTensor]) 
 
 
 def _definitions(graph: bytes, trusted: bool) -> Sequence[FunctionDef]:
-    library = saved_graphs.parse_library(graph)
+    library = saving.parse_library(graph)
     if not trusted:
         trust.check_library(library)
     return library.function
@@ -115,11 +116,11 @@ def _schedule(contents: Index, graph: bytes, given: Sequence[TfTensor], trusted:
     definitions = _definitions(graph, trusted)
     known = {definition.signature.name for definition in definitions}
     for definition in definitions:
-        if unknown := [name for name in saved_graphs.names_called_by(definition) if name not in known]:
+        if unknown := [name for name in saving.names_called_by(definition) if name not in known]:
             raise TraceError(f"the saved step needs the op {unknown[0]}, which TensorFlow {tf.__version__} lacks")
         if not function_defs.is_function(definition.signature.name):
             raise ValueError(f"a function has the name of the op {definition.signature.name}")
-    library = saved_graphs.LoadedLibrary(definitions)
+    library = saving.LoadedLibrary(definitions)
     for function in contents.functions:
         library.loaded(function.name).notes = _notes(function, contents, given)
     return Schedule(library.loaded(contents.functions[0].name))
@@ -138,7 +139,7 @@ def _loaded(contents: Index, blobs: archive.Blobs, trusted: bool) -> SavedStep:
     for each in contents.inputs:
         if (variable := each.variable) is not None:
             if variable.order not in held:  # A loop can be given one variable twice.
-                held[variable.order] = saved_graphs.named_variable(tensors[variable.value], variable.name)
+                held[variable.order] = runtime_functions.named_variable(tensors[variable.value], variable.name)
             given.append(held[variable.order])
         elif each.tensor is not None:
             given.append(tensors[each.tensor])
@@ -157,7 +158,7 @@ def _loaded(contents: Index, blobs: archive.Blobs, trusted: bool) -> SavedStep:
         entries = [None if entry is None else [tensors[at] for at in entry] for entry in site.entries]
         step.fed[paths[tuple(site.calls), site.node]] = entries
     for tapped in taps.sites_in(step.top):
-        if tapped.step.kind is not Kind.RANDOM:  # No such node is ever run, whatever the file leaves out.
+        if tapped.planned.effect is not Effect.RANDOM:  # No such node is ever run, whatever the file leaves out.
             step.fed.setdefault(tapped.path, [])
     loaded = SavedStep(contents, step, tensors, _pipeline(contents, blobs, trusted))
     # What does not fit together has to show here, where it is laid to the file.

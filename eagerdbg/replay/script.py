@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from eagerdbg._python import notices
-from eagerdbg._tf.ops import kernels, saved_graphs
+from eagerdbg._tf.ops import kernels, runtime_functions
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.graphs import tapped_copies
+from eagerdbg.graphs import saving, tapped_copies
 from eagerdbg.graphs.taps import Taps
 from eagerdbg.replay.reader import SavedStep
 from eagerdbg.replay.shrink import Shrunk
@@ -102,13 +102,13 @@ class _Standalone(_Graph):
         step = self._step
         taps = Taps.holding(step.top, step.fed)
         copy, given = tapped_copies.ReadingCopy(step.top, taps, with_loss=True), list(map(self._node, step.inputs))
-        library = saved_graphs.library_with(copy.name)
+        library = saving.library_with(copy.name)
         dtypes = [tf.as_dtype(each.type) for each in library.function[0].signature.output_arg]
         self._fill(taps)
         watched = [each for each in trained if variables.is_finite(step.state.values[id(each)][1])]
         with self.graph.as_default():
             with tf.control_dependencies(self._ready):
-                call = saved_graphs.call_in_graph(copy.name, given, dtypes)
+                call = runtime_functions.call_in_graph(copy.name, given, dtypes)
             results = {"loss": call.outputs[-1]} if copy.gives_loss else {}
             if not step.writes_to(trained) or not copy.gives_loss:
                 floats = [each for each in call.outputs if each.dtype.is_floating]

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from eagerdbg.graphs.call_tree import Part
-from eagerdbg.op_callbacks.functions.random_ops import Path
+from eagerdbg.graphs.call_tree import CalledFunction
+from eagerdbg.graphs.schedule import Path
 
 Calls = tuple[tuple[str, int], ...]
 
 
-def lasting_names(part: Part, calls: Calls = ()) -> Iterator[tuple[Path, tuple[Calls, str]]]:
-    for step in part.schedule.steps:
-        yield (*part.path, step.node.name), (calls, step.node.definition.name)
+def lasting_names(part: CalledFunction, calls: Calls = ()) -> Iterator[tuple[Path, tuple[Calls, str]]]:
+    for planned in part.schedule.nodes:
+        yield (*part.path, planned.node.name), (calls, planned.node.definition.name)
     for child in part.children:
         assert child.caller is not None
         call = child.caller.node.definition.name, child.caller.called.index(child.schedule)

@@ -14,7 +14,7 @@ from eagerdbg.data_mode.compiled import feed, matching, sources
 from eagerdbg.data_mode.compiled import saved as saved_input
 from eagerdbg.errors import UsageError
 from eagerdbg.graphs import taps
-from eagerdbg.graphs.schedule import Kind
+from eagerdbg.graphs.effects import Effect
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.replay.doubts import Doubts
@@ -97,9 +97,9 @@ def with_variables(saved: SavedStep, step: ReplayableStep, trained: Sequence[Han
 
 def _draws(step: ReplayableStep) -> Iterator[tuple[tuple[object, ...], list[TfTensor]]]:
     for site in taps.sites_in(step.top):
-        for entry in step.fed.get(site.path, ()) if site.step.kind is Kind.RANDOM else ():
+        for entry in step.fed.get(site.path, ()) if site.planned.effect is Effect.RANDOM else ():
             if entry:
-                yield (site.step.node.type, entry[0].dtype, tensors.shape_of(entry[0])[1:]), entry
+                yield (site.planned.node.type, entry[0].dtype, tensors.shape_of(entry[0])[1:]), entry
 
 
 def with_draws(saved: SavedStep, step: ReplayableStep, doubts: Doubts) -> ReplayableStep:

@@ -8,10 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from eagerdbg._python import frames
-from eagerdbg._tf.ops import kernels, pause, saved_graphs, tensors
+from eagerdbg._tf.ops import kernels, pause, tensors
 from eagerdbg._tf.ops.tracing import TracedPass
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled import saved, sources
+from eagerdbg.graphs import saving
 from eagerdbg.graphs import schedule as schedules
 from eagerdbg.graphs.schedule import Schedule
 from eagerdbg.guard.step.inputs import ReplicaBatch
@@ -87,11 +88,11 @@ class _Writer:
 
     def function(self, schedule: Schedule) -> index.SavedFunction:
         notes, nodes = schedule.notes, []
-        for step in schedule.steps:
-            note, forward = step.note, step.note.forward
+        for planned in schedule.nodes:
+            note, forward = planned.note, planned.note.forward
             forward = forward and (forward[0], self._node_names.get(forward, forward[1]))
             stack = self.stack(schedules.frames_of(note))
-            nodes.append(index.SavedNode(step.node.definition.name, stack, note.scope, note.backward, forward))
+            nodes.append(index.SavedNode(planned.node.definition.name, stack, note.scope, note.backward, forward))
         differentiated = sorted(self._node_names.get((notes.key, name), name) for name in notes.differentiated)
         passes = [self._pass(schedule, each) for each in notes.passes]
         return index.SavedFunction(schedule.function.name, notes.key, notes.complete, nodes, differentiated, passes)
@@ -136,7 +137,7 @@ def save(folder: Path, step: ReplayableStep, shares: Sequence[ReplicaBatch], hea
         paths += [] if isinstance(pipeline, sources.Unknown) else saved.source_files(pipeline)
         contents = index.Index(
             fault=query.events(trace, events.GuardFault)[0],
-            graph=blobs.add(saved_graphs.library_with(step.schedule.function.name).SerializeToString()),
+            graph=blobs.add(saving.library_with(step.schedule.function.name).SerializeToString()),
             functions=functions,
             stacks=list(writer.stacks),
             called_from=called_from,

@@ -142,7 +142,7 @@ def test_a_fault_that_does_not_come_again_says_so_and_keeps_the_batch():
     """The guard does not see what Python puts in a table."""
     factors = tf.lookup.experimental.MutableHashTable(tf.int32, tf.float32, default_value=1.0)
     spoil = keras.callbacks.LambdaCallback(
-        on_train_batch_begin=lambda batch, _: batch == 3 and factors.insert(0, np.nan)
+        on_train_batch_begin=lambda batch, logs: batch == 3 and factors.insert(0, np.nan)
     )
     model = new_model()
     model.compile("sgd", lambda y, predicted: tf.square(y - predicted) * factors.lookup(0), jit_compile=False)

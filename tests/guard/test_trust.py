@@ -9,7 +9,8 @@ import tf_keras
 from google.protobuf import text_format
 from tensorflow.python.framework import op_def_registry
 
-from eagerdbg._tf.ops import harmless_ops, harms, saved_graphs
+from eagerdbg._tf.ops import harmless_ops, harms
+from eagerdbg.graphs import saving
 
 
 def library(body, name="inner"):
@@ -60,7 +61,7 @@ def test_loading_takes_devices_and_addresses_out_of_a_node():
     config.graph_options.rewrite_options.custom_optimizers.add(name="plugin")
     call = tf.compat.v1.NodeDef(device="/job:worker")
     call.attr["config_proto"].s = config.SerializeToString()
-    saved_graphs.detach(call)
+    saving.detach(call)
     expected = tf.compat.v1.ConfigProto(allow_soft_placement=True, graph_options={"rewrite_options": {}})
     assert (call.device, tf.compat.v1.ConfigProto.FromString(call.attr["config_proto"].s)) == ("", expected)
 
@@ -68,7 +69,7 @@ def test_loading_takes_devices_and_addresses_out_of_a_node():
 def harms_of(function, *specs):
     traced = tf.function(function).get_concrete_function(*specs)
     traced.add_to_graph()
-    return list(harms.harms_in(saved_graphs.library_with(traced.name.decode())))
+    return list(harms.harms_in(saving.library_with(traced.name.decode())))
 
 
 @pytest.mark.parametrize("family", [keras, tf_keras])

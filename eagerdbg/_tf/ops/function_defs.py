@@ -42,7 +42,11 @@ class Node:
         return self.definition.attr[attr].i if attr in self.definition.attr else 0
 
     def has(self, attr: str) -> bool:
-        return any(each.name == attr for each in _signature(self.type).attr)
+        return has_attr(self.type, attr)
+
+    @property
+    def is_seeded(self) -> bool:
+        return bool(self.number("seed") or self.number("seed2"))
 
     def computes_floats(self) -> bool:
         attrs = self.definition.attr
@@ -55,6 +59,10 @@ class Node:
 
 def _signature(op_type: str) -> Any:
     return op_def_registry.get(op_type) or context.context().get_function_def(op_type).signature
+
+
+def has_attr(op_type: str, name: str) -> bool:
+    return any(attr.name == name for attr in _signature(op_type).attr)
 
 
 def _attr(node: NodeDef, name: str) -> Any:
@@ -101,7 +109,7 @@ def _eager_attrs(node: NodeDef) -> Attrs:
     return tuple(attrs)
 
 
-def _meetings(definition: FunctionDef) -> list[tuple[NodeDef, ...]]:
+def _collective_groups(definition: FunctionDef) -> list[tuple[NodeDef, ...]]:
     """The collective nodes that wait for each other. A strategy matches the nth of each device, and so do we."""
     by_device = collections.defaultdict(list)
     for node in definition.node_def:
@@ -113,10 +121,10 @@ def _meetings(definition: FunctionDef) -> list[tuple[NodeDef, ...]]:
     return list(zip(*by_device.values(), strict=True))
 
 
-def _in_order(definition: FunctionDef, meetings: list[tuple[NodeDef, ...]]) -> Iterator[NodeDef]:
-    """As they were made, but each after its inputs, which a gradient can rewrite, and those of a meeting in a row."""
+def _in_order(definition: FunctionDef, collective_groups: list[tuple[NodeDef, ...]]) -> Iterator[NodeDef]:
+    """As they were made, but each after its inputs, which a gradient can rewrite, and those of a group in a row."""
     waiting: dict[str, tuple[NodeDef, ...]] = {node.name: (node,) for node in definition.node_def}
-    waiting |= {node.name: meeting for meeting in meetings for node in meeting}
+    waiting |= {node.name: group for group in collective_groups for node in group}
 
     def take(name: str) -> tuple[NodeDef, ...]:
         nodes = waiting[name]
@@ -136,7 +144,7 @@ def _in_order(definition: FunctionDef, meetings: list[tuple[NodeDef, ...]]) -> I
 
 
 @dataclass(frozen=True)
-class Meeting:
+class CollectiveGroup:
     """Collective nodes that have to run at the same time."""
 
     nodes: list[Node]
@@ -144,10 +152,10 @@ class Meeting:
     is_local: bool
 
 
-def _meeting(members: list[Node], nodes: list[Node]) -> Meeting:
+def _collective_group(members: list[Node], nodes: list[Node]) -> CollectiveGroup:
     group_size = next((node for node in nodes if members[0].inputs[1] in node.outputs and node.type == "Const"), None)
     is_local = group_size is not None and list(group_size.definition.attr["value"].tensor.int_val) == [len(members)]
-    return Meeting(members, is_local)
+    return CollectiveGroup(members, is_local)
 
 
 @dataclass(frozen=True)
@@ -161,7 +169,7 @@ class Body:
     #: The nodes that have to run though they give no result.
     effects: frozenset[str]
     #: For each node that is in one.
-    meetings: dict[Node, Meeting]
+    collective_groups: dict[Node, CollectiveGroup]
 
 
 class TracedFunction:
@@ -187,7 +195,7 @@ class TracedFunction:
 
     @functools.cached_property
     def body(self) -> Body:
-        together = _meetings(self.definition)
+        together = _collective_groups(self.definition)
         signature, ordered = self.definition.signature, list(_in_order(self.definition, together))
         slots = {argument.name: slot for slot, argument in enumerate(signature.input_arg)}
         count, outputs, names = len(slots), {}, self._names_in_graph()
@@ -217,8 +225,10 @@ class TracedFunction:
         results = tuple(slots[self.definition.ret[output.name]] for output in signature.output_arg)
         effects = frozenset(names[name] for name in self.definition.control_ret.values())
         by_name = {node.definition.name: node for node in nodes}
-        meetings = [_meeting([by_name[node.name] for node in members], nodes) for members in together]
-        return Body(nodes, slots, count, results, effects, {node: each for each in meetings for node in each.nodes})
+        collective_groups = [_collective_group([by_name[node.name] for node in members], nodes) for members in together]
+        return Body(
+            nodes, slots, count, results, effects, {node: each for each in collective_groups for node in each.nodes}
+        )
 
 
 class Library:
@@ -243,6 +253,12 @@ class Library:
     def add_copy(self, copy: str, original: str) -> None:
         """Its nodes have the notes of the original's."""
         self._graphs[copy] = self._graphs.get(original)
+
+
+def called_by(node: NodeDef) -> Iterator[Any]:
+    """Its references to functions, whose `name` can be changed."""
+    for attr in node.attr.values():
+        yield from [attr.func] if attr.HasField("func") else attr.list.func
 
 
 def name_of(function: AtomicFunction) -> str:

@@ -15,7 +15,7 @@ _CHOICES = {
     "output_stream": (b"stdout", b"stderr", b"log(info)", b"log(warning)", b"log(error)"),
     "executor_type": (b"DEFAULT", b"SINGLE_THREADED_EXECUTOR"),
 }
-#: Loading takes the devices and the text out of these; see `saved_graphs.detach`.
+#: Loading takes the devices and the text out of these; see graphs/saving.py.
 _CLEARED = "_class", "config_proto"
 #: What TensorFlow notes on any node or function: names that it only compares or shows.
 _LABELS = (

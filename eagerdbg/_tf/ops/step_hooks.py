@@ -1,6 +1,5 @@
 """Tells a listener what eager code does to the variables that a compiled step also works on."""
 
-import re
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -18,15 +17,18 @@ from eagerdbg._tf.types import Handle
 __tracebackhide__ = True
 
 _MODULES = gen_array_ops, gen_resource_variable_ops, gen_stateful_random_ops, gen_training_ops
-_WRITE = re.compile(r"Assign\w*VariableOp|Resource(?!Gather)\w+|Rng\w+|Stateful\w+")
-_WRITES = frozenset(name for module in _MODULES for name in vars(module) if _WRITE.fullmatch(name))
 
 
-def before_eager_writes(patches: Patches, tell: Callable[[Sequence[Handle]], None]) -> None:
-    """Only the modules that have such ops are touched, so most other ops cost what they did."""
+def before_eager_writes(
+    patches: Patches, writes: Callable[[str], bool], tell: Callable[[Sequence[Handle]], None]
+) -> None:
+    """`writes` says of an op type whether it writes to a variable.
+
+    Only the modules that have such ops are touched, so most other ops cost what they did.
+    """
 
     def execute(context: Any, op_type: str, *arguments: Any) -> Any:
-        if op_type in _WRITES:
+        if writes(op_type):
             tell([each for each in arguments if isinstance(each, tensors.EagerTensor) and each.dtype == tf.resource])
         return pywrap_tfe.TFE_Py_FastPathExecute(context, op_type, *arguments)
 

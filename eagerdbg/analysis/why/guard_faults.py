@@ -1,23 +1,21 @@
 """Adds to a finding what the guard knew of the real run, of which the trace is a replay."""
 
 import dataclasses
-import re
 
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.checks.gradient_health import Note
 from eagerdbg.analysis.why.finding import Finding, not_all_observed
+from eagerdbg.graphs import effects
 from eagerdbg.trace import lineage, query, tags
 from eagerdbg.trace.events import FaultKind, Guarded, GuardFault, Spike
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 
-#: The ops whose results a replay that has departed from the real run may have otherwise.
-_UNSURE = re.compile(r"ReadVariableOp|Resource\w+|\w*(Random|Normal|Multinomial|PyFunc|Lookup|Collective)\w*")
 _NO_OP_AT_FAULT = "its ops, run one by one, stay finite"
 
 
 def came_from_another_worker(finding: Finding) -> bool:
-    return finding.origin is not None and finding.origin.type.startswith("Collective")
+    return finding.origin is not None and effects.is_collective(finding.origin.type)
 
 
 def without_trace(finding: Finding) -> Finding:
@@ -30,7 +28,7 @@ def without_trace(finding: Finding) -> Finding:
 def _is_sure(trace: Trace, origin: Op) -> bool:
     """Whether the op has what it had in the real run, since that comes from the batch alone."""
     ops = [origin, *map(trace.ops.__getitem__, lineage.ancestors(trace.ops, origin.index))]
-    return not any(op.opaque or _UNSURE.fullmatch(op.type) for op in ops)
+    return not any(op.opaque or effects.reads_state(op.type) for op in ops)
 
 
 def _of_spike(trace: Trace, fault: GuardFault, spike: Spike) -> Finding:

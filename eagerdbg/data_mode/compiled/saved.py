@@ -290,7 +290,7 @@ def save(batch: Batch) -> Data | Unknown:
 
 def libraries(data: Data) -> list[Any]:
     """A FunctionDefLibrary for each saved function."""
-    return [saving.library_of(function["graph"]) for function in data["functions"]]
+    return [saving.parse_library(function["graph"]["library"]) for function in data["functions"]]
 
 
 def node_lines(data: Data) -> Iterator[tuple[str, int]]:

@@ -6,9 +6,8 @@ from typing import Any
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import functions
 from eagerdbg._tf.types import ConcreteFunction, TfTensor
-from eagerdbg.graphs import tapped_copies, taps
+from eagerdbg.graphs import effects, tapped_copies, taps
 from eagerdbg.guard.step.training_graph import TrainingGraph
-from eagerdbg.op_callbacks.functions import random_ops
 
 _RAN_BEFORE = "it has seeded random ops, and ran before the guard was on"
 
@@ -18,18 +17,18 @@ class RepeatableFunction:
 
     def __init__(self, graph: TrainingGraph, max_bytes: int, with_loss: bool, obstacle: str | None = None) -> None:
         top = graph.top
-        self._is_seeded = any(random_ops.is_seeded(node) for each in top.schedule.random_ops.values() for node in each)
+        self._is_seeded = any(node.is_seeded for each in top.schedule.random_ops.values() for node in each)
         # A copy has kernels of its own, which would draw the first numbers over again.
         obstacle = _RAN_BEFORE if self._is_seeded and graph.ran_unseen else obstacle
         may_copy = obstacle is None
         sites = taps.sites_in(top)
         if graph.may_make_several_steps:  # After a dropped step, Python would have given the later ones other values.
-            sites = [site for site in sites if not taps.calls_python(site.step)]
+            sites = [site for site in sites if not effects.calls_python(site.planned.node.type)]
         self.taps = taps.Taps(sites if may_copy else [], max_bytes)
         #: What may make a replay depart from the real run.
         self.doubt = obstacle or tapped_copies.why_not_repeatable(top)
         #: Without taps, a replay would take the program's data, or wait for other workers.
-        self.can_be_replayed = may_copy or all(taps.can_run_again(site.step) for site in sites)
+        self.can_be_replayed = may_copy or all(taps.can_run_again(site.planned) for site in sites)
         pacing = [step for step in graph.steps if graph.sets_pace(step)]
         self.with_loss = with_loss and may_copy and all(map(tapped_copies.has_loss, pacing))
         inner_steps = pacing if graph.has_inner_steps and may_copy else []

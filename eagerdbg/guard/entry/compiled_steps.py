@@ -11,7 +11,7 @@ import tensorflow as tf
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import functions, tensors
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
-from eagerdbg.graphs.call_tree import Part
+from eagerdbg.graphs.call_tree import CalledFunction
 from eagerdbg.guard.capture.window import Call, Watched, Window
 from eagerdbg.guard.entry.session import Session
 from eagerdbg.guard.options import OnFault
@@ -47,7 +47,7 @@ class CompiledSteps:
         self._calls_to_check = _CALLS_CHECKED_AFTER_A_WRITE
         self._last_batch: Sequence[TfTensor] = ()
         #: Only while batches may be skipped.
-        self._last_results = weakref.WeakKeyDictionary[Part, Tensors]()
+        self._last_results = weakref.WeakKeyDictionary[CalledFunction, Tensors]()
 
     def about_to_write(self, handles: Sequence[Handle]) -> None:
         if handles:

@@ -14,6 +14,7 @@ from eagerdbg._tf import requirements
 from eagerdbg._tf.ops import functions, gradients, kernels, op_hook, pause, step_hooks, tracing
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
 from eagerdbg.data_mode.compiled import sources
+from eagerdbg.graphs import effects
 from eagerdbg.guard.capture import eager_steps, window
 from eagerdbg.guard.entry.compiled_steps import CompiledSteps
 from eagerdbg.guard.entry.eager_loop import EagerLoop
@@ -314,7 +315,7 @@ def _with_notes(trace: Callable[[], Any]) -> Any:
 def _install(patches: Patches) -> None:
     functions.around_compiled_calls(patches, _compiled_call)
     tracing.around_tracing(patches, _with_notes)
-    step_hooks.before_eager_writes(patches, _eager_write)
+    step_hooks.before_eager_writes(patches, effects.writes_variable, _eager_write)
     step_hooks.before_tapes(patches, _tape_begins)
 
 

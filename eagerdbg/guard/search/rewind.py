@@ -15,8 +15,9 @@ from eagerdbg._tf.ops import functions, kernels, pause
 from eagerdbg._tf.types import Handle
 from eagerdbg.errors import NonFiniteError
 from eagerdbg.graphs import tapped_copies
-from eagerdbg.graphs.call_tree import Part
-from eagerdbg.graphs.schedule import Kind
+from eagerdbg.graphs.call_tree import CalledFunction
+from eagerdbg.graphs.effects import Effect
+from eagerdbg.graphs.schedule import Path
 from eagerdbg.guard.capture.window import Call, Watched, Window
 from eagerdbg.guard.history.loss_level import LossLevel
 from eagerdbg.guard.search.verdicts import Verdict, Verdicts
@@ -28,7 +29,7 @@ from eagerdbg.guard.step.replayable import FedRunner, ReplayableStep
 from eagerdbg.guard.step.scores import Scores
 from eagerdbg.guard.step.training_graph import Role
 from eagerdbg.op_callbacks.functions.invocation import Invocation
-from eagerdbg.op_callbacks.functions.random_ops import Path, RandomStreams
+from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
 from eagerdbg.op_callbacks.functions.rehearsal import for_compiled_call
 from eagerdbg.op_callbacks.functions.runner import Runner, Tensors
 from eagerdbg.op_callbacks.locations import Location
@@ -79,12 +80,12 @@ class Search:
         self._state = PrivateState(window.start)
         #: On the latest fault. It is announced when the program's variables have been set.
         self.verdict: Verdict | None = None
-        self._copies: dict[tuple[Part, bool], tapped_copies.ReadingCopy] = {}
+        self._copies: dict[tuple[CalledFunction, bool], tapped_copies.ReadingCopy] = {}
         self.levels = {key: level.copy() for key, level in window.levels.items()}
         #: The first call since the last update that only computed gradients, and bad ones.
         self._bad_gradients: Fault | None = None
         #: What each step gave when it last went well, which stands in for the results of one that is dropped.
-        self._good: dict[Part, Tensors] = {}
+        self._good: dict[CalledFunction, Tensors] = {}
         self._number = self._offset = 0
 
     def _rewind(self) -> None:
@@ -92,7 +93,9 @@ class Search:
         for watched in self._window.watched.values():
             watched.repeatable.taps.seek({})
 
-    def _compiled(self, watched: Watched, part: Part, inputs: Tensors, with_loss: bool) -> tuple[Tensors, float | None]:
+    def _compiled(
+        self, watched: Watched, part: CalledFunction, inputs: Tensors, with_loss: bool
+    ) -> tuple[Tensors, float | None]:
         self._verdicts.signals.let_in_if_overdue()
         if not replayable.can_run_compiled(part.schedule):
             runner = FedRunner(self._state, RandomStreams(), Runner.run, observed=False, feed=_feed(watched))
@@ -102,7 +105,7 @@ class Search:
         copy = self._copies[part, with_loss]
         outputs = replayable.run_compiled(copy, part.schedule, for_compiled_call(self._state, inputs, writes=True))
         # A loop's body gives its variables back, and they have to stay the objects that they are known by.
-        for at, given in enumerate(inputs if part.caller and part.caller.kind is Kind.LOOP else ()):
+        for at, given in enumerate(inputs if part.caller and part.caller.effect is Effect.LOOP else ()):
             outputs[at] = given if kernels.is_handle(given) else outputs[at]
         return (outputs[:-1], float(outputs[-1])) if copy.gives_loss else (outputs, None)
 
@@ -154,7 +157,7 @@ class Search:
     def _replayable_step(
         self,
         call: Call,
-        part: Part,
+        part: CalledFunction,
         inputs: Tensors,
         state: Snapshot,
         start: dict[Path, int],
@@ -172,7 +175,7 @@ class Search:
         step.history = history if part is graph.top else dataclasses.replace(history, first_scalars={})
         return step
 
-    def _is_loss_finite(self, call: Call, part: Part, outputs: Tensors, loss: float | None) -> bool:
+    def _is_loss_finite(self, call: Call, part: CalledFunction, outputs: Tensors, loss: float | None) -> bool:
         graph = call.watched.graph
         if graph.role is Role.GRADIENTS:  # It may be an evaluation. If not, the update will tell.
             return True
@@ -183,7 +186,7 @@ class Search:
             loss = given.likely_loss()
         return loss is None or math.isfinite(loss)
 
-    def _spike(self, call: Call, part: Part, loss: float | None) -> Spike | None:
+    def _spike(self, call: Call, part: CalledFunction, loss: float | None) -> Spike | None:
         graph, factor = call.watched.graph, self._window.options.spike
         if not graph.top.backward:
             loss = call.scores.likely_loss()
@@ -194,7 +197,7 @@ class Search:
         exceeded = self.levels.setdefault(id(graph.anchor(call.inputs)), LossLevel(factor)).exceeded_by(loss)
         return None if exceeded is None else Spike(loss, exceeded, factor)
 
-    def _step(self, call: Call, part: Part, inputs: Tensors, location: Location | None = None) -> Tensors:
+    def _step(self, call: Call, part: CalledFunction, inputs: Tensors, location: Location | None = None) -> Tensors:
         watched, graph = call.watched, call.watched.graph
         self._offset += graph.sets_pace(part)
         before, start = self._state.snapshot(), watched.repeatable.taps.cursors()
@@ -244,7 +247,7 @@ class Search:
         if not self._judge(fault).is_dropped:
             raise _Stopped
 
-    def _stand_in(self, part: Part, inputs: Tensors, outputs: Tensors | None) -> Tensors:
+    def _stand_in(self, part: CalledFunction, inputs: Tensors, outputs: Tensors | None) -> Tensors:
         """The results of a dropped step. A total that the program keeps of them has to stay finite."""
         good = inputs if part.is_looped and len(inputs) == len(outputs or ()) else self._good.get(part)
         if outputs is None:
@@ -259,7 +262,7 @@ class Search:
         if not graph.has_inner_steps:
             return self._step(call, graph.top, call.inputs)
 
-        def handed_over(part: Part) -> Callable[[Invocation, Tensors], Tensors]:
+        def handed_over(part: CalledFunction) -> Callable[[Invocation, Tensors], Tensors]:
             return lambda inner, inputs: self._step(call, part, inputs, inner.location)
 
         steps = {part.path: handed_over(part) for part in graph.steps}
@@ -282,7 +285,7 @@ class Search:
         number, place = (following.number, following.place) if following else (self._number + 1, None)
         return self._drop(self._bad_gradients or Fault(FaultKind.NON_FINITE, step, number, place))
 
-    def _train_again(self, good: dict[Part, Tensors]) -> Tensors | None:
+    def _train_again(self, good: dict[CalledFunction, Tensors]) -> Tensors | None:
         """Trains on the window again, step by step. Gives the results of its last call, if that has any."""
         self._good = dict(good)
         self._rewind()
@@ -299,7 +302,7 @@ class Search:
                     return None
         return outputs
 
-    def replay(self, good: dict[Part, Tensors]) -> tuple[str | None, Tensors | None]:
+    def replay(self, good: dict[CalledFunction, Tensors]) -> tuple[str | None, Tensors | None]:
         """Why the window cannot be repeated, if it cannot; and else the results of its last call."""
         try:
             why_not_repeated = self._why_not_repeated()

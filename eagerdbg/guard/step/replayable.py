@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 import tensorflow as tf
 
 from eagerdbg._tf.ops import functions, kernels
-from eagerdbg._tf.ops.function_defs import Meeting
+from eagerdbg._tf.ops.function_defs import CollectiveGroup
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
-from eagerdbg.graphs import tapped_copies, taps
-from eagerdbg.graphs.call_tree import Part
-from eagerdbg.graphs.schedule import Kind, Schedule, Step
+from eagerdbg.graphs import effects, tapped_copies, taps
+from eagerdbg.graphs.call_tree import CalledFunction
+from eagerdbg.graphs.effects import Effect
+from eagerdbg.graphs.schedule import Path, PlannedNode, Schedule
 from eagerdbg.graphs.tables import Entry
 from eagerdbg.graphs.taps import Fed, Taps
 from eagerdbg.guard.step.first_calls import History
@@ -21,7 +22,7 @@ from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.private_state import PrivateState
 from eagerdbg.op_callbacks.functions import checked_call
 from eagerdbg.op_callbacks.functions.invocation import Invocation
-from eagerdbg.op_callbacks.functions.random_ops import Path, RandomStreams
+from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
 from eagerdbg.op_callbacks.functions.rehearsal import Variables
 from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
 from eagerdbg.op_callbacks.locations import Location
@@ -39,31 +40,31 @@ class FedRunner(Runner):
 
     feed: Feed = field(kw_only=True)
 
-    def _kernel(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        if tapped_copies.is_left_out(step):
+    def _kernel(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
+        if tapped_copies.is_left_out(planned):
             return []
         try:
-            entry = self.feed((*call.path, step.node.name))
+            entry = self.feed((*call.path, planned.node.name))
         except KeyError:
-            return self._computed(call, step, inputs)
-        if entry is None and taps.can_run_again(step):  # An error ended the real call before it got here.
-            return self._computed(call, step, inputs)
+            return self._computed(call, planned, inputs)
+        if entry is None and taps.can_run_again(planned):  # An error ended the real call before it got here.
+            return self._computed(call, planned, inputs)
         if entry is None:
-            raise tf.errors.OutOfRangeError(None, None, f"the real run did not get to this {step.node.type}")
+            raise tf.errors.OutOfRangeError(None, None, f"the real run did not get to this {planned.node.type}")
         return entry
 
-    def _computed(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        return super()._kernel(call, step, inputs)
+    def _computed(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
+        return super()._kernel(call, planned, inputs)
 
-    def _meet(self, call: Invocation, meeting: Meeting, values: Tensors) -> None:
-        if meeting.is_local:
-            super()._meet(call, meeting, values)
+    def _run_collectives(self, call: Invocation, group: CollectiveGroup, values: Tensors) -> None:
+        if group.is_local:
+            super()._run_collectives(call, group, values)
 
     def _open(self, dataset: TfTensor, spec: Attrs) -> Handle:
         return None
 
-    def _next_element(self, call: Invocation, step: Step, iterator: Handle, spec: Attrs) -> Tensors:
-        element = self.feed((*call.path, step.node.name))
+    def _next_element(self, call: Invocation, planned: PlannedNode, iterator: Handle, spec: Attrs) -> Tensors:
+        element = self.feed((*call.path, planned.node.name))
         if element is None:
             raise tf.errors.OutOfRangeError(None, None, "End of sequence")
         return element
@@ -78,10 +79,11 @@ class FedRunner(Runner):
         raise failed.error
 
 
-def _looks_outside(step: Step, inputs: Tensors) -> bool:
+def _looks_outside(planned: PlannedNode, inputs: Tensors) -> bool:
     """Whether a node needs more than tensors and variables: a table, a file, Python, or another device."""
-    is_lookup = step.kind is Kind.PURE and any(map(kernels.is_handle, inputs))
-    return is_lookup or taps.calls_python(step) or step.node.type == "ReadFile" or step.kind is Kind.MEETS
+    is_lookup = planned.effect is Effect.PURE and any(map(kernels.is_handle, inputs))
+    is_foreign = effects.calls_python(planned.node.type) or effects.reads_files(planned.node.type)
+    return is_lookup or is_foreign or planned.effect is Effect.LOCAL_COLLECTIVE
 
 
 @dataclass
@@ -90,19 +92,19 @@ class _ShowingRunner(FedRunner):
     shares: Sequence[ReplicaBatch] = field(kw_only=True)
     next_step: Callable[[], None] = field(kw_only=True)
 
-    def _computed(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        outputs = super()._computed(call, step, inputs)
-        if self.observed and _looks_outside(step, inputs):
-            self.step.from_outside.setdefault((*call.path, step.node.name), []).append(outputs)
+    def _computed(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
+        outputs = super()._computed(call, planned, inputs)
+        if self.observed and _looks_outside(planned, inputs):
+            self.step.from_outside.setdefault((*call.path, planned.node.name), []).append(outputs)
         return outputs
 
     def _written(self, handle: Handle) -> None:
         if self.step.counter is not None and handle is self.step.inputs[self.step.counter]:
             self.next_step()
 
-    def _next_element(self, call: Invocation, step: Step, iterator: Handle, spec: Attrs) -> Tensors:
-        element = super()._next_element(call, step, iterator, spec)
-        _show_shares_among(element, self.shares if self.observed else (), call.schedule.locations(call.location)[step])
+    def _next_element(self, call: Invocation, planned: PlannedNode, iterator: Handle, spec: Attrs) -> Tensors:
+        element = super()._next_element(call, planned, iterator, spec)
+        _show_shares_among(element, self.shares if self.observed else (), call.locations[planned])
         return element
 
 
@@ -115,7 +117,7 @@ def _show_shares_among(given: Sequence[TfTensor], shares: Sequence[ReplicaBatch]
 
 def can_run_compiled(schedule: Schedule) -> bool:
     """No copy can feed a loop over a dataset."""
-    return Kind.DATASET_LOOP not in schedule.kinds
+    return Effect.DATASET_LOOP not in schedule.effects
 
 
 def run_compiled(copy: tapped_copies.ReadingCopy, schedule: Schedule, inputs: Tensors) -> Tensors:
@@ -146,8 +148,10 @@ class ReplayableStep:
         return self.is_runnable and self.counter is None
 
     @functools.cached_property
-    def top(self) -> Part:
-        return Part(self.schedule, [at if kernels.is_handle(each) else None for at, each in enumerate(self.inputs)])
+    def top(self) -> CalledFunction:
+        return CalledFunction(
+            self.schedule, [at if kernels.is_handle(each) else None for at, each in enumerate(self.inputs)]
+        )
 
     def writes_to(self, handles: Sequence[Handle]) -> bool:
         return not set(map(id, handles)).isdisjoint(id(self.inputs[at]) for at in self.top.writes)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from eagerdbg._tf.ops import functions, kernels, tensors
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
-from eagerdbg.graphs.call_tree import MANY, Part
-from eagerdbg.graphs.schedule import Kind
+from eagerdbg.graphs import effects
+from eagerdbg.graphs.call_tree import MANY, CalledFunction
+from eagerdbg.graphs.effects import Effect
 from eagerdbg.op_callbacks.functions.traced import FunctionState
 from eagerdbg.training import variables
 
@@ -34,7 +35,7 @@ class TrainingGraph:
         self.argument_count = argument_count
         self.takes_variables = any(at < self.argument_count for at in self.variables)
         known = set(self.variables)
-        self.top = Part(schedule, [at if at in known else None for at in range(len(inputs))])
+        self.top = CalledFunction(schedule, [at if at in known else None for at in range(len(inputs))])
         self.trained = self._trained(inputs)
         self._counters = [at for at in self.top.writes if variables.is_step_counter(inputs[at])]
         self._updated = {at for at in self.top.writes if at in self._counters or self._is_updated(at, inputs[at])}
@@ -49,8 +50,8 @@ class TrainingGraph:
         #: Whether it has been called with no guard looking.
         self.ran_unseen = was_recorded or not schedule.notes.complete
         in_cluster = any("/job:localhost" not in inputs[at].device for at in self.variables)
-        effects = (step.node.type for step in schedule.all_steps(Kind.EFFECT))
-        self.talks_to_workers = in_cluster and any(each.startswith("Collective") for each in effects)
+        op_types = (planned.node.type for planned in schedule.all_nodes(Effect.OTHER))
+        self.talks_to_workers = in_cluster and any(map(effects.is_collective, op_types))
 
     @staticmethod
     def kept_with(function: ConcreteFunction) -> "TrainingGraph | None":
@@ -84,14 +85,16 @@ class TrainingGraph:
         return min(self._counters or sorted(self.top.counts), key=self.top.times_written, default=None)
 
     @functools.cached_property
-    def steps(self) -> list[Part]:
+    def steps(self) -> list[CalledFunction]:
         """The parts that are one step each."""
         if not self._updated:
             return [self.top]
         inner = self.top.steps_inside(self._updated, self.top.backward)
         loops = [part.path for part in self.top.walk() if part.is_looped]
         in_loop = any(step.path[: len(loop)] == loop for step in inner for loop in loops)
-        calls = collections.Counter(step.schedule for step in inner if step.caller and step.caller.kind is Kind.CALL)
+        calls = collections.Counter(
+            step.schedule for step in inner if step.caller and step.caller.effect is Effect.CALL
+        )
         return inner if in_loop or max(calls.values(), default=0) > 1 else [self.top]
 
     @property
@@ -106,7 +109,7 @@ class TrainingGraph:
         """An object that stands for the model, whichever trace of the step trains it."""
         return inputs[self.trained[0]] if self.trained and self.top.backward else self
 
-    def sets_pace(self, step: Part) -> bool:
+    def sets_pace(self, step: CalledFunction) -> bool:
         """Of functions that take turns in a loop, as in a GAN, the first one counts the steps."""
         return not self._updated.isdisjoint(step.writes.keys() & self.steps[0].writes.keys()) or step is self.top
 
@@ -116,5 +119,5 @@ class TrainingGraph:
         if self.has_inner_steps or self.counter is None:
             return False
         times = self.top.times_written(self.counter)
-        pulls = len(list(self.top.schedule.all_steps(Kind.PULLS))) // self.replicas
+        pulls = len(list(self.top.schedule.all_nodes(Effect.PULLS))) // self.replicas
         return times >= MANY or (times > 1 and pulls > 1)

@@ -15,7 +15,7 @@ from eagerdbg._tf import messages
 from eagerdbg._tf.ops import kernels, pause, xla_kernels
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.errors import DivergenceWarning
-from eagerdbg.graphs.schedule import Kind
+from eagerdbg.graphs.effects import Effect
 from eagerdbg.op_callbacks import origins, stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked
 from eagerdbg.op_callbacks.functions import mismatch
@@ -66,7 +66,7 @@ class CheckedCall:
 
     def _run_compiled(self, failed: ExecutedOp | None) -> Tensors:
         """If it raises, then `failed`, the op that raised in the rehearsal, is to blame."""
-        writes = Kind.WRITES_VARIABLE in self._call.schedule.kinds
+        writes = Effect.WRITES_VARIABLE in self._call.schedule.effects
         given = for_compiled_call(self._outer.variables, self._held.given_again(self._inputs), writes)
         try:
             with pause.paused():
@@ -84,7 +84,7 @@ class CheckedCall:
             handles = [each for each in self._inputs if kernels.is_handle(each)]
             values = (
                 [(each, self._value(each)) for each in handles]
-                if Kind.WRITES_VARIABLE in self._call.schedule.kinds
+                if Effect.WRITES_VARIABLE in self._call.schedule.effects
                 else []
             )
             op.updated = [(handle, value) for handle, value in values if value is not None]
@@ -117,7 +117,7 @@ class CheckedCall:
 
     def _draws_are_in_doubt(self) -> bool:
         schedule = self._call.schedule
-        if Kind.RANDOM not in schedule.kinds:
+        if Effect.RANDOM not in schedule.effects:
             return False
         # XLA has a generator of its own, and a function that was traced before may have been called before.
         return self._call.xla or self._runner.random.guessed or not schedule.notes.complete
@@ -134,10 +134,10 @@ class CheckedCall:
         call = self._call
         for name in names[:-1]:
             call = call.calls.get(name, [call])[0]
-        step = next((step for step in call.schedule.steps if (step.node.name,) == names[-1:]), None)
-        if step is None:
+        planned = next((planned for planned in call.schedule.nodes if (planned.node.name,) == names[-1:]), None)
+        if planned is None:
             return {}, None, None
-        return call.ops.get(step.node.name, {}), step.node.type, call.locations[step]
+        return call.ops.get(planned.node.name, {}), planned.node.type, call.locations[planned]
 
     def _survived(self, failed: ExecutedOp, outputs: Tensors) -> None:
         """The compiled function has got past an op that raises by itself."""
@@ -184,7 +184,7 @@ def call_nested(runner: Runner, call: Invocation, inputs: Tensors) -> Tensors:
     schedule, function = call.schedule, call.schedule.function
     assert call.caller is not None
     starts_xla = function.xla and not call.caller.xla
-    unchecked = runner.held is None and schedule.is_checked_as(Kind.CALL)
+    unchecked = runner.held is None and schedule.is_checked_as(Effect.CALL)
     if not (starts_xla or unchecked or schedule.stays_compiled):
         return runner.run(call, inputs)
 

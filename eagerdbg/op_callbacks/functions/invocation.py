@@ -12,10 +12,10 @@ from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.ops.function_defs import Node
 from eagerdbg._tf.ops.tracing import TracedPass
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.graphs.schedule import Schedule, Step
+from eagerdbg.graphs.schedule import Path, PlannedNode, Schedule
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import Tracked
-from eagerdbg.op_callbacks.functions.random_ops import Path
+from eagerdbg.op_callbacks.functions import node_locations
 from eagerdbg.op_callbacks.locations import Location
 
 
@@ -47,12 +47,12 @@ class Invocation:
     met: dict[Node, Future[list[TfTensor]]] = field(default_factory=dict)
 
     @functools.cached_property
-    def locations(self) -> dict[Step, Location]:
-        return self.schedule.locations(self.location)
+    def locations(self) -> dict[PlannedNode, Location]:
+        return node_locations.of(self.schedule, self.location)
 
-    def names_at(self, step: Step) -> tuple[dict[str, Any], dict[str, Any]]:
+    def names_at(self, planned: PlannedNode) -> tuple[dict[str, Any], dict[str, Any]]:
         """The globals and the variables of the user's code where it made this node, or the forward node."""
-        graph, name = step.note.forward or (self.schedule.notes.key, step.node.name)
+        graph, name = planned.note.forward or (self.schedule.notes.key, planned.node.name)
         scope, variables = (self._holding(graph) or self).schedule.notes.names.get(name, ({}, {}))
 
         def real(value: object) -> object:
@@ -77,23 +77,23 @@ class Invocation:
             outer = outer.caller
         return None
 
-    def forward_op(self, step: Step) -> Tracked | None:
-        if step.note.forward is None:
+    def forward_op(self, planned: PlannedNode) -> Tracked | None:
+        if planned.note.forward is None:
             return None
-        graph, name = step.note.forward
+        graph, name = planned.note.forward
         holder = self._holding(graph)
         return holder.ops.get(name) if holder else None
 
-    def forward_calls(self, step: Step) -> Iterator["Invocation"]:
+    def forward_calls(self, planned: PlannedNode) -> Iterator["Invocation"]:
         """For the gradient of a call, a branch or a loop: the runs of that, last first."""
-        if step.note.forward is not None and (holder := self._holding(step.note.forward[0])):
-            yield from reversed(holder.calls.get(step.note.forward[1], ()))
+        if planned.note.forward is not None and (holder := self._holding(planned.note.forward[0])):
+            yield from reversed(holder.calls.get(planned.note.forward[1], ()))
 
     def call(
-        self, step: Step, called: Schedule, forward: "Invocation | None" = None, keep: bool = True
+        self, planned: PlannedNode, called: Schedule, forward: "Invocation | None" = None, keep: bool = True
     ) -> "Invocation":
-        node = step.node
-        location = self.locations[step]
+        node = planned.node
+        location = self.locations[planned]
         path, xla = (*self.path, node.name, called.name), self.xla or called.function.xla
         inner = Invocation(called, location, self, forward, path, node.device or self.device, xla)
         if keep:

@@ -10,7 +10,8 @@ from eagerdbg._tf import messages
 from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.graphs import copies
-from eagerdbg.graphs.schedule import Kind, Step
+from eagerdbg.graphs.effects import Effect
+from eagerdbg.graphs.schedule import PlannedNode
 from eagerdbg.op_callbacks.functions.invocation import Invocation
 from eagerdbg.op_callbacks.functions.rehearsal import CopiedVariables, HeldElements, for_compiled_call
 from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
@@ -52,11 +53,11 @@ def _inline(runner: Runner, call: Invocation, inputs: Tensors) -> Tensors:
 
 def first_differing(
     runner: Runner, call: Invocation, inputs: Callable[[], Tensors], variables: CopiedVariables
-) -> tuple[Invocation, Step] | None:
+) -> tuple[Invocation, PlannedNode] | None:
     """`call` was rehearsed on `variables`. Compiles the function's first nodes, more and more of them."""
     schedule = call.schedule
     # Two kinds cannot be run again unnoticed, and a collective op would wait for a peer that was cut off.
-    if not schedule.kinds.isdisjoint({Kind.RANDOM, Kind.REPORTS, Kind.MEETS}):
+    if not schedule.effects.isdisjoint({Effect.RANDOM, Effect.REPORTS, Effect.LOCAL_COLLECTIVE}):
         return None
     again = dataclasses.replace(
         runner, variables=variables.as_at_first(), nested=_inline, held=HeldElements(), observed=False
@@ -65,14 +66,16 @@ def first_differing(
         values = again.values(dataclasses.replace(call, ops={}, calls={}), inputs(), keep_all=True)
     except OpFailed:
         return None
-    steps = schedule.steps
-    made = [slot for step in steps if step.kind is not Kind.CONSTANT for slot in step.node.outputs]
+    steps = schedule.nodes
+    made = [slot for step in steps if step.effect is not Effect.CONSTANT for slot in step.node.outputs]
     floats = [slot for slot in made if slot not in schedule.unwritten and _floats(values[slot]) is not None]
 
     def differs_after(count: int) -> bool:
         """Judged by the tensors that are still to be used, or that have gone into a variable."""
         users = [
-            step for n, step in enumerate(steps) if step.needed and (n >= count or step.kind is Kind.WRITES_VARIABLE)
+            step
+            for n, step in enumerate(steps)
+            if step.needed and (n >= count or step.effect is Effect.WRITES_VARIABLE)
         ]
         used = {*schedule.body.results, *(slot for step in users for slot in step.node.inputs)}
         slots = [slot for slot in floats if slot in used and slot < steps[count - 1].node.outputs.stop]
@@ -90,7 +93,7 @@ def first_differing(
         return None
     step = steps[position]
     given = [values[slot] for slot in step.node.inputs]
-    if step.kind in (Kind.CALL, Kind.BRANCH) and (runs := call.calls.get(step.node.name)):
-        given = given[1:] if step.kind is Kind.BRANCH else given
+    if step.effect in (Effect.CALL, Effect.BRANCH) and (runs := call.calls.get(step.node.name)):
+        given = given[1:] if step.effect is Effect.BRANCH else given
         return first_differing(runner, runs[0], lambda: given, variables) or (call, step)
     return call, step

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from eagerdbg._tf.ops import function_defs, pause
 from eagerdbg._tf.ops.function_defs import Node, TracedFunction
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.graphs.schedule import Kind, Schedule, Step
+from eagerdbg.graphs.effects import Effect
+from eagerdbg.graphs.schedule import PlannedNode, Schedule
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions.invocation import Invocation
 from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
@@ -25,19 +26,19 @@ class Draw:
 class _NotingRunner(Runner):
     draws: list[Draw] = field(default_factory=list)
 
-    def _kernel(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        if step.kind is not Kind.RANDOM:
-            return super()._kernel(call, step, inputs)
+    def _kernel(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
+        if planned.effect is not Effect.RANDOM:
+            return super()._kernel(call, planned, inputs)
         # An inner dataset's function is traced for each outer element, and its generators have to go on.
         path = list(call.path)
         path[1::2] = map(function_defs.without_trace_number, path[1::2])
-        outputs = self.random.draw((*path, step.node.name), step.node, inputs, step.node.device or call.device)
-        self.draws.append(Draw(step.node, inputs, outputs))
+        outputs = self.random.draw((*path, planned.node.name), planned.node, inputs, planned.node.device or call.device)
+        self.draws.append(Draw(planned.node, inputs, outputs))
         return outputs
 
 
-def _has(step: Step, kind: Kind) -> bool:
-    return step.kind is kind or any(kind in called.kinds for called in step.called)
+def _has(planned: PlannedNode, effect: Effect) -> bool:
+    return planned.effect is effect or any(effect in called.effects for called in planned.called)
 
 
 @stream.shielded
@@ -46,13 +47,13 @@ def schedule_of_draws(function: TracedFunction) -> Schedule | None:
     schedule = Schedule(function)
     kept = []
     needed_slots: set[int] = set()
-    for step in reversed(schedule.steps):
-        is_needed = not needed_slots.isdisjoint(step.node.outputs)
-        if is_needed or _has(step, Kind.RANDOM) or _has(step, Kind.WRITES_VARIABLE):
-            kept.append(step)
-            needed_slots.update(step.node.inputs)
-    schedule.steps = kept[::-1]
-    if schedule.can_be_rehearsed and Kind.PULLS not in schedule.kinds:
+    for planned in reversed(schedule.nodes):
+        is_needed = not needed_slots.isdisjoint(planned.node.outputs)
+        if is_needed or _has(planned, Effect.RANDOM) or _has(planned, Effect.WRITES_VARIABLE):
+            kept.append(planned)
+            needed_slots.update(planned.node.inputs)
+    schedule.nodes = kept[::-1]
+    if schedule.can_be_rehearsed and Effect.PULLS not in schedule.effects:
         return schedule
     return None
 

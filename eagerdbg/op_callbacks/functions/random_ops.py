@@ -5,12 +5,10 @@ from dataclasses import dataclass
 
 from eagerdbg._tf.ops import kernels, tensors
 from eagerdbg._tf.ops.function_defs import Node
+from eagerdbg._tf.ops.runtime_functions import RuntimeFunction
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.graphs import copies
-from eagerdbg.graphs.copies import RuntimeFunction
-
-#: The way from the function that the program called to a node. The runtime makes a kernel for each.
-Path = tuple[str, ...]
+from eagerdbg.graphs.schedule import Path
 
 # For these, the state of the kernel is a count, so calls that we did not make cost nothing to catch up with.
 _STATELESS = {
@@ -19,10 +17,6 @@ _STATELESS = {
     "TruncatedNormal": "StatelessTruncatedNormalV2",
     "RandomUniformInt": "StatelessRandomUniformIntV2",
 }
-
-
-def is_seeded(node: Node) -> bool:
-    return bool(node.number("seed") or node.number("seed2"))
 
 
 @dataclass
@@ -57,7 +51,7 @@ class RandomStreams:
         missed, stream.calls = self.unseen_calls - stream.calls, self.unseen_calls
         if any(path[: len(start)] == start for start in self._restarted):
             missed = 0
-        if not is_seeded(node):
+        if not node.is_seeded:
             return kernels.run(node.type, inputs, node.attrs, len(node.outputs), device)
         self.guessed |= missed > 0
         if node.type in _STATELESS:

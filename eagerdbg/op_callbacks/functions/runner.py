@@ -14,10 +14,11 @@ import tensorflow as tf
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import kernels, tensors, xla_random
-from eagerdbg._tf.ops.function_defs import Meeting
+from eagerdbg._tf.ops.function_defs import CollectiveGroup
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
-from eagerdbg.graphs import copies
-from eagerdbg.graphs.schedule import Kind, Step
+from eagerdbg.graphs import copies, effects
+from eagerdbg.graphs.effects import Effect
+from eagerdbg.graphs.schedule import PlannedNode
 from eagerdbg.op_callbacks import origins, stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.functions import collectives, pulls, rehearsal, scalars
@@ -49,11 +50,11 @@ def is_true(condition: TfTensor) -> bool:
     return bool(np.size(value) if np.ndim(value) else value)
 
 
-def chosen_branch(step: Step, choice: TfTensor) -> int:
-    if step.node.type.endswith("If"):
+def chosen_branch(planned: PlannedNode, choice: TfTensor) -> int:
+    if planned.node.type.endswith("If"):
         return int(is_true(choice))
     number = int(choice.numpy())
-    return number if 0 <= number < len(step.called) else len(step.called) - 1
+    return number if 0 <= number < len(planned.called) else len(planned.called) - 1
 
 
 @dataclass
@@ -73,56 +74,58 @@ class Runner:
 
     def values(self, call: Invocation, inputs: Sequence[TfTensor], keep_all: bool = False) -> Tensors:
         """The tensor in each slot. Unless `keep_all`, only the results are still there."""
-        schedule, meetings = call.schedule, call.schedule.body.meetings
+        schedule, collective_groups = call.schedule, call.schedule.body.collective_groups
         values: Tensors = [*inputs, *[None] * (schedule.body.slot_count - len(inputs))]
         # At a stop, the user can look at all that the function has computed.
         may_stop = self.observed and any(listener.stops for listener in stream.listeners)
         call.values = values if may_stop else None
         if isinstance(self.variables, CopiedVariables):
             self.variables.read_ahead([(inputs[slot], dtype) for slot, dtype in schedule.variables_read.items()])
-        for step in schedule.steps:
-            node = step.node
-            if step.constant is not None and not step.passes:
-                values[node.outputs.start] = step.constant
+        for planned in schedule.nodes:
+            node = planned.node
+            if planned.constant is not None and not planned.passes:
+                values[node.outputs.start] = planned.constant
                 continue
             given = [values[slot] for slot in node.inputs]
-            if node in meetings and node not in call.met:
-                self._meet(call, meetings[node], values)
-            if step.needed:
-                values[node.outputs.start : node.outputs.stop] = _RUN[step.kind](self, call, step, given)
-            elif step.wanted and not any(tensor is None for tensor in given):
+            if node in collective_groups and node not in call.met:
+                self._run_collectives(call, collective_groups[node], values)
+            if planned.needed:
+                values[node.outputs.start : node.outputs.stop] = _RUN[planned.effect](self, call, planned, given)
+            elif planned.wanted and not any(tensor is None for tensor in given):
                 with contextlib.suppress(OpFailed):  # The runtime would not have run it.
-                    values[node.outputs.start : node.outputs.stop] = _RUN[step.kind](self, call, step, given)
-            for traced in step.passes if self.observed else ():
+                    values[node.outputs.start : node.outputs.stop] = _RUN[planned.effect](self, call, planned, given)
+            for traced in planned.passes if self.observed else ():
                 call.report(traced, values)
-            for slot in () if keep_all or may_stop else step.last_uses:
+            for slot in () if keep_all or may_stop else planned.last_uses:
                 reported = slot in schedule.reported and values[slot] is not None
                 values[slot] = Freed(values[slot]) if reported else None
         call.values = None
         return values
 
-    def _meet(self, call: Invocation, meeting: Meeting, values: Tensors) -> None:
-        call.met = collectives.run_together(meeting.nodes, values)
+    def _run_collectives(self, call: Invocation, group: CollectiveGroup, values: Tensors) -> None:
+        call.met = collectives.run_together(group.nodes, values)
 
-    def _op(self, call: Invocation, step: Step, inputs: Tensors, outputs: Tensors, duration: float) -> ExecutedOp:
-        node, location = step.node, call.locations[step]
+    def _op(
+        self, call: Invocation, planned: PlannedNode, inputs: Tensors, outputs: Tensors, duration: float
+    ) -> ExecutedOp:
+        node, location = planned.node, call.locations[planned]
         tracked = call.ops[node.name] = {}
-        stage_call, forward = this_thread.stage_call, call.forward_op(step)
+        stage_call, forward = this_thread.stage_call, call.forward_op(planned)
         return ExecutedOp(
             node.type, inputs, node.attrs, outputs, (), None, duration, location, stage_call, forward, tracked
         )
 
-    def _failed(self, call: Invocation, step: Step, inputs: Tensors, error: Exception) -> OpFailed:
-        op = self._op(call, step, inputs, [], math.nan)
+    def _failed(self, call: Invocation, planned: PlannedNode, inputs: Tensors, error: Exception) -> OpFailed:
+        op = self._op(call, planned, inputs, [], math.nan)
         op.error = error
         return OpFailed(op, error)
 
-    def _kernel(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        node = step.node
+    def _kernel(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
+        node = planned.node
         device = node.device or call.device
-        if step.is_arithmetic and (result := self.arithmetic.of(node, inputs, device)) is not None:
+        if planned.is_arithmetic and (result := self.arithmetic.of(node, inputs, device)) is not None:
             return [result]
-        if step.kind is Kind.RANDOM:
+        if planned.effect is Effect.RANDOM:
             return self.random.draw((*call.path, node.name), node, inputs, device)
         if node in call.met:
             return call.met.pop(node).result()
@@ -132,99 +135,104 @@ class Runner:
         )
         if node.attrs is not None and not xla:
             return kernels.run(node.type, inputs, node.attrs, len(node.outputs), device)
-        if xla not in step.alone:
-            step.alone[xla] = copies.alone(node, inputs, xla)
-        return step.alone[xla](inputs, device)
+        if xla not in planned.alone:
+            planned.alone[xla] = copies.alone(node, inputs, xla)
+        return planned.alone[xla](inputs, device)
 
     def _execute(
-        self, call: Invocation, step: Step, inputs: Tensors, given: Tensors | None = None, written: int | None = None
+        self,
+        call: Invocation,
+        planned: PlannedNode,
+        inputs: Tensors,
+        given: Tensors | None = None,
+        written: int | None = None,
     ) -> Tensors:
         """The kernel is `given` other handles in a rehearsal. `written` is the dtype of the variables it updates."""
         started = perf_counter()
         try:
-            outputs = self._kernel(call, step, given or inputs)
+            outputs = self._kernel(call, planned, given or inputs)
         except messages.OP_ERRORS as error:
-            raise self._failed(call, step, inputs, error) from None
+            raise self._failed(call, planned, inputs, error) from None
         if not self.observed:
             return outputs
-        if step.node.type in stream.INSTRUMENTS:
+        if planned.node.type in stream.INSTRUMENTS:
             origins.carry_over(inputs[0], outputs[0])
             return outputs
-        op = self._op(call, step, inputs, outputs, perf_counter() - started)
+        op = self._op(call, planned, inputs, outputs, perf_counter() - started)
         if written is not None and not outputs:
             pairs = zip(inputs, given or inputs, strict=True)
             values = [(handle, kernels.read(used, written)) for handle, used in pairs if kernels.is_handle(handle)]
             op.updated = [(handle, value) for handle, value in values if value is not None]
-        self._show(call, step, op)
+        self._show(call, planned, op)
         return outputs
 
-    def _show(self, call: Invocation, step: Step, op: ExecutedOp) -> None:
+    def _show(self, call: Invocation, planned: PlannedNode, op: ExecutedOp) -> None:
         if call.values is None:
             stream.publish(op)
         else:
-            names = functools.partial(call.names_at, step)
+            names = functools.partial(call.names_at, planned)
             with Patches().set(this_thread, "graph_names", names), rehearsal.showing(self.variables):
                 stream.publish(op)
 
-    def _constant(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        if step.constant is None:
-            step.constant = kernels.constant(step.node.definition.attr["value"].tensor)
-        return [step.constant]
+    def _constant(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
+        if planned.constant is None:
+            planned.constant = kernels.constant(planned.node.definition.attr["value"].tensor)
+        return [planned.constant]
 
-    def _pass_on(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+    def _pass_on(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
         return inputs
 
-    def _check(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+    def _check(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
         # Eager code tests the condition in Python, and runs no op.
         if call.xla or (not tensors.shape_of(inputs[0]) and is_true(inputs[0])):
             return []
-        return self._execute(call, step, inputs)
+        return self._execute(call, planned, inputs)
 
-    def _copied_value(self, step: Step, handle: Handle) -> TfTensor | None:
+    def _copied_value(self, planned: PlannedNode, handle: Handle) -> TfTensor | None:
         """For a node of a rehearsal that takes a variable as a whole: its value, if that can stand for it."""
-        if step.whole_dtype is None or not isinstance(self.variables, CopiedVariables):
+        if planned.whole_dtype is None or not isinstance(self.variables, CopiedVariables):
             return None
-        return self.variables.read(handle, step.whole_dtype)
+        return self.variables.read(handle, planned.whole_dtype)
 
-    def _read(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+    def _read(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
         started = perf_counter()
-        if (value := self._copied_value(step, inputs[0])) is None:
-            return self._execute(call, step, inputs, [self.variables.to_read(inputs[0]), *inputs[1:]])
+        if (value := self._copied_value(planned, inputs[0])) is None:
+            return self._execute(call, planned, inputs, [self.variables.to_read(inputs[0]), *inputs[1:]])
         outputs = [kernels.alias(value)]
         if self.observed:
-            self._show(call, step, self._op(call, step, inputs, outputs, perf_counter() - started))
+            self._show(call, planned, self._op(call, planned, inputs, outputs, perf_counter() - started))
         return outputs
 
-    def _assign_to_copy(self, call: Invocation, step: Step, inputs: Tensors) -> bool:
+    def _assign_to_copy(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> bool:
         """False if it takes the node's own kernel, which may have an error to raise."""
         started, handle, value = perf_counter(), inputs[0], inputs[-1]
-        before = self._copied_value(step, handle)
+        before = self._copied_value(planned, handle)
         if before is None or tensors.shape_of(before) != tensors.shape_of(value) or value.device != handle.device:
             return False
-        if step.node.type in _ARITHMETIC:
+        if planned.node.type in _ARITHMETIC:
             (value,) = kernels.run(
-                _ARITHMETIC[step.node.type], [before, value], ("T", step.whole_dtype), 1, value.device
+                _ARITHMETIC[planned.node.type], [before, value], ("T", planned.whole_dtype), 1, value.device
             )
         assert isinstance(self.variables, CopiedVariables)
         self.variables.assign(handle, before, value)
         if self.observed:
-            op = self._op(call, step, inputs, [], perf_counter() - started)
+            op = self._op(call, planned, inputs, [], perf_counter() - started)
             op.updated = [(handle, value)]
-            self._show(call, step, op)
+            self._show(call, planned, op)
             self._written(handle)
         return True
 
-    def _write(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        if self._assign_to_copy(call, step, inputs):
+    def _write(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
+        if self._assign_to_copy(call, planned, inputs):
             return []
-        attrs = step.node.definition.attr
-        if step.node.type.startswith(("Rng", "Stateful")):
+        attrs = planned.node.definition.attr
+        if effects.advances_generator(planned.node.type):
             dtype = tf.int64.as_datatype_enum
         else:
             dtype = attrs["dtype" if "dtype" in attrs else "T"].type
-        first = inputs[1] if step.node.type == "AssignVariableOp" else None
+        first = inputs[1] if planned.node.type == "AssignVariableOp" else None
         given = [self.variables.to_write(each, dtype, first) if kernels.is_handle(each) else each for each in inputs]
-        outputs = self._execute(call, step, inputs, given, dtype)
+        outputs = self._execute(call, planned, inputs, given, dtype)
         if self.observed:
             self._written(inputs[0])
         return outputs
@@ -232,78 +240,78 @@ class Runner:
     def _written(self, handle: Handle) -> None:
         function_adapter.variable_written(handle)
 
-    def _report(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+    def _report(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
         if self.held is None:
-            return self._execute(call, step, inputs)
+            return self._execute(call, planned, inputs)
         if self.observed:
-            stream.publish(self._op(call, step, inputs, [], math.nan))
+            stream.publish(self._op(call, planned, inputs, [], math.nan))
         return []
 
-    def _next_element(self, call: Invocation, step: Step, iterator: Handle, spec: Attrs) -> Tensors:
-        element = pulls.next_element(iterator, spec, call.locations[step], self.observed)
+    def _next_element(self, call: Invocation, planned: PlannedNode, iterator: Handle, spec: Attrs) -> Tensors:
+        element = pulls.next_element(iterator, spec, call.locations[planned], self.observed)
         if isinstance(self.variables, CopiedVariables):
             self.variables.look_again()
         if self.held is not None:
             self.held.hold(iterator, spec, element)
         return element
 
-    def _pull(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        optional = step.node.type.endswith("Optional")
+    def _pull(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
+        optional = planned.node.type.endswith("Optional")
         try:
-            element = self._next_element(call, step, inputs[0], step.node.attrs)
+            element = self._next_element(call, planned, inputs[0], planned.node.attrs)
         except tf.errors.OutOfRangeError as end:
             if not optional:
-                raise self._failed(call, step, inputs, end) from None
+                raise self._failed(call, planned, inputs, end) from None
             return kernels.run("OptionalNone", [], (), 1, inputs[0].device)
         if not optional:
             return element
         attrs = "Toutput_types", list(map(tensors.dtype_number, element))
         outputs = kernels.run("OptionalFromValue", element, attrs, 1, inputs[0].device)
         if self.observed:
-            op = self._op(call, step, element, outputs, math.nan)
+            op = self._op(call, planned, element, outputs, math.nan)
             op.type, op.attrs = "OptionalFromValue", attrs
             stream.publish(op)
         return outputs
 
-    def _call(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        inner = call.call(step, step.called[0], next(call.forward_calls(step), None))
+    def _call(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
+        inner = call.call(planned, planned.called[0], next(call.forward_calls(planned), None))
         with function_adapter.part_of_function():
             return self.nested(self, inner, inputs)
 
-    def _branch(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        branch = step.called[chosen_branch(step, inputs[0])]
-        return self.run(call.call(step, branch, next(call.forward_calls(step), None)), inputs[1:])
+    def _branch(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
+        branch = planned.called[chosen_branch(planned, inputs[0])]
+        return self.run(call.call(planned, branch, next(call.forward_calls(planned), None)), inputs[1:])
 
-    def _loop(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
-        condition, body = step.called
-        forward_calls = call.forward_calls(step)
+    def _loop(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
+        condition, body = planned.called
+        forward_calls = call.forward_calls(planned)
         # A loop may be a whole training run, so its turns are remembered only for a gradient's sake.
-        keep = step.node.name in call.schedule.notes.differentiated
-        while is_true(self.run(call.call(step, condition, keep=False), inputs)[0]):
+        keep = planned.node.name in call.schedule.notes.differentiated
+        while is_true(self.run(call.call(planned, condition, keep=False), inputs)[0]):
             with function_adapter.part_of_function():
-                inputs = self.run(call.call(step, body, next(forward_calls, None), keep), inputs)
+                inputs = self.run(call.call(planned, body, next(forward_calls, None), keep), inputs)
         return inputs
 
     def _open(self, dataset: TfTensor, spec: Attrs) -> Handle:
         return kernels.new_iterator(dataset, spec)
 
-    def _dataset_loop(self, call: Invocation, step: Step, inputs: Tensors) -> Tensors:
+    def _dataset_loop(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
         """Between the stages of such a loop goes a Python iterator, in place of a dataset."""
         source, *rest = inputs
         # Each run of the loop has an iterator of its own, which makes new kernels for the body.
-        self.random.restart((*call.path, step.node.name))
-        state_count = len(step.node.definition.attr["Tstate"].list.type) if step.node.has("Tstate") else 0
+        self.random.restart((*call.path, planned.node.name))
+        state_count = len(planned.node.definition.attr["Tstate"].list.type) if planned.node.has("Tstate") else 0
         state, captured = rest[:state_count], rest[state_count:]
 
         def apply(arguments: Tensors) -> Tensors:
-            return self.run(call.call(step, step.called[0], keep=False), [*arguments, *captured])
+            return self.run(call.call(planned, planned.called[0], keep=False), [*arguments, *captured])
 
         def scanned(state: Tensors) -> Iterator[Tensors]:
-            spec = pulls.spec_of_arguments(step.called[0].function, state_count, len(captured))
+            spec = pulls.spec_of_arguments(planned.called[0].function, state_count, len(captured))
             iterator = self._open(source, spec)
             while True:
                 try:
-                    element = self._next_element(call, step, iterator, spec)
+                    element = self._next_element(call, planned, iterator, spec)
                 except tf.errors.OutOfRangeError:
                     return
                 with function_adapter.part_of_function():
@@ -311,29 +319,29 @@ class Runner:
                 state = results[:state_count]
                 yield results[state_count:]
 
-        if step.node.type == "ScanDataset":
+        if planned.node.type == "ScanDataset":
             return [scanned(state)]
-        if step.node.type == "TakeWhileDataset":
+        if planned.node.type == "TakeWhileDataset":
             return [itertools.takewhile(lambda element: is_true(apply(element)[0]), source)]
         for element in source:
             state = apply([*state, *element])
         return state
 
 
-_RUN: dict[Kind, Callable[[Runner, Invocation, Step, Tensors], Tensors]] = {
-    Kind.PURE: Runner._execute,
-    Kind.CONSTANT: Runner._constant,
-    Kind.PASSES_ON: Runner._pass_on,
-    Kind.CHECK: Runner._check,
-    Kind.READS_VARIABLE: Runner._read,
-    Kind.WRITES_VARIABLE: Runner._write,
-    Kind.RANDOM: Runner._execute,
-    Kind.REPORTS: Runner._report,
-    Kind.PULLS: Runner._pull,
-    Kind.CALL: Runner._call,
-    Kind.BRANCH: Runner._branch,
-    Kind.LOOP: Runner._loop,
-    Kind.DATASET_LOOP: Runner._dataset_loop,
-    Kind.MEETS: Runner._execute,
-    Kind.EFFECT: Runner._execute,
+_RUN: dict[Effect, Callable[[Runner, Invocation, PlannedNode, Tensors], Tensors]] = {
+    Effect.PURE: Runner._execute,
+    Effect.CONSTANT: Runner._constant,
+    Effect.PASSES_ON: Runner._pass_on,
+    Effect.CHECK: Runner._check,
+    Effect.READS_VARIABLE: Runner._read,
+    Effect.WRITES_VARIABLE: Runner._write,
+    Effect.RANDOM: Runner._execute,
+    Effect.REPORTS: Runner._report,
+    Effect.PULLS: Runner._pull,
+    Effect.CALL: Runner._call,
+    Effect.BRANCH: Runner._branch,
+    Effect.LOOP: Runner._loop,
+    Effect.DATASET_LOOP: Runner._dataset_loop,
+    Effect.LOCAL_COLLECTIVE: Runner._execute,
+    Effect.OTHER: Runner._execute,
 }

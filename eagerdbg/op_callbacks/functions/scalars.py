@@ -1,22 +1,12 @@
 """Spares a kernel that has just been run on the same single numbers, as an optimizer's are for each weight."""
 
-import tensorflow as tf
-
 from eagerdbg._tf.ops import kernels, tensors
 from eagerdbg._tf.ops.function_defs import Node
 from eagerdbg._tf.types import TfTensor
 
 __tracebackhide__ = True
 
-_OP_TYPES = frozenset({"AddV2", "Sub", "Mul", "RealDiv", "Pow", "Sqrt", "Cast"})
-_DTYPES = frozenset(each.as_datatype_enum for each in (tf.float32, tf.float64, tf.int32, tf.int64))
 _MAX_RESULTS = 1000
-
-
-def is_arithmetic(node: Node) -> bool:
-    if node.type not in _OP_TYPES or node.attrs is None:
-        return False
-    return all(attr.type in _DTYPES for attr in node.definition.attr.values() if attr.HasField("type"))
 
 
 class Results:

@@ -13,9 +13,10 @@ from eagerdbg._tf.ops import executors, functions, gradients, kernels, tracing
 from eagerdbg._tf.ops.function_defs import AtomicFunction, Library, name_of
 from eagerdbg._tf.types import ConcreteFunction, Graph, TfTensor
 from eagerdbg.graphs import copies
-from eagerdbg.graphs.schedule import Kind, Schedule
+from eagerdbg.graphs.effects import Effect
+from eagerdbg.graphs.schedule import Schedule
 from eagerdbg.op_callbacks import origins, stream
-from eagerdbg.op_callbacks.functions import checked_call, python_body, python_stops, random_ops
+from eagerdbg.op_callbacks.functions import checked_call, python_body, python_stops
 from eagerdbg.op_callbacks.functions.checked_call import CheckedCall
 from eagerdbg.op_callbacks.functions.invocation import Invocation
 from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
@@ -102,8 +103,8 @@ def _why_not(schedule: Schedule, inputs: Tensors) -> str | None:
     """Why its nodes cannot be run one by one."""
     if functions.has_special_inputs(inputs):
         return "its tensors are spread over several devices"
-    if Kind.GRAPH_ONLY in schedule.kinds:
-        return f"its {next(schedule.all_steps(Kind.GRAPH_ONLY)).node.type} op works only inside a graph"
+    if Effect.GRAPH_ONLY in schedule.effects:
+        return f"its {next(schedule.all_nodes(Effect.GRAPH_ONLY)).node.type} op works only inside a graph"
     if len({node.device for node in schedule.lone_collectives}) > 1:
         return f"its {schedule.lone_collectives[0].type} ops have to run at the same time"
     if any(each.function.xla and not each.can_be_rehearsed for each in schedule.all_called):
@@ -128,14 +129,14 @@ def _for_real(runner: Runner, call: Invocation, inputs: Tensors) -> Tensors:
 
 
 def _has_lasting_seeds(schedule: Schedule) -> bool:
-    return any(map(random_ops.is_seeded, schedule.lasting_random_ops))
+    return any(node.is_seeded for node in schedule.lasting_random_ops)
 
 
 def _can_run_twice(schedule: Schedule, inputs: Tensors) -> bool:
     """Whether a call can be rehearsed op by op, and then be run compiled on the same data and draws."""
-    seeded = set(map(random_ops.is_seeded, schedule.lasting_random_ops))
+    seeded = {node.is_seeded for node in schedule.lasting_random_ops}
     on_host = all("CPU" in handle.device for handle in filter(kernels.is_handle, inputs))
-    return schedule.can_be_rehearsed and len(seeded) < 2 and (on_host or Kind.PULLS not in schedule.kinds)
+    return schedule.can_be_rehearsed and len(seeded) < 2 and (on_host or Effect.PULLS not in schedule.effects)
 
 
 def _would_draw_otherwise(function: AtomicFunction, state: FunctionState, inputs: Tensors) -> bool:
@@ -157,7 +158,7 @@ def _say_that_it_stays_compiled(schedule: Schedule, state: FunctionState, obstac
 
 
 def _not_compiled(schedule: Schedule) -> str:
-    effect = next(schedule.all_steps(Kind.EFFECT), None)
+    effect = next(schedule.all_nodes(Effect.OTHER), None)
     cause = f"its {effect.node.type} op" if effect else "what it takes or draws"
     return (
         f"{schedule.name} ran op by op and not compiled, as {cause} cannot be repeated. "

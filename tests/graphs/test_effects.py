@@ -1,0 +1,35 @@
+"""The table of effects agrees with TensorFlow's registry of ops."""
+
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
+
+from eagerdbg.graphs import effects, signatures
+from eagerdbg.graphs.effects import Effect
+
+SIGNATURES = {name: op_def_registry.get(name) for name in dir(tf.raw_ops) if op_def_registry.get(name)}
+
+
+def listed_as(effect):
+    return [signature for name, signature in SIGNATURES.items() if effects.listed(name) is effect]
+
+
+@pytest.mark.parametrize("effect", [Effect.READS_VARIABLE, Effect.WRITES_VARIABLE, Effect.PULLS])
+def test_an_op_on_a_variable_or_an_iterator_takes_a_handle(effect):
+    assert listed_as(effect)
+    for signature in listed_as(effect):
+        assert tf.resource.as_datatype_enum in [argument.type for argument in signature.input_arg], signature.name
+
+
+def test_a_random_op_has_seeds_and_every_stateful_op_with_seeds_is_known_to_have_state():
+    assert all("seed2" in [attr.name for attr in signature.attr] for signature in listed_as(Effect.RANDOM))
+    for name, signature in SIGNATURES.items():
+        if signature.is_stateful and "seed2" in [attr.name for attr in signature.attr] and "Params" not in name:
+            assert signatures.effect_of(name) in (Effect.RANDOM, Effect.OTHER), name
+
+
+def test_every_op_that_an_optimizer_or_a_variable_updates_with_writes():
+    starts = "ResourceApply", "ResourceSparseApply", "ResourceScatter", "AssignAddVariable", "AssignVariable"
+    names = [name for name in SIGNATURES if name.startswith(starts) and "Xla" not in name]
+    assert len(names) > 30 and all(map(effects.writes_variable, names))
+    assert not any(map(effects.writes_variable, ["ResourceGather", "StatefulPartitionedCall", "ScatterNd"]))
