@@ -44,8 +44,8 @@ _OP_TYPES = {
     Effect.READS_VARIABLE: "ReadVariableOp|ResourceGather(Nd)?|VariableShape|VarIsInitializedOp",
     Effect.WRITES_VARIABLE: r"Assign(Add|Sub)?VariableOp|Resource(Apply|SparseApply|Scatter|StridedSliceAssign)\w*"
     f"|ResourceCountUpTo|{_GENERATOR_OPS}",
-    Effect.RANDOM: r"Random(Uniform(Int)?|StandardNormal|Gamma|Poisson(V2)?|Shuffle|Crop)|(Parameterized)?TruncatedNormal"
-    r"|Multinomial|SampleDistortedBoundingBox(V2)?|Fractional(Avg|Max)Pool"
+    Effect.RANDOM: r"Random(Uniform(Int)?|StandardNormal|Gamma|Poisson(V2)?|Shuffle|Crop)|Multinomial"
+    r"|(Parameterized)?TruncatedNormal|SampleDistortedBoundingBox(V2)?|Fractional(Avg|Max)Pool"
     r"|(All|(Log)?Uniform|FixedUnigram)CandidateSampler",
     Effect.REPORTS: r"PrintV2|Write\w*Summary|FlushSummaryWriter",
     Effect.PULLS: "IteratorGetNext(Sync|AsOptional)?",

@@ -49,7 +49,8 @@ def _first_lines(function: TfFunction) -> list[tuple[str, int]]:
 
 
 def _lines_of_nodes(schedule: Schedule) -> set[tuple[str, int]]:
-    return {entry[:2] for each in schedule.all_called for step in each.nodes for entry in step.note.stack}
+    nodes = (planned for called in schedule.all_called for planned in called.nodes)
+    return {entry[:2] for planned in nodes for entry in planned.note.stack}
 
 
 def leave_for_python_body(function: AtomicFunction, schedule: Schedule) -> None:
