@@ -7,7 +7,7 @@ from typing import Any
 from tensorflow.python.framework import op_def_registry
 
 from eagerdbg._tf.data import Tensors
-from eagerdbg._tf.types import ConcreteFunction
+from eagerdbg._tf.types import ConcreteFunction, Operation
 
 _RANDOM = re.compile(r"Random(?!Dataset)|TruncatedNormal|Multinomial|SampleDistortedBoundingBox|CandidateSampler")
 # Stateful, yet running one a second time changes nothing and gives the same result.
@@ -15,6 +15,8 @@ _READS = frozenset(
     """Assert ReadFile ReadVariableOp ResourceGather LookupTableFindV2 LookupTableSizeV2 If While Case
     StatefulPartitionedCall""".split()
 )
+_GRAYSCALE_SCOPE = re.compile(r"(.*/)?rgb_to_grayscale(_\d+)?/")
+_SPLIT_SCOPE = re.compile(r"(.*/)?StringSplit(_\d+)?/")
 
 
 def _nodes(function: ConcreteFunction) -> Iterator[Any]:
@@ -41,12 +43,25 @@ class Facts:
             if "seed" in node.attr and (node.attr["seed"].i or node.attr["seed2"].i)
         }
         self.random_op: str | None = random[0].op if random else None
+        #: Whether that op takes its seed as an input.
+        self.is_stateless = "Stateless" in (self.random_op or "")
         #: A stateful random op that has a seed, with the global part of that seed.
         self.seeded_op: tuple[str, int] | None = next(((op, seed[0]) for op, seed in seeds.items()), None)
         #: Whether it can be run once more without anyone noticing.
         self.repeatable = not any(
             "PyFunc" in node.op or (_is_stateful(node) and node.op not in _READS) for node in nodes
         )
+
+
+def is_part_of_grayscale(op: Operation) -> bool:
+    """Whether `tf.image.rgb_to_grayscale` made the op."""
+    return _GRAYSCALE_SCOPE.match(op.name) is not None
+
+
+def split_scope(op: Operation) -> str | None:
+    """For the op at the heart of `tf.strings.split`, what the names of all ops of that call start with."""
+    scope = _SPLIT_SCOPE.match(op.name) if op.type == "StringSplitV2" else None
+    return None if scope is None else scope[0]
 
 
 def is_identity(function: ConcreteFunction) -> bool:

@@ -26,7 +26,7 @@ def _same_each_epoch(dataset: Dataset, size: int, repeated: bool) -> bool:
 def _may_repeat(stage: Stage, facts: Facts, pipeline: dict[Stage, DebugDataset]) -> bool:
     """To find out would mean filling a shuffle's buffer twice, and its order changes from epoch to epoch anyway."""
     earlier = [other for other in pipeline if other.label in pipeline[stage].labels]
-    is_seeded = facts.seeded_op is not None or "Stateless" in (facts.random_op or "")
+    is_seeded = facts.seeded_op is not None or facts.is_stateless
     return stage.may_augment and is_seeded and not any(other.reshuffles for other in earlier)
 
 
@@ -42,7 +42,7 @@ def _why_repeated(
     is_repeated = any(other.repeats for other in later)
     if not all(_same_each_epoch(dataset, size, is_repeated) for size in _SAMPLE_SIZES):
         return None
-    if "Stateless" in (facts.random_op or ""):
+    if facts.is_stateless:
         return f"{facts.random_op} gets the same seeds again. Make the seed depend on the epoch"
     return f"each new iterator restarts the seeded sequence of {facts.random_op}. Use a tf.random.Generator"
 

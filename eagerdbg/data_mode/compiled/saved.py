@@ -34,7 +34,7 @@ from eagerdbg.data_mode.compiled.pipelines import unseen
 from eagerdbg.data_mode.compiled.sources import Unknown
 from eagerdbg.data_mode.pipeline.stage import class_of
 from eagerdbg.errors import TraceError
-from eagerdbg.graphs import saving
+from eagerdbg.graphs import effects, saving
 from eagerdbg.graphs.saving import Reader
 from eagerdbg.trace import tags
 
@@ -112,7 +112,7 @@ class _Writer:
 
     def _call(self, element: Element, function: TracedFunction) -> Data:
         with contextlib.suppress(NotRepeatable):
-            if not any("PyFunc" in op for op in bodies.op_types(function.traced)):
+            if not any(map(effects.calls_python, bodies.op_types(function.traced))):
                 captured = [self._captured(value, function) for value in element.captured]
                 index = self._add("functions", function, lambda: self._function(function))
                 return {"function": index, "captured": captured}

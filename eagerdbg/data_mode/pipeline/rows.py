@@ -1,13 +1,12 @@
 """Whether a traced function keeps the rows of a batch in place, and so their sources."""
 
 import math
-import re
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from eagerdbg._tf.data import Tensors
+from eagerdbg._tf.data import Tensors, graphs
 from eagerdbg._tf.types import ConcreteFunction, Operation, TfTensor
 
 _ELEMENTWISE = frozenset(
@@ -34,9 +33,6 @@ _REJOINS: dict[str, tuple[int, slice, int]] = {
     "RaggedTensorToTensor": (1, slice(3, None), 2),
     "SparseToDense": (2, slice(0, 2), 3),
 }
-# This works pixel by pixel, with reshapes whose sizes are not known while tracing.
-_GRAYSCALE_SCOPE = re.compile(r"(.*/)?rgb_to_grayscale(_\d+)?/")
-_SPLIT_SCOPE = re.compile(r"(.*/)?StringSplit(_\d+)?/")
 
 #: The names of the tensors that say which row each flat value belongs to.
 Partition = frozenset[str]
@@ -110,9 +106,9 @@ def _keeps_rows(op: Operation, data: Tensors) -> bool:
 
 def _flat_outputs(op: Operation) -> dict[int, Partition]:
     """For an op that gives the values of all rows in one run: the slot of each such run, with its partition."""
-    if op.type == "StringSplitV2" and (scope := _SPLIT_SCOPE.match(op.name)):
+    if scope := graphs.split_scope(op):
         # tf.strings.split goes on to derive other forms of the partition.
-        derived = [other for other in op.graph.get_operations() if other.name.startswith(scope[0])]
+        derived = [other for other in op.graph.get_operations() if other.name.startswith(scope)]
         return {1: frozenset(tensor.name for other in derived for tensor in other.outputs)}
     if op.type != "ParseExampleV2":
         return {}
@@ -162,7 +158,8 @@ class _Walk:
             return []
         if op.type == "ParseExampleV2":
             return _dense_outputs(op) if _is_first_input_alone(op, data) else []
-        return op.outputs if _GRAYSCALE_SCOPE.match(op.name) or _keeps_rows(op, data) else []
+        # The conversion to gray works pixel by pixel, with reshapes whose sizes are not known while tracing.
+        return op.outputs if graphs.is_part_of_grayscale(op) or _keeps_rows(op, data) else []
 
     def take(self, op: Operation) -> None:
         data = [tensor for tensor in op.inputs if tensor.name in self.in_place]
