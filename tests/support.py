@@ -67,6 +67,21 @@ def races_for_seeds(steps):
     return bool(re.search("shuffle.*repeat.*(take|apply)", methods))
 
 
+def assert_same_after_other_iterators(hooks, build, steps=(), reads=(0,)):
+    """An epoch is the same under `hooks` after iterators from which `reads` elements were taken, one number each."""
+    if re.search("shuffle.*(repeat|cache|apply)", " ".join(method for method, *_ in steps)):
+        reads = [0] * len(reads)  # Reading ahead may or may not have begun another pass, or filled the cache.
+
+    def elements():
+        tf.random.set_seed(1)
+        dataset = build()
+        return [[plain(element) for element in itertools.islice(iter(dataset), count)] for count in (*reads, 60)]
+
+    expected = elements()
+    with hooks:
+        assert elements() == expected
+
+
 def assert_same_in_both_modes(build):
     expected = observed(build)
     with eagerdbg.debug_mode():

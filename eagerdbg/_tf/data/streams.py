@@ -126,6 +126,11 @@ class Stream:
         return Stream(core.tensor_dataset(list(values), [as_list(spec.shape) for spec in specs]), specs)
 
     @staticmethod
+    def repeating(value: TfTensor, spec: Spec) -> "Stream":
+        """One value without end."""
+        return Stream.count().map(GraphFunction(picked, (spec,), ((-1,),), (value,)))
+
+    @staticmethod
     def slices(vector: TfTensor) -> "Stream":
         return Stream(core.tensor_slice_dataset([vector], [[]]), (tf.TensorSpec([], vector.dtype),))
 
@@ -212,11 +217,12 @@ class Stream:
     def with_clean_last_error(self) -> "Stream":
         """For a window, which sets the end-of-sequence flag itself when its last, short window has an error.
 
-        A shuffle has a flag of its own for its input. With a buffer of one, it neither reorders nor reads ahead.
+        A `choose_from` has a flag of its own for its input, and opens it at once, which uses up a shuffle's seed as
+        TensorFlow's pipeline does. It knows only an infinite cardinality, so a zip puts the real one back.
         """
-        one = _int64(1)
-        in_order = core.shuffle_dataset(self.variant, one, one, one, **_types(self.specs))
-        return Stream(in_order, self.specs).with_clean_errors()
+        never_chosen = Stream.count().map(GraphFunction(picked, self.specs, ((0,) * len(self.specs),)))
+        chosen = Stream.repeating(_int64(0), NUMBER).choose_from([self, never_chosen], True, self.specs)
+        return Stream.zip(chosen, _endless_with_cardinality_of(self)).pick(slice(-1))
 
     def ordered_like(self, other: Variant) -> "Stream":
         """The same elements. A tf.function orders reading them among its other ops as it would reading `other`."""
@@ -291,6 +297,16 @@ class ShuffleSeeds:
     def __init__(self, pair: tuple[Any, Any], reshuffle: bool | None) -> None:
         self.pair, self.reshuffle = pair, reshuffle is None or bool(reshuffle)
         self.generator = core.anonymous_seed_generator(*pair, self.reshuffle).handle
+
+
+def _endless_with_cardinality_of(stream: Stream) -> Stream:
+    """A stream that fails can be pulled more often than its cardinality says, so a zip must not end there.
+
+    `unbatch` takes its cardinality from the stated shape, and its elements from the real one.
+    """
+    empty_rows = tf.zeros([2**40, 0], tf.int64)
+    stated = Stream.repeating(empty_rows, tf.TensorSpec([1, 0], tf.int64))
+    return stated.take(core.dataset_cardinality(stream.variant)).unbatch((tf.TensorSpec([0], tf.int64),))
 
 
 def _stacked(dtypes: tuple[Any, ...], *tensors: TfTensor) -> Tensors:

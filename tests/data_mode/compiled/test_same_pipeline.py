@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import plain, races_for_seeds, untraceable, values
+from support import assert_same_after_other_iterators, plain, races_for_seeds, untraceable, values
 from support_ids import example
 
 import eagerdbg
@@ -152,12 +152,21 @@ def pipeline(source, steps):
 
 
 @settings(max_examples=15 if settings().derandomize else 300)
-@given(SOURCES, st.lists(STEPS, min_size=1, max_size=4), ENDINGS)
-def test_a_random_pipeline_has_tensorflows_elements_and_debug_modes_sources(source, steps, ending):
+@given(
+    SOURCES,
+    st.lists(step("shuffle", st.just(8), small), max_size=1),
+    st.lists(STEPS, min_size=1, max_size=4),
+    ENDINGS,
+    st.lists(st.integers(0, 2), min_size=1, max_size=2),
+)
+def test_a_random_pipeline_has_tensorflows_elements_and_debug_modes_sources(source, start, steps, ending, reads):
+    steps = start + steps
     assume(not races_for_seeds(steps))
     build = pipeline(source, steps + ending)
     assert_same_elements(build)
     assert_same_sources(build)
+    if start:
+        assert_same_after_other_iterators(sources.hooks, build, steps, reads)
 
 
 def images():

@@ -13,7 +13,16 @@ import pytest
 import tensorflow as tf
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import assert_same_in_both_modes, diverging, python, races_for_seeds, untraceable, values, write
+from support import (
+    assert_same_after_other_iterators,
+    assert_same_in_both_modes,
+    diverging,
+    python,
+    races_for_seeds,
+    untraceable,
+    values,
+    write,
+)
 from tensorflow.python.data.experimental.ops import global_shuffle_op
 
 import eagerdbg
@@ -89,9 +98,15 @@ ENDINGS = st.lists(step("map", st.sampled_from([into for into, _ in KINDS.values
 
 
 @settings(max_examples=settings().max_examples // 2)
-@given(SOURCES, st.lists(DETOURS | st.lists(NUMBERS | ANY_ELEMENT, min_size=1, max_size=2), max_size=3), ENDINGS)
-def test_a_random_pipeline_gives_the_same_elements_spec_and_cardinality(source, middle, ending):
-    steps = [*(each for some in middle for each in some), *ending]
+@given(
+    SOURCES,
+    st.lists(step("shuffle", st.just(8), small), max_size=1),
+    st.lists(DETOURS | st.lists(NUMBERS | ANY_ELEMENT, min_size=1, max_size=2), max_size=3),
+    ENDINGS,
+    st.lists(st.integers(0, 2), min_size=1, max_size=2),
+)
+def test_a_random_pipeline_gives_the_same_elements_spec_and_cardinality(source, start, middle, ending, reads):
+    steps = [*start, *(each for some in middle for each in some), *ending]
     assume(not races_for_seeds(steps))
 
     def build():
@@ -108,6 +123,21 @@ def test_a_random_pipeline_gives_the_same_elements_spec_and_cardinality(source, 
         assert "count must be greater than zero" in error.message  # It fuses a shuffle with repeat(0), and fails.
         return
     assert_same_in_both_modes(build)
+    if start:
+        assert_same_after_other_iterators(eagerdbg.debug_mode(), build, steps, reads)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        lambda d: d.map(lambda n: n + 1).batch(4),
+        lambda d: d.map(lambda n: n + 1).batch(3, drop_remainder=True).repeat(2),
+        lambda d: d.window(3).flat_map(lambda window: window.batch(3)),
+        lambda d: Dataset.zip(d.map(lambda n: n + 1).batch(4), d),
+    ],
+)
+def test_an_iterator_that_is_never_read_uses_up_a_shuffles_seed(rest):
+    assert_same_after_other_iterators(eagerdbg.debug_mode(), lambda: rest(Dataset.range(8).shuffle(8, seed=3)))
 
 
 def ragged_rows():
