@@ -121,6 +121,9 @@ DEBUG_MODE = Feature(
     data.ops.options.Options._from_proto data.ops.options.Options._set_mutable
     data.ops.load_op._LoadDataset.__init__>_path data.ops.iterator_ops.OwnedIterator._save
     data.ops.iterator_ops.OwnedIterator._restore data.ops.iterator_ops.OwnedIterator._serialize_to_tensors
+    data.ops.iterator_ops.OwnedIterator._copy_trackable_to_cpu data.ops.dataset_ops.NumpyIterator.__init__>_iterator
+    data.ops.cache_op.CacheDataset.__init__>_filename data.ops.shuffle_op._ShuffleDataset.__init__>shuffle_dataset_v3
+    data.ops.iterator_ops.OwnedIterator._serialize_to_tensors>_STATE data.ops.save_op._SaveDataset
     data.ops.iterator_ops.OwnedIterator._restore_from_tensors saved_model.save._build_meta_graph
     ops.tensor_array_ops._EagerTensorArray.__init__>_clear_after_read
     ops.tensor_array_ops._EagerTensorArray.__init__>_tensor_array
@@ -160,6 +163,7 @@ ELEMENT_IDS = Feature(
     "naming the input of a compiled pipeline",
     """
     data.ops.dataset_ops._RestructuredDataset data.ops.dataset_ops.DatasetV1Adapter
+    data.ops.unique_op._UniqueDataset data.experimental.ops.grouping._GroupByReducerDataset
     data.ops.snapshot_op._SnapshotDataset data.ops.dataset_ops.DatasetV2._as_serialized_graph>dataset_to_graph_v2
     data.ops.dataset_ops.DatasetV2._options_tensor_to_options
     data.ops.structured_function.StructuredFunctionWrapper.__init__>_func

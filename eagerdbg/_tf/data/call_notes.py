@@ -34,7 +34,8 @@ _OTHER_BUILDERS = """
     data.ops.readers.TFRecordDatasetV2 data.ops.readers.TextLineDatasetV2 data.ops.readers.FixedLengthRecordDatasetV2
     data.ops.dataset_ops._RestructuredDataset data.ops.dataset_ops.DatasetV1Adapter
     data.experimental.ops.distribute.replicate data.ops.snapshot_op._SnapshotDataset
-    data.experimental.ops.snapshot._LegacySnapshotDataset
+    data.experimental.ops.snapshot._LegacySnapshotDataset data.ops.save_op._SaveDataset
+    data.ops.unique_op._UniqueDataset data.experimental.ops.grouping._GroupByReducerDataset
 """.split()
 #: These iterate their input themselves, on another device.
 _CONSUMERS = "._CopyToDeviceDataset", "._MapOnGpuDataset"
@@ -208,6 +209,8 @@ def _note_call(op: str, original: Any, /, *args: Any, **kwargs: Any) -> Variant:
         bound.apply_defaults()
         site = Site(calls.KINDS[op], place_of(variant))
         call = Call(op, {**bound.arguments, "name": None}, site)
+        if op == "DatasetFromGraph" and variant.device != call["graph_def"].device:
+            return variant  # A copy on another device has shuffles and caches of its own.
         site.is_helper = not call.inputs and callers.building_helper_source()
         calls.set_call(variant, call)
     return variant

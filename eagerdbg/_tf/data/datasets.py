@@ -11,15 +11,15 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import tensorflow as tf
-from tensorflow.python.data.ops import dataset_ops, iterator_ops, optional_ops
-from tensorflow.python.eager import context
-from tensorflow.python.ops import gen_dataset_ops, gen_experimental_dataset_ops
+from tensorflow.python.data.ops import dataset_ops
+from tensorflow.python.ops import gen_experimental_dataset_ops
 from tensorflow.python.saved_model import save_context
 
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf.data import Dataset, Spec, Tensors, Variant, options
+from eagerdbg._tf.data import Dataset, Spec, Variant, options
 from eagerdbg._tf.data.codec import Codec
-from eagerdbg._tf.data.streams import Stream, as_list
+from eagerdbg._tf.data.debug_iterators import Debugged, DebugIterator
+from eagerdbg._tf.data.streams import Stream
 
 __tracebackhide__ = True
 
@@ -27,27 +27,18 @@ T = TypeVar("T")
 DatasetV2: TypeAlias = dataset_ops.DatasetV2
 
 
-class DebugSide(Protocol):
+class DebugSide(Debugged, Protocol):
     """The pipeline that runs in place of the one that TensorFlow built."""
-
-    #: The variant tensor that TensorFlow built.
-    plain: Variant
 
     @property
     def runnable(self) -> Variant:
         """The variant tensor to run, with the same elements as the plain one."""
-
-    def next(self, pull: Callable[[], Tensors]) -> Tensors:
-        """Get the flat tensors of one element by calling `pull`."""
 
     def consume(self, action: Callable[[], T]) -> T:
         """Run an action that goes through the whole dataset."""
 
     def opened(self, dataset: Dataset) -> None:
         """An iterator is being made."""
-
-    def checkpointed(self) -> None:
-        """An iterator's state is being saved."""
 
     def serialized(self) -> None:
         """The plain pipeline is being written out as a graph, in place of this one."""
@@ -116,73 +107,6 @@ def inputs_of(dataset: Dataset) -> list[Dataset]:
     return list(dataset._inputs())
 
 
-@contextlib.contextmanager
-def _explaining_restore() -> Iterator[None]:
-    try:
-        yield
-    except tf.errors.OpError as error:
-        message = (
-            "eagerdbg: debug mode cannot restore this iterator. If the checkpoint was saved with debug mode off, "
-            "debug mode is the cause: it runs other stages, which have other state. Restore with debug mode off "
-            f"(eagerdbg run --no-debug-mode), or leave the iterator out of the checkpoint. TensorFlow says: {error}"
-        )
-        raise type(error)(error.node_def, error.op, message) from None
-
-
-class DebugIterator(iterator_ops.OwnedIterator):
-    def __init__(self, dataset: Dataset) -> None:
-        self._debug: DebugSide = debug_side(dataset)
-        self._codec = Codec(dataset.element_spec)
-        # Asked once: asking makes an object whose __del__ would now and then swallow a Ctrl-C.
-        self._async = tf.executing_eagerly() and context.is_async()
-        runnable = from_variant(dataset._variant_tensor, dataset.element_spec)
-        with plain():
-            super().__init__(runnable)
-        self._shapes = [as_list(shape) for shape in self._flat_output_shapes]
-        #: Where `prefetch_to_device` wants the elements. The debug side runs on the host.
-        self._device = None
-        if tf.executing_eagerly() and self._debug.plain.device != self._iterator_resource.device:
-            self._device = self._debug.plain.device
-
-    def _pull(self) -> Tensors:
-        with context.execution_mode(context.SYNC) if self._async else contextlib.nullcontext():
-            tensors = gen_dataset_ops.iterator_get_next(self._iterator_resource, self._flat_output_types, self._shapes)
-        if self._device is None:
-            return tensors
-        with tf.device(self._device):
-            return [tf.identity(tensor) for tensor in tensors]
-
-    def _serialize_to_tensors(self) -> Any:
-        self._debug.checkpointed()
-        return super()._serialize_to_tensors()
-
-    def _save(self) -> Any:
-        self._debug.checkpointed()
-        return super()._save()
-
-    def _restore_from_tensors(self, restored_tensors: Any) -> Any:
-        with _explaining_restore():
-            return super()._restore_from_tensors(restored_tensors)
-
-    def _restore(self, state: Any) -> Any:
-        with _explaining_restore():
-            return super()._restore(state)
-
-    def _next_internal(self) -> Any:
-        if not tf.executing_eagerly():
-            return super()._next_internal()
-        return self._codec.unpack(self._debug.next(self._pull))
-
-    def get_next_as_optional(self) -> Any:
-        if not tf.executing_eagerly():
-            return super().get_next_as_optional()
-        try:
-            variant = tf.raw_ops.OptionalFromValue(components=self._debug.next(self._pull))
-        except tf.errors.OutOfRangeError:
-            variant = tf.raw_ops.OptionalNone()
-        return optional_ops._OptionalImpl(variant, self.element_spec)
-
-
 def _override(name: str, consumes: bool = False) -> Callable[..., Any]:
     """A method that is about the plain pipeline, unless it `consumes` the elements."""
 
@@ -216,7 +140,11 @@ class _Debugged(dataset_ops.DatasetV2):
         if is_plain() or save_context.in_save_context() or not (tf.executing_eagerly() or tf.inside_function()):
             return super().__iter__()
         debug_side(self).opened(self)
-        return DebugIterator(self)
+        runnable = self._variant_tensor
+        with plain():
+            return DebugIterator(
+                self, debug_side(self), runnable, functools.partial(from_variant, spec=self.element_spec)
+            )
 
     def _options_of_user(self) -> tf.data.Options:
         with plain():
@@ -227,6 +155,16 @@ class _Debugged(dataset_ops.DatasetV2):
             debug_side(self).serialized()
         with plain():
             return super()._as_serialized_graph(*args, **kwargs)
+
+    def save(self, path: Any, compression: Any = None, shard_func: Any = None, checkpoint_args: Any = None) -> Any:
+        action = functools.partial(super().save, path, compression, shard_func, checkpoint_args)
+        if not checkpoint_args and not is_plain():
+            return debug_side(self).consume(action)
+        if not is_plain():
+            # The stage that writes the files is in the checkpoint, and cannot be run a second time.
+            debug_side(self).went_plain()
+        with plain():
+            return action()
 
     def _trackable_children(self, *args: Any, **kwargs: Any) -> Any:
         with plain():
@@ -243,7 +181,6 @@ class _Debugged(dataset_ops.DatasetV2):
     _trace_variant_creation = _override("_trace_variant_creation")
     reduce = _override("reduce", consumes=True)
     get_single_element = _override("get_single_element", consumes=True)
-    save = _override("save", consumes=True)
 
 
 @functools.cache
@@ -271,6 +208,18 @@ def watch_plain_iteration(patches: Patches, iterating: Callable[[Any], None]) ->
         return original(dataset)
 
     patches.wrap(dataset_ops.DatasetV2, "__iter__", iterate)
+
+
+def build_unique_on_both_sides(patches: Patches) -> None:
+    """Debug mode has no rule for `unique`, whose plain side would otherwise be built on the debug side of its input."""
+
+    def unique(original: Any, source: Variant, *args: Any, **kwargs: Any) -> Variant:
+        variant = original(source, *args, **kwargs)
+        if plain_variant(source) is not source:
+            variant._eagerdbg_plain = original(plain_variant(source), *args, **kwargs)
+        return variant
+
+    patches.wrap(gen_experimental_dataset_ops, "unique_dataset", unique)
 
 
 def index_plainly(patches: Patches, indexing: Callable[[Any], None]) -> None:

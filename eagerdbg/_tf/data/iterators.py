@@ -1,4 +1,4 @@
-"""Tells a listener what happens to iterators: their opening, their errors and their checkpoints."""
+"""Tells a listener what happens to iterators: their opening, their errors and their place in a checkpoint."""
 
 import contextlib
 import os
@@ -6,40 +6,32 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import tensorflow as tf
-from tensorflow.python.data.ops import iterator_ops
+from tensorflow.python.data.ops import dataset_ops, iterator_ops
 from tensorflow.python.distribute import input_lib
 from tensorflow.python.ops import gen_dataset_ops, gen_io_ops
 from tensorflow.python.trackable import base
 
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import Dataset, Tensors, Variant, datasets
+from eagerdbg._tf.data import Dataset, Tensors, Variant, checkpoints, datasets, iterator_states
 from eagerdbg._tf.data.streams import Specs, Stream
 from eagerdbg._tf.types import Handle
 
 __tracebackhide__ = True
-
-_IGNORE_EXTERNAL_STATE = 1
 
 
 class Listener(Protocol):
     def iterating(self, dataset: Dataset, whole: Dataset | None = None) -> None:
         """Any dataset is about to get an iterator. It may be one worker's part of the `whole` that was distributed."""
 
-    def opening(self, variant: Variant, iterator: Handle) -> Variant:
-        """The variant that an iterator is to run, in place of the one given."""
+    def opening(self, variant: Variant, iterator: Handle) -> contextlib.AbstractContextManager[Variant]:
+        """Around the opening of an iterator. Gives the variant that it is to run, in place of the one given."""
 
     def failed(self, iterator: Handle, error: Exception) -> None:
         """An error is coming out of an iterator that Python pulls."""
 
-    def tracked(self, iterator: Handle, dataset: Dataset) -> None:
+    def tracked(self, iterator: Handle) -> None:
         """An iterator has become part of something that a checkpoint can save."""
-
-    def saving(self, iterator: Handle) -> bool:
-        """Whether the iterator has state of ours, which is to be left out."""
-
-    def other_variant(self, iterator: Handle) -> tuple[Variant, Specs] | None:
-        """A checkpoint does not fit the iterator. What else it may have been saved from."""
 
 
 def _types(specs: Specs) -> dict[str, Any]:
@@ -54,18 +46,8 @@ def set_note(iterator: Handle, note: object) -> None:
     iterator._eagerdbg_note = note
 
 
-def reopen(iterator: Handle, variant: Variant, specs: Specs) -> None:
-    """The old pipeline is closed first, as it may hold the lock of a cache file."""
-    with tf.init_scope(), tf.device(iterator.device):
-        nothing = tf.raw_ops.TakeDataset(input_dataset=variant, count=tf.constant(0, tf.int64), **_types(specs))
-        for each in (nothing, variant):
-            tf.raw_ops.MakeIterator(dataset=each, iterator=iterator)
-
-
 def with_options(stream: Stream, options: tf.data.Options) -> Stream:
-    text = options._to_proto().SerializeToString()
-    variant = tf.raw_ops.OptionsDataset(input_dataset=stream.variant, serialized_options=text, **_types(stream.specs))
-    return Stream(variant, stream.specs)
+    return iterator_states.with_options(stream, options._to_proto().SerializeToString())
 
 
 def with_prefetch(stream: Stream) -> Stream:
@@ -106,7 +88,10 @@ def when_no_file_matches(patches: Patches, instead: Callable[[str], list[str]]) 
 def install(patches: Patches, listener: Listener) -> None:
     def iterate(original: Any, dataset: Dataset) -> Any:
         listener.iterating(dataset)
-        return original(dataset)
+        iterator = original(dataset)
+        if type(iterator) is iterator_ops.OwnedIterator and checkpoints.progress_of(iterator._iterator_resource):
+            iterator.__class__ = checkpoints.PortableIterator
+        return iterator
 
     def distribute(original: Any, distributed: Any) -> Any:
         for dataset in getattr(distributed, "_cloned_datasets", None) or ():
@@ -114,7 +99,8 @@ def install(patches: Patches, listener: Listener) -> None:
         return original(distributed)
 
     def open_iterator(original: Any, variant: Variant, iterator: Handle, *args: Any, **kwargs: Any) -> Any:
-        return original(listener.opening(variant, iterator), iterator, *args, **kwargs)
+        with listener.opening(variant, iterator) as runnable:
+            return original(runnable, iterator, *args, **kwargs)
 
     def pull(original: Any, iterator: Any, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -125,23 +111,10 @@ def install(patches: Patches, listener: Listener) -> None:
             raise
 
     def track(original: Any, owner: Any, trackable: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(trackable, iterator_ops.OwnedIterator):
-            listener.tracked(trackable._iterator_resource, getattr(trackable, "_dataset", None))
+        iterator = trackable._iterator if isinstance(trackable, dataset_ops.NumpyIterator) else trackable
+        if isinstance(iterator, iterator_ops.OwnedIterator):
+            listener.tracked(iterator._iterator_resource)
         return original(owner, trackable, *args, **kwargs)
-
-    def save(original: Any, iterator: Handle, *args: Any, **kwargs: Any) -> Any:
-        if listener.saving(iterator):
-            return original(iterator, _IGNORE_EXTERNAL_STATE)
-        return original(iterator, *args, **kwargs)
-
-    def restore(original: Any, iterator: Handle, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return original(iterator, *args, **kwargs)
-        except tf.errors.OpError:
-            if (other := listener.other_variant(iterator)) is None:
-                raise
-        reopen(iterator, *other)
-        return original(iterator, *args, **kwargs)
 
     patches.wrap(datasets.DatasetV2, "__iter__", iterate)
     patches.wrap(input_lib.DistributedDataset, "__iter__", distribute)
@@ -150,5 +123,3 @@ def install(patches: Patches, listener: Listener) -> None:
     patches.wrap(iterator_ops.OwnedIterator, "_next_internal", pull)
     patches.wrap(iterator_ops.OwnedIterator, "get_next_as_optional", pull)
     patches.wrap(base.Trackable, "_track_trackable", track)
-    patches.wrap(gen_dataset_ops, "serialize_iterator", save)
-    patches.wrap(gen_dataset_ops, "deserialize_iterator", restore)

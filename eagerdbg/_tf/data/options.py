@@ -9,7 +9,7 @@ import tensorflow as tf
 _CARRIED = "eagerdbg:"
 
 
-def _as_built() -> tf.data.Options:
+def as_built() -> tf.data.Options:
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_slack = options.experimental_warm_start = False
@@ -23,7 +23,7 @@ def _as_built() -> tf.data.Options:
 @functools.cache
 def parallel() -> bytes:
     """Serialized options under which each stage is as parallel as it was built, and none is rewritten."""
-    options = _as_built()
+    options = as_built()
     # A py_function holds its pool thread while it runs.
     options.threading.private_threadpool_size = (os.cpu_count() or 1) + 2
     return serialized(options)
@@ -32,7 +32,7 @@ def parallel() -> bytes:
 @functools.cache
 def sequential(users: bytes = b"") -> bytes:
     """Serialized options that keep tf.data from adding threads or rewriting stages."""
-    options = _as_built()
+    options = as_built()
     options.deterministic = True
     # A py_function counts as state that cannot be saved, which would forbid iterator checkpoints.
     options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import Tensors, Variant, bodies, calls, graphs, rings
+from eagerdbg._tf.data import Tensors, Variant, bodies, calls, graphs, plain_pipelines, rings, shared_seeds
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import Specs, Stream
@@ -35,15 +35,22 @@ def why_no_call(variant: Variant) -> str:
     return f"{name} does not pass sources on" if name else BUILT_EARLIER
 
 
+def _with_unshared_state(variant: Variant) -> Iterator[Call]:
+    for source in calls.upstream(variant):
+        call = calls.call_of(source)
+        if call and call.kind in _WITH_STATE and shared_seeds.generator_of(source) is None:
+            yield call
+
+
 def has_state(variant: Variant) -> bool:
     """Whether it matters that everyone runs the same one of a dataset's two pipelines."""
-    return any(call.kind in _WITH_STATE for call in map(calls.call_of, calls.upstream(variant)) if call)
+    return any(_with_unshared_state(variant))
 
 
 def keep_plain(variant: Variant, why: str) -> None:
     """The pipeline that TensorFlow built is going to run, so no other may stand in for its shuffles and caches."""
-    for call in filter(None, map(calls.call_of, calls.upstream(variant))):
-        if call.kind in _WITH_STATE and "carried" not in call.notes:
+    for call in _with_unshared_state(variant):
+        if "carried" not in call.notes:
             call.notes["carried"] = None, Unknown(why)
 
 
@@ -164,16 +171,19 @@ class Carrier:
         if call is None:
             return Carried(plain, Unknown("from a nested dataset" if self.parent else why_no_call(variant)))
         if self.parent or self.is_copy or self.is_private:
-            return self._build(call, plain)
+            return self._build(call, plain, {})
         if "carried" not in call.notes:
-            carried = self._build(call, plain)
+            carried = self._build(call, plain, shared_seeds.arguments_of(variant))
+            plain_pipelines.note_stand_in(variant, carried.stream)
             # The variant holds the call, which must not hold the variant in turn.
             call.notes["carried"] = None if carried.variant is variant else carried, carried.origin
         carried, origin = call.notes["carried"]
         return carried or Carried(plain, origin)
 
-    def _build(self, original: Call, plain: Stream) -> Carried:
-        call = original.changed(**{name: self.here(value) for name, value in original.arguments.items()})
+    def _build(self, original: Call, plain: Stream, shared: dict[str, Any]) -> Carried:
+        call = original.changed(**{name: self.here(value) for name, value in original.arguments.items()}).changed(
+            **shared
+        )
         is_whole = original.kind in (Kind.counter, Kind.from_generator) or original.op == "AutoShardDataset"
         inputs = [] if is_whole else [self.carry(each) for each in original.inputs]
         context = Context(call, original, plain, inputs, self)

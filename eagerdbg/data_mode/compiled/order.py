@@ -2,11 +2,10 @@
 
 import dataclasses
 import itertools
-import secrets
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import calls
+from eagerdbg._tf.data import calls, shared_seeds
 from eagerdbg._tf.data.builders import Kind
 from eagerdbg._tf.data.streams import NUMBER, TEXT, Stream
 from eagerdbg.data_mode.compiled import cache_files, carrier
@@ -28,9 +27,8 @@ def same_kernel(context: Context) -> Carried:
 def shuffle(context: Context) -> Carried:
     """A shuffle without a seed gets a random one from us, so that a copy can go through the same order."""
     call = context.call
-    if call.op == "ShuffleDatasetV3" and context.carrier.parent is None and not (call["seed"] or call["seed2"]):
-        seed, seed2 = context.original.notes.setdefault("seeds", (secrets.randbits(62) + 1, secrets.randbits(62)))
-        call = call.changed(seed=tf.constant(seed, tf.int64), seed2=tf.constant(seed2, tf.int64))
+    if (seeds := shared_seeds.generator_of(context.plain.variant)) is not None:
+        call = call.changed(seed=seeds.pair[0], seed2=seeds.pair[1])
     return same_kernel(dataclasses.replace(context, call=call))
 
 

@@ -9,12 +9,24 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from eagerdbg._python import notices
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import Dataset, Spec, Variant, bodies, call_notes, calls, iterators, rings
+from eagerdbg._tf.data import (
+    Dataset,
+    Spec,
+    Tensors,
+    Variant,
+    bodies,
+    call_notes,
+    calls,
+    checkpoints,
+    iterator_states,
+    iterators,
+    rings,
+)
 from eagerdbg._tf.data.builders import Kind
+from eagerdbg._tf.data.plain_pipelines import PlainPipeline
 from eagerdbg._tf.data.rings import Limits, Ring
-from eagerdbg._tf.data.streams import Specs, Stream
+from eagerdbg._tf.data.streams import Stream
 from eagerdbg._tf.ops import pause
 from eagerdbg._tf.types import Handle
 from eagerdbg.data_mode.compiled import carrier
@@ -57,11 +69,19 @@ class Pipeline:
         self.spec: Spec = dataset.element_spec
         self._registry = registry
         self.log: Ring | None = None
-        #: How many iterators it has had. The rest is about the last of them.
-        self.openings = 0
+        self.dataset = weakref.ref(dataset)
+        #: These are about its last iterator.
         self.opened_at = self.count_at_opening = self.errors = 0
         self.iterators: weakref.WeakSet[Opening] = weakref.WeakSet()
-        self.is_checkpointed = False
+
+    @functools.cached_property
+    def tensorflows(self) -> PlainPipeline:
+        return PlainPipeline(self.dataset())
+
+    @property
+    def has_to_run_plain(self) -> bool:
+        with unseen():
+            return checkpoints.has_to_run_plain(self.tensorflows)
 
     @functools.cached_property
     def carried(self) -> Carried:
@@ -111,12 +131,10 @@ class Pipeline:
             is_wanted = False not in (options.autotune.enabled, options.experimental_optimization.inject_prefetch)
             if is_wanted and not _ends_asynchronously(self.plain):
                 stream = iterators.with_prefetch(stream)
-            no_prefetch = tf.data.Options()
-            no_prefetch.experimental_optimization.inject_prefetch = False
-            return iterators.with_options(self._logging(stream), no_prefetch).variant
+            return iterator_states.counted(self._logging(stream)).variant
 
     def variant(self, logged: bool) -> Variant:
-        if self.is_checkpointed:
+        if self.has_to_run_plain:
             return self.plain
         if logged and self._registry.is_on and self.carried.origin.width:
             return self._logged
@@ -127,7 +145,8 @@ class Pipeline:
 
     def opened(self) -> None:
         assert self.log is not None
-        self.openings, self.errors, self.opened_at = self.openings + 1, 0, call_notes.next_moment()
+        self.errors = 0
+        self.opened_at = call_notes.next_moment()
         self.count_at_opening = self.log.count()
         for tap in self.carried.taps:
             tap.count_at_opening, tap.opened_at = tap.ring.count(), self.opened_at
@@ -138,29 +157,37 @@ class Pipeline:
     def calls(self) -> list[calls.Call]:
         return list(filter(None, map(calls.call_of, calls.upstream(self.plain))))
 
-    def can_start_over_plain(self) -> bool:
-        """Whether TensorFlow's own pipeline would give what the last iterator is about to."""
-        assert self.log is not None
-        seeded = [call for call in self.calls if call.kind is Kind.shuffle and "seeds" not in call.notes]
-        fixed = [call for call in self.calls if call.arguments.get("reshuffle_each_iteration") is False]
-        random = [call for call in self.calls if call.kind in (Kind.random, Kind.global_shuffle, Kind.cache)]
-        is_first = all(call.notes["openings"] == 1 for call in seeded + fixed + random)
-        is_unread = self.log.count() == self.count_at_opening
-        return is_first and is_unread and not any(call.kind is Kind.from_generator for call in self.calls)
-
-    def go_plain(self) -> None:
-        self.is_checkpointed = True
-        for call in self.calls:
-            call.notes.pop("carried", None)
-        carrier.keep_plain(self.plain, CHECKPOINTED)
-
 
 @dataclass(eq=False)
 class Opening:
-    """Kept with an iterator."""
+    """Kept with an iterator. It is the guard's `checkpoints.Runner`."""
 
     pipeline: Pipeline
+    registry: "Registry"
+    #: How many elements the pipeline's log had seen before.
+    count_at_opening: int
     has_ids: bool = True
+    #: Running two pipelines would slow the training down.
+    keeps_ours: bool = False
+
+    @property
+    def _log(self) -> Ring:
+        assert self.pipeline.log is not None
+        return self.pipeline.log
+
+    def is_unread(self) -> bool:
+        return self._log.count() == self.count_at_opening
+
+    def last_elements(self, pulls: int | None) -> list[Tensors]:
+        return [entry.tensors for entry in self._log.entries() if entry.number >= self.count_at_opening]
+
+    def went_plain(self) -> None:
+        self.has_ids = False
+        self.pipeline.iterators.discard(self)
+        if not self.pipeline.iterators:
+            # A later element could have the values of one in the log, and be taken for it.
+            self._log.clear()
+        self.registry.note_plain(self.pipeline.dataset(), CHECKPOINTED)
 
 
 @dataclass(frozen=True)
@@ -187,7 +214,6 @@ class Registry:
         #: The last datasets that were iterated without ids, each with the reason.
         self.plain: collections.deque[tuple[Dataset, str]] = collections.deque(maxlen=_IDLE_LOGS)
         self._by_variant: weakref.WeakValueDictionary[int, Pipeline] = weakref.WeakValueDictionary()
-        self._told: set[str] = set()
 
     def forget(self) -> None:
         self.is_on = False
@@ -195,7 +221,7 @@ class Registry:
             if pipeline.log is not None:
                 with unseen():
                     pipeline.log.clear()
-        for each in (self._recent, self._idle, self.plain, self._told, call_notes.generator_failures):
+        for each in (self._recent, self._idle, self.plain, call_notes.generator_failures):
             each.clear()
 
     def note_logged(self, variant: Variant, pipeline: Pipeline) -> None:
@@ -219,43 +245,47 @@ class Registry:
                         ring.clear()
                     del self._idle[idle]
 
-    def _tell(self, message: str) -> None:
-        if message not in self._told:
-            self._told.add(message)
-            notices.notice(message)
-
     def iterating(self, dataset: Dataset, whole: Dataset | None = None) -> None:
         if tf.is_symbolic_tensor(call_notes.plain_variant(dataset)) or pause.state.paused:
             return
         pipeline, why = call_notes.substitute_of(dataset), carrier.why_no_call(call_notes.plain_variant(dataset))
         if pipeline is not None:
             origin = pipeline.carried.origin
-            if origin.width and not pipeline.is_checkpointed:
+            if origin.width and not pipeline.has_to_run_plain:
                 return
             why = origin.why if isinstance(origin, Unknown) else CHECKPOINTED
         dataset = dataset if whole is None else whole
         # TensorFlow and Keras also make datasets for themselves.
         if why != carrier.BUILT_EARLIER or call_notes.has_earlier_stage(dataset):
-            self._note_plain(dataset, why)
+            self.note_plain(dataset, why)
 
-    def _note_plain(self, dataset: Dataset, why: str) -> None:
+    def note_plain(self, dataset: Dataset, why: str) -> None:
         others = [each for each in self.plain if each[0] is not dataset]
         self.plain.clear()
         self.plain += [*others, (dataset, why)]
 
-    def opening(self, variant: Variant, iterator: Handle) -> Variant:
+    @contextlib.contextmanager
+    def opening(self, variant: Variant, iterator: Handle) -> Iterator[Variant]:
         pipeline = self._by_variant.get(id(variant))
         if pipeline is None:
-            return variant
+            yield variant
+            return
         runnable = pipeline.for_iterator
         with unseen():
-            if other := self.stand_in(pipeline):
-                return other.variant
+            other = self.stand_in(pipeline)
+        if other:
+            yield other.variant
+            return
+        with unseen():
             pipeline.opened()
             self._used(pipeline)
-        iterators.set_note(iterator, opening := Opening(pipeline))
+        opening = Opening(pipeline, self, pipeline.count_at_opening)
+        iterators.set_note(iterator, opening)
         pipeline.iterators.add(opening)
-        return runnable
+        progress = checkpoints.Progress(pipeline.tensorflows, runnable, opening)
+        checkpoints.set_progress(iterator, progress)
+        with progress.opening():
+            yield runnable
 
     def failed(self, iterator: Handle, error: Exception) -> None:
         if (opening := iterators.note_of(iterator)) is not None:
@@ -282,34 +312,16 @@ class Registry:
             return []
         return [dataset for dataset, _ in reversed(self.plain)]
 
-    def tracked(self, iterator: Handle, dataset: Dataset) -> None:
-        opening = iterators.note_of(iterator)
-        if opening is None or not opening.has_ids or not tf.executing_eagerly():
+    def tracked(self, iterator: Handle) -> None:
+        """An iterator that goes over to TensorFlow's pipeline before it is read has nothing to catch up on."""
+        opening, progress = iterators.note_of(iterator), checkpoints.progress_of(iterator)
+        if opening is None or progress is None or not tf.executing_eagerly():
             return
         with unseen():
-            if opening.pipeline.can_start_over_plain():
-                iterators.reopen(iterator, *self._switch(opening))
-                self._note_plain(dataset, CHECKPOINTED)
-
-    def _switch(self, opening: Opening) -> tuple[Variant, Specs]:
-        pipeline, opening.has_ids = opening.pipeline, not opening.has_ids
-        if not opening.has_ids:
-            pipeline.go_plain()
-        return pipeline.for_iterator if opening.has_ids else pipeline.plain, pipeline.carried.specs
-
-    def saving(self, iterator: Handle) -> bool:
-        opening = iterators.note_of(iterator)
-        if opening is None or not opening.has_ids:
-            return False
-        self._tell(
-            "this checkpoint of an iterator can be restored only under the guard, as its elements carry ids. To get "
-            "one that any run can read, put the dataset's first iterator in the checkpoint before reading from it"
-        )
-        return True
-
-    def other_variant(self, iterator: Handle) -> tuple[Variant, Specs] | None:
-        opening = iterators.note_of(iterator)
-        return None if opening is None else self._switch(opening)
+            plain = opening.pipeline.tensorflows
+            # TensorFlow is going to refuse to save a generator, and ours may have been started by now.
+            if opening.is_unread() and plain.can_rewind() and "GeneratorDataset" not in plain.op_types():
+                progress.start_over_plain(iterator)
 
 
 registry = Registry()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import call_notes, iterators
+from eagerdbg._tf.data import call_notes, iterators, plain_pipelines
 from eagerdbg._tf.ops import tracing
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled import carrier, failures, matching, search
@@ -35,6 +35,7 @@ class Unknown:
 
 def _install(patches: Patches) -> None:
     tracing.hooks.hold(patches)
+    plain_pipelines.hooks.hold(patches)
     call_notes.install(patches, functools.partial(Pipeline, registry=registry))
     iterators.install(patches, registry)
     registry.is_on = True

@@ -165,6 +165,7 @@ class Builder(threading.local):
         plain = Stream(datasets.plain_variant(variant), given.specs)
         unknown = tags.unknown(f"{name} does not pass sources on")
         debug = DebugDataset(Stage(name), plain, inputs, lambda *_: with_tag(given, unknown), hand_off=True)
+        debug.stage.needs_debug_mode = bool(inputs) and plain.variant is variant
         debug.take_options(datasets.options_of(dataset))
         if name == "VariantDataset":
             # It arrived as a tensor, inside an element or as the argument of a tf.function.

@@ -27,6 +27,7 @@ T = TypeVar("T")
 #: Python work on one element: from its position, tag and tensors to the new tag and tensors.
 Step = Callable[[int, bytes, Tensors], tuple[bytes, Tensors]]
 _NESTED = tags.unknown("from a nested dataset")
+_CHECKPOINTED = "its iterator has to keep the state that TensorFlow's own pipeline has in a checkpoint"
 _NO_FUSION = Rewrites(shuffle_and_repeat_fusion=False, map_and_batch_fusion=False)
 
 
@@ -195,6 +196,13 @@ class DebugDataset:
     def take_options(self, users: tf.data.Options) -> None:
         self.options, self.rewrites = options.serialized(users), Rewrites.asked_by(users)
 
+    @property
+    def needs_debug_mode(self) -> bool:
+        return any(stage.needs_debug_mode for stage in self.stages)
+
+    def went_plain(self) -> None:
+        findings.not_debugged(self.stage, None, _CHECKPOINTED)
+
     def checkpointed(self) -> None:
         findings.checkpointed(self.stage)
 
@@ -218,7 +226,7 @@ class DebugDataset:
         findings.built_earlier(dataset, in_part=True)
         _report_pull(self.stage)
 
-    def next(self, pull: Callable[[], Tensors]) -> Tensors:
+    def next(self, pull: Callable[[], Tensors], is_plain: bool = False) -> Tensors:
         call = dispatch.Pull(self.stages, self.rewrites)
         _report_pull(self.stage)
         paused, pause.state.paused = pause.state.paused, True
@@ -236,7 +244,10 @@ class DebugDataset:
         if self._failing:
             self._warn_of_caveats()
         if not paused:
-            this_thread.delivered = index, tag = call.left or (None, _NESTED)
+            this_thread.delivered = index, tag = call.left or (
+                None,
+                tags.unknown(_CHECKPOINTED) if is_plain else _NESTED,
+            )
             _report_output(self.stage, index, tag, tensors)
         return tensors
 

@@ -136,7 +136,9 @@ class Findings:
     def checkpointed(self, stage: Stage) -> None:
         if stage not in self._checkpointed:
             self._checkpointed.add(stage)
-            notices.notice(f"an iterator over {stage} is saved in debug mode, so it can be restored only in debug mode")
+            notices.notice(
+                f"{stage} has a stage that calls into debug mode, so its iterator can be restored only in debug mode"
+            )
 
     def differs_after_error(self, stage: Stage, cause: str) -> None:
         # A check goes on after every error, and the program may not.

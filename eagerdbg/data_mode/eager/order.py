@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import Tensors, callbacks, datasets, rewrites
-from eagerdbg._tf.data.builders import Kind
+from eagerdbg._tf.data import Tensors, callbacks, datasets, plain_pipelines, rewrites, shared_seeds
 from eagerdbg._tf.data.rewrites import Rewrites, Upstream
 from eagerdbg._tf.data.streams import GraphFunction, ShuffleSeeds, Stream
 from eagerdbg._tf.types import TfTensor
@@ -28,7 +27,7 @@ _ENDS_EARLY = (
 def same_kernel(context: Context) -> DebugDataset:
     if rewrites.does_nothing(context.built.dataset):
         return left_out(context)
-    return context.from_streams(context.built.recipe.on, buffers=context.built.kind is Kind.cache)
+    return context.from_streams(context.built.recipe.on)
 
 
 def shuffle(context: Context) -> DebugDataset:
@@ -36,7 +35,9 @@ def shuffle(context: Context) -> DebugDataset:
     if "count" in built.recipe.arguments:  # shuffle_and_repeat
         return context.from_streams(lambda each: built.recipe.on(each).with_clean_errors(), buffers=True, restarts=True)
     assert built.recipe.seeds is not None
-    seeds = ShuffleSeeds(built.recipe.seeds, built["reshuffle_each_iteration"])
+    seeds = shared_seeds.generator_of(context.plain.variant) or ShuffleSeeds(
+        built.recipe.seeds, built["reshuffle_each_iteration"]
+    )
 
     def make(stream: Stream) -> Chain:
         def shuffled(count: TfTensor | None = None) -> Stream:
@@ -113,8 +114,14 @@ def choose(context: Context) -> DebugDataset:
 
 def cache(context: Context) -> DebugDataset:
     name = tf.get_static_value(context.built["filename"])
+
+    def in_memory(stream: Stream) -> Stream:
+        cached = context.built.recipe.on(stream)
+        plain_pipelines.note_stand_in(context.plain.variant, cached)
+        return cached
+
     if name is not None and name in ("", b""):
-        return same_kernel(context)
+        return context.from_streams(in_memory, buffers=True)
     # The file has to stay readable with debug mode off, so the tags wait in memory.
     stage, known = context.stage, dict[int, bytes]()
     unknown = tags.unknown("read from a cache file that was written earlier")

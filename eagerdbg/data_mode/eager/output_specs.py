@@ -192,6 +192,7 @@ class Preparation:
 
     def answer_through_python(self, function: StageFunction) -> None:
         """Answer the request with a graph that calls the function through py_function."""
+        function.stage.needs_debug_mode = True
         positions = itertools.count()
         follows_input = self._request.is_for_reduce
 

@@ -20,6 +20,7 @@ from eagerdbg._tf.data import (
     datasets,
     distribution,
     interrupts,
+    plain_pipelines,
     saved_models,
     seeds,
     side_effects,
@@ -81,7 +82,9 @@ def _show_python_op(op_type: str, inputs: Tensors, outputs: Tensors, started: fl
 
 def _install(patches: Patches) -> None:
     builder = Builder(_debugging)
+    plain_pipelines.hooks.hold(patches)
     construction.install(patches, builder)
+    datasets.build_unique_on_both_sides(patches)
     leave_tracing_to(patches, builder.prepare_function, builder.wants_functions)
     datasets.watch_plain_iteration(patches, _iterating_plain)
     datasets.index_plainly(patches, lambda debug: findings.fetched_by_index(debug.stage))

@@ -79,6 +79,8 @@ class Stage:
         self._size: int | None = None
         #: Whether TensorFlow knows that it never ends. Only a cache is asked.
         self.endless = False
+        #: Whether even the stage that TensorFlow built calls into debug mode.
+        self.needs_debug_mode = False
         #: Of a `take` or a `skip`.
         self.count: int | None = None
         #: The passes over its generators that a search for a sample element has begun.

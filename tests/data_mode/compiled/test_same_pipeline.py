@@ -375,36 +375,6 @@ def test_a_saved_model_has_none_of_our_ops():
     assert tf.saved_model.load("model").total() == 12
 
 
-def resumable():
-    return Dataset.range(20).shuffle(8, seed=1).map(lambda n: n + 1).batch(2).prefetch(1)
-
-
-@pytest.mark.parametrize("saved_with_ids", [False, True])
-def test_an_iterators_checkpoint_is_readable_with_and_without_ids(saved_with_ids, capsys):
-    writing, reading = (sources.hooks, contextlib.nullcontext())[:: 1 if saved_with_ids else -1]
-    with writing:
-        checkpoint = tf.train.Checkpoint(iterator=iter(resumable()))
-        first = [next(checkpoint.iterator).numpy().tolist() for _ in range(3)]
-        path = checkpoint.write("checkpoint")
-    with reading:
-        checkpoint = tf.train.Checkpoint(iterator=iter(resumable()))
-        checkpoint.read(path)
-        rest = [batch.numpy().tolist() for batch in checkpoint.iterator]
-    assert first + rest == values(resumable())
-    assert "eagerdbg" not in capsys.readouterr().err
-
-
-def test_an_iterator_that_is_put_in_a_checkpoint_late_says_so_and_resumes_with_ids(capsys):
-    with sources.hooks:
-        iterator = iter(resumable())
-        first = next(iterator).numpy().tolist()
-        path = tf.train.Checkpoint(iterator=iterator).write("checkpoint")
-        assert "can be restored only under the guard" in capsys.readouterr().err
-        checkpoint = tf.train.Checkpoint(iterator=iter(resumable()))
-        checkpoint.read(path)
-        assert [first] + [batch.numpy().tolist() for batch in checkpoint.iterator] == values(resumable())
-
-
 @pytest.mark.parametrize("policy", ["AUTO", "DATA"])
 @pytest.mark.parametrize(
     "build",

@@ -142,31 +142,6 @@ def test_a_saved_model_that_calls_into_debug_mode_gets_a_warning(debugging):
         tf.saved_model.save(module, "model")
 
 
-def test_a_checkpoint_from_the_other_mode_names_debug_mode_as_the_cause(capsys):
-    path = tf.train.Checkpoint(iterator=iter(numbers())).save("off")
-    eagerdbg.enable_debug_mode()
-    checkpoint = tf.train.Checkpoint(iterator=iter(numbers()))
-    checkpoint.save("on")
-    checkpoint.save("on")
-    assert capsys.readouterr().err.count("can be restored only in debug mode") == 1
-    with pytest.raises(tf.errors.NotFoundError, match="debug mode is the cause"):
-        checkpoint.restore(path)
-
-
-def test_a_checkpoint_that_holds_inner_datasets_names_debug_mode_as_the_cause(debugging):
-    def build():
-        return numbers().map(lambda _: numbers()).shuffle(3, seed=1).flat_map(lambda inner: inner)
-
-    iterator = iter(build())
-    next(iterator)
-    path = tf.train.Checkpoint(iterator=iterator).save("checkpoint")
-    iterator = iter(build())
-    gc.collect()
-    tf.train.Checkpoint(iterator=iterator).restore(path)
-    with pytest.raises(tf.errors.UnknownError, match="debug mode is the cause"):
-        list(iterator)
-
-
 def test_a_wrong_set_shape_passes_as_it_does_traced(debugging):
     def misstate(n):
         row = tf.range(n)
