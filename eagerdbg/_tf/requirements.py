@@ -43,6 +43,7 @@ IMPORTED = Feature(
     saved_model.function_deserialization ops.gen_io_ops distribute.input_lib trackable.base
     ops.gen_nn_ops ops.gen_array_ops ops.gen_stateful_random_ops ops.gen_training_ops checkpoint.checkpoint
     data.util.structure.normalize_element ops.list_ops ops.tensor_array_ops saved_model.save
+    data.experimental.ops.shuffle_ops._ShuffleAndRepeatDataset data.ops.cache_op.CacheDataset data.ops.shuffle_op
     eager.context.Context._handle eager.context.Context.ensure_uninitialized
     """,
 )

@@ -11,7 +11,7 @@ import enum
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -31,6 +31,7 @@ from eagerdbg.errors import DivergenceWarning
 
 __tracebackhide__ = True
 
+T = TypeVar("T")
 Counts = dict[SeedGenerator, int]
 Policy = tf.data.experimental.ExternalStatePolicy
 
@@ -172,26 +173,28 @@ class Progress:
             iterator_states.restore(iterator, self._saved.state)
         self._skip_seeds_of_others()
 
+    def _without_prints(self, action: Callable[[], T]) -> T:
+        """Run an action without what `tf.print` writes to stderr, which the program has seen once."""
+        if "PrintV2" not in self._plain.op_types():
+            return action()
+        results: list[T] = []
+        native_stderr.written_by(lambda: results.append(action()))
+        return results[0]
+
     def _catch_up(self, iterator: Handle, pulls: int | None) -> bool:
         """Bring an iterator over TensorFlow's pipeline to where ours is. Gives whether they ended on the same."""
         done = 0 if self._saved is None else self._saved.pulls or 0
         last: collections.deque[Tensors] = collections.deque(maxlen=_ELEMENTS_COMPARED)
 
-        def pull() -> None:
-            for _ in itertools.count() if pulls is None else range(pulls - done):
-                try:
-                    last.append(iterator_states.get_next(iterator, self._plain.stream.specs))
-                except tf.errors.OutOfRangeError:
-                    return
-                except messages.OP_ERRORS:
-                    pass  # The program has had this error.
-                self._skip_seeds_of_others()
-
         self._open_plain(iterator)
-        if "PrintV2" in self._plain.op_types():
-            native_stderr.written_by(pull)
-        else:
-            pull()
+        for _ in itertools.count() if pulls is None else range(pulls - done):
+            try:
+                last.append(iterator_states.get_next(iterator, self._plain.stream.specs))
+            except tf.errors.OutOfRangeError:
+                break
+            except messages.OP_ERRORS:
+                pass  # The program has had this error.
+            self._skip_seeds_of_others()
         if not last:
             return self._saved is not None or self._plain.can_rewind()
         given = self._runner.last_elements(pulls)
@@ -246,7 +249,7 @@ class Progress:
         iterator_states.close(iterator, self._plain.stream)
         for file in self._cache_files_begun:
             plain_pipelines.remove_parts(file)
-        if not self._catch_up(iterator, pulls):
+        if not self._without_prints(lambda: self._catch_up(iterator, pulls)):
             self._differs()
             if not is_final:
                 return False
@@ -271,13 +274,18 @@ class Progress:
         counts = self._counts()
         if own is not None:
             iterator_states.close(iterator, self._plain.stream)
+        twin = iterator_states.new_iterator(self._plain.stream.specs)
+
+        def run() -> tuple[bool, State]:
+            return self._catch_up(twin, pulls), self._save_and_close(twin, pulls, policy)
+
         try:
-            twin = iterator_states.new_iterator(self._plain.stream.specs)
-            if not self._catch_up(twin, pulls):
-                self._differs()
-            return self._save_and_close(twin, pulls, policy)
+            is_same, state = self._without_prints(run)
         finally:
             self._put_back(iterator, own, counts)
+        if not is_same:
+            self._differs()
+        return state
 
     def _put_back(self, iterator: Handle, own: State | None, counts: Counts) -> None:
         if own is not None:

@@ -51,7 +51,7 @@ def _stages(last: Dataset, ends_at: Callable[[Dataset], bool] = lambda _: False)
 def note_stand_in(plain: Variant, stream: Stream) -> None:
     """Say that `stream` is our version of one stage. Its elements start with the tensors of the plain one's."""
     if isinstance(_dataset_of(plain), cache_op.CacheDataset) and stream.variant is not plain:
-        vars(plain).setdefault("_eagerdbg_stand_ins", []).append(stream)
+        plain._eagerdbg_stand_ins = (*getattr(plain, "_eagerdbg_stand_ins", ()), stream)
 
 
 def _file_of(dataset: Dataset) -> bytes:
@@ -181,7 +181,8 @@ class PlainPipeline:
 
 def _note_dataset(original: Any, dataset: Dataset, variant: Variant) -> None:
     # A variant can pass to a second dataset, as a reader's does. The first one has the inputs and the function.
-    vars(variant).setdefault("_eagerdbg_dataset", weakref.ref(dataset))
+    if not hasattr(variant, "_eagerdbg_dataset"):
+        variant._eagerdbg_dataset = weakref.ref(dataset)
     original(dataset, variant)
 
 
