@@ -123,6 +123,12 @@ def test_the_checkpoints_of_a_random_pipeline_cross(seed):
     assert_crosses(build, draw.randint(0, 1), [draw.randint(0, 2), draw.choice([1, 2, 99])], draw.random() < 0.5)
 
 
+def test_a_checkpoint_after_the_last_batch_of_a_pass_crosses():
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    assert_crosses(lambda: shuffled().map(lambda n: n + 1).batch(9).repeat(2).with_options(options), 1, [6])
+
+
 def test_a_symbolic_checkpoint_crosses():
     options = tf.data.Options()
     options.experimental_symbolic_checkpoint = True

@@ -36,6 +36,8 @@ Counts = dict[SeedGenerator, int]
 Policy = tf.data.experimental.ExternalStatePolicy
 
 _ELEMENTS_COMPARED = 8
+#: A count of draws that no generator comes to.
+_NOT_RESTORED = 2**60
 _NOT_REPEATABLE = (
     "To save this iterator, eagerdbg ran its pipeline again up to the same position, and cannot confirm that it gave "
     "the same elements. A job that resumes from the checkpoint may repeat or miss some of this epoch. Random ops, "
@@ -340,12 +342,14 @@ class Progress:
             iterator_states.restore(twin, state)
             iterator_states.close(twin, self._plain.stream)
             saved = _Saved(iterator_states.pulls_in(ours), iterator_states.without_ours(state), self._counts())
-            _set_counts(counts)
+            _set_counts(dict.fromkeys(counts, _NOT_RESTORED))
             iterator_states.restore(iterator, iterator_states.state_of(ours))
         except tf.errors.OpError:
             # Another release of eagerdbg has other stages. If the state is at fault, TensorFlow is about to say so.
             _set_counts(counts)
             return False
+        # A shuffle that has ended can be missing from our state, and be in TensorFlow's.
+        _set_counts({seeds: count for seeds, count in saved.counts.items() if seeds.count() >= _NOT_RESTORED})
         self._saved = saved
         self._drawn_by_others.clear()
         return True

@@ -222,7 +222,7 @@ class Stream:
         """
         never_chosen = Stream.count().map(GraphFunction(picked, self.specs, ((0,) * len(self.specs),)))
         chosen = Stream.repeating(_int64(0), NUMBER).choose_from([self, never_chosen], True, self.specs)
-        return Stream.zip(chosen, _endless_with_cardinality_of(self)).pick(slice(-1))
+        return Stream.zip(chosen, _outlasting(self)).pick(slice(-1))
 
     def ordered_like(self, other: Variant) -> "Stream":
         """The same elements. A tf.function orders reading them among its other ops as it would reading `other`."""
@@ -299,14 +299,13 @@ class ShuffleSeeds:
         self.generator = core.anonymous_seed_generator(*pair, self.reshuffle).handle
 
 
-def _endless_with_cardinality_of(stream: Stream) -> Stream:
-    """A stream that fails can be pulled more often than its cardinality says, so a zip must not end there.
+def _outlasting(stream: Stream) -> Stream:
+    """A stream with the same cardinality and far more elements, since one that fails can be pulled more often.
 
     `unbatch` takes its cardinality from the stated shape, and its elements from the real one.
     """
-    empty_rows = tf.zeros([2**40, 0], tf.int64)
-    stated = Stream.repeating(empty_rows, tf.TensorSpec([1, 0], tf.int64))
-    return stated.take(core.dataset_cardinality(stream.variant)).unbatch((tf.TensorSpec([0], tf.int64),))
+    stated = Stream.repeating(tf.zeros([2**16], tf.bool), tf.TensorSpec([1], tf.bool))
+    return stated.take(core.dataset_cardinality(stream.variant)).unbatch((FLAG,))
 
 
 def _stacked(dtypes: tuple[Any, ...], *tensors: TfTensor) -> Tensors:
