@@ -36,8 +36,8 @@ Counts = dict[SeedGenerator, int]
 Policy = tf.data.experimental.ExternalStatePolicy
 
 _ELEMENTS_COMPARED = 8
-#: A count of draws that no generator comes to.
-_NOT_RESTORED = 2**60
+#: Seeds are drawn in pairs, so a count that starts here stays odd until a restore sets it.
+_NOT_RESTORED = 1
 _NOT_REPEATABLE = (
     "To save this iterator, eagerdbg ran its pipeline again up to the same position, and cannot confirm that it gave "
     "the same elements. A job that resumes from the checkpoint may repeat or miss some of this epoch. Random ops, "
@@ -349,7 +349,7 @@ class Progress:
             _set_counts(counts)
             return False
         # A shuffle that has ended can be missing from our state, and be in TensorFlow's.
-        _set_counts({seeds: count for seeds, count in saved.counts.items() if seeds.count() >= _NOT_RESTORED})
+        _set_counts({seeds: count for seeds, count in saved.counts.items() if seeds.count() % 2})
         self._saved = saved
         self._drawn_by_others.clear()
         return True
