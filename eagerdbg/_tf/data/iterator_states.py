@@ -2,10 +2,9 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import tensorflow as tf
-from tensorflow.core.framework import tensor_pb2
 
 from eagerdbg._tf.data import Variant, options, rings, streams
 from eagerdbg._tf.data.streams import NUMBER, Specs, Stream, as_list
@@ -13,7 +12,9 @@ from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
 
 #: What SerializeIterator gives: a vector of variants.
 State: TypeAlias = TfTensor
-Entry: TypeAlias = tensor_pb2.VariantTensorDataProto
+#: A VariantTensorDataProto.
+Entry: TypeAlias = Any
+_TensorProto = type(tf.make_tensor_proto(0))
 
 IGNORE_EXTERNAL_STATE = tf.data.experimental.ExternalStatePolicy.IGNORE.value
 #: An entry's metadata is the path of its stage, then the key of each tensor, with this between them.
@@ -77,15 +78,15 @@ def restore(iterator: Handle, state: State) -> None:
 def entries_of(state: State) -> list[Entry]:
     entries = []
     for variant in tf.unstack(state):
-        serialized = tensor_pb2.TensorProto.FromString(tf.io.serialize_tensor(variant).numpy())
-        entries += tensor_pb2.TensorProto.FromString(_VARIANT_FIELD + serialized.tensor_content).variant_val
+        serialized = _TensorProto.FromString(tf.io.serialize_tensor(variant).numpy())
+        entries += _TensorProto.FromString(_VARIANT_FIELD + serialized.tensor_content).variant_val
     return entries
 
 
 def state_of(entries: Sequence[Entry]) -> State:
     variants = []
     for entry in entries:
-        proto = tensor_pb2.TensorProto(dtype=tf.variant.as_datatype_enum, variant_val=[entry])
+        proto = _TensorProto(dtype=tf.variant.as_datatype_enum, variant_val=[entry])
         variants.append(tf.io.parse_tensor(proto.SerializeToString(), tf.variant))
     return tf.stack(variants)
 
