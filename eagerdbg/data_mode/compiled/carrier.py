@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import Tensors, Variant, bodies, calls, rings
+from eagerdbg._tf.data import Tensors, Variant, bodies, calls, plain_pipelines, rings, shared_seeds
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import Specs, Stream
 from eagerdbg._tf.types import Graph
@@ -28,16 +28,22 @@ def why_no_call(variant: Variant) -> str:
     return f"{name} does not pass sources on" if name else BUILT_EARLIER
 
 
+def _with_unshared_state(variant: Variant) -> Iterator[Call]:
+    for stage in noted_stages(variant):
+        if stage.has_state and shared_seeds.generator_of(stage.variant) is None:
+            yield stage.call
+
+
 def has_state(variant: Variant) -> bool:
     """Whether it matters that everyone runs the same one of a dataset's two pipelines."""
-    return any(stage.has_state for stage in noted_stages(variant))
+    return any(_with_unshared_state(variant))
 
 
 def keep_plain(variant: Variant, why: str) -> None:
     """The pipeline that TensorFlow built is going to run, so no other may stand in for its shuffles and caches."""
-    for stage in noted_stages(variant):
-        if stage.has_state and "carried" not in stage.call.notes:
-            stage.call.notes["carried"] = None, Unknown(why)
+    for call in _with_unshared_state(variant):
+        if "carried" not in call.notes:
+            call.notes["carried"] = None, Unknown(why)
 
 
 @dataclass(frozen=True)
@@ -173,16 +179,19 @@ class Carrier:
         if call is None:
             return Carried(plain, Unknown("from a nested dataset" if self.parent else why_no_call(variant)))
         if self.parent or self.is_copy or self.is_private:
-            return self._build(stage_of(variant), plain)
+            return self._build(stage_of(variant), plain, {})
         if "carried" not in call.notes:
-            carried = self._build(stage_of(variant), plain)
+            carried = self._build(stage_of(variant), plain, shared_seeds.arguments_of(variant))
+            plain_pipelines.note_stand_in(variant, carried.stream)
             # The variant holds the call, which must not hold the variant in turn.
             call.notes["carried"] = None if carried.variant is variant else carried, carried.origin
         carried, origin = call.notes["carried"]
         return carried or Carried(plain, origin)
 
-    def _build(self, stage: Stage, plain: Stream) -> Carried:
-        call = stage.call.changed(**{name: self.here(value) for name, value in stage.call.arguments.items()})
+    def _build(self, stage: Stage, plain: Stream, shared: dict[str, Any]) -> Carried:
+        """`shared` has the arguments by which it shares its state with the stage that TensorFlow built."""
+        arguments = {name: self.here(value) for name, value in stage.call.arguments.items()}
+        call = stage.call.changed(**(arguments | shared))
         inputs = [self.carry(variant) for variant in stage.input_variants]
         context = IdContext(stage, call, plain, inputs, self)
         try:

@@ -149,6 +149,7 @@ class Builder(threading.local):
         plain = Stream(datasets.plain_variant(variant), given.specs)
         unknown = tags.unknown(f"{name} does not pass sources on")
         debug = DebugDataset(StageLabel(name), plain, inputs, lambda *_: with_tag(given, unknown), hand_off=True)
+        debug.label.needs_debug_mode = bool(inputs) and plain.variant is variant
         debug.take_options(datasets.options_of(dataset))
         if construction.came_as_tensor(dataset):
             debug.runnable = variant

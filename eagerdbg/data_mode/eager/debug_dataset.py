@@ -31,6 +31,7 @@ T = TypeVar("T")
 #: Python work on one element: from its position, tag and tensors to the new tag and tensors.
 Step = Callable[[int, bytes, Tensors], tuple[bytes, Tensors]]
 _NESTED = tags.unknown("from a nested dataset")
+_CHECKPOINTED = "its iterator has to keep the state that TensorFlow's own pipeline has in a checkpoint"
 _ENDS_EARLY = (
     "with debug mode off it ends early, in silence, if an element fails while a shuffle before it fills its buffer "
     "for a later pass or a second input, or in the last of some windows. Put ignore_errors before that stage."
@@ -222,6 +223,13 @@ class DebugDataset:
     def take_options(self, users: tf.data.Options) -> None:
         self.options, self.rewrites = options.serialized(users), Rewrites.asked_by(users)
 
+    @property
+    def needs_debug_mode(self) -> bool:
+        return any(label.needs_debug_mode for label in self.labels)
+
+    def went_plain(self) -> None:
+        findings.not_debugged(self.label, None, _CHECKPOINTED)
+
     def checkpointed(self) -> None:
         findings.checkpointed(self.label)
 
@@ -245,7 +253,7 @@ class DebugDataset:
         findings.built_earlier(dataset, in_part=True)
         _report_pull(self.label)
 
-    def next(self, pull: Callable[[], Tensors]) -> Tensors:
+    def next(self, pull: Callable[[], Tensors], is_plain: bool = False) -> Tensors:
         call = dispatch.Pull(self.labels, self.rewrites)
         _report_pull(self.label)
         paused, pause.state.paused = pause.state.paused, True
@@ -263,7 +271,10 @@ class DebugDataset:
         if self._failing:
             self._warn_of_caveats()
         if not paused:
-            this_thread.delivered = index, tag = call.left or (None, _NESTED)
+            this_thread.delivered = index, tag = call.left or (
+                None,
+                tags.unknown(_CHECKPOINTED) if is_plain else _NESTED,
+            )
             _report_output(self.label, index, tag, tensors)
         return tensors
 

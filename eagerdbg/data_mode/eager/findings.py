@@ -137,7 +137,9 @@ class Findings:
     def checkpointed(self, label: StageLabel) -> None:
         if label not in self._checkpointed:
             self._checkpointed.add(label)
-            notices.notice(f"an iterator over {label} is saved in debug mode, so it can be restored only in debug mode")
+            notices.notice(
+                f"{label} has a stage that calls into debug mode, so its iterator can be restored only in debug mode"
+            )
 
     def differs_after_error(self, label: StageLabel, cause: str) -> None:
         # A check goes on after every error, and the program may not.

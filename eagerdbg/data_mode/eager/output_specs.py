@@ -188,6 +188,7 @@ class Preparation:
 
     def answer_through_python(self, function: PythonFunction) -> None:
         """Answer the request with a graph that calls the function through py_function."""
+        function.label.needs_debug_mode = True
         positions = itertools.count()
         follows_input = self._request.is_for_reduce
 

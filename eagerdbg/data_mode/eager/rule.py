@@ -47,11 +47,11 @@ class DebugContext:
         """TensorFlow's own kernel, which takes the tag for one more part of the element."""
         return self.call.over(inputs, self.tagged_specs)
 
-    def same_kernel(self, **traits: bool) -> DebugDataset:
+    def same_kernel(self) -> DebugDataset:
         """A debug dataset that runs TensorFlow's own kernel, unless the optimizer would remove that."""
         if rewrites.does_nothing(self.dataset):
             return self.left_out()
-        return self.from_streams(self.run_kernel, **traits)
+        return self.from_streams(self.run_kernel)
 
 
 def with_tag(stream: Stream, tag: bytes) -> Stream:

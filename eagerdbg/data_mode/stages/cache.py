@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import Tensors, bodies, callbacks, calls
+from eagerdbg._tf.data import Tensors, bodies, callbacks, calls, plain_pipelines
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import NUMBER, Specs, Stream
 from eagerdbg._tf.types import Handle, TfTensor
@@ -81,7 +81,12 @@ class Cache(Stage):
         return super().with_ids(context)
 
     def tagged(self, context: DebugContext) -> DebugDataset:
-        return context.same_kernel(buffers=True)
+        def make(stream: Stream) -> Stream:
+            cached = context.run_kernel(stream)
+            plain_pipelines.note_stand_in(context.plain.variant, cached)
+            return cached
+
+        return context.from_streams(make, buffers=True)
 
     def in_debug_mode(self, context: DebugContext) -> DebugDataset:
         if not (self.is_inner or self.label.inner):

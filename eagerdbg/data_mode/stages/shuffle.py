@@ -2,10 +2,10 @@
 
 import dataclasses
 import math
-import secrets
 
 import tensorflow as tf
 
+from eagerdbg._tf.data import shared_seeds
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import ShuffleSeeds, Stream
 from eagerdbg._tf.types import TfTensor
@@ -52,11 +52,9 @@ class Shuffle(Stage):
         return self.call.known("reshuffle_each_iteration") is not False
 
     def with_ids(self, context: IdContext) -> Carried:
-        """A shuffle without a seed gets a random one from us, so that a copy can go through the same order."""
-        call = context.call
-        if context.carrier.parent is None and not (call["seed"] or call["seed2"]):
-            seed, seed2 = self.call.notes.setdefault("seeds", (secrets.randbits(62) + 1, secrets.randbits(62)))
-            context = context.with_arguments(seed=tf.constant(seed, tf.int64), seed2=tf.constant(seed2, tf.int64))
+        # A shuffle without a seed has a random one from us, so that a copy can go through the same order.
+        if (seeds := shared_seeds.generator_of(self.variant)) is not None:
+            context = context.with_arguments(seed=seeds.pair[0], seed2=seeds.pair[1])
         return super().with_ids(context)
 
     def in_search(self, context: IdContext, fills_batches: bool) -> Carried:
@@ -64,7 +62,8 @@ class Shuffle(Stage):
 
     def in_debug_mode(self, context: DebugContext) -> DebugDataset:
         call = self.call
-        seeds = ShuffleSeeds((call["seed"], call["seed2"]), call["reshuffle_each_iteration"])
+        pair = call["seed"], call["seed2"]
+        seeds = shared_seeds.generator_of(self.variant) or ShuffleSeeds(pair, call["reshuffle_each_iteration"])
 
         def make(stream: Stream) -> Chain:
             def shuffled(count: TfTensor | None = None) -> Stream:
@@ -111,9 +110,6 @@ class ShuffleAndRepeat(Shuffle):
     @property
     def repeats_for_ever(self) -> bool:
         return bool((self.call.known("count") or 0) < 0)
-
-    def with_ids(self, context: IdContext) -> Carried:
-        return Stage.with_ids(self, context)
 
     def in_debug_mode(self, context: DebugContext) -> DebugDataset:
         def make(stream: Stream) -> Stream:
