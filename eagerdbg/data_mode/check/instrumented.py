@@ -1,6 +1,5 @@
 """Builds the pipeline that a check runs: the program's, with ids and instruments."""
 
-import functools
 import os
 from collections.abc import Iterator
 
@@ -61,10 +60,14 @@ def _whole(check: Instruments, stage: Stage) -> Carried:
             check.problems.element(fault, label, messages.first_line(error), None, sources)
 
     def start(_: Tensors) -> Iterator[Item]:
-        pull = Stream(stage.variant, stage.specs).open()
         if debug is not None and debug.inputs:
-            pull = functools.partial(lambda plain: dispatch.Pull(debug.labels).run(plain, hand_off=True), pull)
-        return check.noting_errors(stage, feeds.pulled(pull), blame)
+            untagged = debug.chain.stream(label).pick(slice(-1)).open()
+
+            def pull() -> Tensors:
+                return dispatch.Pull(debug.labels).run(untagged, hand_off=True)
+
+            return check.noting_errors(stage, feeds.pulled(pull), blame)
+        return check.noting_errors(stage, feeds.pulled(Stream(stage.variant, stage.specs).open()), blame)
 
     fed = check.feeds.of_elements(start, [], stage.specs, check.uses[stage].reads_ahead)
     if debug is None or label.method == UNSEEN:
