@@ -8,7 +8,8 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from eagerdbg._python import display as _display
+from eagerdbg._version import __version__ as __version__
 
 _PUBLIC = {
     "api": [
@@ -56,6 +57,16 @@ class _Package(ModuleType):
 sys.modules[__name__].__class__ = _Package
 
 
+def _html_of(value: object) -> str:
+    # Only a notebook asks for this, and the views are slow to import.
+    from eagerdbg.views import notebook
+
+    return notebook.html_of(value)
+
+
+_display.draw_with(_html_of)
+
+
 def __getattr__(name: str) -> Any:
     if name in ("keras", "tdb"):
         return importlib.import_module(f"eagerdbg.{name}")
@@ -70,4 +81,6 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: Any) -> None:
     """Called by `%load_ext eagerdbg`."""
-    importlib.import_module("eagerdbg._magic").load(shell)
+    from eagerdbg import _magic
+
+    _magic.load(shell)

@@ -12,14 +12,14 @@ from keras.callbacks import Callback
 
 import eagerdbg
 from eagerdbg import cli, commands, errors, keras, pytest_plugin, tdb
-from eagerdbg.analysis import differences
-from eagerdbg.analysis.checks import diagnosis, gradient_health
+from eagerdbg.analysis import differences, notes
+from eagerdbg.analysis.checks import diagnosis
 from eagerdbg.debugger import breakpoints
 from eagerdbg.op_callbacks.recording import run
 from eagerdbg.trace import check_report, records
 
 RESULTS = (
-    run.Recording, diagnosis.NotChecked, gradient_health.Note, differences.Difference,
+    run.Recording, diagnosis.NotChecked, notes.Note, differences.Difference,
     check_report.StageSummary, records.OpError, records.Frame,
 )  # fmt: skip
 

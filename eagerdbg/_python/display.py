@@ -1,9 +1,16 @@
-"""Lets the types of the lower layers display in a notebook."""
+"""Lets the types of the lower layers display in a notebook, without knowing the views that draw them."""
 
-import importlib
+from collections.abc import Callable
+from typing import ClassVar
 
 
 class Displayed:
+    #: Takes one of these values and gives its HTML. The package's `__init__.py` sets it.
+    _html_of: ClassVar[Callable[["Displayed"], str]]
+
     def _repr_html_(self) -> str:
-        # The views are a layer above those types, and only a notebook ever asks for them.
-        return importlib.import_module("eagerdbg.views.notebook").html_of(self)
+        return Displayed._html_of(self)
+
+
+def draw_with(html_of: Callable[[Displayed], str]) -> None:
+    Displayed._html_of = html_of

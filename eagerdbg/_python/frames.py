@@ -11,6 +11,8 @@ import threading
 from collections.abc import Iterable
 from types import FrameType, TracebackType
 
+from eagerdbg._tf import names
+
 
 class Owner(enum.Enum):
     USER = enum.auto()
@@ -25,17 +27,13 @@ _STDLIB = sysconfig.get_path("stdlib") + os.sep
 # For dumps from other machines.
 _OTHER_STDLIB = re.compile(r"/lib/python3\.\d+/")
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
-_FRAMEWORK = re.compile(
-    r"(?:site|dist)-packages[/\\](?:tensorflow|keras|tf_keras|optree|wrapt)[/\\]"
-    r"|[/\\](?:tensorflow[/\\]python|keras[/\\]src)[/\\]|__autograph_generated_file"
-)
 
 
 @functools.lru_cache(maxsize=4096)
 def owner_of(path: str) -> Owner:
     if path.startswith(OURS):
         return Owner.EAGERDBG
-    if _FRAMEWORK.search(path):
+    if names.FRAMEWORK_FILE.search(path):
         return Owner.FRAMEWORK
     if _INSTALLED.search(path):
         return Owner.PACKAGE
@@ -46,7 +44,7 @@ def owner_of(path: str) -> Owner:
 
 def is_users_code(path: str) -> bool:
     """True also for AutoGraph's rewrite of it, which is what a function defined inside a tf.function runs."""
-    return owner_of(path) is Owner.USER or "__autograph_generated_file" in path
+    return owner_of(path) is Owner.USER or names.AUTOGRAPH_FILE in path
 
 
 def pick_user(paths: Iterable[str]) -> int | None:

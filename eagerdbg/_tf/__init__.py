@@ -1,5 +1,4 @@
-"""The only place that touches TensorFlow's or Keras's private parts."""
+"""The only place that touches TensorFlow's or Keras's private parts.
 
-from eagerdbg._tf import requirements
-
-requirements.check(requirements.IMPORTED)
+Importing this package imports no TensorFlow, as reading a trace needs `names` and `error_text`.
+"""

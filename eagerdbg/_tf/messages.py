@@ -1,8 +1,10 @@
-"""Reads TensorFlow's error messages."""
+"""Tells what a live exception from TensorFlow is about. `error_text.py` knows the words of the messages."""
 
 import re
 
 import tensorflow as tf
+
+from eagerdbg._tf import error_text
 
 #: What a failing op raises. It is the second if the op's message quotes bytes that are not UTF-8.
 OP_ERRORS = tf.errors.OpError, UnicodeDecodeError
@@ -21,12 +23,12 @@ def number_marked(error: BaseException) -> int | None:
 
 def is_interrupt(error: tf.errors.OpError) -> bool:
     """Ctrl-C can land in TensorFlow's own first line of a py_function."""
-    return re.search(r"\bKeyboardInterrupt: ?\n", error.message) is not None
+    return error_text.is_interrupt(error.message)
 
 
 def _undecoded(error: BaseException) -> str | None:
     """The message of an op that raised UnicodeDecodeError."""
-    if isinstance(error, UnicodeDecodeError) and re.search(rb"\[Op:\w+\]|^\{\{function_node ", error.object):
+    if isinstance(error, UnicodeDecodeError) and error_text.is_from_an_op(error.object):
         return error.object.decode(errors="backslashreplace")
     return None
 
@@ -37,15 +39,12 @@ def text_of(error: BaseException) -> str:
 
 def gist(error: Exception) -> str:
     """What the op said, without the stage that tf.data puts before it."""
-    text = re.sub(r"\{\{function_node \S+\}\} ?", "", text_of(error))
-    text = re.sub(r"Error in user-defined function passed to \S+ transformation with iterator: \S+ ", "", text)
-    text = re.sub(r"(?s)^.*?Detected at node.*?\n\n(?=\S)", "", text) if "Detected at node" in text else text
-    return re.split(r"\n| \[Op:", text.strip())[0].strip()
+    return error_text.gist(text_of(error))
 
 
 def is_from_iterator(error: BaseException) -> bool:
     """Whether a node that pulls from a dataset has passed the error on."""
-    return re.search("IteratorGetNext|ReduceDataset|DatasetToSingleElement", text_of(error)) is not None
+    return error_text.is_from_iterator(text_of(error))
 
 
 def hides_message(error: BaseException) -> bool:
@@ -57,32 +56,24 @@ def is_about_missing_kernel(error: BaseException) -> bool:
     """Whether an op raised because its kernel on this device lacks a feature, whatever the values."""
     if isinstance(error, tf.errors.UnimplementedError):
         return True
-    return bool(re.search(r"not supported on CPU|only supports?\b|No registered|Could not find device", str(error)))
+    return error_text.is_about_missing_kernel(str(error))
 
 
 def is_about_set_shape(error: BaseException) -> bool:
     """An eager `set_shape` checks the shape. A traced one takes it on trust."""
-    return isinstance(error, ValueError) and "is not compatible with supplied shape" in str(error)
+    return isinstance(error, ValueError) and error_text.is_about_set_shape(str(error))
 
 
 def is_about_csv_header(error: BaseException) -> bool:
-    return isinstance(error, tf.errors.InvalidArgumentError) and "Can't read header of file" in error.message
+    return isinstance(error, tf.errors.InvalidArgumentError) and error_text.is_about_csv_header(error.message)
 
 
 def is_about_csv_record(error: BaseException) -> bool:
-    return isinstance(error, tf.errors.InvalidArgumentError) or "in record is not a valid" in (_undecoded(error) or "")
+    return isinstance(error, tf.errors.InvalidArgumentError) or error_text.is_about_csv_record(_undecoded(error) or "")
 
 
 def first_line(error: BaseException) -> str:
     """An exception in brief, without the frames that AutoGraph and TensorFlow put in its message."""
-    message = _undecoded(error) or str(getattr(error, "message", error))
-    lines = [line.strip() for line in message.splitlines() if line.strip()]
     name = type(error).__name__
-    if lines and lines[0].startswith("in user code"):
-        lines = [line for line in lines[1:] if not line.startswith("File ")]
-        lines = [line.partition(": ")[2] for line in lines if line.startswith(f"{name}: ")] or lines[-1:]
-    text = lines[0] if lines else ""
-    if text.startswith("{{"):
-        text = text.partition("}} ")[2] or text
-    text = re.sub(r" \[Op:\w+\]( name:.*)?$", "", text)
+    text = error_text.first_line(text_of(error), name)
     return f"{name}: {text[:300]}" if text else name

@@ -13,7 +13,6 @@ import sys
 from types import CodeType
 from typing import Any, NamedTuple
 
-from eagerdbg._tf.data import builders
 from eagerdbg.errors import UnsupportedVersionError
 
 TESTED = "TensorFlow 2.18 to 2.22 with Keras 3"
@@ -97,7 +96,7 @@ TRACED_FUNCTIONS = Feature(
 )
 DEBUG_MODE = Feature(
     "tf.data debug mode",
-    " ".join(path for _, path, always in builders.all_builders() if always) + """
+    """
     data.ops.structured_function.StructuredFunctionWrapper
     data.ops.map_op._MapDataset.__init__>StructuredFunctionWrapper
     data.ops.dataset_ops.DatasetV2._variant_tensor data.ops.dataset_ops.DatasetV2.__init__>_variant_tensor_attr
@@ -250,3 +249,9 @@ def check(feature: Feature) -> None:
         raise UnsupportedVersionError(
             f"{feature.name} cannot work with {package} {version}: {what}. eagerdbg is tested with {TESTED}"
         )
+
+
+@functools.cache
+def check_imports() -> None:
+    """Each subpackage calls this before its modules import TensorFlow's private ones."""
+    check(IMPORTED)

@@ -1,24 +1,25 @@
 """Finds the batch behind an op, and which row of it each value belongs to."""
 
-import collections
 import statistics
 from dataclasses import dataclass
 
 import numpy as np
 
 from eagerdbg.analysis import values
-from eagerdbg.analysis.values import DELIVERIES, highest, lowest, magnitude
+from eagerdbg.analysis.op_types import DELIVERIES
+from eagerdbg.analysis.values import highest, lowest, magnitude
 from eagerdbg.trace import lineage, query, tags
+from eagerdbg.trace.backward import LOOKUPS
 from eagerdbg.trace.events import ElementSeen
 from eagerdbg.trace.ops import Place
 from eagerdbg.trace.records import Array, Op, Tensor
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import walk
 
 _MAX_OPS_TO_BATCH = 20_000
 _MOVE_ROWS = frozenset("RandomShuffle Roll ScatterNd TensorScatterUpdate Unique Where".split())
 _ALONG_AXIS = frozenset("All Any ArgMax ArgMin Cumprod Cumsum ExpandDims Max Mean Min Prod ReverseV2 Sum".split())
-_GATHERS = "GatherV2", "GatherNd", "ResourceGather"
-_ADD_AXES = frozenset({*_GATHERS, "ExpandDims", "OneHot", "Pack", "StridedSlice", "Einsum"})
+_ADD_AXES = frozenset({*LOOKUPS, "ExpandDims", "OneHot", "Pack", "StridedSlice", "Einsum"})
 _BATCHES_COMPARED = 40
 #: How many times larger than the usual batch an odd one is; and with no others to compare, than 1.
 _ODD, _ODD_ALONE = 20.0, 1e3
@@ -38,20 +39,23 @@ def delivery_behind(trace: Trace, op: Op) -> Op | None:
     """The op that gave the nearest batch from which this op's inputs were computed, other than through a variable."""
     if _is_delivery(trace, op.index):
         return op
-    first = int(query.select(trace, steps=op.step)[0])
-    pending, seen = collections.deque(lineage.inputs(trace.ops, op.index)), set[Place]()
-    while pending and len(seen) < _MAX_OPS_TO_BATCH:
-        place = pending.popleft()
-        if place is None or place in seen or place[0] < first:
-            continue
-        seen.add(place)
-        (index, slot), site = place, query.site_of(trace, place[0])
-        if site.type in DELIVERIES:
-            if (wrap := _wrap_behind(trace, index)) is None:
-                return trace.ops[index]
-            pending += lineage.inputs(trace.ops, wrap)[slot : slot + 1]
-        elif not any(kind.variable for kind in site.outputs):
-            pending += lineage.inputs(trace.ops, index)
+    first_of_step = int(query.select(trace, steps=op.step)[0])
+
+    def in_step(places: list[Place | None]) -> list[Place]:
+        return [place for place in places if place and place[0] >= first_of_step]
+
+    def earlier(place: Place) -> list[Place]:
+        index, slot = place
+        site = query.site_of(trace, index)
+        if site.type in DELIVERIES and (wrap := _wrap_behind(trace, index)) is not None:
+            return in_step(lineage.inputs(trace.ops, wrap)[slot : slot + 1])
+        if any(output.variable for output in site.outputs):
+            return []
+        return in_step(lineage.inputs(trace.ops, index))
+
+    for index, _ in walk(in_step(lineage.inputs(trace.ops, op.index)), earlier, limit=_MAX_OPS_TO_BATCH):
+        if _is_delivery(trace, index):
+            return trace.ops[index]
     return None
 
 
@@ -71,7 +75,7 @@ def _keeps_rows(op: Op, position: int, shape: tuple[int, ...]) -> bool:
         return False
     if op.type in _ALONG_AXIS:
         return position == 0 and _spares_first_axis(op.inputs[-1], max(len(given), len(shape)))
-    if op.type in _GATHERS:
+    if op.type in LOOKUPS:
         axis = op.inputs[2] if op.type == "GatherV2" else None
         beside_rows = axis is not None and _spares_first_axis(axis, len(op.inputs[0].shape or ()))
         return bool(op.attrs.get("batch_dims")) or position == (0 if beside_rows else 1)
@@ -93,25 +97,35 @@ def _keeps_rows(op: Op, position: int, shape: tuple[int, ...]) -> bool:
     return True
 
 
+def _same_rows(tensor: Tensor) -> list[Tensor]:
+    """The inputs of its op from whose rows its own rows come, in order."""
+    op = tensor.producer
+    if inner := values.unwrapped(tensor):
+        return [inner]
+    if op is None or op.type in DELIVERIES:
+        return []
+    if op.type == "Reshape":
+        return list(op.inputs[:1])
+    return [given for position, given in enumerate(op.inputs) if _keeps_rows(op, position, tensor.shape or ())]
+
+
 def _is_in_order(tensor: Tensor, size: int, in_stage: bool) -> bool:
     """Whether its first axis runs through the rows of a batch of this size, each perhaps several times in a row."""
-    pending, seen = [tensor], set[tuple[int, int]]()
-    while pending and len(seen) < _MAX_OPS_TO_BATCH:
-        tensor = pending.pop()
-        op, shape = tensor.op, tensor.shape
-        if not shape or shape[0] % size or tensor.variable or (op.index, tensor.slot) in seen:
-            continue
-        seen.add((op.index, tensor.slot))
-        if inner := values.unwrapped(tensor):
-            pending.append(inner)
-        elif tensor.producer is None or op.type in DELIVERIES:
-            if shape[0] == size and (in_stage or tensor.producer):
-                return True
-        elif op.type == "Reshape":
-            pending += op.inputs[:1]
-        else:
-            pending += [each for position, each in enumerate(op.inputs) if _keeps_rows(op, position, shape)]
-    return False
+
+    def may_hold_rows(candidate: Tensor) -> bool:
+        return bool(candidate.shape and candidate.shape[0] % size == 0 and not candidate.variable)
+
+    def earlier(later: Tensor) -> list[Tensor]:
+        return _same_rows(later) if may_hold_rows(later) else []
+
+    def is_the_batch(candidate: Tensor) -> bool:
+        if not may_hold_rows(candidate) or (candidate.shape or ())[:1] != (size,):
+            return False
+        if candidate.producer is None:
+            return in_stage
+        return candidate.op.type in DELIVERIES and not values.unwrapped(candidate)
+
+    return any(map(is_the_batch, walk([tensor], earlier, limit=_MAX_OPS_TO_BATCH, depth_first=True)))
 
 
 def rows_at(op: Op, tensor: Tensor, places: Array, size: int) -> list[int]:
@@ -176,8 +190,7 @@ def short_batch(trace: Trace, op: Op) -> tuple[list[Op], int] | None:
         return None
     # A replica past the end of the data gets an empty optional.
     given = query.select(trace, lambda site: site.type in (*DELIVERIES, "OptionalNone"), steps=op.step).tolist()
-    shares = [trace.ops[index] for index in given if index < op.index and _wrap_behind(trace, index) is None][
-        -replicas:
-    ]
+    before = [index for index in given if index < op.index and _wrap_behind(trace, index) is None]
+    shares = [trace.ops[index] for index in before[-replicas:]]
     filled = [each for each in shares if each.type in DELIVERIES and not any(map(values.is_empty, each.outputs))]
     return (filled, replicas) if 0 < len(filled) < len(shares) else None

@@ -1,7 +1,5 @@
 """Tells whether the weights behind an op had grown out of all proportion, and since when."""
 
-import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +10,7 @@ from eagerdbg.trace import query
 from eagerdbg.trace.events import GuardFault
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import chain, walk
 
 #: How many times their first size, or 1 if that is more, weights have to reach.
 FACTOR = 20.0
@@ -40,30 +39,35 @@ def trained(trace: Trace) -> set[str]:
     return {source.variable for each in passes for source in each.sources if source.variable}
 
 
+def _float_makers(op: Op) -> list[Op]:
+    """The ops that computed its float inputs. The read of a variable is not one."""
+    floats = filter(values.is_float, op.inputs)
+    return [tensor.op for tensor in floats if tensor.producer and not values.variable_of(tensor)]
+
+
 def weights_behind(trace: Trace, op: Op) -> list[Tensor]:
     """The values of the weights from which the op's inputs were computed. With no tape, any variable is one."""
-    names, found = trained(trace), []
-    pending, seen = [op], {op.index}
-    for each in itertools.islice(pending, _MAX_OPS_BACK):
-        for tensor in filter(values.is_float, each.inputs):
-            if variable := values.variable_of(tensor):
-                found += [tensor] if variable in names or not names else []
-            elif tensor.producer and tensor.op.index not in seen:
-                seen.add(tensor.op.index)
-                pending.append(tensor.op)
+    weights = trained(trace)
+    found = []
+    for earlier in walk([op], _float_makers, limit=_MAX_OPS_BACK):
+        for tensor in filter(values.is_float, earlier.inputs):
+            variable = values.variable_of(tensor)
+            if variable and (variable in weights or not weights):
+                found.append(tensor)
     return found
 
 
-def _updates(weight: Tensor) -> Iterator[Tensor]:
-    """The variable after each recorded update that led to this value, last first."""
+def _updates(weight: Tensor) -> list[Tensor]:
+    """The variable after each recorded update that led to this value, in order of execution."""
     name = values.variable_of(weight)
-    held = weight if weight.variable else weight.op.inputs[0]
-    while held.producer is not None:
-        yield held
-        earlier = [each for each in held.op.inputs if each.variable == name]
-        if not earlier:
-            return
-        held = earlier[0]
+
+    def before_update(held: Tensor) -> Tensor | None:
+        if held.producer is None:
+            return None
+        return next((given for given in held.op.inputs if given.variable == name), None)
+
+    last = weight if weight.variable else weight.op.inputs[0]
+    return [held for held in reversed(chain(last, before_update, _MAX_UPDATES)) if held.producer]
 
 
 def _size_before(trace: Trace, weight: Tensor, update: Op) -> float | None:
@@ -98,7 +102,7 @@ def growth(trace: Trace, weights: list[Tensor]) -> Growth | None:
     for known in (each for fault in query.events(trace, GuardFault) for each in fault.diverged):
         if known.variable == name:
             return Growth(name, known.first, last, None, range(known.earliest, known.latest + 1))
-    updates = list(itertools.islice(_updates(weight), _MAX_UPDATES))[::-1]
+    updates = _updates(weight)
     before = _size_before(trace, weight, updates[0].op) if updates else last
     sizes = [*([] if before is None else [before]), *map(magnitude, updates)]
     if sizes[0] >= _ALREADY and name in trained(trace):

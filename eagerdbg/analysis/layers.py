@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from eagerdbg._tf import names
 from eagerdbg.analysis import values
 from eagerdbg.trace import dtypes, layout, query
 from eagerdbg.trace.backward import BackwardPass, Gradients
 from eagerdbg.trace.records import Array, Health, Op, Tensor
-from eagerdbg.trace.sites import BACKWARD_SCOPE, Site
+from eagerdbg.trace.sites import Site, layer_of
 from eagerdbg.trace.trace import Trace
 
 MAX_LAYERS, MAX_COLUMNS = 240, 100
@@ -65,9 +66,7 @@ class LayerHealth:
 
 
 def key_of(site: Site) -> Key:
-    """TensorFlow gives each `x[i]` a scope, which is no layer."""
-    scope = site.stem.removeprefix(BACKWARD_SCOPE).rpartition("/")[0]
-    return scope.removesuffix("strided_slice").rstrip("/") or (site.file, site.line)
+    return layer_of(site.stem) or (site.file, site.line)
 
 
 def size_of(health: Health | None) -> float | None:
@@ -101,7 +100,7 @@ def _layer_names(gradients: Gradients) -> Iterator[tuple[int, str]]:
     for position, variable in variables.items():
         name = scopes[position]
         if "/" not in variable:  # No layer made it.
-            name = variable.replace("Variable", f"variable {position} of the list")
+            name = variable.replace(names.UNNAMED_VARIABLE, f"variable {position} of the list")
         elif _made_in(variable) in unplaced:
             name = _made_in(variable)
         counts[name, variable] += 1
@@ -130,8 +129,8 @@ def _owners(trace: Trace, readers: list[Op]) -> list[Key]:
     What reads it later under another name, such as a regularizer or a tied output, does not own it.
     """
     keys = list(dict.fromkeys(key_of(query.site_of(trace, op.index)) for op in readers))
-    names = [str(key).rpartition("/")[2] for key in keys]
-    return [key for key, name in zip(keys, names, strict=True) if name == names[0]]
+    own_names = [str(key).rpartition("/")[2] for key in keys]
+    return [key for key, name in zip(keys, own_names, strict=True) if name == own_names[0]]
 
 
 def _passes_to_read(trace: Trace, steps: Collection[int]) -> list[BackwardPass]:

@@ -55,6 +55,15 @@ _REMEDIES = {
 }
 
 
+def gap_told_by(notice: events.Notice) -> Gap | None:
+    """None for a notice that leaves the recording whole."""
+    if notice.stopped:
+        return Gap(GapKind.STOPPED, notice.text)
+    if notice.lost:
+        return Gap(GapKind.DAMAGE, notice.text)
+    return None
+
+
 def gaps(trace: Trace) -> list[Gap]:
     run, found = query.run(trace), []
     if run.guarded:
@@ -78,8 +87,8 @@ def gaps(trace: Trace) -> list[Gap]:
     if any(site.type.startswith("IteratorGetNext") and site.inputs for site in sites):
         text = "the inside of datasets that were not in debug mode"
         found.append(Gap(GapKind.PIPELINE, text, "build pipelines in debug mode (no --no-debug-mode)"))
-    found += [Gap(GapKind.STOPPED, each.text) for each in query.events(trace, events.Notice) if each.stopped]
-    found += [Gap(GapKind.DAMAGE, each.text) for each in query.events(trace, events.Notice) if each.lost]
+    stops_first = sorted(query.events(trace, events.Notice), key=lambda notice: not notice.stopped)
+    found += filter(None, map(gap_told_by, stops_first))
     if is_trimmed(trace):
         text = f"the ops that were dropped to stay within max_bytes; {_steps_held(trace)}"
         found.append(Gap(GapKind.TRIMMED, text, "raise --max-bytes, or record fewer steps"))

@@ -4,16 +4,11 @@ import enum
 
 import numpy as np
 
+from eagerdbg.analysis.op_types import DELIVERIES, PICKS, VARIABLE_READS
 from eagerdbg.trace.records import Array, Op, Tensor
+from eagerdbg.trace.walk import chain
 
 HALVES = "float16", "bfloat16"
-#: These hand an element of a dataset to the program.
-DELIVERIES = frozenset("IteratorGetNext IteratorGetNextSync OptionalGetValue".split())
-#: Their output has the values of their first input, or some of them.
-_PICKS = frozenset(
-    """BroadcastTo CheckNumerics EnsureShape ExpandDims GatherNd GatherV2 Identity MatrixDiagPartV3 Reshape ReverseV2
-    Slice SplitV Squeeze StopGradient StridedSlice Tile Transpose Unpack""".split()
-)
 _MAX_PICKS = 100
 
 
@@ -108,7 +103,7 @@ def is_given(tensor: Tensor) -> bool:
 
 def variable_of(tensor: Tensor) -> str | None:
     """The variable whose values it has."""
-    if tensor.producer and tensor.op.type in ("ReadVariableOp", "ResourceGather") and tensor.op.inputs:
+    if tensor.producer and tensor.op.type in VARIABLE_READS and tensor.op.inputs:
         return tensor.op.inputs[0].variable
     return tensor.variable
 
@@ -118,27 +113,28 @@ def unwrapped(tensor: Tensor) -> Tensor | None:
     if tensor.producer is None or tensor.op.type != "OptionalGetValue" or not tensor.op.inputs:
         return None
     wrap = tensor.op.inputs[0].producer
-    return (
-        wrap.inputs[tensor.slot] if wrap and wrap.type == "OptionalFromValue" and wrap.inputs[tensor.slot :] else None
-    )
+    if wrap is None or wrap.type != "OptionalFromValue" or tensor.slot >= len(wrap.inputs):
+        return None
+    return wrap.inputs[tensor.slot]
+
+
+def picked_from(tensor: Tensor) -> Tensor | None:
+    """The input of its op whose values it has, if the op only moved them about or widened them."""
+    op = tensor.producer
+    if op is None or not op.inputs or tensor.variable:
+        return None
+    first = op.inputs[0]
+    if op.type == "Split":
+        return op.inputs[-1]
+    if op.type == "Cast":
+        widens = is_float(first) and first.dtype != "float64" and tensor.dtype in ("float32", "float64")
+        return first if widens else None
+    return first if op.type in PICKS else unwrapped(tensor)
 
 
 def source(tensor: Tensor) -> Tensor:
     """The tensor in which its values were computed, before they were moved about or widened."""
-    for _ in range(_MAX_PICKS):
-        op = tensor.producer
-        if op is None or not op.inputs or tensor.variable:
-            break
-        widens = op.type == "Cast" and is_float(op.inputs[0]) and tensor.dtype in ("float32", "float64")
-        if inner := unwrapped(tensor):
-            tensor = inner
-        elif op.type == "Split":
-            tensor = op.inputs[-1]
-        elif op.type in _PICKS or (widens and op.inputs[0].dtype != "float64"):
-            tensor = op.inputs[0]
-        else:
-            break
-    return tensor
+    return chain(tensor, picked_from, _MAX_PICKS)[-1]
 
 
 def maker(tensor: Tensor) -> str:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from eagerdbg import __version__, commands
+from eagerdbg import commands
 from eagerdbg._python import notices
+from eagerdbg._version import __version__
 from eagerdbg.cli import trace_argument
 from eagerdbg.commands.command import Parser
 from eagerdbg.errors import EagerdbgError, UsageError

@@ -5,10 +5,10 @@ import sys
 
 from eagerdbg._python import notices
 from eagerdbg.analysis import overview
-from eagerdbg.analysis.checks import diagnosis, gradient_health
+from eagerdbg.analysis.checks import diagnosis
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.why import root_cause
-from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.analysis.why.finding import Finding, gap_of
 from eagerdbg.cli import trace_argument
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.trace import events, query
@@ -29,11 +29,15 @@ def _notes(trace: Trace, finding: Finding, has_problems: bool) -> list[str]:
     """Those of `why` and `info`, less what the finding's own view shows."""
     notes = [] if finding.origin else list(finding.notes)
     if not has_problems:
-        notes += [note for note in gradient_health.notes(trace) if note not in finding.notes]
+        notes += [note for note in diagnosis.gradient_notes(trace) if note not in finding.notes]
     texts = [finding_view.note_text(note) for note in notes]
     if dropped := len(query.events(trace, events.ElementDropped)):
         texts.append(f"ignore_errors dropped {summary.count_of(dropped, 'element')}")
-    return texts + [text for text in trace.notices if text not in (finding.cause or "")]
+    told = gap_of(finding)
+    for notice in query.events(trace, events.Notice):
+        if told is None or overview.gap_told_by(notice) != told:
+            texts.append(notice.text)
+    return texts
 
 
 def _next_command(trace: Trace, finding: Finding, has_notes: bool, path: str, program: list[str]) -> list[str]:

@@ -1,7 +1,5 @@
 """The analyzer's commands. The shell and the prompt share this one set."""
 
-import importlib
-
 from eagerdbg.commands.command import Command
 
 # The names in each module. A command is imported only when wanted, as start-up is most of a command's time.
@@ -21,7 +19,29 @@ NAMES = {name: module for module, names in _MODULES.items() for name in names.sp
 
 
 def _commands_in(module: str) -> tuple[Command, ...]:
-    return importlib.import_module(f"{__name__}.{module}").COMMANDS
+    COMMANDS: tuple[Command, ...]
+    match module:
+        case "why":
+            from eagerdbg.commands.why import COMMANDS
+        case "diagnose":
+            from eagerdbg.commands.diagnose import COMMANDS
+        case "info":
+            from eagerdbg.commands.info import COMMANDS
+        case "list_tensors":
+            from eagerdbg.commands.list_tensors import COMMANDS
+        case "print_tensor":
+            from eagerdbg.commands.print_tensor import COMMANDS
+        case "history":
+            from eagerdbg.commands.history import COMMANDS
+        case "ops":
+            from eagerdbg.commands.ops import COMMANDS
+        case "source":
+            from eagerdbg.commands.source import COMMANDS
+        case "evaluate":
+            from eagerdbg.commands.evaluate import COMMANDS
+        case "profile":
+            from eagerdbg.commands.profile import COMMANDS
+    return COMMANDS
 
 
 def named(name: str) -> Command:

@@ -3,6 +3,7 @@
 import argparse
 import functools
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from eagerdbg._python import frames
@@ -11,6 +12,7 @@ from eagerdbg.errors import UsageError
 from eagerdbg.trace import query, tags
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import walk
 from eagerdbg.views import summary
 from eagerdbg.views.output import BAD, DIM, HEADING, NAME, Line, Output, Styled
 
@@ -123,17 +125,33 @@ def _neighbours(trace: Trace, op: Op, upstream: bool, control: bool) -> list[Op 
     return [*(op.inputs if upstream else trace.consumers(op)), *(_control(trace, op, upstream) if control else ())]
 
 
+@dataclass(eq=False)
+class _Branch:
+    depth: int
+    entry: Op | Tensor
+
+    @property
+    def op(self) -> Op | None:
+        return self.entry.producer if isinstance(self.entry, Tensor) else self.entry
+
+
 def _tree(trace: Trace, root: Op, args: argparse.Namespace, upstream: bool) -> Iterator[tuple[int, Op | Tensor, bool]]:
     """Depth first: each entry's depth, the op or tensor, and whether its branch is shown elsewhere."""
-    limit, seen = args.depth if args.recursive else 1, {root.index}
-    pending = [(1, each) for each in reversed(_neighbours(trace, root, upstream, args.control))]
-    while pending:
-        depth, entry = pending.pop()
-        op = entry.producer if isinstance(entry, Tensor) else entry
-        yield depth, entry, op is not None and op.index in seen and depth < limit
-        if op is not None and op.index not in seen and depth < limit:
-            seen.add(op.index)
-            pending += [(depth + 1, each) for each in reversed(_neighbours(trace, op, upstream, args.control))]
+    limit = args.depth if args.recursive else 1
+    opened = set()
+
+    def open_op(op: Op, depth: int) -> list[_Branch]:
+        opened.add(op.index)
+        return [_Branch(depth + 1, entry) for entry in _neighbours(trace, op, upstream, args.control)]
+
+    def below(branch: _Branch) -> list[_Branch]:
+        if branch.op is None or branch.depth >= limit or branch.op.index in opened:
+            return []
+        return open_op(branch.op, branch.depth)
+
+    for branch in walk(open_op(root, 0), below, depth_first=True):
+        is_repeated = branch.op is not None and branch.depth < limit and branch.op.index in opened
+        yield branch.depth, branch.entry, is_repeated
 
 
 def _list_tree(upstream: bool, trace: Trace, args: argparse.Namespace) -> Output:

@@ -13,6 +13,7 @@ from typing import Any
 import keras
 
 from eagerdbg._python import console, frames, notices
+from eagerdbg._tf import names
 from eagerdbg.analysis import filters
 from eagerdbg.debugger import pdb_hooks, step_prompt
 from eagerdbg.debugger.step_prompt import TO_THE_END, Order, Step
@@ -52,7 +53,7 @@ class _PauseKey:
     def _handle(self, number: int, frame: FrameType | None) -> None:
         self.disarm()
         # The fit may have ended on an exception that no hook of ours saw.
-        if not any(each.f_code.co_name == "fit" for each in frames.stack_from(frame)):
+        if not any(caller.f_code.co_name == names.FIT.function for caller in frames.stack_from(frame)):
             raise KeyboardInterrupt
         self.pressed = True
         with contextlib.suppress(RuntimeError):  # The signal may have come in the middle of a write.

@@ -10,24 +10,24 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from eagerdbg._python import frames
+from eagerdbg._tf import names
 from eagerdbg.errors import UnknownNameError, ValueNotKeptError
 from eagerdbg.trace import dtypes
 from eagerdbg.trace.events import Backward, SparseGradient
 from eagerdbg.trace.health import as_health
 from eagerdbg.trace.ops import Ops, Place, Process
 from eagerdbg.trace.records import Array, Op, Tensor
-from eagerdbg.trace.sites import Site
+from eagerdbg.trace.sites import Site, layer_of
+from eagerdbg.trace.walk import chain, walk
 
-#: The methods in which the optimizers of Keras 3 and tf_keras multiply a loss by its scale.
-_SCALING = "scale_loss", "get_scaled_loss"
 #: The ops by which TensorFlow puts a gradient together from its terms, and how many terms are looked at.
 _GATHERING = frozenset("Add AddN AddV2 ConcatV2 Identity IdentityN UnsortedSegmentSum".split())
 _MAX_TERMS = 64
 #: Their gradient runs no op: an input gets the very tensor that their output got.
 _HAND_ON = frozenset("Add AddN AddV2 Identity ReadVariableOp Sub".split())
 _TAKE_LISTS = frozenset("AddN ConcatV2 Einsum Pack".split())
-#: Their gradient is sparse.
-_LOOKUPS = frozenset("Gather GatherNd GatherV2 ResourceGather ResourceGatherNd".split())
+#: These pick from their first input by the indices in their second. Their gradient is sparse.
+LOOKUPS = frozenset("Gather GatherNd GatherV2 ResourceGather ResourceGatherNd".split())
 _NAMES_SHOWN = 6
 
 
@@ -65,22 +65,26 @@ class BackwardPass:
         return {place: self._place(gradient) for link, gradient in (*links, *sources) if (place := self._place(link))}
 
 
-def is_loss_scale(variable: str | None) -> bool:
-    """By the names that Keras 3 and tf_keras give it."""
-    return (variable or "").endswith(("dynamic_scale", "loss_scale"))
+def _is_loss_scale(variable: str | None) -> bool:
+    return names.LOSS_SCALE.search(variable or "") is not None
 
 
 def may_scale_its_loss(site: Site) -> bool:
     """Whether an op is a sign of loss scaling. A program in float16 may do that by hand."""
     half = dtypes.number_of("float16")
-    return any(is_loss_scale(kind.variable) or kind.dtype == half for kind in site.inputs)
+    return any(_is_loss_scale(kind.variable) or kind.dtype == half for kind in site.inputs)
 
 
 def _before(tensor: Tensor, *op_types: str) -> Tensor:
     """Goes back through ops of these types."""
-    while tensor.producer and not tensor.variable and tensor.op.type in op_types and tensor.op.inputs:
-        tensor = tensor.op.inputs[0]
-    return tensor
+
+    def earlier(later: Tensor) -> Tensor | None:
+        op = later.producer
+        if op and not later.variable and op.type in op_types and op.inputs:
+            return op.inputs[0]
+        return None
+
+    return chain(tensor, earlier)[-1]
 
 
 def _read_of(tensor: Tensor, user: Op) -> tuple[str | None, Op]:
@@ -98,8 +102,8 @@ def unscaled(target: Tensor) -> tuple[Tensor, float]:
         return target, 1.0
     loss, factor = op.inputs
     variable, _ = _read_of(_before(factor, "Identity", "Cast"), op)
-    callers = {frame.function for frame in op.stack if frames.owner_of(frame.file) is frames.Owner.FRAMEWORK}
-    if not is_loss_scale(variable) and callers.isdisjoint(_SCALING):
+    callers = [frame for frame in op.stack if frames.owner_of(frame.file) is frames.Owner.FRAMEWORK]
+    if not _is_loss_scale(variable) and not names.LOSS_SCALING.is_in(callers):
         return target, 1.0
     if factor.health is None or factor.health.min is None:
         return loss, math.nan
@@ -143,16 +147,21 @@ def _divided(tensor: Tensor, scale: float) -> Tensor:
     return dataclasses.replace(tensor, health=health, _read=read, _variance=None)
 
 
+def _before_joining(gradient: Tensor) -> Tensor | None:
+    """One step back, through the ops that hand on the rows of a sparse gradient."""
+    op = gradient.producer
+    if op is None or not op.inputs:
+        return None
+    joins_slices = op.type == "ConcatV2" and op.forward is None
+    return op.inputs[0] if joins_slices or op.type in ("Cast", "Identity") else None
+
+
 def _is_rows_of_sparse(gradient: Tensor) -> bool:
     """Whether it is the `values` of an IndexedSlices, by the ops that made it."""
-    while gradient.producer and gradient.op.inputs:
-        op = gradient.op
-        if op.type in ("Reshape", "Identity", "GatherV2") and op.forward and op.forward.type in _LOOKUPS:
+    for tensor in chain(gradient, _before_joining):
+        op = tensor.producer
+        if op and op.type in ("Reshape", "Identity", "GatherV2") and op.forward and op.forward.type in LOOKUPS:
             return True
-        joins_slices = op.type == "ConcatV2" and op.forward is None
-        if not joins_slices and op.type not in ("Cast", "Identity"):
-            break
-        gradient = op.inputs[0]
     return False
 
 
@@ -252,7 +261,7 @@ class Gradients:
         unnamed = []
         for user in users:
             for given in user.inputs:
-                if given.shape != term.shape and user.type not in (*_LOOKUPS, "ReadVariableOp"):
+                if given.shape != term.shape and user.type not in (*LOOKUPS, "ReadVariableOp"):
                     continue
                 name, reader = _read_of(given, user)
                 if name == variable:
@@ -268,23 +277,21 @@ class Gradients:
         Its name does not tell: Keras 3 calls every kernel that is built inside one layer's call `that_layer/kernel`.
         """
         variable = self._backward.sources[position].variable or ""
-        found: list[Op] = []
-        terms = list(filter(None, [self._recorded(position)]))
-        for term in terms:
-            behind = self._readers_behind(term, variable)
-            found += behind
-            if not behind and term.producer and term.op.type in _GATHERING and len(terms) < _MAX_TERMS:
-                terms += [given for given in term.op.inputs if given.op.phase == "backward"]
+
+        def parts(term: Tensor) -> list[Tensor]:
+            if not term.producer or term.op.type not in _GATHERING or self._readers_behind(term, variable):
+                return []
+            return [given for given in term.op.inputs if given.op.phase == "backward"]
+
+        found = []
+        for term in walk(filter(None, [self._recorded(position)]), parts, limit=_MAX_TERMS):
+            found += self._readers_behind(term, variable)
         return sorted(found, key=lambda op: op.index)
 
     def layer(self, position: int) -> str:
         """The scope in which a variable among the sources was first read; empty if it has none or that is not known."""
-        return next(map(scope_of, self.readers(position)), "")
-
-
-def scope_of(op: Op) -> str:
-    """TensorFlow gives each `x[i]` a scope, which is no layer."""
-    return op.name.rpartition("/")[0].removesuffix("strided_slice").rstrip("/")
+        readers = self.readers(position)
+        return layer_of(readers[0].name) if readers else ""
 
 
 @dataclass

@@ -1,9 +1,9 @@
 """Follows the data flow between ops, by the index alone."""
 
-import collections
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 
 from eagerdbg.trace.ops import Ops, Place
+from eagerdbg.trace.walk import chain, walk
 
 #: Taking a tensor for one of these does not use its values.
 VALUE_FREE = frozenset("Shape ShapeN Size Rank ZerosLike OnesLike".split())
@@ -32,31 +32,22 @@ def consumers(ops: Ops, index: int, slot: int | None = None) -> list[int]:
     return list(map(int, process.indices(process.consumer_rows(row, slot))))
 
 
-def upstream(ops: Ops, index: int, earliest: int = 0) -> Iterator[tuple[int, int]]:
-    """Each op from `earliest` on that feeds this one, nearest first, with the op through which it was reached."""
-    pending, seen = collections.deque([index]), {index}
-    while pending:
-        consumer = pending.popleft()
-        for producer in producers(ops, consumer):
-            if producer not in seen and producer >= earliest:
-                seen.add(producer)
-                pending.append(producer)
-                yield producer, consumer
-
-
-def ancestors(ops: Ops, index: int, earliest: int = 0) -> set[int]:
-    return {producer for producer, _ in upstream(ops, index, earliest)}
+def ancestors(ops: Ops, index: int) -> set[int]:
+    """Every op that this one's inputs were computed from."""
+    return set(walk(producers(ops, index), lambda consumer: producers(ops, consumer)))
 
 
 def path(ops: Ops, starts: Container[int], end: int) -> list[int]:
-    if end in starts:
-        return [end]
-    towards_end = {}
-    for producer, consumer in upstream(ops, end):
-        towards_end[producer] = consumer
-        if producer in starts:
-            chain = [producer]
-            while chain[-1] != end:
-                chain.append(towards_end[chain[-1]])
-            return chain
+    """A shortest chain of ops from one of `starts` to `end`; empty if there is none."""
+    towards_end: dict[int, int | None] = {end: None}
+
+    def earlier(consumer: int) -> list[int]:
+        found = producers(ops, consumer)
+        for producer in found:
+            towards_end.setdefault(producer, consumer)
+        return found
+
+    for index in walk([end], earlier):
+        if index in starts:
+            return chain(index, towards_end.get)
     return []

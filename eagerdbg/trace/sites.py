@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
+from eagerdbg._tf import names
 from eagerdbg.trace import schema
 from eagerdbg.trace.records import Phase
 
@@ -10,6 +11,16 @@ from eagerdbg.trace.records import Phase
 DECODERS = frozenset("DecodeAndCropJpeg DecodeGif DecodeImage DecodeJpeg DecodePng".split())
 #: Goes before the names of the ops of a backward pass.
 BACKWARD_SCOPE = "gradient_tape/"
+
+
+def scope_of(name: str) -> str:
+    """Takes an op's name or stem. Gives its scope, which is the same in the forward and the backward pass."""
+    return name.removeprefix(BACKWARD_SCOPE).rpartition("/")[0]
+
+
+def layer_of(name: str) -> str:
+    """Takes an op's name or stem. Gives the scope of its layer; empty if it has none."""
+    return scope_of(name).removesuffix(names.SLICE_SCOPE).rstrip("/")
 
 
 class TensorType(NamedTuple):

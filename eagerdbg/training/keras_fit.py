@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from eagerdbg._python import notices
 from eagerdbg._python.patches import Patches
+from eagerdbg._tf.keras import attributes
 from eagerdbg.training import events, keras_adapter
 from eagerdbg.training.events import Model
 from eagerdbg.training.steps import StepCounter
@@ -29,7 +30,7 @@ class RunningFit(events.Subscriber):
 
     def begin(self, model: Model) -> None:
         self.end()
-        self._model, self._history = model, getattr(model, "history", None)
+        self._model, self._history = model, attributes.history_of(model)
         #: Counts the calls of `take_step`.
         self.counter = StepCounter()
         keras_adapter.hooks.hold(self.patches)
@@ -49,7 +50,7 @@ class RunningFit(events.Subscriber):
         return keras_adapter.telling_errors(model, original, model, *args, **kwargs)
 
     def _train_function(self, original: Train, batches: Iterator[Any]) -> Any:
-        if getattr(self._model, "history", None) is not self._history:
+        if attributes.history_of(self._model) is not self._history:
             # Our fit ended on an exception that nothing told of, and this is a later one.
             self.end()
             return original(batches)

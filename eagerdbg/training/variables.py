@@ -1,7 +1,6 @@
 """Copies, checks and restores the variables that training changes."""
 
 import math
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from eagerdbg._python import signals
+from eagerdbg._tf import names
+from eagerdbg._tf.keras import attributes
 from eagerdbg._tf.ops import kernels, pause, tensors
 from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.errors import UsageError
@@ -18,8 +19,6 @@ from eagerdbg.trace import dtypes
 from eagerdbg.trace.events import Divergence
 from eagerdbg.training.weight_sizes import SizeHistory
 
-_COUNTER = re.compile(r"(^|/)(iterations?|iter|global_step)(_\d+)?$")
-_STATISTICS = re.compile(r"(moving|running)_(mean|var|std)\w*$")
 _FLOATS = {each.as_datatype_enum for each in (tf.float16, tf.bfloat16, tf.float32, tf.float64)}
 _FLOATS |= {tf.complex64.as_datatype_enum, tf.complex128.as_datatype_enum}
 
@@ -27,23 +26,23 @@ _FLOATS |= {tf.complex64.as_datatype_enum, tf.complex128.as_datatype_enum}
 def handles_of(owner: Any) -> Iterator[Handle]:
     if isinstance(owner, tf.Variable):
         # A distributed variable has one copy per replica, and they can differ.
-        yield from (each.handle for each in getattr(owner, "values", [owner]))
+        yield from (copy.handle for copy in attributes.replica_copies(owner))
     elif isinstance(owner, tf.random.Generator):
         yield from handles_of(owner.state)
-    elif isinstance(getattr(owner, "value", None), tf.Variable):  # A Keras variable.
-        yield from handles_of(owner.value)
+    elif isinstance(inner := attributes.wrapped_variable(owner), tf.Variable):
+        yield from handles_of(inner)
     elif isinstance(owner, list | tuple | dict):
         for each in owner.values() if isinstance(owner, dict) else owner:
             yield from handles_of(each)
     elif hasattr(owner, "variables"):
         own = owner.variables() if callable(owner.variables) else owner.variables
-        yield from handles_of([list(own), getattr(owner, "metrics_variables", [])])
+        yield from handles_of([list(own), attributes.metric_variables(owner)])
     else:
         raise UsageError(f"state takes models, optimizers, metrics, variables and random generators, not {owner!r}")
 
 
 def name_of(handle: Handle) -> str:
-    return tensors.variable_name(handle) or "Variable"
+    return tensors.variable_name(handle) or names.UNNAMED_VARIABLE
 
 
 def is_float(dtype: int | None) -> bool:
@@ -52,7 +51,7 @@ def is_float(dtype: int | None) -> bool:
 
 def is_step_counter(handle: Handle) -> bool:
     """Whether it is an optimizer's count of its updates."""
-    is_named_so = _COUNTER.search(name_of(handle)) is not None
+    is_named_so = names.STEP_COUNTER.search(name_of(handle)) is not None
     return is_named_so and tensors.is_scalar_variable(handle) and not is_float(kernels.variable_dtype(handle))
 
 
@@ -182,7 +181,7 @@ class Health:
         def is_the_models(key: int) -> bool:
             handle, value = bad[key]
             is_slot = key in self._from_gradients and value.shape.rank and tensors.shape_of(value) in shapes
-            return key in self._trained or bool(is_slot) or _STATISTICS.search(name_of(handle)) is not None
+            return key in self._trained or bool(is_slot) or names.LAYER_STATISTIC.search(name_of(handle)) is not None
 
         own = [handle for key, (handle, _) in bad.items() if is_the_models(key)]
         return own, [handle for key, (handle, _) in bad.items() if not is_the_models(key)]

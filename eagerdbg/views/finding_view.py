@@ -8,7 +8,8 @@ import numpy as np
 
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import places
-from eagerdbg.analysis.checks.gradient_health import SYMPTOM_NOTES, Note
+from eagerdbg.analysis.notes import GRADIENT_NOTES, Note
+from eagerdbg.analysis.op_types import DELIVERIES
 from eagerdbg.analysis.why.finding import Finding, batch_role, built_at_code, origin_only_saw_it
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op, Tensor
@@ -97,7 +98,7 @@ def sections(finding: Finding) -> dict[str, list[Line]]:
         "line": [finding.file and summary.place(finding.file, finding.line), finding.code and f"  {finding.code}"],
         "layer": _layer(finding),
         "inputs": [*map(_input, op.inputs[:_INPUTS_SHOWN]), _where_it_broke(op)]
-        if op and op.type not in values.DELIVERIES
+        if op and op.type not in DELIVERIES
         else [],
         "element": _elements(finding),
         "cause": [finding.cause and " ".join(finding.cause.split())[:400]],
@@ -105,7 +106,7 @@ def sections(finding: Finding) -> dict[str, list[Line]]:
         "path": _path(finding) if len(finding.path) > 1 else [],
         "damage": [finding.damage and _damage(finding.damage)],
         "problem": list(diagnosis_view.problem_lines(finding.problems)),
-        "note": [note_text(note) for note in finding.notes if not (finding.problems and note.kind in SYMPTOM_NOTES)],
+        "note": [note_text(note) for note in finding.notes if not (finding.problems and note.kind in GRADIENT_NOTES)],
     }
     return {label: lines for label, body in found.items() if (lines := [line for line in body if line])}
 

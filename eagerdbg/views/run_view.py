@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from eagerdbg.analysis import overview
-from eagerdbg.analysis.checks import gradient_health
+from eagerdbg.analysis.checks import diagnosis
 from eagerdbg.trace import dump_dirs, query
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import finding_view, summary
@@ -40,7 +40,7 @@ def facts(trace: Trace, about: overview.Overview) -> dict[str, str]:
 
 def view(trace: Trace) -> Output:
     about, error = overview.Overview(trace), overview.ending(trace)
-    gaps, state, notes = overview.gaps(trace), overview.state(trace), gradient_health.notes(trace)
+    gaps, state, notes = overview.gaps(trace), overview.state(trace), diagnosis.gradient_notes(trace)
     first = about.first_non_finite
 
     def lines() -> Iterator[Line]:

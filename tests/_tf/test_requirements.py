@@ -17,12 +17,13 @@ from tensorflow.python.ops import script_ops
 
 import eagerdbg
 from eagerdbg._tf import requirements
-from eagerdbg._tf.data import callbacks, callers
+from eagerdbg._tf.data import builders, callbacks, callers
 from eagerdbg._tf.ops import functions
 from eagerdbg.errors import UnsupportedVersionError
 from eagerdbg.op_callbacks import stream
 
 FEATURES = [each for each in vars(requirements).values() if isinstance(each, requirements.Feature)]
+FEATURES.append(builders.REQUIRED)
 
 
 @pytest.mark.parametrize("feature", FEATURES, ids=lambda feature: feature.name)

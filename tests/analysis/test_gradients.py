@@ -13,7 +13,7 @@ from support import command
 
 import eagerdbg
 from eagerdbg.analysis import layers
-from eagerdbg.analysis.checks import gradient_health
+from eagerdbg.analysis.checks import diagnosis
 from eagerdbg.trace import backward, events, query
 
 TOKENS = np.int32([[1, 1, 2], [1, 3, 1], [2, 1, 1], [1, 1, 0]])
@@ -131,7 +131,7 @@ def test_each_layer_and_variable_has_the_gradient_of_the_tape(library, how):
     for_checks = {name: found.health.magnitude for name, found in layers.largest_gradients(trace, passes[0]).items()}
     by_layer = {part.removesuffix("#1"): largest(arrays) for part, arrays in expected.items()}
     assert for_checks == pytest.approx(by_layer, 1e-4)
-    assert gradient_health.notes(trace) == ()
+    assert diagnosis.gradient_notes(trace) == ()
 
     for arrays in expected.values():
         for name, array in arrays.items():
@@ -178,7 +178,7 @@ def test_the_notes_judge_a_gradient_without_its_loss_scale():
         with tf.GradientTape() as tape:
             loss = optimizer.scale_loss(tf.reduce_sum(weight * 1e-9))
         tape.gradient(loss, weight)
-    (note,) = gradient_health.notes(eagerdbg.load(run.path))
+    (note,) = diagnosis.gradient_notes(eagerdbg.load(run.path))
     assert note.message == "gradients of weight vanish: at most 1e-09"
 
 

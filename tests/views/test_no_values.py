@@ -15,8 +15,8 @@ from support import command, untraceable
 from support_reports import MARKER, assert_no_leak, pages
 
 import eagerdbg
-from eagerdbg.analysis.checks.gradient_health import Note
 from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.notes import Note
 from eagerdbg.analysis.overview import GapKind
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.op_callbacks import stream

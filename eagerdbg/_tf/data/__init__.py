@@ -2,7 +2,10 @@
 
 from typing import Any, TypeAlias
 
+from eagerdbg._tf import requirements
 from eagerdbg._tf.types import TfTensor
+
+requirements.check_imports()
 
 Dataset: TypeAlias = Any
 #: A TypeSpec, or a tuple or dict of them.

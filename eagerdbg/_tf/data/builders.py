@@ -3,6 +3,8 @@
 import enum
 from collections.abc import Iterator
 
+from eagerdbg._tf import requirements
+
 
 class Kind(enum.Enum):
     """A kind of stage, as the user spells it. Its value lists its builders, below tensorflow.python.data."""
@@ -62,3 +64,8 @@ def all_builders() -> Iterator[tuple[Kind, str, bool]]:
     for kind in Kind:
         for path in kind.value.split():
             yield kind, f"data.{path}", path.rpartition(".")[2] not in _NOT_IN_EVERY_RELEASE
+
+
+REQUIRED = requirements.Feature(
+    requirements.DEBUG_MODE.name, " ".join(path for _, path, always in all_builders() if always)
+)

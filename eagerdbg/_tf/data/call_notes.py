@@ -285,6 +285,7 @@ def install_beside_debug_mode(patches: Patches) -> None:
 
 def install(patches: Patches, substitute: Substituter | None) -> None:
     """`substitute(dataset)` is asked for each dataset that is built eagerly from here on."""
+    requirements.check(builders.REQUIRED)
     requirements.check(requirements.DEBUG_MODE)
     requirements.check(requirements.ELEMENT_IDS)
     known: list[tuple[Kind | None, str]] = [(kind, path) for kind, path, _ in builders.all_builders()]

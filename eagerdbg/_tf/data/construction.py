@@ -67,6 +67,7 @@ def unseen_stages(dataset: Dataset, with_functions: bool) -> Iterator[Dataset]:
 
 
 def install(patches: Patches, listener: Listener) -> None:
+    requirements.check(builders.REQUIRED)
     requirements.check(requirements.DEBUG_MODE)
     for kind, path, _ in builders.all_builders():
         module_name, _dot, name = path.rpartition(".")

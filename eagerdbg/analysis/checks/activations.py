@@ -9,13 +9,18 @@ from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import is_linear_layer, maker
 from eagerdbg.analysis.checks.training import Loss
-from eagerdbg.trace import events, query
+from eagerdbg.analysis.notes import Note, NoteKind
+from eagerdbg.analysis.op_types import RELUS
+from eagerdbg.trace import events, layout, query
+from eagerdbg.trace.backward import BackwardPass
 from eagerdbg.trace.problem import Problem
-from eagerdbg.trace.records import Op
+from eagerdbg.trace.records import Health, Op
+from eagerdbg.trace.sites import scope_of
 from eagerdbg.trace.trace import Trace
 
 _DEAD, _SATURATED = 0.98, 0.9
 _FEWEST_VALUES = 16
+_MAX_RELUS_READ = 1000
 
 
 def _layer_activations(trace: Trace, *types: str) -> Iterator[tuple[Loss, list[Op]]]:
@@ -28,15 +33,37 @@ def _layer_activations(trace: Trace, *types: str) -> Iterator[tuple[Loss, list[O
                 yield loss, runs
 
 
+def _dead_percent(healths: list[Health]) -> int | None:
+    """Takes some outputs of a ReLU. Gives how many in 100 of their values are zero, if that makes it dead."""
+    share = sum(health.zero_count or 0 for health in healths) / sum(health.size for health in healths)
+    return math.floor(100 * share) if share >= _DEAD else None
+
+
 def dead_units(trace: Trace) -> Iterator[Problem]:
-    for _, runs in _layer_activations(trace, "Relu", "Relu6"):
+    for _, runs in _layer_activations(trace, *RELUS):
         healths = [health for op in runs[-2:] if (health := op.outputs[0].health)]
-        size = sum(health.size for health in healths)
-        if size >= _FEWEST_VALUES and (share := sum(health.zero_count or 0 for health in healths) / size) >= _DEAD:
-            message = f"{math.floor(100 * share)}% of the outputs of {runs[-1].name} are zero, so it passes no gradient"
+        if sum(health.size for health in healths) >= _FEWEST_VALUES and (percent := _dead_percent(healths)):
+            message = f"{percent}% of the outputs of {runs[-1].name} are zero, so it passes no gradient"
             fix = "lower the learning rate, start from random weights and zero biases, or use a leaky ReLU"
             yield problem(Kind.DEAD_UNITS, "likely", line_of(trace, runs[-1]), message, fix)
             return  # The layers after it are starved by it.
+
+
+def notes(trace: Trace, passes: list[BackwardPass]) -> Iterator[Note]:
+    """Each ReLU outside the pipelines that has been dead in every run since the first of these passes."""
+    relus = query.select(trace, lambda site: site.type in RELUS and site.phase == "forward")
+    relus = relus[query.column(trace, "step")[relus] >= passes[0].step]
+    relus = relus[query.column(trace, "element")[relus] == layout.ABSENT]
+    percents = collections.defaultdict(list)
+    for index in relus[-_MAX_RELUS_READ:]:
+        op = trace.ops[index]
+        health = op.outputs[0].health if op.outputs else None
+        if health and health.size > 1 and health.zero_count is not None:
+            percents[scope_of(op.name) or op.name, op.file, op.line].append(_dead_percent([health]) or 0)
+    for (subject, file, line), seen in percents.items():
+        if all(seen):
+            message = f"the ReLU of {subject} is dead: {min(seen)}% of its outputs are zero"
+            yield Note(NoteKind.DEAD_RELU, subject, message, file, line)
 
 
 def saturated(trace: Trace) -> Iterator[Problem]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from eagerdbg._tf import names
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import loss_terms, training
 from eagerdbg.analysis.checks.kinds import Kind
-from eagerdbg.analysis.checks.places import library_frames, line_of, problem
+from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import StepGraph, made_by
+from eagerdbg.analysis.stacks import ran_inside
 from eagerdbg.trace.problem import Certainty, Problem
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
@@ -68,7 +70,7 @@ def _is_only_averaged(graph: StepGraph, op: Op) -> bool:
 def _in_keras_loss(graph: StepGraph, op: Op) -> bool:
     """Keras's own losses are meant for an output and targets of one shape."""
     first, second = (each.shape for each in op.inputs)
-    if first == second or not any(frame.file.endswith("losses.py") for frame in library_frames(op)):
+    if first == second or not ran_inside(op, names.KERAS_LOSS):
         return False
     return any(term.op.index == op.index for term in loss_terms.distances(graph))
 

@@ -1,23 +1,51 @@
 """Checks for variables that never get a gradient."""
 
 import collections
+import enum
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+from eagerdbg._tf.names import UNNAMED_VARIABLE
 from eagerdbg.analysis import overview, values
-from eagerdbg.analysis.checks import gradient_health, needs, training
+from eagerdbg.analysis.checks import needs, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import line_of, problem
-from eagerdbg.analysis.checks.step_graph import StepGraph, cuts_gradient, made_by
+from eagerdbg.analysis.checks.step_graph import StepGraph, cuts_gradient, makers
 from eagerdbg.analysis.checks.training import Loss
-from eagerdbg.trace import query
+from eagerdbg.analysis.notes import Note, NoteKind
+from eagerdbg.trace import lineage, query
+from eagerdbg.trace.backward import BackwardPass
 from eagerdbg.trace.events import NoGradients
-from eagerdbg.trace.problem import Certainty, Problem
+from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Op
+from eagerdbg.trace.sites import Site
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import walk
 
-_UNNAMED, _NAMES_SHOWN = "Variable", 3
+_NAMES_SHOWN = 3
+_MAX_NOTES = 20
+_MAX_OPS_FOLLOWED = 5000
 _INSIDE_THE_TAPE = "compute the loss from the variables with TensorFlow's ops, inside the tape"
+
+
+class _BreakKind(enum.Enum):
+    """Why no gradient reaches a variable. Its value says so, with a place for the name of the op."""
+
+    CUT = "{} has none, and cuts the path"
+    UNTAPED = "{} leads to the loss, but the tape did not see it or an op after it"
+    DEAD_END = "the path ends at {}, whose result no op takes to the loss (.numpy() cuts it, for one)"
+
+
+@dataclass(frozen=True)
+class _Break:
+    kind: _BreakKind
+    op: Op
+    #: False if the path may be that of another variable of the same name.
+    is_sure: bool = True
+
+    def __str__(self) -> str:
+        return self.kind.value.format(self.op.name)
 
 
 def _never_connected(loss: Loss, losses: list[Loss]) -> list[int]:
@@ -27,16 +55,13 @@ def _never_connected(loss: Loss, losses: list[Loss]) -> list[int]:
     if not found:
         return []
     others = (each for other in losses if other is not loss for each in other.passes)
-    elsewhere = {source.variable for each in others for source in each.sources if source.connected} - {_UNNAMED}
+    elsewhere = {source.variable for each in others for source in each.sources if source.connected} - {UNNAMED_VARIABLE}
     return [at for at in found if names[at] not in elsewhere]
 
 
 def _reached_by_gradients(graph: StepGraph) -> set[int]:
-    found = {op.index for op in map(made_by, graph.targets) if op}
-    for op in reversed(graph.ops):
-        if op.index in found and not cuts_gradient(op):
-            found.update(earlier.index for earlier in map(made_by, op.inputs) if earlier)
-    return found
+    reached = graph.before(graph.ends, lambda op: [] if cuts_gradient(op) else makers(op))
+    return {op.index for op in reached}
 
 
 def _first_cut(graph: StepGraph, read: Op) -> Op | None:
@@ -57,37 +82,69 @@ def _listed(loss: Loss, positions: list[int]) -> str:
     sources = loss.passes[0].sources
     if len(positions) == len(sources) > 1:
         return "no variable gets a gradient"
-    names = [str(sources[at].variable).replace(_UNNAMED, f"variable {at} of the list") for at in positions]
+    names = [str(sources[at].variable).replace(UNNAMED_VARIABLE, f"variable {at} of the list") for at in positions]
     more = f" and {len(names) - _NAMES_SHOWN} more" if names[_NAMES_SHOWN:] else ""
     return f"{', '.join(names[:_NAMES_SHOWN])}{more} {'get' if names[1:] else 'gets'} no gradient"
 
 
+def _path_end(trace: Trace, backward: BackwardPass, variable: str) -> Op | None:
+    """The last op before a backward pass that the variable's values went through."""
+    last = -1 if backward.last_op is None else backward.last_op
+
+    def reads_it(site: Site) -> bool:
+        is_read = any(given.variable == variable for given in site.inputs)
+        return is_read and site.phase == "forward" and bool(site.outputs) and not site.outputs[0].variable
+
+    def uses_values(index: int) -> bool:
+        site = query.site_of(trace, index)
+        return index <= last and site.phase == "forward" and site.type not in lineage.VALUE_FREE
+
+    def later(index: int) -> Iterator[int]:
+        return filter(uses_values, lineage.consumers(trace.ops, index))
+
+    reads = query.select(trace, reads_it, steps=backward.step)
+    starts = reads[reads <= last].tolist()
+    end = max(walk(starts, later, limit=max(_MAX_OPS_FOLLOWED, len(starts))), default=None)
+    return None if end is None else trace.ops[end]
+
+
+def _find_break(trace: Trace, graph: StepGraph, positions: list[int]) -> _Break | None:
+    """Takes the positions of variables that got no gradient. Gives where the path from them to the loss breaks."""
+    reads, is_sure = _reads(graph, positions)
+    reached = _reached_by_gradients(graph)
+    cut_off = [op for op in reads if op.index not in reached or cuts_gradient(op)]
+    for read in cut_off[:_NAMES_SHOWN]:
+        if cut := _first_cut(graph, read):
+            return _Break(_BreakKind.CUT, cut, is_sure)
+    if is_sure and reads:
+        return _Break(_BreakKind.UNTAPED, reads[0])
+    sources = graph.backward.sources
+    variable = str(sources[positions[0]].variable)
+    if any(source.variable == variable and at not in positions for at, source in enumerate(sources)):
+        return None
+    end = _path_end(trace, graph.backward, variable)
+    return None if end is None else _Break(_BreakKind.DEAD_END, end)
+
+
 def _explain(trace: Trace, loss: Loss, positions: list[int], is_alone: bool) -> Problem:
-    graph, sources = loss.graphs[0], loss.passes[0].sources
+    sources = loss.passes[0].sources
     is_all = len(positions) == len(sources)
-    reads, is_known = _reads(graph, positions)
-    reached, start = _reached_by_gradients(graph), _listed(loss, positions)
-    cut_off = [op for op in reads if (op.index not in reached or cuts_gradient(op))]
-    if cuts := [cut for op in cut_off[:_NAMES_SHOWN] if (cut := _first_cut(graph, op))]:
-        cut, is_named = cuts[0], all(sources[at].variable != _UNNAMED for at in positions)
-        is_meant = cut.type == "StopGradient" and not is_all
-        certainty: Certainty = "certain" if is_known and (is_alone or is_named) and not is_meant else "likely"
-        fix = f"compute the loss from the values before this {cut.type}, or leave these variables out of training"
-        message = f"{start}: {cut.name} has none, and cuts the path"
-        return problem(Kind.NO_GRADIENT, certainty, line_of(trace, cut), message, fix)
-    certainty = "certain" if is_all and is_alone else "likely"
-    fix = _INSIDE_THE_TAPE + ("" if is_all else ", or leave them out of training")
-    if is_known and reads:
-        message = f"{start}: {reads[0].name} leads to the loss, but the tape did not see it or an op after it"
-        return problem(Kind.NO_GRADIENT, certainty, (reads[0].file or "", reads[0].line or 0), message, fix)
-    names = [source.variable for source in sources]
-    is_unique = is_all or names.count(names[positions[0]]) == 1
-    if is_unique and (end := gradient_health.path_end(trace, loss.passes[0], str(sources[positions[0]].variable))):
-        message = (
-            f"{start}: the path ends at {end.name}, whose result no op takes to the loss (.numpy() cuts it, for one)"
-        )
-        return problem(Kind.NO_GRADIENT, certainty, line_of(trace, end), message, fix)
-    return problem(Kind.NO_GRADIENT, certainty, loss.place, f"{start}: no taped op leads from there to the loss", fix)
+    found = _find_break(trace, loss.graphs[0], positions)
+    message = f"{_listed(loss, positions)}: {found or 'no taped op leads from there to the loss'}"
+    is_certain = is_all and is_alone
+    fix = _INSIDE_THE_TAPE if is_all else f"{_INSIDE_THE_TAPE}, or leave them out of training"
+    if found is None:
+        place = loss.place
+    elif found.kind is _BreakKind.UNTAPED:
+        place = found.op.file or "", found.op.line or 0
+    else:
+        place = line_of(trace, found.op)
+    if found and found.kind is _BreakKind.CUT:
+        is_named = all(sources[at].variable != UNNAMED_VARIABLE for at in positions)
+        is_meant = found.op.type == "StopGradient" and not is_all
+        is_certain = found.is_sure and (is_alone or is_named) and not is_meant
+        fix = f"compute the loss from the values before this {found.op.type}, or leave these variables out of training"
+    return problem(Kind.NO_GRADIENT, "certain" if is_certain else "likely", place, message, fix)
 
 
 def _only_zeros(trace: Trace, loss: Loss) -> Iterator[Problem]:
@@ -133,3 +190,23 @@ def no_gradient(trace: Trace) -> Iterator[Problem]:
             yield _explain(trace, loss, positions, is_alone=len(losses) == 1)
         else:
             yield from _only_zeros(trace, loss)
+
+
+def notes(trace: Trace, passes: list[BackwardPass]) -> Iterator[Note]:
+    """Each variable that got a gradient in none of these passes, as the last one that asked for it shows."""
+    connected = {source.variable for backward in passes for source in backward.sources if source.connected}
+    last_pass = {}
+    for backward in passes:
+        for source in backward.sources:
+            if source.variable and source.variable not in connected:
+                last_pass[source.variable] = backward
+    graphs: dict[BackwardPass, StepGraph] = {}
+    for variable, backward in list(last_pass.items())[:_MAX_NOTES]:
+        if backward not in graphs:
+            graphs[backward] = StepGraph(trace, backward)
+        positions = [at for at, source in enumerate(backward.sources) if source.variable == variable]
+        start = f"{variable} got no gradient"
+        if found := _find_break(trace, graphs[backward], positions):
+            yield Note(NoteKind.NO_GRADIENT, variable, f"{start}: {found}", found.op.file, found.op.line)
+        else:
+            yield Note(NoteKind.NO_GRADIENT, variable, f"{start}: nothing read it in step {backward.step}")

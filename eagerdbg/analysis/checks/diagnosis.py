@@ -2,7 +2,7 @@
 
 import os
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from eagerdbg._python.display import Displayed
@@ -28,6 +28,8 @@ from eagerdbg.analysis.checks import (
     training,
 )  # fmt: skip
 from eagerdbg.analysis.checks.kinds import SYMPTOMS, Kind
+from eagerdbg.analysis.notes import Note
+from eagerdbg.trace import query
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.trace import Trace
 
@@ -61,6 +63,9 @@ CHECKS: dict[Kind, tuple[Check, *tuple[needs.Need, ...]]] = {
     Kind.STARVED: (supplies.starved, needs.a_pipeline),
     Kind.DECODER_WARNING: (decoders.decoder_warning, needs.new_events, needs.an_image),
 }
+#: The checks that also say what they measure in the last few backward passes, whether or not that is a problem.
+_NOTES = cut_gradients.notes, activations.notes, gradient_sizes.notes
+_PASSES_NOTED = 5
 
 
 @dataclass(frozen=True)
@@ -79,32 +84,39 @@ class Diagnosis(Displayed):
     incomplete: str | None = None
 
 
-class _Failure(str):
-    """Why a check that has all that it needs gave no result."""
+@dataclass(frozen=True)
+class _Outcome:
+    problems: Sequence[Problem] = ()
+    #: Why the check could not look for them.
+    not_checked: str | None = None
+    #: Whether it raised, though the trace has all that it needs.
+    has_failed: bool = False
 
 
-def _run(trace: Trace, kind: Kind) -> list[Problem] | str:
-    """The problems, or why they cannot be looked for."""
+def _run(trace: Trace, kind: Kind) -> _Outcome:
     check, *wanted = CHECKS[kind]
     try:
-        return next(filter(None, (need(trace) for need in wanted)), None) or list(check(trace))
+        for need in wanted:
+            if missing := need(trace):
+                return _Outcome(not_checked=missing)
+        return _Outcome(list(check(trace)))
     except Exception as error:  # The other checks, and `why`, still have something to say.
         if trace.damage:
-            return _Failure(f"the trace is damaged: {trace.damage[0]}")
+            return _Outcome(not_checked=f"the trace is damaged: {trace.damage[0]}", has_failed=True)
         last = traceback.extract_tb(error.__traceback__)[-1]
         place = f"{os.path.basename(last.filename)}:{last.lineno}"
-        return _Failure(f"a bug in eagerdbg: {error!r} at {place}. Please report it")
+        return _Outcome(not_checked=f"a bug in eagerdbg: {error!r} at {place}. Please report it", has_failed=True)
 
 
-def _incomplete(trace: Trace, results: Iterable[list[Problem] | str]) -> str | None:
+def _incomplete(trace: Trace, outcomes: Iterable[_Outcome]) -> str | None:
     """A kind that does not apply, as `split_leak` does not without a pipeline, leaves the answer complete."""
     if gap := overview.unobserved(trace):
         return f"not observed: {gap}"
-    failures = (str(result) for result in results if isinstance(result, _Failure))
+    failures = (outcome.not_checked for outcome in outcomes if outcome.has_failed)
     return needs.all_ops(trace) or needs.new_events(trace) or next(failures, None)
 
 
-def _distinct(problems: list[Problem]) -> list[Problem]:
+def _distinct(problems: Sequence[Problem]) -> list[Problem]:
     """One for each line, the surest first."""
     found: dict[tuple[str, int], Problem] = {}
     for each in sorted(problems, key=lambda each: each.certainty != "certain"):
@@ -112,7 +124,7 @@ def _distinct(problems: list[Problem]) -> list[Problem]:
     return list(found.values())
 
 
-def _run_all(trace: Trace, kinds: Iterable[Kind]) -> dict[Kind, list[Problem] | str]:
+def _run_all(trace: Trace, kinds: Iterable[Kind]) -> dict[Kind, _Outcome]:
     try:
         return {kind: _run(trace, kind) for kind in kinds}
     finally:
@@ -120,17 +132,35 @@ def _run_all(trace: Trace, kinds: Iterable[Kind]) -> dict[Kind, list[Problem] | 
         readings.readings.cache_clear()
 
 
-def problems_of(trace: Trace, kind: Kind) -> list[Problem]:
-    result = _run_all(trace, [kind])[kind]
-    return [] if isinstance(result, str) else result
+def problems_of(trace: Trace, kind: Kind) -> Sequence[Problem]:
+    return _run_all(trace, [kind])[kind].problems
+
+
+def gradient_notes(trace: Trace) -> tuple[Note, ...]:
+    """Notes on gradients that are finite and may still be wrong. They need less of a trace than problems do."""
+    passes = query.backward_passes(trace, last=_PASSES_NOTED)
+    found: list[Note] = []
+    if passes:
+        for notes in _NOTES:
+            found += notes(trace, passes)
+    return tuple(found)
 
 
 def diagnose(trace: Trace) -> Diagnosis:
-    results = _run_all(trace, Kind)
-    found = {kind: _distinct(result) for kind, result in results.items() if not isinstance(result, str)}
-    symptoms = {symptom for kind in found if found[kind] for symptom in SYMPTOMS.get(kind, ())}
-    problems = [each for kind in found if kind not in symptoms for each in found[kind]]
-    not_checked = [NotChecked(kind.value, str(result)) for kind, result in results.items() if isinstance(result, str)]
-    problems.sort(key=lambda each: each.certainty != "certain")
-    checked = tuple(kind.value for kind in found)
-    return Diagnosis(tuple(problems), checked, tuple(not_checked), _incomplete(trace, results.values()))
+    outcomes = _run_all(trace, Kind)
+    symptoms: set[Kind] = set()
+    for kind, outcome in outcomes.items():
+        if outcome.problems:
+            symptoms.update(SYMPTOMS.get(kind, ()))
+    problems = []
+    checked = []
+    not_checked = []
+    for kind, outcome in outcomes.items():
+        if outcome.not_checked:
+            not_checked.append(NotChecked(kind.value, outcome.not_checked))
+            continue
+        checked.append(kind.value)
+        if kind not in symptoms:
+            problems += _distinct(outcome.problems)
+    problems.sort(key=lambda problem: problem.certainty != "certain")
+    return Diagnosis(tuple(problems), tuple(checked), tuple(not_checked), _incomplete(trace, outcomes.values()))

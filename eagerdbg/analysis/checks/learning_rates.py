@@ -2,21 +2,20 @@
 
 import numpy as np
 
+from eagerdbg._tf import names
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.trace import query
 from eagerdbg.trace.records import Array, Op
 from eagerdbg.trace.trace import Trace
 
-#: The methods in which Keras 3, and the legacy optimizers of tf_keras, call a schedule.
-_SCHEDULING = "_get_current_learning_rate", "_decayed_lr"
-
 
 def _gives_rate(op: Op) -> bool:
     if not op.outputs or not values.is_float(op.outputs[0]):
         return False
-    is_read = (values.variable_of(op.outputs[0]) or "").endswith("learning_rate")
-    return is_read or any(frame.function in _SCHEDULING for frame in op.stack)
+    if names.LEARNING_RATE.search(values.variable_of(op.outputs[0]) or ""):
+        return True
+    return names.LEARNING_RATE_SCHEDULE.is_in(op.stack)
 
 
 def _ops(trace: Trace) -> Array:

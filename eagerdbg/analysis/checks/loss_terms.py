@@ -1,15 +1,19 @@
 """Finds where a loss compares the model's output with the targets."""
 
 import enum
-import re
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from eagerdbg.analysis.checks import places
-from eagerdbg.analysis.checks.step_graph import StepGraph, made_by, unwrap
+from eagerdbg._tf import names
+from eagerdbg.analysis.checks.step_graph import StepGraph, makers, unwrap
+from eagerdbg.analysis.op_types import SELECTS
+from eagerdbg.analysis.stacks import library_frames, ran_inside
 from eagerdbg.trace import lineage
 from eagerdbg.trace.records import Frame, Op, Tensor
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import walk
 
 
 class Family(enum.Enum):
@@ -18,18 +22,11 @@ class Family(enum.Enum):
     SPARSE = "sparse categorical cross-entropy"
 
 
-#: By the names of TensorFlow's and Keras's functions.
 _FAMILIES = {
-    "binary_crossentropy": Family.BINARY,
-    "sigmoid_cross_entropy_with_logits": Family.BINARY,
-    "weighted_cross_entropy_with_logits": Family.BINARY,
-    "categorical_crossentropy": Family.CATEGORICAL,
-    "softmax_cross_entropy_with_logits_v2_helper": Family.CATEGORICAL,
-    "sparse_categorical_crossentropy": Family.SPARSE,
-    "sparse_softmax_cross_entropy_with_logits": Family.SPARSE,
+    Family.BINARY: names.BINARY_CROSS_ENTROPY,
+    Family.CATEGORICAL: names.CATEGORICAL_CROSS_ENTROPY,
+    Family.SPARSE: names.SPARSE_CROSS_ENTROPY,
 }
-_BACKENDS = re.compile(r"keras[/\\]src[/\\]backend|tensorflow[/\\]python[/\\]ops")
-_KERAS = re.compile(r"keras[/\\]src[/\\]")
 _CORES = frozenset("Log Log1p SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits".split())
 
 
@@ -53,65 +50,82 @@ class Distance:
     targets: Tensor
 
 
-def _call(op: Op) -> tuple[Frame, ...] | None:
-    """The frames down to the library's cross-entropy that ran the op, without that one's line."""
-    inner = places.library_frames(op)
-    for depth, frame in enumerate(inner):
-        # Keras's `losses` smooths the labels and takes means, and its backend does the rest.
-        if frame.function in _FAMILIES and _BACKENDS.search(frame.file):
-            return (*op.stack[: len(op.stack) - len(inner) + depth], frame._replace(line=0))
+class _Call(NamedTuple):
+    """A call of a library's cross-entropy."""
+
+    family: Family
+    #: The frames down to that function, without its own line.
+    stack: tuple[Frame, ...]
+
+
+@functools.lru_cache(maxsize=4096)
+def _family_of(frame: Frame) -> Family | None:
+    for family, code in _FAMILIES.items():
+        if code.has(frame):
+            return family
     return None
 
 
-def _cross_entropy(graph: StepGraph, core: Op, call: tuple[Frame, ...], seen: set[int]) -> CrossEntropy | None:
-    inside, given = [core], {}
-    seen.add(core.index)
-    for op in inside:
-        for other in (*filter(None, map(made_by, op.inputs)), *graph.users(op)):
-            if other.index not in seen and _call(other) == call:
-                seen.add(other.index)
-                inside.append(other)
+def _call(op: Op) -> _Call | None:
+    """The cross-entropy that ran the op, if one did."""
+    inner = library_frames(op)
+    for depth, frame in enumerate(inner, len(op.stack) - len(inner)):
+        if family := _family_of(frame):
+            return _Call(family, (*op.stack[:depth], frame._replace(line=0)))
+    return None
+
+
+def _ops_of_call(graph: StepGraph, core: Op, call: _Call) -> list[Op]:
+    """Takes one op of a cross-entropy. Gives all of them."""
+
+    def neighbours(op: Op) -> list[Op]:
+        return [other for other in (*makers(op), *graph.users(op)) if _call(other) == call]
+
+    return list(walk([core], neighbours))
+
+
+def _cross_entropy(graph: StepGraph, family: Family, inside: list[Op]) -> CrossEntropy | None:
+    """Takes the ops of a cross-entropy. Gives None unless exactly one of its arguments is learned."""
     own = {op.index for op in inside}
-    for tensor in (each for op in inside for each in op.inputs):
-        if tensor.producer is None or tensor.op.index not in own:
-            given[tensor.op.index, tensor.slot] = tensor
+    given = {}
+    for op in inside:
+        for tensor in op.inputs:
+            if tensor.producer is None or tensor.op.index not in own:
+                given[tensor.op.index, tensor.slot] = tensor
     outputs = list(filter(graph.is_learned, given.values()))
     if len(outputs) != 1 or not outputs[0].shape:
         return None
     (output,) = outputs
+    alike = [tensor for tensor in given.values() if tensor is not output and tensor.shape == output.shape]
     # A graph has the zeros of a `where` as a constant.
-    alike = [each for each in given.values() if each is not output and each.shape == output.shape]
-    alike = [each for each in alike if each.health and each.health.zero_count != each.health.size]
-    targets = alike[0] if len({each.health for each in alike}) == 1 else None
+    alike = [tensor for tensor in alike if tensor.health and tensor.health.zero_count != tensor.health.size]
+    targets = alike[0] if len({tensor.health for tensor in alike}) == 1 else None
     wants_logits = not any(op.type == "Log" for op in inside)
-    return CrossEntropy(
-        _FAMILIES[call[-1].function], wants_logits, output, targets, max(inside, key=lambda op: op.index)
-    )
+    last = max(inside, key=lambda op: op.index)
+    return CrossEntropy(family, wants_logits, output, targets, last)
 
 
 def cross_entropies(graph: StepGraph) -> Iterator[CrossEntropy]:
-    seen: set[int] = set()
+    done: set[int] = set()
     for op in graph.ops:
-        call = _call(op) if op.type in _CORES and op.index not in seen else None
-        if call and (found := _cross_entropy(graph, op, call, seen)):
+        if op.type not in _CORES or op.index in done or (call := _call(op)) is None:
+            continue
+        inside = _ops_of_call(graph, op, call)
+        done.update(inner.index for inner in inside)
+        if found := _cross_entropy(graph, call.family, inside):
             yield found
 
 
 def bypassed_activation(trace: Trace, term: CrossEntropy) -> Op | None:
     """Keras takes a cross-entropy from the logits of a model's last sigmoid or softmax, whichever of the two it is."""
     logits = unwrap(term.output)
-    if not term.wants_logits or logits.producer is None or not any(map(_is_keras, places.library_frames(term.last))):
+    if not term.wants_logits or logits.producer is None or not ran_inside(term.last, names.KERAS):
         return None
     users = (trace.ops[index] for index in lineage.consumers(trace.ops, logits.op.index, logits.slot))
     for op in users:
-        in_layer = any("layers" in frame.file and _is_keras(frame) for frame in places.library_frames(op))
-        if op.type in ("Sigmoid", "Softmax") and op.phase == "forward" and in_layer:
+        if op.type in ("Sigmoid", "Softmax") and op.phase == "forward" and ran_inside(op, names.KERAS_LAYER):
             return op
     return None
-
-
-def _is_keras(frame: Frame) -> bool:
-    return bool(_KERAS.search(frame.file))
 
 
 def is_square(op: Op) -> bool:
@@ -123,7 +137,7 @@ def is_square(op: Op) -> bool:
 def is_distance(graph: StepGraph, op: Op) -> bool:
     if op.type != "Sub":
         return op.type == "SquaredDifference"
-    if any(frame.function == "log_cosh" for frame in places.library_frames(op)):
+    if ran_inside(op, names.LOG_COSH):
         return all(each.shape for each in op.inputs)
     return any(user.type == "Abs" or (is_square(user) and user.type != "SquaredDifference") for user in graph.users(op))
 
@@ -141,7 +155,7 @@ def is_masked(graph: StepGraph, term: Op) -> bool:
     """Whether some of a term's values may be left out of the loss."""
     for op in graph.after(term):
         # Huber's loss selects between two forms of each value.
-        if op.type.startswith("Select") and not all(map(graph.is_learned, op.inputs[1:])):
+        if op.type in SELECTS and not all(map(graph.is_learned, op.inputs[1:])):
             return True
         if op.type.startswith(("Gather", "StridedSlice", "Slice", "TopK", "Segment", "UnsortedSegment")):
             return True

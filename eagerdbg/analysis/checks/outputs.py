@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Iterator
 
+from eagerdbg._tf import names
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import loss_terms, training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.loss_terms import CrossEntropy, Family
-from eagerdbg.analysis.checks.places import library_frames, line_of, problem
+from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import (
-    PRODUCTS,
     StepGraph,
     is_linear_layer,
     made_by,
@@ -19,54 +19,52 @@ from eagerdbg.analysis.checks.step_graph import (
     weight_of,
 )
 from eagerdbg.analysis.checks.training import Loss
+from eagerdbg.analysis.op_types import BOUNDS, PRODUCTS, SOFTMAXES
+from eagerdbg.analysis.stacks import ran_inside
 from eagerdbg.analysis.values import highest, lowest
 from eagerdbg.trace import query
 from eagerdbg.trace.problem import Certainty, Problem
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import chain
 
 _ROUNDING = 1e-2
 _OPS_TO_LAYER = 20
 _ONE_UNIT = "use a sigmoid with binary cross-entropy, or give the layer one unit for each class"
 _TWICE = "they are squashed a second time, so the model can never be confident"
-_CLIPS = frozenset({"ClipByValue", "Maximum", "Minimum"})
 _NO_PROBABILITIES = frozenset("Elu LeakyRelu Relu Relu6 Selu Tanh".split())
+
+
+def _towards_layer(tensor: Tensor) -> Tensor | None:
+    """One step back, to an input that has the same units."""
+    op = made_by(tensor)
+    if op is None or op.type in ("Transpose", "StridedSlice") or op.type in PRODUCTS:
+        return None
+    # A layer flattens its input for the product, and shapes the result back.
+    is_shaped_back = op.type == "Reshape" and (made := made_by(op.inputs[0])) and made.type in PRODUCTS
+    for given in filter(values.is_float, op.inputs):
+        if is_shaped_back or given.shape == tensor.shape:
+            return given
+    return None
 
 
 def _has_one_unit(tensor: Tensor) -> bool:
     """Whether a layer's weights make it so, as opposed to a sequence that happens to be short."""
-    for _ in range(_OPS_TO_LAYER):
-        op = made_by(tensor)
-        if op is None or op.type in ("Transpose", "StridedSlice"):
-            return False
-        if op.type in PRODUCTS:
-            weight = weight_of(op)
-            return bool(weight and weight.shape and weight.shape[-1] == 1)
-        # A layer flattens its input for the product, and shapes the result back.
-        is_shaped_back = op.type == "Reshape" and (made := made_by(op.inputs[0])) and made.type in PRODUCTS
-        alike = [each for each in op.inputs if values.is_float(each) and (is_shaped_back or each.shape == tensor.shape)]
-        if not alike:
-            return False
-        tensor = alike[0]
-    return False
+    op = made_by(chain(tensor, _towards_layer, _OPS_TO_LAYER)[-1])
+    if op is None or op.type not in PRODUCTS:
+        return False
+    weight = weight_of(op)
+    return bool(weight and weight.shape and weight.shape[-1] == 1)
 
 
 def _softmax_of_one(trace: Trace) -> Iterator[Problem]:
     # Keras takes a loss from the logits, so the softmax need not be on the way to it.
     for site, indices in query.by_site(trace):
-        if (
-            site.type in ("Softmax", "LogSoftmax")
-            and site.phase == "forward"
-            and (site.inputs[0].shape or ())[-1:] == (1,)
-        ):
+        if site.type in SOFTMAXES and site.phase == "forward" and (site.inputs[0].shape or ())[-1:] == (1,):
             op = trace.ops[indices[0]]
             if _has_one_unit(op.inputs[0]):
                 message = f"{op.name} is a softmax over one unit, so it gives probability 1 whatever its input"
                 yield problem(Kind.CONSTANT_OUTPUT, "certain", line_of(trace, op), message, _ONE_UNIT)
-
-
-def _in_file(op: Op, name: str) -> bool:
-    return any(frame.file.endswith(name) for frame in library_frames(op))
 
 
 def _lone_values(trace: Trace, loss: Loss) -> Iterator[Problem]:
@@ -77,10 +75,10 @@ def _lone_values(trace: Trace, loss: Loss) -> Iterator[Problem]:
             is_alone = all(each.inputs[0].shape == each.outputs[0].shape for each in runs)
         else:  # tf_keras lays each row's values along the third axis.
             is_alone = op.attrs.get("data_format") == "NCHW" and shape[0::2] == (1, 1)
-        if is_alone and _in_file(op, "layer_normalization.py"):
+        if is_alone and ran_inside(op, names.LAYER_NORMALIZATION):
             message = "this layer normalizes a single value by its own mean, so it gives its offset whatever its input"
             yield problem(Kind.CONSTANT_OUTPUT, "certain", line_of(trace, op), message, "remove it")
-        elif is_alone and op.type == "Mean" and _in_file(op, "batch_normalization.py"):
+        elif is_alone and op.type == "Mean" and ran_inside(op, names.BATCH_NORMALIZATION):
             message = (
                 "this layer normalizes a batch of one row by its own mean, so it gives its offset whatever the row"
             )
@@ -116,7 +114,7 @@ def _no_probabilities(trace: Trace, term: CrossEntropy, made: Op) -> Iterator[Pr
     too_high = term.family is Family.BINARY and highest(term.output) > 1 + _ROUNDING
     is_outside = lowest(term.output) < -_ROUNDING or too_high
     is_unbounded = is_linear_layer(made) or made.type in _NO_PROBABILITIES
-    if any("dropout" in frame.function for frame in library_frames(made)):
+    if ran_inside(made, names.DROPOUT):
         message = f"{term.family.value} wants probabilities, and dropout has zeroed some and scaled the others"
         yield problem(Kind.LOGITS_MISMATCH, "likely", line_of(trace, made), message, "put it before the last layer")
     elif is_outside or is_unbounded:
@@ -127,14 +125,18 @@ def _no_probabilities(trace: Trace, term: CrossEntropy, made: Op) -> Iterator[Pr
         yield problem(Kind.LOGITS_MISMATCH, certainty, line_of(trace, made), message, fix)
 
 
+def _before_clip(op: Op) -> Op | None:
+    return maker(op.inputs[0]) if op.type in BOUNDS or op.type == "ClipByValue" else None
+
+
 def _logs_of_logits(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
     """In a loss that is written out, where clipping keeps the NaN away."""
     for log in (op for op in graph.ops if op.type == "Log" and not graph.is_hidden(op)):
         made = maker(log.inputs[0])
         if made and made.type == "RealDiv" and not graph.is_learned(made.inputs[0]):  # As in a KL divergence.
             made = maker(made.inputs[1])
-        while made is not None and made.type in _CLIPS:
-            made = maker(made.inputs[0])
+        if made:
+            made = chain(made, _before_clip)[-1]
         is_weighed = any(
             user.type == "Mul" and not all(map(graph.is_learned, user.inputs)) for user in graph.users(log)
         )
@@ -147,7 +149,7 @@ def _logs_of_logits(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
 
 def _softmaxes_in_a_row(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
     for op in graph.ops:
-        made = maker(op.inputs[0]) if op.type in ("Softmax", "LogSoftmax") and not graph.is_hidden(op) else None
+        made = maker(op.inputs[0]) if op.type in SOFTMAXES and not graph.is_hidden(op) else None
         if made and made.type == "Softmax" and graph.is_learned(made.outputs[0]):
             message = f"{made.name} gives probabilities, and {op.name} takes them as logits: {_TWICE}"
             yield problem(Kind.LOGITS_MISMATCH, "likely", line_of(trace, made), message, "keep one of the two")

@@ -1,41 +1,28 @@
 """Lays a problem to the line that the user has to change."""
 
-import itertools
-import re
 from collections.abc import Sequence
 
-from eagerdbg._python import frames
+from eagerdbg._tf import names
 from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.stacks import ran_inside
 from eagerdbg.trace import query
 from eagerdbg.trace.events import LayerCreated, Place
 from eagerdbg.trace.problem import Certainty, Problem
-from eagerdbg.trace.records import Frame, Op, Source
-from eagerdbg.trace.sites import BACKWARD_SCOPE
+from eagerdbg.trace.records import Op, Source
+from eagerdbg.trace.sites import scope_of
 from eagerdbg.trace.trace import Trace
-
-_KERAS_LAYER = re.compile(r"keras[/\\]src[/\\]layers")
-
-
-def library_frames(op: Op) -> list[Frame]:
-    """Those between the user's innermost line and the op, outermost first."""
-    inner = itertools.takewhile(lambda frame: frames.owner_of(frame.file) is not frames.Owner.USER, op.stack[::-1])
-    return list(inner)[::-1]
-
-
-def scope_of(op: Op) -> str:
-    return op.name.removeprefix(BACKWARD_SCOPE).rpartition("/")[0]
 
 
 def built_at(trace: Trace, op: Op) -> Place | None:
     """The line that created the op's Keras layer."""
     layers = query.process_of(trace, op.index).events(LayerCreated)
     # A later model can have the same names.
-    known = [each for each in layers if each.scope == f"{scope_of(op)}/" and each.step <= op.step]
+    known = [each for each in layers if each.scope == f"{scope_of(op.name)}/" and each.step <= op.step]
     return known[-1].place if known else None
 
 
 def is_in_keras_layer(op: Op) -> bool:
-    return any(_KERAS_LAYER.search(frame.file) for frame in library_frames(op.forward or op))
+    return ran_inside(op.forward or op, names.KERAS_LAYER)
 
 
 def line_of(trace: Trace, op: Op) -> Place:

@@ -6,13 +6,15 @@ from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import training
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import line_of, problem
+from eagerdbg.analysis.checks.step_graph import made_by
 from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.analysis.values import is_bad
 from eagerdbg.trace import layout, query
 from eagerdbg.trace.backward import BackwardPass, may_scale_its_loss
 from eagerdbg.trace.problem import Problem
-from eagerdbg.trace.records import Op
+from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import chain
 
 #: For each op that turns an infinity into 0, the position of the input that it divides by.
 _DIVISORS = {"RealDiv": 1, "Div": 1, "DivNoNan": 1, "Reciprocal": 0, "Rsqrt": 0}
@@ -23,17 +25,15 @@ _MAX_OPS_BACK = 5000
 _SETTLING, _FEWEST = 16, 3
 
 
-def _first_bad(op: Op, position: int) -> Op | None:
-    """The op that made the non-finite values in one input of this one, from finite inputs."""
-    tensor = op.inputs[position]
-    for _ in range(_MAX_OPS_BACK):
-        if tensor.producer is None or tensor.variable:
-            return None
-        earlier = next(filter(is_bad, tensor.op.inputs), None)
-        if earlier is None:
-            return tensor.op
-        tensor = earlier
-    return None
+def _bad_input(tensor: Tensor) -> Tensor | None:
+    op = made_by(tensor)
+    return op and next(filter(is_bad, op.inputs), None)
+
+
+def _first_bad(tensor: Tensor) -> Op | None:
+    """The op that made the non-finite values in this tensor, from finite inputs."""
+    first = chain(tensor, _bad_input, _MAX_OPS_BACK)[-1]
+    return None if _bad_input(first) else made_by(first)
 
 
 def overflow(trace: Trace) -> Iterator[Problem]:
@@ -44,7 +44,7 @@ def overflow(trace: Trace) -> Iterator[Problem]:
             position = _DIVISORS.get(user.type)
             if position is None or user.phase != "forward" or not user.outputs or is_bad(user.outputs[0]):
                 continue
-            origin = _first_bad(user, position) if is_bad(user.inputs[position]) else None
+            origin = _first_bad(user.inputs[position]) if is_bad(user.inputs[position]) else None
             if origin and origin.type not in _NO_OVERFLOW and origin.outputs[0].dtype == "float16" and origin.inputs:
                 if origin.type == "Cast" and origin.inputs[0].producer is None:  # A constant, as in a mask.
                     continue
@@ -56,8 +56,8 @@ def overflow(trace: Trace) -> Iterator[Problem]:
 def _spoiled_by(trace: Trace, backward: BackwardPass) -> Op | None:
     for _, place in backward.source_gradients:
         if (gradient := query.tensor_at(trace, *place)) and is_bad(gradient):
-            position = next((at for at, each in enumerate(gradient.op.inputs) if is_bad(each)), None)
-            return gradient.op if position is None else _first_bad(gradient.op, position)
+            given = next(filter(is_bad, gradient.op.inputs), None)
+            return gradient.op if given is None else _first_bad(given)
     return None
 
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import training
-from eagerdbg.analysis.checks.step_graph import PRODUCTS
+from eagerdbg.analysis.op_types import DELIVERIES, PRODUCTS
 from eagerdbg.trace import events, lineage, query, tags
 from eagerdbg.trace.ops import Process
 from eagerdbg.trace.records import Element, Op, Source
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import walk
 
 #: Of each pipeline, at most so many sources are looked at.
 _MAX_SOURCES = 200_000
@@ -64,6 +64,16 @@ def _loop_reads_last_name(trace: Trace, delivery: Op) -> bool:
     return False
 
 
+def _types_after(trace: Trace, index: int, slot: int) -> set[str]:
+    """The types of the first ops that the values of one output went through."""
+
+    def later(user: int) -> list[int]:
+        return [] if query.site_of(trace, user).type in lineage.VALUE_FREE else lineage.consumers(trace.ops, user)
+
+    users = walk(lineage.consumers(trace.ops, index, slot), later, limit=_MAX_OPS_FOLLOWED)
+    return {query.site_of(trace, user).type for user in users} - lineage.VALUE_FREE - {"Identity"}
+
+
 @dataclass(eq=False)
 class Reading:
     """One pass over a pipeline, or the start of one."""
@@ -87,14 +97,9 @@ class Reading:
 
     def uses(self, trace: Trace) -> list[set[str]]:
         """For each tensor of the first element, the types of the ops that its values went through."""
-        index, found = self.ops[0], []
-        for slot in range(len(query.site_of(trace, index).outputs)):
-            pending = lineage.consumers(trace.ops, index, slot)
-            for each in pending:
-                if len(pending) < _MAX_OPS_FOLLOWED and query.site_of(trace, each).type not in lineage.VALUE_FREE:
-                    pending += sorted(set(lineage.consumers(trace.ops, each)) - set(pending))
-            found.append({query.site_of(trace, each).type for each in pending} - lineage.VALUE_FREE - {"Identity"})
-        return found
+        index = self.ops[0]
+        slots = range(len(query.site_of(trace, index).outputs))
+        return [_types_after(trace, index, slot) for slot in slots]
 
     def runs_model(self, trace: Trace) -> bool:
         return any(types & PRODUCTS for types in self.uses(trace))
@@ -117,7 +122,7 @@ def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[R
     current: dict[int, Reading] = {}
     counts = dict.fromkeys(stages, 0)
     training_pipelines: set[Stage] = set()
-    deliveries = query.select(trace, lambda site: site.type in values.DELIVERIES, among=[process])
+    deliveries = query.select(trace, lambda site: site.type in DELIVERIES, among=[process])
     for index in deliveries[query.column(trace, "element")[deliveries] >= 0].tolist():
         seen = query.element_event(trace, index, events.ElementSeen)
         if seen is None or seen.pipeline is None or seen.pipeline not in stages:
@@ -145,5 +150,5 @@ def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[R
 @functools.lru_cache(maxsize=1)
 def readings(trace: Trace) -> list[Reading]:
     """In the order in which they began."""
-    trained_on = {op.index for graph in training.graphs(trace) for op in graph.ops if op.type in values.DELIVERIES}
+    trained_on = {op.index for graph in training.graphs(trace) for op in graph.ops if op.type in DELIVERIES}
     return [each for process in query.processes(trace) for each in _readings_of(trace, process, trained_on)]

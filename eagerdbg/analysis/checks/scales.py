@@ -6,12 +6,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from eagerdbg._tf import names
 from eagerdbg.analysis import batches, values
 from eagerdbg.analysis.checks import baselines, loss_terms, training
 from eagerdbg.analysis.checks.kinds import Kind
-from eagerdbg.analysis.checks.places import library_frames, line_of, problem
-from eagerdbg.analysis.checks.step_graph import PRODUCTS, StepGraph, maker, unwrap, weight_of
+from eagerdbg.analysis.checks.places import line_of, problem
+from eagerdbg.analysis.checks.step_graph import StepGraph, maker, unwrap, weight_of
 from eagerdbg.analysis.checks.training import Loss
+from eagerdbg.analysis.op_types import DELIVERIES, PRODUCTS
+from eagerdbg.analysis.stacks import ran_inside
 from eagerdbg.analysis.values import magnitude, number
 from eagerdbg.trace import events, query, tags
 from eagerdbg.trace.problem import Problem
@@ -45,7 +48,7 @@ def _data_in(graph: StepGraph, op: Op) -> Tensor | None:
 
 def _is_normalized_next(graph: StepGraph, op: Op) -> bool:
     near = itertools.takewhile(lambda each: each.type not in PRODUCTS, itertools.islice(graph.after(op), _OPS_TO_NORM))
-    return any("normalization" in frame.file for each in near for frame in library_frames(each))
+    return any(ran_inside(later, names.NORMALIZATION) for later in near)
 
 
 def _columns(trace: Trace, op: Op) -> str:
@@ -80,14 +83,15 @@ def _inputs(trace: Trace, loss: Loss, runs: list[Op]) -> Problem | None:
         return None
     sizes = list(map(magnitude, given))
     # A recurrent layer's first state is zero too, but does not come from a dataset.
-    is_data = min(sizes) > 0 or values.maker(given[0]) in values.DELIVERIES
+    is_data = min(sizes) > 0 or values.maker(given[0]) in DELIVERIES
     is_whole = any(each is given[0] for each in runs[0].inputs) and runs[0].type != "Mul"
     is_large, is_small = statistics.median_low(sizes) > _LARGE, is_data and is_whole and max(sizes) < _SMALL
     if not (is_large or is_small) or _is_normalized_next(graph, runs[-1]):
         return None
     at = next(at for at, size in enumerate(sizes) if is_small or size > _LARGE)
     op, name = runs[at], values.variable_of(unwrap(weight))
-    message = f"the first weights{'' if name == 'Variable' else f', {name},'} get values {values.span(given[at])}"
+    weights = "the first weights" if name == names.UNNAMED_VARIABLE else f"the first weights, {name},"
+    message = f"{weights} get values {values.span(given[at])}"
     fix = "scale the inputs to about 1, as a Rescaling or a Normalization layer does"
     if is_small:
         fix = "scale the inputs to about 1; they may have been divided twice"

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from eagerdbg._tf import names
 from eagerdbg.analysis.checks import needs, readings
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import problem
@@ -84,7 +85,7 @@ def _by_other_means(trace: Trace, evaluation: _Evaluation, trained: set[Source])
     if not _is_one_to_one(other, leaked):
         return None
     own, others = _own_selectors(train, other), _own_selectors(other, train)
-    is_validation = any(frame.function == "fit" for frame in trace.ops[evaluation.first.ops[0]].stack)
+    is_validation = names.FIT.is_in(trace.ops[evaluation.first.ops[0]].stack)
     overlap_in_part = len(leaked) < min(sum(bool(each.file) for each in side) for side in (evaluation.sources, trained))
     is_peek = any(each.method == "take" and each.built.count == 1 for each in others)
     is_split = (own and others and not is_peek) or (train.roots != other.roots and overlap_in_part)

@@ -2,18 +2,16 @@
 
 import collections
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from eagerdbg.analysis import values
+from eagerdbg.analysis.op_types import ADDITIONS, DELIVERIES, PRODUCTS, RESHAPES_AND_CASTS
 from eagerdbg.trace import lineage, query
 from eagerdbg.trace.backward import BackwardPass
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import chain, walk
 
-#: With a variable as one operand, each of these is a layer.
-PRODUCTS = frozenset("MatMul BatchMatMulV2 BatchMatMulV3 Einsum Conv Conv2D Conv3D DepthwiseConv2dNative".split())
-#: Their output is their first input, in another shape or dtype.
-_SAME = frozenset("Cast CheckNumerics EnsureShape ExpandDims Identity Reshape Squeeze".split())
 _MAX_OPS = 20_000
 
 
@@ -26,11 +24,21 @@ def made_by(tensor: Tensor) -> Op | None:
     return None if tensor.variable else tensor.producer
 
 
+def makers(op: Op) -> list[Op]:
+    """The ops that computed its inputs."""
+    return list(filter(None, map(made_by, op.inputs)))
+
+
+def _reshaped_from(tensor: Tensor) -> Tensor | None:
+    op = made_by(tensor)
+    if op and op.type in RESHAPES_AND_CASTS and op.inputs and values.is_float(op.inputs[0]):
+        return op.inputs[0]
+    return None
+
+
 def unwrap(tensor: Tensor) -> Tensor:
     """The tensor that has all the same values, before it was reshaped or cast."""
-    while (op := made_by(tensor)) and op.type in _SAME and op.inputs and values.is_float(op.inputs[0]):
-        tensor = op.inputs[0]
-    return tensor
+    return chain(tensor, _reshaped_from)[-1]
 
 
 def maker(tensor: Tensor) -> Op | None:
@@ -42,9 +50,7 @@ def origin(tensor: Tensor) -> Op | None:
 
     Where they were stacked from ops of one type, as from the steps of a sequence, it is the last of those.
     """
-    while (earlier := unwrap(values.source(tensor))) is not tensor:
-        tensor = earlier
-    op = made_by(tensor)
+    op = made_by(chain(tensor, lambda later: values.picked_from(later) or _reshaped_from(later))[-1])
     if op and op.type == "TensorListStack" and (last := made_by(op.inputs[0])) and last.type == "TensorListSetItem":
         return origin(last.inputs[2])
     if op and op.type == "Pack":
@@ -55,7 +61,7 @@ def origin(tensor: Tensor) -> Op | None:
 
 def weight_of(op: Op) -> Tensor | None:
     """For a product or a bias, the operand that is a variable."""
-    if op.type not in PRODUCTS and op.type not in ("BiasAdd", "AddV2", "Add"):
+    if op.type not in PRODUCTS and op.type not in ADDITIONS and op.type != "BiasAdd":
         return None
     return next((each for each in op.inputs[::-1] if values.variable_of(unwrap(each))), None)
 
@@ -65,28 +71,34 @@ def is_linear_layer(op: Op | None) -> bool:
     return op is not None and weight_of(op) is not None
 
 
+def _computed_from(op: Op) -> list[Op]:
+    """The ops of the same step whose values it uses."""
+    if op.type in lineage.VALUE_FREE or (op.type in DELIVERIES and not values.unwrapped(op.outputs[0])):
+        return []
+    return makers(op)
+
+
 class StepGraph:
     def __init__(self, trace: Trace, backward: BackwardPass) -> None:
         self.backward = backward
         self.targets = [tensor for place in backward.targets if (tensor := query.tensor_at(trace, *place))]
-        found = {op.index: op for op in map(made_by, self.targets) if op}
+        #: The ops that gave the targets.
+        self.ends = list(filter(None, map(made_by, self.targets)))
         self._users: dict[int, list[Op]] = collections.defaultdict(list)
-        pending = list(found.values())
-        for op in pending:
-            if op.type in lineage.VALUE_FREE or (op.type in values.DELIVERIES and not values.unwrapped(op.outputs[0])):
-                continue
-            for earlier in filter(None, map(made_by, op.inputs)):
-                self._users[earlier.index].append(op)
-                if earlier.index not in found and len(found) < _MAX_OPS:
-                    found[earlier.index] = earlier
-                    pending.append(earlier)
         #: In order of execution.
-        self.ops = sorted(found.values(), key=lambda op: op.index)
+        self.ops = sorted(walk(self.ends, self._link, limit=_MAX_OPS), key=lambda op: op.index)
         self._trained = {source.variable for source in backward.sources if source.variable}
         self._learned: set[int] = set()
         for op in self.ops:
             if op.type not in lineage.VALUE_FREE and not cuts_gradient(op) and any(map(self.is_learned, op.inputs)):
                 self._learned.add(op.index)
+
+    def _link(self, op: Op) -> list[Op]:
+        """Gives the ops that it was computed from, and notes it as their user."""
+        found = _computed_from(op)
+        for earlier in found:
+            self._users[earlier.index].append(op)
+        return found
 
     def users(self, op: Op) -> list[Op]:
         """Those on the way to the loss."""
@@ -100,21 +112,20 @@ class StepGraph:
 
     def after(self, op: Op) -> Iterator[Op]:
         """The ops between this one and the loss, nearest first."""
-        pending, seen = [op], {op.index}
-        for each in pending:
-            for user in self.users(each):
-                if user.index not in seen:
-                    seen.add(user.index)
-                    pending.append(user)
-                    yield user
+        return walk(self.users(op), self.users)
 
     @functools.cached_property
     def _hidden(self) -> set[int]:
-        found: set[int] = set()
-        for op in reversed(self.ops):
-            if any(user.index in found or (user.type in PRODUCTS and weight_of(user)) for user in self.users(op)):
-                found.add(op.index)
-        return found
+        before_layers = []
+        for op in self.ops:
+            if op.type in PRODUCTS and weight_of(op):
+                before_layers += makers(op)
+        return {op.index for op in self.before(before_layers, _computed_from)}
+
+    def before(self, starts: list[Op], earlier: Callable[[Op], list[Op]]) -> Iterator[Op]:
+        """Walks back from `starts`, and does not leave this graph."""
+        own = {op.index for op in self.ops}
+        return walk(starts, lambda op: earlier(op) if op.index in own else [])
 
     def is_hidden(self, op: Op) -> bool:
         """Whether a layer comes between it and the loss."""

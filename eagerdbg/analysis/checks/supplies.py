@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from eagerdbg._tf import error_text
 from eagerdbg.analysis import overview, pipelines
 from eagerdbg.analysis.checks.kinds import Kind
 from eagerdbg.analysis.checks.places import problem
@@ -28,8 +29,8 @@ def ran_out_of_data(trace: Trace) -> Iterator[Problem]:
     error = overview.ending(trace)
     if error is None or error.type not in ("StopIteration", "OutOfRangeError"):
         return
-    # These are TensorFlow's words for it, under a StopIteration too.
-    if error.place and any("End of sequence" in text for text in (error.message, *(error.earlier or ()))):
+    # TensorFlow's own error comes before a StopIteration too.
+    if error.place and any(map(error_text.is_end_of_sequence, (error.message, *(error.earlier or ())))):
         message = f"the program ended on {error.type}, as it asked an iterator for more elements than it has"
         yield problem(Kind.RAN_OUT_OF_DATA, "certain", (error.place[0], error.place[1] or 0), message, _REPEAT)
 

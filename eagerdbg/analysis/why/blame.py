@@ -5,10 +5,12 @@ import itertools
 from collections.abc import Sequence
 
 from eagerdbg.analysis import batches, growth, values
+from eagerdbg.analysis.op_types import DELIVERIES
+from eagerdbg.analysis.stacks import is_users_where
 from eagerdbg.analysis.why.causes.cause import Blame, Cause
 from eagerdbg.analysis.why.finding import BatchRole, Finding
 from eagerdbg.analysis.why.origins import Origin
-from eagerdbg.analysis.why.suspects import SELECTS, Hop
+from eagerdbg.analysis.why.suspects import Hop
 from eagerdbg.trace import tags
 from eagerdbg.trace.events import ElementFailed, ElementSeen
 from eagerdbg.trace.records import Array, Element, Op, Tensor
@@ -34,8 +36,8 @@ def _with_these_rows(finding: Finding, element: Element, rows: list[int]) -> Fin
 def _is_thinned_by_where(hop: Hop) -> bool:
     """Whether a tf.where of the user's drops some of the values on their way. Dropout picks at random."""
     for before, after in itertools.pairwise(hop.onward()):
-        selects = after.op.type in SELECTS and after.op.phase == "forward" and "where" in after.op.code
-        if selects and values.count(after.tensor, after.value) < values.count(before.tensor, before.value):
+        is_thinned = values.count(after.tensor, after.value) < values.count(before.tensor, before.value)
+        if is_thinned and is_users_where(after.op):
             return True
     return False
 
@@ -86,7 +88,7 @@ def with_rows(trace: Trace, finding: Finding, origin: Origin, cause: Cause) -> F
         return finding
     element = tags.element(record.stage, record.index, record.tag)
     if element.rows is None and not batches.is_batch(record.tag) and (op.element or origin.call):
-        leaving = next((each.element for each in finding.path if each.type in values.DELIVERIES and each.element), None)
+        leaving = next((each.element for each in finding.path if each.type in DELIVERIES and each.element), None)
         batch = leaving or element
         return dataclasses.replace(finding, batch=batch.sources, rows=_rows_of(element, batch), sources=element.sources)
     blame = _blame(trace, op, cause)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from eagerdbg.analysis import values
+from eagerdbg.analysis.op_types import DELIVERIES
 from eagerdbg.analysis.why.suspects import Hop
 from eagerdbg.trace import query
 from eagerdbg.trace.events import ElementSeen, StageBuilt
@@ -61,7 +62,7 @@ def _gathered(hop: Hop) -> str:
 def describe(trace: Trace, hop: Hop) -> str:
     """The end of a sentence; empty if there is nothing to tell."""
     tensor = hop.tensor
-    if tensor.producer is None or tensor.op.type not in values.DELIVERIES:
+    if tensor.producer is None or tensor.op.type not in DELIVERIES:
         return _gathered(hop)
     key, places = _key(trace, tensor), hop.places()
     if places is not None and places.ndim == 2 and places.shape[1] > 1:

@@ -1,21 +1,20 @@
 """Finds the non-finite values that reached a variable or a loss."""
 
 import heapq
-import itertools
 from collections.abc import Callable, Iterator
 
+from eagerdbg._tf import names
 from eagerdbg.analysis.values import is_bad
 from eagerdbg.trace import layout, lineage, query
 from eagerdbg.trace.backward import BackwardPass
 from eagerdbg.trace.records import Tensor
 from eagerdbg.trace.sites import Site
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import walk
 
 _PASS_ON = frozenset("AssignVariableOp Cast Fill Identity Max Maximum Min Minimum Neg ReadVariableOp".split())
 _UPDATES = "Assign", "Apply"
 _MAX_OPS_IN_CHECK, _MAX_OPS_TO_GRADIENT = 100, 200
-#: Where Keras keeps the mean of the loss.
-_KERAS_LOSS = "loss/total", "total_loss/total"
 
 
 def is_total(tensor: Tensor) -> bool:
@@ -33,15 +32,15 @@ def in_variables(trace: Trace, wanted: Callable[[str | None], bool] = lambda nam
 
 
 def _follows_a_gradient(trace: Trace, update: Tensor) -> bool:
-    nearest = itertools.islice(lineage.upstream(trace.ops, update.op.index), _MAX_OPS_TO_GRADIENT)
-    own = {update.op.index}
-    for index, consumer in nearest:
-        site = query.site_of(trace, index)
-        if consumer in own and site.phase == "backward":
-            return True
-        if consumer in own and not any(kind.variable for kind in site.outputs):
-            own.add(index)
-    return False
+    """Whether it was computed from an op of a backward pass, other than through a variable."""
+
+    def earlier(index: int) -> list[int]:
+        if any(output.variable for output in query.site_of(trace, index).outputs):
+            return []
+        return lineage.producers(trace.ops, index)
+
+    nearest = walk(lineage.producers(trace.ops, update.op.index), earlier, limit=_MAX_OPS_TO_GRADIENT)
+    return any(query.site_of(trace, index).phase == "backward" for index in nearest)
 
 
 def in_weights(trace: Trace, trained: set[str]) -> Iterator[Tensor]:
@@ -55,9 +54,9 @@ def in_weights(trace: Trace, trained: set[str]) -> Iterator[Tensor]:
     unnamed: dict[tuple[str | None, int | None, str], bool] = {}
     for tensor in in_variables(trace, is_weight):
         key = tensor.op.file, tensor.op.line, tensor.op.type
-        if tensor.variable == "Variable" and not unnamed.get(key):
+        if tensor.variable == names.UNNAMED_VARIABLE and not unnamed.get(key):
             unnamed[key] = key not in unnamed and _follows_a_gradient(trace, tensor)
-        if tensor.variable != "Variable" or unnamed[key]:
+        if tensor.variable != names.UNNAMED_VARIABLE or unnamed[key]:
             yield tensor
 
 
@@ -83,13 +82,17 @@ def in_targets(trace: Trace) -> Iterator[Tensor]:
         yield from (loss for loss in targets if loss and is_bad(loss) and not is_scaled_loss(trace, loss))
 
 
+def _is_keras_loss(variable: str | None) -> bool:
+    return names.LOSS_TOTAL.search(variable or "") is not None
+
+
 def in_losses(trace: Trace) -> Iterator[Tensor]:
-    in_keras = in_variables(trace, lambda name: name in _KERAS_LOSS)
+    in_keras = in_variables(trace, _is_keras_loss)
     return heapq.merge(in_keras, in_targets(trace), key=lambda tensor: tensor.op.step)
 
 
 def is_metric(tensor: Tensor) -> bool:
-    return tensor.variable not in _KERAS_LOSS and any(frame.function == "update_state" for frame in tensor.op.stack)
+    return not _is_keras_loss(tensor.variable) and names.METRIC_UPDATE.is_in(tensor.op.stack)
 
 
 def in_failed_check(trace: Trace, file: str | None, line: int | None) -> Iterator[Tensor]:

@@ -1,19 +1,18 @@
 """Makes a finding of the origin of a non-finite value."""
 
 import dataclasses
-import itertools
-import re
 
-from eagerdbg._python import frames
+from eagerdbg._tf import error_text, names
 from eagerdbg.analysis import batches, growth, overview
-from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.analysis.notes import Note, NoteKind
 from eagerdbg.analysis.overview import GapKind
+from eagerdbg.analysis.stacks import ran_inside
 from eagerdbg.analysis.values import number
 from eagerdbg.analysis.why import blame, causes, columns, mismatches
 from eagerdbg.analysis.why.causes import gradients, labels
 from eagerdbg.analysis.why.causes.cause import FROM_OUTSIDE, Cause, CauseKind, Fix
 from eagerdbg.analysis.why.causes.overflows import UNSCALED
-from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.analysis.why.finding import Finding, with_gap, with_plain_cause
 from eagerdbg.analysis.why.origins import Kind, Origin, OriginSearch
 from eagerdbg.trace import query
 from eagerdbg.trace.events import BadArrayRows, ElementSeen
@@ -29,12 +28,11 @@ _EXPLAINING_GAPS = {
 }
 #: Weights that have grown this much are the cause, even of a formula that has a sturdier form.
 _BEYOND_DOUBT = 1e3
-_KERAS_OWN = re.compile(r"keras[/\\]src[/\\](layers|losses|metrics)")
 
 
 def with_cause(finding: Finding, cause: Cause) -> Finding:
     text = f"{cause.text}; {cause.aside}" if cause.aside else cause.text
-    return dataclasses.replace(finding, cause=text, fix=cause.fix and cause.fix.value, _cause_kind=(text, cause.kind))
+    return dataclasses.replace(finding, cause=text, fix=cause.fix and cause.fix.value, _cause_kind=cause.kind)
 
 
 def _since(trace: Trace, grown: growth.Growth) -> str:
@@ -49,7 +47,7 @@ def _since(trace: Trace, grown: growth.Growth) -> str:
 
 
 def _name(grown: growth.Growth) -> str:
-    return "a variable" if grown.variable == "Variable" else grown.variable
+    return "a variable" if grown.variable == names.UNNAMED_VARIABLE else grown.variable
 
 
 def _diverged(trace: Trace, finding: Finding, op: Op, cause: Cause, grown: growth.Growth) -> Finding:
@@ -111,19 +109,15 @@ def _through_where(trace: Trace, origin: Origin, cause: Cause) -> Cause:
     return cause
 
 
-def _is_inside_keras(op: Op) -> bool:
-    """Whether the op's line is in one of Keras's own layers or losses, where the user cannot change it."""
-    inner = itertools.takewhile(lambda frame: frames.owner_of(frame.file) is not frames.Owner.USER, op.stack[::-1])
-    return any(_KERAS_OWN.search(frame.file) for frame in inner)
-
-
 def _made_by_op(trace: Trace, finding: Finding, origin: Origin) -> Finding:
     op, cause = origin.hop.op, _through_where(trace, origin, causes.cause_of(trace, origin.hop))
     if any(each.health is None and each.producer is None and each.dtype == "unknown" for each in op.inputs):
         cause = dataclasses.replace(cause, text=f"{cause.text} (or an input that the dump does not have)")
     if on_replica := _on_an_empty_replica(trace, finding, op):
         return on_replica
-    out_of_reach = cause.fix not in (None, *FROM_OUTSIDE) and _is_inside_keras(op.forward or op)
+    # The user cannot change a line of Keras's.
+    is_in_keras = ran_inside(op.forward or op, names.KERAS_LAYER_LOSS_OR_METRIC)
+    out_of_reach = is_in_keras and cause.fix not in (None, *FROM_OUTSIDE)
     if out_of_reach:
         cause = dataclasses.replace(cause, fix=None)
     if cause.by_size:
@@ -142,7 +136,7 @@ def _with_rival(trace: Trace, finding: Finding, origin: Origin) -> Finding:
                 f"both branches of {hop.user.name} hold {hop.value}, and the trace cannot tell which it selected; "
                 f"--mode full can. The other comes from {op.name}"
             )
-            notes = (*finding.notes, Note("candidate", op.name, text, op.file, op.line))
+            notes = (*finding.notes, Note(NoteKind.CANDIDATE, op.name, text, op.file, op.line))
             return dataclasses.replace(finding, summary=f"{finding.summary}, or else {op.name} did", notes=notes)
     return finding
 
@@ -159,13 +153,9 @@ def _from_mismatch(trace: Trace, origin: Origin, reached: Tensor) -> Finding | N
     return None
 
 
-def kernel_message(message: str) -> str:
-    return message.rpartition("}} ")[2].partition(" [Op:")[0]
-
-
 def of_error(trace: Trace, finding: Finding, op: Op) -> Finding:
     """Adds the cause and the input of an op that raised."""
-    cause = labels.cause_of(op, kernel_message(op.error.message if op.error else ""))
+    cause = labels.cause_of(op, error_text.kernel_message(op.error.message if op.error else ""))
     return blame.with_places(trace, with_cause(finding, cause), op, cause)
 
 
@@ -187,31 +177,30 @@ def _only_seen(trace: Trace, finding: Finding, origin: Origin, what: str) -> Fin
         file, line = record.place if record else (op.file, op.line)
         text = "__getitem__ made it outside TensorFlow, or read it" + columns.describe(trace, origin.hop)
         finding = dataclasses.replace(finding, summary=f"the PyDataset gave {what}", file=file, line=line)
-        return dataclasses.replace(finding, cause=text) if cause is in_data else finding
+        return with_plain_cause(finding, text, finding.fix) if cause is in_data else finding
     if origin.kind is Kind.PIPELINE_DATA or (origin.kind is Kind.INPUT and cause is not in_data):
         return finding
     if origin.kind is Kind.PIPELINE_CODE and origin.call:
         (file, line), summary = origin.call.place, f"Python code in {origin.call.stage} returned {what}"
         text = "code outside TensorFlow, such as NumPy, made it or read it" + columns.first_place(origin.hop)
-        fix = "look at that function's result"
-        return dataclasses.replace(finding, summary=summary, file=file, line=line, cause=text, fix=fix)
-    if origin.kind is Kind.INPUT and any(frame.function == "adapt" for frame in op.stack):
+        finding = dataclasses.replace(finding, summary=summary, file=file, line=line)
+        return with_plain_cause(finding, text, "look at that function's result")
+    if origin.kind is Kind.INPUT and names.ADAPT.is_in(op.stack):
         text = "the layer's adapt computed it from data that has such a value, and keeps it for every batch"
         return with_cause(finding, Cause(text, Fix.REPAIR_INPUT))
     if origin.kind is Kind.INPUT and gaps.keys().isdisjoint(_LOSE_OPS):
         text = "no recorded op made it: it came from Python or NumPy, or from before the recording"
         text += columns.first_place(origin.hop)
-        return dataclasses.replace(finding, cause=text, fix="check the array that this line is given")
+        return with_plain_cause(finding, text, "check the array that this line is given")
     if origin.kind is Kind.PLAIN_DATASET and (arrays := _bad_array_rows(trace, op)):
         return dataclasses.replace(finding, summary=f"the arrays given to fit held {what}", sources=arrays)
-    gap = next((gaps[kind] for kind in (*_EXPLAINING_GAPS.get(origin.kind, ()), *_LOSE_OPS) if kind in gaps), None)
-    return dataclasses.replace(
-        finding,
-        status="unknown",
-        summary=f"the {what}, comes from code that was not observed",
-        cause=f"not observed: {gap.text}" if gap else "it was there before the recording began",
-        fix=gap.remedy if gap else "start recording earlier, or find the first bad step with --guard",
-    )
+    summary = f"the {what}, comes from code that was not observed"
+    finding = dataclasses.replace(finding, status="unknown", summary=summary)
+    for kind in (*_EXPLAINING_GAPS.get(origin.kind, ()), *_LOSE_OPS):
+        if kind in gaps:
+            return with_gap(finding, gaps[kind])
+    fix = "start recording earlier, or find the first bad step with --guard"
+    return with_plain_cause(finding, "it was there before the recording began", fix)
 
 
 def explain(trace: Trace, origin: Origin, reached: Tensor) -> Finding:

@@ -1,10 +1,10 @@
 """Explains the exception that ended a run."""
 
 import dataclasses
-import re
 
+from eagerdbg._tf import error_text
 from eagerdbg.analysis import overview
-from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.analysis.notes import Note, NoteKind
 from eagerdbg.analysis.overview import GapKind
 from eagerdbg.analysis.values import is_bad
 from eagerdbg.analysis.why import blame, explanation
@@ -24,7 +24,7 @@ def _ended_the_run(op: Op, is_last: bool, error: RunError | None) -> bool:
     if error is None or op.error is None:
         return is_last
     messages = [error.message, *(error.earlier or ())]
-    if any(explanation.kernel_message(op.error.message)[:60] in message for message in messages):
+    if any(error_text.kernel_message(op.error.message)[:60] in message for message in messages):
         return is_last or error.type == op.error.type
     # Not every trace says which exceptions the last one was raised from.
     return is_last and error.earlier is None and error.type not in ASSERTIONS
@@ -38,13 +38,29 @@ def _of_op(trace: Trace, search: OriginSearch, op: Op, error_type: str) -> Findi
     return explanation.of_error(trace, finding, op)
 
 
-def _of_element(failed: ElementFailed, error: RunError, message: str) -> Finding:
+def failed_element(trace: Trace, error: RunError) -> ElementFailed | None:
+    """The element whose error ended the run, if one did."""
+    for failed in query.events(trace, ElementFailed)[-1:]:
+        if failed.led_to(error):
+            return failed
+    return None
+
+
+def what_ended(trace: Trace, error: RunError) -> str:
+    """In a few words, for an error that no op raised."""
+    failed = failed_element(trace, error)
+    if failed is None:
+        return f"the run ended on {error.type}"
     position = "an element" if failed.index is None else f"element {failed.index}"
+    return f"{position} raised {error.type} in {failed.stage}"
+
+
+def _of_element(failed: ElementFailed, error: RunError, summary: str, message: str) -> Finding:
     # A reader's error has no frame of its own, and is raised at the line that iterates.
     file, line = (error.place or (None, None)) if failed.is_in_function() else failed.place
     # The record has the error's first line, which for a Keras layer says only that there was an error.
     cause = "\n".join([failed.error, *message.splitlines()[1:]])
-    finding = Finding("found", f"{position} raised {error.type} in {failed.stage}", None, file, line, cause=cause)
+    finding = Finding("found", summary, None, file, line, cause=cause)
     return blame.with_element(finding, failed)
 
 
@@ -61,15 +77,13 @@ def finding_for(trace: Trace, search: OriginSearch) -> Finding | None:
         return _of_op(trace, search, op, op.error.type)
     if error is None:
         return None
-    message = re.sub(r"\x1b\[\d+m", "", error.message)  # Keras sets a layer's own error in bold.
-    for failed in query.events(trace, ElementFailed)[-1:]:
-        if failed.led_to(error):
-            return _of_element(failed, error, message)
+    message = error_text.without_bold(error.message)
+    summary = what_ended(trace, error)
+    if failed := failed_element(trace, error):
+        return _of_element(failed, error, summary, message)
     file, line = error.place or (None, None)
-    finding = Finding(
-        "found", f"the run ended on {error.type}", None, file, line, cause=" ".join([message, *error.notes])
-    )
+    finding = Finding("found", summary, None, file, line, cause=" ".join([message, *error.notes]))
     if gap is None:
-        return dataclasses.replace(finding, summary=f"{finding.summary}, raised outside any op")
-    note = Note("not_observed", gap.kind, f"an op that was not recorded may have raised it: {gap}")
+        return dataclasses.replace(finding, summary=f"{summary}, raised outside any op")
+    note = Note(NoteKind.NOT_OBSERVED, gap.kind, f"an op that was not recorded may have raised it: {gap}")
     return dataclasses.replace(finding, notes=(note,))

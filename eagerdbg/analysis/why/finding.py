@@ -1,13 +1,15 @@
 """The answer of `why`."""
 
+import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from eagerdbg._python.display import Displayed
-from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.analysis.notes import Note
 from eagerdbg.analysis.overview import Gap
 from eagerdbg.analysis.why.causes.cause import CauseKind
 from eagerdbg.trace import tags
+from eagerdbg.trace.events import Mismatch
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Op, Source, Tensor
 
@@ -58,8 +60,10 @@ class Finding(Displayed):
     #: Whether the weights had grown out of all proportion.
     _diverged: bool = field(default=False, repr=False)
     _only_seen: bool = field(default=False, repr=False, compare=False)
-    #: The text of a cause, and its kind. The kind no longer holds once `cause` has been replaced.
-    _cause_kind: tuple[str | None, CauseKind | None] = field(default=(None, None), repr=False, compare=False)
+    _cause_kind: CauseKind | None = field(default=None, repr=False, compare=False)
+    #: The gap, or the difference between a compiled function and its ops, that the finding tells of.
+    _gap: Gap | None = field(default=None, repr=False, compare=False)
+    _mismatch: Mismatch | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
         facts = {
@@ -75,7 +79,29 @@ class Finding(Displayed):
 
 
 def not_all_observed(gap: Gap, so_far: str = "nothing recorded went wrong") -> Finding:
-    return Finding("unknown", f"{so_far}, but not all was observed", cause=f"not observed: {gap.text}", fix=gap.remedy)
+    return with_gap(Finding("unknown", f"{so_far}, but not all was observed"), gap)
+
+
+def with_gap(finding: Finding, gap: Gap) -> Finding:
+    """Makes what was not observed its cause."""
+    return dataclasses.replace(with_plain_cause(finding, f"not observed: {gap.text}", gap.remedy), _gap=gap)
+
+
+def with_plain_cause(finding: Finding, cause: str, fix: str | None) -> Finding:
+    """Gives it a cause that is of no `CauseKind`."""
+    return dataclasses.replace(finding, cause=cause, fix=fix, _cause_kind=None)
+
+
+def with_note(finding: Finding, note: Note) -> Finding:
+    return dataclasses.replace(finding, notes=(*finding.notes, note))
+
+
+def gap_of(finding: Finding) -> Gap | None:
+    return finding._gap
+
+
+def mismatch_of(finding: Finding) -> Mismatch | None:
+    return finding._mismatch
 
 
 def origin_only_saw_it(finding: Finding) -> bool:
@@ -96,8 +122,7 @@ def has_diverged(finding: Finding) -> bool:
 
 
 def cause_kind(finding: Finding) -> CauseKind | None:
-    text, kind = finding._cause_kind
-    return kind if text == finding.cause else None
+    return finding._cause_kind
 
 
 def placed_as(finding: Finding, **told: Any) -> Finding:

@@ -4,8 +4,8 @@ import dataclasses
 import re
 
 from eagerdbg.analysis import overview
-from eagerdbg.analysis.checks.gradient_health import Note
-from eagerdbg.analysis.why.finding import Finding, not_all_observed
+from eagerdbg.analysis.notes import Note, NoteKind
+from eagerdbg.analysis.why.finding import Finding, not_all_observed, with_plain_cause
 from eagerdbg.trace import lineage, query, tags
 from eagerdbg.trace.events import FaultKind, Guarded, GuardFault, Spike
 from eagerdbg.trace.records import Op
@@ -77,11 +77,11 @@ def amended(trace: Trace, finding: Finding) -> Finding:
         finding = Finding("unknown", summary, cause=fault.departure or _NO_OP_AT_FAULT)
     elif fault.input_doubt and finding.origin and finding.origin.type == "IteratorGetNext":
         fix = "`eagerdbg run` without --guard watches all code, and names the line"
-        finding = dataclasses.replace(finding, cause=fault.input_doubt, fix=fix)
+        finding = with_plain_cause(finding, fault.input_doubt, fix)
     if fault.epoch is not None and fault.batch is not None:
         later = finding.origin.step - fault.number if finding.origin else 0
         where = f"epoch {fault.epoch}, batch {fault.batch + later}, counting from 0"
         finding = dataclasses.replace(finding, summary=f"{finding.summary} ({where})")
-    notes = tuple(Note("guard", "", text) for text in fault.notes)
+    notes = tuple(Note(NoteKind.GUARD, "", text) for text in fault.notes)
     # A row of one replica's share is no row of the batch.
     return dataclasses.replace(finding, rows=() if fault.is_split else finding.rows, notes=(*finding.notes, *notes))

@@ -2,7 +2,8 @@
 
 import dataclasses
 
-from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg._tf import error_text
+from eagerdbg.analysis.notes import Note, NoteKind
 from eagerdbg.analysis.why.causes.cause import Fix
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.trace import query
@@ -39,21 +40,27 @@ def finding_for(mismatch: Located) -> Finding:
     summary = f"in step {event.step}, {event.describe(op.name if op else None)}"
     if event.how is MismatchKind.OTHER_DRAWS:
         remedy = "record from the function's first call on, or use stateless random ops"
-        return Finding("unknown", summary, None, file, line, cause="not observed: the numbers that it drew", fix=remedy)
+        unseen = "not observed: the numbers that it drew"
+        return Finding("unknown", summary, None, file, line, cause=unseen, fix=remedy, _mismatch=event)
     cause = fix = None
     if event.how is MismatchKind.RAISES and op and op.error:
-        cause = op.error.message.rpartition("}} ")[2]
+        cause = error_text.without_node(op.error.message)
     elif event.how is MismatchKind.COMPILED_NOT_FINITE and op and op.type in ("Log", "RealDiv", "Rsqrt", "Reciprocal"):
         cause, fix = _REWRITTEN, Fix.BOUND_NOT_ADD.value
     origin = op or mismatch.call
-    return Finding("found", summary, origin, file, line, (origin,) if origin else (), cause=cause, fix=fix)
-
-
-def notes(mismatches: list[Located]) -> tuple[Note, ...]:
-    """One for each function and way of differing."""
-    first = {(each.event.function, each.event.how): each for each in reversed(mismatches)}
-    return tuple(
-        Note("compiled", event.function, event.describe(each.op.name if each.op else None), event.file, event.line)
-        for each in reversed(first.values())
-        for event in [each.event]
+    return Finding(
+        "found", summary, origin, file, line, (origin,) if origin else (), cause=cause, fix=fix, _mismatch=event
     )
+
+
+def notes(trace: Trace, told: Mismatch | None) -> list[Note]:
+    """One for each function and way of differing, but for the one that a finding has told."""
+    done = {(told.function, told.how)} if told else set()
+    found = []
+    for mismatch in in_trace(trace):
+        event = mismatch.event
+        if (event.function, event.how) not in done:
+            done.add((event.function, event.how))
+            message = event.describe(mismatch.op.name if mismatch.op else None)
+            found.append(Note(NoteKind.COMPILED, event.function, message, event.file, event.line))
+    return found

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eagerdbg._tf import names
 from eagerdbg.analysis import overview
-from eagerdbg.analysis.values import DELIVERIES, Value, is_bad, is_float, lowest, values_in
+from eagerdbg.analysis.op_types import DELIVERIES, VARIABLE_READS
+from eagerdbg.analysis.values import Value, is_bad, is_float, lowest, values_in
 from eagerdbg.analysis.why.suspects import Hop, suspects
 from eagerdbg.trace import events, layout, query, tags
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import walk
 
 #: Which input of a collective op has the key.
 _INSTANCE_KEYS = {"CollectiveReduce": 3, "CollectiveGather": 3}
@@ -58,7 +61,7 @@ def _is_deliberate(hop: Hop) -> bool:
         return False
     if tensor.slot < 0 or op.type in ("Const", "ReadVariableOp"):
         return hop.value == Value.NEGATIVE or math.prod(tensor.shape or ()) == 1
-    return op.type == "Log" and any("logsumexp" in frame.function for frame in op.stack)
+    return op.type == "Log" and names.LOG_SUM_EXP.is_in(op.stack)
 
 
 def _is_unmeasured(tensor: Tensor) -> bool:
@@ -66,12 +69,20 @@ def _is_unmeasured(tensor: Tensor) -> bool:
     return tensor.health is None and (is_float(tensor) or tensor.dtype == "resource")
 
 
+#: An op's index, a slot, and the kind of value that is followed there.
+_HopKey = tuple[int, int, Value]
+
+
+def _key(hop: Hop) -> _HopKey:
+    return hop.tensor.op.index, hop.tensor.slot, hop.value
+
+
 class OriginSearch:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._has_lost_ops = overview.has_lost_ops(trace)
         #: What has been followed already, and led to nothing but deliberate infinities.
-        self._harmless: set[tuple[int, int, str]] = set()
+        self._harmless: set[_HopKey] = set()
 
     def _through_pipeline(self, hop: Hop) -> list[Hop] | Origin:
         """Follow a value that came out of tf.data's kernels to the function call that put it in."""
@@ -142,7 +153,7 @@ class OriginSearch:
         producers = [tensor.op.type for tensor in op.inputs if tensor.producer]
         if op.type.startswith("Optional") and any(each.startswith("IteratorGetNext") for each in producers):
             return Origin(Kind.PLAIN_DATASET, hop)
-        if op.type in ("ReadVariableOp", "ResourceGather", "VariableV2"):
+        if op.type in VARIABLE_READS or op.type == "VariableV2":
             return Origin(Kind.VARIABLE, hop)
         if self._has_lost_ops and any(map(_is_unmeasured, op.inputs)):
             return Origin(Kind.LOST, hop)
@@ -153,23 +164,22 @@ class OriginSearch:
         return self.follow([Hop(tensor, value, None, user) for value in values_in(tensor)], any_will_do)
 
     def follow(self, hops: list[Hop], any_will_do: bool = False) -> Origin | None:
-        pending = hops[::-1]
-        seen, fallback = set[tuple[int, int, str]](), None
-        while pending:
-            hop = pending.pop()
-            key = hop.tensor.op.index, hop.tensor.slot, hop.value
-            if key in seen or key in self._harmless:
+        """Goes back from the likeliest of these, and from the others if that leads only to deliberate infinities."""
+        leads: dict[_HopKey, list[Hop]] = {}
+        fallback = None
+        for hop in walk(hops, lambda later: leads[_key(later)], depth_first=True, key=_key):
+            leads[_key(hop)] = []
+            if _key(hop) in self._harmless:
                 continue
-            seen.add(key)
             earlier = self._earlier(hop)
             if isinstance(earlier, list):
-                pending += earlier[::-1]
+                leads[_key(hop)] = earlier
                 # A NaN made from deliberate infinities, as by a softmax over a masked row, begins where it is made.
-                if hop.value == Value.NAN and fallback is None and all(each.value != Value.NAN for each in earlier):
+                if hop.value == Value.NAN and fallback is None and all(lead.value != Value.NAN for lead in earlier):
                     fallback = Origin(Kind.OP, hop)
             elif earlier.kind in (Kind.PIPELINE_DATA, Kind.PIPELINE_CODE) or not _is_deliberate(hop):
                 return earlier
             elif any_will_do:
                 fallback = fallback or earlier
-        self._harmless |= {key for key in seen if key[2] != Value.NAN}
+        self._harmless.update(key for key in leads if key[2] != Value.NAN)
         return fallback

@@ -7,14 +7,15 @@ import numpy as np
 
 from eagerdbg._python import frames
 from eagerdbg.analysis import overview
+from eagerdbg.analysis.op_types import SELECTS
 from eagerdbg.analysis.overview import GapKind, State
 from eagerdbg.analysis.values import is_bad
 from eagerdbg.analysis.why import damage, failures
-from eagerdbg.analysis.why.suspects import SELECTS
 from eagerdbg.trace import events, layout, lineage, query, tags
 from eagerdbg.trace.ops import Place
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import walk
 
 _TESTS = frozenset("IsNan IsInf IsFinite".split())
 #: These hand a tensor to the program or to its user. In a session, `_Retval` gives a fetched one.
@@ -127,16 +128,17 @@ class Results:
         """Whether it is a by-product of a library that has tested for the origin's values, or has dropped them."""
         if not _is_inside_a_package(result.op):
             return False
-        trace, flags = self._trace, self._flags
-        pending, seen = [origin.index], {origin.index}
-        for index in pending:
-            for user in set(lineage.consumers(trace.ops, index)) - seen:
-                op_type, is_finite = query.site_of(trace, user).type, not flags[user] & layout.NON_FINITE
-                if is_finite and (op_type in SELECTS or op_type in _TESTS):
-                    return True
-                seen.add(user)
-                if not is_finite and len(pending) < _MAX_OPS_FOLLOWED:
-                    pending.append(user)
+        trace = self._trace
+
+        def is_finite(index: int) -> bool:
+            return not self._flags[index] & layout.NON_FINITE
+
+        def later(index: int) -> list[int]:
+            return [] if is_finite(index) else lineage.consumers(trace.ops, index)
+
+        for user in walk(lineage.consumers(trace.ops, origin.index), later, limit=_MAX_OPS_FOLLOWED):
+            if is_finite(user) and query.site_of(trace, user).type in SELECTS | _TESTS:
+                return True
         return False
 
     @functools.cached_property

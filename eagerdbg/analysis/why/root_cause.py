@@ -7,19 +7,27 @@ import traceback
 from collections.abc import Iterable
 
 from eagerdbg.analysis import growth, overview
-from eagerdbg.analysis.checks import diagnosis, gradient_health, places
-from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.analysis.checks import diagnosis, places
+from eagerdbg.analysis.notes import Note, NoteKind
 from eagerdbg.analysis.overview import Gap, GapKind
 from eagerdbg.analysis.values import is_bad
 from eagerdbg.analysis.why import damage, failures, guard_faults, mismatches, results, skipped_updates
 from eagerdbg.analysis.why.explanation import explain
-from eagerdbg.analysis.why.finding import Finding, Place, has_diverged, not_all_observed, origin_only_saw_it
+from eagerdbg.analysis.why.finding import (
+    Finding,
+    Place,
+    has_diverged,
+    mismatch_of,
+    not_all_observed,
+    origin_only_saw_it,
+    with_note,
+)
 from eagerdbg.analysis.why.origins import Kind, Origin, OriginSearch
 from eagerdbg.errors import EagerdbgError, TraceError, UsageError
 from eagerdbg.trace import layout, query
 from eagerdbg.trace.events import MismatchKind
 from eagerdbg.trace.records import Op, Tensor
-from eagerdbg.trace.sites import BACKWARD_SCOPE
+from eagerdbg.trace.sites import scope_of
 from eagerdbg.trace.trace import Trace
 
 #: A non-finite tensor that mattered, and where its value began.
@@ -53,13 +61,8 @@ def _from_tensor(trace: Trace, tensor: Tensor | str) -> Finding:
     return _clean_if_whole(trace, f"{tensor.name} is finite")
 
 
-def _with_note(finding: Finding, note: Note) -> Finding:
-    return dataclasses.replace(finding, notes=(*finding.notes, note))
-
-
-def _site(op: Op) -> tuple[str, str | None, int | None]:
-    """Its layer and its line."""
-    return op.name.removeprefix(BACKWARD_SCOPE).rpartition("/")[0], op.file, op.line
+def _layer_and_line(op: Op) -> tuple[str, str | None, int | None]:
+    return scope_of(op.name), op.file, op.line
 
 
 class _Inquiry:
@@ -96,16 +99,16 @@ class _Inquiry:
         """Notes damage that came first, from elsewhere."""
         if has_diverged(finding) or finding.origin is None:
             return finding
-        named = {_site(finding.origin)}
+        named = {_layer_and_line(finding.origin)}
         for tensor, origin in filter(None, lesser):
             op = origin.hop.op
-            if op.index < finding.origin.index and _site(op) not in named:
-                named.add(_site(op))
+            if op.index < finding.origin.index and _layer_and_line(op) not in named:
+                named.add(_layer_and_line(op))
                 reached = f"the variable {tensor.variable}" if tensor.variable else "the loss"
                 if tensor.variable and damage.is_metric(tensor):
                     reached = "a metric"
                 text = f"before that, {origin.hop.value} from {op.name} reached {reached} in step {tensor.op.step}"
-                finding = _with_note(finding, Note("lesser", op.name, text, op.file, op.line))
+                finding = with_note(finding, Note(NoteKind.LESSER, op.name, text, op.file, op.line))
         return finding
 
     def _in_state(self) -> Finding | None:
@@ -120,8 +123,10 @@ class _Inquiry:
         worse = loss or self._first(itertools.filterfalse(damage.is_metric, damage.in_variables(trace)))
         if worse:
             return self._with_lesser(explain(trace, worse[1], worse[0]), [other])
-        note = Note("lesser", other[0].variable or "", "it reached only a metric, and neither a loss nor a weight")
-        return _with_note(explain(trace, other[1], other[0]), note)
+        note = Note(
+            NoteKind.LESSER, other[0].variable or "", "it reached only a metric, and neither a loss nor a weight"
+        )
+        return with_note(explain(trace, other[1], other[0]), note)
 
     def _in_results(self) -> Finding | None:
         trace, left = self._trace, results.Results(self._trace)
@@ -148,7 +153,7 @@ class _Inquiry:
             tensor, op = self._in_doubt[0], self._in_doubt[1].hop.op
             name = tensor.name
             text = f"{name} is not finite, and no recorded op used it; `why --tensor {name}` follows it"
-            notes = (Note("undecided", name, text, op.file, op.line), *notes)
+            notes = (Note(NoteKind.UNDECIDED, name, text, op.file, op.line), *notes)
         gap = overview.unobserved(self._trace)
         if gap is None and self._in_doubt:
             gap = Gap(GapKind.ENDING, "what would have come after the run was stopped", "let the run go on for longer")
@@ -164,18 +169,18 @@ class _Inquiry:
         if failure is not None and failure.origin is not None:
             return failure
         finding = self._in_state() or self._in_results()
-        if failure is not None:
+        if failure is not None and (error := overview.ending(trace)):
             if finding is None and (checked := self._first(damage.in_failed_check(trace, failure.file, failure.line))):
                 finding = explain(trace, checked[1], checked[0])
-            ending = Note("ending", "run", failure.summary.partition(",")[0], failure.file, failure.line)
-            return failure if finding is None else _with_note(finding, ending)
+            ending = Note(NoteKind.ENDING, "run", failures.what_ended(trace, error), failure.file, failure.line)
+            return failure if finding is None else with_note(finding, ending)
         if query.run(trace).guarded:
             return guard_faults.of_guarded_run(trace)
         if finding := finding or skipped_updates.finding_for(trace, self._search):
             return finding
         for each in sorted(mismatches.in_trace(trace), key=lambda each: each.event.how is MismatchKind.OTHER_DRAWS):
             return mismatches.finding_for(each)
-        return self._nothing_found(gradient_health.notes(trace) if with_notes else ())
+        return self._nothing_found(diagnosis.gradient_notes(trace) if with_notes else ())
 
 
 def _built_at(trace: Trace, finding: Finding) -> Place | None:
@@ -200,7 +205,7 @@ def _answer(trace: Trace, tensor: Tensor | str | None, with_notes: bool) -> Find
             finding = _with_problems(trace, finding)
     else:
         finding = _from_tensor(trace, tensor)
-    unsaid = [note for note in mismatches.notes(mismatches.in_trace(trace)) if note.message not in finding.summary]
+    unsaid = mismatches.notes(trace, told=mismatch_of(finding))
     built_at = _built_at(trace, finding)
     return dataclasses.replace(
         finding,

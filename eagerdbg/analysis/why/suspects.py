@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from eagerdbg.analysis import values
+from eagerdbg.analysis.op_types import ELEMENTWISE, SELECTS
 from eagerdbg.analysis.values import Value, count, values_in
 from eagerdbg.trace.records import Array, Op, Tensor
+from eagerdbg.trace.walk import walk
 
 # An infinity comes out of these with the sign that it went in with...
 _KEEP_SIGN = frozenset(
@@ -18,13 +20,6 @@ _KEEP_SIGN = frozenset(
 _FROM_POSITIVE = frozenset("Exp Expm1 Log Log1p Softplus Sqrt".split())
 # The inputs whose infinities can reach the output, where that is not all of them.
 _CARRIERS = {"RealDiv": [0], "Div": [0], "DivNoNan": [0], "Reciprocal": [], "Rsqrt": [], "SqrtGrad": [1]}
-SELECTS = "Select", "SelectV2"
-#: Each value of their output comes from those at the same place in their inputs.
-ELEMENTWISE = frozenset(
-    """Abs Acos Acosh Add AddN AddV2 Asin Atanh BiasAdd Cast Cos Cosh Div DivNoNan Exp Expm1 FloorDiv FloorMod Identity
-    Inv Lgamma Log Log1p Maximum Minimum Mul Neg Pow RealDiv Reciprocal Relu Rsqrt Select SelectV2 Sigmoid Sin Sinh
-    Softplus Sqrt Square SquaredDifference StopGradient Sub Tanh Xdivy Xlogy""".split()
-)
 
 
 @dataclass(frozen=True)
@@ -61,15 +56,17 @@ class Hop:
         return places if self.selected is None else places & self.selected
 
 
+def _contents(tensor: Tensor) -> tuple[Tensor, ...]:
+    """What an optional or a tensor list was made from."""
+    return tensor.op.inputs if tensor.dtype == "variant" and tensor.producer else ()
+
+
 def _numeric_inputs(op: Op) -> Iterator[tuple[int, Tensor]]:
-    """An op's inputs, looking into the optionals and tensor lists among them."""
-    pending, seen = list(enumerate(op.inputs)), set()
-    for position, tensor in pending:
-        if tensor.dtype != "variant":
-            yield position, tensor
-        elif tensor.producer and tensor.op.index not in seen:
-            seen.add(tensor.op.index)
-            pending += [(position, inner) for inner in tensor.op.inputs]
+    """An op's inputs with their positions, looking into the optionals and tensor lists among them."""
+    for position, given in enumerate(op.inputs):
+        for tensor in walk([given], _contents):
+            if tensor.dtype != "variant":
+                yield position, tensor
 
 
 def _can_give(op: Op, position: int, given: Value, value: Value) -> bool:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from eagerdbg._python import frames, named_values
 from eagerdbg._python.named_values import NamedValues
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf.keras import models
+from eagerdbg._tf.keras import attributes, models
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.recording import function_calls
 from eagerdbg.op_callbacks.recording.recorder import Recorder
@@ -36,8 +36,9 @@ class _Fit:
 
 def _values_in_step(model: Model) -> NamedValues:
     losses = tf.nest.flatten(model.loss)
-    called = [model.train_step, model.compute_loss, *losses, *(getattr(loss, "fn", None) for loss in losses)]
-    called += [each for layer in models.layers_of(model) for each in (layer, vars(layer).get("function"))]
+    called = [model.train_step, model.compute_loss, *losses, *map(attributes.function_of_loss, losses)]
+    for layer in models.layers_of(model):
+        called += [layer, attributes.function_of_lambda(layer)]
     return NamedValues(
         [body for each in called for body in named_values.users_functions(each)], function_calls.describe
     )

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from eagerdbg._python import frames, imports
 from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._tf.keras import attributes
 from eagerdbg._tf.ops import pause, tensors
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
@@ -174,7 +175,7 @@ _inputs: list[_Arrays | _Items] = []
 def _take(named: Mapping[str, object], patches: Patches) -> _Arrays | _Items | None:
     named = {name: given for name, given in named.items() if given is not None}
     first = next(iter(named.values()), None)
-    if hasattr(first, "on_epoch_end") and hasattr(type(first), "__getitem__"):
+    if attributes.is_py_dataset(first):
         found: _Arrays | _Items = _Items(first, patches)
     elif named and not isinstance(first, tf.data.Dataset):
         found = _Arrays(named)

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from eagerdbg._python import frames, imports
 from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._tf.keras import attributes
 from eagerdbg.trace.events import Place
 
 #: Of any version of Keras.
@@ -59,11 +60,10 @@ hooks = SharedPatches(_install)
 
 
 def _is_inside(layer: Layer, outer: list[Layer], scope: str) -> bool:
-    # A user's layer can have anything under these two names.
-    lists = [each for model in outer if isinstance(each := getattr(model, "layers", None), list)]
-    path = getattr(layer, "path", None)
-    has_path = isinstance(path, str) and "/" in path and f"/{scope}".endswith(f"/{path}")
-    return has_path or any(each is layer for members in lists for each in members)
+    path = attributes.path_of(layer)
+    if "/" in path and f"/{scope}".endswith(f"/{path}"):
+        return True
+    return any(inner is layer for model in outer for inner in attributes.inner_layers(model))
 
 
 @functools.lru_cache(maxsize=4096)

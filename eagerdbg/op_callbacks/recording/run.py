@@ -12,9 +12,9 @@ from typing import ParamSpec, Self, TypeVar
 
 import tensorflow as tf
 
-from eagerdbg import __version__
 from eagerdbg._python import frames
 from eagerdbg._python.patches import Patches
+from eagerdbg._version import __version__
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks import cores, stream
 from eagerdbg.op_callbacks.functions import python_body, traced

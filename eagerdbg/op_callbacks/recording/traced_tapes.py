@@ -11,18 +11,18 @@ from eagerdbg._tf.types import Operation, TfTensor
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.trace import events, lineage
+from eagerdbg.trace.walk import walk
 
 __tracebackhide__ = True
 
 
+def _value_inputs(node: Operation) -> list[Operation]:
+    return [] if node.type in lineage.VALUE_FREE else [tensor.op for tensor in node.inputs]
+
+
 def _ancestors(targets: Sequence[TfTensor]) -> set[Operation]:
-    pending = [target.op for target in targets if tf.is_symbolic_tensor(target)]
-    found = set(pending)
-    for node in pending:
-        new = set() if node.type in lineage.VALUE_FREE else {each.op for each in node.inputs} - found
-        found |= new
-        pending += new
-    return found
+    ends = [target.op for target in targets if tf.is_symbolic_tensor(target)]
+    return set(walk(ends, _value_inputs))
 
 
 def _cut(targets: Sequence[TfTensor], sources: Sequence[TfTensor]) -> Operation | None:

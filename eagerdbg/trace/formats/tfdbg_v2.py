@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from eagerdbg._python import frames
+from eagerdbg._tf import names
 from eagerdbg.trace import events, protos, tensor_proto, tfrecord
 from eagerdbg.trace.formats.assembler import UNKNOWN, Assembler, add_value, dtype_of, flags_of
 from eagerdbg.trace.formats.code_files import CodeFiles
@@ -103,7 +104,7 @@ class TfdbgV2Store(Store):
         stack = self._code.stack(location.stack_frame_ids)[::-1]
         position = frames.pick_user(frame.file for frame in stack)
         file, line = (None, None) if position is None else stack[position][:2]
-        backward = stem.startswith("gradient") or any(frame.function == "imperative_grad" for frame in stack)
+        backward = stem.startswith(names.GRADIENT_SCOPE) or names.BACKWARD_PASS.is_in(stack)
         phase: Phase = "backward" if backward else "forward"
         return Site(op_type, stem, (UNKNOWN,) * inputs, outputs, file, line, phase, None, device or None)
 

@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import hashlib
 
-from eagerdbg import __version__
+from eagerdbg._version import __version__
 from eagerdbg.analysis import layers, overview
 from eagerdbg.analysis.checks import diagnosis
 from eagerdbg.analysis.why import root_cause

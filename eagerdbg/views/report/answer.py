@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from eagerdbg.analysis.why.finding import Finding, origin_only_saw_it
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op
-from eagerdbg.trace.sites import BACKWARD_SCOPE
+from eagerdbg.trace.sites import scope_of
 from eagerdbg.views import finding_view, summary
 
 _MAX_BOXES = 8
@@ -26,7 +26,7 @@ class Box:
 def _through(ops: list[Op], before: Op, kept: Container[int]) -> Box:
     """It says only what has changed since the box before."""
     first = ops[0]
-    scope = first.name.removeprefix(BACKWARD_SCOPE).rpartition("/")[0]
+    scope = scope_of(first.name)
     label = summary.count_of(len(ops), "backward op" if first.phase == "backward" else "op")
     moved = (first.file, first.line) != (before.file, before.line)
     changes = [summary.short_place(first.file, first.line)] if moved else []

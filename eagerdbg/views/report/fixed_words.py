@@ -1,6 +1,7 @@
 """What a page without values says of each kind of problem, gap and note. None of it comes from a run."""
 
 from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.notes import NoteKind
 from eagerdbg.analysis.overview import GapKind
 
 #: What it means, and what to do.
@@ -92,14 +93,14 @@ GAPS = {
     GapKind.ENDING: "the end of the run",
 }
 
-NOTES = {
-    "vanishing": "the gradients of a layer vanish",
-    "exploding": "the gradients of a layer explode",
-    "dead_relu": "nearly all outputs of a ReLU are zero",
-    "no_gradient": "a variable got no gradient",
-    "compiled": "a function gives other results compiled than op by op",
-    "candidate": "the value may also have come from another op",
-    "undecided": "a tensor is not finite, and no recorded op used it",
-    "ending": "the run ended on an exception",
-    "not_observed": "an op that was not recorded may have raised it",
+NOTES: dict[str, str] = {
+    NoteKind.VANISHING: "the gradients of a layer vanish",
+    NoteKind.EXPLODING: "the gradients of a layer explode",
+    NoteKind.DEAD_RELU: "nearly all outputs of a ReLU are zero",
+    NoteKind.NO_GRADIENT: "a variable got no gradient",
+    NoteKind.COMPILED: "a function gives other results compiled than op by op",
+    NoteKind.CANDIDATE: "the value may also have come from another op",
+    NoteKind.UNDECIDED: "a tensor is not finite, and no recorded op used it",
+    NoteKind.ENDING: "the run ended on an exception",
+    NoteKind.NOT_OBSERVED: "an op that was not recorded may have raised it",
 }

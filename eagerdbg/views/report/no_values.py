@@ -9,7 +9,8 @@ import re
 from collections.abc import Sequence
 
 from eagerdbg.analysis import overview, pipelines, values
-from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.analysis.notes import Note
+from eagerdbg.analysis.why import failures
 from eagerdbg.analysis.why import finding as findings
 from eagerdbg.analysis.why.causes.cause import Fix
 from eagerdbg.analysis.why.finding import Finding
@@ -102,9 +103,8 @@ def _summary(trace: Trace, finding: Finding) -> str:
     error = overview.ending(trace)
     if error is None:
         return "the run went wrong outside the recorded ops"
-    for failed in query.events(trace, events.ElementFailed)[-1:]:
-        if failed.led_to(error):
-            return f"an element raised {error.type} in {failed.stage}"
+    if failed := failures.failed_element(trace, error):
+        return f"an element raised {error.type} in {failed.stage}"
     return f"the run ended on {error.type}"
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from eagerdbg.analysis import values
+from eagerdbg.analysis.op_types import DIVISIONS, ELEMENTWISE, EXPONENTIALS, ROOTS, UNIT_DOMAIN
 from eagerdbg.analysis.values import Value
 from eagerdbg.analysis.why.causes import domains, gradients, labels, overflows
 from eagerdbg.analysis.why.causes.cause import Blame, Cause, CauseKind, Fix
-from eagerdbg.analysis.why.suspects import ELEMENTWISE, Hop
+from eagerdbg.analysis.why.suspects import Hop
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 
@@ -52,15 +53,15 @@ def _forward(trace: Trace, op: Op, hop: Hop) -> Cause | None:
         return _of_nothing(op)
     if op.type in ("Log", "Log1p", "Xlogy"):
         return domains.negative(op) if is_nan else domains.log_of_zero(op, hop)
-    if op.type in ("Sqrt", "Rsqrt", "Pow") and is_nan:
+    if op.type in ROOTS and is_nan:
         return domains.negative(op)
-    if op.type in overflows.DIVISIONS and may_be_zero:
+    if op.type in DIVISIONS and may_be_zero:
         return domains.division_by_zero(op, hop.value)
     if op.type == "Pow" and values.has_zeros(first) and values.lowest(last) < 0:
         return Cause("a negative power of 0", kind=CauseKind.DIVISION_BY_ZERO)
-    if op.type in ("Acos", "Asin", "Atanh"):
+    if op.type in UNIT_DOMAIN:
         return domains.beyond_one(op)
-    if op.type in overflows.EXPONENTIALS:
+    if op.type in EXPONENTIALS:
         return overflows.exponential(trace, op)
     if op.type == "Cast":
         return overflows.cast(op)
@@ -93,7 +94,7 @@ def cause_of(trace: Trace, hop: Hop) -> Cause:
         cause = _forward(trace, op, hop)
     # Of an overflow, only a sum makes a NaN: from infinities of both signs.
     may_overflow = hop.value is not Value.NAN or op.type not in ELEMENTWISE - {"AddN"}
-    divides_by_zero = op.type in (*overflows.DIVISIONS, "Pow") and any(map(values.has_zeros, op.inputs))
+    divides_by_zero = op.type in (*DIVISIONS, "Pow") and any(map(values.has_zeros, op.inputs))
     if cause is None and may_overflow and not (divides_by_zero and op.phase == "backward"):
         cause = overflows.arithmetic(op, hop.tensor)
     return cause or _unexplained(op)

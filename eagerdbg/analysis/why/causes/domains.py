@@ -3,19 +3,18 @@
 import itertools
 
 from eagerdbg.analysis import values
+from eagerdbg.analysis.op_types import ADDITIONS, MATRIX_PRODUCTS, PRODUCTS, RESHAPES_AND_CASTS, ROOTS
 from eagerdbg.analysis.values import HALVES, Value, highest, lowest, magnitude, maker, number, source, span
 from eagerdbg.analysis.why.causes import zeros
 from eagerdbg.analysis.why.causes.cause import Blame, Cause, CauseKind, Fix
-from eagerdbg.analysis.why.causes.zeros import ADDITIONS, Reason, Zero
+from eagerdbg.analysis.why.causes.zeros import Reason, Zero
 from eagerdbg.analysis.why.suspects import Hop
 from eagerdbg.trace.records import Op, Tensor
 
 #: Of any sign, whatever their inputs are.
-_SIGNED = frozenset(
-    "BatchMatMulV2 BiasAdd Conv2D Conv3D Einsum Elu FusedBatchNormV3 LeakyRelu MatMul Selu Tanh".split()
-)
+_SIGNED = PRODUCTS | set("BiasAdd Elu FusedBatchNormV3 LeakyRelu Selu Tanh".split())
 _PASS_SIGN = frozenset("AddN Cast ConcatV2 Max Mean Min Minimum Mul Pack RealDiv Sum".split())
-_SCALINGS = frozenset("Cast ExpandDims Identity Mul Neg RealDiv Reshape Squeeze".split())
+_SCALINGS = RESHAPES_AND_CASTS | {"Mul", "Neg", "RealDiv"}
 #: The share of its terms by which a sum can be off.
 _ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-5, "float64": 1e-13}
 #: These have one fix, whatever op the 0 goes into.
@@ -125,7 +124,7 @@ def negative(op: Op) -> Cause:
     what += " of a number below -1" if op.type == "Log1p" else " of a negative number"
     if lowest(tensor) < 0:
         what += f" (down to {number(lowest(tensor))})"
-    is_log = op.type not in ("Pow", "Sqrt", "Rsqrt")
+    is_log = op.type not in ROOTS
     kind = CauseKind.LOG_OF_NEGATIVE if is_log else CauseKind.ROOT_OF_NEGATIVE
     inner = _why_negative(tensor)
     if inner is None:
@@ -155,7 +154,7 @@ def from_infinity(op: Op) -> Cause:
             f"a row of logits is -inf throughout, as it is masked as a whole{aside}", Fix.FINITE_MASK, kind=kind
         )
     is_mask = any(values.count(each, Value.NEGATIVE) for each in op.inputs)
-    if op.type in ("Mul", "MatMul", "BatchMatMulV2", "Einsum") and any(map(values.has_zeros, op.inputs)):
+    if op.type in ("Mul", *MATRIX_PRODUCTS) and any(map(values.has_zeros, op.inputs)):
         return Cause(f"0 times an infinity{aside}", Fix.FINITE_MASK if is_mask else None, Blame.NO_INPUT, kind=kind)
     if op.type == "Sub" and all(map(values.is_bad, op.inputs)):
         return Cause(f"an infinity minus an infinity{aside}", Fix.FINITE_MASK if is_mask else None, kind=kind)

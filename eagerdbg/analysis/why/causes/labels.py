@@ -1,16 +1,13 @@
 """Finds the label, the index or the text in a batch that an op could not take."""
 
-import re
-
 import numpy as np
 
+from eagerdbg._tf import error_text
 from eagerdbg.analysis import values
 from eagerdbg.analysis.why.causes.cause import Cause, CauseKind, Fix
+from eagerdbg.trace.backward import LOOKUPS
 from eagerdbg.trace.records import Op, Tensor
 
-_GATHERS = "GatherV2", "Gather", "ResourceGather"
-# The trace does not have the shape of a variable, but the kernel's message does.
-_RANGE = re.compile(r"is not in \[0, (\d+)\)")
 _SHOWN = 3
 
 
@@ -53,24 +50,27 @@ def _not_a_number(op: Op, message: str) -> Cause | None:
     texts = values.known(op.inputs[0])
     if texts is None:
         return None
-    places = np.array(
-        [message.rstrip().endswith(f"string: {text.decode(errors='replace')}".rstrip()) for text in texts.flat]
-    )
+    places = np.array([error_text.quotes_as_no_number(message, text) for text in texts.flat])
     return Cause(message, at=(op.inputs[0], places.reshape(texts.shape)), kind=CauseKind.NOT_A_NUMBER)
 
 
 def cause_of(op: Op, message: str) -> Cause:
     """For an op that raised with this message."""
     found = None
-    if op.type == "SparseSoftmaxCrossEntropyWithLogits" and len(op.inputs) == 2 and "label value" in message:
+    if (
+        op.type == "SparseSoftmaxCrossEntropyWithLogits"
+        and len(op.inputs) == 2
+        and error_text.is_about_label_range(message)
+    ):
         classes = (op.inputs[0].shape or (0,))[-1]
         text = f"a label value of {{}} is out of range: the model has {classes} classes, 0 to {classes - 1}"
         fix = Fix.IGNORE_CLASS if values.highest(op.inputs[1]) < classes else Fix.LABEL_RANGE
         found = _outside(op.inputs[1], classes, text, fix, CauseKind.LABEL_RANGE)
-    elif op.type in _GATHERS and len(op.inputs) > 1 and (limit := _RANGE.search(message)):
-        text = f"index {{}} is not in [0, {limit[1]}): the table has {limit[1]} entries"
-        found = _outside(op.inputs[1], int(limit[1]), text, Fix.INDEX_RANGE, CauseKind.INDEX_RANGE)
-    elif op.type.startswith("CTCLoss") and len(op.inputs) == 4 and "Not enough time" in message:
+    elif op.type in LOOKUPS and len(op.inputs) > 1 and (size := error_text.table_size(message)) is not None:
+        # The trace does not have the shape of a variable, but the kernel's message does.
+        text = f"index {{}} is not in [0, {size}): the table has {size} entries"
+        found = _outside(op.inputs[1], size, text, Fix.INDEX_RANGE, CauseKind.INDEX_RANGE)
+    elif op.type.startswith("CTCLoss") and len(op.inputs) == 4 and error_text.is_about_too_few_frames(message):
         found = ctc(op)
     elif op.type == "StringToNumber" and op.inputs:
         found = _not_a_number(op, message)

@@ -5,14 +5,13 @@ import dataclasses
 import numpy as np
 
 from eagerdbg.analysis import values
+from eagerdbg.analysis.op_types import ADDITIONS, DIVISIONS, EXPONENTIALS, RESHAPES_AND_CASTS
 from eagerdbg.analysis.values import highest, lowest, magnitude, number, source
 from eagerdbg.analysis.why.causes.cause import Blame, Cause, CauseKind, Fix
-from eagerdbg.analysis.why.causes.zeros import ADDITIONS
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import chain, walk
 
-EXPONENTIALS = "Exp", "Expm1", "Cosh", "Sinh"
-DIVISIONS = frozenset("RealDiv Div FloorDiv FloorMod Mod Reciprocal Inv Xdivy Rsqrt".split())
 _LARGEST = {"float16": 65504.0, "bfloat16": 3.39e38, "float32": 3.403e38, "float64": 1.797e308}
 #: Inputs beyond this have not been scaled.
 UNSCALED = 100.0
@@ -21,14 +20,13 @@ _MASKS = -1e4
 
 
 def _users(trace: Trace, op: Op) -> list[Op]:
-    """Those of the forward pass, looking through ops that change only shapes."""
-    found = []
-    for user in trace.consumers(op):
-        if user.type in ("Reshape", "ExpandDims", "Squeeze", "Identity", "Cast"):
-            found += _users(trace, user)
-        elif user.phase == "forward":
-            found.append(user)
-    return found
+    """Those of the forward pass, looking through ops that change only the shape or the dtype."""
+
+    def beyond(user: Op) -> list[Op]:
+        return trace.consumers(user) if user.type in RESHAPES_AND_CASTS else []
+
+    reached = walk(trace.consumers(op), beyond, depth_first=True)
+    return [user for user in reached if user.phase == "forward" and user.type not in RESHAPES_AND_CASTS]
 
 
 def _formula(trace: Trace, op: Op) -> tuple[str, Fix] | None:
@@ -56,19 +54,22 @@ def _largest_input(op: Op) -> Tensor | None:
     return max(filter(values.is_float, op.inputs), key=magnitude, default=None)
 
 
+def _grown_from(tensor: Tensor) -> Tensor | None:
+    """The largest input of its op. None if the values were given, or were made large at a stroke."""
+    if values.is_given(tensor) or values.variable_of(tensor):
+        return None
+    earlier = _largest_input(tensor.op)
+    if earlier is None:
+        return None
+    if tensor.op.type in EXPONENTIALS | DIVISIONS and magnitude(earlier) * UNSCALED < magnitude(tensor):
+        return None
+    return source(earlier)
+
+
 def _start_of_growth(tensor: Tensor) -> tuple[Tensor, int]:
-    """Goes back along the largest inputs, to where the values were given or made large at a stroke. Counts the ops."""
-    count = 0
-    while count < _MAX_OPS_BACK:
-        tensor = source(tensor)
-        if values.is_given(tensor) or values.variable_of(tensor):
-            break
-        earlier = _largest_input(tensor.op)
-        at_a_stroke = tensor.op.type in (*EXPONENTIALS, *DIVISIONS)
-        if earlier is None or (at_a_stroke and magnitude(earlier) * UNSCALED < magnitude(tensor)):
-            break
-        tensor, count = earlier, count + 1
-    return tensor, count
+    """Gives the tensor in which these values began to grow, and the number of ops since."""
+    tensors = chain(source(tensor), _grown_from, _MAX_OPS_BACK + 1)
+    return tensors[-1], len(tensors) - 1
 
 
 def _with_reason(text: str, tensor: Tensor, fix: Fix | None) -> Cause:

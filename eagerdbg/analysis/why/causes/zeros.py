@@ -4,10 +4,10 @@ import enum
 from dataclasses import dataclass
 
 from eagerdbg.analysis import values
+from eagerdbg.analysis.op_types import ADDITIONS, BOUNDS
 from eagerdbg.analysis.values import HALVES, has_zeros, highest, lowest, maker, number, source, span
 from eagerdbg.trace.records import Op, Tensor
 
-ADDITIONS = "Add", "AddV2"
 #: A 0 in their output is there because one is in an input.
 _PASS_ZERO = frozenset("Abs AddN ConcatV2 Max Min Minimum Neg Pack Pow RealDiv Sqrt".split())
 _MAX_DEPTH = 12
@@ -48,14 +48,14 @@ class Reason:
 def _lost_epsilon(tensor: Tensor) -> Reason | None:
     """For a tensor that is 1 somewhere, though the program meant to keep it from that."""
     op = source(tensor).op
-    if maker(tensor) not in (*ADDITIONS, "Sub", "Maximum", "Minimum") or not (pair := values.beside_a_scalar(op)):
+    if maker(tensor) not in (*ADDITIONS, *BOUNDS, "Sub") or not (pair := values.beside_a_scalar(op)):
         return None
     inner, constant = pair
-    if op.type not in ("Maximum", "Minimum"):
+    if op.type not in BOUNDS:
         if small := [each for each in (abs(constant), abs(values.scalar(inner))) if 0 < each <= _MAX_EPSILON]:
             return Reason(Zero.LOST_EPSILON, f"the epsilon {number(small[0])} is lost beside 1 in {tensor.dtype}")
         return None
-    other = values.beside_a_scalar(source(inner).op) if maker(inner) in ("Maximum", "Minimum") else None
+    other = values.beside_a_scalar(source(inner).op) if maker(inner) in BOUNDS else None
     low, high = sorted((constant, other[1])) if other else (0, 0)
     if high == 1 and 0 < low <= _MAX_EPSILON:
         return Reason(Zero.LOST_EPSILON, f"the upper bound 1 - {number(low)} rounds to 1 in {tensor.dtype}")
