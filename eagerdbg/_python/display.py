@@ -3,13 +3,18 @@
 from collections.abc import Callable
 from typing import ClassVar
 
+from eagerdbg._python import notices
+
 
 class Displayed:
     #: Takes one of these values and gives its HTML. The package's `__init__.py` sets it.
     _html_of: ClassVar[Callable[["Displayed"], str]]
 
-    def _repr_html_(self) -> str:
-        return Displayed._html_of(self)
+    def _repr_html_(self) -> str | None:
+        """Given None, a notebook shows the value as text."""
+        with notices.showing(f"a {type(self).__name__} as HTML"):
+            return Displayed._html_of(self)
+        return None
 
 
 def draw_with(html_of: Callable[[Displayed], str]) -> None:

@@ -11,7 +11,7 @@ from eagerdbg.analysis.values import highest, lowest, magnitude
 from eagerdbg.trace import lineage, query, tags
 from eagerdbg.trace.backward import LOOKUPS
 from eagerdbg.trace.events import ElementSeen
-from eagerdbg.trace.ops import Place
+from eagerdbg.trace.ops import OpSlot
 from eagerdbg.trace.records import Array, Op, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.trace.walk import walk
@@ -41,10 +41,10 @@ def delivery_behind(trace: Trace, op: Op) -> Op | None:
         return op
     first_of_step = int(query.select(trace, steps=op.step)[0])
 
-    def in_step(places: list[Place | None]) -> list[Place]:
+    def in_step(places: list[OpSlot | None]) -> list[OpSlot]:
         return [place for place in places if place and place[0] >= first_of_step]
 
-    def earlier(place: Place) -> list[Place]:
+    def earlier(place: OpSlot) -> list[OpSlot]:
         index, slot = place
         site = query.site_of(trace, index)
         if site.type in DELIVERIES and (wrap := _wrap_behind(trace, index)) is not None:

@@ -20,7 +20,7 @@ _COUNTS = "nan_count", "neg_inf_count", "pos_inf_count", "flagged"
 Pair = tuple[int | None, int | None]
 Key = Callable[[Trace, int], Hashable]
 #: How two tensors differ, and by how much.
-Mismatch = tuple[str, float | None]
+Disagreement = tuple[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class _Comparer:
         self.lacks_order = False
         self.has_compared_contents = False
 
-    def _values(self, x: Array, y: Array) -> Mismatch | None:
+    def _values(self, x: Array, y: Array) -> Disagreement | None:
         inexact = x.dtype.kind not in "Oiub"
         if inexact:
             x, y = (value.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for value in (x, y))
@@ -141,7 +141,7 @@ class _Comparer:
         example = f"{x[place]!s:.60} against {y[place]!s:.60}{where}"
         return f"{apart.sum():,} of {x.size:,} values differ{by}: {example}", amount
 
-    def _statistics(self, a: Tensor, b: Tensor) -> Mismatch | None:
+    def _statistics(self, a: Tensor, b: Tensor) -> Disagreement | None:
         if a.health is None or b.health is None:
             if a.dtype not in dtypes.NO_NUMBERS:
                 self.ways.add("shapes")
@@ -161,7 +161,7 @@ class _Comparer:
             return max(gaps)[1], float(max(gaps)[0])
         return self._order(a, b, scale)
 
-    def _order(self, a: Tensor, b: Tensor, scale: float) -> Mismatch | None:
+    def _order(self, a: Tensor, b: Tensor, scale: float) -> Disagreement | None:
         first, second = records.order_of(a), records.order_of(b)
         if first is None or second is None:
             self.lacks_order |= math.prod(a.shape or ()) > 1

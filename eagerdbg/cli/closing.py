@@ -1,12 +1,11 @@
 """What `eagerdbg run` says when the recorded program has ended."""
 
 import shlex
-import sys
 
 from eagerdbg._python import notices
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.checks import diagnosis
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.why import root_cause
 from eagerdbg.analysis.why.finding import Finding, gap_of
 from eagerdbg.cli import trace_argument
@@ -21,7 +20,7 @@ _NOTES_SHOWN = 8
 
 def _problems(trace: Trace, finding: Finding) -> list[Problem]:
     """Less those that a finding of a NaN has told already."""
-    told = (Kind.DIVERGING, Kind.UPDATES_SKIPPED) if finding.origin else ()
+    told = (ProblemKind.DIVERGING, ProblemKind.UPDATES_SKIPPED) if finding.origin else ()
     return [each for each in diagnosis.diagnose(trace).problems if each.kind not in told]
 
 
@@ -62,11 +61,11 @@ def say(folder: str, path: str, op_count: int, program: list[str]) -> None:
     else:
         # An exception that no op raised has been shown by its traceback.
         if finding.origin is not None:
-            terminal.write(["", *finding_view.view(finding).lines(), ""], sys.stderr)
+            terminal.tell(["", *finding_view.view(finding).lines(), ""])
         elif finding.status == "unknown":
             notices.notice("; ".join(filter(None, [f"unknown: {finding.summary}", finding.cause, finding.fix])))
         if problems := _problems(trace, finding):
-            terminal.write(["", *diagnosis_view.problem_lines(problems), ""], sys.stderr)
+            terminal.tell(["", *diagnosis_view.problem_lines(problems), ""])
         notes = _notes(trace, finding, bool(problems))
         for text in notes[:_NOTES_SHOWN]:
             notices.notice(f"note: {text}")

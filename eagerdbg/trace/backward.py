@@ -15,7 +15,7 @@ from eagerdbg.errors import UnknownNameError, ValueNotKeptError
 from eagerdbg.trace import dtypes
 from eagerdbg.trace.events import Backward, SparseGradient
 from eagerdbg.trace.health import as_health
-from eagerdbg.trace.ops import Ops, Place, Process
+from eagerdbg.trace.ops import Ops, OpSlot, Process
 from eagerdbg.trace.records import Array, Op, Tensor
 from eagerdbg.trace.sites import Site, layer_of
 from eagerdbg.trace.walk import chain, walk
@@ -42,15 +42,15 @@ class BackwardPass:
         self.last_op = process.index_of_serial(event.after - 1)
 
     @property
-    def targets(self) -> list[Place]:
+    def targets(self) -> list[OpSlot]:
         return list(filter(None, map(self._place, self._event.targets)))
 
-    def last_update(self, position: int) -> Place | None:
+    def last_update(self, position: int) -> OpSlot | None:
         """Where the variable that is this one of the sources got its value, if that was recorded."""
         return self._place(self.sources[position].link)
 
     @functools.cached_property
-    def source_gradients(self) -> list[tuple[str | None, Place]]:
+    def source_gradients(self) -> list[tuple[str | None, OpSlot]]:
         """For each source whose gradient was recorded: its name if it is a variable, and where the gradient is.
 
         These tensors tell whether a gradient is finite. For its size or its values, use `Gradients`.
@@ -58,7 +58,7 @@ class BackwardPass:
         return [(source.variable, place) for source in self.sources if (place := self._place(source.gradient))]
 
     @property
-    def gradients(self) -> dict[Place, Place | None]:
+    def gradients(self) -> dict[OpSlot, OpSlot | None]:
         """Where the gradient of each tensor on the way is."""
         links = [(each[:2], each[2:]) for each in self._event.outputs]
         sources = [(source.link, source.gradient) for source in self.sources if source.variable is None]
@@ -165,7 +165,7 @@ def _is_rows_of_sparse(gradient: Tensor) -> bool:
     return False
 
 
-def _tensor_at(ops: Ops, place: Place | None) -> Tensor | None:
+def _tensor_at(ops: Ops, place: OpSlot | None) -> Tensor | None:
     if place is None:
         return None
     index, slot = place
@@ -216,7 +216,7 @@ class Gradients:
         indices = _tensor_at(self._ops, self._backward._place(sparse.indices))
         return self.without_scale(_dense(recorded, indices, sparse))
 
-    def of_tensors(self, places: set[Place]) -> Iterator[Tensor | None]:
+    def of_tensors(self, places: set[OpSlot]) -> Iterator[Tensor | None]:
         """Gives a gradient for each of these tensors that the pass went through."""
         positions = {}
         for position, source in enumerate(self._backward.sources):
@@ -245,7 +245,7 @@ class Gradients:
         return source.variable, earlier.count(source.variable)
 
     @functools.cached_property
-    def _differentiated(self) -> dict[Place | None, list[int]]:
+    def _differentiated(self) -> dict[OpSlot | None, list[int]]:
         """By the place of a gradient, the forward ops whose output has it."""
         found = collections.defaultdict(list)
         for (index, _), gradient in self._backward.gradients.items():
@@ -363,7 +363,7 @@ def gradients_of_variable(ops: Ops, passes: Sequence[BackwardPass], name: str) -
     return _all_known([Gradients(ops, backward).of_source(position) for backward, position in uses], name)
 
 
-def gradients_of_tensor(ops: Ops, passes: Sequence[BackwardPass], name: str, places: set[Place]) -> list[Tensor]:
+def gradients_of_tensor(ops: Ops, passes: Sequence[BackwardPass], name: str, places: set[OpSlot]) -> list[Tensor]:
     """Takes the places of the tensors of one name. Gives their gradients, in order."""
     found: list[Tensor | None] = []
     for backward in passes:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
 from eagerdbg.trace import schema
+import re
 
 #: A file and a line.
 Place = tuple[str, int]
@@ -91,6 +92,16 @@ class StageBuilt(Event, kind="stage"):
     endless: bool = False
     #: Of a `take` or a `skip`.
     count: int | None = None
+    #: Its name without that of its function: `map`, for `map(parse)`.
+    method: str = ""
+
+    @classmethod
+    def from_body(cls, body: dict[str, Any], event_id: int = 0) -> Self:
+        built = super().from_body(body)
+        if "method" in body:
+            return built
+        # Early traces have only the name.
+        return dataclasses.replace(built, method=built.name.partition("(")[0])
 
 
 class StageCounts(Event, kind="counts"):
@@ -125,17 +136,22 @@ class ElementFailed(Event, kind="failed"):
     index: int | None
     tag: str
     error: str
+    error_type: str | None = None
+    #: Whether the stage calls a function, as a map does and a reader does not.
+    has_function: bool = False
 
     def without_values(self) -> Self:
         return dataclasses.replace(self, error=WITHHELD)
 
-    def is_in_function(self) -> bool:
-        """The format tells only by the stage's name: `map(parse)`, as opposed to `TFRecordDataset`."""
-        return "(" in self.stage
-
-    def led_to(self, error: "RunError") -> bool:
-        """The format links the two only by the note that the stage put on the exception."""
-        return any(f"failed in {self.stage}" in note for note in error.notes)
+    @classmethod
+    def from_body(cls, body: dict[str, Any], event_id: int = 0) -> Self:
+        failed = super().from_body(body, event_id)
+        if "has_function" in body:
+            return failed
+        # Early traces say it only in the stage's name, `map(parse)`, and in the error, `ValueError: ...`.
+        start, colon, _ = failed.error.partition(":")
+        error_type = start if colon and start.isidentifier() else None
+        return dataclasses.replace(failed, has_function="(" in failed.stage, error_type=error_type)
 
 
 class ElementDropped(Event, kind="dropped"):
@@ -405,6 +421,8 @@ class RunError:
     place: tuple[str, int | None] | None = None
     #: The messages of the exceptions that it was raised from; None in a trace that does not say.
     earlier: Sequence[str] | None = None
+    #: The stages in which an element raised it.
+    stages: Sequence[str] = ()
 
 
 class Trimmed(Event, kind="trimmed"):
@@ -420,6 +438,14 @@ class End(Event, kind="end"):
     def without_values(self) -> Self:
         if self.error is None:
             return self
-        # The first line of a note of ours names the stage, by which the error is linked to its element.
-        notes = [note.partition("\n")[0] for note in self.error.notes if note.startswith("eagerdbg: ")]
-        return dataclasses.replace(self, error=RunError(self.error.type, WITHHELD, notes, self.error.place, ()))
+        error = dataclasses.replace(self.error, message=WITHHELD, notes=(), earlier=())
+        return dataclasses.replace(self, error=error)
+
+    @classmethod
+    def from_body(cls, body: dict[str, Any], event_id: int = 0) -> Self:
+        end = super().from_body(body)
+        if end.error is None or "stages" in body["error"]:
+            return end
+        # Early traces say it only in the notes on the exception.
+        stages = re.findall(r"failed in (.+?)(?: at |, before step )", "\n".join(end.error.notes))
+        return dataclasses.replace(end, error=dataclasses.replace(end.error, stages=tuple(stages)))

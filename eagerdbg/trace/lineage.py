@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable
 
-from eagerdbg.trace.ops import Ops, Place
+from eagerdbg.trace.ops import Ops, OpSlot
 from eagerdbg.trace.walk import chain, walk
 
 #: Taking a tensor for one of these does not use its values.
@@ -21,7 +21,7 @@ def producers(ops: Ops, index: int) -> list[int]:
     return [producer for producer in dict.fromkeys(found) if producer is not None]
 
 
-def inputs(ops: Ops, index: int) -> list[Place | None]:
+def inputs(ops: Ops, index: int) -> list[OpSlot | None]:
     """For each input, the op that produced it and its slot there."""
     process, row = ops._locate(index)
     return [process.place((serial, slot)) if slot >= 0 else None for serial, slot in process.links_of(row).tolist()]

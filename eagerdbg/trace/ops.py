@@ -15,7 +15,7 @@ from eagerdbg.trace.sites import Site, TensorType
 from eagerdbg.trace.store import Details, Store
 
 #: An op's index, and a slot.
-Place = tuple[int, int]
+OpSlot = tuple[int, int]
 _SEARCHES_BEFORE_SORTING = 20
 
 
@@ -74,7 +74,7 @@ class Process:
         found = row < len(self._serials) and self._serials[row] == serial
         return int(self.indices(row)) if found else None
 
-    def place(self, link: events.Link | None) -> Place | None:
+    def place(self, link: events.Link | None) -> OpSlot | None:
         index = None if link is None else self.index_of_serial(link[0])
         return None if link is None or index is None else (index, link[1])
 

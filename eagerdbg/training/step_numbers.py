@@ -9,7 +9,7 @@ from eagerdbg.training import variables
 
 
 @dataclass(frozen=True)
-class Place:
+class FitPosition:
     """Where in Keras's `fit` a step is. Both count from 0."""
 
     epoch: int
@@ -17,8 +17,8 @@ class Place:
     #: None if it is not known.
     batches_per_epoch: int | None = None
 
-    def later(self, batches: int) -> "Place":
-        return Place(self.epoch, self.batch + batches, self.batches_per_epoch)
+    def later(self, batches: int) -> "FitPosition":
+        return FitPosition(self.epoch, self.batch + batches, self.batches_per_epoch)
 
 
 class StepNumbers:
@@ -37,19 +37,19 @@ class StepNumbers:
         self._lead: int | None = None
         self._followers: dict[int, int] = {}
 
-    def _begin(self, key: object, count: int, place: Place | None) -> None:
+    def _begin(self, key: object, count: int, place: FitPosition | None) -> None:
         if not count and place is not None:  # At most the weights were loaded, and `initial_epoch` says the rest.
             count = place.epoch * (place.batches_per_epoch or 0) + place.batch
         self._keys[id(key)], self._next[id(key)] = key, count
 
-    def by_counter(self, counter: Handle, place: Place | None, count: int | None = None) -> int:
+    def by_counter(self, counter: Handle, place: FitPosition | None, count: int | None = None) -> int:
         """`count` is its value before the step, if that has changed it already."""
         self.latest_counter = weakref.ref(counter)
         if id(counter) not in self._keys:
             self._begin(counter, variables.count_in(counter) if count is None else count, place)
         return self._next[id(counter)]
 
-    def by_calls(self, model: object, place: Place | None) -> int:
+    def by_calls(self, model: object, place: FitPosition | None) -> int:
         if id(model) not in self._keys:
             self._begin(model, 0, place)
         return self._next[id(model)]

@@ -15,7 +15,7 @@ from support import command, untraceable
 from support_reports import MARKER, assert_no_leak, pages
 
 import eagerdbg
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.notes import Note
 from eagerdbg.analysis.overview import GapKind
 from eagerdbg.analysis.why.finding import Finding
@@ -156,7 +156,7 @@ def test_no_kind_of_problem_or_note_leaks_whether_it_is_known_or_new(status):
     with eagerdbg.record():
         tf.abs(1.0)
     sources = (Source("row", None, 3, label="index"),)
-    kinds = [*Kind, "a_new_kind"]
+    kinds = [*ProblemKind, "a_new_kind"]
     problems = tuple(Problem(kind, None, "train.py", 5, "message", 0, sources, fix="fix", step=2) for kind in kinds)
     notes = tuple(Note(kind, "subject", "message") for kind in (*fixed_words.NOTES, "a_new_kind"))
     finding = Finding(status, "summary", cause="cause", fix="fix", sources=sources, notes=notes, problems=problems)
@@ -167,4 +167,4 @@ def test_no_kind_of_problem_or_note_leaks_whether_it_is_known_or_new(status):
 
 
 def test_every_kind_of_problem_and_gap_has_words_without_data():
-    assert (set(fixed_words.PROBLEMS), set(fixed_words.GAPS)) == (set(Kind), set(GapKind))
+    assert (set(fixed_words.PROBLEMS), set(fixed_words.GAPS)) == (set(ProblemKind), set(GapKind))

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 
 from eagerdbg.analysis.checks import baselines, training
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import is_linear_layer, maker
 from eagerdbg.analysis.checks.training import Loss
@@ -45,7 +45,7 @@ def dead_units(trace: Trace) -> Iterator[Problem]:
         if sum(health.size for health in healths) >= _FEWEST_VALUES and (percent := _dead_percent(healths)):
             message = f"{percent}% of the outputs of {runs[-1].name} are zero, so it passes no gradient"
             fix = "lower the learning rate, start from random weights and zero biases, or use a leaky ReLU"
-            yield problem(Kind.DEAD_UNITS, "likely", line_of(trace, runs[-1]), message, fix)
+            yield problem(ProblemKind.DEAD_UNITS, "likely", line_of(trace, runs[-1]), message, fix)
             return  # The layers after it are starved by it.
 
 
@@ -85,5 +85,5 @@ def saturated(trace: Trace) -> Iterator[Problem]:
                 f"{math.floor(100 * share)}% of the outputs of {op.name} are at an end of its range, where it is flat"
             )
             fix = "start from smaller weights, lower the learning rate, or normalize before the activation"
-            yield problem(Kind.SATURATED, "likely", line_of(trace, op), message, fix)
+            yield problem(ProblemKind.SATURATED, "likely", line_of(trace, op), message, fix)
             return

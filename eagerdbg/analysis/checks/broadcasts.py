@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from eagerdbg._tf import names
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import loss_terms, training
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import StepGraph, made_by
 from eagerdbg.analysis.stacks import ran_inside
@@ -84,8 +84,8 @@ def loss_broadcast(trace: Trace) -> Iterator[Problem]:
             message = f"{op.name} broadcasts {first} against {second} to {result}"
             if certainty := _rows_against_rows(graph, op):
                 message += ", so each row is paired with every other row, and not only with its own"
-                yield problem(Kind.LOSS_BROADCAST, certainty, line_of(trace, op), message, _FIX)
+                yield problem(ProblemKind.LOSS_BROADCAST, certainty, line_of(trace, op), message, _FIX)
             elif _in_keras_loss(graph, op):
                 message += ": the targets and the model's output differ in shape"
                 fix = "give the last layer the shape of the targets, or use a loss for class numbers"
-                yield problem(Kind.LOSS_BROADCAST, "likely", line_of(trace, op), message, fix)
+                yield problem(ProblemKind.LOSS_BROADCAST, "likely", line_of(trace, op), message, fix)

@@ -8,7 +8,7 @@ import numpy as np
 
 from eagerdbg.analysis import batches, growth
 from eagerdbg.analysis.checks import learning_rates, training
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import problem
 from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.analysis.values import number
@@ -49,12 +49,12 @@ def diverging(trace: Trace) -> Iterator[Problem]:
             message += ", and then was not finite" if went_bad else ""
             message += learning_rates.described(trace, loss)
             advice = fix if late > 0 else "check the sign of the loss: it has no lower bound"
-            yield problem(Kind.DIVERGING, "likely", loss.place, message, advice, step=loss.step(onset))
+            yield problem(ProblemKind.DIVERGING, "likely", loss.place, message, advice, step=loss.step(onset))
         elif late >= curve[0] and (grown := _grown_weights(trace, loss)):
             message = (
                 f"{grown.variable} grew from {number(grown.first)} to {number(grown.last)}, and the loss did not fall"
             )
-            yield problem(Kind.DIVERGING, "likely", loss.place, message, fix)
+            yield problem(ProblemKind.DIVERGING, "likely", loss.place, message, fix)
 
 
 def _rows(trace: Trace, loss: Loss, position: int) -> tuple[bool, str, tuple[Source, ...]]:
@@ -102,7 +102,9 @@ def _spike(trace: Trace, loss: Loss) -> Problem | None:
             level = number(usual)
             message = f"the loss is {number(value)} in {loss.when(at)}, and about {level} in the steps beside it{about}"
             fix = "repair or drop that input" if is_odd else "look at that batch; if it is sound, clip the gradients"
-            return problem(Kind.LOSS_SPIKE, "likely", loss.place, message, fix, step=loss.step(at), sources=sources)
+            return problem(
+                ProblemKind.LOSS_SPIKE, "likely", loss.place, message, fix, step=loss.step(at), sources=sources
+            )
     return None
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from eagerdbg._tf.names import UNNAMED_VARIABLE
 from eagerdbg.analysis import overview, values
 from eagerdbg.analysis.checks import needs, training
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import StepGraph, cuts_gradient, makers
 from eagerdbg.analysis.checks.training import Loss
@@ -144,7 +144,7 @@ def _explain(trace: Trace, loss: Loss, positions: list[int], is_alone: bool) -> 
         is_meant = found.op.type == "StopGradient" and not is_all
         is_certain = found.is_sure and (is_alone or is_named) and not is_meant
         fix = f"compute the loss from the values before this {found.op.type}, or leave these variables out of training"
-    return problem(Kind.NO_GRADIENT, "certain" if is_certain else "likely", place, message, fix)
+    return problem(ProblemKind.NO_GRADIENT, "certain" if is_certain else "likely", place, message, fix)
 
 
 def _only_zeros(trace: Trace, loss: Loss) -> Iterator[Problem]:
@@ -163,7 +163,7 @@ def _only_zeros(trace: Trace, loss: Loss) -> Iterator[Problem]:
             f"the gradient of {values.variable_of(read.outputs[0])} is always 0: {flat.name} is flat, and cuts the path"
         )
         fix = "use a smooth function such as tanh, or pass the gradient straight through"
-        yield problem(Kind.NO_GRADIENT, "likely", line_of(trace, flat), message, fix)
+        yield problem(ProblemKind.NO_GRADIENT, "likely", line_of(trace, flat), message, fix)
 
 
 def _while_traced(trace: Trace) -> Iterator[Problem]:
@@ -173,7 +173,7 @@ def _while_traced(trace: Trace) -> Iterator[Problem]:
         if each.op_type:
             message = f"no variable gets a gradient: {each.op_type} has none, and cuts the path"
             fix = f"compute the loss from the values before this {each.op_type}"
-        yield problem(Kind.NO_GRADIENT, "certain", each.place, message, fix)
+        yield problem(ProblemKind.NO_GRADIENT, "certain", each.place, message, fix)
 
 
 def evidence(trace: Trace) -> str | None:

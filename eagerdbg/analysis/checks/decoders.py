@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.trace import events, query, tags
 from eagerdbg.trace.problem import Problem
@@ -16,7 +16,9 @@ def _problem(trace: Trace, warned: list[tuple[Op, str]]) -> Problem:
     what = tags.describe(sources, 3) if sources else f"the image of {first.name}, which came from no pipeline"
     message, fix = f"the decoder warns about {what}: {text}", "encode the image again, or remove it"
     stage = first.element.stage if first.element else None
-    return problem(Kind.DECODER_WARNING, "certain", line_of(trace, first), message, fix, stage=stage, sources=sources)
+    return problem(
+        ProblemKind.DECODER_WARNING, "certain", line_of(trace, first), message, fix, stage=stage, sources=sources
+    )
 
 
 def decoder_warning(trace: Trace) -> Iterator[Problem]:

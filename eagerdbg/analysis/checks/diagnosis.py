@@ -27,7 +27,7 @@ from eagerdbg.analysis.checks import (
     targets,
     training,
 )  # fmt: skip
-from eagerdbg.analysis.checks.kinds import SYMPTOMS, Kind
+from eagerdbg.analysis.checks.kinds import SYMPTOMS, ProblemKind
 from eagerdbg.analysis.notes import Note
 from eagerdbg.trace import query
 from eagerdbg.trace.problem import Problem
@@ -36,32 +36,37 @@ from eagerdbg.trace.trace import Trace
 Check = Callable[[Trace], Iterable[Problem]]
 
 #: For each kind: its check, then what that needs of a trace.
-CHECKS: dict[Kind, tuple[Check, *tuple[needs.Need, ...]]] = {
-    Kind.CONSTANT_OUTPUT: (outputs.constant_output, needs.all_ops),
-    Kind.TARGET_RANGE: (targets.target_range, needs.a_loss),
-    Kind.LOGITS_MISMATCH: (outputs.logits_mismatch, needs.a_loss),
-    Kind.LOSS_BROADCAST: (broadcasts.loss_broadcast, needs.a_loss),
-    Kind.NO_GRADIENT: (cut_gradients.no_gradient, cut_gradients.evidence),
-    Kind.UPDATES_SKIPPED: (precision.updates_skipped, needs.a_loss, needs.all_steps),
-    Kind.OVERFLOW: (precision.overflow, needs.all_ops),
-    Kind.RETRACING: (functions.retracing, needs.new_events, needs.tracing),
-    Kind.FROZEN_VALUE: (functions.frozen_value, needs.new_events),
-    Kind.DIVERGING: (curves.diverging, needs.a_loss, needs.steps(curves.STEPS_TO_DIVERGE)),
-    Kind.LOSS_SPIKE: (curves.loss_spike, needs.a_loss, needs.steps(curves.STEPS_TO_SPIKE)),
-    Kind.NOT_LEARNING: (learning.not_learning, needs.a_loss, needs.steps(learning.FEWEST_STEPS), learning.evidence),
-    Kind.INPUT_SCALE: (scales.input_scale, needs.a_loss),
-    Kind.VANISHING: (gradient_sizes.vanishing, needs.a_loss, needs.steps(2)),
-    Kind.EXPLODING: (gradient_sizes.exploding, needs.a_loss),
-    Kind.SATURATED: (activations.saturated, needs.a_loss, needs.new_events),
-    Kind.DEAD_UNITS: (activations.dead_units, needs.a_loss),
-    Kind.SPLIT_LEAK: (splits.split_leak, splits.evidence),
-    Kind.ZIP_OUT_OF_STEP: (orders.zip_out_of_step, needs.a_pipeline),
-    Kind.ORDER_CHANGES: (orders.order_changes, needs.a_pipeline, needs.all_ops, needs.all_steps),
-    Kind.FROZEN_SHUFFLE: (orders.frozen_shuffle, needs.a_pipeline, needs.all_ops, needs.all_steps),
-    Kind.ENDLESS_CACHE: (supplies.endless_cache, needs.a_pipeline),
-    Kind.RAN_OUT_OF_DATA: (supplies.ran_out_of_data, needs.new_events),
-    Kind.STARVED: (supplies.starved, needs.a_pipeline),
-    Kind.DECODER_WARNING: (decoders.decoder_warning, needs.new_events, needs.an_image),
+CHECKS: dict[ProblemKind, tuple[Check, *tuple[needs.Need, ...]]] = {
+    ProblemKind.CONSTANT_OUTPUT: (outputs.constant_output, needs.all_ops),
+    ProblemKind.TARGET_RANGE: (targets.target_range, needs.a_loss),
+    ProblemKind.LOGITS_MISMATCH: (outputs.logits_mismatch, needs.a_loss),
+    ProblemKind.LOSS_BROADCAST: (broadcasts.loss_broadcast, needs.a_loss),
+    ProblemKind.NO_GRADIENT: (cut_gradients.no_gradient, cut_gradients.evidence),
+    ProblemKind.UPDATES_SKIPPED: (precision.updates_skipped, needs.a_loss, needs.all_steps),
+    ProblemKind.OVERFLOW: (precision.overflow, needs.all_ops),
+    ProblemKind.RETRACING: (functions.retracing, needs.new_events, needs.tracing),
+    ProblemKind.FROZEN_VALUE: (functions.frozen_value, needs.new_events),
+    ProblemKind.DIVERGING: (curves.diverging, needs.a_loss, needs.steps(curves.STEPS_TO_DIVERGE)),
+    ProblemKind.LOSS_SPIKE: (curves.loss_spike, needs.a_loss, needs.steps(curves.STEPS_TO_SPIKE)),
+    ProblemKind.NOT_LEARNING: (
+        learning.not_learning,
+        needs.a_loss,
+        needs.steps(learning.FEWEST_STEPS),
+        learning.evidence,
+    ),
+    ProblemKind.INPUT_SCALE: (scales.input_scale, needs.a_loss),
+    ProblemKind.VANISHING: (gradient_sizes.vanishing, needs.a_loss, needs.steps(2)),
+    ProblemKind.EXPLODING: (gradient_sizes.exploding, needs.a_loss),
+    ProblemKind.SATURATED: (activations.saturated, needs.a_loss, needs.new_events),
+    ProblemKind.DEAD_UNITS: (activations.dead_units, needs.a_loss),
+    ProblemKind.SPLIT_LEAK: (splits.split_leak, splits.evidence),
+    ProblemKind.ZIP_OUT_OF_STEP: (orders.zip_out_of_step, needs.a_pipeline),
+    ProblemKind.ORDER_CHANGES: (orders.order_changes, needs.a_pipeline, needs.all_ops, needs.all_steps),
+    ProblemKind.FROZEN_SHUFFLE: (orders.frozen_shuffle, needs.a_pipeline, needs.all_ops, needs.all_steps),
+    ProblemKind.ENDLESS_CACHE: (supplies.endless_cache, needs.a_pipeline),
+    ProblemKind.RAN_OUT_OF_DATA: (supplies.ran_out_of_data, needs.new_events),
+    ProblemKind.STARVED: (supplies.starved, needs.a_pipeline),
+    ProblemKind.DECODER_WARNING: (decoders.decoder_warning, needs.new_events, needs.an_image),
 }
 #: The checks that also say what they measure in the last few backward passes, whether or not that is a problem.
 _NOTES = cut_gradients.notes, activations.notes, gradient_sizes.notes
@@ -93,7 +98,7 @@ class _Outcome:
     has_failed: bool = False
 
 
-def _run(trace: Trace, kind: Kind) -> _Outcome:
+def _run(trace: Trace, kind: ProblemKind) -> _Outcome:
     check, *wanted = CHECKS[kind]
     try:
         for need in wanted:
@@ -124,7 +129,7 @@ def _distinct(problems: Sequence[Problem]) -> list[Problem]:
     return list(found.values())
 
 
-def _run_all(trace: Trace, kinds: Iterable[Kind]) -> dict[Kind, _Outcome]:
+def _run_all(trace: Trace, kinds: Iterable[ProblemKind]) -> dict[ProblemKind, _Outcome]:
     try:
         return {kind: _run(trace, kind) for kind in kinds}
     finally:
@@ -132,7 +137,7 @@ def _run_all(trace: Trace, kinds: Iterable[Kind]) -> dict[Kind, _Outcome]:
         readings.readings.cache_clear()
 
 
-def problems_of(trace: Trace, kind: Kind) -> Sequence[Problem]:
+def problems_of(trace: Trace, kind: ProblemKind) -> Sequence[Problem]:
     return _run_all(trace, [kind])[kind].problems
 
 
@@ -147,8 +152,8 @@ def gradient_notes(trace: Trace) -> tuple[Note, ...]:
 
 
 def diagnose(trace: Trace) -> Diagnosis:
-    outcomes = _run_all(trace, Kind)
-    symptoms: set[Kind] = set()
+    outcomes = _run_all(trace, ProblemKind)
+    symptoms: set[ProblemKind] = set()
     for kind, outcome in outcomes.items():
         if outcome.problems:
             symptoms.update(SYMPTOMS.get(kind, ()))

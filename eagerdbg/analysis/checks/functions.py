@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Iterator
 
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import problem
 from eagerdbg.trace import query
 from eagerdbg.trace.events import FunctionCalls, FunctionTraced, Place, ValueChanged
@@ -55,7 +55,7 @@ def retracing(trace: Trace) -> Iterator[Problem]:
         if is_often or _never_settles(traces, total.calls):
             cause, fix = _cause(traces)
             message = f"{last.name} was traced {total.traces:,} times in {total.calls:,} calls: {cause}"
-            yield problem(Kind.RETRACING, "likely", last.called_at, message, fix)
+            yield problem(ProblemKind.RETRACING, "likely", last.called_at, message, fix)
 
 
 def frozen_value(trace: Trace) -> Iterator[Problem]:
@@ -63,4 +63,4 @@ def frozen_value(trace: Trace) -> Iterator[Problem]:
     for each in reversed(first.values()):
         message = f"{each.name} is now {each.now}, but {each.function} keeps {each.traced} from when it was traced"
         fix = "keep it in a tf.Variable and assign to that, or pass it as a tensor"
-        yield problem(Kind.FROZEN_VALUE, "likely", each.place, message, fix)
+        yield problem(ProblemKind.FROZEN_VALUE, "likely", each.place, message, fix)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from eagerdbg._tf import names
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import baselines, learning, training
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import maker
 from eagerdbg.analysis.checks.training import Loss
@@ -94,7 +94,7 @@ def vanishing(trace: Trace) -> Iterator[Problem]:
             fix = "use ReLU-like activations with a matching initializer, normalization, or residual connections"
             if largest == 0:
                 fix = "look for an op with a flat slope before the loss, or for weights that all start at zero"
-            yield problem(Kind.VANISHING, "likely", line_of(trace, small[0].op), message, fix)
+            yield problem(ProblemKind.VANISHING, "likely", line_of(trace, small[0].op), message, fix)
 
 
 def _terms_summed(loss: Loss) -> int:
@@ -115,7 +115,7 @@ def exploding(trace: Trace) -> Iterator[Problem]:
         if large and not (baselines.share(loss.graphs[:1]) < _SANE and baselines.has_learned(loss)):
             message = f"the gradients of {_with_others(large)} explode: up to {max(large[0].sizes):.2g}"
             fix = "start from smaller weights, add normalization, or clip the gradients"
-            yield problem(Kind.EXPLODING, "likely", line_of(trace, large[0].op), message, fix)
+            yield problem(ProblemKind.EXPLODING, "likely", line_of(trace, large[0].op), message, fix)
 
 
 def _is_scaled_by_hand(trace: Trace, backward: BackwardPass, gradient: Tensor) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import baselines, learning_rates, loss_terms, training
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import problem
 from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.analysis.values import magnitude, number
@@ -148,4 +148,4 @@ def not_learning(trace: Trace) -> Iterator[Problem]:
                 f"the loss is {number(trend.level)} over the first third of {len(loss.curve):,} steps, "
                 f"and {number(trend.late.mean())} over the last{detail}{learning_rates.described(trace, loss)}"
             )
-            yield problem(Kind.NOT_LEARNING, "likely", loss.place, message, fix)
+            yield problem(ProblemKind.NOT_LEARNING, "likely", loss.place, message, fix)

@@ -6,9 +6,9 @@ import math
 from collections.abc import Hashable, Iterator
 
 from eagerdbg.analysis.checks import readings, training
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import problem
-from eagerdbg.analysis.checks.readings import Reading, Stage
+from eagerdbg.analysis.checks.readings import Reading, StageNode
 from eagerdbg.trace import zips
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Source
@@ -40,7 +40,7 @@ def _epochs(trace: Trace) -> Iterator[list[Reading]]:
             yield [each for each in passes if len(each.sources) == longest]
 
 
-def _may_be_chance(shuffle: Stage, passes: list[Reading], epochs: int) -> bool:
+def _may_be_chance(shuffle: StageNode, passes: list[Reading], epochs: int) -> bool:
     """A shuffle of a few batches has few orders to choose from."""
     batches = sum(len(each.elements) for each in passes) // epochs
     return bool(shuffle.having("batch", "padded_batch")) and math.lgamma(batches + 1) * (epochs - 1) < math.log(_ODDS)
@@ -62,22 +62,27 @@ def frozen_shuffle(trace: Trace) -> Iterator[Problem]:
         if cache and passes[-1].last is last:
             message += f": the cache keeps the first order of the shuffle at line {shuffle.built.place[1]}"
             yield problem(
-                Kind.FROZEN_SHUFFLE, "certain", cache.built.place, message, "cache before the shuffle", stage="cache"
+                ProblemKind.FROZEN_SHUFFLE,
+                "certain",
+                cache.built.place,
+                message,
+                "cache before the shuffle",
+                stage="cache",
             )
         elif not _may_be_chance(shuffle, passes, epochs):
             fix = "leave reshuffle_each_iteration on, with a buffer of more than one element"
             if passes[-1].last is not last:
                 fix = "build the pipeline once, or give the shuffle another seed in each epoch"
-            yield problem(Kind.FROZEN_SHUFFLE, "likely", shuffle.built.place, message, fix, stage="shuffle")
+            yield problem(ProblemKind.FROZEN_SHUFFLE, "likely", shuffle.built.place, message, fix, stage="shuffle")
 
 
-def _as_input(stage: Stage) -> zips.Input:
+def _as_input(stage: StageNode) -> zips.Input:
     is_endless = any(root.built.endless for root in stage.roots)
     sizes: dict[Hashable, int | None] = {root: root.built.size for root in stage.roots}
     return zips.Input(sizes, is_endless, stage.built.spec, len(stage.built.keys) > 1)
 
 
-def _apart(reading: Reading, stage: Stage) -> Iterator[Problem]:
+def _apart(reading: Reading, stage: StageNode) -> Iterator[Problem]:
     # Equal sources in a row are listed once, which leaves its order unknown.
     rows = [row for row in reading.rows if len(row) == len(stage.inputs) and row[0].index is not None]
     for (at, first), (other, second) in itertools.combinations(enumerate(stage.inputs), 2):
@@ -87,7 +92,7 @@ def _apart(reading: Reading, stage: Stage) -> Iterator[Problem]:
             example = " with ".join(map(str, apart[0]))
             message = f"{len(apart):,} of {len(rows):,} pairs do not belong together, such as {example}"
             fix, place = "zip first, then shuffle; give list_files shuffle=False", stage.built.place
-            yield problem(Kind.ZIP_OUT_OF_STEP, "likely", place, message, fix, stage="zip", sources=apart[0])
+            yield problem(ProblemKind.ZIP_OUT_OF_STEP, "likely", place, message, fix, stage="zip", sources=apart[0])
 
 
 def zip_out_of_step(trace: Trace) -> Iterator[Problem]:
@@ -111,4 +116,4 @@ def order_changes(trace: Trace) -> Iterator[Problem]:
             lines = " and ".join(str(trace.ops[each.ops[0]].line) for each in (first, second))
             message = f"lines {lines} read this dataset in different orders, so predictions and labels do not line up"
             fix = "do not shuffle what you evaluate, or take predictions and labels in one pass"
-            yield problem(Kind.ORDER_CHANGES, "likely", shuffles[-1].built.place, message, fix, stage="shuffle")
+            yield problem(ProblemKind.ORDER_CHANGES, "likely", shuffles[-1].built.place, message, fix, stage="shuffle")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from eagerdbg._tf import names
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import loss_terms, training
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.loss_terms import CrossEntropy, Family
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import (
@@ -64,7 +64,7 @@ def _softmax_of_one(trace: Trace) -> Iterator[Problem]:
             op = trace.ops[indices[0]]
             if _has_one_unit(op.inputs[0]):
                 message = f"{op.name} is a softmax over one unit, so it gives probability 1 whatever its input"
-                yield problem(Kind.CONSTANT_OUTPUT, "certain", line_of(trace, op), message, _ONE_UNIT)
+                yield problem(ProblemKind.CONSTANT_OUTPUT, "certain", line_of(trace, op), message, _ONE_UNIT)
 
 
 def _lone_values(trace: Trace, loss: Loss) -> Iterator[Problem]:
@@ -77,13 +77,15 @@ def _lone_values(trace: Trace, loss: Loss) -> Iterator[Problem]:
             is_alone = op.attrs.get("data_format") == "NCHW" and shape[0::2] == (1, 1)
         if is_alone and ran_inside(op, names.LAYER_NORMALIZATION):
             message = "this layer normalizes a single value by its own mean, so it gives its offset whatever its input"
-            yield problem(Kind.CONSTANT_OUTPUT, "certain", line_of(trace, op), message, "remove it")
+            yield problem(ProblemKind.CONSTANT_OUTPUT, "certain", line_of(trace, op), message, "remove it")
         elif is_alone and op.type == "Mean" and ran_inside(op, names.BATCH_NORMALIZATION):
             message = (
                 "this layer normalizes a batch of one row by its own mean, so it gives its offset whatever the row"
             )
             fix = "train on larger batches, or use a LayerNormalization"
-            yield problem(Kind.CONSTANT_OUTPUT, "certain" if runs[1:] else "likely", line_of(trace, op), message, fix)
+            yield problem(
+                ProblemKind.CONSTANT_OUTPUT, "certain" if runs[1:] else "likely", line_of(trace, op), message, fix
+            )
 
 
 def constant_output(trace: Trace) -> Iterator[Problem]:
@@ -99,14 +101,16 @@ def constant_output(trace: Trace) -> Iterator[Problem]:
                 and _has_one_unit(unwrap(term.output))
             ):
                 message = f"{term.family.value} is given one unit, to which it gives probability 1 whatever the input"
-                yield problem(Kind.CONSTANT_OUTPUT, "certain", line_of(trace, term.output.op), message, _ONE_UNIT)
+                yield problem(
+                    ProblemKind.CONSTANT_OUTPUT, "certain", line_of(trace, term.output.op), message, _ONE_UNIT
+                )
 
 
 def _squashed_twice(trace: Trace, term: CrossEntropy, made: Op) -> Iterator[Problem]:
     if made.type in ("Softmax", "Sigmoid"):
         message = f"{made.name} gives probabilities, and {term.family.value} takes them as logits: {_TWICE}"
         fix = f"give the loss the values from before this {made.type.lower()}"
-        yield problem(Kind.LOGITS_MISMATCH, "certain", line_of(trace, made), message, fix)
+        yield problem(ProblemKind.LOGITS_MISMATCH, "certain", line_of(trace, made), message, fix)
 
 
 def _no_probabilities(trace: Trace, term: CrossEntropy, made: Op) -> Iterator[Problem]:
@@ -116,13 +120,15 @@ def _no_probabilities(trace: Trace, term: CrossEntropy, made: Op) -> Iterator[Pr
     is_unbounded = is_linear_layer(made) or made.type in _NO_PROBABILITIES
     if ran_inside(made, names.DROPOUT):
         message = f"{term.family.value} wants probabilities, and dropout has zeroed some and scaled the others"
-        yield problem(Kind.LOGITS_MISMATCH, "likely", line_of(trace, made), message, "put it before the last layer")
+        yield problem(
+            ProblemKind.LOGITS_MISMATCH, "likely", line_of(trace, made), message, "put it before the last layer"
+        )
     elif is_outside or is_unbounded:
         message = f"{term.family.value} wants probabilities, and {made.name} gives values {values.span(term.output)}"
         activation = "sigmoid" if term.family is Family.BINARY else "softmax"
         fix = f"end the model in a {activation}, or in no activation with from_logits=True in the loss"
         certainty: Certainty = "certain" if is_outside and is_unbounded else "likely"
-        yield problem(Kind.LOGITS_MISMATCH, certainty, line_of(trace, made), message, fix)
+        yield problem(ProblemKind.LOGITS_MISMATCH, certainty, line_of(trace, made), message, fix)
 
 
 def _before_clip(op: Op) -> Op | None:
@@ -143,7 +149,11 @@ def _logs_of_logits(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
         if made and is_linear_layer(made) and is_weighed and lowest(made.outputs[0]) < 0 <= lowest(log.inputs[0]):
             message = f"{log.name} wants probabilities, and {made.name} gives values {values.span(made.outputs[0])}"
             yield problem(
-                Kind.LOGITS_MISMATCH, "likely", line_of(trace, made), message, "apply a softmax or a sigmoid first"
+                ProblemKind.LOGITS_MISMATCH,
+                "likely",
+                line_of(trace, made),
+                message,
+                "apply a softmax or a sigmoid first",
             )
 
 
@@ -152,7 +162,7 @@ def _softmaxes_in_a_row(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
         made = maker(op.inputs[0]) if op.type in SOFTMAXES and not graph.is_hidden(op) else None
         if made and made.type == "Softmax" and graph.is_learned(made.outputs[0]):
             message = f"{made.name} gives probabilities, and {op.name} takes them as logits: {_TWICE}"
-            yield problem(Kind.LOGITS_MISMATCH, "likely", line_of(trace, made), message, "keep one of the two")
+            yield problem(ProblemKind.LOGITS_MISMATCH, "likely", line_of(trace, made), message, "keep one of the two")
 
 
 def _other_activation(trace: Trace, term: CrossEntropy) -> Iterator[Problem]:
@@ -163,7 +173,7 @@ def _other_activation(trace: Trace, term: CrossEntropy) -> Iterator[Problem]:
             "Keras trains the model as if it ended in a softmax, so it predicts other probabilities than it learned"
         )
         fix = "end the model in a softmax, or use binary cross-entropy"
-        yield problem(Kind.LOGITS_MISMATCH, "likely", line_of(trace, made), message, fix)
+        yield problem(ProblemKind.LOGITS_MISMATCH, "likely", line_of(trace, made), message, fix)
 
 
 def logits_mismatch(trace: Trace) -> Iterator[Problem]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from eagerdbg._tf import names
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.stacks import ran_inside
 from eagerdbg.trace import query
 from eagerdbg.trace.events import LayerCreated, Place
@@ -31,7 +31,7 @@ def line_of(trace: Trace, op: Op) -> Place:
 
 
 def problem(
-    kind: Kind,
+    kind: ProblemKind,
     certainty: Certainty,
     place: Place,
     message: str,

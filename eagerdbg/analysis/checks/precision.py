@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import training
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import made_by
 from eagerdbg.analysis.checks.training import Loss
@@ -50,7 +50,7 @@ def overflow(trace: Trace) -> Iterator[Problem]:
                     continue
                 message = f"{origin.name} overflows float16, which ends at 65504, and {user.name} turns that into 0"
                 fix = "cast to float32 before this line"
-                yield problem(Kind.OVERFLOW, "certain", line_of(trace, origin), message, fix, step=origin.step)
+                yield problem(ProblemKind.OVERFLOW, "certain", line_of(trace, origin), message, fix, step=origin.step)
 
 
 def _spoiled_by(trace: Trace, backward: BackwardPass) -> Op | None:
@@ -83,13 +83,13 @@ def _skipped(trace: Trace, loss: Loss) -> Problem | None:
     if origin and _divides_by_zero(origin):
         message = f"{start}: {(origin.forward or origin).name} divides by zero, at any scale"
         fix = "keep its input away from 0, as by adding a small number"
-        return problem(Kind.UPDATES_SKIPPED, "certain", line_of(trace, origin), message, fix)
+        return problem(ProblemKind.UPDATES_SKIPPED, "certain", line_of(trace, origin), message, fix)
     if count < total and count <= _SETTLING:
         return None
     message = f"{start}, as the gradients were not finite" + (f", first in {origin.name}" if origin else "")
     place = line_of(trace, origin) if origin else loss.place
     return problem(
-        Kind.UPDATES_SKIPPED, "likely", place, message, "lower the initial scale, or compute this in float32"
+        ProblemKind.UPDATES_SKIPPED, "likely", place, message, "lower the initial scale, or compute this in float32"
     )
 
 

@@ -22,20 +22,20 @@ _MAX_OPS_FOLLOWED = 200
 
 
 @dataclass(eq=False)
-class Stage:
+class StageNode:
     built: events.StageBuilt
-    inputs: list["Stage"]
+    inputs: list["StageNode"]
 
     @property
     def method(self) -> str:
-        return self.built.name.partition("(")[0]
+        return self.built.method
 
     @functools.cached_property
-    def upstream(self) -> list["Stage"]:
+    def upstream(self) -> list["StageNode"]:
         """This stage and all that feed it, each once and after its inputs."""
         return list(dict.fromkeys([*(stage for each in self.inputs for stage in each.upstream), self]))
 
-    def having(self, *methods: str) -> list["Stage"]:
+    def having(self, *methods: str) -> list["StageNode"]:
         return [each for each in self.upstream if each.method in methods]
 
     @functools.cached_property
@@ -44,7 +44,7 @@ class Stage:
         return tuple((each.built.name, each.built.place, each.built.count) for each in self.upstream)
 
     @property
-    def roots(self) -> list["Stage"]:
+    def roots(self) -> list["StageNode"]:
         return [each for each in self.upstream if not each.inputs]
 
 
@@ -78,7 +78,7 @@ def _types_after(trace: Trace, index: int, slot: int) -> set[str]:
 class Reading:
     """One pass over a pipeline, or the start of one."""
 
-    last: Stage
+    last: StageNode
     #: The ops that handed its elements to the program.
     ops: list[int] = field(default_factory=list)
     elements: list[Element] = field(default_factory=list)
@@ -110,10 +110,10 @@ class Reading:
         return len(uses) > 1 and (bool(uses[-1]) or _loop_reads_last_name(trace, trace.ops[self.ops[0]]))
 
 
-def _stages_of(process: Process) -> dict[int, Stage]:
-    found: dict[int, Stage] = {}
+def _stages_of(process: Process) -> dict[int, StageNode]:
+    found: dict[int, StageNode] = {}
     for built in process.events(events.StageBuilt):
-        found.setdefault(built.id, Stage(built, [found[each] for each in built.inputs if each in found]))
+        found.setdefault(built.id, StageNode(built, [found[each] for each in built.inputs if each in found]))
     return found
 
 
@@ -121,7 +121,7 @@ def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[R
     stages, found = _stages_of(process), []
     current: dict[int, Reading] = {}
     counts = dict.fromkeys(stages, 0)
-    training_pipelines: set[Stage] = set()
+    training_pipelines: set[StageNode] = set()
     deliveries = query.select(trace, lambda site: site.type in DELIVERIES, among=[process])
     for index in deliveries[query.column(trace, "element")[deliveries] >= 0].tolist():
         seen = query.element_event(trace, index, events.ElementSeen)

@@ -9,7 +9,7 @@ import numpy as np
 from eagerdbg._tf import names
 from eagerdbg.analysis import batches, values
 from eagerdbg.analysis.checks import baselines, loss_terms, training
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import StepGraph, maker, unwrap, weight_of
 from eagerdbg.analysis.checks.training import Loss
@@ -98,8 +98,8 @@ def _inputs(trace: Trace, loss: Loss, runs: list[Op]) -> Problem | None:
     columns = _columns(trace, op)
     if made := None if columns else _last_in_pipeline(trace, op, sizes[at]):
         stage = made.element.stage if made.element else None
-        return problem(Kind.INPUT_SCALE, "likely", line_of(trace, made), message, fix, stage=stage)
-    return problem(Kind.INPUT_SCALE, "likely", line_of(trace, op), message + columns, fix)
+        return problem(ProblemKind.INPUT_SCALE, "likely", line_of(trace, made), message, fix, stage=stage)
+    return problem(ProblemKind.INPUT_SCALE, "likely", line_of(trace, op), message + columns, fix)
 
 
 def input_scale(trace: Trace) -> Iterator[Problem]:
@@ -117,4 +117,4 @@ def input_scale(trace: Trace) -> Iterator[Problem]:
                     f"the targets are {values.span(first.targets)}, and the output starts {values.span(first.output)}"
                 )
                 fix = "standardize the targets, and scale the predictions back"
-                yield problem(Kind.INPUT_SCALE, "likely", line_of(trace, first.op), message, fix)
+                yield problem(ProblemKind.INPUT_SCALE, "likely", line_of(trace, first.op), message, fix)

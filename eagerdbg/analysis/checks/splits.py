@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from eagerdbg._tf import names
 from eagerdbg.analysis.checks import needs, readings
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import problem
-from eagerdbg.analysis.checks.readings import Reading, Stage
+from eagerdbg.analysis.checks.readings import Reading, StageNode
 from eagerdbg.trace import events, query, tags
 from eagerdbg.trace.problem import Certainty, Problem
 from eagerdbg.trace.records import Source
@@ -22,21 +22,21 @@ _FEWEST_ROWS, _SHARE_OF_ROWS = 4, 0.05
 _APART = "give training and evaluation parts of the data that do not overlap"
 
 
-def _cuts(own: Stage, other: Stage) -> list[Stage]:
+def _cuts(own: StageNode, other: StageNode) -> list[StageNode]:
     """The stages by which one pipeline takes its part of what it shares with another."""
     return [
         each for each in own.having("take", "skip") if each not in other.upstream and each.inputs[0] in other.upstream
     ]
 
 
-def _own_selectors(own: Stage, other: Stage) -> list[Stage]:
+def _own_selectors(own: StageNode, other: StageNode) -> list[StageNode]:
     """Without those that the other pipeline has too, or has built a second time."""
     theirs = [(each.method, each.built.count, each.inputs) for each in other.having("take", "skip")]
     found = (each for each in own.having(*_SELECTORS) if each not in other.upstream)
     return [each for each in found if (each.method, each.built.count, each.inputs) not in theirs]
 
 
-def _is_one_to_one(stage: Stage, sources: list[Source]) -> bool:
+def _is_one_to_one(stage: StageNode, sources: list[Source]) -> bool:
     """False if one source may be in several elements, which a sound split can then part."""
     if stage.having("concatenate", "choose_from_datasets", "unbatch", "window"):
         return False
@@ -48,18 +48,18 @@ class _Evaluation:
     """All the passes over one pipeline that judge a model, and the pipeline that had last trained it."""
 
     first: Reading
-    train: Stage
+    train: StageNode
     sources: dict[Source, None] = field(default_factory=dict)
     #: Those that have been trained on too.
     leaked: list[Source] = field(default_factory=list)
 
-    def as_problem(self, certainty: Certainty, stage: Stage, fix: str) -> Problem:
+    def as_problem(self, certainty: Certainty, stage: StageNode, fix: str) -> Problem:
         message = (
             f"{len(self.leaked):,} of the {len(self.sources):,} sources that the model is evaluated on "
             f"are also trained on, such as {tags.describe(self.leaked[:1])}"
         )
         place, sources = stage.built.place, self.leaked[:_SOURCES_KEPT]
-        return problem(Kind.SPLIT_LEAK, certainty, place, message, fix, stage=stage.built.name, sources=sources)
+        return problem(ProblemKind.SPLIT_LEAK, certainty, place, message, fix, stage=stage.built.name, sources=sources)
 
 
 def _by_take_and_skip(evaluation: _Evaluation) -> Problem | None:
@@ -107,8 +107,8 @@ def _in_both(evaluation: _Evaluation, trained: set[Source]) -> list[Source]:
 
 
 def _in_pipelines(trace: Trace) -> Iterator[Problem]:
-    trained: dict[Stage, set[Source]] = collections.defaultdict(set)
-    evaluations: dict[tuple[Stage, Stage], _Evaluation] = {}
+    trained: dict[StageNode, set[Source]] = collections.defaultdict(set)
+    evaluations: dict[tuple[StageNode, StageNode], _Evaluation] = {}
     train = None
     for reading in readings.readings(trace):
         if reading.trains:
@@ -135,7 +135,7 @@ def _in_arrays(trace: Trace) -> Iterator[Problem]:
         by_chance = 2 * (1 - rows.unique / rows.trained) + _SHARE_OF_ROWS
         if rows.shared >= max(_FEWEST_ROWS, by_chance * rows.validated):
             message = f"{rows.shared:,} of the {rows.validated:,} rows of validation_data are also rows of x and y"
-            yield problem(Kind.SPLIT_LEAK, "likely", rows.place, message, _APART)
+            yield problem(ProblemKind.SPLIT_LEAK, "likely", rows.place, message, _APART)
 
 
 def evidence(trace: Trace) -> str | None:

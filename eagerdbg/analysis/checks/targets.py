@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import loss_terms, training
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.loss_terms import CrossEntropy, Distance, Family
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import StepGraph, maker, origin
@@ -43,7 +43,7 @@ def _out_of_reach(trace: Trace, term: Distance) -> Iterator[Problem]:
         message = f"the targets of a batch are {values.span(term.targets)}, and {activation.name} gives {reach}"
         fix = "drop the last activation, or scale the targets into its range"
         certainty: Certainty = "certain" if beyond > _NO_NOISE else "likely"
-        yield problem(Kind.TARGET_RANGE, certainty, line_of(trace, activation), message, fix)
+        yield problem(ProblemKind.TARGET_RANGE, certainty, line_of(trace, activation), message, fix)
 
 
 def _row_sum(targets: Tensor) -> tuple[str, str] | None:
@@ -74,10 +74,10 @@ def _not_accepted(trace: Trace, term: CrossEntropy, targets: Tensor) -> Iterator
         is_far = lowest(targets) < -0.5 or highest(targets) > 1.5
         if is_far or term.family is Family.CATEGORICAL:
             certainty: Certainty = "certain" if term.family is Family.BINARY else "likely"
-            yield problem(Kind.TARGET_RANGE, certainty, place, message, "map the labels to 0 and 1")
+            yield problem(ProblemKind.TARGET_RANGE, certainty, place, message, "map the labels to 0 and 1")
     elif term.family is Family.CATEGORICAL and (wrong := _row_sum(targets)):
         message = f"{name} wants each row of the targets to sum to 1, and they {wrong[0]}"
-        yield problem(Kind.TARGET_RANGE, "likely", place, message, wrong[1])
+        yield problem(ProblemKind.TARGET_RANGE, "likely", place, message, wrong[1])
 
 
 def _not_a_distribution(trace: Trace, softmax: Op | None, targets: Tensor | None) -> Iterator[Problem]:
@@ -87,7 +87,7 @@ def _not_a_distribution(trace: Trace, softmax: Op | None, targets: Tensor | None
     if abs(total - 1) > _NOISE / 2 and len(targets.shape or ()) == 2:
         message = f"each row of {softmax.name} sums to 1, and those of the targets sum to {number(total)} on average"
         fix = "end the model in a sigmoid for several labels in a row, and in no activation for other values"
-        yield problem(Kind.TARGET_RANGE, "likely", line_of(trace, softmax), message, fix)
+        yield problem(ProblemKind.TARGET_RANGE, "likely", line_of(trace, softmax), message, fix)
 
 
 def _one_minus(tensor: Tensor) -> Tensor | None:
@@ -109,7 +109,9 @@ def _written_out(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
                     message = (
                         f"this cross-entropy takes targets from 0 to 1, and is given values {values.span(targets)}"
                     )
-                    yield problem(Kind.TARGET_RANGE, "likely", line_of(trace, op), message, "map the labels to 0 and 1")
+                    yield problem(
+                        ProblemKind.TARGET_RANGE, "likely", line_of(trace, op), message, "map the labels to 0 and 1"
+                    )
 
 
 def _in_graph(trace: Trace, graph: StepGraph) -> Iterator[Problem]:

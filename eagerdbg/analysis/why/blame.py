@@ -9,7 +9,7 @@ from eagerdbg.analysis.op_types import DELIVERIES
 from eagerdbg.analysis.stacks import is_users_where
 from eagerdbg.analysis.why.causes.cause import Blame, Cause
 from eagerdbg.analysis.why.finding import BatchRole, Finding
-from eagerdbg.analysis.why.origins import Origin
+from eagerdbg.analysis.why.origins import FaultOrigin
 from eagerdbg.analysis.why.suspects import Hop
 from eagerdbg.trace import tags
 from eagerdbg.trace.events import ElementFailed, ElementSeen
@@ -78,7 +78,7 @@ def _rows_of(element: Element, batch: Element) -> tuple[int, ...]:
     return holding if len(holding) == 1 else ()
 
 
-def with_rows(trace: Trace, finding: Finding, origin: Origin, cause: Cause) -> Finding:
+def with_rows(trace: Trace, finding: Finding, origin: FaultOrigin, cause: Cause) -> Finding:
     op = origin.hop.op
     if item := item_on(finding.path):
         given = next((hop for hop in origin.hop.onward() if hop.op == item), origin.hop)

@@ -13,7 +13,7 @@ from eagerdbg.analysis.why.causes import gradients, labels
 from eagerdbg.analysis.why.causes.cause import FROM_OUTSIDE, Cause, CauseKind, Fix
 from eagerdbg.analysis.why.causes.overflows import UNSCALED
 from eagerdbg.analysis.why.finding import Finding, with_gap, with_plain_cause
-from eagerdbg.analysis.why.origins import Kind, Origin, OriginSearch
+from eagerdbg.analysis.why.origins import FaultOrigin, OriginKind, OriginSearch
 from eagerdbg.trace import query
 from eagerdbg.trace.events import BadArrayRows, ElementSeen
 from eagerdbg.trace.records import Op, Source, Tensor
@@ -21,10 +21,10 @@ from eagerdbg.trace.trace import Trace
 
 _LOSE_OPS = GapKind.FILTER, GapKind.STEPS, GapKind.DAMAGE
 _EXPLAINING_GAPS = {
-    Kind.COMPILED: [GapKind.FUNCTIONS, GapKind.COMPILED],
-    Kind.PLAIN_DATASET: [GapKind.PIPELINE],
-    Kind.LOST: [GapKind.TRIMMED],
-    Kind.VARIABLE: [GapKind.TRIMMED],
+    OriginKind.COMPILED: [GapKind.FUNCTIONS, GapKind.COMPILED],
+    OriginKind.PLAIN_DATASET: [GapKind.PIPELINE],
+    OriginKind.LOST: [GapKind.TRIMMED],
+    OriginKind.VARIABLE: [GapKind.TRIMMED],
 }
 #: Weights that have grown this much are the cause, even of a formula that has a sturdier form.
 _BEYOND_DOUBT = 1e3
@@ -69,7 +69,7 @@ def _diverged(trace: Trace, finding: Finding, op: Op, cause: Cause, grown: growt
     return with_cause(finding, Cause(text + then, fix, kind=cause.kind))
 
 
-def _by_size(trace: Trace, finding: Finding, origin: Origin, cause: Cause) -> Finding:
+def _by_size(trace: Trace, finding: Finding, origin: FaultOrigin, cause: Cause) -> Finding:
     """Either the batch is odd, or the weights have grown, or the formula is frail."""
     op = origin.hop.op
     delivery = batches.delivery_behind(trace, op)
@@ -101,7 +101,7 @@ def _on_an_empty_replica(trace: Trace, finding: Finding, op: Op) -> Finding | No
     )
 
 
-def _through_where(trace: Trace, origin: Origin, cause: Cause) -> Cause:
+def _through_where(trace: Trace, origin: FaultOrigin, cause: Cause) -> Cause:
     """Adds that the value did harm only in the backward pass, if a tf.where is why."""
     for hop in origin.hop.onward():
         if hop.op.phase == "forward" and hop.after and hop.after.op.phase == "backward":
@@ -109,7 +109,7 @@ def _through_where(trace: Trace, origin: Origin, cause: Cause) -> Cause:
     return cause
 
 
-def _made_by_op(trace: Trace, finding: Finding, origin: Origin) -> Finding:
+def _made_by_op(trace: Trace, finding: Finding, origin: FaultOrigin) -> Finding:
     op, cause = origin.hop.op, _through_where(trace, origin, causes.cause_of(trace, origin.hop))
     if any(each.health is None and each.producer is None and each.dtype == "unknown" for each in op.inputs):
         cause = dataclasses.replace(cause, text=f"{cause.text} (or an input that the dump does not have)")
@@ -127,7 +127,7 @@ def _made_by_op(trace: Trace, finding: Finding, origin: Origin) -> Finding:
     return dataclasses.replace(finding, fix=Fix.REPAIR_INPUT.value) if out_of_reach and finding.rows else finding
 
 
-def _with_rival(trace: Trace, finding: Finding, origin: Origin) -> Finding:
+def _with_rival(trace: Trace, finding: Finding, origin: FaultOrigin) -> Finding:
     """Where the trace cannot tell which branch a tf.where selected."""
     for hop in origin.hop.onward():
         other = OriginSearch(trace).follow([hop.rival]) if hop.rival else None
@@ -141,7 +141,7 @@ def _with_rival(trace: Trace, finding: Finding, origin: Origin) -> Finding:
     return finding
 
 
-def _from_mismatch(trace: Trace, origin: Origin, reached: Tensor) -> Finding | None:
+def _from_mismatch(trace: Trace, origin: FaultOrigin, reached: Tensor) -> Finding | None:
     for each in mismatches.in_trace(trace):
         if each.call is not None and each.call.index == origin.hop.op.index:
             finding = mismatches.finding_for(each)
@@ -165,34 +165,34 @@ def _bad_array_rows(trace: Trace, op: Op) -> tuple[Source, ...]:
     return tuple(Source("row", None, row, label=name) for name, row in noted[-1].bad) if noted else ()
 
 
-def _only_seen(trace: Trace, finding: Finding, origin: Origin, what: str) -> Finding:
+def _only_seen(trace: Trace, finding: Finding, origin: FaultOrigin, what: str) -> Finding:
     """For a value that came from outside the recorded ops."""
     gaps, op = {gap.kind: gap for gap in overview.gaps(trace)}, origin.hop.op
     finding = dataclasses.replace(finding, summary=f"the input held {what}", _only_seen=True)
     in_data = dataclasses.replace(causes.IN_DATA, text=causes.IN_DATA.text + columns.describe(trace, origin.hop))
     cause = _through_where(trace, origin, in_data)
     finding = blame.with_rows(trace, with_cause(finding, cause), origin, in_data)
-    if origin.kind in (Kind.PIPELINE_DATA, Kind.PIPELINE_CODE) and (item := blame.item_on(finding.path)):
+    if origin.kind in (OriginKind.PIPELINE_DATA, OriginKind.PIPELINE_CODE) and (item := blame.item_on(finding.path)):
         record = query.element_event(trace, item.index, ElementSeen)
         file, line = record.place if record else (op.file, op.line)
         text = "__getitem__ made it outside TensorFlow, or read it" + columns.describe(trace, origin.hop)
         finding = dataclasses.replace(finding, summary=f"the PyDataset gave {what}", file=file, line=line)
         return with_plain_cause(finding, text, finding.fix) if cause is in_data else finding
-    if origin.kind is Kind.PIPELINE_DATA or (origin.kind is Kind.INPUT and cause is not in_data):
+    if origin.kind is OriginKind.PIPELINE_DATA or (origin.kind is OriginKind.INPUT and cause is not in_data):
         return finding
-    if origin.kind is Kind.PIPELINE_CODE and origin.call:
+    if origin.kind is OriginKind.PIPELINE_CODE and origin.call:
         (file, line), summary = origin.call.place, f"Python code in {origin.call.stage} returned {what}"
         text = "code outside TensorFlow, such as NumPy, made it or read it" + columns.first_place(origin.hop)
         finding = dataclasses.replace(finding, summary=summary, file=file, line=line)
         return with_plain_cause(finding, text, "look at that function's result")
-    if origin.kind is Kind.INPUT and names.ADAPT.is_in(op.stack):
+    if origin.kind is OriginKind.INPUT and names.ADAPT.is_in(op.stack):
         text = "the layer's adapt computed it from data that has such a value, and keeps it for every batch"
         return with_cause(finding, Cause(text, Fix.REPAIR_INPUT))
-    if origin.kind is Kind.INPUT and gaps.keys().isdisjoint(_LOSE_OPS):
+    if origin.kind is OriginKind.INPUT and gaps.keys().isdisjoint(_LOSE_OPS):
         text = "no recorded op made it: it came from Python or NumPy, or from before the recording"
         text += columns.first_place(origin.hop)
         return with_plain_cause(finding, text, "check the array that this line is given")
-    if origin.kind is Kind.PLAIN_DATASET and (arrays := _bad_array_rows(trace, op)):
+    if origin.kind is OriginKind.PLAIN_DATASET and (arrays := _bad_array_rows(trace, op)):
         return dataclasses.replace(finding, summary=f"the arrays given to fit held {what}", sources=arrays)
     summary = f"the {what}, comes from code that was not observed"
     finding = dataclasses.replace(finding, status="unknown", summary=summary)
@@ -203,14 +203,14 @@ def _only_seen(trace: Trace, finding: Finding, origin: Origin, what: str) -> Fin
     return with_plain_cause(finding, "it was there before the recording began", fix)
 
 
-def explain(trace: Trace, origin: Origin, reached: Tensor) -> Finding:
+def explain(trace: Trace, origin: FaultOrigin, reached: Tensor) -> Finding:
     op = origin.hop.op
-    if origin.kind is Kind.COMPILED and (finding := _from_mismatch(trace, origin, reached)):
+    if origin.kind is OriginKind.COMPILED and (finding := _from_mismatch(trace, origin, reached)):
         return finding
     what = f"{origin.hop.value} in step {op.step}"
     summary = f"{op.name} made {what}" + (f", in the gradient of {op.forward.name}" if op.forward else "")
     finding = Finding("found", summary, op, op.file, op.line, tuple(origin.path()), reached)
-    if origin.kind is Kind.OP:
+    if origin.kind is OriginKind.OP:
         finding = _made_by_op(trace, finding, origin)
     else:
         finding = _only_seen(trace, finding, origin, f"{what}, first seen at {op.name}")

@@ -41,7 +41,7 @@ def _of_op(trace: Trace, search: OriginSearch, op: Op, error_type: str) -> Findi
 def failed_element(trace: Trace, error: RunError) -> ElementFailed | None:
     """The element whose error ended the run, if one did."""
     for failed in query.events(trace, ElementFailed)[-1:]:
-        if failed.led_to(error):
+        if failed.stage in error.stages:
             return failed
     return None
 
@@ -57,7 +57,7 @@ def what_ended(trace: Trace, error: RunError) -> str:
 
 def _of_element(failed: ElementFailed, error: RunError, summary: str, message: str) -> Finding:
     # A reader's error has no frame of its own, and is raised at the line that iterates.
-    file, line = (error.place or (None, None)) if failed.is_in_function() else failed.place
+    file, line = (error.place or (None, None)) if failed.has_function else failed.place
     # The record has the error's first line, which for a Keras layer says only that there was an error.
     cause = "\n".join([failed.error, *message.splitlines()[1:]])
     finding = Finding("found", summary, None, file, line, cause=cause)

@@ -21,7 +21,7 @@ _INSTANCE_KEYS = {"CollectiveReduce": 3, "CollectiveGather": 3}
 _MAX_COLLECTIVES = 500
 
 
-class Kind(enum.Enum):
+class OriginKind(enum.Enum):
     OP = enum.auto()
     INPUT = enum.auto()
     PIPELINE_DATA = enum.auto()
@@ -34,8 +34,8 @@ class Kind(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Origin:
-    kind: Kind
+class FaultOrigin:
+    kind: OriginKind
     hop: Hop
     #: In a pipeline, the element at fault.
     call: events.ElementSeen | None = None
@@ -84,7 +84,7 @@ class OriginSearch:
         #: What has been followed already, and led to nothing but deliberate infinities.
         self._harmless: set[_HopKey] = set()
 
-    def _through_pipeline(self, hop: Hop) -> list[Hop] | Origin:
+    def _through_pipeline(self, hop: Hop) -> list[Hop] | FaultOrigin:
         """Follow a value that came out of tf.data's kernels to the function call that put it in."""
         trace, op = self._trace, hop.op
         process, call = query.process_of(trace, op.index), query.element_event(trace, op.index, events.ElementSeen)
@@ -95,17 +95,17 @@ class OriginSearch:
             before = (process.event(events.ElementReturned, each) for each in calls)
             if (returned := next(filter(None, before), None)) is None:
                 is_lost = self._has_lost_ops and not all(process.event(events.ElementSeen, each) for each in calls)
-                return Origin(Kind.LOST if is_lost else Kind.PIPELINE_DATA, hop, call)
+                return FaultOrigin(OriginKind.LOST if is_lost else OriginKind.PIPELINE_DATA, hop, call)
             if any(link and process.place(link) is None for link in returned.bad):
-                return Origin(Kind.LOST, hop, call)
+                return FaultOrigin(OriginKind.LOST, hop, call)
             tensors = [query.tensor_at(trace, *place) for place in filter(None, map(process.place, returned.bad))]
             made = [Hop(t, value, hop) for t in tensors if t and t.producer for value in values_in(t)]
             if made := [each for each in made if hop.value in (each.value, Value.NAN)]:
                 return made
             call, row_at_fault = process.event(events.ElementSeen, returned.id), None
             if not returned.bad_inputs:
-                return Origin(Kind.PIPELINE_CODE, hop, call)
-        return Origin(Kind.INPUT, hop)
+                return FaultOrigin(OriginKind.PIPELINE_CODE, hop, call)
+        return FaultOrigin(OriginKind.INPUT, hop)
 
     def _inside_tfdbg_call(self, hop: Hop) -> list[Hop]:
         """TensorFlow's dumps have a function's nodes just before its call, with no edge between them."""
@@ -131,39 +131,39 @@ class OriginSearch:
         peers = [each for each in map(self._trace.ops.__getitem__, nearest) if each.inputs and key(each) == key(op)]
         return [Hop(each.inputs[0], value, hop, each) for each in peers for value in values_in(each.inputs[0])]
 
-    def _earlier(self, hop: Hop) -> list[Hop] | Origin:
+    def _earlier(self, hop: Hop) -> list[Hop] | FaultOrigin:
         tensor, op = hop.tensor, hop.tensor.op
         if tensor.slot < 0:
             if tensor.variable:
-                return Origin(Kind.VARIABLE, hop)
+                return FaultOrigin(OriginKind.VARIABLE, hop)
             if self._has_lost_ops and not query.column(self._trace, "flags")[op.index] & layout.BAD_INPUT:
-                return Origin(Kind.LOST, hop)
+                return FaultOrigin(OriginKind.LOST, hop)
             served = (hop.user or op).element is not None and not _is_deliberate(hop)
-            return self._through_pipeline(hop) if served else Origin(Kind.INPUT, hop)
+            return self._through_pipeline(hop) if served else FaultOrigin(OriginKind.INPUT, hop)
         if op.type in DELIVERIES and op.element and op.element.stage == tags.OUTPUT:
             return self._through_pipeline(hop)
         if op.type.startswith("IteratorGetNext"):
-            return Origin(Kind.PLAIN_DATASET, hop) if op.inputs else self._through_pipeline(hop)
+            return FaultOrigin(OriginKind.PLAIN_DATASET, hop) if op.inputs else self._through_pipeline(hop)
         if found := suspects(hop) or (self._inside_tfdbg_call(hop) if op.opaque else []):
             return found
         if found := self._on_other_replicas(hop):
             return found
         if op.opaque:
-            return Origin(Kind.COMPILED, hop)
+            return FaultOrigin(OriginKind.COMPILED, hop)
         producers = [tensor.op.type for tensor in op.inputs if tensor.producer]
         if op.type.startswith("Optional") and any(each.startswith("IteratorGetNext") for each in producers):
-            return Origin(Kind.PLAIN_DATASET, hop)
+            return FaultOrigin(OriginKind.PLAIN_DATASET, hop)
         if op.type in VARIABLE_READS or op.type == "VariableV2":
-            return Origin(Kind.VARIABLE, hop)
+            return FaultOrigin(OriginKind.VARIABLE, hop)
         if self._has_lost_ops and any(map(_is_unmeasured, op.inputs)):
-            return Origin(Kind.LOST, hop)
-        return Origin(Kind.INPUT if op.type in ("Const", "Placeholder", "_Arg") else Kind.OP, hop)
+            return FaultOrigin(OriginKind.LOST, hop)
+        return FaultOrigin(OriginKind.INPUT if op.type in ("Const", "Placeholder", "_Arg") else OriginKind.OP, hop)
 
-    def origin(self, tensor: Tensor, user: Op | None = None, any_will_do: bool = False) -> Origin | None:
+    def origin(self, tensor: Tensor, user: Op | None = None, any_will_do: bool = False) -> FaultOrigin | None:
         """None if the tensor holds nothing but deliberate infinities, unless `any_will_do`."""
         return self.follow([Hop(tensor, value, None, user) for value in values_in(tensor)], any_will_do)
 
-    def follow(self, hops: list[Hop], any_will_do: bool = False) -> Origin | None:
+    def follow(self, hops: list[Hop], any_will_do: bool = False) -> FaultOrigin | None:
         """Goes back from the likeliest of these, and from the others if that leads only to deliberate infinities."""
         leads: dict[_HopKey, list[Hop]] = {}
         fallback = None
@@ -176,8 +176,8 @@ class OriginSearch:
                 leads[_key(hop)] = earlier
                 # A NaN made from deliberate infinities, as by a softmax over a masked row, begins where it is made.
                 if hop.value == Value.NAN and fallback is None and all(lead.value != Value.NAN for lead in earlier):
-                    fallback = Origin(Kind.OP, hop)
-            elif earlier.kind in (Kind.PIPELINE_DATA, Kind.PIPELINE_CODE) or not _is_deliberate(hop):
+                    fallback = FaultOrigin(OriginKind.OP, hop)
+            elif earlier.kind in (OriginKind.PIPELINE_DATA, OriginKind.PIPELINE_CODE) or not _is_deliberate(hop):
                 return earlier
             elif any_will_do:
                 fallback = fallback or earlier

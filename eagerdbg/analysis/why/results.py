@@ -12,7 +12,7 @@ from eagerdbg.analysis.overview import GapKind, State
 from eagerdbg.analysis.values import is_bad
 from eagerdbg.analysis.why import damage, failures
 from eagerdbg.trace import events, layout, lineage, query, tags
-from eagerdbg.trace.ops import Place
+from eagerdbg.trace.ops import OpSlot
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.trace.walk import walk
@@ -58,7 +58,7 @@ class Results:
         self._error, self._state = overview.ending(trace), overview.state(trace)
 
     @functools.cached_property
-    def _tapes(self) -> tuple[set[Place], set[Place], set[Place]]:
+    def _tapes(self) -> tuple[set[OpSlot], set[OpSlot], set[OpSlot]]:
         """The gradients that were asked for; what they are gradients of; and of those, the ones that were a means."""
         passes = query.all_backward_passes(self._trace)
         gradients = {place for each in passes for _, place in each.source_gradients}
@@ -71,9 +71,9 @@ class Results:
         return gradients, {place for each in passes for place in each.targets}, means
 
     @functools.cached_property
-    def _kept_inside(self) -> set[Place]:
+    def _kept_inside(self) -> set[OpSlot]:
         """The outputs of the ops in a tf.function that it did not return."""
-        trace, found = self._trace, set[Place]()
+        trace, found = self._trace, set[OpSlot]()
         for process in query.processes(trace):
             bad = query.select(trace, flags=layout.NON_FINITE, among=[process])
             # After a mismatch, a function's results are those of its compiled call.
@@ -94,10 +94,10 @@ class Results:
                 found |= outputs - set(map(process.place, call.bad))
         return found
 
-    def _users(self, place: Place) -> list[int]:
+    def _users(self, place: OpSlot) -> list[int]:
         return lineage.consumers(self._trace.ops, *place)
 
-    def _is_left(self, place: Place) -> bool:
+    def _is_left(self, place: OpSlot) -> bool:
         """Whether no recorded op used it, except to differentiate it or to show it."""
         trace, (gradients, targets, means) = self._trace, self._tapes
         backward = query.site_of(trace, place[0]).phase == "backward"

@@ -22,7 +22,7 @@ from eagerdbg.analysis.why.finding import (
     origin_only_saw_it,
     with_note,
 )
-from eagerdbg.analysis.why.origins import Kind, Origin, OriginSearch
+from eagerdbg.analysis.why.origins import FaultOrigin, OriginKind, OriginSearch
 from eagerdbg.errors import EagerdbgError, TraceError, UsageError
 from eagerdbg.trace import layout, query
 from eagerdbg.trace.events import MismatchKind
@@ -31,7 +31,7 @@ from eagerdbg.trace.sites import scope_of
 from eagerdbg.trace.trace import Trace
 
 #: A non-finite tensor that mattered, and where its value began.
-Harm = tuple[Tensor, Origin]
+Harm = tuple[Tensor, FaultOrigin]
 
 
 def _clean_if_whole(trace: Trace, summary: str) -> Finding:
@@ -84,7 +84,7 @@ class _Inquiry:
     def _first(self, tensors: Iterable[Tensor]) -> Harm | None:
         return next(iter(self._harms(tensors)), None)
 
-    def _of_weights(self, weight: Tensor, origin: Origin) -> Finding:
+    def _of_weights(self, weight: Tensor, origin: FaultOrigin) -> Finding:
         """Where a gradient fails only because its forward op has, the loss shows the better origin."""
         op = origin.hop.op
         targets = damage.in_targets(self._trace) if op.phase == "backward" else ()
@@ -144,7 +144,7 @@ class _Inquiry:
         # An infinity may have been put in on purpose, but not to end up in a loss.
         if (total := self._total) and left.is_certain(total):
             deliberate = OriginSearch(trace).origin(total, any_will_do=True)
-            if deliberate and deliberate.kind is Kind.INPUT:
+            if deliberate and deliberate.kind is OriginKind.INPUT:
                 return explain(trace, deliberate, total)
         return None
 

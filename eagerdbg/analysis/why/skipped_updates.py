@@ -7,7 +7,7 @@ from eagerdbg.analysis.values import is_bad
 from eagerdbg.analysis.why import causes, damage, explanation
 from eagerdbg.analysis.why.causes.cause import Fix
 from eagerdbg.analysis.why.finding import Finding
-from eagerdbg.analysis.why.origins import Kind, OriginSearch
+from eagerdbg.analysis.why.origins import OriginKind, OriginSearch
 from eagerdbg.trace import layout, query
 from eagerdbg.trace.backward import BackwardPass
 from eagerdbg.trace.trace import Trace
@@ -52,7 +52,9 @@ def finding_for(trace: Trace, search: OriginSearch) -> Finding | None:
     if gradient is None or origin is None:
         return None
     overflows = (
-        origin.kind is Kind.OP and origin.hop.op.phase == "backward" and causes.cause_of(trace, origin.hop).by_size
+        origin.kind is OriginKind.OP
+        and origin.hop.op.phase == "backward"
+        and causes.cause_of(trace, origin.hop).by_size
     )
     what = f"every update was skipped ({count:,})" if is_all else f"the last {count:,} updates were skipped"
     if count >= _HOPELESS or (not overflows and (is_all or count >= _STUCK)):

@@ -23,6 +23,7 @@ from eagerdbg._tf.data import Tensors, callbacks, datasets, error_types, rewrite
 from eagerdbg._tf.data.streams import GraphFunction, Specs
 from eagerdbg._tf.ops import pause
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.eager import seeded_draws
 from eagerdbg.data_mode.eager.mode import mode
 from eagerdbg.data_mode.stages.stage import Stage
 
@@ -208,7 +209,11 @@ def reraise(error: BaseException) -> NoReturn:
         failure = tf.errors.InvalidArgumentError(None, None, message)
         vars(failure).update({key: value for key, value in vars(error).items() if key.startswith(("__n", "_eag"))})
         raise failure from error
-    raise error if is_fatal(error) else error_types.as_expected(error)
+    if is_fatal(error):
+        raise error
+    if mode.strict:
+        raise error_types.only_tensorflows(error)
+    raise error_types.as_expected(error)
 
 
 class End(Exception):
@@ -269,7 +274,24 @@ def callback(stage: Stage, body: callbacks.Callback, may_end: bool = False) -> c
     return functools.partial(_dispatch, stage, body, may_end)
 
 
+def after_iterator_number(body: callbacks.Callback) -> callbacks.Callback:
+    """`body`, for tensors that follow the number of the iterator that calls it."""
+
+    def call(tensors: Tensors) -> Tensors:
+        return seeded_draws.for_iterator(int(callbacks.scalar(tensors[0])), body, tensors[1:])
+
+    return call
+
+
 def python(
-    stage: Stage, body: callbacks.Callback, outputs: Specs, extras: Sequence[TfTensor] = (), may_end: bool = False
+    stage: Stage,
+    body: callbacks.Callback,
+    outputs: Specs,
+    extras: Sequence[TfTensor] = (),
+    may_end: bool = False,
+    seeded: bool = False,
 ) -> GraphFunction:
-    return callbacks.graph_function(callback(stage, body, may_end), outputs, extras)
+    """`seeded` says that `body` calls a function with seeded random ops, which start afresh in each iterator."""
+    if seeded:
+        body = after_iterator_number(body)
+    return callbacks.graph_function(callback(stage, body, may_end), outputs, extras, with_iterator=seeded)

@@ -13,7 +13,7 @@ from typing import Any
 from eagerdbg._python import frames, muting, notices
 from eagerdbg._tf.messages import first_line, hides_message
 from eagerdbg._tf.ops import pause
-from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks import failed_stages, stream
 from eagerdbg.op_callbacks.stage_log import Counts
 from eagerdbg.op_callbacks.thread_state import StageCall
 from eagerdbg.trace import events, tags
@@ -116,7 +116,16 @@ class Stage:
     def describe(self) -> events.StageBuilt:
         inputs = [stage.id for stage in self._inputs]
         return events.StageBuilt(
-            self.id, self.name, self.place, self._spec, self._size, inputs, self.keys, self.endless, self.count
+            self.id,
+            self.name,
+            self.place,
+            self._spec,
+            self._size,
+            inputs,
+            self.keys,
+            self.endless,
+            self.count,
+            self.method,
         )
 
     def counts(self) -> Counts:
@@ -137,11 +146,13 @@ class Stage:
         if hides_message(error):
             lines.append(f"  TensorFlow's message, which is not UTF-8: {first_line(error).partition(': ')[2]}")
         add_note(error, "\n".join(map(notices.printable, [*lines, *(f"  {line}" for line in details)])))
+        failed_stages.add(error, self.name)
         if blame_of(error) is None:
             vars(error)["_eagerdbg_blame"] = Blame(self.name, self.place, index, tag, details)
             if not (muting.is_muted() or pause.state.aside):
                 where = self.outermost.id, self.name, self.place
-                stream.event(events.ElementFailed(*where, index, tag.decode(), first_line(error)))
+                what = first_line(error), type(error).__name__, bool(self.function)
+                stream.event(events.ElementFailed(*where, index, tag.decode(), *what))
 
     def blame_upstream(self, error: BaseException) -> None:
         """For an error that comes straight from one of TensorFlow's kernels, which name no stage or element."""

@@ -9,7 +9,7 @@ import numpy as np
 from eagerdbg._python import frames
 from eagerdbg._tf.ops import kernels
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
-from eagerdbg.guard import taps
+from eagerdbg.graphs import taps
 from eagerdbg.guard.capture.repeatable import RepeatableFunction
 from eagerdbg.guard.history.loss_level import LossLevel
 from eagerdbg.guard.options import Options
@@ -22,7 +22,7 @@ from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions.rehearsal import Variables
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.training import variables
-from eagerdbg.training.step_numbers import Place
+from eagerdbg.training.step_numbers import FitPosition
 from eagerdbg.training.variables import Health, Snapshot
 
 #: A pipeline remembers the sources of about so many elements, for each call that a window may hold.
@@ -77,7 +77,7 @@ class Call:
     watched: Watched
     inputs: list[TfTensor]
     number: int
-    place: Place | None
+    place: FitPosition | None
     #: The arguments of the call before, which is to blame if a bad gradient shows one step late.
     batch_before: Sequence[TfTensor] = ()
     scores: Scores = field(default_factory=lambda: Scores({}))
@@ -152,7 +152,7 @@ class Window:
         )
         return watched
 
-    def add_call(self, watched: Watched, inputs: list[TfTensor], number: int, place: Place | None) -> Call:
+    def add_call(self, watched: Watched, inputs: list[TfTensor], number: int, place: FitPosition | None) -> Call:
         if self._written:
             self.note_writes()
         self.entries.append(call := Call(watched, inputs, number, place))

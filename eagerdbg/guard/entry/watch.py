@@ -26,7 +26,7 @@ from eagerdbg.op_callbacks.functions.runner import Tensors
 from eagerdbg.op_callbacks.recording import layer_lines
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.training import events, keras_adapter
-from eagerdbg.training.step_numbers import Place
+from eagerdbg.training.step_numbers import FitPosition
 from eagerdbg.views import summary
 
 __tracebackhide__ = True
@@ -258,7 +258,7 @@ class Watch(events.Subscriber):
 
     def batch_begins(self, batch: int, alone: bool) -> None:
         if self._epoch is not None:
-            self.session.place = Place(self._epoch[0], batch, self._epoch[1])
+            self.session.place = FitPosition(self._epoch[0], batch, self._epoch[1])
 
     def settle(self) -> None:
         if self.eager.step is not None and self._acts:

@@ -12,6 +12,7 @@ from eagerdbg.guard.history.run_record import RunRecord
 from eagerdbg.guard.search import evidence, verdicts
 from eagerdbg.guard.search.evidence import Evidence
 from eagerdbg.guard.search.held_signals import HeldSignals
+from eagerdbg.op_callbacks import failed_stages
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.trace import dump_dirs, tags
 from eagerdbg.trace.dump_dirs import DumpDir
@@ -68,6 +69,7 @@ class Failures:
                 return False
             named = tags.describe(tags.sources(failure.tag))
             error.add_note(f"eagerdbg: an element failed in {failure.stage.name}, before step {step}: {named}")
+            failed_stages.add(error, failure.stage.name)
 
             def show(own: Recorder) -> Exception:
                 failure.replay()

@@ -9,7 +9,7 @@ from eagerdbg._tf.types import TfTensor
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.trace.events import FaultKind, Spike
-from eagerdbg.training.step_numbers import Place
+from eagerdbg.training.step_numbers import FitPosition
 from eagerdbg.training.variables import Health, Snapshot
 
 #: Writes a step into the folder of its trace, for `eagerdbg replay`.
@@ -43,7 +43,7 @@ class Fault:
     kind: FaultKind
     step: ShownStep
     number: int
-    place: Place | None = None
+    place: FitPosition | None = None
     spike: Spike | None = None
     #: If a replay gave other results than the real run, why that may be.
     why_not_repeated: str | None = None

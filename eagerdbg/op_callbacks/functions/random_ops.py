@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from eagerdbg._tf.ops import function_copies, kernels, tensors
-from eagerdbg._tf.ops.function_copies import RuntimeFunction
+from eagerdbg._tf.ops import kernels, tensors
 from eagerdbg._tf.ops.function_defs import Node
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.graphs import copies
+from eagerdbg.graphs.copies import RuntimeFunction
 
 #: The way from the function that the program called to a node. The runtime makes a kernel for each.
 Path = tuple[str, ...]
@@ -42,16 +43,26 @@ class RandomStreams:
         #: Whether the draws rest on a guess: that each unseen call drew as much as the next one does.
         self.guessed = False
         self._streams: dict[Path, _Stream] = {}
+        self._restarted: set[Path] = set()
+
+    def restart(self, path: Path) -> None:
+        """Start the generators afresh that lie in the functions which the node at this path calls."""
+        for inner in list(self._streams):
+            if inner[: len(path)] == path:
+                del self._streams[inner]
+        self._restarted.add(path)
 
     def draw(self, path: Path, node: Node, inputs: list[TfTensor], device: str) -> list[TfTensor]:
         stream = self._streams.setdefault(path, _Stream())
         missed, stream.calls = self.unseen_calls - stream.calls, self.unseen_calls
+        if any(path[: len(start)] == start for start in self._restarted):
+            missed = 0
         if not is_seeded(node):
             return kernels.run(node.type, inputs, node.attrs, len(node.outputs), device)
         self.guessed |= missed > 0
         if node.type in _STATELESS:
             return self._by_count(stream, missed, node, inputs, device)
-        stream.kernel = stream.kernel or function_copies.alone(node, inputs)
+        stream.kernel = stream.kernel or copies.alone(node, inputs)
         for _ in range(missed):
             stream.kernel(inputs, device)
         return stream.kernel(inputs, device)

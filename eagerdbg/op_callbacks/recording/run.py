@@ -16,7 +16,7 @@ from eagerdbg._python import frames
 from eagerdbg._python.patches import Patches
 from eagerdbg._version import __version__
 from eagerdbg.errors import UsageError
-from eagerdbg.op_callbacks import cores, stream
+from eagerdbg.op_callbacks import cores, failed_stages, stream
 from eagerdbg.op_callbacks.functions import python_body, traced
 from eagerdbg.op_callbacks.recording import (
     cluster,
@@ -55,7 +55,7 @@ def describe_error(error: BaseException | None) -> events.RunError | None:
     while each is not None and len(earlier) < _MAX_CHAIN:
         earlier.append(_message(each))
         each = each.__cause__ or each.__context__
-    return events.RunError(type(error).__name__, _message(error), notes, place, earlier)
+    return events.RunError(type(error).__name__, _message(error), notes, place, earlier, failed_stages.of(error))
 
 
 def _keras_backend() -> str | None:

@@ -14,7 +14,7 @@ _MAX_BOXES, _MAX_DEPTH, _MAX_FAILURES = 200, 6, 100
 class Chain:
     #: The chains that meet in the first box.
     branches: list["Chain"]
-    stages: list[pipelines.Stage]
+    stages: list[pipelines.StageTotals]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Diagram:
     remarks: list[str]
 
 
-def _chain(last: pipelines.Stage, drawn: list[pipelines.Stage], depth: int = 0) -> Chain:
+def _chain(last: pipelines.StageTotals, drawn: list[pipelines.StageTotals], depth: int = 0) -> Chain:
     line = [last]
     while len(line[-1].inputs) == 1 and len(drawn) + len(line) < _MAX_BOXES:
         line.append(line[-1].inputs[0])
@@ -35,7 +35,7 @@ def _chain(last: pipelines.Stage, drawn: list[pipelines.Stage], depth: int = 0) 
 
 
 def diagram(trace: Trace, shown: Contents) -> Diagram:
-    stages, drawn = pipelines.stages(trace), list[pipelines.Stage]()
+    stages, drawn = pipelines.stages(trace), list[pipelines.StageTotals]()
     used = {each for stage in stages for each in stage.inputs}
     chains = [_chain(stage, drawn) for stage in stages if stage not in used and len(drawn) < _MAX_BOXES]
     failed = sorted((failure for stage in stages for failure in stage.failures), key=lambda failure: failure.dropped)

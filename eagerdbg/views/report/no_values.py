@@ -61,10 +61,7 @@ class _Sources:
         return tuple(map(self._source, sources))
 
     def failure(self, failure: pipelines.Failure) -> pipelines.Failure:
-        """The trace has an element's error only as `Type: message`."""
-        error_type, colon, _ = failure.error.partition(":")
-        if not (colon and error_type.isidentifier()):
-            error_type = _LEFT_OUT
+        error_type = failure.error_type or _LEFT_OUT
         return pipelines.Failure(failure.stage, self.allowed(failure.sources), error_type, failure.dropped)
 
 

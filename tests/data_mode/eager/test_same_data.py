@@ -413,11 +413,6 @@ def with_changed_attribute():
     return dataset
 
 
-def with_global_seed():
-    tf.random.set_seed(1)
-    return Dataset.range(3).map(lambda _: tf.random.uniform([]))
-
-
 def with_generator_object():
     rng = np.random.default_rng()
     return Dataset.range(3).map(lambda _: rng.random())
@@ -430,7 +425,6 @@ def with_generator_object():
         (lambda: Dataset.range(3).map(lambda _: random.random() + tf.random.uniform([])), "draws from random"),
         (lambda: Dataset.range(3).flat_map(lambda n: Dataset.from_tensors(np.random.rand())), "draws from np.random"),
         (with_generator_object, "draws from np.random"),
-        (with_global_seed, "RandomUniform op has a seed"),
         (with_changed_attribute, "Python state"),
     ],
 )
@@ -460,7 +454,8 @@ def test_functions_that_behave_the_same_get_no_warning(debugging, function, recw
 @diverging
 def test_random_ops_in_a_pipeline_do_not_use_up_the_programs_seeds():
     def draw_after_pipeline():
-        list(with_global_seed())
+        tf.random.set_seed(1)
+        list(Dataset.range(3).map(lambda _: tf.random.uniform([])))
         return float(tf.random.uniform([]))
 
     expected = draw_after_pipeline()

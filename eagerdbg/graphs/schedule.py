@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 
 from eagerdbg._python import frames
 from eagerdbg._tf.ops import function_defs, functions
-from eagerdbg._tf.ops.function_copies import RuntimeFunction
 from eagerdbg._tf.ops.function_defs import Node, TracedFunction
 from eagerdbg._tf.ops.node_notes import NodeNote
 from eagerdbg._tf.ops.tracing import ABSOLUTE, TracedPass
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.graphs.copies import RuntimeFunction
+from eagerdbg.graphs.unwritten import is_unwritten
 from eagerdbg.op_callbacks.functions import scalars
 from eagerdbg.op_callbacks.locations import Location
-from eagerdbg.op_callbacks.unwritten import is_unwritten
 from eagerdbg.trace import dtypes
 from eagerdbg.trace.events import MismatchKind
 from eagerdbg.trace.records import Frame
@@ -236,6 +236,33 @@ class Schedule:
         found = {f: n for step in self.steps for called in step.called for f, n in called.random_ops.items()}
         own = [step.node for step in self.steps if step.kind is Kind.RANDOM]
         return {self.function: own, **found} if own or found else {}
+
+    @functools.cached_property
+    def lasting_random_ops(self) -> list[Node]:
+        """Those whose generators go on from call to call: not under XLA, and not in a loop over a dataset."""
+        if self.function.xla:
+            return []
+        found = []
+        for step in self.steps:
+            if step.kind is Kind.RANDOM:
+                found.append(step.node)
+            elif step.kind is not Kind.DATASET_LOOP:
+                for called in step.called:
+                    found += called.lasting_random_ops
+        return found
+
+    @functools.cached_property
+    def draws_alike_in_each_call(self) -> bool:
+        """Whether each of the lasting random ops runs once in a call, on constants."""
+        constants = {step.node.outputs.start for step in self.steps if step.kind is Kind.CONSTANT}
+        for step in self.steps:
+            if step.kind is Kind.RANDOM and not constants.issuperset(step.node.inputs):
+                return False
+            if step.kind is Kind.CALL and not step.called[0].draws_alike_in_each_call:
+                return False
+            if step.kind in (Kind.BRANCH, Kind.LOOP) and any(called.lasting_random_ops for called in step.called):
+                return False
+        return True
 
     @functools.cached_property
     def unwritten(self) -> frozenset[int]:
