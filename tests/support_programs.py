@@ -23,6 +23,8 @@ class Program:
     kind: str | None
     #: Whether it is among those of the test suite.
     quick: bool
+    #: Whether it is of the set that docs/diagnose.md scores before the checks were fitted to it.
+    held_out: bool
 
     @property
     def name(self):
@@ -53,16 +55,16 @@ class Program:
 PROGRAMS: dict[str, Program] = {}
 
 
-def faulty(kind, quick=False):
+def faulty(kind, quick=False, held_out=False):
     def register(run):
         assert run.__name__ not in PROGRAMS
-        PROGRAMS[run.__name__] = Program(run, kind, quick)
+        PROGRAMS[run.__name__] = Program(run, kind, quick, held_out)
 
     return register
 
 
-def healthy(quick=False):
-    return faulty(None, quick)
+def healthy(quick=False, held_out=False):
+    return faulty(None, quick, held_out)
 
 
 _random = np.random.default_rng(0)
@@ -89,6 +91,11 @@ def mlp(library, *sizes, hidden="relu", last=None, **options):
 def fit(model, loss, x, y=None, optimizer=None, **options):
     model.compile(optimizer or optimizers.SGD(0.1), loss)
     return model.fit(x, y, verbose=0, **{"epochs": 3, **options})
+
+
+def classify(model, x, y, optimizer="adam", **options):
+    model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
+    model.fit(x, y, verbose=0, **options)
 
 
 def weight(*shape, scale=0.5, name=None):

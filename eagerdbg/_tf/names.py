@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 #: What TensorFlow calls a variable that was given no name.
 UNNAMED_VARIABLE = "Variable"
-#: Where Keras 3 and tf_keras keep the mean of the loss.
+#: Where Keras 3 keeps the mean of the loss, or a program's own metric of that name. tf_keras's has no scope.
 LOSS_TOTAL = re.compile(r"^(total_)?loss/total$")
 LOSS_SCALE = re.compile(r"(dynamic|loss)_scale$")
 LEARNING_RATE = re.compile(r"learning_rate$")

@@ -22,7 +22,8 @@ _ALONG_AXIS = frozenset("All Any ArgMax ArgMin Cumprod Cumsum ExpandDims Max Mea
 _ADD_AXES = frozenset({*LOOKUPS, "ExpandDims", "OneHot", "Pack", "StridedSlice", "Einsum"})
 _BATCHES_COMPARED = 40
 #: How many times larger than the usual batch an odd one is; and with no others to compare, than 1.
-_ODD, _ODD_ALONE = 20.0, 1e3
+_ODD = 20.0
+_ODD_ALONE = 1e3
 
 
 def _wrap_behind(trace: Trace, index: int) -> int | None:
@@ -186,11 +187,15 @@ def short_batch(trace: Trace, op: Op) -> tuple[list[Op], int] | None:
     """If the op's replica got no rows: the ops that gave the others theirs, and the number of replicas."""
     stem = query.site_of(trace, op.index).stem
     replicas = len({site.device for site in query.sites(trace) if site.stem == stem})
-    if replicas < 2 or not any((each.shape or ())[:1] == (0,) for each in op.inputs):
+    if replicas < 2 or not any((tensor.shape or ())[:1] == (0,) for tensor in op.inputs):
         return None
     # A replica past the end of the data gets an empty optional.
     given = query.select(trace, lambda site: site.type in (*DELIVERIES, "OptionalNone"), steps=op.step).tolist()
     before = [index for index in given if index < op.index and _wrap_behind(trace, index) is None]
     shares = [trace.ops[index] for index in before[-replicas:]]
-    filled = [each for each in shares if each.type in DELIVERIES and not any(map(values.is_empty, each.outputs))]
+    filled = [
+        delivery
+        for delivery in shares
+        if delivery.type in DELIVERIES and not any(map(values.is_empty, delivery.outputs))
+    ]
     return (filled, replicas) if 0 < len(filled) < len(shares) else None

@@ -64,10 +64,12 @@ def _matched(a: Sequence[int], b: Sequence[int], traces: tuple[Trace, Trace], ke
     if not (a and b and keys):
         yield from [*((index, None) for index in a), *((None, index) for index in b)]
         return
-    left, right = [keys[0](traces[0], index) for index in a], [keys[0](traces[1], index) for index in b]
+    left = [keys[0](traces[0], index) for index in a]
+    right = [keys[0](traces[1], index) for index in b]
     same = next((n for n, (x, y) in enumerate(zip(left, right, strict=False)) if x != y), min(len(a), len(b)))
     yield from zip(a[:same], b[:same], strict=True)
-    a, b = a[same:], b[same:]
+    a = a[same:]
+    b = b[same:]
     matcher = difflib.SequenceMatcher(None, left[same:], right[same:], autojunk=len(a) > 5000)
     for action, a0, a1, b0, b1 in matcher.get_opcodes():
         parts = a[a0:a1], b[b0:b1]
@@ -93,7 +95,8 @@ def _name(trace: Trace, index: int) -> str:
 
 def _lanes(trace: Trace) -> dict[tuple[int, str], Array]:
     """The op indices of each step on each worker."""
-    lanes, steps = dict[tuple[int, str], Array](), query.column(trace, "step")
+    lanes = dict[tuple[int, str], Array]()
+    steps = query.column(trace, "step")
     for process in query.processes(trace):
         own = query.select(trace, among=[process])
         lanes |= {(step, process.run.worker or ""): own[at] for step, at in query.positions(steps[own])}
@@ -105,7 +108,7 @@ def _pairs(a: Trace, b: Trace) -> Iterator[Pair]:
     # Where ops are missing from a step, only its count tells which run of a line an op is.
     keys: Sequence[Key] = [_name] if any(map(overview.has_lost_ops, (a, b))) else [_stem_and_code, _stem]
     for lane in sorted(lanes[0].keys() | lanes[1].keys()):
-        left, right = (list(map(int, each.get(lane, ()))) for each in lanes)
+        left, right = (list(map(int, by_lane.get(lane, ()))) for by_lane in lanes)
         yield from _matched(left, right, (a, b), keys)
 
 
@@ -117,7 +120,8 @@ def _places(op: Op) -> list[tuple[str, int | None]]:
 
 class _Comparer:
     def __init__(self, rtol: float, atol: float) -> None:
-        self._rtol, self._atol = rtol, atol
+        self._rtol = rtol
+        self._atol = atol
         self.ways = {"values"}
         #: Whether some statistics were all that a tensor had, and said nothing of the order of its values.
         self.lacks_order = False
@@ -154,7 +158,8 @@ class _Comparer:
         scale = a.health.magnitude or 0
         gaps = []
         for name in ("min", "max", "mean"):
-            x, y = getattr(a.health, name), getattr(b.health, name)
+            x = getattr(a.health, name)
+            y = getattr(b.health, name)
             if None not in (x, y) and abs(x - y) > self._atol + self._rtol * (scale if name == "mean" else abs(x)):
                 gaps.append((abs(x - y), f"{name} differs by {abs(x - y):.3g}: {x:.7g} against {y:.7g}"))
         if gaps:
@@ -162,7 +167,8 @@ class _Comparer:
         return self._order(a, b, scale)
 
     def _order(self, a: Tensor, b: Tensor, scale: float) -> Disagreement | None:
-        first, second = records.order_of(a), records.order_of(b)
+        first = records.order_of(a)
+        second = records.order_of(b)
         if first is None or second is None:
             self.lacks_order |= math.prod(a.shape or ()) > 1
         elif abs(first - second) > self._atol + self._rtol * scale:
@@ -207,9 +213,11 @@ def _may_lack_ops(trace: Trace) -> bool:
 def diff(a: Trace, b: Trace, rtol: float, atol: float) -> Diff:
     if not (rtol >= 0 and atol >= 0):
         raise UsageError(f"tolerances must be 0 or more, not rtol={rtol} and atol={atol}")
-    compare, count = _Comparer(rtol, atol), 0
+    compare = _Comparer(rtol, atol)
+    count = 0
     first = later = None
-    a_is_whole, b_is_whole = not _may_lack_ops(a), not _may_lack_ops(b)
+    a_is_whole = not _may_lack_ops(a)
+    b_is_whole = not _may_lack_ops(b)
     for left, right in _pairs(a, b):
         if left is not None and right is not None:
             count += 1

@@ -83,8 +83,8 @@ class Query:
 def tensors(trace: Trace, wanted: Query, reverse: bool = False) -> Iterator[Tensor]:
     """The matching outputs, in order of execution."""
 
-    def site(each: Site) -> bool:
-        return passes(wanted.op_type, each.type) and passes(wanted.thread, each.thread)
+    def site(candidate: Site) -> bool:
+        return passes(wanted.op_type, candidate.type) and passes(wanted.thread, candidate.thread)
 
     def name(text: str) -> bool:
         return passes(wanted.name, text) and not (wanted.exclude and wanted.exclude.match(text))
@@ -94,7 +94,7 @@ def tensors(trace: Trace, wanted: Query, reverse: bool = False) -> Iterator[Tens
     if flags and not query.has_statistics(trace):
         lack = f"mode '{trace.mode}' keeps no statistics for {wanted.tensor_filter} to test"
         raise UsageError(f"{lack}; record with --mode health")
-    workers = [each for each in query.processes(trace) if passes(wanted.worker, each.run.worker)]
+    workers = [process for process in query.processes(trace) if passes(wanted.worker, process.run.worker)]
     indices = query.select(trace, site, flags, wanted.steps, name if wanted.name or wanted.exclude else None, workers)
     order = -1 if reverse else 1
     return (t for index in indices[::order] for t in trace.ops[index].outputs[::order] if test is None or test(t))

@@ -16,7 +16,9 @@ from eagerdbg.trace.walk import chain, walk
 FACTOR = 20.0
 #: The size that counts where the trace does not go back to an ordinary one.
 _ALREADY = 1e3
-_MAX_OPS_BACK, _MAX_UPDATES, _PASSES_READ = 5000, 5000, 20
+_MAX_OPS_BACK = 5000
+_MAX_UPDATES = 5000
+_PASSES_READ = 20
 #: Growth began where the time that the weights took to double becomes this many times longer.
 _SLOWER = 4
 
@@ -36,7 +38,7 @@ def trained(trace: Trace) -> set[str]:
     """The variables for which a tape has found gradients."""
     passes = query.backward_passes(trace, last=_PASSES_READ)
     passes += query.first_backward_passes(trace, _PASSES_READ)
-    return {source.variable for each in passes for source in each.sources if source.variable}
+    return {source.variable for backward in passes for source in backward.sources if source.variable}
 
 
 def _float_makers(op: Op) -> list[Op]:
@@ -85,11 +87,13 @@ def _size_before(trace: Trace, weight: Tensor, update: Op) -> float | None:
 def _onset(sizes: list[float]) -> int:
     """The position of the first size in the last spurt of growth."""
     peaks = np.maximum.accumulate(sizes)
-    at, slowest = int(peaks.argmax()), None
+    at = int(peaks.argmax())
+    slowest = None
     while (half := int(np.searchsorted(peaks, peaks[at] / 2, "right")) - 1) >= 0 and half < at:
         if slowest is not None and at - half > _SLOWER * slowest:
             break
-        at, slowest = half, max(at - half, slowest or 1)
+        slowest = max(at - half, slowest or 1)
+        at = half
     return min(at + 1, len(sizes) - 1)
 
 
@@ -99,7 +103,7 @@ def growth(trace: Trace, weights: list[Tensor]) -> Growth | None:
     if weight is None or (last := magnitude(weight)) < FACTOR:
         return None
     name = values.variable_of(weight) or ""
-    for known in (each for fault in query.events(trace, GuardFault) for each in fault.diverged):
+    for known in (divergence for fault in query.events(trace, GuardFault) for divergence in fault.diverged):
         if known.variable == name:
             return Growth(name, known.first, last, None, range(known.earliest, known.latest + 1))
     updates = _updates(weight)

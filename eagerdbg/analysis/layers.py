@@ -15,7 +15,8 @@ from eagerdbg.trace.records import Array, Health, Op, Tensor
 from eagerdbg.trace.sites import Site, layer_of
 from eagerdbg.trace.trace import Trace
 
-MAX_LAYERS, MAX_COLUMNS = 240, 100
+MAX_LAYERS = 240
+MAX_COLUMNS = 100
 #: Among the flags of a cell, says that some op ran in it.
 RAN = 128
 _MAX_OPS_READ = 30_000
@@ -218,7 +219,8 @@ def _chosen(layers: list[Layer], origin: Key | None) -> list[Layer]:
     def rank(n: int) -> tuple[float, ...]:
         from_end = len(layers) - 1 - n
         stride = from_end & -from_end or math.inf
-        far, sound = abs(n - centre) > MAX_LAYERS // 4, not (layers[n].flags & layout.TROUBLE).any()
+        far = abs(n - centre) > MAX_LAYERS // 4
+        sound = not (layers[n].flags & layout.TROUBLE).any()
         return far, sound, not layers[n].runs_on(), -stride
 
     return [layers[n] for n in sorted(sorted(range(len(layers)), key=rank)[:MAX_LAYERS])]
@@ -226,7 +228,8 @@ def _chosen(layers: list[Layer], origin: Key | None) -> list[Layer]:
 
 def layer_health(trace: Trace, origin: Op | None, with_sizes: bool) -> LayerHealth:
     """The flags cover every op. The layer and the step of the origin are sure to be there."""
-    step_of, flags = query.column(trace, "step"), query.column(trace, "flags")
+    step_of = query.column(trace, "step")
+    flags = query.column(trace, "flags")
     steps, first_ops = np.unique(step_of, return_index=True)
     columns = [(int(part[0]), int(part[-1])) for part in np.array_split(steps, MAX_COLUMNS) if len(part)]
     starts = np.array([first for first, _ in columns])
@@ -234,7 +237,8 @@ def layer_health(trace: Trace, origin: Op | None, with_sizes: bool) -> LayerHeal
     for site, indices in query.by_site(trace):
         if (key := key_of(site)) not in layers:
             layers[key] = Layer(key, np.zeros((2, len(columns)), np.uint8))
-        layer, cells = layers[key], np.searchsorted(starts, step_of[indices], "right") - 1
+        layer = layers[key]
+        cells = np.searchsorted(starts, step_of[indices], "right") - 1
         np.bitwise_or.at(layer.flags[int(site.phase == "backward")], cells, flags[indices] & layout.TROUBLE | RAN)
         layer.makes_variable |= site.type == "VarHandleOp" and isinstance(key, str)
         if site.phase == "forward":

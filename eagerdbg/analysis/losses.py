@@ -8,6 +8,8 @@ from eagerdbg.trace.trace import Trace
 
 def losses(trace: Trace) -> list[Tensor]:
     """In order of execution, as they were before loss scaling."""
-    passes = [each for each in query.backward_passes(trace) if any(source.variable for source in each.sources)]
-    places = dict.fromkeys(place for each in passes for place in each.targets)
+    passes = [
+        backward for backward in query.backward_passes(trace) if any(source.variable for source in backward.sources)
+    ]
+    places = dict.fromkeys(place for backward in passes for place in backward.targets)
     return [unscaled(tensor)[0] for place in places if (tensor := query.tensor_at(trace, *place))]

@@ -65,7 +65,8 @@ def gap_told_by(notice: events.Notice) -> Gap | None:
 
 
 def gaps(trace: Trace) -> list[Gap]:
-    run, found = query.run(trace), []
+    run = query.run(trace)
+    found = []
     if run.guarded:
         found.append(Gap(GapKind.GUARD, "the guard records only a step that goes wrong", "run without --guard"))
     if not query.has_statistics(trace):
@@ -198,7 +199,8 @@ class Overview:
         types: collections.Counter[str] = collections.Counter()
         for site, indices in query.by_site(trace):
             types[site.type] += len(indices)
-        times, bad = query.column(trace, "time"), query.select(trace, flags=layout.NON_FINITE)
+        times = query.column(trace, "time")
+        bad = query.select(trace, flags=layout.NON_FINITE)
         self.ops = len(trace.ops)
         self.steps = tuple(np.unique(query.column(trace, "step")).tolist())
         self.seconds = float(np.ptp(times)) if len(times) else 0.0

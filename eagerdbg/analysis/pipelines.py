@@ -47,7 +47,12 @@ class StageTotals:
 def _read_stages(process: Process, known: dict[Hashable, StageTotals]) -> dict[int, StageTotals]:
     by_id: dict[int, StageTotals] = {}
     for built in process.events(events.StageBuilt):
-        key = built.name, *built.place, built.spec, tuple(by_id[each] for each in built.inputs if each in by_id)
+        key = (
+            built.name,
+            *built.place,
+            built.spec,
+            tuple(by_id[input_id] for input_id in built.inputs if input_id in by_id),
+        )
         stage = by_id[built.id] = known.setdefault(key, StageTotals(*key, built.size, built.method))
         stage.builds += 1
         if stage.size != built.size:
@@ -71,7 +76,7 @@ def _add_counts(process: Process, by_id: dict[int, StageTotals]) -> None:
 
 
 def _add_failures(process: Process, by_id: dict[int, StageTotals]) -> None:
-    dropped = collections.Counter((each.stage, each.tag) for each in process.events(events.ElementDropped))
+    dropped = collections.Counter((drop.stage, drop.tag) for drop in process.events(events.ElementDropped))
     for failed in process.events(events.ElementFailed):
         with contextlib.suppress(*protos.MALFORMED):  # Damage can spoil its tag, or take its stage.
             key = failed.stage, failed.tag

@@ -31,7 +31,8 @@ def layer_of(site: Site) -> str:
 def groups(trace: Trace, key: Callable[[Site], K | None]) -> dict[K, Group]:
     """Sites whose key is None are left out."""
     found: dict[K, Group] = collections.defaultdict(Group)
-    durations, flags = query.column(trace, "duration"), query.column(trace, "flags")
+    durations = query.column(trace, "duration")
+    flags = query.column(trace, "flags")
     for site, indices in query.by_site(trace):
         if (name := key(site)) is not None:
             group = found[name]

@@ -90,7 +90,8 @@ def number(value: float) -> str:
 
 
 def span(tensor: Tensor) -> str:
-    low, high = lowest(tensor), highest(tensor)
+    low = lowest(tensor)
+    high = highest(tensor)
     if np.isnan(low):
         return "of unknown size"
     return number(low) if low == high else f"between {number(low)} and {number(high)}"

@@ -21,7 +21,7 @@ _NOTES_SHOWN = 8
 def _problems(trace: Trace, finding: Finding) -> list[Problem]:
     """Less those that a finding of a NaN has told already."""
     told = (ProblemKind.DIVERGING, ProblemKind.UPDATES_SKIPPED) if finding.origin else ()
-    return [each for each in diagnosis.diagnose(trace).problems if each.kind not in told]
+    return [problem for problem in diagnosis.diagnose(trace).problems if problem.kind not in told]
 
 
 def _notes(trace: Trace, finding: Finding, has_problems: bool) -> list[str]:

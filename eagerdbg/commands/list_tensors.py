@@ -75,7 +75,8 @@ def _cells(tensor: Tensor, workers: bool) -> list[Line]:
 
 def _lines(trace: Trace, tensors: Iterator[Tensor], wanted: range | None) -> Iterator[Line]:
     rows = (_cells(tensor, len(trace.workers) > 1) for tensor in tensors)
-    lines, count = table([">step", "tensor", "type", "line", "values"], rows, _ROWS_MEASURED), 0
+    lines = table([">step", "tensor", "type", "line", "values"], rows, _ROWS_MEASURED)
+    count = 0
     head = next(lines)
     for count, line in enumerate(lines, 1):
         if count == 1:

@@ -42,7 +42,7 @@ def _control(trace: Trace, op: Op, upstream: bool) -> list[Op]:
         return []
     test = (lambda site: site.stem in names) if upstream else (lambda site: op.name in site.control_inputs)
     found = (trace.ops[index] for index in query.select(trace, test, steps=op.step))
-    return list({each.name: each for each in found}.values())
+    return list({index.name: index for index in found}.values())
 
 
 def _stack_lines(trace: Trace, op: Op) -> Iterator[Line]:
@@ -58,8 +58,9 @@ def _stack_lines(trace: Trace, op: Op) -> Iterator[Line]:
 
 def _node_info(trace: Trace, args: argparse.Namespace) -> Output:
     op, count = _pick(trace, args)
-    consumers, control = trace.consumers(op), _control(trace, op, upstream=True)
-    dumps = [tensor for each in trace.get_ops(op.name) for tensor in each.outputs] if args.dumps else []
+    consumers = trace.consumers(op)
+    control = _control(trace, op, upstream=True)
+    dumps = [tensor for run in trace.get_ops(op.name) for tensor in run.outputs] if args.dumps else []
 
     def lines() -> Iterator[Line]:
         yield [Styled(op.name, NAME), f"  {op.type}, {op.phase}, step {op.step}"]
@@ -78,9 +79,9 @@ def _node_info(trace: Trace, args: argparse.Namespace) -> Output:
             yield Styled(f"  {'raised':<9}{op.error}", BAD)
         sections: dict[str, list[Line]] = {
             "inputs": [["  ", *summary.named_line(tensor)] for tensor in op.inputs],
-            "control inputs": [f"  {each.name}" for each in control],
+            "control inputs": [f"  {other.name}" for other in control],
             "outputs": [["  ", *summary.named_line(tensor)] for tensor in op.outputs],
-            f"consumers ({len(consumers)})": [f"  {each.name}" for each in consumers[:_CONSUMERS_SHOWN]],
+            f"consumers ({len(consumers)})": [f"  {user.name}" for user in consumers[:_CONSUMERS_SHOWN]],
             "attributes": [f"  {key} = {value}" for key, value in op.attrs.items()] if args.attributes else [],
             "dumps": [[f"  step {tensor.op.step}  ", *summary.named_line(tensor)] for tensor in dumps],
             "traceback": list(_stack_lines(trace, op)) if args.traceback else [],
@@ -96,7 +97,7 @@ def _node_info(trace: Trace, args: argparse.Namespace) -> Output:
             **{field: getattr(op, field) for field in ("device", "attrs", "error", "opaque", "element")},
             "forward": op.forward and summary.op_data(op.forward),
             "inputs": map(summary.tensor_data, op.inputs),
-            "control_inputs": [each.name for each in control],
+            "control_inputs": [other.name for other in control],
             "outputs": map(summary.tensor_data, op.outputs),
             "consumers": map(summary.op_data, consumers),
             "stack": [frame._asdict() for frame in op.stack],
@@ -179,7 +180,8 @@ def _list_tree(upstream: bool, trace: Trace, args: argparse.Namespace) -> Output
     return Output(lines, data)
 
 
-_list_inputs, _list_outputs = functools.partial(_list_tree, True), functools.partial(_list_tree, False)
+_list_inputs = functools.partial(_list_tree, True)
+_list_outputs = functools.partial(_list_tree, False)
 COMMANDS = (
     Command(("ni", "node_info"), "describe one op", _add_info_arguments, _node_info),
     Command(("li", "list_inputs"), "list what an op was computed from", _add_tree_arguments, _list_inputs),

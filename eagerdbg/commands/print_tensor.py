@@ -148,7 +148,7 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
                 shown = places if args.print_all else places[:_MAX_PLACES]
                 yield from (f"  {place} = {value[tuple(place)]}" for place in shown.tolist())
         if counts:
-            yield from table([f">{key}" for key in counts], [[summary.number(each) for each in counts.values()]])
+            yield from table([f">{key}" for key in counts], [[summary.number(number) for number in counts.values()]])
         if saved:
             yield saved
 

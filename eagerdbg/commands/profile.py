@@ -55,7 +55,8 @@ def _run(trace: Trace, args: argparse.Namespace) -> Output:
         return -group.ops if args.sort_by == "count" else -group.seconds
 
     groups = sorted(profile.groups(trace, key).items(), key=order, reverse=args.reverse)
-    total, unit = sum(group.seconds for _, group in groups) or 1.0, _UNITS[args.time_unit]
+    total = sum(group.seconds for _, group in groups) or 1.0
+    unit = _UNITS[args.time_unit]
 
     def lines() -> Iterator[Line]:
         rows = []

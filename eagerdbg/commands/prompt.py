@@ -32,7 +32,9 @@ def words_of(line: str) -> list[str]:
         if flags and flags[2] not in ("-h", "--help"):
             return [name, *flags[1].split(), *flags[3].split(), f" {flags[2]}"]
     lexer = shlex.shlex(re.sub(r"\[[^\]'\"]*\]", lambda found: found[0].replace(" ", ""), line), posix=True)
-    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    lexer.escape = ""
     try:
         return list(lexer)
     except ValueError as error:

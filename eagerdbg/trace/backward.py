@@ -35,8 +35,11 @@ class BackwardPass:
     """Its links are resolved on demand, as a long run has many passes."""
 
     def __init__(self, process: Process, event: Backward) -> None:
-        self._process, self._place, self._event = process, process.place, event
-        self.step, self.sources = event.step, event.sources
+        self._process = process
+        self._place = process.place
+        self._event = event
+        self.step = event.step
+        self.sources = event.sources
         self.worker = process.run.worker
         #: The index of the last op recorded before it ended.
         self.last_op = process.index_of_serial(event.after - 1)
@@ -60,7 +63,7 @@ class BackwardPass:
     @property
     def gradients(self) -> dict[OpSlot, OpSlot | None]:
         """Where the gradient of each tensor on the way is."""
-        links = [(each[:2], each[2:]) for each in self._event.outputs]
+        links = [(pair[:2], pair[2:]) for pair in self._event.outputs]
         sources = [(source.link, source.gradient) for source in self.sources if source.variable is None]
         return {place: self._place(gradient) for link, gradient in (*links, *sources) if (place := self._place(link))}
 

@@ -2,12 +2,12 @@
 
 import dataclasses
 import enum
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
 from eagerdbg.trace import schema
-import re
 
 #: A file and a line.
 Place = tuple[str, int]

@@ -23,8 +23,10 @@ class Process:
     """What one process wrote: its run, its events, and the translation from its rows to the trace's op indices."""
 
     def __init__(self, store: Store, indices: Array | None) -> None:
-        self.store, self.run = store, store.run
-        self.events, self.event = store.events, store.event
+        self.store = store
+        self.run = store.run
+        self.events = store.events
+        self.event = store.event
         self._indices = indices
         self._searches = 0
 
@@ -56,7 +58,8 @@ class Process:
 
     def consumer_rows(self, row: int, slot: int | None = None) -> Array:
         """The rows that take one output of this row, or any, as an input."""
-        serial, links = self.store.rows["serial"][row], self.store.links
+        serial = self.store.rows["serial"][row]
+        links = self.store.links
         self._searches += 1
         if self._searches < _SEARCHES_BEFORE_SORTING:
             found = np.flatnonzero(links["serial"] == serial)
@@ -122,7 +125,8 @@ class Ops(Sequence[Op]):
     def _read_uncached(self, index: int) -> Op:
         process, row = self._locate(index)
         links = _StoredLinks(self, process, row)
-        site, header = links.site, links.header
+        site = links.site
+        header = links.header
         return Op(
             index=index,
             type=site.type,
@@ -145,7 +149,9 @@ class Ops(Sequence[Op]):
 
 class _StoredLinks:
     def __init__(self, ops: Ops, process: Process, row: int) -> None:
-        self._ops, self._process, self._row = ops, process, row
+        self._ops = ops
+        self._process = process
+        self._row = row
         _, self.time, *header = process.store.rows[row].item()
         self.header = layout.Header(*header)
         self.site: Site = process.store.sites[self.header.site]

@@ -49,7 +49,7 @@ def events(trace: Trace, kind: type[E]) -> list[E]:
 def backward_passes(trace: Trace, last: int = 0) -> list[BackwardPass]:
     """All of them, or only the last few, in order of execution."""
     found = [BackwardPass(process, event) for process in processes(trace) for event in process.events(Backward, last)]
-    return sorted(found, key=lambda each: each.last_op or 0)[-last:]
+    return sorted(found, key=lambda backward: backward.last_op or 0)[-last:]
 
 
 def all_backward_passes(trace: Trace) -> list[BackwardPass]:
@@ -60,7 +60,9 @@ def all_backward_passes(trace: Trace) -> list[BackwardPass]:
 def first_backward_passes(trace: Trace, count: int) -> list[BackwardPass]:
     """The first few of each process."""
     return [
-        BackwardPass(each, event) for each in processes(trace) for event in each.store.first_events(Backward, count)
+        BackwardPass(process, event)
+        for process in processes(trace)
+        for event in process.store.first_events(Backward, count)
     ]
 
 
@@ -130,8 +132,9 @@ def select(
     """The ops that pass all of these tests, in order of execution. Any one of the `flags` is enough."""
     found = [np.empty(0, np.int64)]
     steps = range(steps, steps + 1) if isinstance(steps, int) else steps
-    for each in processes(trace) if among is None else among:
-        table, known = each.store.rows, each.store.sites
+    for process in processes(trace) if among is None else among:
+        table = process.store.rows
+        known = process.store.sites
         rows = np.flatnonzero(table["flags"] & flags) if flags else np.arange(len(table))
         if steps is not None:
             step = table["step"][rows]
@@ -146,12 +149,13 @@ def select(
             distinct, back = np.unique(pairs, return_inverse=True)
             passed = [name(known[key >> 32].name((key & 0xFFFFFFFF) - 1)) for key in distinct.tolist()]
             rows = rows[np.array(passed, bool)[back]]
-        found.append(each.indices(rows))
+        found.append(process.indices(rows))
     return np.sort(np.concatenate(found))
 
 
 def names_starting(trace: Trace, start: str, limit: int, with_slots: bool) -> list[str]:
-    names, numbers = set[str](), column(trace, "number")
+    names = set[str]()
+    numbers = column(trace, "number")
     for site, indices in by_site(trace):
         if site.stem.startswith(start) or start.startswith(site.stem):
             ops = [site.name(number) for number in np.unique(numbers[indices])[:100_000].tolist()]
@@ -179,13 +183,16 @@ def named(trace: Trace, name: str) -> Array:
         return found
     counted = _OP_NAME.fullmatch(name)
     stem, ending = (counted[1], f"_{counted[2]}") if counted else (name, "")
-    longer = sorted(each + ending for each in stems if each.endswith(f"/{stem}"))
-    longer += sorted(each for each in stems if ending and each.endswith(f"/{name}"))
-    matches = {each: found for each in longer if len(found := _exactly(trace, each, stems))}
+    longer = sorted(known + ending for known in stems if known.endswith(f"/{stem}"))
+    longer += sorted(known for known in stems if ending and known.endswith(f"/{name}"))
+    matches = {full: found for full in longer if len(found := _exactly(trace, full, stems))}
     if len(matches) == 1:
         return matches.popitem()[1]
     similar = [] if matches else [*longer, *difflib.get_close_matches(stem, stems, n=5, cutoff=0.5)]
-    near = [*matches, *(n for each in similar for n in (each, f"{each}_0") if len(_exactly(trace, n, stems)))]
+    near = [
+        *matches,
+        *(n for candidate in similar for n in (candidate, f"{candidate}_0") if len(_exactly(trace, n, stems))),
+    ]
     hint = f"did you mean {', '.join(list(dict.fromkeys(near))[:5])}?" if near else "`eagerdbg lt` lists names"
     raise UnknownNameError(f"{'several ops are' if matches else 'no op is'} named {name}; {hint}")
 
@@ -221,7 +228,7 @@ def variable_named(trace: Trace, name: str) -> str | None:
     """The variable's full name. Its leading scopes may be left out where that is unambiguous."""
     known = {kind.variable for site in sites(trace) for kind in (*site.inputs, *site.outputs) if kind.variable}
     name = name.removesuffix(":0")
-    matches = [name] if name in known else [each for each in known if each.endswith(f"/{name}")]
+    matches = [name] if name in known else [variable for variable in known if variable.endswith(f"/{name}")]
     return matches[0] if len(matches) == 1 else None
 
 

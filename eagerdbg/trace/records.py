@@ -137,7 +137,8 @@ class Tensor(Displayed):
         They are: initialized, size, the counts of NaN, -inf, negative, zero, positive and +inf values, then min,
         max, mean and variance of the finite ones, the dtype's number, and the rank.
         """
-        health, variance = self.health, self._variance
+        health = self.health
+        variance = self._variance
         if health is None or not health.counted:
             raise ValueNotKeptError(f"the trace has no statistics for {self.name}; mode health keeps those of numbers")
         if variance is None and self.has_value and health.min is not None:

@@ -19,9 +19,12 @@ def _checked(kinds: Any, value: Any) -> Any:
 
 def _reader(kind: Any) -> Reader:
     """A dataclass skips keys that it does not know, as a later release may add some."""
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    parts = typing.get_args(kind)
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-        fields = [(each.name, each.name.removesuffix("_"), reader(each.type)) for each in dataclasses.fields(kind)]
+        fields = [
+            (member.name, member.name.removesuffix("_"), reader(member.type)) for member in dataclasses.fields(kind)
+        ]
         return lambda body: kind(**{name: read(body[key]) for name, key, read in fields if key in _checked(dict, body)})
     if origin in (types.UnionType, typing.Union) and len(parts) == 2:
         read = reader(parts[0])
@@ -30,7 +33,8 @@ def _reader(kind: Any) -> Reader:
         read = reader(parts[0])
         return lambda items: tuple(map(read, _checked(list, items)))
     if origin is tuple or hasattr(kind, "_fields"):
-        make, readers = getattr(kind, "_make", tuple), list(map(reader, parts or typing.get_type_hints(kind).values()))
+        make = getattr(kind, "_make", tuple)
+        readers = list(map(reader, parts or typing.get_type_hints(kind).values()))
         return lambda items: make([read(item) for read, item in zip(readers, _checked(list, items), strict=True)])
     if isinstance(kind, enum.EnumType):
         return kind

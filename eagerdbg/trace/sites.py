@@ -53,4 +53,6 @@ class Site:
     @classmethod
     def from_body(cls, body: dict[str, Any]) -> "Site":
         # Our recorder writes every field but this one, so here a missing key has no default.
-        return schema.reader(cls)({each.name: body[each.name] for each in fields(cls) if each.name != "control_inputs"})
+        return schema.reader(cls)(
+            {member.name: body[member.name] for member in fields(cls) if member.name != "control_inputs"}
+        )

@@ -25,7 +25,8 @@ from eagerdbg.trace.records import Element, Source
 #: The stage of an element that is leaving its pipeline.
 OUTPUT = "output"
 NONE = b"[]"
-ROWS_OPEN, ROWS_CLOSE = b'{"rows":[', b"]}"
+ROWS_OPEN = b'{"rows":['
+ROWS_CLOSE = b"]}"
 WINDOW_OPEN = b'{"window":1,"rows":['
 _MIXED_OPEN = b'{"mixed":'
 _REARRANGED = "a function may have rearranged the rows of its batch"
@@ -123,7 +124,8 @@ def calls(tag: bytes | str, row: int | None = None) -> list[int]:
     """The ids of the recorded calls that made this element, or one row of it, leaving out the calls before those."""
     tree = json.loads(tag)
     count = _row_count(tree)
-    pending, found = [tree if row is None or count is None else _split(tree, count)[row]], []
+    pending = [tree if row is None or count is None else _split(tree, count)[row]]
+    found = []
     for each in pending:
         if isinstance(each, dict) and "call" in each:
             found.append(int(each["call"]))

@@ -91,7 +91,7 @@ class Trace(Displayed):
     @property
     def session_runs(self) -> list[dict[str, Any]]:
         """For a tfdbg v1 dump, the fetches, feeds and metadata of each Session.run, which is one step."""
-        return [each for process in query.processes(self) for each in process.store.session_runs]
+        return [run for process in query.processes(self) for run in process.store.session_runs]
 
     def find(self, predicate: Callable[[Tensor, Array | None], object], first_n: int = 0) -> list[Tensor]:
         """The outputs for which `predicate(tensor, value)` holds; `value` is None where it was not kept.

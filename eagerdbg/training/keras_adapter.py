@@ -44,7 +44,8 @@ def _fit(original: Method, *args: Any, **kwargs: Any) -> Any:
     for subscriber in reversed(subscribers):
         subscriber.fit_begins(args[0], arguments)
     if call and arguments.get("callbacks") is not callbacks:
-        args, kwargs = call.args, call.kwargs
+        args = call.args
+        kwargs = call.kwargs
     try:
         return original(*args, **kwargs)
     finally:
@@ -135,7 +136,8 @@ class _Updates:
 
 
 def _install(patches: Patches, keras: ModuleType, updating: Sequence[tuple[type, str]]) -> None:
-    updates, callbacks = _Updates(), keras.callbacks.CallbackList
+    updates = _Updates()
+    callbacks = keras.callbacks.CallbackList
     patches.wrap(keras.Model, "fit", _fit)
     for optimizer, method in updating:
         patches.wrap(optimizer, method, updates.apply)

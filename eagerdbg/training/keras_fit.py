@@ -26,11 +26,13 @@ class RunningFit(events.Subscriber):
 
     def __init__(self, on_end: Callable[[BaseException | None], None], take_step: TakeStep | None = None) -> None:
         self.patches = Patches()
-        self._on_end, self._take_step = on_end, take_step
+        self._on_end = on_end
+        self._take_step = take_step
 
     def begin(self, model: Model) -> None:
         self.end()
-        self._model, self._history = model, attributes.history_of(model)
+        self._model = model
+        self._history = attributes.history_of(model)
         #: Counts the calls of `take_step`.
         self.counter = StepCounter()
         keras_adapter.hooks.hold(self.patches)
@@ -75,7 +77,8 @@ class EveryFit(events.Subscriber):
     """Gives each `fit` a callback of one kind, unless it has one, until `patches` is undone."""
 
     def __init__(self, patches: Patches, kind: type[keras.callbacks.Callback], *arguments: object) -> None:
-        self._kind, self._arguments = kind, arguments
+        self._kind = kind
+        self._arguments = arguments
         self._fitted = False
         keras_adapter.hooks.hold(patches)
         events.subscribe(self, patches)

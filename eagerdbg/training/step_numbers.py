@@ -40,7 +40,8 @@ class StepNumbers:
     def _begin(self, key: object, count: int, place: FitPosition | None) -> None:
         if not count and place is not None:  # At most the weights were loaded, and `initial_epoch` says the rest.
             count = place.epoch * (place.batches_per_epoch or 0) + place.batch
-        self._keys[id(key)], self._next[id(key)] = key, count
+        self._keys[id(key)] = key
+        self._next[id(key)] = count
 
     def by_counter(self, counter: Handle, place: FitPosition | None, count: int | None = None) -> int:
         """`count` is its value before the step, if that has changed it already."""
@@ -66,7 +67,8 @@ class StepNumbers:
             self.latest = self._next[id(key)] = self._next[id(key)] + steps
         if self._lead in (None, id(key)) or id(key) in self._followers:
             self.total += steps + self._followers.get(id(key), 0)
-            self._lead, self._followers = id(key), {}
+            self._lead = id(key)
+            self._followers = {}
         else:
             self._followers[id(key)] = steps
 
@@ -84,4 +86,5 @@ class StepNumbers:
         self._keys.clear()
 
     def fit_begins(self) -> None:
-        self._lead, self._followers = None, {}
+        self._lead = None
+        self._followers = {}

@@ -56,7 +56,8 @@ class StepCounter(events.Subscriber):
             self._advance(self._pending)
 
     def batch_begins(self, batch: int, alone: bool) -> None:
-        self._batch, self._holding = (self.step, batch), alone
+        self._batch = (self.step, batch)
+        self._holding = alone
 
     def batch_ends(self, batch: int) -> None:
         if self._batch is not None and not self._manual:
@@ -67,7 +68,8 @@ class StepCounter(events.Subscriber):
         self.fit_ends()
 
     def fit_ends(self) -> None:
-        self._batch, self._holding = None, False
+        self._batch = None
+        self._holding = False
 
 
 class _Scope(events.Subscriber):

@@ -19,7 +19,7 @@ from eagerdbg.trace import dtypes
 from eagerdbg.trace.events import Divergence
 from eagerdbg.training.weight_sizes import SizeHistory
 
-_FLOATS = {each.as_datatype_enum for each in (tf.float16, tf.bfloat16, tf.float32, tf.float64)}
+_FLOATS = {dtype.as_datatype_enum for dtype in (tf.float16, tf.bfloat16, tf.float32, tf.float64)}
 _FLOATS |= {tf.complex64.as_datatype_enum, tf.complex128.as_datatype_enum}
 
 
@@ -32,8 +32,8 @@ def handles_of(owner: Any) -> Iterator[Handle]:
     elif isinstance(inner := attributes.wrapped_variable(owner), tf.Variable):
         yield from handles_of(inner)
     elif isinstance(owner, list | tuple | dict):
-        for each in owner.values() if isinstance(owner, dict) else owner:
-            yield from handles_of(each)
+        for part in owner.values() if isinstance(owner, dict) else owner:
+            yield from handles_of(part)
     elif hasattr(owner, "variables"):
         own = owner.variables() if callable(owner.variables) else owner.variables
         yield from handles_of([list(own), attributes.metric_variables(owner)])
@@ -94,7 +94,7 @@ class Snapshot:
 
     @classmethod
     def of(cls, handles: Iterable[Handle]) -> "Snapshot":
-        typed = [(each, dtype) for each in handles if (dtype := kernels.variable_dtype(each)) is not None]
+        typed = [(handle, dtype) for handle in handles if (dtype := kernels.variable_dtype(handle)) is not None]
         return cls._read(typed)
 
     @classmethod
@@ -144,8 +144,10 @@ class Health:
         """What starts out infinite is so by design, as a mask or a running minimum is. Only a weight is never NaN."""
         for key, (handle, value) in snapshot.values.items():
             if key not in self._seen:
-                self._seen[key], size = handle, magnitude(value)
-                self._sizes[key], self._shapes[key] = SizeHistory(size), tensors.shape_of(value)
+                self._seen[key] = handle
+                size = magnitude(value)
+                self._sizes[key] = SizeHistory(size)
+                self._shapes[key] = tensors.shape_of(value)
                 self._first_scalars[key] = None if value.shape.rank else value
                 if not math.isfinite(size) and not (key in self._trained and np.isnan(value.numpy()).any()):
                     self._exempt[key] = handle

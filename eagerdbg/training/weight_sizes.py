@@ -4,7 +4,8 @@ import collections
 import itertools
 
 #: A size gets an entry of its own when it differs from the last by this factor.
-_CHANGE, _MOST_ENTRIES = 1.25, 200
+_CHANGE = 1.25
+_MOST_ENTRIES = 200
 #: A weight has diverged at this many times its first size, or 1 if that is more.
 _FACTOR = 20.0
 #: Growth began where a change takes this many times more steps than the later ones did.
@@ -29,13 +30,15 @@ class SizeHistory:
     def divergence(self, step: int) -> tuple[int, int, float] | None:
         """If it had diverged before this step: the first and last step that can have begun it, and its size then."""
         ordinary = _FACTOR * max(self.first, 1)
-        entries = [each for each in reversed(self._entries) if each[0] <= step]
+        entries = [entry for entry in reversed(self._entries) if entry[0] <= step]
         if not entries or entries[0][1] < ordinary:
             return None
-        onset, slowest = (entries[0][0], entries[0][0], entries[0][1]), 1
+        onset = (entries[0][0], entries[0][0], entries[0][1])
+        slowest = 1
         for later, earlier in itertools.pairwise(entries):
             steps = later[0] - earlier[0]
             if later[1] < ordinary and (earlier[1] >= later[1] or steps > _SLOWER * slowest):
                 break
-            onset, slowest = (earlier[0], later[0] - 1, earlier[1]), max(slowest, steps)
+            onset = (earlier[0], later[0] - 1, earlier[1])
+            slowest = max(slowest, steps)
         return onset

@@ -46,15 +46,15 @@ def problem_lines(problem: Problem) -> Iterator[Line]:
 
 
 def range_lines(report: CheckReport) -> Iterator[Line]:
-    rows = [[each.component, each.dtype, number(each.min), number(each.max)] for each in report.ranges]
+    rows = [[span.component, span.dtype, number(span.min), number(span.max)] for span in report.ranges]
     return table(("component", "dtype", ">min", ">max"), rows) if rows and report.elements else iter(())
 
 
 def _slowest(report: CheckReport) -> Iterator[Line]:
     timed = [(stage.seconds, stage) for stage in report.stages if stage.seconds]
-    if len(timed) > 1 and sum(each for each, _ in timed) > _NOISE_SECONDS:
-        seconds, stage = max(timed, key=lambda each: each[0])
-        share = seconds / sum(each for each, _ in timed)
+    if len(timed) > 1 and sum(timing for timing, _ in timed) > _NOISE_SECONDS:
+        seconds, stage = max(timed, key=lambda timing: timing[0])
+        share = seconds / sum(timing for timing, _ in timed)
         yield f"Slowest when compiled: {stage.name} at {place(stage.file, stage.line)}, with {share:.0%} of the time."
 
 

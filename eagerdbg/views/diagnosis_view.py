@@ -10,11 +10,11 @@ from eagerdbg.views.summary import count_of, place
 
 
 def problem_lines(problems: Iterable[Problem]) -> Iterator[Line]:
-    for each in problems:
-        where = ("" if each.stage is None else f"{each.stage} at ") + place(each.file, each.line)
-        yield [Styled(each.kind, BAD), f" ({each.certainty}): {where}"]
-        yield f"    {each.message}"
-        yield f"    fix: {each.fix}"
+    for problem in problems:
+        where = ("" if problem.stage is None else f"{problem.stage} at ") + place(problem.file, problem.line)
+        yield [Styled(problem.kind, BAD), f" ({problem.certainty}): {where}"]
+        yield f"    {problem.message}"
+        yield f"    fix: {problem.fix}"
 
 
 def verdict(diagnosis: Diagnosis) -> Line:
@@ -28,15 +28,15 @@ def verdict(diagnosis: Diagnosis) -> Line:
 
 def not_checked(diagnosis: Diagnosis) -> list[str]:
     by_reason = collections.defaultdict(list)
-    for each in diagnosis.not_checked:
-        by_reason[each.reason].append(each.kind)
+    for skipped in diagnosis.not_checked:
+        by_reason[skipped.reason].append(skipped.kind)
     return [f"{', '.join(kinds)}: {reason}" for reason, kinds in by_reason.items()]
 
 
 def view(diagnosis: Diagnosis) -> Output:
     def lines() -> Iterator[Line]:
-        for each in diagnosis.problems:
-            yield from problem_lines([each])
+        for problem in diagnosis.problems:
+            yield from problem_lines([problem])
             yield ""
         yield verdict(diagnosis)
         yield from (Styled(f"  not checked: {text}", DIM) for text in not_checked(diagnosis))

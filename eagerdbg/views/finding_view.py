@@ -23,7 +23,8 @@ _LAYER_UNKNOWN = "its line is not known: it was created before eagerdbg was on, 
 
 
 def _input(tensor: Tensor) -> list[str | Styled]:
-    value, producer = summary.kept_value(tensor), tensor.producer
+    value = summary.kept_value(tensor)
+    producer = tensor.producer
     few = []
     if value is not None and 1 < value.size <= _FEW_VALUES and value.dtype.kind in "fiu":
         few = [f"  = {np.array2string(value.ravel(), 200, precision=4)}"]

@@ -34,7 +34,9 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"pieces": _pieces, "count_of": summary.count_of, "thousands": "{:,}".format}
-    environment.globals |= {each.__name__: each for each in (summary.place, summary.short_place, summary.short_path)}
+    environment.globals |= {
+        function.__name__: function for function in (summary.place, summary.short_place, summary.short_path)
+    }
     environment.globals["describe_sources"] = tags.describe
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment

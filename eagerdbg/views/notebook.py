@@ -76,7 +76,9 @@ def _finding(finding: Finding) -> str:
 
 @html_of.register
 def _diagnosis(diagnosis: Diagnosis) -> str:
-    problems = {f"{n + 1}": list(diagnosis_view.problem_lines([each])) for n, each in enumerate(diagnosis.problems)}
+    problems = {
+        f"{n + 1}": list(diagnosis_view.problem_lines([problem])) for n, problem in enumerate(diagnosis.problems)
+    }
     return _card(diagnosis_view.verdict(diagnosis), {**problems, "not checked": diagnosis_view.not_checked(diagnosis)})
 
 

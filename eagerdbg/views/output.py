@@ -9,7 +9,11 @@ from typing import Any, NamedTuple
 from eagerdbg._python.notices import printable
 from eagerdbg.errors import EagerdbgError
 
-BAD, GOOD, DIM, HEADING, NAME = "bold red", "green", "dim", "bold", "cyan"
+BAD = "bold red"
+GOOD = "green"
+DIM = "dim"
+HEADING = "bold"
+NAME = "cyan"
 
 
 class ExitCode(enum.IntEnum):

@@ -11,8 +11,10 @@ from eagerdbg.trace.records import Array, as_reals
 from eagerdbg.views import summary
 
 _BINS = 24
-_MAX_MAP, _MAX_IMAGE = 48, 96
-_NAN, _INF = (230, 25, 45), (255, 170, 0)
+_MAX_MAP = 48
+_MAX_IMAGE = 96
+_NAN = (230, 25, 45)
+_INF = (255, 170, 0)
 # From low to high. Neither end comes near the two colours above.
 _RAMP = np.array([(16, 32, 84), (33, 110, 170), (110, 195, 205), (236, 248, 240)])
 
@@ -77,7 +79,7 @@ def _plane(value: Array) -> tuple[Array, bool, str]:
         return rows, False, f"as {rows.shape[0]} rows of {columns}" if value.ndim > 2 else ""
     images = value.reshape(-1, *value.shape[-3:])
     number = next((n for n, image in enumerate(images) if not np.isfinite(as_reals(image)).all()), 0)
-    where = [int(each) for each in np.unravel_index(number, value.shape[:-3])] if value.ndim > 3 else ""
+    where = [int(position) for position in np.unravel_index(number, value.shape[:-3])] if value.ndim > 3 else ""
     return images[number], True, f"image {where}".strip()
 
 
@@ -94,7 +96,7 @@ def _means(scaled: Array, steps: tuple[int, int]) -> Array:
     sums = np.where(counts, scaled, 0)
     for axis, step in enumerate(steps):
         starts = np.arange(0, scaled.shape[axis], step)
-        sums, counts = (np.add.reduceat(each, starts, axis, dtype=float) for each in (sums, counts))
+        sums, counts = (np.add.reduceat(totals, starts, axis, dtype=float) for totals in (sums, counts))
     return np.asarray(sums / np.maximum(counts, 1))
 
 
@@ -103,13 +105,16 @@ def picture(value: Array, full_size: bool = False) -> Picture | None:
     if not _is_drawable(value):
         return None
     plane, is_image, part = _plane(value)
-    reals, limit = as_reals(plane), _MAX_IMAGE if is_image else _MAX_MAP
+    reals = as_reals(plane)
+    limit = _MAX_IMAGE if is_image else _MAX_MAP
     steps = -(-plane.shape[0] // limit), -(-plane.shape[1] // limit)
     if full_size:
         steps = 1, 1
     scaled, low, high = _scaled(reals[..., :3])
     if is_image and value.dtype == np.uint8:
-        scaled, low, high = reals[..., :3] / 255, "0", "255"
+        scaled = reals[..., :3] / 255
+        low = "0"
+        high = "255"
     shown = _means(scaled, steps)
     if is_image:
         pixels = np.broadcast_to(shown * 255, (*shown.shape[:2], 3)).copy()

@@ -15,8 +15,11 @@ _RUNS_SHOWN = 10
 
 
 def facts(trace: Trace, about: overview.Overview) -> dict[str, str]:
-    run, error, state = query.run(trace), overview.ending(trace), overview.state(trace)
-    steps, first = about.steps, about.first_non_finite
+    run = query.run(trace)
+    error = overview.ending(trace)
+    state = overview.state(trace)
+    steps = about.steps
+    first = about.first_non_finite
     known = {
         "trace": summary.run_place(trace.path),
         "program": shlex.join(map(str, run.argv)),
@@ -39,16 +42,19 @@ def facts(trace: Trace, about: overview.Overview) -> dict[str, str]:
 
 
 def view(trace: Trace) -> Output:
-    about, error = overview.Overview(trace), overview.ending(trace)
-    gaps, state, notes = overview.gaps(trace), overview.state(trace), diagnosis.gradient_notes(trace)
+    about = overview.Overview(trace)
+    error = overview.ending(trace)
+    gaps = overview.gaps(trace)
+    state = overview.state(trace)
+    notes = diagnosis.gradient_notes(trace)
     first = about.first_non_finite
 
     def lines() -> Iterator[Line]:
         yield from (f"{label:<12}{text}" for label, text in facts(trace, about).items())
         sections: dict[str, list[str]] = {
             "session runs": [
-                f"step {each['step']}: fetches {each.get('fetches')}, feeds {each.get('input_names')}"
-                for each in trace.session_runs[:_RUNS_SHOWN]
+                f"step {run['step']}: fetches {run.get('fetches')}, feeds {run.get('input_names')}"
+                for run in trace.session_runs[:_RUNS_SHOWN]
             ],
             "gradient health": [finding_view.note_text(note) for note in notes],
             "notices": [text for text in trace.notices if all(text != gap.text for gap in gaps)],

@@ -20,7 +20,8 @@ _BARS = "▁▂▃▄▅▆▇█"
 _BINS = 8
 _CURVE_WIDTH = 40
 _MAX_SAMPLE = 100_000
-_MAX_VALUES, _MAX_STRING = 1000, 200
+_MAX_VALUES = 1000
+_MAX_STRING = 200
 
 
 def number(value: float | None) -> str:
@@ -176,7 +177,8 @@ def health_data(health: Health | None) -> dict[str, Any] | None:
 
 
 def tensor_data(tensor: Tensor) -> dict[str, Any]:
-    op, health = tensor.op, tensor.health
+    op = tensor.op
+    health = tensor.health
     return {
         "name": tensor.name,
         "dtype": tensor.dtype,

@@ -66,7 +66,8 @@ class ProgressBar:
     """Quick work shows no bar."""
 
     def __init__(self, label: str, shown: bool) -> None:
-        self._label, self._shown = label, shown
+        self._label = label
+        self._shown = shown
         self._due = time.monotonic() + _PROGRESS_DELAY
         self._bar: Any = None
 

@@ -1,4 +1,7 @@
-"""Importing this registers every program on which `diagnose` is measured in `support_programs.PROGRAMS`."""
+"""Importing this registers every program on which `diagnose` is measured in `support_programs.PROGRAMS`.
+
+A faulty program has one fault, and `# here` marks the line to name. Many healthy ones look as if they had one.
+"""
 
 import importlib
 import pkgutil

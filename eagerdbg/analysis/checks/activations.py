@@ -18,7 +18,8 @@ from eagerdbg.trace.records import Health, Op
 from eagerdbg.trace.sites import scope_of
 from eagerdbg.trace.trace import Trace
 
-_DEAD, _SATURATED = 0.98, 0.9
+_DEAD = 0.98
+_SATURATED = 0.9
 _FEWEST_VALUES = 16
 _MAX_RELUS_READ = 1000
 

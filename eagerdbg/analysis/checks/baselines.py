@@ -27,7 +27,11 @@ def _entropy(term: CrossEntropy) -> float:
     if term.family is not Family.BINARY:
         return math.log((term.output.shape or (1,))[-1])
     share = mean(term.targets) if term.targets else 0.5
-    return -sum(each * math.log(each) for each in (share, 1 - share)) if 0 < share < 1 else math.log(2)
+    return (
+        -sum(probability * math.log(probability) for probability in (share, 1 - share))
+        if 0 < share < 1
+        else math.log(2)
+    )
 
 
 def _squared_error(graph: StepGraph, term: Distance) -> float:

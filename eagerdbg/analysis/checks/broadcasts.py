@@ -30,17 +30,19 @@ def _is_expanded(tensor: Tensor) -> bool:
 
 
 def _have_one_source(first: Tensor, second: Tensor) -> bool:
-    first, second = values.source(first), values.source(second)
+    first = values.source(first)
+    second = values.source(second)
     return (first.op.index, first.slot) == (second.op.index, second.slot)
 
 
 def _rows_against_rows(graph: StepGraph, op: Op) -> Certainty | None:
     """For [n] against [n, 1], and the like."""
-    first, second = shapes = [each.shape or () for each in op.inputs]
+    first, second = shapes = [tensor.shape or () for tensor in op.inputs]
     if op.outputs[0].shape in shapes or [n for n in first if n != 1] != [n for n in second if n != 1]:
         return None
-    is_distance, learned = loss_terms.is_distance(graph, op), sum(map(graph.is_learned, op.inputs))
-    later = {each.type for each in graph.after(op)}
+    is_distance = loss_terms.is_distance(graph, op)
+    learned = sum(map(graph.is_learned, op.inputs))
+    later = {user.type for user in graph.after(op)}
     if _have_one_source(*op.inputs) or not later <= (_ROBUST if learned < 2 else _PLAIN):
         return None
     is_expanded = any(map(_is_expanded, op.inputs))
@@ -54,22 +56,24 @@ def _rows_against_rows(graph: StepGraph, op: Op) -> Certainty | None:
 
 def _widens_targets(graph: StepGraph, op: Op) -> bool:
     """Whether the pairs become the targets of an output that has one value for each row."""
-    compared = ({each.shape for each in term.inputs} for term in graph.after(op) if loss_terms.is_distance(graph, term))
-    return any(op.outputs[0].shape in shapes and shapes & {each.shape for each in op.inputs} for shapes in compared)
+    compared = (
+        {tensor.shape for tensor in term.inputs} for term in graph.after(op) if loss_terms.is_distance(graph, term)
+    )
+    return any(op.outputs[0].shape in shapes and shapes & {tensor.shape for tensor in op.inputs} for shapes in compared)
 
 
 def _is_only_averaged(graph: StepGraph, op: Op) -> bool:
     """Whether the pairs are squared and have no weights, so that the best output is the targets' mean."""
-    pairs = [each for each in graph.after(op) if any(t.shape == op.outputs[0].shape for t in each.inputs)]
+    pairs = [user for user in graph.after(op) if any(t.shape == op.outputs[0].shape for t in user.inputs)]
     is_weighted = any(
-        len({(t.op.index, t.slot) for t in each.inputs if values.is_float(t) and t.shape}) > 1 for each in pairs
+        len({(t.op.index, t.slot) for t in user.inputs if values.is_float(t) and t.shape}) > 1 for user in pairs
     )
     return any(map(loss_terms.is_square, (op, *pairs))) and not is_weighted
 
 
 def _in_keras_loss(graph: StepGraph, op: Op) -> bool:
     """Keras's own losses are meant for an output and targets of one shape."""
-    first, second = (each.shape for each in op.inputs)
+    first, second = (tensor.shape for tensor in op.inputs)
     if first == second or not ran_inside(op, names.KERAS_LOSS):
         return False
     return any(term.op.index == op.index for term in loss_terms.distances(graph))
@@ -78,9 +82,9 @@ def _in_keras_loss(graph: StepGraph, op: Op) -> bool:
 def loss_broadcast(trace: Trace) -> Iterator[Problem]:
     for graph in training.graphs(trace):
         for op in graph.ops:
-            if op.type not in _PAIRWISE or not all(each.shape for each in op.inputs) or graph.is_hidden(op):
+            if op.type not in _PAIRWISE or not all(tensor.shape for tensor in op.inputs) or graph.is_hidden(op):
                 continue
-            first, second, result = (list(each.shape or ()) for each in (*op.inputs, op.outputs[0]))
+            first, second, result = (list(tensor.shape or ()) for tensor in (*op.inputs, op.outputs[0]))
             message = f"{op.name} broadcasts {first} against {second} to {result}"
             if certainty := _rows_against_rows(graph, op):
                 message += ", so each row is paired with every other row, and not only with its own"

@@ -18,12 +18,16 @@ from eagerdbg.trace.records import Source
 from eagerdbg.trace.trace import Trace
 
 #: The fewest steps in which each can be told.
-STEPS_TO_DIVERGE, STEPS_TO_SPIKE = 3, 4
+STEPS_TO_DIVERGE = 3
+STEPS_TO_SPIKE = 4
 _GROWTH = 100
 #: A spike is this many times the median of its neighbours, and some times their largest.
-_SPIKE, _ABOVE_ALL, _NEIGHBOURS = 50, 10, 10
+_SPIKE = 50
+_ABOVE_ALL = 10
+_NEIGHBOURS = 10
 #: A spike whose batch looks ordinary is this many times the first losses, and comes in at most this share of the steps.
-_ABOVE_START, _RARE = 3, 0.05
+_ABOVE_START = 3
+_RARE = 0.05
 _BATCHES_READ = 100
 
 
@@ -62,7 +66,8 @@ def _rows(trace: Trace, loss: Loss, position: int) -> tuple[bool, str, tuple[Sou
     delivery = batches.delivery_behind(trace, loss.tensors(position)[0].op)
     if delivery is None:
         return False, "", ()
-    element, odd = delivery.element, batches.odd_size(trace, delivery)
+    element = delivery.element
+    odd = batches.odd_size(trace, delivery)
     sources = element.sources if element else ()
     if odd is None:
         return False, f"; its batch is {tags.describe(sources, 3)}" if sources else "", sources
@@ -78,7 +83,9 @@ def _stands_alone(curve: list[float], at: int) -> bool:
     # One in the first steps, or at the end of a climb, is the work of the updates before it.
     if at < STEPS_TO_DIVERGE or curve[at - 1] > _ABOVE_ALL * curve[0]:
         return False
-    peak, before, after = curve[at], curve[:at], curve[at + 1 :]
+    peak = curve[at]
+    before = curve[:at]
+    after = curve[at + 1 :]
     if peak < _ABOVE_START * max(before[:_NEIGHBOURS]) or peak < _ABOVE_ALL * max(before[-_NEIGHBOURS:]):
         return False
     # The step may have thrown the weights off, and then the loss takes a while to come down.
@@ -87,7 +94,8 @@ def _stands_alone(curve: list[float], at: int) -> bool:
 
 
 def _spike(trace: Trace, loss: Loss) -> Problem | None:
-    curve, looks = loss.curve, 0
+    curve = loss.curve
+    looks = 0
     for at, value in enumerate(curve):
         # At the start there are no earlier steps to compare with.
         others = curve[max(at - _NEIGHBOURS, 0) : at] if at else curve[1 : _NEIGHBOURS + 1]

@@ -54,8 +54,10 @@ def _never_connected(loss: Loss, losses: list[Loss]) -> list[int]:
     found = [at for at, name in enumerate(names) if name and not any(p.sources[at].connected for p in loss.passes)]
     if not found:
         return []
-    others = (each for other in losses if other is not loss for each in other.passes)
-    elsewhere = {source.variable for each in others for source in each.sources if source.connected} - {UNNAMED_VARIABLE}
+    others = (backward for other in losses if other is not loss for backward in other.passes)
+    elsewhere = {source.variable for backward in others for source in backward.sources if source.connected} - {
+        UNNAMED_VARIABLE
+    }
     return [at for at in found if names[at] not in elsewhere]
 
 
@@ -72,10 +74,10 @@ def _reads(graph: StepGraph, positions: list[int]) -> tuple[list[Op], bool]:
     """The ops that read these variables, and whether it is sure that they read no others of the same names."""
     backward = graph.backward
     if all(updates := {backward.last_update(at) for at in positions}):
-        return [op for op in graph.ops if any((each.op.index, each.slot) in updates for each in op.inputs)], True
+        return [op for op in graph.ops if any((given.op.index, given.slot) in updates for given in op.inputs)], True
     names = {backward.sources[at].variable for at in positions}
     is_known = not names & {source.variable for source in backward.sources if source.connected}
-    return [op for op in graph.ops if any(each.variable in names for each in op.inputs)], is_known
+    return [op for op in graph.ops if any(given.variable in names for given in op.inputs)], is_known
 
 
 def _listed(loss: Loss, positions: list[int]) -> str:
@@ -154,7 +156,7 @@ def _only_zeros(trace: Trace, loss: Loss) -> Iterator[Problem]:
     if flat is None:
         return
     sizes: dict[str, float] = collections.defaultdict(float)
-    for variable, place in (each for graph in loss.graphs for each in graph.backward.source_gradients):
+    for variable, place in (named for graph in loss.graphs for named in graph.backward.source_gradients):
         if variable and (gradient := query.tensor_at(trace, *place)):
             sizes[variable] += math.inf if values.is_bad(gradient) else values.magnitude(gradient)
     reads = (op for op in graph.ops if op.outputs and sizes.get(values.variable_of(op.outputs[0]) or "") == 0)
@@ -168,12 +170,13 @@ def _only_zeros(trace: Trace, loss: Loss) -> Iterator[Problem]:
 
 def _while_traced(trace: Trace) -> Iterator[Problem]:
     """The optimizer has refused the gradients, so the step never ran."""
-    for each in query.events(trace, NoGradients)[-1:]:
-        message, fix = "no variable gets a gradient: no taped op leads from them to the loss", _INSIDE_THE_TAPE
-        if each.op_type:
-            message = f"no variable gets a gradient: {each.op_type} has none, and cuts the path"
-            fix = f"compute the loss from the values before this {each.op_type}"
-        yield problem(ProblemKind.NO_GRADIENT, "certain", each.place, message, fix)
+    for event in query.events(trace, NoGradients)[-1:]:
+        message = "no variable gets a gradient: no taped op leads from them to the loss"
+        fix = _INSIDE_THE_TAPE
+        if event.op_type:
+            message = f"no variable gets a gradient: {event.op_type} has none, and cuts the path"
+            fix = f"compute the loss from the values before this {event.op_type}"
+        yield problem(ProblemKind.NO_GRADIENT, "certain", event.place, message, fix)
 
 
 def evidence(trace: Trace) -> str | None:

@@ -14,7 +14,8 @@ def _problem(trace: Trace, warned: list[tuple[Op, str]]) -> Problem:
     first, text = warned[0]
     sources: list[Source] = list(dict.fromkeys(s for op, _ in warned if op.element for s in op.element.sources))
     what = tags.describe(sources, 3) if sources else f"the image of {first.name}, which came from no pipeline"
-    message, fix = f"the decoder warns about {what}: {text}", "encode the image again, or remove it"
+    message = f"the decoder warns about {what}: {text}"
+    fix = "encode the image again, or remove it"
     stage = first.element.stage if first.element else None
     return problem(
         ProblemKind.DECODER_WARNING, "certain", line_of(trace, first), message, fix, stage=stage, sources=sources
@@ -24,8 +25,8 @@ def _problem(trace: Trace, warned: list[tuple[Op, str]]) -> Problem:
 def decoder_warning(trace: Trace) -> Iterator[Problem]:
     by_line: dict[events.Place, list[tuple[Op, str]]] = {}
     for process in query.processes(trace):
-        for each in process.events(events.DecoderWarning):
-            if (index := process.index_of_serial(each.op)) is not None:
+        for warning in process.events(events.DecoderWarning):
+            if (index := process.index_of_serial(warning.op)) is not None:
                 op = trace.ops[index]
-                by_line.setdefault((op.file or "", op.line or 0), []).append((op, each.text))
+                by_line.setdefault((op.file or "", op.line or 0), []).append((op, warning.text))
     return (_problem(trace, warned) for warned in by_line.values())

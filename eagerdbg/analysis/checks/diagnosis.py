@@ -124,8 +124,8 @@ def _incomplete(trace: Trace, outcomes: Iterable[_Outcome]) -> str | None:
 def _distinct(problems: Sequence[Problem]) -> list[Problem]:
     """One for each line, the surest first."""
     found: dict[tuple[str, int], Problem] = {}
-    for each in sorted(problems, key=lambda each: each.certainty != "certain"):
-        found.setdefault((each.file, each.line), each)
+    for problem in sorted(problems, key=lambda problem: problem.certainty != "certain"):
+        found.setdefault((problem.file, problem.line), problem)
     return list(found.values())
 
 

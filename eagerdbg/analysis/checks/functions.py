@@ -11,7 +11,9 @@ from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.trace import Trace
 
 #: A few shapes, each used many times, are no fault. That takes this many traces, in this share of the calls; or many.
-_FEWEST, _SHARE, _MANY = 5, 0.25, 50
+_FEWEST = 5
+_SHARE = 0.25
+_MANY = 50
 _FIXES = {
     "python": "pass it as a tensor",
     "tensor": "give the function an input_signature with None for the sizes that vary, or pad the input",
@@ -21,14 +23,14 @@ _FIXES = {
 def _most_varied(traces: list[FunctionTraced]) -> tuple[str, str, list[str]]:
     """Of an argument: its name, its kind, and what it has been."""
     seen: dict[tuple[str, str], dict[str, None]] = collections.defaultdict(dict)
-    for name, kind, text in (argument for each in traces for argument in each.arguments):
+    for name, kind, text in (argument for traced in traces for argument in traced.arguments):
         seen[name, kind][text] = None
     (name, kind), texts = max(seen.items(), key=lambda item: len(item[1]), default=(("", ""), {}))
     return name, kind, list(texts)
 
 
 def _cause(traces: list[FunctionTraced]) -> tuple[str, str]:
-    if sum(each.is_new for each in traces) > len(traces) / 2:
+    if sum(traced.is_new for traced in traces) > len(traces) / 2:
         return "a new tf.function is made for each call", "make the tf.function once, outside the loop"
     name, kind, texts = _most_varied(traces)
     if len(texts) < 2:
@@ -45,9 +47,9 @@ def _never_settles(traces: list[FunctionTraced], calls: int) -> bool:
 
 def retracing(trace: Trace) -> Iterator[Problem]:
     by_function: dict[Place, list[FunctionTraced]] = collections.defaultdict(list)
-    for each in query.events(trace, FunctionTraced):
-        by_function[each.place].append(each)
-    totals = {each.place: each for each in query.events(trace, FunctionCalls)}
+    for traced in query.events(trace, FunctionTraced):
+        by_function[traced.place].append(traced)
+    totals = {counts.place: counts for counts in query.events(trace, FunctionCalls)}
     for place, traces in by_function.items():
         last = traces[-1]
         total = totals.get(place) or last
@@ -59,8 +61,10 @@ def retracing(trace: Trace) -> Iterator[Problem]:
 
 
 def frozen_value(trace: Trace) -> Iterator[Problem]:
-    first = {each.name: each for each in reversed(query.events(trace, ValueChanged))}
-    for each in reversed(first.values()):
-        message = f"{each.name} is now {each.now}, but {each.function} keeps {each.traced} from when it was traced"
+    first = {change.name: change for change in reversed(query.events(trace, ValueChanged))}
+    for change in reversed(first.values()):
+        message = (
+            f"{change.name} is now {change.now}, but {change.function} keeps {change.traced} from when it was traced"
+        )
         fix = "keep it in a tf.Variable and assign to that, or pass it as a tensor"
-        yield problem(ProblemKind.FROZEN_VALUE, "likely", each.place, message, fix)
+        yield problem(ProblemKind.FROZEN_VALUE, "likely", change.place, message, fix)

@@ -25,9 +25,11 @@ from eagerdbg.trace.trace import Trace
 _VANISHING = 1e-7
 _EXPLODING = 1e4
 #: In a stack of at least so many layers, the first one's gradients vanish if they are this share of the largest.
-_DEEP, _SHARE = 4, 1e-4
+_DEEP = 4
+_SHARE = 1e-4
 #: A smaller gap is enough if it widens layer by layer, as that is how depth does it: these times in all, and in each.
-_GAP, _GAP_OF_EACH = 1000, 1.5
+_GAP = 1000
+_GAP_OF_EACH = 1.5
 #: An untrained model's loss is at most so many times that of a constant answer.
 _SANE = 3
 

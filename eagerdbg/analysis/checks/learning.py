@@ -17,18 +17,24 @@ from eagerdbg.trace.trace import Trace
 FEWEST_STEPS = 10
 #: Sound models can start slowly. While the weights move, it takes so many steps to report a loss that shows no fall,
 #: one that falls a little, and one that fell at first.
-_STEPS_OF_NO_FALL, _STEPS_TO_BE_FLAT, _STEPS_TO_BE_STUCK = 30, 50, 80
+_STEPS_OF_NO_FALL = 30
+_STEPS_TO_BE_FLAT = 50
+_STEPS_TO_BE_STUCK = 80
 #: A loss is flat if it falls by less than the first share, and by less than the second even if noise hides some.
-_FALL, _HIDDEN_FALL = 0.01, 0.15
+_FALL = 0.01
+_HIDDEN_FALL = 0.15
 #: A shorter run has to be flatter in proportion.
 _LONG_RUN = 200
 #: Bounds on how far the weights move in a step. Adam moves them by about its learning rate.
-_STILL, _CRAWLING, _SLOW = 1e-7, 5e-6, 3e-5
+_STILL = 1e-7
+_CRAWLING = 5e-6
+_SLOW = 3e-5
 _TINY_RATE = 2e-6
 #: An output is as good as constant if it spans this share of what the targets do.
 _CONSTANT = 0.25
 #: A loss has risen if it is so many times its first value, and its terms are too before they are weighed.
-_RISE, _WORSE = 3, 1.5
+_RISE = 3
+_WORSE = 1.5
 
 
 class _Trend:
@@ -36,7 +42,8 @@ class _Trend:
 
     def __init__(self, curve: list[float]) -> None:
         third = len(curve) // 3
-        self.early, self.late = np.array(curve[:third]), np.array(curve[-third:])
+        self.early = np.array(curve[:third])
+        self.late = np.array(curve[-third:])
         self.level = float(self.early.mean())
         self.fall = self.level - float(self.late.mean())
         self.noise = 2 * math.sqrt((self.early.var() + self.late.var()) / third)
@@ -57,9 +64,12 @@ def _pace(loss: Loss) -> float:
     """How far the weights have moved in a step, by their extremes and their means. Infinite if that is unknown."""
     moves = []
     for graph, runs in loss.runs_of("ReadVariableOp"):
-        first, last = runs[0].outputs[0], runs[-1].outputs[0]
+        first = runs[0].outputs[0]
+        last = runs[-1].outputs[0]
         if graph.is_learned(last):
-            moves += [abs(each(last) - each(first)) for each in (values.lowest, values.highest, values.mean)]
+            moves += [
+                abs(statistic(last) - statistic(first)) for statistic in (values.lowest, values.highest, values.mean)
+            ]
     return max(moves, default=math.inf) / len(loss.curve)
 
 
@@ -90,7 +100,9 @@ def _is_stuck_at_chance(loss: Loss) -> bool:
 
 def _verdict(loss: Loss, rate: float) -> tuple[str, str] | None:
     """What to add to the numbers, and the fix."""
-    curve, trend, pace = loss.curve, _Trend(loss.curve), _pace(loss)
+    curve = loss.curve
+    trend = _Trend(loss.curve)
+    pace = _pace(loss)
     steps = len(curve)
     share = baselines.share(loss.graphs[-2:])
     is_comparable = not math.isnan(share)
@@ -143,7 +155,8 @@ def not_learning(trace: Trace) -> Iterator[Problem]:
             continue
         rate, _ = learning_rates.halfway_and_last(trace, loss) or (math.nan, math.nan)
         if verdict := _verdict(loss, rate):
-            trend, (detail, fix) = _Trend(loss.curve), verdict
+            trend = _Trend(loss.curve)
+            detail, fix = verdict
             message = (
                 f"the loss is {number(trend.level)} over the first third of {len(loss.curve):,} steps, "
                 f"and {number(trend.late.mean())} over the last{detail}{learning_rates.described(trace, loss)}"

@@ -31,7 +31,7 @@ def halfway_and_last(trace: Trace, loss: Loss) -> tuple[float, float] | None:
     before = [ops[(ops > start) & (ops < limit)] for limit in (middle, end)]
     if loss.takes_turns or not len(before[0]):
         return None
-    halfway, last = (values.scalar(trace.ops[each[-1]].outputs[0]) for each in before)
+    halfway, last = (values.scalar(trace.ops[indices[-1]].outputs[0]) for indices in before)
     return halfway, last
 
 

@@ -130,7 +130,7 @@ def bypassed_activation(trace: Trace, term: CrossEntropy) -> Op | None:
 
 def is_square(op: Op) -> bool:
     if op.type == "Mul":
-        return len({(each.op.index, each.slot) for each in op.inputs}) == 1
+        return len({(tensor.op.index, tensor.slot) for tensor in op.inputs}) == 1
     return op.type in ("Square", "SquaredDifference", "Pow", "L2Loss")
 
 
@@ -138,7 +138,7 @@ def is_distance(graph: StepGraph, op: Op) -> bool:
     if op.type != "Sub":
         return op.type == "SquaredDifference"
     if ran_inside(op, names.LOG_COSH):
-        return all(each.shape for each in op.inputs)
+        return all(tensor.shape for tensor in op.inputs)
     return any(user.type == "Abs" or (is_square(user) and user.type != "SquaredDifference") for user in graph.users(op))
 
 
@@ -159,9 +159,9 @@ def is_masked(graph: StepGraph, term: Op) -> bool:
             return True
         if op.type.startswith(("Gather", "StridedSlice", "Slice", "TopK", "Segment", "UnsortedSegment")):
             return True
-        factors = [each for each in op.inputs if each.shape and not graph.is_learned(each)]
+        factors = [tensor for tensor in op.inputs if tensor.shape and not graph.is_learned(tensor)]
         if ("Mul" in op.type or op.type == "Einsum") and any(
-            not each.health or each.health.zero_count for each in factors
+            not factor.health or factor.health.zero_count for factor in factors
         ):
             return True
     return False

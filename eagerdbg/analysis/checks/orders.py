@@ -36,29 +36,30 @@ def _epochs(trace: Trace) -> Iterator[list[Reading]]:
         by_pipeline[reading.last.recipe if reading.trains and len(losses) == 1 else reading.last].append(reading)
     for passes in by_pipeline.values():
         if passes[0].trains or not (losses or passes[0].runs_model(trace)):
-            longest = max(len(each.sources) for each in passes)
-            yield [each for each in passes if len(each.sources) == longest]
+            longest = max(len(epoch.sources) for epoch in passes)
+            yield [epoch for epoch in passes if len(epoch.sources) == longest]
 
 
 def _may_be_chance(shuffle: StageNode, passes: list[Reading], epochs: int) -> bool:
     """A shuffle of a few batches has few orders to choose from."""
-    batches = sum(len(each.elements) for each in passes) // epochs
+    batches = sum(len(epoch.elements) for epoch in passes) // epochs
     return bool(shuffle.having("batch", "padded_batch")) and math.lgamma(batches + 1) * (epochs - 1) < math.log(_ODDS)
 
 
 def frozen_shuffle(trace: Trace) -> Iterator[Problem]:
     for passes in _epochs(trace):
-        last, sources = passes[0].last, [source for each in passes for source in each.sources]
+        last = passes[0].last
+        sources = [source for epoch in passes for source in epoch.sources]
         shuffles = last.having("shuffle")
         if not shuffles or not (epochs := _repeats(sources)):
             continue
         shuffle = shuffles[-1]
-        after = [each for each in last.upstream if shuffle in each.upstream]
+        after = [stage for stage in last.upstream if shuffle in stage.upstream]
         # Before one of these, a fixed order is what keeps a split apart or a pair together.
-        if any(each.method in ("take", "skip", "shard", "zip") for each in after):
+        if any(stage.method in ("take", "skip", "shard", "zip") for stage in after):
             continue
         message = f"{epochs:,} epochs in a row have their {len(set(sources)):,} sources in the same order"
-        cache = next((each for each in after if each.method == "cache"), None)
+        cache = next((stage for stage in after if stage.method == "cache"), None)
         if cache and passes[-1].last is last:
             message += f": the cache keeps the first order of the shuffle at line {shuffle.built.place[1]}"
             yield problem(
@@ -91,29 +92,30 @@ def _apart(reading: Reading, stage: StageNode) -> Iterator[Problem]:
         if is_shuffled and 2 * len(apart) > len(rows) and zips.may_be_a_pair(_as_input(first), _as_input(second)):
             example = " with ".join(map(str, apart[0]))
             message = f"{len(apart):,} of {len(rows):,} pairs do not belong together, such as {example}"
-            fix, place = "zip first, then shuffle; give list_files shuffle=False", stage.built.place
+            fix = "zip first, then shuffle; give list_files shuffle=False"
+            place = stage.built.place
             yield problem(ProblemKind.ZIP_OUT_OF_STEP, "likely", place, message, fix, stage="zip", sources=apart[0])
 
 
 def zip_out_of_step(trace: Trace) -> Iterator[Problem]:
     for reading in readings.readings(trace):
         found = reading.last.having("zip")
-        if len(found) != 1 or any(len(each.roots) != 1 for each in found[0].inputs):
+        if len(found) != 1 or any(len(side.roots) != 1 for side in found[0].inputs):
             continue
         # Adversaries learn from two domains that have no pairs.
-        are_alike = len({each.built.spec for each in found[0].inputs}) == 1
+        are_alike = len({side.built.spec for side in found[0].inputs}) == 1
         if not (are_alike and reading.trains and all(loss.takes_turns for loss in training.losses(trace))):
             yield from _apart(reading, found[0])
 
 
 def order_changes(trace: Trace) -> Iterator[Problem]:
     for first, second in itertools.pairwise(readings.readings(trace)):
-        shuffles = [each for each in first.last.having("shuffle") if each in second.last.upstream]
+        shuffles = [stage for stage in first.last.having("shuffle") if stage in second.last.upstream]
         if not shuffles or first.sources == second.sources or set(first.sources) != set(second.sources):
             continue
-        with_model = [each for each in (first, second) if each.runs_model(trace)]
+        with_model = [reading for reading in (first, second) if reading.runs_model(trace)]
         if len(with_model) == 1 and not with_model[0].uses_labels(trace):
-            lines = " and ".join(str(trace.ops[each.ops[0]].line) for each in (first, second))
+            lines = " and ".join(str(trace.ops[reading.ops[0]].line) for reading in (first, second))
             message = f"lines {lines} read this dataset in different orders, so predictions and labels do not line up"
             fix = "do not shuffle what you evaluate, or take predictions and labels in one pass"
             yield problem(ProblemKind.ORDER_CHANGES, "likely", shuffles[-1].built.place, message, fix, stage="shuffle")

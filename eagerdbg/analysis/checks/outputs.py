@@ -70,9 +70,10 @@ def _softmax_of_one(trace: Trace) -> Iterator[Problem]:
 def _lone_values(trace: Trace, loss: Loss) -> Iterator[Problem]:
     """A value that is normalized by its own mean is 0."""
     for _, runs in loss.runs_of("Mean", "FusedBatchNormV3"):
-        op, shape = runs[0], runs[0].inputs[0].shape or ()
+        op = runs[0]
+        shape = runs[0].inputs[0].shape or ()
         if op.type == "Mean":
-            is_alone = all(each.inputs[0].shape == each.outputs[0].shape for each in runs)
+            is_alone = all(run.inputs[0].shape == run.outputs[0].shape for run in runs)
         else:  # tf_keras lays each row's values along the third axis.
             is_alone = op.attrs.get("data_format") == "NCHW" and shape[0::2] == (1, 1)
         if is_alone and ran_inside(op, names.LAYER_NORMALIZATION):

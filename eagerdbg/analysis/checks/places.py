@@ -17,7 +17,7 @@ def built_at(trace: Trace, op: Op) -> Place | None:
     """The line that created the op's Keras layer."""
     layers = query.process_of(trace, op.index).events(LayerCreated)
     # A later model can have the same names.
-    known = [each for each in layers if each.scope == f"{scope_of(op.name)}/" and each.step <= op.step]
+    known = [layer for layer in layers if layer.scope == f"{scope_of(op.name)}/" and layer.step <= op.step]
     return known[-1].place if known else None
 
 

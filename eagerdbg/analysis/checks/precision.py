@@ -22,12 +22,13 @@ _DIVISORS = {"RealDiv": 1, "Div": 1, "DivNoNan": 1, "Reciprocal": 0, "Rsqrt": 0}
 _NO_OVERFLOW = frozenset({"Exp", "Log", "Log1p", *_DIVISORS})
 _MAX_OPS_BACK = 5000
 #: Keras starts at 2**15 and halves the scale at each skip.
-_SETTLING, _FEWEST = 16, 3
+_SETTLING = 16
+_FEWEST = 3
 
 
 def _bad_input(tensor: Tensor) -> Tensor | None:
     op = made_by(tensor)
-    return op and next(filter(is_bad, op.inputs), None)
+    return None if op is None else next(filter(is_bad, op.inputs), None)
 
 
 def _first_bad(tensor: Tensor) -> Op | None:
@@ -69,9 +70,12 @@ def _divides_by_zero(op: Op) -> bool:
 def _skipped(trace: Trace, loss: Loss) -> Problem | None:
     flags = query.column(trace, "flags")
     spoiled = [
-        each for each in loss.passes if any(flags[at] & layout.NON_FINITE for _, (at, _) in each.source_gradients)
+        backward
+        for backward in loss.passes
+        if any(flags[at] & layout.NON_FINITE for _, (at, _) in backward.source_gradients)
     ]
-    count, total = len(spoiled), len(loss.passes)
+    count = len(spoiled)
+    total = len(loss.passes)
     if count < _FEWEST or 2 * count <= total:
         return None
     names = loss.variables

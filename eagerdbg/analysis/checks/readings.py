@@ -33,19 +33,19 @@ class StageNode:
     @functools.cached_property
     def upstream(self) -> list["StageNode"]:
         """This stage and all that feed it, each once and after its inputs."""
-        return list(dict.fromkeys([*(stage for each in self.inputs for stage in each.upstream), self]))
+        return list(dict.fromkeys([*(stage for earlier in self.inputs for stage in earlier.upstream), self]))
 
     def having(self, *methods: str) -> list["StageNode"]:
-        return [each for each in self.upstream if each.method in methods]
+        return [stage for stage in self.upstream if stage.method in methods]
 
     @functools.cached_property
     def recipe(self) -> tuple[object, ...]:
         """The same for a pipeline that the program builds again, as for each epoch."""
-        return tuple((each.built.name, each.built.place, each.built.count) for each in self.upstream)
+        return tuple((stage.built.name, stage.built.place, stage.built.count) for stage in self.upstream)
 
     @property
     def roots(self) -> list["StageNode"]:
-        return [each for each in self.upstream if not each.inputs]
+        return [stage for stage in self.upstream if not stage.inputs]
 
 
 def _loop_reads_last_name(trace: Trace, delivery: Op) -> bool:
@@ -58,9 +58,9 @@ def _loop_reads_last_name(trace: Trace, delivery: Op) -> bool:
         for loop in [node] if isinstance(node, ast.For) else getattr(node, "generators", []):
             is_ours = delivery.line in (loop.iter.lineno, getattr(node, "lineno", None))
             if is_ours and isinstance(loop.target, ast.Tuple):
-                last = {each.id for each in ast.walk(loop.target.elts[-1]) if isinstance(each, ast.Name)}
-                names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
-                return any(each.id in last and isinstance(each.ctx, ast.Load) for each in names)
+                last = {part.id for part in ast.walk(loop.target.elts[-1]) if isinstance(part, ast.Name)}
+                names = (part for part in ast.walk(node) if isinstance(part, ast.Name))
+                return any(name.id in last and isinstance(name.ctx, ast.Load) for name in names)
     return False
 
 
@@ -87,12 +87,12 @@ class Reading:
 
     @property
     def rows(self) -> Iterator[tuple[Source, ...]]:
-        return (row for each in self.elements for row in each.rows or [each.sources])
+        return (row for element in self.elements for row in element.rows or [element.sources])
 
     @functools.cached_property
     def sources(self) -> list[Source]:
         """In order; none if one is unknown."""
-        found = [source for each in self.elements for source in each.sources]
+        found = [source for element in self.elements for source in element.sources]
         return [] if any(source.kind == "unknown" for source in found) else found
 
     def uses(self, trace: Trace) -> list[set[str]]:
@@ -113,12 +113,15 @@ class Reading:
 def _stages_of(process: Process) -> dict[int, StageNode]:
     found: dict[int, StageNode] = {}
     for built in process.events(events.StageBuilt):
-        found.setdefault(built.id, StageNode(built, [found[each] for each in built.inputs if each in found]))
+        found.setdefault(
+            built.id, StageNode(built, [found[input_id] for input_id in built.inputs if input_id in found])
+        )
     return found
 
 
 def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[Reading]:
-    stages, found = _stages_of(process), []
+    stages = _stages_of(process)
+    found = []
     current: dict[int, Reading] = {}
     counts = dict.fromkeys(stages, 0)
     training_pipelines: set[StageNode] = set()
@@ -139,7 +142,7 @@ def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[R
             counts[seen.pipeline] += len(element.sources)
     # One function may build a pipeline anew for each epoch, and those for evaluation too.
     recipes = {stage.recipe for stage in training_pipelines}
-    updates = np.array([each.last_op or 0 for loss in training.losses(trace) for each in loss.passes])
+    updates = np.array([backward.last_op or 0 for loss in training.losses(trace) for backward in loss.passes])
     for reading, later in itertools.zip_longest(found, found[1:]):
         end = reading.ops[-1] if reading.ops[1:] else (later.ops[0] if later else len(trace.ops))
         has_updates = bool(np.any((updates > reading.ops[0]) & (updates < end)))
@@ -151,4 +154,4 @@ def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[R
 def readings(trace: Trace) -> list[Reading]:
     """In the order in which they began."""
     trained_on = {op.index for graph in training.graphs(trace) for op in graph.ops if op.type in DELIVERIES}
-    return [each for process in query.processes(trace) for each in _readings_of(trace, process, trained_on)]
+    return [reading for process in query.processes(trace) for reading in _readings_of(trace, process, trained_on)]

@@ -21,9 +21,11 @@ from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 
-_LARGE, _SMALL = 50, 0.01
+_LARGE = 50
+_SMALL = 0.01
 #: Targets of the first size are too large for a model that has not reached them, and of the second for any.
-_LARGE_TARGETS, _HUGE_TARGETS = 200, 1000
+_LARGE_TARGETS = 200
+_HUGE_TARGETS = 1000
 _OPS_TO_NORM = 8
 _STANDS_OUT = 10
 
@@ -31,23 +33,25 @@ _STANDS_OUT = 10
 def _weight_in(op: Op) -> Tensor | None:
     """Of a layer's product, or of `w * x`."""
     if op.type == "Mul":
-        return next((each for each in op.inputs if values.variable_of(unwrap(each))), None)
+        return next((tensor for tensor in op.inputs if values.variable_of(unwrap(tensor))), None)
     return weight_of(op)
 
 
 def _data_in(graph: StepGraph, op: Op) -> Tensor | None:
     """What the weights are multiplied with, or the part of that which no other weights have made."""
     weight = _weight_in(op)
-    given = weight and next((each for each in op.inputs if each is not weight and values.is_float(each)), None)
+    given = weight and next((tensor for tensor in op.inputs if tensor is not weight and values.is_float(tensor)), None)
     if given is None or not given.shape:
         return None
     made = maker(given)
     parts = made.inputs[:-1] if made and made.type == "ConcatV2" and graph.is_learned(given) else [given]
-    return max((each for each in parts if not graph.is_learned(each)), key=magnitude, default=None)
+    return max((part for part in parts if not graph.is_learned(part)), key=magnitude, default=None)
 
 
 def _is_normalized_next(graph: StepGraph, op: Op) -> bool:
-    near = itertools.takewhile(lambda each: each.type not in PRODUCTS, itertools.islice(graph.after(op), _OPS_TO_NORM))
+    near = itertools.takewhile(
+        lambda later: later.type not in PRODUCTS, itertools.islice(graph.after(op), _OPS_TO_NORM)
+    )
     return any(ran_inside(later, names.NORMALIZATION) for later in near)
 
 
@@ -69,13 +73,14 @@ def _last_in_pipeline(trace: Trace, op: Op, size: float) -> Op | None:
     for call in tags.calls(seen.tag)[:1] if seen else ():
         for index in np.flatnonzero(query.column(trace, "element") == call)[::-1].tolist():
             made = trace.ops[index]
-            if any(values.is_float(each) and size / 10 < magnitude(each) <= size for each in made.outputs):
+            if any(values.is_float(tensor) and size / 10 < magnitude(tensor) <= size for tensor in made.outputs):
                 return made
     return None
 
 
 def _inputs(trace: Trace, loss: Loss, runs: list[Op]) -> Problem | None:
-    graph, weight = loss.graphs[-1], _weight_in(runs[-1])
+    graph = loss.graphs[-1]
+    weight = _weight_in(runs[-1])
     if weight is None or not graph.is_learned(weight):
         return None
     given = list(filter(None, map(_data_in, loss.graphs, runs)))
@@ -84,12 +89,14 @@ def _inputs(trace: Trace, loss: Loss, runs: list[Op]) -> Problem | None:
     sizes = list(map(magnitude, given))
     # A recurrent layer's first state is zero too, but does not come from a dataset.
     is_data = min(sizes) > 0 or values.maker(given[0]) in DELIVERIES
-    is_whole = any(each is given[0] for each in runs[0].inputs) and runs[0].type != "Mul"
-    is_large, is_small = statistics.median_low(sizes) > _LARGE, is_data and is_whole and max(sizes) < _SMALL
+    is_whole = any(tensor is given[0] for tensor in runs[0].inputs) and runs[0].type != "Mul"
+    is_large = statistics.median_low(sizes) > _LARGE
+    is_small = is_data and is_whole and max(sizes) < _SMALL
     if not (is_large or is_small) or _is_normalized_next(graph, runs[-1]):
         return None
     at = next(at for at, size in enumerate(sizes) if is_small or size > _LARGE)
-    op, name = runs[at], values.variable_of(unwrap(weight))
+    op = runs[at]
+    name = values.variable_of(unwrap(weight))
     weights = "the first weights" if name == names.UNNAMED_VARIABLE else f"the first weights, {name},"
     message = f"{weights} get values {values.span(given[at])}"
     fix = "scale the inputs to about 1, as a Rescaling or a Normalization layer does"
@@ -110,7 +117,7 @@ def input_scale(trace: Trace) -> Iterator[Problem]:
         terms = [list(loss_terms.distances(graph)) for graph in loss.graphs]
         for runs in zip(*terms, strict=False):
             first = runs[0]
-            size = statistics.median_low(magnitude(each.targets) for each in runs)
+            size = statistics.median_low(magnitude(term.targets) for term in runs)
             is_large = size > _HUGE_TARGETS or (size > _LARGE_TARGETS and not baselines.has_learned(loss))
             if is_large and magnitude(first.targets) > _LARGE * magnitude(first.output):
                 message = (

@@ -18,29 +18,32 @@ _SOURCES_KEPT = 100
 #: These choose a part of their input.
 _SELECTORS = "take", "skip", "shard", "filter", "take_while"
 #: Fewer equal rows than this, or a smaller share, can be duplicates that the data happens to have.
-_FEWEST_ROWS, _SHARE_OF_ROWS = 4, 0.05
+_FEWEST_ROWS = 4
+_SHARE_OF_ROWS = 0.05
 _APART = "give training and evaluation parts of the data that do not overlap"
 
 
 def _cuts(own: StageNode, other: StageNode) -> list[StageNode]:
     """The stages by which one pipeline takes its part of what it shares with another."""
     return [
-        each for each in own.having("take", "skip") if each not in other.upstream and each.inputs[0] in other.upstream
+        stage
+        for stage in own.having("take", "skip")
+        if stage not in other.upstream and stage.inputs[0] in other.upstream
     ]
 
 
 def _own_selectors(own: StageNode, other: StageNode) -> list[StageNode]:
     """Without those that the other pipeline has too, or has built a second time."""
-    theirs = [(each.method, each.built.count, each.inputs) for each in other.having("take", "skip")]
-    found = (each for each in own.having(*_SELECTORS) if each not in other.upstream)
-    return [each for each in found if (each.method, each.built.count, each.inputs) not in theirs]
+    theirs = [(stage.method, stage.built.count, stage.inputs) for stage in other.having("take", "skip")]
+    found = (stage for stage in own.having(*_SELECTORS) if stage not in other.upstream)
+    return [stage for stage in found if (stage.method, stage.built.count, stage.inputs) not in theirs]
 
 
 def _is_one_to_one(stage: StageNode, sources: list[Source]) -> bool:
     """False if one source may be in several elements, which a sound split can then part."""
     if stage.having("concatenate", "choose_from_datasets", "unbatch", "window"):
         return False
-    return not stage.having("flat_map", "interleave") or all(each.kind in ("record", "line") for each in sources)
+    return not stage.having("flat_map", "interleave") or all(source.kind in ("record", "line") for source in sources)
 
 
 @dataclass
@@ -58,36 +61,46 @@ class _Evaluation:
             f"{len(self.leaked):,} of the {len(self.sources):,} sources that the model is evaluated on "
             f"are also trained on, such as {tags.describe(self.leaked[:1])}"
         )
-        place, sources = stage.built.place, self.leaked[:_SOURCES_KEPT]
+        place = stage.built.place
+        sources = self.leaked[:_SOURCES_KEPT]
         return problem(ProblemKind.SPLIT_LEAK, certainty, place, message, fix, stage=stage.built.name, sources=sources)
 
 
 def _by_take_and_skip(evaluation: _Evaluation) -> Problem | None:
-    train, other = evaluation.train, evaluation.first.last
-    cuts = {each.method: each for each in (*_cuts(train, other), *_cuts(other, train))}
+    train = evaluation.train
+    other = evaluation.first.last
+    cuts = {stage.method: stage for stage in (*_cuts(train, other), *_cuts(other, train))}
     # Training on both sides of a cut is cross-validation.
     if len(cuts) != 2 or len(_cuts(train, other)) != 1 or len(_cuts(other, train)) != 1 or train.roots != other.roots:
         return None
-    take, skip = cuts["take"], cuts["skip"]
+    take = cuts["take"]
+    skip = cuts["skip"]
     is_split = take.inputs == skip.inputs and take.built.count == skip.built.count
     is_peek = take in other.upstream and take.built.count == 1
     if (is_peek and not is_split) or not _is_one_to_one(skip.inputs[0], evaluation.leaked):
         return None
-    stage, fix = skip, "make the counts of take and skip agree"
+    stage = skip
+    fix = "make the counts of take and skip agree"
     if shuffles := skip.inputs[0].having("shuffle"):
-        stage, fix = shuffles[-1], "split before the shuffle, or give it reshuffle_each_iteration=False"
+        stage = shuffles[-1]
+        fix = "split before the shuffle, or give it reshuffle_each_iteration=False"
     return evaluation.as_problem("certain" if is_split else "likely", stage, fix)
 
 
 def _by_other_means(trace: Trace, evaluation: _Evaluation, trained: set[Source]) -> Problem | None:
     """Programs measure a model on its training data too, so there has to be a sign that this is meant as a split."""
-    train, other, leaked = evaluation.train, evaluation.first.last, evaluation.leaked
+    train = evaluation.train
+    other = evaluation.first.last
+    leaked = evaluation.leaked
     if not _is_one_to_one(other, leaked):
         return None
-    own, others = _own_selectors(train, other), _own_selectors(other, train)
+    own = _own_selectors(train, other)
+    others = _own_selectors(other, train)
     is_validation = names.FIT.is_in(trace.ops[evaluation.first.ops[0]].stack)
-    overlap_in_part = len(leaked) < min(sum(bool(each.file) for each in side) for side in (evaluation.sources, trained))
-    is_peek = any(each.method == "take" and each.built.count == 1 for each in others)
+    overlap_in_part = len(leaked) < min(
+        sum(bool(source.file) for source in side) for side in (evaluation.sources, trained)
+    )
+    is_peek = any(stage.method == "take" and stage.built.count == 1 for stage in others)
     is_split = (own and others and not is_peek) or (train.roots != other.roots and overlap_in_part)
     if is_validation or (is_split and evaluation.first.uses_labels(trace)):
         return evaluation.as_problem("likely", (others or own or [other])[0], _APART)
@@ -101,9 +114,9 @@ def _place_in_file(source: Source) -> tuple[str | None, int | None]:
 def _in_both(evaluation: _Evaluation, trained: set[Source]) -> list[Source]:
     """A position is the same source only in the same root, and a file is wherever it is listed."""
     if evaluation.train.roots == evaluation.first.last.roots:
-        return [each for each in evaluation.sources if each in trained]
+        return [source for source in evaluation.sources if source in trained]
     places = set(map(_place_in_file, trained))
-    return [each for each in evaluation.sources if each.file and _place_in_file(each) in places]
+    return [source for source in evaluation.sources if source.file and _place_in_file(source) in places]
 
 
 def _in_pipelines(trace: Trace) -> Iterator[Problem]:
@@ -117,14 +130,16 @@ def _in_pipelines(trace: Trace) -> Iterator[Problem]:
         elif train and reading.runs_model(trace):
             evaluation = evaluations.setdefault((train, reading.last), _Evaluation(reading, train))
             evaluation.sources |= dict.fromkeys(reading.sources)
-    for each in evaluations.values():
-        each.leaked = _in_both(each, trained[each.train])
+    for evaluation in evaluations.values():
+        evaluation.leaked = _in_both(evaluation, trained[evaluation.train])
     # Beside a sound evaluation, one on training data is there to compare with.
-    has_sound_one = any(each.sources and not each.leaked for each in evaluations.values())
-    for each in (each for each in evaluations.values() if each.leaked):
-        found = _by_take_and_skip(each)
+    has_sound_one = any(evaluation.sources and not evaluation.leaked for evaluation in evaluations.values())
+    for evaluation in evaluations.values():
+        if not evaluation.leaked:
+            continue
+        found = _by_take_and_skip(evaluation)
         if found is None and not has_sound_one:
-            found = _by_other_means(trace, each, trained[each.train])
+            found = _by_other_means(trace, evaluation, trained[evaluation.train])
         if found:
             yield found
 

@@ -55,7 +55,7 @@ def origin(tensor: Tensor) -> Op | None:
         return origin(last.inputs[2])
     if op and op.type == "Pack":
         parts = list(map(origin, op.inputs))
-        return parts[-1] if len({each and each.type for each in parts}) == 1 else op
+        return parts[-1] if len({part and part.type for part in parts}) == 1 else op
     return op
 
 
@@ -63,7 +63,7 @@ def weight_of(op: Op) -> Tensor | None:
     """For a product or a bias, the operand that is a variable."""
     if op.type not in PRODUCTS and op.type not in ADDITIONS and op.type != "BiasAdd":
         return None
-    return next((each for each in op.inputs[::-1] if values.variable_of(unwrap(each))), None)
+    return next((tensor for tensor in op.inputs[::-1] if values.variable_of(unwrap(tensor))), None)
 
 
 def is_linear_layer(op: Op | None) -> bool:

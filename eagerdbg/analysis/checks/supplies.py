@@ -50,8 +50,8 @@ def starved(trace: Trace) -> Iterator[Problem]:
         upstream = _upstream(stage)
         size = sum(earlier.size or 0 for earlier in upstream if not earlier.inputs)
         has_repeated = any(earlier.method == "repeat" for earlier in upstream) and stage.calls > 2 * size
-        after = [each for each in stages if stage in _upstream(each)[1:]]
-        if has_repeated and not stage.delivered and not any(each.calls or each.delivered for each in after):
+        after = [later for later in stages if stage in _upstream(later)[1:]]
+        if has_repeated and not stage.delivered and not any(later.calls or later.delivered for later in after):
             message = f"this filter tested {stage.calls:,} elements of a repeated input, and the pipeline gave none"
             fix = "check the predicate, and filter before the repeat"
             yield problem(ProblemKind.STARVED, "likely", (stage.file, stage.line), message, fix, stage=stage.name)

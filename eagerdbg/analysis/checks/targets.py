@@ -20,7 +20,8 @@ _RANGES = {
 }  # fmt: skip
 _ROUNDING = 0.01
 #: How far targets may overshoot, as a share of their spread, and still be noise; and how far surely not.
-_NOISE, _NO_NOISE = 0.2, 0.45
+_NOISE = 0.2
+_NO_NOISE = 0.45
 
 
 def _bounds(op: Op) -> tuple[float, float] | None:
@@ -35,7 +36,8 @@ def _out_of_reach(trace: Trace, term: Distance) -> Iterator[Problem]:
     if activation is None or (bounds := _bounds(activation)) is None:
         return
     low, high = bounds
-    smallest, largest = lowest(term.targets), highest(term.targets)
+    smallest = lowest(term.targets)
+    largest = highest(term.targets)
     spread = max(largest, min(high, 1)) - min(smallest, low)
     beyond = (max(low - smallest, 0) + max(largest - high, 0)) / spread
     if beyond > _NOISE:
@@ -67,7 +69,8 @@ def _row_sum(targets: Tensor) -> tuple[str, str] | None:
 
 
 def _not_accepted(trace: Trace, term: CrossEntropy, targets: Tensor) -> Iterator[Problem]:
-    place, name = line_of(trace, term.last), term.family.value
+    place = line_of(trace, term.last)
+    name = term.family.value
     if lowest(targets) < -_ROUNDING or highest(targets) > 1 + _ROUNDING:
         message = f"{name} takes targets from 0 to 1, and is given values {values.span(targets)}"
         # Counts and advantages are meant as weights of the classes, and noise in a GAN's labels is meant too.
@@ -104,7 +107,7 @@ def _written_out(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
         if log.type != "Log" or _one_minus(log.inputs[0]) is None:
             continue
         for op in (user for user in graph.users(log) if user.type == "Mul" and not loss_terms.is_masked(graph, user)):
-            for targets in filter(None, (_one_minus(each) for each in op.inputs if not graph.is_learned(each))):
+            for targets in filter(None, (_one_minus(factor) for factor in op.inputs if not graph.is_learned(factor))):
                 if lowest(targets) < -0.5 or highest(targets) > 1.5:
                     message = (
                         f"this cross-entropy takes targets from 0 to 1, and is given values {values.span(targets)}"

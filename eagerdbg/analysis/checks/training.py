@@ -15,14 +15,16 @@ from eagerdbg.trace.events import Place
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
 
-_GRAPHS, _MAX_LOSSES = 4, 16
+_GRAPHS = 4
+_MAX_LOSSES = 16
 
 
 class Loss:
     """What one place in a program differentiated by the same variables, step after step."""
 
     def __init__(self, trace: Trace, passes: list[BackwardPass]) -> None:
-        self._trace, self.passes = trace, passes
+        self._trace = trace
+        self.passes = passes
         #: Whether its steps alternate with those of another loss, as in a GAN.
         self.takes_turns = False
         #: Whether it goes on with weights that an earlier loss has trained, as in fine-tuning.
@@ -38,7 +40,9 @@ class Loss:
 
     def _value(self, position: int) -> float:
         healths = [tensor.health for tensor in self.tensors(position)]
-        means = [each.mean if each and each.is_finite and each.mean is not None else math.nan for each in healths]
+        means = [
+            health.mean if health and health.is_finite and health.mean is not None else math.nan for health in healths
+        ]
         return sum(means) if means else math.nan
 
     @functools.cached_property
@@ -90,12 +94,12 @@ def losses(trace: Trace) -> list[Loss]:
 
     first_at: dict[int, int] = {}
     found: dict[Hashable, list[BackwardPass]] = collections.defaultdict(list)
-    for each in query.all_backward_passes(trace):
-        names = tuple(source.variable for source in each.sources)
+    for backward in query.all_backward_passes(trace):
+        names = tuple(source.variable for source in backward.sources)
         if any(names):
-            sites = {id(query.site_of(trace, index)): index for index, _ in each.targets}
+            sites = {id(query.site_of(trace, index)): index for index, _ in backward.targets}
             first_at |= sites
-            found[names, tuple(map(call_of, sites)), each.worker].append(each)
+            found[names, tuple(map(call_of, sites)), backward.worker].append(backward)
     spans = {key: (passes[0].last_op or 0, passes[-1].last_op or 0) for key, passes in found.items()}
     result = []
     for key in list(found)[:_MAX_LOSSES]:
@@ -105,7 +109,7 @@ def losses(trace: Trace) -> list[Loss]:
             span for other, span in spans.items() if other != key and found[other][0].worker == loss.passes[0].worker
         )
         loss.takes_turns = any(first < end and last > start for first, last in others)
-        loss.is_later_phase = any(each.variables & loss.variables for each in result[:-1])
+        loss.is_later_phase = any(earlier.variables & loss.variables for earlier in result[:-1])
     return result
 
 

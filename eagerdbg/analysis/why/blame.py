@@ -65,7 +65,7 @@ def _blame(trace: Trace, op: Op, cause: Cause) -> Blame:
 
 def item_on(path: Sequence[Op]) -> Op | None:
     """The op that gave an item of a PyDataset. The stages of the dataset that Keras makes of one mean nothing."""
-    return next((op for op in path if op.element and any(each.kind == "item" for each in op.element.sources)), None)
+    return next((op for op in path if op.element and any(source.kind == "item" for source in op.element.sources)), None)
 
 
 def _rows_of(element: Element, batch: Element) -> tuple[int, ...]:
@@ -88,14 +88,15 @@ def with_rows(trace: Trace, finding: Finding, origin: FaultOrigin, cause: Cause)
         return finding
     element = tags.element(record.stage, record.index, record.tag)
     if element.rows is None and not batches.is_batch(record.tag) and (op.element or origin.call):
-        leaving = next((each.element for each in finding.path if each.type in DELIVERIES and each.element), None)
+        leaving = next((later.element for later in finding.path if later.type in DELIVERIES and later.element), None)
         batch = leaving or element
         return dataclasses.replace(finding, batch=batch.sources, rows=_rows_of(element, batch), sources=element.sources)
     blame = _blame(trace, op, cause)
     if blame in (Blame.NO_INPUT, Blame.BATCH):
         role: BatchRole = "whole" if blame is Blame.BATCH else "innocent"
         return dataclasses.replace(finding, batch=element.sources, _batch_role=role)
-    at, size = cause.at or _places(origin.hop), len(element.rows or ())
+    at = cause.at or _places(origin.hop)
+    size = len(element.rows or ())
     rows = batches.rows_at(op, *at, size) if at and size else []
     # What goes wrong in most rows is the program's doing, unless the rows came that way.
     if rows and (len(rows) <= max(size // 2, 1) or origin.call or cause.at):

@@ -18,7 +18,7 @@ def _key(trace: Trace, tensor: Tensor) -> str | None:
     op = tensor.op
     record = query.element_event(trace, op.index, ElementSeen)
     stages = query.process_of(trace, op.index).events(StageBuilt)
-    feeding = {each for stage in stages for each in stage.inputs}
+    feeding = {input_id for stage in stages for input_id in stage.inputs}
     last = [stage for stage in stages if record and stage.place == record.place and stage.id not in feeding]
     keys = {stage.keys[tensor.slot] for stage in last if len(stage.keys) == len(op.outputs)}
     return keys.pop() if len(keys) == 1 and not op.inputs else None
@@ -51,7 +51,8 @@ def _gathered(hop: Hop) -> str:
     op = hop.op
     if op.type != "GatherV2" or hop.tensor != op.inputs[0] or values.scalar(op.inputs[2]) != 0:
         return ""
-    places, picked = hop.places(), values.known(op.inputs[1])
+    places = hop.places()
+    picked = values.known(op.inputs[1])
     if places is None or picked is None or op.attrs.get("batch_dims"):
         return ""
     bad = np.argwhere(places)
@@ -64,7 +65,8 @@ def describe(trace: Trace, hop: Hop) -> str:
     tensor = hop.tensor
     if tensor.producer is None or tensor.op.type not in DELIVERIES:
         return _gathered(hop)
-    key, places = _key(trace, tensor), hop.places()
+    key = _key(trace, tensor)
+    places = hop.places()
     if places is not None and places.ndim == 2 and places.shape[1] > 1:
         columns = np.flatnonzero(places.any(axis=0)).tolist()
         if len(columns) <= _SHOWN and len(columns) < places.shape[1]:

@@ -14,7 +14,8 @@ from eagerdbg.trace.walk import walk
 
 _PASS_ON = frozenset("AssignVariableOp Cast Fill Identity Max Maximum Min Minimum Neg ReadVariableOp".split())
 _UPDATES = "Assign", "Apply"
-_MAX_OPS_IN_CHECK, _MAX_OPS_TO_GRADIENT = 100, 200
+_MAX_OPS_IN_CHECK = 100
+_MAX_OPS_TO_GRADIENT = 200
 
 
 def is_total(tensor: Tensor) -> bool:
@@ -27,8 +28,8 @@ def in_variables(trace: Trace, wanted: Callable[[str | None], bool] = lambda nam
         return any(wanted(kind.variable) for kind in site.outputs if kind.variable or site.type.startswith(_UPDATES))
 
     for op in map(trace.ops.__getitem__, query.select(trace, updates, layout.NON_FINITE)):
-        updated = (each for each in op.outputs if each.variable or op.type.startswith(_UPDATES))
-        yield from (each for each in updated if is_bad(each) and wanted(each.variable))
+        updated = (output for output in op.outputs if output.variable or op.type.startswith(_UPDATES))
+        yield from (tensor for tensor in updated if is_bad(tensor) and wanted(tensor.variable))
 
 
 def _follows_a_gradient(trace: Trace, update: Tensor) -> bool:
@@ -60,9 +61,9 @@ def in_weights(trace: Trace, trained: set[str]) -> Iterator[Tensor]:
             yield tensor
 
 
-def trains(each: BackwardPass) -> bool:
+def trains(backward: BackwardPass) -> bool:
     """A sampler or an attack differentiates too, but not by variables."""
-    return any(source.variable for source in each.sources)
+    return any(source.variable for source in backward.sources)
 
 
 def is_scaled_loss(trace: Trace, tensor: Tensor) -> bool:
@@ -77,8 +78,8 @@ def in_targets(trace: Trace) -> Iterator[Tensor]:
     flags = query.column(trace, "flags")
     if not (flags & layout.NON_FINITE).any():
         return
-    for each in filter(trains, query.all_backward_passes(trace)):
-        targets = (query.tensor_at(trace, *place) for place in each.targets if flags[place[0]] & layout.NON_FINITE)
+    for backward in filter(trains, query.all_backward_passes(trace)):
+        targets = (query.tensor_at(trace, *place) for place in backward.targets if flags[place[0]] & layout.NON_FINITE)
         yield from (loss for loss in targets if loss and is_bad(loss) and not is_scaled_loss(trace, loss))
 
 

@@ -37,7 +37,8 @@ def with_cause(finding: Finding, cause: Cause) -> Finding:
 
 def _since(trace: Trace, grown: growth.Growth) -> str:
     if grown.since is not None:
-        first, last = grown.since[0], grown.since[-1]
+        first = grown.since[0]
+        last = grown.since[-1]
         return f"from step {first}" if first == last else f"from a step between {first} and {last}"
     if grown.onset is None:
         return f"before step {trace.ops[0].step}, where the recording begins"
@@ -64,7 +65,8 @@ def _diverged(trace: Trace, finding: Finding, op: Op, cause: Cause, grown: growt
         return blame.with_places(trace, with_cause(finding, cause), delivery, cause)
     fix = Fix.LOWER_RATE if growth.trained(trace) else None
     if delivery and (usual := batches.usual_size(trace, delivery)) >= UNSCALED:
-        text, fix = f"{text}, on batches with values up to {number(usual)}", Fix.SCALE_INPUTS
+        text = f"{text}, on batches with values up to {number(usual)}"
+        fix = Fix.SCALE_INPUTS
     finding = blame.with_batch(dataclasses.replace(finding, _batch_role="innocent"), batches.element_behind(trace, op))
     return with_cause(finding, Cause(text + then, fix, kind=cause.kind))
 
@@ -89,12 +91,12 @@ def _on_an_empty_replica(trace: Trace, finding: Finding, op: Op) -> Finding | No
     if (short := batches.short_batch(trace, op)) is None:
         return None
     shares, replicas = short
-    count = sum((each.outputs[0].shape or (1,))[0] for each in shares)
+    count = sum((delivery.outputs[0].shape or (1,))[0] for delivery in shares)
     text = (
         f"the batch of step {op.step} has only {count} row{'' if count == 1 else 's'} for {replicas} replicas, "
         f"so a replica gets none, and {op.type} has no values to work on"
     )
-    sources = tuple(source for each in shares if each.element for source in each.element.sources)
+    sources = tuple(source for delivery in shares if delivery.element for source in delivery.element.sources)
     return with_cause(
         dataclasses.replace(finding, batch=sources, _batch_role="whole"),
         Cause(text, Fix.DROP_REMAINDER, kind=CauseKind.NO_VALUES),
@@ -110,8 +112,9 @@ def _through_where(trace: Trace, origin: FaultOrigin, cause: Cause) -> Cause:
 
 
 def _made_by_op(trace: Trace, finding: Finding, origin: FaultOrigin) -> Finding:
-    op, cause = origin.hop.op, _through_where(trace, origin, causes.cause_of(trace, origin.hop))
-    if any(each.health is None and each.producer is None and each.dtype == "unknown" for each in op.inputs):
+    op = origin.hop.op
+    cause = _through_where(trace, origin, causes.cause_of(trace, origin.hop))
+    if any(tensor.health is None and tensor.producer is None and tensor.dtype == "unknown" for tensor in op.inputs):
         cause = dataclasses.replace(cause, text=f"{cause.text} (or an input that the dump does not have)")
     if on_replica := _on_an_empty_replica(trace, finding, op):
         return on_replica
@@ -142,14 +145,14 @@ def _with_rival(trace: Trace, finding: Finding, origin: FaultOrigin) -> Finding:
 
 
 def _from_mismatch(trace: Trace, origin: FaultOrigin, reached: Tensor) -> Finding | None:
-    for each in mismatches.in_trace(trace):
-        if each.call is not None and each.call.index == origin.hop.op.index:
-            finding = mismatches.finding_for(each)
+    for mismatch in mismatches.in_trace(trace):
+        if mismatch.call is not None and mismatch.call.index == origin.hop.op.index:
+            finding = mismatches.finding_for(mismatch)
             whole = tuple({step.index: step for step in (*finding.path, *origin.path())}.values())
             finding = dataclasses.replace(finding, path=whole, damage=reached)
-            if each.op and each.op.error:
-                return of_error(trace, finding, each.op)
-            return blame.with_element(finding, batches.element_behind(trace, each.op or origin.hop.op))
+            if mismatch.op and mismatch.op.error:
+                return of_error(trace, finding, mismatch.op)
+            return blame.with_element(finding, batches.element_behind(trace, mismatch.op or origin.hop.op))
     return None
 
 
@@ -167,7 +170,8 @@ def _bad_array_rows(trace: Trace, op: Op) -> tuple[Source, ...]:
 
 def _only_seen(trace: Trace, finding: Finding, origin: FaultOrigin, what: str) -> Finding:
     """For a value that came from outside the recorded ops."""
-    gaps, op = {gap.kind: gap for gap in overview.gaps(trace)}, origin.hop.op
+    gaps = {gap.kind: gap for gap in overview.gaps(trace)}
+    op = origin.hop.op
     finding = dataclasses.replace(finding, summary=f"the input held {what}", _only_seen=True)
     in_data = dataclasses.replace(causes.IN_DATA, text=causes.IN_DATA.text + columns.describe(trace, origin.hop))
     cause = _through_where(trace, origin, in_data)
@@ -181,7 +185,8 @@ def _only_seen(trace: Trace, finding: Finding, origin: FaultOrigin, what: str) -
     if origin.kind is OriginKind.PIPELINE_DATA or (origin.kind is OriginKind.INPUT and cause is not in_data):
         return finding
     if origin.kind is OriginKind.PIPELINE_CODE and origin.call:
-        (file, line), summary = origin.call.place, f"Python code in {origin.call.stage} returned {what}"
+        file, line = origin.call.place
+        summary = f"Python code in {origin.call.stage} returned {what}"
         text = "code outside TensorFlow, such as NumPy, made it or read it" + columns.first_place(origin.hop)
         finding = dataclasses.replace(finding, summary=summary, file=file, line=line)
         return with_plain_cause(finding, text, "look at that function's result")

@@ -66,7 +66,8 @@ def _of_element(failed: ElementFailed, error: RunError, summary: str, message: s
 
 def finding_for(trace: Trace, search: OriginSearch) -> Finding | None:
     """None if the run did not fail."""
-    error, failed_ops = overview.ending(trace), query.select(trace, flags=layout.FAILED)
+    error = overview.ending(trace)
+    failed_ops = query.select(trace, flags=layout.FAILED)
     if error is not None and error.type in (*overview.INTERRUPTS, "SystemExit"):
         return None
     gap = next((gap for gap in overview.gaps(trace) if gap.kind in _HIDE_AN_OP), None)

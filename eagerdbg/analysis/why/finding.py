@@ -74,7 +74,10 @@ class Finding(Displayed):
             "fix": self.fix,
         }
         lines = [f"{self.status}: {self.summary}", *(f"  {label}: {text}" for label, text in facts.items() if text)]
-        lines += [f"  problem: {each.kind} at {each.file}:{each.line}: {each.message}" for each in self.problems]
+        lines += [
+            f"  problem: {problem.kind} at {problem.file}:{problem.line}: {problem.message}"
+            for problem in self.problems
+        ]
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
 
 

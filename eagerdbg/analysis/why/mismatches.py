@@ -29,13 +29,14 @@ def in_trace(trace: Trace) -> list[Located]:
     found = []
     for process in query.processes(trace):
         for event in process.events(Mismatch):
-            indices = [None if each is None else process.index_of_serial(each) for each in (event.op, event.call)]
+            indices = [None if serial is None else process.index_of_serial(serial) for serial in (event.op, event.call)]
             found.append(Located(event, *(None if index is None else trace.ops[index] for index in indices)))
     return found
 
 
 def finding_for(mismatch: Located) -> Finding:
-    event, op = mismatch.event, mismatch.op
+    event = mismatch.event
+    op = mismatch.op
     file, line = (op.file, op.line) if op else (event.file, event.line)
     summary = f"in step {event.step}, {event.describe(op.name if op else None)}"
     if event.how is MismatchKind.OTHER_DRAWS:
@@ -46,7 +47,8 @@ def finding_for(mismatch: Located) -> Finding:
     if event.how is MismatchKind.RAISES and op and op.error:
         cause = error_text.without_node(op.error.message)
     elif event.how is MismatchKind.COMPILED_NOT_FINITE and op and op.type in ("Log", "RealDiv", "Rsqrt", "Reciprocal"):
-        cause, fix = _REWRITTEN, Fix.BOUND_NOT_ADD.value
+        cause = _REWRITTEN
+        fix = Fix.BOUND_NOT_ADD.value
     origin = op or mismatch.call
     return Finding(
         "found", summary, origin, file, line, (origin,) if origin else (), cause=cause, fix=fix, _mismatch=event

@@ -56,7 +56,8 @@ def _bad_rows(tensor: Tensor, size: int) -> list[int] | None:
 
 def _is_deliberate(hop: Hop) -> bool:
     """Whether an infinity was put there on purpose, as in a mask or a running minimum."""
-    tensor, op = hop.tensor, hop.tensor.op
+    tensor = hop.tensor
+    op = hop.tensor.op
     if hop.value == Value.NAN or (tensor.health and tensor.health.nan_count):
         return False
     if tensor.slot < 0 or op.type in ("Const", "ReadVariableOp"):
@@ -86,30 +87,36 @@ class OriginSearch:
 
     def _through_pipeline(self, hop: Hop) -> list[Hop] | FaultOrigin:
         """Follow a value that came out of tf.data's kernels to the function call that put it in."""
-        trace, op = self._trace, hop.op
-        process, call = query.process_of(trace, op.index), query.element_event(trace, op.index, events.ElementSeen)
+        trace = self._trace
+        op = hop.op
+        process = query.process_of(trace, op.index)
+        call = query.element_event(trace, op.index, events.ElementSeen)
         rows = _bad_rows(hop.tensor, len(op.element.rows)) if op.element and op.element.rows else None
         row_at_fault = rows[0] if rows else None
         while call is not None:
             calls = tags.calls(call.tag, row_at_fault)
-            before = (process.event(events.ElementReturned, each) for each in calls)
+            before = (process.event(events.ElementReturned, call_id) for call_id in calls)
             if (returned := next(filter(None, before), None)) is None:
-                is_lost = self._has_lost_ops and not all(process.event(events.ElementSeen, each) for each in calls)
+                is_lost = self._has_lost_ops and not all(
+                    process.event(events.ElementSeen, call_id) for call_id in calls
+                )
                 return FaultOrigin(OriginKind.LOST if is_lost else OriginKind.PIPELINE_DATA, hop, call)
             if any(link and process.place(link) is None for link in returned.bad):
                 return FaultOrigin(OriginKind.LOST, hop, call)
             tensors = [query.tensor_at(trace, *place) for place in filter(None, map(process.place, returned.bad))]
             made = [Hop(t, value, hop) for t in tensors if t and t.producer for value in values_in(t)]
-            if made := [each for each in made if hop.value in (each.value, Value.NAN)]:
+            if made := [lead for lead in made if hop.value in (lead.value, Value.NAN)]:
                 return made
-            call, row_at_fault = process.event(events.ElementSeen, returned.id), None
+            call = process.event(events.ElementSeen, returned.id)
+            row_at_fault = None
             if not returned.bad_inputs:
                 return FaultOrigin(OriginKind.PIPELINE_CODE, hop, call)
         return FaultOrigin(OriginKind.INPUT, hop)
 
     def _inside_tfdbg_call(self, hop: Hop) -> list[Hop]:
         """TensorFlow's dumps have a function's nodes just before its call, with no edge between them."""
-        flags, numbers = query.column(self._trace, "flags"), query.column(self._trace, "number")
+        flags = query.column(self._trace, "flags")
+        numbers = query.column(self._trace, "number")
         start = index = hop.tensor.op.index
         while start and numbers[start - 1] < 0:
             start -= 1
@@ -123,16 +130,17 @@ class OriginSearch:
         if position is None:
             return []
 
-        def key(each: Op) -> object:
-            return each.attrs.get("instance_key") or [lowest(tensor) for tensor in each.inputs[position : position + 1]]
+        def key(peer: Op) -> object:
+            return peer.attrs.get("instance_key") or [lowest(tensor) for tensor in peer.inputs[position : position + 1]]
 
         alike = query.select(self._trace, lambda site: site.type == op.type, layout.NON_FINITE, op.step)
         nearest = sorted(alike.tolist(), key=lambda index: abs(index - op.index))[:_MAX_COLLECTIVES]
-        peers = [each for each in map(self._trace.ops.__getitem__, nearest) if each.inputs and key(each) == key(op)]
-        return [Hop(each.inputs[0], value, hop, each) for each in peers for value in values_in(each.inputs[0])]
+        peers = [peer for peer in map(self._trace.ops.__getitem__, nearest) if peer.inputs and key(peer) == key(op)]
+        return [Hop(peer.inputs[0], value, hop, peer) for peer in peers for value in values_in(peer.inputs[0])]
 
     def _earlier(self, hop: Hop) -> list[Hop] | FaultOrigin:
-        tensor, op = hop.tensor, hop.tensor.op
+        tensor = hop.tensor
+        op = hop.tensor.op
         if tensor.slot < 0:
             if tensor.variable:
                 return FaultOrigin(OriginKind.VARIABLE, hop)
@@ -151,7 +159,7 @@ class OriginSearch:
         if op.opaque:
             return FaultOrigin(OriginKind.COMPILED, hop)
         producers = [tensor.op.type for tensor in op.inputs if tensor.producer]
-        if op.type.startswith("Optional") and any(each.startswith("IteratorGetNext") for each in producers):
+        if op.type.startswith("Optional") and any(producer.startswith("IteratorGetNext") for producer in producers):
             return FaultOrigin(OriginKind.PLAIN_DATASET, hop)
         if op.type in VARIABLE_READS or op.type == "VariableV2":
             return FaultOrigin(OriginKind.VARIABLE, hop)

@@ -55,31 +55,34 @@ class Results:
         self._by_tfdbg = query.run(trace).tfdbg is not None
         self._gaps = {gap.kind for gap in overview.gaps(trace)}
         self._flags = query.column(trace, "flags")
-        self._error, self._state = overview.ending(trace), overview.state(trace)
+        self._error = overview.ending(trace)
+        self._state = overview.state(trace)
 
     @functools.cached_property
     def _tapes(self) -> tuple[set[OpSlot], set[OpSlot], set[OpSlot]]:
         """The gradients that were asked for; what they are gradients of; and of those, the ones that were a means."""
         passes = query.all_backward_passes(self._trace)
-        gradients = {place for each in passes for _, place in each.source_gradients}
+        gradients = {place for backward in passes for _, place in backward.source_gradients}
         means = {
             target
-            for each in passes
-            if not damage.trains(each) and any(self._users(place) for _, place in each.source_gradients)
-            for target in each.targets
+            for backward in passes
+            if not damage.trains(backward) and any(self._users(place) for _, place in backward.source_gradients)
+            for target in backward.targets
         }
-        return gradients, {place for each in passes for place in each.targets}, means
+        return gradients, {place for backward in passes for place in backward.targets}, means
 
     @functools.cached_property
     def _kept_inside(self) -> set[OpSlot]:
         """The outputs of the ops in a tf.function that it did not return."""
-        trace, found = self._trace, set[OpSlot]()
+        trace = self._trace
+        found = set[OpSlot]()
         for process in query.processes(trace):
             bad = query.select(trace, flags=layout.NON_FINITE, among=[process])
             # After a mismatch, a function's results are those of its compiled call.
-            replaced = [each.call for each in process.events(events.Mismatch) if each.call is not None]
+            replaced = [mismatch.call for mismatch in process.events(events.Mismatch) if mismatch.call is not None]
             for call in process.events(events.FunctionReturned):
-                first, last = process.index_of_serial(call.first), process.index_of_serial(call.after - 1)
+                first = process.index_of_serial(call.first)
+                last = process.index_of_serial(call.after - 1)
                 if (
                     first is None
                     or last is None
@@ -99,7 +102,8 @@ class Results:
 
     def _is_left(self, place: OpSlot) -> bool:
         """Whether no recorded op used it, except to differentiate it or to show it."""
-        trace, (gradients, targets, means) = self._trace, self._tapes
+        trace = self._trace
+        gradients, targets, means = self._tapes
         backward = query.site_of(trace, place[0]).phase == "backward"
         # A tape also computes gradients that nobody asked for.
         if (backward and not self._by_tfdbg and place not in gradients) or place in means:
@@ -149,7 +153,9 @@ class Results:
 
     def is_certain(self, result: Tensor) -> bool:
         """False if an op that the trace lacks may have used it."""
-        trace, op, error = self._trace, result.op, self._error
+        trace = self._trace
+        op = result.op
+        error = self._error
         if self._gaps & {GapKind.FILTER, GapKind.DAMAGE}:
             return False
         if self._is_cut_short or (
@@ -161,4 +167,4 @@ class Results:
     def _came_round_again(self, op: Op) -> bool:
         """Whether a loop has run this op once more, as one does that counts no steps."""
         site = query.site_of(self._trace, op.index)
-        return bool(query.select(self._trace, lambda each: each is site)[-1] > op.index)
+        return bool(query.select(self._trace, lambda other: other is site)[-1] > op.index)

@@ -43,8 +43,9 @@ def _clean_if_whole(trace: Trace, summary: str) -> Finding:
 def _from_tensor(trace: Trace, tensor: Tensor | str) -> Finding:
     name = None
     if isinstance(tensor, str):
-        name, variable = tensor, query.variable_named(trace, tensor)
-        updates = damage.in_variables(trace, lambda each: each == variable)
+        name = tensor
+        variable = query.variable_named(trace, tensor)
+        updates = damage.in_variables(trace, lambda updated: updated == variable)
         candidates = updates if variable else query.tensors(trace, *query.occurrences(trace, name))
         found = next(filter(is_bad, candidates), None)
         if found is None and variable:
@@ -88,9 +89,11 @@ class _Inquiry:
         """Where a gradient fails only because its forward op has, the loss shows the better origin."""
         op = origin.hop.op
         targets = damage.in_targets(self._trace) if op.phase == "backward" else ()
-        losses = list(itertools.takewhile(lambda each: each.op.index < op.index, targets))
-        for _, earlier in self._harms(each for each in losses[-1:] if each.op.step == op.step):
-            if any(each == op.forward or (each.file, each.line) == (op.file, op.line) for each in earlier.path()):
+        losses = list(itertools.takewhile(lambda loss: loss.op.index < op.index, targets))
+        for _, earlier in self._harms(loss for loss in losses[-1:] if loss.op.step == op.step):
+            if any(
+                passed == op.forward or (passed.file, passed.line) == (op.file, op.line) for passed in earlier.path()
+            ):
                 finding = explain(self._trace, earlier, weight)
                 return dataclasses.replace(finding, path=(*finding.path, *origin.path()))
         return explain(self._trace, origin, weight)
@@ -117,7 +120,8 @@ class _Inquiry:
         if (other := self._first(damage.in_variables(trace))) is None:
             loss = self._first(damage.in_losses(trace))
             return loss and explain(trace, loss[1], loss[0])
-        loss, trained = self._first(damage.in_losses(trace)), growth.trained(trace)
+        loss = self._first(damage.in_losses(trace))
+        trained = growth.trained(trace)
         if weight := self._first(damage.in_weights(trace, trained)):
             return self._with_lesser(self._of_weights(*weight), [loss, other])
         worse = loss or self._first(itertools.filterfalse(damage.is_metric, damage.in_variables(trace)))
@@ -129,7 +133,8 @@ class _Inquiry:
         return with_note(explain(trace, other[1], other[0]), note)
 
     def _in_results(self) -> Finding | None:
-        trace, left = self._trace, results.Results(self._trace)
+        trace = self._trace
+        left = results.Results(self._trace)
         for tensor, origin in self._harms(left):
             if left.is_by_design(tensor, origin.hop.op):
                 continue
@@ -150,7 +155,8 @@ class _Inquiry:
 
     def _nothing_found(self, notes: tuple[Note, ...]) -> Finding:
         if self._in_doubt:
-            tensor, op = self._in_doubt[0], self._in_doubt[1].hop.op
+            tensor = self._in_doubt[0]
+            op = self._in_doubt[1].hop.op
             name = tensor.name
             text = f"{name} is not finite, and no recorded op used it; `why --tensor {name}` follows it"
             notes = (Note(NoteKind.UNDECIDED, name, text, op.file, op.line), *notes)
@@ -178,8 +184,10 @@ class _Inquiry:
             return guard_faults.of_guarded_run(trace)
         if finding := finding or skipped_updates.finding_for(trace, self._search):
             return finding
-        for each in sorted(mismatches.in_trace(trace), key=lambda each: each.event.how is MismatchKind.OTHER_DRAWS):
-            return mismatches.finding_for(each)
+        for mismatch in sorted(
+            mismatches.in_trace(trace), key=lambda mismatch: mismatch.event.how is MismatchKind.OTHER_DRAWS
+        ):
+            return mismatches.finding_for(mismatch)
         return self._nothing_found(diagnosis.gradient_notes(trace) if with_notes else ())
 
 

@@ -30,24 +30,28 @@ def finding_for(trace: Trace, search: OriginSearch) -> Finding | None:
     """None unless the run ends in a stretch of them."""
     flags = query.column(trace, "flags")
 
-    def is_spoiled(each: BackwardPass) -> bool:
-        return any(flags[place[0]] & layout.NON_FINITE for _, place in each.source_gradients)
+    def is_spoiled(backward: BackwardPass) -> bool:
+        return any(flags[place[0]] & layout.NON_FINITE for _, place in backward.source_gradients)
 
     if not any(map(is_spoiled, query.backward_passes(trace, last=_STUCK))):
         return None
     passes = list(filter(damage.trains, query.all_backward_passes(trace)))
     # Each replica has a pass of its own, and one is enough to skip the update. Where no steps are counted, all are 0.
     counted = bool(trace.ops[-1].step)
-    updates = [list(group) for _, group in itertools.groupby(passes, lambda each: each.step if counted else id(each))]
+    updates = [
+        list(group)
+        for _, group in itertools.groupby(passes, lambda backward: backward.step if counted else id(backward))
+    ]
     skipped = list(itertools.takewhile(lambda group: any(map(is_spoiled, group)), reversed(updates)))
     if not skipped or _updates_after(trace, skipped[-1][-1], {source.variable for source in passes[-1].sources}):
         return None
-    is_all, count = len(skipped) == len(updates), len(skipped)
+    is_all = len(skipped) == len(updates)
+    count = len(skipped)
     if count == 1 and not _updates_after(trace, skipped[0][0], None):  # That is a gradient, and no training.
         return None
     # The last one had the lowest scale.
-    gradients = (query.tensor_at(trace, *place) for each in skipped[0] for _, place in each.source_gradients)
-    gradient = next((each for each in gradients if each and is_bad(each)), None)
+    gradients = (query.tensor_at(trace, *place) for backward in skipped[0] for _, place in backward.source_gradients)
+    gradient = next((tensor for tensor in gradients if tensor and is_bad(tensor)), None)
     origin = search.origin(gradient) if gradient else None
     if gradient is None or origin is None:
         return None

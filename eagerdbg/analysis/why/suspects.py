@@ -86,32 +86,35 @@ def _narrowed(hop: Hop, places: Array | None) -> Hop | None:
 
 
 def _branches(hop: Hop) -> list[Hop]:
-    op, shape = hop.tensor.op, hop.tensor.shape or ()
+    op = hop.tensor.op
+    shape = hop.tensor.shape or ()
     found = {
         taken: Hop(branch, hop.value, hop, op)
         for taken, branch in zip((True, False), op.inputs[1:], strict=False)
         if count(branch, hop.value)
     }
-    condition, places = values.known(op.inputs[0]), hop.places()
+    condition = values.known(op.inputs[0])
+    places = hop.places()
     if condition is not None and condition.size and condition.min() == condition.max():
-        narrowed = [_narrowed(each, places) for taken, each in found.items() if taken == bool(condition.flat[0])]
+        narrowed = [_narrowed(lead, places) for taken, lead in found.items() if taken == bool(condition.flat[0])]
         return list(filter(None, narrowed))
     if condition is not None and places is not None:
         if op.type == "Select":  # It takes one condition for each row.
             condition = condition.reshape(condition.shape + (1,) * (len(shape) - condition.ndim))
-        return list(filter(None, (_narrowed(each, places & (condition == taken)) for taken, each in found.items())))
+        return list(filter(None, (_narrowed(lead, places & (condition == taken)) for taken, lead in found.items())))
     if len(found) < 2:
         return list(found.values())
     pairs = (found[True], found[False]), (found[False], found[True])
-    for each, other in pairs:
+    for lead, other in pairs:
         if other.tensor.shape == shape and count(hop.tensor, hop.value) > count(other.tensor, hop.value):
-            return [each, other]
-    return [dataclasses.replace(each, rival=other) for each, other in pairs]
+            return [lead, other]
+    return [dataclasses.replace(lead, rival=other) for lead, other in pairs]
 
 
 def suspects(hop: Hop) -> list[Hop]:
     """The likeliest first."""
-    op, wanted = hop.tensor.op, count(hop.tensor, hop.value)
+    op = hop.tensor.op
+    wanted = count(hop.tensor, hop.value)
     if op.type in SELECTS and op.inputs:
         return _branches(hop)
     if inner := values.unwrapped(hop.tensor):
@@ -124,8 +127,8 @@ def suspects(hop: Hop) -> list[Hop]:
     ]
     if op.type == "AssignVariableOp":
         # It only passes values on, and discards what the variable held.
-        found = [each for each in found if each.value == hop.value and each.tensor is not op.inputs[0]]
+        found = [lead for lead in found if lead.value == hop.value and lead.tensor is not op.inputs[0]]
     if op.type in ELEMENTWISE:
-        found = list(filter(None, (_narrowed(each, hop.selected) for each in found)))
-    passed_on = [each for each in found if each.value == hop.value] if hop.value == Value.NAN else []
-    return sorted(passed_on or found, key=lambda each: (count(each.tensor, each.value) != wanted, each.tensor.op.index))
+        found = list(filter(None, (_narrowed(lead, hop.selected) for lead in found)))
+    passed_on = [lead for lead in found if lead.value == hop.value] if hop.value == Value.NAN else []
+    return sorted(passed_on or found, key=lambda lead: (count(lead.tensor, lead.value) != wanted, lead.tensor.op.index))

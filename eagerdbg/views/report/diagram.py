@@ -7,7 +7,9 @@ from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
 from eagerdbg.views.report.contents import Contents
 
-_MAX_BOXES, _MAX_DEPTH, _MAX_FAILURES = 200, 6, 100
+_MAX_BOXES = 200
+_MAX_DEPTH = 6
+_MAX_FAILURES = 100
 
 
 @dataclass(frozen=True)
@@ -30,17 +32,19 @@ def _chain(last: pipelines.StageTotals, drawn: list[pipelines.StageTotals], dept
         line.append(line[-1].inputs[0])
     drawn += line
     inputs = line[-1].inputs if depth < _MAX_DEPTH else ()
-    branches = [_chain(each, drawn, depth + 1) for each in inputs if len(drawn) < _MAX_BOXES]
+    branches = [_chain(earlier, drawn, depth + 1) for earlier in inputs if len(drawn) < _MAX_BOXES]
     return Chain(branches, line[::-1])
 
 
 def diagram(trace: Trace, shown: Contents) -> Diagram:
-    stages, drawn = pipelines.stages(trace), list[pipelines.StageTotals]()
-    used = {each for stage in stages for each in stage.inputs}
+    stages = pipelines.stages(trace)
+    drawn = list[pipelines.StageTotals]()
+    used = {earlier for stage in stages for earlier in stage.inputs}
     chains = [_chain(stage, drawn) for stage in stages if stage not in used and len(drawn) < _MAX_BOXES]
     failed = sorted((failure for stage in stages for failure in stage.failures), key=lambda failure: failure.dropped)
     failures = list(map(shown.failure, failed[:_MAX_FAILURES]))
-    hidden, unplaced = len(set(stages) - set(drawn)), pipelines.unplaced_drops(trace, stages)
+    hidden = len(set(stages) - set(drawn))
+    unplaced = pipelines.unplaced_drops(trace, stages)
     remarks = [
         hidden and f"{summary.count_of(hidden, 'more stage')} not drawn.",
         any(stage.builds > 1 for stage in drawn) and "A stage that was built several times shows their total.",

@@ -38,7 +38,8 @@ class Scale:
         """From the top of a curve's box. Zero lies on its lower edge."""
         if not size:
             return 100
-        low, high = math.log10(self.low), math.log10(self.high)
+        low = math.log10(self.low)
+        high = math.log10(self.high)
         return 48 - 80 * (math.log10(size) - (low + high) / 2) / max(high - low, _MIN_DECADES)
 
     def __str__(self) -> str:
@@ -88,11 +89,13 @@ def label_of(key: layers.Key) -> str:
 
 
 def _stretches(flags: list[int], columns: list[tuple[int, int]]) -> list[Stretch]:
-    states = [next((state for flag, state in _STATES if each & flag), None) for each in flags]
-    found, start = [], 0
+    states = [next((state for flag, state in _STATES if phase_flags & flag), None) for phase_flags in flags]
+    found = []
+    start = 0
     for state, group in itertools.groupby(states):
         width = len(list(group))
-        first, last = columns[start][0], columns[start + width - 1][1]
+        first = columns[start][0]
+        last = columns[start + width - 1][1]
         found += [Stretch(start, width, state, f"{first}" if first == last else f"{first}-{last}")] if state else []
         start += width
     return found

@@ -13,7 +13,8 @@ _MAX_BYTES = 1_000_000
 #: Beyond its text, about this much of the page goes to a line.
 _BYTES_PER_LINE = 160
 _MAX_WIDTH = 300
-_WHOLE_UP_TO, _AROUND = 400, 4
+_WHOLE_UP_TO = 400
+_AROUND = 4
 
 
 @dataclass(frozen=True)
@@ -58,21 +59,27 @@ def _examples(trace: Trace, finding: Finding, kept: Collection[int]) -> dict[tup
 
 def files(trace: Trace, finding: Finding, kept: Collection[int], whole: bool) -> list[Listing]:
     """Unless a file is short and wanted `whole`, it has only the lines around those that ran ops."""
-    groups, examples = profile.groups(trace, lambda site: (site.file, site.line)), _examples(trace, finding, kept)
+    groups = profile.groups(trace, lambda site: (site.file, site.line))
+    examples = _examples(trace, finding, kept)
     by_file: dict[str, dict[int, profile.Group]] = {finding.file: {}} if finding.file else {}
     for (file, line), group in groups.items():
         if file and line:
             by_file.setdefault(file, {})[line] = group
-    listings, room = [], _MAX_BYTES
+    listings = []
+    room = _MAX_BYTES
     for file, by_line in by_file.items():
-        texts, lines, last = trace.source(file), [], 0
+        texts = trace.source(file)
+        lines = []
+        last = 0
         marked = {*by_line, *([finding.line] if file == finding.file and finding.line else [])}
         near = {number + step for number in marked for step in range(-_AROUND, _AROUND + 1)}
         for number, text in enumerate(texts, 1):
             if room > 0 and ((whole and len(texts) <= _WHOLE_UP_TO) or number in near):
-                shown, example = code_text(text), examples.get((file, number))
+                shown = code_text(text)
+                example = examples.get((file, number))
                 lines.append(SourceLine(number, shown, by_line.get(number), example, number > last + 1))
-                room, last = room - _BYTES_PER_LINE - len(shown.encode("unicode_escape")), number
+                room = room - _BYTES_PER_LINE - len(shown.encode("unicode_escape"))
+                last = number
         if texts:
             ops = sum(group.ops for group in by_line.values())
             listings.append(Listing(summary.short_path(file), lines, ops, len(texts) - len(lines)))

@@ -19,11 +19,17 @@ from eagerdbg.views.report import layer_map, listings
 from eagerdbg.views.report.contents import Contents
 
 #: With the source listings and the layer map, these keep a page under 10 MB.
-_PATH_BYTES, _OP_BYTES, _VALUE_BYTES = 6_500_000, 3_000_000, 2_000_000
+_PATH_BYTES = 6_500_000
+_OP_BYTES = 3_000_000
+_VALUE_BYTES = 2_000_000
 #: However long the path is, other ops get this share of `_OP_BYTES`.
 _BESIDE_PATH = 0.2
 _MAX_VALUES_READ = 200_000_000
-_FIRST_BAD, _NEAR, _MAX_LINKS, _MAX_LISTED, _MAX_TEXT = 300, 3000, 24, 36, 600
+_FIRST_BAD = 300
+_NEAR = 3000
+_MAX_LINKS = 24
+_MAX_LISTED = 36
+_MAX_TEXT = 600
 
 
 def _by_importance(trace: Trace, finding: Finding) -> Iterator[int]:
@@ -32,7 +38,8 @@ def _by_importance(trace: Trace, finding: Finding) -> Iterator[int]:
         yield from lineage.producers(trace.ops, op.index)[:_MAX_LINKS]
         if op.forward:
             yield op.forward.index
-    flags, steps = query.column(trace, "flags"), query.column(trace, "step")
+    flags = query.column(trace, "flags")
+    steps = query.column(trace, "step")
     yield from range(len(steps))[-1:]  # Where a killed run stopped.
     failed = np.flatnonzero(flags & layout.FAILED)
     yield from [*failed[-_FIRST_BAD:].tolist(), *np.flatnonzero(flags & layout.NON_FINITE)[:_FIRST_BAD].tolist()]
@@ -70,7 +77,8 @@ class OpTable:
     def __init__(self, trace: Trace, shown: Contents, with_values: bool) -> None:
         finding = shown.finding
         self._sources = shown.sources
-        self._trace, self._with_values = trace, with_values
+        self._trace = trace
+        self._with_values = with_values
         self._shared: dict[str, int] = {}
         self._sites: dict[int, int] = {}
         self._tensors: dict[str, list[Any]] = {}
@@ -123,7 +131,8 @@ class OpTable:
         return shown
 
     def _tensor(self, tensor: Tensor) -> str:
-        key, health = f"{tensor.op.index}:{tensor.slot}", tensor.health
+        key = f"{tensor.op.index}:{tensor.slot}"
+        health = tensor.health
         if key not in self._tensors:
             if health is not None and not self._with_values:
                 health = _without_values(health)
@@ -158,7 +167,7 @@ class OpTable:
             "layer": printable(layer_map.label_of(layers.key_of(query.site_of(trace, op.index)))),
             "where": _text(", ".join(filter(None, (op.worker, op.thread, op.device)))),
             "attrs": attrs,
-            "stack": self._share([frame(*each) for each in op.stack[-100:]]),
+            "stack": self._share([frame(*caller) for caller in op.stack[-100:]]),
         }
         return self._share(site)
 

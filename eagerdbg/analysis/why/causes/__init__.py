@@ -38,7 +38,8 @@ def _not_positive_definite(op: Op) -> Cause:
     if matrix is None:
         return Cause("the matrix is not positive definite", None, Blame.ODD_ROWS, kind=CauseKind.NOT_POSITIVE_DEFINITE)
     spectrum = np.linalg.eigvalsh(matrix.astype(np.complex128))
-    low, high = float(spectrum.min()), float(spectrum.max())
+    low = float(spectrum.min())
+    high = float(spectrum.max())
     text = f"the matrix is not positive definite: its eigenvalues go from {values.number(low)} to {values.number(high)}"
     return Cause(
         text, Fix.JITTER if low >= -1e-4 * high else None, Blame.ODD_ROWS, kind=CauseKind.NOT_POSITIVE_DEFINITE
@@ -46,7 +47,9 @@ def _not_positive_definite(op: Op) -> Cause:
 
 
 def _forward(trace: Trace, op: Op, hop: Hop) -> Cause | None:
-    is_nan, first, last = hop.value is Value.NAN, op.inputs[0], op.inputs[-1]
+    is_nan = hop.value is Value.NAN
+    first = op.inputs[0]
+    last = op.inputs[-1]
     # TensorFlow's own dumps do not have every input.
     may_be_zero = values.has_zeros(last) or last.health is None or last.health.zero_count is None
     if values.is_empty(first):
@@ -74,7 +77,7 @@ def _unexplained(op: Op) -> Cause:
     """The facts, with no fix."""
     told = op.forward or op
     what = f"the gradient of {told.type}" if op.forward else op.type
-    spans = [values.span(each) for each in told.inputs if values.is_float(each)][:_INPUTS_TOLD]
+    spans = [values.span(tensor) for tensor in told.inputs if values.is_float(tensor)][:_INPUTS_TOLD]
     given = f" for inputs {', and '.join(spans)}" if spans else ""
     return Cause(f"{what} is not finite{given}", None, Blame.ODD_ROWS)
 
@@ -85,7 +88,7 @@ def cause_of(trace: Trace, hop: Hop) -> Cause:
         return _WHATEVER_THE_INPUTS[op.type]
     if not op.inputs:
         return _unexplained(op)
-    if hop.value is Value.NAN and any(each.health and each.health.inf_count for each in op.inputs):
+    if hop.value is Value.NAN and any(tensor.health and tensor.health.inf_count for tensor in op.inputs):
         return domains.from_infinity(op)
     if op.forward is not None:
         cause = gradients.cause_of(trace, op, op.forward)

@@ -42,11 +42,11 @@ def of_zero(kind: CauseKind, what: str, reason: Reason | None, fix: Fix | None) 
 
 def _is_multiplied_by_zero(hop: Hop) -> bool:
     """Whether it is a plain product with the log that turns its infinity into a NaN, as in p * log(p)."""
-    for each in itertools.islice(hop.onward(), 1, None):
-        if each.op.phase != "forward" or each.op.type not in _SCALINGS:
+    for later in itertools.islice(hop.onward(), 1, None):
+        if later.op.phase != "forward" or later.op.type not in _SCALINGS:
             return False
-        if each.value is Value.NAN:
-            return each.op.type == "Mul"
+        if later.value is Value.NAN:
+            return later.op.type == "Mul"
     return False
 
 
@@ -79,11 +79,12 @@ def division_by_zero(op: Op, value: Value) -> Cause:
 
 
 def _has_weights(op: Op) -> bool:
-    return any(values.variable_of(source(each)) for each in op.inputs)
+    return any(values.variable_of(source(tensor)) for tensor in op.inputs)
 
 
 def _from_sum(tensor: Tensor, depth: int) -> Cause | None:
-    op, pair = tensor.op, values.beside_a_scalar(tensor.op)
+    op = tensor.op
+    pair = values.beside_a_scalar(tensor.op)
     terms = max(map(magnitude, op.inputs))
     if pair and op.type in ADDITIONS and pair[1] >= 0:
         return _why_negative(pair[0], depth)
@@ -94,13 +95,14 @@ def _from_sum(tensor: Tensor, depth: int) -> Cause | None:
         fix = Fix.KEEP_POSITIVE if maker(op.inputs[1]) in (*_SIGNED, "Relu") else None
         text = f"{op.name} takes up to {number(highest(op.inputs[1]))} from 1, so that is no probability"
         return Cause(text, fix, Blame.ODD_ROWS)
-    negative = [each for each in op.inputs if lowest(each) < 0]
+    negative = [term for term in op.inputs if lowest(term) < 0]
     return _why_negative(negative[0], depth) if negative and op.type in ADDITIONS else None
 
 
 def _why_negative(tensor: Tensor, depth: int = 0) -> Cause | None:
     tensor = source(tensor)
-    op, depth = tensor.op, depth + 1
+    op = tensor.op
+    depth = depth + 1
     if not lowest(tensor) < 0 or depth > _MAX_DEPTH:
         return None
     if variable := values.variable_of(tensor):
@@ -113,7 +115,7 @@ def _why_negative(tensor: Tensor, depth: int = 0) -> Cause | None:
         return Cause(f"it is the output of {op.name}, which can have any sign", Fix.KEEP_POSITIVE, Blame.ODD_ROWS)
     if op.type in (*ADDITIONS, "Sub"):
         return _from_sum(tensor, depth)
-    negative = [each for each in op.inputs if values.is_float(each) and lowest(each) < 0]
+    negative = [given for given in op.inputs if values.is_float(given) and lowest(given) < 0]
     return _why_negative(negative[0], depth) if negative and op.type in _PASS_SIGN else None
 
 
@@ -135,7 +137,8 @@ def negative(op: Op) -> Cause:
 
 def beyond_one(op: Op) -> Cause:
     """For the inverse of a sine, a cosine or tanh."""
-    tensor, name = op.inputs[0], op.type.lower()
+    tensor = op.inputs[0]
+    name = op.type.lower()
     kind = CauseKind.OUT_OF_DOMAIN
     if magnitude(tensor) == 1:
         return Cause(f"{name} is infinite at ±1, which its input reaches", Fix.CLIP_INSIDE, Blame.ODD_ROWS, kind=kind)
@@ -153,7 +156,7 @@ def from_infinity(op: Op) -> Cause:
         return Cause(
             f"a row of logits is -inf throughout, as it is masked as a whole{aside}", Fix.FINITE_MASK, kind=kind
         )
-    is_mask = any(values.count(each, Value.NEGATIVE) for each in op.inputs)
+    is_mask = any(values.count(tensor, Value.NEGATIVE) for tensor in op.inputs)
     if op.type in ("Mul", *MATRIX_PRODUCTS) and any(map(values.has_zeros, op.inputs)):
         return Cause(f"0 times an infinity{aside}", Fix.FINITE_MASK if is_mask else None, Blame.NO_INPUT, kind=kind)
     if op.type == "Sub" and all(map(values.is_bad, op.inputs)):

@@ -12,7 +12,8 @@ from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 from eagerdbg.trace.walk import walk
 
-_MAX_OPS_TO_WHERE, _FRAMES_OF_A_CALL = 24, 10
+_MAX_OPS_TO_WHERE = 24
+_FRAMES_OF_A_CALL = 10
 
 
 def _discarding_where(trace: Trace, op: Op) -> Op | None:
@@ -53,8 +54,9 @@ def _root_of_zero(forward: Op) -> Cause:
 def cause_of(trace: Trace, op: Op, forward: Op) -> Cause | None:
     if not forward.inputs:
         return None
-    first, last = forward.inputs[0], forward.inputs[-1]
-    if forward.type in ROOTS and any(values.count(each, Value.NAN) for each in forward.outputs):
+    first = forward.inputs[0]
+    last = forward.inputs[-1]
+    if forward.type in ROOTS and any(values.count(output, Value.NAN) for output in forward.outputs):
         return behind_where(trace, forward, domains.negative(forward))
     if forward.type in ROOTS and values.has_zeros(first):
         return behind_where(trace, forward, _root_of_zero(forward))

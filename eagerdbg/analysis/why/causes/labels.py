@@ -15,7 +15,9 @@ def _outside(tensor: Tensor, limit: int, text: str, fix: Fix, kind: CauseKind) -
     """`text` has a place for the values."""
     given = values.known(tensor)
     if given is None:
-        wrong = [each for each in (values.lowest(tensor), values.highest(tensor)) if each < 0 or each >= limit]
+        wrong = [
+            extreme for extreme in (values.lowest(tensor), values.highest(tensor)) if extreme < 0 or extreme >= limit
+        ]
         return Cause(text.format(int(wrong[0])), fix, kind=kind) if wrong else None
     places = (given < 0) | (given >= limit)
     shown = " and ".join(map(str, np.unique(given[places])[:_SHOWN].tolist()))
@@ -30,8 +32,8 @@ def ctc(op: Op) -> Cause | None:
     labels = [symbols[places[:, 0] == row] for row in range(len(frames))]
     repeats = op.attrs.get("ctc_merge_repeated", True) is not False
     collapses = bool(op.attrs.get("preprocess_collapse_repeated"))
-    doubled = np.array([np.count_nonzero(each[1:] == each[:-1]) for each in labels])
-    needed = np.array([len(each) for each in labels]) + doubled * (-1 if collapses else repeats)
+    doubled = np.array([np.count_nonzero(label[1:] == label[:-1]) for label in labels])
+    needed = np.array([len(label) for label in labels]) + doubled * (-1 if collapses else repeats)
     if not (too_long := needed > frames).any():
         return None
     row = int(too_long.argmax())

@@ -15,7 +15,8 @@ from eagerdbg.trace.walk import chain, walk
 _LARGEST = {"float16": 65504.0, "bfloat16": 3.39e38, "float32": 3.403e38, "float64": 1.797e308}
 #: Inputs beyond this have not been scaled.
 UNSCALED = 100.0
-_MANY_OPS, _MAX_OPS_BACK = 20, 2000
+_MANY_OPS = 20
+_MAX_OPS_BACK = 2000
 _MASKS = -1e4
 
 
@@ -32,10 +33,10 @@ def _users(trace: Trace, op: Op) -> list[Op]:
 def _formula(trace: Trace, op: Op) -> tuple[str, Fix] | None:
     """What an exponential is part of, by the ops that follow it."""
     for user in _users(trace, op):
-        then = {each.type for each in _users(trace, user)}
+        then = {later.type for later in _users(trace, user)}
         pair = values.beside_a_scalar(user)
         plus_one = user.type in ADDITIONS and pair is not None and pair[1] == 1
-        of_exps = user.type in (*ADDITIONS, "Sub") and all(values.maker(each) == "Exp" for each in user.inputs)
+        of_exps = user.type in (*ADDITIONS, "Sub") and all(values.maker(term) == "Exp" for term in user.inputs)
         if user.type == "Sum" and "Log" in then:
             return "before a sum and a log", Fix.LOG_SUM_EXP
         # The formula may take the same exponential twice.
@@ -96,7 +97,8 @@ def _with_reason(text: str, tensor: Tensor, fix: Fix | None) -> Cause:
 
 
 def exponential(trace: Trace, op: Op) -> Cause:
-    exponent, dtype = op.inputs[0], op.outputs[0].dtype
+    exponent = op.inputs[0]
+    dtype = op.outputs[0].dtype
     where, fix = _formula(trace, op) or ("", Fix.BOUND_EXPONENT)
     text = f"{op.type.lower()} overflowed {dtype} {where}".rstrip()
     reached = highest(exponent) if op.type.startswith("Exp") else magnitude(exponent)
@@ -106,7 +108,8 @@ def exponential(trace: Trace, op: Op) -> Cause:
 
 
 def cast(op: Op) -> Cause:
-    given, dtype = op.inputs[0], op.outputs[0].dtype
+    given = op.inputs[0]
+    dtype = op.outputs[0].dtype
     extreme = lowest(given) if -lowest(given) > highest(given) else highest(given)
     what = "the value" if np.isnan(extreme) else number(extreme)
     text = f"{what} does not fit {dtype}" + (", whose largest value is 65504" if dtype == "float16" else "")

@@ -13,7 +13,8 @@ _PASS_ZERO = frozenset("Abs AddN ConcatV2 Max Min Minimum Neg Pack Pow RealDiv S
 _MAX_DEPTH = 12
 _MAX_EPSILON = 1e-3
 #: A logit below this, among ordinary ones, was put there to mask.
-_MASKING, _ORDINARY = -1e4, 1e3
+_MASKING = -1e4
+_ORDINARY = 1e3
 
 
 class Zero(enum.Enum):
@@ -52,7 +53,7 @@ def _lost_epsilon(tensor: Tensor) -> Reason | None:
         return None
     inner, constant = pair
     if op.type not in BOUNDS:
-        if small := [each for each in (abs(constant), abs(values.scalar(inner))) if 0 < each <= _MAX_EPSILON]:
+        if small := [size for size in (abs(constant), abs(values.scalar(inner))) if 0 < size <= _MAX_EPSILON]:
             return Reason(Zero.LOST_EPSILON, f"the epsilon {number(small[0])} is lost beside 1 in {tensor.dtype}")
         return None
     other = values.beside_a_scalar(source(inner).op) if maker(inner) in BOUNDS else None
@@ -90,7 +91,8 @@ def _softmax(op: Op) -> Reason:
 
 
 def _squared(tensor: Tensor) -> Tensor | None:
-    op, kind = source(tensor).op, maker(tensor)
+    op = source(tensor).op
+    kind = maker(tensor)
     if kind == "Square" or (kind == "Pow" and values.scalar(op.inputs[1]) == 2):
         return op.inputs[0]
     return op.inputs[0] if kind == "Mul" and source(op.inputs[0]) == source(op.inputs[1]) else None
@@ -119,7 +121,7 @@ def _sum(op: Op, depth: int) -> Reason | None:
 def _bounded(op: Op, depth: int) -> Reason | None:
     """For `x + epsilon` and `maximum(x, epsilon)`."""
     if (pair := values.beside_a_scalar(op)) is None:
-        return _from_inputs(op, depth) if all(lowest(each) >= 0 for each in op.inputs) else None
+        return _from_inputs(op, depth) if all(lowest(term) >= 0 for term in op.inputs) else None
     tensor, constant = pair
     if constant != 0:
         return None
@@ -132,13 +134,13 @@ def _bounded(op: Op, depth: int) -> Reason | None:
 
 def _from_inputs(op: Op, depth: int) -> Reason | None:
     """A 0 that was computed tells more than one that was given, such as that of a one-hot label."""
-    holders = [each for each in op.inputs if values.is_float(each) and has_zeros(each)][:2]
-    reasons = [reason for each in holders if (reason := why_zero(each, depth))]
+    holders = [tensor for tensor in op.inputs if values.is_float(tensor) and has_zeros(tensor)][:2]
+    reasons = [reason for holder in holders if (reason := why_zero(holder, depth))]
     return min(reasons, key=lambda reason: reason.kind is Zero.GIVEN, default=None)
 
 
 def _product(op: Op, depth: int) -> Reason | None:
-    factors = [each for each in op.inputs if values.is_float(each)]
+    factors = [tensor for tensor in op.inputs if values.is_float(tensor)]
     if any(map(has_zeros, factors)):
         return _from_inputs(op, depth)
     dtype = op.outputs[0].dtype
@@ -158,7 +160,7 @@ def _is_constant_zero(tensor: Tensor) -> bool:
 
 def _selected(op: Op, depth: int) -> Reason | None:
     """tf.norm, too, is a where(squares == 0, 0, sqrt(squares))."""
-    computed = [each for each in op.inputs[1:] if not _is_constant_zero(each)]
+    computed = [branch for branch in op.inputs[1:] if not _is_constant_zero(branch)]
     if len(computed) != 1:
         return _from_inputs(op, depth)
     if has_zeros(computed[0]):
@@ -172,7 +174,8 @@ def _selected(op: Op, depth: int) -> Reason | None:
 
 def why_zero(tensor: Tensor, depth: int = 0) -> Reason | None:
     tensor = source(tensor)
-    op, depth = tensor.op, depth + 1
+    op = tensor.op
+    depth = depth + 1
     if not has_zeros(tensor) or depth > _MAX_DEPTH:
         return None
     if variable := values.variable_of(tensor):
