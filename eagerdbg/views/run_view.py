@@ -6,7 +6,7 @@ from typing import Any
 
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.checks import diagnosis
-from eagerdbg.trace import dump_dirs, query
+from eagerdbg.trace import dump_dirs, events, query
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import finding_view, summary
 from eagerdbg.views.output import HEADING, Line, Output, Styled
@@ -57,7 +57,9 @@ def view(trace: Trace) -> Output:
                 for run in trace.session_runs[:_RUNS_SHOWN]
             ],
             "gradient health": [finding_view.note_text(note) for note in notes],
-            "notices": [text for text in trace.notices if all(text != gap.text for gap in gaps)],
+            "notices": [
+                notice.text for notice in query.events(trace, events.Notice) if not overview.gap_told_by(notice)
+            ],
             "not observed": list(map(str, gaps)) or ["nothing that the trace knows of"],
         }
         for title, texts in sections.items():

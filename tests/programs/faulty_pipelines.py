@@ -28,8 +28,8 @@ old = tf_keras.layers
 @faulty("split_leak")
 def one_file_in_both_lists():
     with tempfile.TemporaryDirectory() as folder:
-        for part, part in enumerate(np.split(samples.table(48, 3), 4)):
-            np.savetxt(f"{folder}/{part}.csv", part, delimiter=",")
+        for part, shard in enumerate(np.split(samples.table(48, 3), 4)):
+            np.savetxt(f"{folder}/{part}.csv", shard, delimiter=",")
 
         def read(parts):
             rows = tf.data.experimental.CsvDataset([f"{folder}/{part}.csv" for part in parts], [0.0] * 3)

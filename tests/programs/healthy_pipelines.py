@@ -374,9 +374,9 @@ def reviews_as_text():
 @healthy(held_out=True)
 def record_shards_kept_apart():
     with tempfile.TemporaryDirectory() as folder:
-        for part, part in enumerate(np.split(samples.table(48, 4), 4)):
+        for part, shard in enumerate(np.split(samples.table(48, 4), 4)):
             with tf.io.TFRecordWriter(f"{folder}/{part}") as writer:
-                for row in part:
+                for row in shard:
                     writer.write(row.tobytes())
 
         def load(pattern):
