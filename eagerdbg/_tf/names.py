@@ -1,4 +1,4 @@
-"""The names in TensorFlow's and Keras's Python by which we know their variables, scopes and stack frames.
+"""The names in TensorFlow's and Keras's Python by which we know their variables, scopes, arguments and frames.
 
 If one changes, nothing raises: it only stops matching. tests/_tf/test_names.py finds each in the real libraries.
 """
@@ -28,6 +28,21 @@ SLICE_SCOPE = "strided_slice"
 QUERY_OR_KEY = re.compile(r"/(query|key)$")
 #: The start of the scope of a gradient's nodes in a graph.
 GRADIENT_SCOPE = "gradient"
+
+# Private ops
+
+#: A graph's argument, and its result. In a session, the second gives a fetched tensor.
+ARGUMENT_OP = "_Arg"
+RESULT_OP = "_Retval"
+
+# Arguments of `fit`
+
+CALLBACKS = "callbacks"
+INPUTS_AND_TARGETS = "x", "y"
+SAMPLE_WEIGHT = "sample_weight"
+VALIDATION_DATA = "validation_data"
+STEPS_PER_EPOCH = "steps_per_epoch"
+VALIDATION_STEPS = "validation_steps"
 
 # Files
 

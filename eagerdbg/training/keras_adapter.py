@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from eagerdbg._python import imports
 from eagerdbg._python.patches import Patches, SharedPatches
-from eagerdbg._tf import requirements
+from eagerdbg._tf import names, requirements
 from eagerdbg._tf.keras import models
 from eagerdbg._tf.ops import pause
 from eagerdbg.training.events import Model, subscribers
@@ -40,10 +40,10 @@ def _fit(original: Method, *args: Any, **kwargs: Any) -> Any:
     except TypeError:  # Keras will say what is wrong with the call.
         call = None
     arguments = call.arguments if call else {}
-    callbacks = arguments.get("callbacks")
+    callbacks = arguments.get(names.CALLBACKS)
     for subscriber in reversed(subscribers):
         subscriber.fit_begins(args[0], arguments)
-    if call and arguments.get("callbacks") is not callbacks:
+    if call and arguments.get(names.CALLBACKS) is not callbacks:
         args = call.args
         kwargs = call.kwargs
     try:

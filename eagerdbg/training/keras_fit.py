@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from eagerdbg._python import notices
 from eagerdbg._python.patches import Patches
+from eagerdbg._tf import names
 from eagerdbg._tf.keras import attributes
 from eagerdbg.training import events, keras_adapter
 from eagerdbg.training.events import Model
@@ -91,11 +92,11 @@ class EveryFit(events.Subscriber):
 
     def fit_begins(self, model: Model, arguments: dict[str, Any]) -> None:
         self._fitted = True
-        given = arguments.get("callbacks")
+        given = arguments.get(names.CALLBACKS)
         if isinstance(given, keras.callbacks.CallbackList):
             callbacks = given.callbacks
         else:
-            callbacks = arguments["callbacks"] = tf.nest.flatten(given or [])
+            callbacks = arguments[names.CALLBACKS] = tf.nest.flatten(given or [])
         if not any(isinstance(callback, self._kind) for callback in callbacks):
             # First, so that no checkpoint callback saves weights that a guard would have found spoiled.
             callbacks.insert(0, self._kind(*self._arguments))

@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from support import recorded
+from tensorflow.python.framework import op_def_registry
 
 from eagerdbg._tf import error_text, names
 from eagerdbg._tf.keras import attributes
@@ -130,9 +131,7 @@ def test_a_fit_has_the_variables_and_attributes_that_we_know(library):
 def test_attention_has_a_query_and_a_key(library):
     trace = recorded(lambda: library.layers.MultiHeadAttention(1, 2, name="attention")(X[None], X[None]))
     layers = {sites.layer_of(op.name) for op in trace.ops if op.phase == "forward" and op.type in ("AddV2", "BiasAdd")}
-    assert set(filter(names.QUERY_OR_KEY.search, layers)) == {"attention/query", "attention/key"}, [
-        op.name for op in trace.ops
-    ]
+    assert set(filter(names.QUERY_OR_KEY.search, layers)) == {"attention/query", "attention/key"}
 
 
 @both
@@ -140,6 +139,17 @@ def test_what_keras_wraps_is_found_in_it(library):
     assert attributes.function_of_lambda(library.layers.Lambda(abs)) is abs
     assert attributes.function_of_loss(library.losses.MeanSquaredError()).__name__ == "mean_squared_error"
     assert attributes.is_py_dataset(type("Batches", (library.utils.Sequence,), {})())
+
+
+@both
+def test_fit_takes_the_arguments_that_we_read(library):
+    read = {names.CALLBACKS, *names.INPUTS_AND_TARGETS, names.SAMPLE_WEIGHT, names.VALIDATION_DATA}
+    read |= {names.STEPS_PER_EPOCH, names.VALIDATION_STEPS}
+    assert read <= set(inspect.signature(library.Model.fit).parameters)
+
+
+def test_the_private_ops_exist():
+    assert op_def_registry.get(names.ARGUMENT_OP) and op_def_registry.get(names.RESULT_OP)
 
 
 def test_a_distributed_variable_has_its_copies():

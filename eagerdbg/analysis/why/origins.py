@@ -165,7 +165,9 @@ class OriginSearch:
             return FaultOrigin(OriginKind.VARIABLE, hop)
         if self._has_lost_ops and any(map(_is_unmeasured, op.inputs)):
             return FaultOrigin(OriginKind.LOST, hop)
-        return FaultOrigin(OriginKind.INPUT if op.type in ("Const", "Placeholder", "_Arg") else OriginKind.OP, hop)
+        return FaultOrigin(
+            OriginKind.INPUT if op.type in ("Const", "Placeholder", names.ARGUMENT_OP) else OriginKind.OP, hop
+        )
 
     def origin(self, tensor: Tensor, user: Op | None = None, any_will_do: bool = False) -> FaultOrigin | None:
         """None if the tensor holds nothing but deliberate infinities, unless `any_will_do`."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from eagerdbg._python import frames
+from eagerdbg._tf import names
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.op_types import SELECTS
 from eagerdbg.analysis.overview import GapKind, State
@@ -18,8 +19,8 @@ from eagerdbg.trace.trace import Trace
 from eagerdbg.trace.walk import walk
 
 _TESTS = frozenset("IsNan IsInf IsFinite".split())
-#: These hand a tensor to the program or to its user. In a session, `_Retval` gives a fetched one.
-_SHOW = frozenset("_Retval StringFormat Print WriteScalarSummary WriteSummary".split())
+#: These hand a tensor to the program or to its user.
+_SHOW = frozenset({names.RESULT_OP, "StringFormat", "Print", "WriteScalarSummary", "WriteSummary"})
 #: These make a NaN into an answer that looks right.
 _HIDE_NAN = frozenset({"ArgMax", "ArgMin"})
 _MAX_OPS_FOLLOWED = 2000

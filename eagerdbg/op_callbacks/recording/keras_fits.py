@@ -10,6 +10,7 @@ import tensorflow as tf
 from eagerdbg._python import frames, named_values
 from eagerdbg._python.named_values import NamedValues
 from eagerdbg._python.patches import Patches
+from eagerdbg._tf import names
 from eagerdbg._tf.keras import attributes, models
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.recording import function_calls
@@ -52,7 +53,7 @@ class _Fits(Subscriber):
         self._values: weakref.WeakKeyDictionary[object, NamedValues] = weakref.WeakKeyDictionary()
 
     def fit_begins(self, model: Model, arguments: dict[str, Any]) -> None:
-        given = map(arguments.get, ("steps_per_epoch", "validation_steps"))
+        given = map(arguments.get, (names.STEPS_PER_EPOCH, names.VALIDATION_STEPS))
         steps, validation_steps = (int(each) if isinstance(each, int | float) else None for each in given)
         self._fits.append(_Fit(model, frames.user_line(), steps, validation_steps))
 
@@ -98,7 +99,7 @@ class _Fits(Subscriber):
             ran, asked, fit.validated = fit.validated, fit.asked_to_validate, None
             # An evaluation that a callback runs has the callback's line.
             if ran and asked and ran < asked and frames.user_line() == fit.place:
-                self._recorder.on_event(events.ShortEpoch(fit.place, fit.epoch, asked, ran, "validation_steps"))
+                self._recorder.on_event(events.ShortEpoch(fit.place, fit.epoch, asked, ran, names.VALIDATION_STEPS))
 
     def training_pauses(self, logs: Mapping[str, Any]) -> None:
         for fit in self._fits[-1:]:

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from eagerdbg._python import frames, imports
 from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._tf import names
 from eagerdbg._tf.keras import attributes
 from eagerdbg._tf.ops import pause, tensors
 from eagerdbg.op_callbacks import stream
@@ -52,8 +53,8 @@ class _Part:
         if hasattr(self.given, "iloc") and str(index := self.given.index[row]) != str(row):
             text += f" (index {index})"
         if columns and hasattr(self.given, "columns"):
-            names = ", ".join(repr(str(self.given.columns[column])) for column in columns)
-            text += f", column{'s' if columns[1:] else ''} {names}"
+            listed = ", ".join(repr(str(self.given.columns[column])) for column in columns)
+            text += f", column{'s' if columns[1:] else ''} {listed}"
         return text
 
 
@@ -225,10 +226,10 @@ def _around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         given = {}
     with Patches() as patches:
         # Keras may copy one array of weights for each output, and then only the second of these fits a batch.
-        if given.get("sample_weight") is not None:
-            _take({name: given.get(name) for name in ("x", "y", "sample_weight")}, patches)
-        training = _take({name: given.get(name) for name in ("x", "y")}, patches)
-        _compare(training, _take({"validation_data": given.get("validation_data")}, patches))
+        if given.get(names.SAMPLE_WEIGHT) is not None:
+            _take({name: given.get(name) for name in (*names.INPUTS_AND_TARGETS, names.SAMPLE_WEIGHT)}, patches)
+        training = _take({name: given.get(name) for name in names.INPUTS_AND_TARGETS}, patches)
+        _compare(training, _take({names.VALIDATION_DATA: given.get(names.VALIDATION_DATA)}, patches))
         return original(*args, **kwargs)
 
 

@@ -31,7 +31,7 @@ def reasons(trace):
 
 def test_the_command_gives_the_problem_as_json_and_exits_with_1():
     result = command("diagnose", recorded(broadcasting).path, "--json")
-    assert (result.status, list(result.json)) == (1, ["problems", "checked", "not_checked"])
+    assert (result.status, list(result.json)) == (1, ["problems", "checked", "not_checked", "incomplete"])
     (problem,) = result.json["problems"]
     assert [problem[key] for key in ("kind", "certainty", "file", "line")] == [
         "loss_broadcast", "certain", __file__, BROADCAST_LINE,
