@@ -12,6 +12,11 @@ def without_node(message: str) -> str:
     return message.rpartition("}} ")[2]
 
 
+def repeats(message: str, op_message: str) -> bool:
+    """Whether an error has an op's error inside it. TensorFlow and Keras raise some again in new words."""
+    return kernel_message(op_message)[:60] in message
+
+
 def without_bold(message: str) -> str:
     """Keras sets a layer's own error in bold."""
     return re.sub(r"\x1b\[\d+m", "", message)

@@ -24,7 +24,7 @@ def _ended_the_run(op: Op, is_last: bool, error: RunError | None) -> bool:
     if error is None or op.error is None:
         return is_last
     messages = [error.message, *(error.earlier or ())]
-    if any(error_text.kernel_message(op.error.message)[:60] in message for message in messages):
+    if any(error_text.repeats(message, op.error.message) for message in messages):
         return is_last or error.type == op.error.type
     # Not every trace says which exceptions the last one was raised from.
     return is_last and error.earlier is None and error.type not in ASSERTIONS
