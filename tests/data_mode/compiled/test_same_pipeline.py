@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import plain, races_for_seeds, untraceable, values
+from support import assert_same_after_other_iterators, plain, races_for_seeds, untraceable, values
 from support_ids import example
 
 import eagerdbg
@@ -152,12 +152,21 @@ def pipeline(source, steps):
 
 
 @settings(max_examples=15 if settings().derandomize else 300)
-@given(SOURCES, st.lists(STEPS, min_size=1, max_size=4), ENDINGS)
-def test_a_random_pipeline_has_tensorflows_elements_and_debug_modes_sources(source, steps, ending):
+@given(
+    SOURCES,
+    st.lists(step("shuffle", st.just(8), small), max_size=1),
+    st.lists(STEPS, min_size=1, max_size=4),
+    ENDINGS,
+    st.lists(st.integers(0, 2), min_size=1, max_size=2),
+)
+def test_a_random_pipeline_has_tensorflows_elements_and_debug_modes_sources(source, start, steps, ending, reads):
+    steps = start + steps
     assume(not races_for_seeds(steps))
     build = pipeline(source, steps + ending)
     assert_same_elements(build)
     assert_same_sources(build)
+    if start:
+        assert_same_after_other_iterators(sources.hooks, build, steps, reads)
 
 
 def images():
@@ -364,36 +373,6 @@ def test_a_saved_model_has_none_of_our_ops():
         tf.saved_model.save(module, "model")
     assert b"LookupTableInsert" not in pathlib.Path("model/saved_model.pb").read_bytes()
     assert tf.saved_model.load("model").total() == 12
-
-
-def resumable():
-    return Dataset.range(20).shuffle(8, seed=1).map(lambda n: n + 1).batch(2).prefetch(1)
-
-
-@pytest.mark.parametrize("saved_with_ids", [False, True])
-def test_an_iterators_checkpoint_is_readable_with_and_without_ids(saved_with_ids, capsys):
-    writing, reading = (sources.hooks, contextlib.nullcontext())[:: 1 if saved_with_ids else -1]
-    with writing:
-        checkpoint = tf.train.Checkpoint(iterator=iter(resumable()))
-        first = [next(checkpoint.iterator).numpy().tolist() for _ in range(3)]
-        path = checkpoint.write("checkpoint")
-    with reading:
-        checkpoint = tf.train.Checkpoint(iterator=iter(resumable()))
-        checkpoint.read(path)
-        rest = [batch.numpy().tolist() for batch in checkpoint.iterator]
-    assert first + rest == values(resumable())
-    assert "eagerdbg" not in capsys.readouterr().err
-
-
-def test_an_iterator_that_is_put_in_a_checkpoint_late_says_so_and_resumes_with_ids(capsys):
-    with sources.hooks:
-        iterator = iter(resumable())
-        first = next(iterator).numpy().tolist()
-        path = tf.train.Checkpoint(iterator=iterator).write("checkpoint")
-        assert "can be restored only under the guard" in capsys.readouterr().err
-        checkpoint = tf.train.Checkpoint(iterator=iter(resumable()))
-        checkpoint.read(path)
-        assert [first] + [batch.numpy().tolist() for batch in checkpoint.iterator] == values(resumable())
 
 
 @pytest.mark.parametrize("policy", ["AUTO", "DATA"])
