@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from eagerdbg._tf import names
 from eagerdbg.analysis import values
 from eagerdbg.trace import dtypes, layout, query
 from eagerdbg.trace.backward import BackwardPass, Gradients
 from eagerdbg.trace.records import Array, Health, Op, Tensor
-from eagerdbg.trace.sites import BACKWARD_SCOPE, Site
+from eagerdbg.trace.sites import Site, layer_of
 from eagerdbg.trace.trace import Trace
 
-MAX_LAYERS, MAX_COLUMNS = 240, 100
+MAX_LAYERS = 240
+MAX_COLUMNS = 100
 #: Among the flags of a cell, says that some op ran in it.
 RAN = 128
 _MAX_OPS_READ = 30_000
@@ -65,9 +67,7 @@ class LayerHealth:
 
 
 def key_of(site: Site) -> Key:
-    """TensorFlow gives each `x[i]` a scope, which is no layer."""
-    scope = site.stem.removeprefix(BACKWARD_SCOPE).rpartition("/")[0]
-    return scope.removesuffix("strided_slice").rstrip("/") or (site.file, site.line)
+    return layer_of(site.stem) or (site.file, site.line)
 
 
 def size_of(health: Health | None) -> float | None:
@@ -101,7 +101,7 @@ def _layer_names(gradients: Gradients) -> Iterator[tuple[int, str]]:
     for position, variable in variables.items():
         name = scopes[position]
         if "/" not in variable:  # No layer made it.
-            name = variable.replace("Variable", f"variable {position} of the list")
+            name = variable.replace(names.UNNAMED_VARIABLE, f"variable {position} of the list")
         elif _made_in(variable) in unplaced:
             name = _made_in(variable)
         counts[name, variable] += 1
@@ -130,8 +130,8 @@ def _owners(trace: Trace, readers: list[Op]) -> list[Key]:
     What reads it later under another name, such as a regularizer or a tied output, does not own it.
     """
     keys = list(dict.fromkeys(key_of(query.site_of(trace, op.index)) for op in readers))
-    names = [str(key).rpartition("/")[2] for key in keys]
-    return [key for key, name in zip(keys, names, strict=True) if name == names[0]]
+    own_names = [str(key).rpartition("/")[2] for key in keys]
+    return [key for key, name in zip(keys, own_names, strict=True) if name == own_names[0]]
 
 
 def _passes_to_read(trace: Trace, steps: Collection[int]) -> list[BackwardPass]:
@@ -219,7 +219,8 @@ def _chosen(layers: list[Layer], origin: Key | None) -> list[Layer]:
     def rank(n: int) -> tuple[float, ...]:
         from_end = len(layers) - 1 - n
         stride = from_end & -from_end or math.inf
-        far, sound = abs(n - centre) > MAX_LAYERS // 4, not (layers[n].flags & layout.TROUBLE).any()
+        far = abs(n - centre) > MAX_LAYERS // 4
+        sound = not (layers[n].flags & layout.TROUBLE).any()
         return far, sound, not layers[n].runs_on(), -stride
 
     return [layers[n] for n in sorted(sorted(range(len(layers)), key=rank)[:MAX_LAYERS])]
@@ -227,7 +228,8 @@ def _chosen(layers: list[Layer], origin: Key | None) -> list[Layer]:
 
 def layer_health(trace: Trace, origin: Op | None, with_sizes: bool) -> LayerHealth:
     """The flags cover every op. The layer and the step of the origin are sure to be there."""
-    step_of, flags = query.column(trace, "step"), query.column(trace, "flags")
+    step_of = query.column(trace, "step")
+    flags = query.column(trace, "flags")
     steps, first_ops = np.unique(step_of, return_index=True)
     columns = [(int(part[0]), int(part[-1])) for part in np.array_split(steps, MAX_COLUMNS) if len(part)]
     starts = np.array([first for first, _ in columns])
@@ -235,7 +237,8 @@ def layer_health(trace: Trace, origin: Op | None, with_sizes: bool) -> LayerHeal
     for site, indices in query.by_site(trace):
         if (key := key_of(site)) not in layers:
             layers[key] = Layer(key, np.zeros((2, len(columns)), np.uint8))
-        layer, cells = layers[key], np.searchsorted(starts, step_of[indices], "right") - 1
+        layer = layers[key]
+        cells = np.searchsorted(starts, step_of[indices], "right") - 1
         np.bitwise_or.at(layer.flags[int(site.phase == "backward")], cells, flags[indices] & layout.TROUBLE | RAN)
         layer.makes_variable |= site.type == "VarHandleOp" and isinstance(key, str)
         if site.phase == "forward":

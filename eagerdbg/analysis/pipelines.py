@@ -19,19 +19,21 @@ class Failure:
     #: The exception's type, and its first line.
     error: str
     dropped: bool
+    error_type: str | None = None
 
 
 @dataclass(eq=False)
-class Stage:
+class StageTotals:
     """One line's stage, however often the program built it."""
 
     name: str
     file: str
     line: int
     spec: str
-    inputs: tuple["Stage", ...]
+    inputs: tuple["StageTotals", ...]
     #: How many elements a source holds, if TensorFlow knows, and if it was the same each time.
     size: int | None
+    method: str = ""
     builds: int = 0
     calls: int = 0
     read: int = 0
@@ -42,18 +44,23 @@ class Stage:
     failures: list[Failure] = field(default_factory=list)
 
 
-def _read_stages(process: Process, known: dict[Hashable, Stage]) -> dict[int, Stage]:
-    by_id: dict[int, Stage] = {}
+def _read_stages(process: Process, known: dict[Hashable, StageTotals]) -> dict[int, StageTotals]:
+    by_id: dict[int, StageTotals] = {}
     for built in process.events(events.StageBuilt):
-        key = built.name, *built.place, built.spec, tuple(by_id[each] for each in built.inputs if each in by_id)
-        stage = by_id[built.id] = known.setdefault(key, Stage(*key, built.size))
+        key = (
+            built.name,
+            *built.place,
+            built.spec,
+            tuple(by_id[input_id] for input_id in built.inputs if input_id in by_id),
+        )
+        stage = by_id[built.id] = known.setdefault(key, StageTotals(*key, built.size, built.method))
         stage.builds += 1
         if stage.size != built.size:
             stage.size = None
     return by_id
 
 
-def _add_counts(process: Process, by_id: dict[int, Stage]) -> None:
+def _add_counts(process: Process, by_id: dict[int, StageTotals]) -> None:
     for counts in process.events(events.StageCounts):
         for number, calls, read, delivered, seconds in counts.added:
             if stage := by_id.get(number):
@@ -68,19 +75,19 @@ def _add_counts(process: Process, by_id: dict[int, Stage]) -> None:
             stage.non_finite += 1
 
 
-def _add_failures(process: Process, by_id: dict[int, Stage]) -> None:
-    dropped = collections.Counter((each.stage, each.tag) for each in process.events(events.ElementDropped))
+def _add_failures(process: Process, by_id: dict[int, StageTotals]) -> None:
+    dropped = collections.Counter((drop.stage, drop.tag) for drop in process.events(events.ElementDropped))
     for failed in process.events(events.ElementFailed):
         with contextlib.suppress(*protos.MALFORMED):  # Damage can spoil its tag, or take its stage.
             key = failed.stage, failed.tag
-            failure = Failure(failed.stage, tags.sources(failed.tag), failed.error, dropped[key] > 0)
+            failure = Failure(failed.stage, tags.sources(failed.tag), failed.error, dropped[key] > 0, failed.error_type)
             dropped[key] -= 1
             by_id[failed.in_].failures.append(failure)
 
 
-def stages(trace: Trace) -> list[Stage]:
+def stages(trace: Trace) -> list[StageTotals]:
     """Each comes after its inputs."""
-    known: dict[Hashable, Stage] = {}
+    known: dict[Hashable, StageTotals] = {}
     for process in query.processes(trace):
         by_id = _read_stages(process, known)
         _add_counts(process, by_id)
@@ -88,7 +95,7 @@ def stages(trace: Trace) -> list[Stage]:
     return list(known.values())
 
 
-def unplaced_drops(trace: Trace, found: list[Stage]) -> int:
+def unplaced_drops(trace: Trace, found: list[StageTotals]) -> int:
     """Dropped elements that no stage has among its failures, such as those on which a kernel failed."""
     placed = sum(failure.dropped for stage in found for failure in stage.failures)
     return len(query.events(trace, events.ElementDropped)) - placed

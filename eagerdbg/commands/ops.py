@@ -3,6 +3,7 @@
 import argparse
 import functools
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from eagerdbg._python import frames
@@ -11,6 +12,7 @@ from eagerdbg.errors import UsageError
 from eagerdbg.trace import query, tags
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import walk
 from eagerdbg.views import summary
 from eagerdbg.views.output import BAD, DIM, HEADING, NAME, Line, Output, Styled
 
@@ -40,7 +42,7 @@ def _control(trace: Trace, op: Op, upstream: bool) -> list[Op]:
         return []
     test = (lambda site: site.stem in names) if upstream else (lambda site: op.name in site.control_inputs)
     found = (trace.ops[index] for index in query.select(trace, test, steps=op.step))
-    return list({each.name: each for each in found}.values())
+    return list({index.name: index for index in found}.values())
 
 
 def _stack_lines(trace: Trace, op: Op) -> Iterator[Line]:
@@ -56,8 +58,9 @@ def _stack_lines(trace: Trace, op: Op) -> Iterator[Line]:
 
 def _node_info(trace: Trace, args: argparse.Namespace) -> Output:
     op, count = _pick(trace, args)
-    consumers, control = trace.consumers(op), _control(trace, op, upstream=True)
-    dumps = [tensor for each in trace.get_ops(op.name) for tensor in each.outputs] if args.dumps else []
+    consumers = trace.consumers(op)
+    control = _control(trace, op, upstream=True)
+    dumps = [tensor for run in trace.get_ops(op.name) for tensor in run.outputs] if args.dumps else []
 
     def lines() -> Iterator[Line]:
         yield [Styled(op.name, NAME), f"  {op.type}, {op.phase}, step {op.step}"]
@@ -76,9 +79,9 @@ def _node_info(trace: Trace, args: argparse.Namespace) -> Output:
             yield Styled(f"  {'raised':<9}{op.error}", BAD)
         sections: dict[str, list[Line]] = {
             "inputs": [["  ", *summary.named_line(tensor)] for tensor in op.inputs],
-            "control inputs": [f"  {each.name}" for each in control],
+            "control inputs": [f"  {other.name}" for other in control],
             "outputs": [["  ", *summary.named_line(tensor)] for tensor in op.outputs],
-            f"consumers ({len(consumers)})": [f"  {each.name}" for each in consumers[:_CONSUMERS_SHOWN]],
+            f"consumers ({len(consumers)})": [f"  {user.name}" for user in consumers[:_CONSUMERS_SHOWN]],
             "attributes": [f"  {key} = {value}" for key, value in op.attrs.items()] if args.attributes else [],
             "dumps": [[f"  step {tensor.op.step}  ", *summary.named_line(tensor)] for tensor in dumps],
             "traceback": list(_stack_lines(trace, op)) if args.traceback else [],
@@ -94,7 +97,7 @@ def _node_info(trace: Trace, args: argparse.Namespace) -> Output:
             **{field: getattr(op, field) for field in ("device", "attrs", "error", "opaque", "element")},
             "forward": op.forward and summary.op_data(op.forward),
             "inputs": map(summary.tensor_data, op.inputs),
-            "control_inputs": [each.name for each in control],
+            "control_inputs": [other.name for other in control],
             "outputs": map(summary.tensor_data, op.outputs),
             "consumers": map(summary.op_data, consumers),
             "stack": [frame._asdict() for frame in op.stack],
@@ -123,17 +126,33 @@ def _neighbours(trace: Trace, op: Op, upstream: bool, control: bool) -> list[Op 
     return [*(op.inputs if upstream else trace.consumers(op)), *(_control(trace, op, upstream) if control else ())]
 
 
+@dataclass(eq=False)
+class _Branch:
+    depth: int
+    entry: Op | Tensor
+
+    @property
+    def op(self) -> Op | None:
+        return self.entry.producer if isinstance(self.entry, Tensor) else self.entry
+
+
 def _tree(trace: Trace, root: Op, args: argparse.Namespace, upstream: bool) -> Iterator[tuple[int, Op | Tensor, bool]]:
     """Depth first: each entry's depth, the op or tensor, and whether its branch is shown elsewhere."""
-    limit, seen = args.depth if args.recursive else 1, {root.index}
-    pending = [(1, each) for each in reversed(_neighbours(trace, root, upstream, args.control))]
-    while pending:
-        depth, entry = pending.pop()
-        op = entry.producer if isinstance(entry, Tensor) else entry
-        yield depth, entry, op is not None and op.index in seen and depth < limit
-        if op is not None and op.index not in seen and depth < limit:
-            seen.add(op.index)
-            pending += [(depth + 1, each) for each in reversed(_neighbours(trace, op, upstream, args.control))]
+    limit = args.depth if args.recursive else 1
+    opened = set()
+
+    def open_op(op: Op, depth: int) -> list[_Branch]:
+        opened.add(op.index)
+        return [_Branch(depth + 1, entry) for entry in _neighbours(trace, op, upstream, args.control)]
+
+    def below(branch: _Branch) -> list[_Branch]:
+        if branch.op is None or branch.depth >= limit or branch.op.index in opened:
+            return []
+        return open_op(branch.op, branch.depth)
+
+    for branch in walk(open_op(root, 0), below, depth_first=True):
+        is_repeated = branch.op is not None and branch.depth < limit and branch.op.index in opened
+        yield branch.depth, branch.entry, is_repeated
 
 
 def _list_tree(upstream: bool, trace: Trace, args: argparse.Namespace) -> Output:
@@ -161,7 +180,8 @@ def _list_tree(upstream: bool, trace: Trace, args: argparse.Namespace) -> Output
     return Output(lines, data)
 
 
-_list_inputs, _list_outputs = functools.partial(_list_tree, True), functools.partial(_list_tree, False)
+_list_inputs = functools.partial(_list_tree, True)
+_list_outputs = functools.partial(_list_tree, False)
 COMMANDS = (
     Command(("ni", "node_info"), "describe one op", _add_info_arguments, _node_info),
     Command(("li", "list_inputs"), "list what an op was computed from", _add_tree_arguments, _list_inputs),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
+from eagerdbg._tf import names
 from eagerdbg.trace import schema
 from eagerdbg.trace.records import Phase
 
@@ -10,6 +11,16 @@ from eagerdbg.trace.records import Phase
 DECODERS = frozenset("DecodeAndCropJpeg DecodeGif DecodeImage DecodeJpeg DecodePng".split())
 #: Goes before the names of the ops of a backward pass.
 BACKWARD_SCOPE = "gradient_tape/"
+
+
+def scope_of(name: str) -> str:
+    """Takes an op's name or stem. Gives its scope, which is the same in the forward and the backward pass."""
+    return name.removeprefix(BACKWARD_SCOPE).rpartition("/")[0]
+
+
+def layer_of(name: str) -> str:
+    """Takes an op's name or stem. Gives the scope of its layer; empty if it has none."""
+    return scope_of(name).removesuffix(names.SLICE_SCOPE).rstrip("/")
 
 
 class TensorType(NamedTuple):
@@ -42,4 +53,6 @@ class Site:
     @classmethod
     def from_body(cls, body: dict[str, Any]) -> "Site":
         # Our recorder writes every field but this one, so here a missing key has no default.
-        return schema.reader(cls)({each.name: body[each.name] for each in fields(cls) if each.name != "control_inputs"})
+        return schema.reader(cls)(
+            {member.name: body[member.name] for member in fields(cls) if member.name != "control_inputs"}
+        )

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from eagerdbg._python import imports
 from eagerdbg._python.patches import Patches, SharedPatches
-from eagerdbg._tf import requirements
+from eagerdbg._tf import names, requirements
 from eagerdbg._tf.keras import models
 from eagerdbg._tf.ops import pause
 from eagerdbg.training.events import Model, subscribers
@@ -40,11 +40,12 @@ def _fit(original: Method, *args: Any, **kwargs: Any) -> Any:
     except TypeError:  # Keras will say what is wrong with the call.
         call = None
     arguments = call.arguments if call else {}
-    callbacks = arguments.get("callbacks")
+    callbacks = arguments.get(names.CALLBACKS)
     for subscriber in reversed(subscribers):
         subscriber.fit_begins(args[0], arguments)
-    if call and arguments.get("callbacks") is not callbacks:
-        args, kwargs = call.args, call.kwargs
+    if call and arguments.get(names.CALLBACKS) is not callbacks:
+        args = call.args
+        kwargs = call.kwargs
     try:
         return original(*args, **kwargs)
     finally:
@@ -135,7 +136,8 @@ class _Updates:
 
 
 def _install(patches: Patches, keras: ModuleType, updating: Sequence[tuple[type, str]]) -> None:
-    updates, callbacks = _Updates(), keras.callbacks.CallbackList
+    updates = _Updates()
+    callbacks = keras.callbacks.CallbackList
     patches.wrap(keras.Model, "fit", _fit)
     for optimizer, method in updating:
         patches.wrap(optimizer, method, updates.apply)

@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from eagerdbg._python import notices
 from eagerdbg._python.patches import Patches
+from eagerdbg._tf import names
+from eagerdbg._tf.keras import attributes
 from eagerdbg.training import events, keras_adapter
 from eagerdbg.training.events import Model
 from eagerdbg.training.steps import StepCounter
@@ -25,11 +27,13 @@ class RunningFit(events.Subscriber):
 
     def __init__(self, on_end: Callable[[BaseException | None], None], take_step: TakeStep | None = None) -> None:
         self.patches = Patches()
-        self._on_end, self._take_step = on_end, take_step
+        self._on_end = on_end
+        self._take_step = take_step
 
     def begin(self, model: Model) -> None:
         self.end()
-        self._model, self._history = model, getattr(model, "history", None)
+        self._model = model
+        self._history = attributes.history_of(model)
         #: Counts the calls of `take_step`.
         self.counter = StepCounter()
         keras_adapter.hooks.hold(self.patches)
@@ -49,7 +53,7 @@ class RunningFit(events.Subscriber):
         return keras_adapter.telling_errors(model, original, model, *args, **kwargs)
 
     def _train_function(self, original: Train, batches: Iterator[Any]) -> Any:
-        if getattr(self._model, "history", None) is not self._history:
+        if attributes.history_of(self._model) is not self._history:
             # Our fit ended on an exception that nothing told of, and this is a later one.
             self.end()
             return original(batches)
@@ -74,7 +78,8 @@ class EveryFit(events.Subscriber):
     """Gives each `fit` a callback of one kind, unless it has one, until `patches` is undone."""
 
     def __init__(self, patches: Patches, kind: type[keras.callbacks.Callback], *arguments: object) -> None:
-        self._kind, self._arguments = kind, arguments
+        self._kind = kind
+        self._arguments = arguments
         self._fitted = False
         keras_adapter.hooks.hold(patches)
         events.subscribe(self, patches)
@@ -87,11 +92,11 @@ class EveryFit(events.Subscriber):
 
     def fit_begins(self, model: Model, arguments: dict[str, Any]) -> None:
         self._fitted = True
-        given = arguments.get("callbacks")
+        given = arguments.get(names.CALLBACKS)
         if isinstance(given, keras.callbacks.CallbackList):
             callbacks = given.callbacks
         else:
-            callbacks = arguments["callbacks"] = tf.nest.flatten(given or [])
+            callbacks = arguments[names.CALLBACKS] = tf.nest.flatten(given or [])
         if not any(isinstance(callback, self._kind) for callback in callbacks):
             # First, so that no checkpoint callback saves weights that a guard would have found spoiled.
             callbacks.insert(0, self._kind(*self._arguments))

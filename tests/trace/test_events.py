@@ -84,6 +84,24 @@ def test_keys_that_came_later_or_are_unknown_do_no_harm():
     assert (overview.ending(trace), trace.damage) == (events.RunError("ValueError", "no"), [])
 
 
+@pytest.mark.parametrize(
+    "note",
+    [
+        "eagerdbg: element 3 failed in map(parse) at a.py:2\n  source: a.csv, line 4",
+        "eagerdbg: an element failed in map(parse), before step 7: a.csv, line 4",
+    ],
+)
+def test_fields_that_an_earlier_release_wrote_only_as_text_are_filled_in(note):
+    stage = {"id": 1, "name": "map(parse)", "place": ["a.py", 2], "spec": "", "size": None, "inputs": []}
+    failed = {"in": 1, "stage": "map(parse)", "place": ["a.py", 2], "index": 3, "tag": "[]", "error": "KeyError: 1"}
+    end = {"ops": 0, "error": {"type": "KeyError", "message": "1", "notes": [note]}}
+    trace = trace_with(("stage", stage), ("failed", failed), ("end", end))
+    assert [built.method for built in query.events(trace, events.StageBuilt)] == ["map"]
+    (read,) = query.events(trace, events.ElementFailed)
+    assert (read.error_type, read.has_function) == ("KeyError", True)
+    assert eagerdbg.why(trace).summary == "element 3 raised KeyError in map(parse)"
+
+
 def test_the_settings_of_the_run_are_typed():
     trace = trace_with(run={"mode": "full", "steps": 5, "argv": ["train.py"]})
     assert query.run(trace) == events.Run(mode="full", steps=5, argv=("train.py",), tensorflow="2.x")

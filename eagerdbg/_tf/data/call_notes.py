@@ -333,6 +333,7 @@ def _fetch_plainly(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _install_notes(patches: Patches) -> None:
+    requirements.check(stage_table.REQUIRED)
     requirements.check(requirements.DEBUG_MODE)
     known: list[tuple[str | None, str]] = [(method, path) for method, path, _ in stage_table.all_builders()]
     for method, path in known + [(None, path) for path in _OTHER_BUILDERS]:

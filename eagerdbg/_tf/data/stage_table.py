@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from eagerdbg._tf import requirements
+
 
 class Names(NamedTuple):
     #: The dataset ops that the stage ends in, with spaces between them.
@@ -93,3 +95,8 @@ def methods_by_op() -> dict[str, str]:
         for op in names.ops.split():
             methods[op] = method
     return methods
+
+
+REQUIRED = requirements.Feature(
+    requirements.DEBUG_MODE.name, " ".join(path for _, path, always in all_builders() if always)
+)

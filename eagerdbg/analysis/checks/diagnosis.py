@@ -2,7 +2,7 @@
 
 import os
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from eagerdbg._python.display import Displayed
@@ -27,40 +27,50 @@ from eagerdbg.analysis.checks import (
     targets,
     training,
 )  # fmt: skip
-from eagerdbg.analysis.checks.kinds import SYMPTOMS, Kind
+from eagerdbg.analysis.checks.kinds import SYMPTOMS, ProblemKind
+from eagerdbg.analysis.notes import Note
+from eagerdbg.trace import query
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.trace import Trace
 
 Check = Callable[[Trace], Iterable[Problem]]
 
 #: For each kind: its check, then what that needs of a trace.
-CHECKS: dict[Kind, tuple[Check, *tuple[needs.Need, ...]]] = {
-    Kind.CONSTANT_OUTPUT: (outputs.constant_output, needs.all_ops),
-    Kind.TARGET_RANGE: (targets.target_range, needs.a_loss),
-    Kind.LOGITS_MISMATCH: (outputs.logits_mismatch, needs.a_loss),
-    Kind.LOSS_BROADCAST: (broadcasts.loss_broadcast, needs.a_loss),
-    Kind.NO_GRADIENT: (cut_gradients.no_gradient, cut_gradients.evidence),
-    Kind.UPDATES_SKIPPED: (precision.updates_skipped, needs.a_loss, needs.all_steps),
-    Kind.OVERFLOW: (precision.overflow, needs.all_ops),
-    Kind.RETRACING: (functions.retracing, needs.new_events, needs.tracing),
-    Kind.FROZEN_VALUE: (functions.frozen_value, needs.new_events),
-    Kind.DIVERGING: (curves.diverging, needs.a_loss, needs.steps(curves.STEPS_TO_DIVERGE)),
-    Kind.LOSS_SPIKE: (curves.loss_spike, needs.a_loss, needs.steps(curves.STEPS_TO_SPIKE)),
-    Kind.NOT_LEARNING: (learning.not_learning, needs.a_loss, needs.steps(learning.FEWEST_STEPS), learning.evidence),
-    Kind.INPUT_SCALE: (scales.input_scale, needs.a_loss),
-    Kind.VANISHING: (gradient_sizes.vanishing, needs.a_loss, needs.steps(2)),
-    Kind.EXPLODING: (gradient_sizes.exploding, needs.a_loss),
-    Kind.SATURATED: (activations.saturated, needs.a_loss, needs.new_events),
-    Kind.DEAD_UNITS: (activations.dead_units, needs.a_loss),
-    Kind.SPLIT_LEAK: (splits.split_leak, splits.evidence),
-    Kind.ZIP_OUT_OF_STEP: (orders.zip_out_of_step, needs.a_pipeline),
-    Kind.ORDER_CHANGES: (orders.order_changes, needs.a_pipeline, needs.all_ops, needs.all_steps),
-    Kind.FROZEN_SHUFFLE: (orders.frozen_shuffle, needs.a_pipeline, needs.all_ops, needs.all_steps),
-    Kind.ENDLESS_CACHE: (supplies.endless_cache, needs.a_pipeline),
-    Kind.RAN_OUT_OF_DATA: (supplies.ran_out_of_data, needs.new_events),
-    Kind.STARVED: (supplies.starved, needs.a_pipeline),
-    Kind.DECODER_WARNING: (decoders.decoder_warning, needs.new_events, needs.an_image),
+CHECKS: dict[ProblemKind, tuple[Check, *tuple[needs.Need, ...]]] = {
+    ProblemKind.CONSTANT_OUTPUT: (outputs.constant_output, needs.all_ops),
+    ProblemKind.TARGET_RANGE: (targets.target_range, needs.a_loss),
+    ProblemKind.LOGITS_MISMATCH: (outputs.logits_mismatch, needs.a_loss),
+    ProblemKind.LOSS_BROADCAST: (broadcasts.loss_broadcast, needs.a_loss),
+    ProblemKind.NO_GRADIENT: (cut_gradients.no_gradient, cut_gradients.evidence),
+    ProblemKind.UPDATES_SKIPPED: (precision.updates_skipped, needs.a_loss, needs.all_steps),
+    ProblemKind.OVERFLOW: (precision.overflow, needs.all_ops),
+    ProblemKind.RETRACING: (functions.retracing, needs.new_events, needs.tracing),
+    ProblemKind.FROZEN_VALUE: (functions.frozen_value, needs.new_events),
+    ProblemKind.DIVERGING: (curves.diverging, needs.a_loss, needs.steps(curves.STEPS_TO_DIVERGE)),
+    ProblemKind.LOSS_SPIKE: (curves.loss_spike, needs.a_loss, needs.steps(curves.STEPS_TO_SPIKE)),
+    ProblemKind.NOT_LEARNING: (
+        learning.not_learning,
+        needs.a_loss,
+        needs.steps(learning.FEWEST_STEPS),
+        learning.evidence,
+    ),
+    ProblemKind.INPUT_SCALE: (scales.input_scale, needs.a_loss),
+    ProblemKind.VANISHING: (gradient_sizes.vanishing, needs.a_loss, needs.steps(2)),
+    ProblemKind.EXPLODING: (gradient_sizes.exploding, needs.a_loss),
+    ProblemKind.SATURATED: (activations.saturated, needs.a_loss, needs.new_events),
+    ProblemKind.DEAD_UNITS: (activations.dead_units, needs.a_loss),
+    ProblemKind.SPLIT_LEAK: (splits.split_leak, splits.evidence),
+    ProblemKind.ZIP_OUT_OF_STEP: (orders.zip_out_of_step, needs.a_pipeline),
+    ProblemKind.ORDER_CHANGES: (orders.order_changes, needs.a_pipeline, needs.all_ops, needs.all_steps),
+    ProblemKind.FROZEN_SHUFFLE: (orders.frozen_shuffle, needs.a_pipeline, needs.all_ops, needs.all_steps),
+    ProblemKind.ENDLESS_CACHE: (supplies.endless_cache, needs.a_pipeline),
+    ProblemKind.RAN_OUT_OF_DATA: (supplies.ran_out_of_data, needs.new_events),
+    ProblemKind.STARVED: (supplies.starved, needs.a_pipeline),
+    ProblemKind.DECODER_WARNING: (decoders.decoder_warning, needs.new_events, needs.an_image),
 }
+#: The checks that also say what they measure in the last few backward passes, whether or not that is a problem.
+_NOTES = cut_gradients.notes, activations.notes, gradient_sizes.notes
+_PASSES_NOTED = 5
 
 
 @dataclass(frozen=True)
@@ -79,40 +89,47 @@ class Diagnosis(Displayed):
     incomplete: str | None = None
 
 
-class _Failure(str):
-    """Why a check that has all that it needs gave no result."""
+@dataclass(frozen=True)
+class _Outcome:
+    problems: Sequence[Problem] = ()
+    #: Why the check could not look for them.
+    not_checked: str | None = None
+    #: Whether it raised, though the trace has all that it needs.
+    has_failed: bool = False
 
 
-def _run(trace: Trace, kind: Kind) -> list[Problem] | str:
-    """The problems, or why they cannot be looked for."""
+def _run(trace: Trace, kind: ProblemKind) -> _Outcome:
     check, *wanted = CHECKS[kind]
     try:
-        return next(filter(None, (need(trace) for need in wanted)), None) or list(check(trace))
+        for need in wanted:
+            if missing := need(trace):
+                return _Outcome(not_checked=missing)
+        return _Outcome(list(check(trace)))
     except Exception as error:  # The other checks, and `why`, still have something to say.
         if trace.damage:
-            return _Failure(f"the trace is damaged: {trace.damage[0]}")
+            return _Outcome(not_checked=f"the trace is damaged: {trace.damage[0]}", has_failed=True)
         last = traceback.extract_tb(error.__traceback__)[-1]
         place = f"{os.path.basename(last.filename)}:{last.lineno}"
-        return _Failure(f"a bug in eagerdbg: {error!r} at {place}. Please report it")
+        return _Outcome(not_checked=f"a bug in eagerdbg: {error!r} at {place}. Please report it", has_failed=True)
 
 
-def _incomplete(trace: Trace, results: Iterable[list[Problem] | str]) -> str | None:
+def _incomplete(trace: Trace, outcomes: Iterable[_Outcome]) -> str | None:
     """A kind that does not apply, as `split_leak` does not without a pipeline, leaves the answer complete."""
     if gap := overview.unobserved(trace):
         return f"not observed: {gap}"
-    failures = (str(result) for result in results if isinstance(result, _Failure))
+    failures = (outcome.not_checked for outcome in outcomes if outcome.has_failed)
     return needs.all_ops(trace) or needs.new_events(trace) or next(failures, None)
 
 
-def _distinct(problems: list[Problem]) -> list[Problem]:
+def _distinct(problems: Sequence[Problem]) -> list[Problem]:
     """One for each line, the surest first."""
     found: dict[tuple[str, int], Problem] = {}
-    for each in sorted(problems, key=lambda each: each.certainty != "certain"):
-        found.setdefault((each.file, each.line), each)
+    for problem in sorted(problems, key=lambda problem: problem.certainty != "certain"):
+        found.setdefault((problem.file, problem.line), problem)
     return list(found.values())
 
 
-def _run_all(trace: Trace, kinds: Iterable[Kind]) -> dict[Kind, list[Problem] | str]:
+def _run_all(trace: Trace, kinds: Iterable[ProblemKind]) -> dict[ProblemKind, _Outcome]:
     try:
         return {kind: _run(trace, kind) for kind in kinds}
     finally:
@@ -120,17 +137,35 @@ def _run_all(trace: Trace, kinds: Iterable[Kind]) -> dict[Kind, list[Problem] | 
         readings.readings.cache_clear()
 
 
-def problems_of(trace: Trace, kind: Kind) -> list[Problem]:
-    result = _run_all(trace, [kind])[kind]
-    return [] if isinstance(result, str) else result
+def problems_of(trace: Trace, kind: ProblemKind) -> Sequence[Problem]:
+    return _run_all(trace, [kind])[kind].problems
+
+
+def gradient_notes(trace: Trace) -> tuple[Note, ...]:
+    """Notes on gradients that are finite and may still be wrong. They need less of a trace than problems do."""
+    passes = query.backward_passes(trace, last=_PASSES_NOTED)
+    found: list[Note] = []
+    if passes:
+        for notes in _NOTES:
+            found += notes(trace, passes)
+    return tuple(found)
 
 
 def diagnose(trace: Trace) -> Diagnosis:
-    results = _run_all(trace, Kind)
-    found = {kind: _distinct(result) for kind, result in results.items() if not isinstance(result, str)}
-    symptoms = {symptom for kind in found if found[kind] for symptom in SYMPTOMS.get(kind, ())}
-    problems = [each for kind in found if kind not in symptoms for each in found[kind]]
-    not_checked = [NotChecked(kind.value, str(result)) for kind, result in results.items() if isinstance(result, str)]
-    problems.sort(key=lambda each: each.certainty != "certain")
-    checked = tuple(kind.value for kind in found)
-    return Diagnosis(tuple(problems), checked, tuple(not_checked), _incomplete(trace, results.values()))
+    outcomes = _run_all(trace, ProblemKind)
+    symptoms: set[ProblemKind] = set()
+    for kind, outcome in outcomes.items():
+        if outcome.problems:
+            symptoms.update(SYMPTOMS.get(kind, ()))
+    problems = []
+    checked = []
+    not_checked = []
+    for kind, outcome in outcomes.items():
+        if outcome.not_checked:
+            not_checked.append(NotChecked(kind.value, outcome.not_checked))
+            continue
+        checked.append(kind.value)
+        if kind not in symptoms:
+            problems += _distinct(outcome.problems)
+    problems.sort(key=lambda problem: problem.certainty != "certain")
+    return Diagnosis(tuple(problems), tuple(checked), tuple(not_checked), _incomplete(trace, outcomes.values()))

@@ -3,7 +3,7 @@
 import enum
 
 
-class Kind(enum.StrEnum):
+class ProblemKind(enum.StrEnum):
     """Its value is a `Problem.kind`. Problems are listed in this order."""
 
     CONSTANT_OUTPUT = enum.auto()
@@ -33,25 +33,26 @@ class Kind(enum.StrEnum):
     DECODER_WARNING = enum.auto()
 
 
-_STUCK = frozenset({Kind.NOT_LEARNING, Kind.VANISHING})
-_BLOWN_UP = _STUCK | {Kind.DIVERGING, Kind.EXPLODING, Kind.SATURATED, Kind.DEAD_UNITS}
+_STUCK = frozenset({ProblemKind.NOT_LEARNING, ProblemKind.VANISHING})
+_BLOWN_UP = _STUCK | {ProblemKind.DIVERGING, ProblemKind.EXPLODING, ProblemKind.SATURATED, ProblemKind.DEAD_UNITS}
 
 #: Where a run has a problem of the first kind, those of the others are left out.
-SYMPTOMS: dict[Kind, frozenset[Kind]] = {
-    Kind.CONSTANT_OUTPUT: _STUCK | {Kind.TARGET_RANGE, Kind.LOGITS_MISMATCH, Kind.DEAD_UNITS},
-    Kind.TARGET_RANGE: _BLOWN_UP,
-    Kind.LOGITS_MISMATCH: _BLOWN_UP | {Kind.LOSS_SPIKE},
-    Kind.LOSS_BROADCAST: _STUCK,
-    Kind.NO_GRADIENT: _STUCK,
-    Kind.UPDATES_SKIPPED: _STUCK | {Kind.EXPLODING},
-    Kind.OVERFLOW: _STUCK | {Kind.UPDATES_SKIPPED, Kind.INPUT_SCALE},
-    Kind.INPUT_SCALE: _BLOWN_UP | {Kind.LOSS_SPIKE},
-    Kind.LOSS_SPIKE: _BLOWN_UP,
-    Kind.DIVERGING: _BLOWN_UP - {Kind.DIVERGING},
-    Kind.EXPLODING: _STUCK,
-    Kind.SATURATED: _STUCK,
-    Kind.DEAD_UNITS: _STUCK,
-    Kind.VANISHING: frozenset({Kind.NOT_LEARNING}),
-    Kind.ZIP_OUT_OF_STEP: frozenset({Kind.NOT_LEARNING}),
-    Kind.FROZEN_VALUE: frozenset({Kind.NOT_LEARNING}),
+SYMPTOMS: dict[ProblemKind, frozenset[ProblemKind]] = {
+    ProblemKind.CONSTANT_OUTPUT: _STUCK
+    | {ProblemKind.TARGET_RANGE, ProblemKind.LOGITS_MISMATCH, ProblemKind.DEAD_UNITS},
+    ProblemKind.TARGET_RANGE: _BLOWN_UP,
+    ProblemKind.LOGITS_MISMATCH: _BLOWN_UP | {ProblemKind.LOSS_SPIKE},
+    ProblemKind.LOSS_BROADCAST: _STUCK,
+    ProblemKind.NO_GRADIENT: _STUCK,
+    ProblemKind.UPDATES_SKIPPED: _STUCK | {ProblemKind.EXPLODING},
+    ProblemKind.OVERFLOW: _STUCK | {ProblemKind.UPDATES_SKIPPED, ProblemKind.INPUT_SCALE},
+    ProblemKind.INPUT_SCALE: _BLOWN_UP | {ProblemKind.LOSS_SPIKE},
+    ProblemKind.LOSS_SPIKE: _BLOWN_UP,
+    ProblemKind.DIVERGING: _BLOWN_UP - {ProblemKind.DIVERGING},
+    ProblemKind.EXPLODING: _STUCK,
+    ProblemKind.SATURATED: _STUCK,
+    ProblemKind.DEAD_UNITS: _STUCK,
+    ProblemKind.VANISHING: frozenset({ProblemKind.NOT_LEARNING}),
+    ProblemKind.ZIP_OUT_OF_STEP: frozenset({ProblemKind.NOT_LEARNING}),
+    ProblemKind.FROZEN_VALUE: frozenset({ProblemKind.NOT_LEARNING}),
 }

@@ -2,21 +2,20 @@
 
 import numpy as np
 
+from eagerdbg._tf import names
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.trace import query
 from eagerdbg.trace.records import Array, Op
 from eagerdbg.trace.trace import Trace
 
-#: The methods in which Keras 3, and the legacy optimizers of tf_keras, call a schedule.
-_SCHEDULING = "_get_current_learning_rate", "_decayed_lr"
-
 
 def _gives_rate(op: Op) -> bool:
     if not op.outputs or not values.is_float(op.outputs[0]):
         return False
-    is_read = (values.variable_of(op.outputs[0]) or "").endswith("learning_rate")
-    return is_read or any(frame.function in _SCHEDULING for frame in op.stack)
+    if names.LEARNING_RATE.search(values.variable_of(op.outputs[0]) or ""):
+        return True
+    return names.LEARNING_RATE_SCHEDULE.is_in(op.stack)
 
 
 def _ops(trace: Trace) -> Array:
@@ -32,7 +31,7 @@ def halfway_and_last(trace: Trace, loss: Loss) -> tuple[float, float] | None:
     before = [ops[(ops > start) & (ops < limit)] for limit in (middle, end)]
     if loss.takes_turns or not len(before[0]):
         return None
-    halfway, last = (values.scalar(trace.ops[each[-1]].outputs[0]) for each in before)
+    halfway, last = (values.scalar(trace.ops[indices[-1]].outputs[0]) for indices in before)
     return halfway, last
 
 

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import training
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import line_of, problem
+from eagerdbg.analysis.checks.step_graph import made_by
 from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.analysis.values import is_bad
 from eagerdbg.trace import layout, query
 from eagerdbg.trace.backward import BackwardPass, may_scale_its_loss
 from eagerdbg.trace.problem import Problem
-from eagerdbg.trace.records import Op
+from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import chain
 
 #: For each op that turns an infinity into 0, the position of the input that it divides by.
 _DIVISORS = {"RealDiv": 1, "Div": 1, "DivNoNan": 1, "Reciprocal": 0, "Rsqrt": 0}
@@ -20,20 +22,19 @@ _DIVISORS = {"RealDiv": 1, "Div": 1, "DivNoNan": 1, "Reciprocal": 0, "Rsqrt": 0}
 _NO_OVERFLOW = frozenset({"Exp", "Log", "Log1p", *_DIVISORS})
 _MAX_OPS_BACK = 5000
 #: Keras starts at 2**15 and halves the scale at each skip.
-_SETTLING, _FEWEST = 16, 3
+_SETTLING = 16
+_FEWEST = 3
 
 
-def _first_bad(op: Op, position: int) -> Op | None:
-    """The op that made the non-finite values in one input of this one, from finite inputs."""
-    tensor = op.inputs[position]
-    for _ in range(_MAX_OPS_BACK):
-        if tensor.producer is None or tensor.variable:
-            return None
-        earlier = next(filter(is_bad, tensor.op.inputs), None)
-        if earlier is None:
-            return tensor.op
-        tensor = earlier
-    return None
+def _bad_input(tensor: Tensor) -> Tensor | None:
+    op = made_by(tensor)
+    return None if op is None else next(filter(is_bad, op.inputs), None)
+
+
+def _first_bad(tensor: Tensor) -> Op | None:
+    """The op that made the non-finite values in this tensor, from finite inputs."""
+    first = chain(tensor, _bad_input, _MAX_OPS_BACK)[-1]
+    return None if _bad_input(first) else made_by(first)
 
 
 def overflow(trace: Trace) -> Iterator[Problem]:
@@ -44,20 +45,20 @@ def overflow(trace: Trace) -> Iterator[Problem]:
             position = _DIVISORS.get(user.type)
             if position is None or user.phase != "forward" or not user.outputs or is_bad(user.outputs[0]):
                 continue
-            origin = _first_bad(user, position) if is_bad(user.inputs[position]) else None
+            origin = _first_bad(user.inputs[position]) if is_bad(user.inputs[position]) else None
             if origin and origin.type not in _NO_OVERFLOW and origin.outputs[0].dtype == "float16" and origin.inputs:
                 if origin.type == "Cast" and origin.inputs[0].producer is None:  # A constant, as in a mask.
                     continue
                 message = f"{origin.name} overflows float16, which ends at 65504, and {user.name} turns that into 0"
                 fix = "cast to float32 before this line"
-                yield problem(Kind.OVERFLOW, "certain", line_of(trace, origin), message, fix, step=origin.step)
+                yield problem(ProblemKind.OVERFLOW, "certain", line_of(trace, origin), message, fix, step=origin.step)
 
 
 def _spoiled_by(trace: Trace, backward: BackwardPass) -> Op | None:
     for _, place in backward.source_gradients:
         if (gradient := query.tensor_at(trace, *place)) and is_bad(gradient):
-            position = next((at for at, each in enumerate(gradient.op.inputs) if is_bad(each)), None)
-            return gradient.op if position is None else _first_bad(gradient.op, position)
+            given = next(filter(is_bad, gradient.op.inputs), None)
+            return gradient.op if given is None else _first_bad(given)
     return None
 
 
@@ -69,9 +70,12 @@ def _divides_by_zero(op: Op) -> bool:
 def _skipped(trace: Trace, loss: Loss) -> Problem | None:
     flags = query.column(trace, "flags")
     spoiled = [
-        each for each in loss.passes if any(flags[at] & layout.NON_FINITE for _, (at, _) in each.source_gradients)
+        backward
+        for backward in loss.passes
+        if any(flags[at] & layout.NON_FINITE for _, (at, _) in backward.source_gradients)
     ]
-    count, total = len(spoiled), len(loss.passes)
+    count = len(spoiled)
+    total = len(loss.passes)
     if count < _FEWEST or 2 * count <= total:
         return None
     names = loss.variables
@@ -83,13 +87,13 @@ def _skipped(trace: Trace, loss: Loss) -> Problem | None:
     if origin and _divides_by_zero(origin):
         message = f"{start}: {(origin.forward or origin).name} divides by zero, at any scale"
         fix = "keep its input away from 0, as by adding a small number"
-        return problem(Kind.UPDATES_SKIPPED, "certain", line_of(trace, origin), message, fix)
+        return problem(ProblemKind.UPDATES_SKIPPED, "certain", line_of(trace, origin), message, fix)
     if count < total and count <= _SETTLING:
         return None
     message = f"{start}, as the gradients were not finite" + (f", first in {origin.name}" if origin else "")
     place = line_of(trace, origin) if origin else loss.place
     return problem(
-        Kind.UPDATES_SKIPPED, "likely", place, message, "lower the initial scale, or compute this in float32"
+        ProblemKind.UPDATES_SKIPPED, "likely", place, message, "lower the initial scale, or compute this in float32"
     )
 
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import training
-from eagerdbg.analysis.checks.step_graph import PRODUCTS
+from eagerdbg.analysis.op_types import DELIVERIES, PRODUCTS
 from eagerdbg.trace import events, lineage, query, tags
 from eagerdbg.trace.ops import Process
 from eagerdbg.trace.records import Element, Op, Source
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import walk
 
 #: Of each pipeline, at most so many sources are looked at.
 _MAX_SOURCES = 200_000
@@ -22,30 +22,30 @@ _MAX_OPS_FOLLOWED = 200
 
 
 @dataclass(eq=False)
-class Stage:
+class StageNode:
     built: events.StageBuilt
-    inputs: list["Stage"]
+    inputs: list["StageNode"]
 
     @property
     def method(self) -> str:
-        return self.built.name.partition("(")[0]
+        return self.built.method
 
     @functools.cached_property
-    def upstream(self) -> list["Stage"]:
+    def upstream(self) -> list["StageNode"]:
         """This stage and all that feed it, each once and after its inputs."""
-        return list(dict.fromkeys([*(stage for each in self.inputs for stage in each.upstream), self]))
+        return list(dict.fromkeys([*(stage for earlier in self.inputs for stage in earlier.upstream), self]))
 
-    def having(self, *methods: str) -> list["Stage"]:
-        return [each for each in self.upstream if each.method in methods]
+    def having(self, *methods: str) -> list["StageNode"]:
+        return [stage for stage in self.upstream if stage.method in methods]
 
     @functools.cached_property
     def recipe(self) -> tuple[object, ...]:
         """The same for a pipeline that the program builds again, as for each epoch."""
-        return tuple((each.built.name, each.built.place, each.built.count) for each in self.upstream)
+        return tuple((stage.built.name, stage.built.place, stage.built.count) for stage in self.upstream)
 
     @property
-    def roots(self) -> list["Stage"]:
-        return [each for each in self.upstream if not each.inputs]
+    def roots(self) -> list["StageNode"]:
+        return [stage for stage in self.upstream if not stage.inputs]
 
 
 def _loop_reads_last_name(trace: Trace, delivery: Op) -> bool:
@@ -58,17 +58,27 @@ def _loop_reads_last_name(trace: Trace, delivery: Op) -> bool:
         for loop in [node] if isinstance(node, ast.For) else getattr(node, "generators", []):
             is_ours = delivery.line in (loop.iter.lineno, getattr(node, "lineno", None))
             if is_ours and isinstance(loop.target, ast.Tuple):
-                last = {each.id for each in ast.walk(loop.target.elts[-1]) if isinstance(each, ast.Name)}
-                names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
-                return any(each.id in last and isinstance(each.ctx, ast.Load) for each in names)
+                last = {part.id for part in ast.walk(loop.target.elts[-1]) if isinstance(part, ast.Name)}
+                names = (part for part in ast.walk(node) if isinstance(part, ast.Name))
+                return any(name.id in last and isinstance(name.ctx, ast.Load) for name in names)
     return False
+
+
+def _types_after(trace: Trace, index: int, slot: int) -> set[str]:
+    """The types of the first ops that the values of one output went through."""
+
+    def later(user: int) -> list[int]:
+        return [] if query.site_of(trace, user).type in lineage.VALUE_FREE else lineage.consumers(trace.ops, user)
+
+    users = walk(lineage.consumers(trace.ops, index, slot), later, limit=_MAX_OPS_FOLLOWED)
+    return {query.site_of(trace, user).type for user in users} - lineage.VALUE_FREE - {"Identity"}
 
 
 @dataclass(eq=False)
 class Reading:
     """One pass over a pipeline, or the start of one."""
 
-    last: Stage
+    last: StageNode
     #: The ops that handed its elements to the program.
     ops: list[int] = field(default_factory=list)
     elements: list[Element] = field(default_factory=list)
@@ -77,24 +87,19 @@ class Reading:
 
     @property
     def rows(self) -> Iterator[tuple[Source, ...]]:
-        return (row for each in self.elements for row in each.rows or [each.sources])
+        return (row for element in self.elements for row in element.rows or [element.sources])
 
     @functools.cached_property
     def sources(self) -> list[Source]:
         """In order; none if one is unknown."""
-        found = [source for each in self.elements for source in each.sources]
+        found = [source for element in self.elements for source in element.sources]
         return [] if any(source.kind == "unknown" for source in found) else found
 
     def uses(self, trace: Trace) -> list[set[str]]:
         """For each tensor of the first element, the types of the ops that its values went through."""
-        index, found = self.ops[0], []
-        for slot in range(len(query.site_of(trace, index).outputs)):
-            pending = lineage.consumers(trace.ops, index, slot)
-            for each in pending:
-                if len(pending) < _MAX_OPS_FOLLOWED and query.site_of(trace, each).type not in lineage.VALUE_FREE:
-                    pending += sorted(set(lineage.consumers(trace.ops, each)) - set(pending))
-            found.append({query.site_of(trace, each).type for each in pending} - lineage.VALUE_FREE - {"Identity"})
-        return found
+        index = self.ops[0]
+        slots = range(len(query.site_of(trace, index).outputs))
+        return [_types_after(trace, index, slot) for slot in slots]
 
     def runs_model(self, trace: Trace) -> bool:
         return any(types & PRODUCTS for types in self.uses(trace))
@@ -105,19 +110,22 @@ class Reading:
         return len(uses) > 1 and (bool(uses[-1]) or _loop_reads_last_name(trace, trace.ops[self.ops[0]]))
 
 
-def _stages_of(process: Process) -> dict[int, Stage]:
-    found: dict[int, Stage] = {}
+def _stages_of(process: Process) -> dict[int, StageNode]:
+    found: dict[int, StageNode] = {}
     for built in process.events(events.StageBuilt):
-        found.setdefault(built.id, Stage(built, [found[each] for each in built.inputs if each in found]))
+        found.setdefault(
+            built.id, StageNode(built, [found[input_id] for input_id in built.inputs if input_id in found])
+        )
     return found
 
 
 def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[Reading]:
-    stages, found = _stages_of(process), []
+    stages = _stages_of(process)
+    found = []
     current: dict[int, Reading] = {}
     counts = dict.fromkeys(stages, 0)
-    training_pipelines: set[Stage] = set()
-    deliveries = query.select(trace, lambda site: site.type in values.DELIVERIES, among=[process])
+    training_pipelines: set[StageNode] = set()
+    deliveries = query.select(trace, lambda site: site.type in DELIVERIES, among=[process])
     for index in deliveries[query.column(trace, "element")[deliveries] >= 0].tolist():
         seen = query.element_event(trace, index, events.ElementSeen)
         if seen is None or seen.pipeline is None or seen.pipeline not in stages:
@@ -134,7 +142,7 @@ def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[R
             counts[seen.pipeline] += len(element.sources)
     # One function may build a pipeline anew for each epoch, and those for evaluation too.
     recipes = {stage.recipe for stage in training_pipelines}
-    updates = np.array([each.last_op or 0 for loss in training.losses(trace) for each in loss.passes])
+    updates = np.array([backward.last_op or 0 for loss in training.losses(trace) for backward in loss.passes])
     for reading, later in itertools.zip_longest(found, found[1:]):
         end = reading.ops[-1] if reading.ops[1:] else (later.ops[0] if later else len(trace.ops))
         has_updates = bool(np.any((updates > reading.ops[0]) & (updates < end)))
@@ -145,5 +153,5 @@ def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[R
 @functools.lru_cache(maxsize=1)
 def readings(trace: Trace) -> list[Reading]:
     """In the order in which they began."""
-    trained_on = {op.index for graph in training.graphs(trace) for op in graph.ops if op.type in values.DELIVERIES}
-    return [each for process in query.processes(trace) for each in _readings_of(trace, process, trained_on)]
+    trained_on = {op.index for graph in training.graphs(trace) for op in graph.ops if op.type in DELIVERIES}
+    return [reading for process in query.processes(trace) for reading in _readings_of(trace, process, trained_on)]

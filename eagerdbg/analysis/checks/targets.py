@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import loss_terms, training
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.loss_terms import CrossEntropy, Distance, Family
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import StepGraph, maker, origin
@@ -20,7 +20,8 @@ _RANGES = {
 }  # fmt: skip
 _ROUNDING = 0.01
 #: How far targets may overshoot, as a share of their spread, and still be noise; and how far surely not.
-_NOISE, _NO_NOISE = 0.2, 0.45
+_NOISE = 0.2
+_NO_NOISE = 0.45
 
 
 def _bounds(op: Op) -> tuple[float, float] | None:
@@ -35,7 +36,8 @@ def _out_of_reach(trace: Trace, term: Distance) -> Iterator[Problem]:
     if activation is None or (bounds := _bounds(activation)) is None:
         return
     low, high = bounds
-    smallest, largest = lowest(term.targets), highest(term.targets)
+    smallest = lowest(term.targets)
+    largest = highest(term.targets)
     spread = max(largest, min(high, 1)) - min(smallest, low)
     beyond = (max(low - smallest, 0) + max(largest - high, 0)) / spread
     if beyond > _NOISE:
@@ -43,7 +45,7 @@ def _out_of_reach(trace: Trace, term: Distance) -> Iterator[Problem]:
         message = f"the targets of a batch are {values.span(term.targets)}, and {activation.name} gives {reach}"
         fix = "drop the last activation, or scale the targets into its range"
         certainty: Certainty = "certain" if beyond > _NO_NOISE else "likely"
-        yield problem(Kind.TARGET_RANGE, certainty, line_of(trace, activation), message, fix)
+        yield problem(ProblemKind.TARGET_RANGE, certainty, line_of(trace, activation), message, fix)
 
 
 def _row_sum(targets: Tensor) -> tuple[str, str] | None:
@@ -67,17 +69,18 @@ def _row_sum(targets: Tensor) -> tuple[str, str] | None:
 
 
 def _not_accepted(trace: Trace, term: CrossEntropy, targets: Tensor) -> Iterator[Problem]:
-    place, name = line_of(trace, term.last), term.family.value
+    place = line_of(trace, term.last)
+    name = term.family.value
     if lowest(targets) < -_ROUNDING or highest(targets) > 1 + _ROUNDING:
         message = f"{name} takes targets from 0 to 1, and is given values {values.span(targets)}"
         # Counts and advantages are meant as weights of the classes, and noise in a GAN's labels is meant too.
         is_far = lowest(targets) < -0.5 or highest(targets) > 1.5
         if is_far or term.family is Family.CATEGORICAL:
             certainty: Certainty = "certain" if term.family is Family.BINARY else "likely"
-            yield problem(Kind.TARGET_RANGE, certainty, place, message, "map the labels to 0 and 1")
+            yield problem(ProblemKind.TARGET_RANGE, certainty, place, message, "map the labels to 0 and 1")
     elif term.family is Family.CATEGORICAL and (wrong := _row_sum(targets)):
         message = f"{name} wants each row of the targets to sum to 1, and they {wrong[0]}"
-        yield problem(Kind.TARGET_RANGE, "likely", place, message, wrong[1])
+        yield problem(ProblemKind.TARGET_RANGE, "likely", place, message, wrong[1])
 
 
 def _not_a_distribution(trace: Trace, softmax: Op | None, targets: Tensor | None) -> Iterator[Problem]:
@@ -87,7 +90,7 @@ def _not_a_distribution(trace: Trace, softmax: Op | None, targets: Tensor | None
     if abs(total - 1) > _NOISE / 2 and len(targets.shape or ()) == 2:
         message = f"each row of {softmax.name} sums to 1, and those of the targets sum to {number(total)} on average"
         fix = "end the model in a sigmoid for several labels in a row, and in no activation for other values"
-        yield problem(Kind.TARGET_RANGE, "likely", line_of(trace, softmax), message, fix)
+        yield problem(ProblemKind.TARGET_RANGE, "likely", line_of(trace, softmax), message, fix)
 
 
 def _one_minus(tensor: Tensor) -> Tensor | None:
@@ -104,12 +107,14 @@ def _written_out(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
         if log.type != "Log" or _one_minus(log.inputs[0]) is None:
             continue
         for op in (user for user in graph.users(log) if user.type == "Mul" and not loss_terms.is_masked(graph, user)):
-            for targets in filter(None, (_one_minus(each) for each in op.inputs if not graph.is_learned(each))):
+            for targets in filter(None, (_one_minus(factor) for factor in op.inputs if not graph.is_learned(factor))):
                 if lowest(targets) < -0.5 or highest(targets) > 1.5:
                     message = (
                         f"this cross-entropy takes targets from 0 to 1, and is given values {values.span(targets)}"
                     )
-                    yield problem(Kind.TARGET_RANGE, "likely", line_of(trace, op), message, "map the labels to 0 and 1")
+                    yield problem(
+                        ProblemKind.TARGET_RANGE, "likely", line_of(trace, op), message, "map the labels to 0 and 1"
+                    )
 
 
 def _in_graph(trace: Trace, graph: StepGraph) -> Iterator[Problem]:

@@ -5,10 +5,12 @@ import itertools
 from collections.abc import Sequence
 
 from eagerdbg.analysis import batches, growth, values
+from eagerdbg.analysis.op_types import DELIVERIES
+from eagerdbg.analysis.stacks import is_users_where
 from eagerdbg.analysis.why.causes.cause import Blame, Cause
 from eagerdbg.analysis.why.finding import BatchRole, Finding
-from eagerdbg.analysis.why.origins import Origin
-from eagerdbg.analysis.why.suspects import SELECTS, Hop
+from eagerdbg.analysis.why.origins import FaultOrigin
+from eagerdbg.analysis.why.suspects import Hop
 from eagerdbg.trace import tags
 from eagerdbg.trace.events import ElementFailed, ElementSeen
 from eagerdbg.trace.records import Array, Element, Op, Tensor
@@ -34,8 +36,8 @@ def _with_these_rows(finding: Finding, element: Element, rows: list[int]) -> Fin
 def _is_thinned_by_where(hop: Hop) -> bool:
     """Whether a tf.where of the user's drops some of the values on their way. Dropout picks at random."""
     for before, after in itertools.pairwise(hop.onward()):
-        selects = after.op.type in SELECTS and after.op.phase == "forward" and "where" in after.op.code
-        if selects and values.count(after.tensor, after.value) < values.count(before.tensor, before.value):
+        is_thinned = values.count(after.tensor, after.value) < values.count(before.tensor, before.value)
+        if is_thinned and is_users_where(after.op):
             return True
     return False
 
@@ -63,7 +65,7 @@ def _blame(trace: Trace, op: Op, cause: Cause) -> Blame:
 
 def item_on(path: Sequence[Op]) -> Op | None:
     """The op that gave an item of a PyDataset. The stages of the dataset that Keras makes of one mean nothing."""
-    return next((op for op in path if op.element and any(each.kind == "item" for each in op.element.sources)), None)
+    return next((op for op in path if op.element and any(source.kind == "item" for source in op.element.sources)), None)
 
 
 def _rows_of(element: Element, batch: Element) -> tuple[int, ...]:
@@ -76,7 +78,7 @@ def _rows_of(element: Element, batch: Element) -> tuple[int, ...]:
     return holding if len(holding) == 1 else ()
 
 
-def with_rows(trace: Trace, finding: Finding, origin: Origin, cause: Cause) -> Finding:
+def with_rows(trace: Trace, finding: Finding, origin: FaultOrigin, cause: Cause) -> Finding:
     op = origin.hop.op
     if item := item_on(finding.path):
         given = next((hop for hop in origin.hop.onward() if hop.op == item), origin.hop)
@@ -86,14 +88,15 @@ def with_rows(trace: Trace, finding: Finding, origin: Origin, cause: Cause) -> F
         return finding
     element = tags.element(record.stage, record.index, record.tag)
     if element.rows is None and not batches.is_batch(record.tag) and (op.element or origin.call):
-        leaving = next((each.element for each in finding.path if each.type in values.DELIVERIES and each.element), None)
+        leaving = next((later.element for later in finding.path if later.type in DELIVERIES and later.element), None)
         batch = leaving or element
         return dataclasses.replace(finding, batch=batch.sources, rows=_rows_of(element, batch), sources=element.sources)
     blame = _blame(trace, op, cause)
     if blame in (Blame.NO_INPUT, Blame.BATCH):
         role: BatchRole = "whole" if blame is Blame.BATCH else "innocent"
         return dataclasses.replace(finding, batch=element.sources, _batch_role=role)
-    at, size = cause.at or _places(origin.hop), len(element.rows or ())
+    at = cause.at or _places(origin.hop)
+    size = len(element.rows or ())
     rows = batches.rows_at(op, *at, size) if at and size else []
     # What goes wrong in most rows is the program's doing, unless the rows came that way.
     if rows and (len(rows) <= max(size // 2, 1) or origin.call or cause.at):

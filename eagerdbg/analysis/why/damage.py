@@ -1,21 +1,21 @@
 """Finds the non-finite values that reached a variable or a loss."""
 
 import heapq
-import itertools
 from collections.abc import Callable, Iterator
 
+from eagerdbg._tf import names
 from eagerdbg.analysis.values import is_bad
 from eagerdbg.trace import layout, lineage, query
 from eagerdbg.trace.backward import BackwardPass
 from eagerdbg.trace.records import Tensor
 from eagerdbg.trace.sites import Site
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import walk
 
 _PASS_ON = frozenset("AssignVariableOp Cast Fill Identity Max Maximum Min Minimum Neg ReadVariableOp".split())
 _UPDATES = "Assign", "Apply"
-_MAX_OPS_IN_CHECK, _MAX_OPS_TO_GRADIENT = 100, 200
-#: Where Keras keeps the mean of the loss.
-_KERAS_LOSS = "loss/total", "total_loss/total"
+_MAX_OPS_IN_CHECK = 100
+_MAX_OPS_TO_GRADIENT = 200
 
 
 def is_total(tensor: Tensor) -> bool:
@@ -28,20 +28,20 @@ def in_variables(trace: Trace, wanted: Callable[[str | None], bool] = lambda nam
         return any(wanted(kind.variable) for kind in site.outputs if kind.variable or site.type.startswith(_UPDATES))
 
     for op in map(trace.ops.__getitem__, query.select(trace, updates, layout.NON_FINITE)):
-        updated = (each for each in op.outputs if each.variable or op.type.startswith(_UPDATES))
-        yield from (each for each in updated if is_bad(each) and wanted(each.variable))
+        updated = (output for output in op.outputs if output.variable or op.type.startswith(_UPDATES))
+        yield from (tensor for tensor in updated if is_bad(tensor) and wanted(tensor.variable))
 
 
 def _follows_a_gradient(trace: Trace, update: Tensor) -> bool:
-    nearest = itertools.islice(lineage.upstream(trace.ops, update.op.index), _MAX_OPS_TO_GRADIENT)
-    own = {update.op.index}
-    for index, consumer in nearest:
-        site = query.site_of(trace, index)
-        if consumer in own and site.phase == "backward":
-            return True
-        if consumer in own and not any(kind.variable for kind in site.outputs):
-            own.add(index)
-    return False
+    """Whether it was computed from an op of a backward pass, other than through a variable."""
+
+    def earlier(index: int) -> list[int]:
+        if any(output.variable for output in query.site_of(trace, index).outputs):
+            return []
+        return lineage.producers(trace.ops, index)
+
+    nearest = walk(lineage.producers(trace.ops, update.op.index), earlier, limit=_MAX_OPS_TO_GRADIENT)
+    return any(query.site_of(trace, index).phase == "backward" for index in nearest)
 
 
 def in_weights(trace: Trace, trained: set[str]) -> Iterator[Tensor]:
@@ -55,15 +55,15 @@ def in_weights(trace: Trace, trained: set[str]) -> Iterator[Tensor]:
     unnamed: dict[tuple[str | None, int | None, str], bool] = {}
     for tensor in in_variables(trace, is_weight):
         key = tensor.op.file, tensor.op.line, tensor.op.type
-        if tensor.variable == "Variable" and not unnamed.get(key):
+        if tensor.variable == names.UNNAMED_VARIABLE and not unnamed.get(key):
             unnamed[key] = key not in unnamed and _follows_a_gradient(trace, tensor)
-        if tensor.variable != "Variable" or unnamed[key]:
+        if tensor.variable != names.UNNAMED_VARIABLE or unnamed[key]:
             yield tensor
 
 
-def trains(each: BackwardPass) -> bool:
+def trains(backward: BackwardPass) -> bool:
     """A sampler or an attack differentiates too, but not by variables."""
-    return any(source.variable for source in each.sources)
+    return any(source.variable for source in backward.sources)
 
 
 def is_scaled_loss(trace: Trace, tensor: Tensor) -> bool:
@@ -78,18 +78,22 @@ def in_targets(trace: Trace) -> Iterator[Tensor]:
     flags = query.column(trace, "flags")
     if not (flags & layout.NON_FINITE).any():
         return
-    for each in filter(trains, query.all_backward_passes(trace)):
-        targets = (query.tensor_at(trace, *place) for place in each.targets if flags[place[0]] & layout.NON_FINITE)
+    for backward in filter(trains, query.all_backward_passes(trace)):
+        targets = (query.tensor_at(trace, *place) for place in backward.targets if flags[place[0]] & layout.NON_FINITE)
         yield from (loss for loss in targets if loss and is_bad(loss) and not is_scaled_loss(trace, loss))
 
 
+def _is_keras_loss(variable: str | None) -> bool:
+    return names.LOSS_TOTAL.search(variable or "") is not None
+
+
 def in_losses(trace: Trace) -> Iterator[Tensor]:
-    in_keras = in_variables(trace, lambda name: name in _KERAS_LOSS)
+    in_keras = in_variables(trace, _is_keras_loss)
     return heapq.merge(in_keras, in_targets(trace), key=lambda tensor: tensor.op.step)
 
 
 def is_metric(tensor: Tensor) -> bool:
-    return tensor.variable not in _KERAS_LOSS and any(frame.function == "update_state" for frame in tensor.op.stack)
+    return not _is_keras_loss(tensor.variable) and names.METRIC_UPDATE.is_in(tensor.op.stack)
 
 
 def in_failed_check(trace: Trace, file: str | None, line: int | None) -> Iterator[Tensor]:

@@ -1,20 +1,19 @@
 """Makes a finding of the origin of a non-finite value."""
 
 import dataclasses
-import itertools
-import re
 
-from eagerdbg._python import frames
+from eagerdbg._tf import error_text, names
 from eagerdbg.analysis import batches, growth, overview
-from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.analysis.notes import Note, NoteKind
 from eagerdbg.analysis.overview import GapKind
+from eagerdbg.analysis.stacks import ran_inside
 from eagerdbg.analysis.values import number
 from eagerdbg.analysis.why import blame, causes, columns, mismatches
 from eagerdbg.analysis.why.causes import gradients, labels
 from eagerdbg.analysis.why.causes.cause import FROM_OUTSIDE, Cause, CauseKind, Fix
 from eagerdbg.analysis.why.causes.overflows import UNSCALED
-from eagerdbg.analysis.why.finding import Finding
-from eagerdbg.analysis.why.origins import Kind, Origin, OriginSearch
+from eagerdbg.analysis.why.finding import Finding, with_gap, with_plain_cause
+from eagerdbg.analysis.why.origins import FaultOrigin, OriginKind, OriginSearch
 from eagerdbg.trace import query
 from eagerdbg.trace.events import BadArrayRows, ElementSeen
 from eagerdbg.trace.records import Op, Source, Tensor
@@ -22,24 +21,24 @@ from eagerdbg.trace.trace import Trace
 
 _LOSE_OPS = GapKind.FILTER, GapKind.STEPS, GapKind.DAMAGE
 _EXPLAINING_GAPS = {
-    Kind.COMPILED: [GapKind.FUNCTIONS, GapKind.COMPILED],
-    Kind.PLAIN_DATASET: [GapKind.PIPELINE],
-    Kind.LOST: [GapKind.TRIMMED],
-    Kind.VARIABLE: [GapKind.TRIMMED],
+    OriginKind.COMPILED: [GapKind.FUNCTIONS, GapKind.COMPILED],
+    OriginKind.PLAIN_DATASET: [GapKind.PIPELINE],
+    OriginKind.LOST: [GapKind.TRIMMED],
+    OriginKind.VARIABLE: [GapKind.TRIMMED],
 }
 #: Weights that have grown this much are the cause, even of a formula that has a sturdier form.
 _BEYOND_DOUBT = 1e3
-_KERAS_OWN = re.compile(r"keras[/\\]src[/\\](layers|losses|metrics)")
 
 
 def with_cause(finding: Finding, cause: Cause) -> Finding:
     text = f"{cause.text}; {cause.aside}" if cause.aside else cause.text
-    return dataclasses.replace(finding, cause=text, fix=cause.fix and cause.fix.value, _cause_kind=(text, cause.kind))
+    return dataclasses.replace(finding, cause=text, fix=cause.fix and cause.fix.value, _cause_kind=cause.kind)
 
 
 def _since(trace: Trace, grown: growth.Growth) -> str:
     if grown.since is not None:
-        first, last = grown.since[0], grown.since[-1]
+        first = grown.since[0]
+        last = grown.since[-1]
         return f"from step {first}" if first == last else f"from a step between {first} and {last}"
     if grown.onset is None:
         return f"before step {trace.ops[0].step}, where the recording begins"
@@ -49,7 +48,7 @@ def _since(trace: Trace, grown: growth.Growth) -> str:
 
 
 def _name(grown: growth.Growth) -> str:
-    return "a variable" if grown.variable == "Variable" else grown.variable
+    return "a variable" if grown.variable == names.UNNAMED_VARIABLE else grown.variable
 
 
 def _diverged(trace: Trace, finding: Finding, op: Op, cause: Cause, grown: growth.Growth) -> Finding:
@@ -66,12 +65,13 @@ def _diverged(trace: Trace, finding: Finding, op: Op, cause: Cause, grown: growt
         return blame.with_places(trace, with_cause(finding, cause), delivery, cause)
     fix = Fix.LOWER_RATE if growth.trained(trace) else None
     if delivery and (usual := batches.usual_size(trace, delivery)) >= UNSCALED:
-        text, fix = f"{text}, on batches with values up to {number(usual)}", Fix.SCALE_INPUTS
+        text = f"{text}, on batches with values up to {number(usual)}"
+        fix = Fix.SCALE_INPUTS
     finding = blame.with_batch(dataclasses.replace(finding, _batch_role="innocent"), batches.element_behind(trace, op))
     return with_cause(finding, Cause(text + then, fix, kind=cause.kind))
 
 
-def _by_size(trace: Trace, finding: Finding, origin: Origin, cause: Cause) -> Finding:
+def _by_size(trace: Trace, finding: Finding, origin: FaultOrigin, cause: Cause) -> Finding:
     """Either the batch is odd, or the weights have grown, or the formula is frail."""
     op = origin.hop.op
     delivery = batches.delivery_behind(trace, op)
@@ -91,19 +91,19 @@ def _on_an_empty_replica(trace: Trace, finding: Finding, op: Op) -> Finding | No
     if (short := batches.short_batch(trace, op)) is None:
         return None
     shares, replicas = short
-    count = sum((each.outputs[0].shape or (1,))[0] for each in shares)
+    count = sum((delivery.outputs[0].shape or (1,))[0] for delivery in shares)
     text = (
         f"the batch of step {op.step} has only {count} row{'' if count == 1 else 's'} for {replicas} replicas, "
         f"so a replica gets none, and {op.type} has no values to work on"
     )
-    sources = tuple(source for each in shares if each.element for source in each.element.sources)
+    sources = tuple(source for delivery in shares if delivery.element for source in delivery.element.sources)
     return with_cause(
         dataclasses.replace(finding, batch=sources, _batch_role="whole"),
         Cause(text, Fix.DROP_REMAINDER, kind=CauseKind.NO_VALUES),
     )
 
 
-def _through_where(trace: Trace, origin: Origin, cause: Cause) -> Cause:
+def _through_where(trace: Trace, origin: FaultOrigin, cause: Cause) -> Cause:
     """Adds that the value did harm only in the backward pass, if a tf.where is why."""
     for hop in origin.hop.onward():
         if hop.op.phase == "forward" and hop.after and hop.after.op.phase == "backward":
@@ -111,19 +111,16 @@ def _through_where(trace: Trace, origin: Origin, cause: Cause) -> Cause:
     return cause
 
 
-def _is_inside_keras(op: Op) -> bool:
-    """Whether the op's line is in one of Keras's own layers or losses, where the user cannot change it."""
-    inner = itertools.takewhile(lambda frame: frames.owner_of(frame.file) is not frames.Owner.USER, op.stack[::-1])
-    return any(_KERAS_OWN.search(frame.file) for frame in inner)
-
-
-def _made_by_op(trace: Trace, finding: Finding, origin: Origin) -> Finding:
-    op, cause = origin.hop.op, _through_where(trace, origin, causes.cause_of(trace, origin.hop))
-    if any(each.health is None and each.producer is None and each.dtype == "unknown" for each in op.inputs):
+def _made_by_op(trace: Trace, finding: Finding, origin: FaultOrigin) -> Finding:
+    op = origin.hop.op
+    cause = _through_where(trace, origin, causes.cause_of(trace, origin.hop))
+    if any(tensor.health is None and tensor.producer is None and tensor.dtype == "unknown" for tensor in op.inputs):
         cause = dataclasses.replace(cause, text=f"{cause.text} (or an input that the dump does not have)")
     if on_replica := _on_an_empty_replica(trace, finding, op):
         return on_replica
-    out_of_reach = cause.fix not in (None, *FROM_OUTSIDE) and _is_inside_keras(op.forward or op)
+    # The user cannot change a line of Keras's.
+    is_in_keras = ran_inside(op.forward or op, names.KERAS_LAYER_LOSS_OR_METRIC)
+    out_of_reach = is_in_keras and cause.fix not in (None, *FROM_OUTSIDE)
     if out_of_reach:
         cause = dataclasses.replace(cause, fix=None)
     if cause.by_size:
@@ -133,7 +130,7 @@ def _made_by_op(trace: Trace, finding: Finding, origin: Origin) -> Finding:
     return dataclasses.replace(finding, fix=Fix.REPAIR_INPUT.value) if out_of_reach and finding.rows else finding
 
 
-def _with_rival(trace: Trace, finding: Finding, origin: Origin) -> Finding:
+def _with_rival(trace: Trace, finding: Finding, origin: FaultOrigin) -> Finding:
     """Where the trace cannot tell which branch a tf.where selected."""
     for hop in origin.hop.onward():
         other = OriginSearch(trace).follow([hop.rival]) if hop.rival else None
@@ -142,30 +139,26 @@ def _with_rival(trace: Trace, finding: Finding, origin: Origin) -> Finding:
                 f"both branches of {hop.user.name} hold {hop.value}, and the trace cannot tell which it selected; "
                 f"--mode full can. The other comes from {op.name}"
             )
-            notes = (*finding.notes, Note("candidate", op.name, text, op.file, op.line))
+            notes = (*finding.notes, Note(NoteKind.CANDIDATE, op.name, text, op.file, op.line))
             return dataclasses.replace(finding, summary=f"{finding.summary}, or else {op.name} did", notes=notes)
     return finding
 
 
-def _from_mismatch(trace: Trace, origin: Origin, reached: Tensor) -> Finding | None:
-    for each in mismatches.in_trace(trace):
-        if each.call is not None and each.call.index == origin.hop.op.index:
-            finding = mismatches.finding_for(each)
+def _from_mismatch(trace: Trace, origin: FaultOrigin, reached: Tensor) -> Finding | None:
+    for mismatch in mismatches.in_trace(trace):
+        if mismatch.call is not None and mismatch.call.index == origin.hop.op.index:
+            finding = mismatches.finding_for(mismatch)
             whole = tuple({step.index: step for step in (*finding.path, *origin.path())}.values())
             finding = dataclasses.replace(finding, path=whole, damage=reached)
-            if each.op and each.op.error:
-                return of_error(trace, finding, each.op)
-            return blame.with_element(finding, batches.element_behind(trace, each.op or origin.hop.op))
+            if mismatch.op and mismatch.op.error:
+                return of_error(trace, finding, mismatch.op)
+            return blame.with_element(finding, batches.element_behind(trace, mismatch.op or origin.hop.op))
     return None
-
-
-def kernel_message(message: str) -> str:
-    return message.rpartition("}} ")[2].partition(" [Op:")[0]
 
 
 def of_error(trace: Trace, finding: Finding, op: Op) -> Finding:
     """Adds the cause and the input of an op that raised."""
-    cause = labels.cause_of(op, kernel_message(op.error.message if op.error else ""))
+    cause = labels.cause_of(op, error_text.kernel_message(op.error.message if op.error else ""))
     return blame.with_places(trace, with_cause(finding, cause), op, cause)
 
 
@@ -175,53 +168,54 @@ def _bad_array_rows(trace: Trace, op: Op) -> tuple[Source, ...]:
     return tuple(Source("row", None, row, label=name) for name, row in noted[-1].bad) if noted else ()
 
 
-def _only_seen(trace: Trace, finding: Finding, origin: Origin, what: str) -> Finding:
+def _only_seen(trace: Trace, finding: Finding, origin: FaultOrigin, what: str) -> Finding:
     """For a value that came from outside the recorded ops."""
-    gaps, op = {gap.kind: gap for gap in overview.gaps(trace)}, origin.hop.op
+    gaps = {gap.kind: gap for gap in overview.gaps(trace)}
+    op = origin.hop.op
     finding = dataclasses.replace(finding, summary=f"the input held {what}", _only_seen=True)
     in_data = dataclasses.replace(causes.IN_DATA, text=causes.IN_DATA.text + columns.describe(trace, origin.hop))
     cause = _through_where(trace, origin, in_data)
     finding = blame.with_rows(trace, with_cause(finding, cause), origin, in_data)
-    if origin.kind in (Kind.PIPELINE_DATA, Kind.PIPELINE_CODE) and (item := blame.item_on(finding.path)):
+    if origin.kind in (OriginKind.PIPELINE_DATA, OriginKind.PIPELINE_CODE) and (item := blame.item_on(finding.path)):
         record = query.element_event(trace, item.index, ElementSeen)
         file, line = record.place if record else (op.file, op.line)
         text = "__getitem__ made it outside TensorFlow, or read it" + columns.describe(trace, origin.hop)
         finding = dataclasses.replace(finding, summary=f"the PyDataset gave {what}", file=file, line=line)
-        return dataclasses.replace(finding, cause=text) if cause is in_data else finding
-    if origin.kind is Kind.PIPELINE_DATA or (origin.kind is Kind.INPUT and cause is not in_data):
+        return with_plain_cause(finding, text, finding.fix) if cause is in_data else finding
+    if origin.kind is OriginKind.PIPELINE_DATA or (origin.kind is OriginKind.INPUT and cause is not in_data):
         return finding
-    if origin.kind is Kind.PIPELINE_CODE and origin.call:
-        (file, line), summary = origin.call.place, f"Python code in {origin.call.stage} returned {what}"
+    if origin.kind is OriginKind.PIPELINE_CODE and origin.call:
+        file, line = origin.call.place
+        summary = f"Python code in {origin.call.stage} returned {what}"
         text = "code outside TensorFlow, such as NumPy, made it or read it" + columns.first_place(origin.hop)
-        fix = "look at that function's result"
-        return dataclasses.replace(finding, summary=summary, file=file, line=line, cause=text, fix=fix)
-    if origin.kind is Kind.INPUT and any(frame.function == "adapt" for frame in op.stack):
+        finding = dataclasses.replace(finding, summary=summary, file=file, line=line)
+        return with_plain_cause(finding, text, "look at that function's result")
+    if origin.kind is OriginKind.INPUT and names.ADAPT.is_in(op.stack):
         text = "the layer's adapt computed it from data that has such a value, and keeps it for every batch"
         return with_cause(finding, Cause(text, Fix.REPAIR_INPUT))
-    if origin.kind is Kind.INPUT and gaps.keys().isdisjoint(_LOSE_OPS):
+    if origin.kind is OriginKind.INPUT and gaps.keys().isdisjoint(_LOSE_OPS):
         text = "no recorded op made it: it came from Python or NumPy, or from before the recording"
         text += columns.first_place(origin.hop)
-        return dataclasses.replace(finding, cause=text, fix="check the array that this line is given")
-    if origin.kind is Kind.PLAIN_DATASET and (arrays := _bad_array_rows(trace, op)):
+        return with_plain_cause(finding, text, "check the array that this line is given")
+    if origin.kind is OriginKind.PLAIN_DATASET and (arrays := _bad_array_rows(trace, op)):
         return dataclasses.replace(finding, summary=f"the arrays given to fit held {what}", sources=arrays)
-    gap = next((gaps[kind] for kind in (*_EXPLAINING_GAPS.get(origin.kind, ()), *_LOSE_OPS) if kind in gaps), None)
-    return dataclasses.replace(
-        finding,
-        status="unknown",
-        summary=f"the {what}, comes from code that was not observed",
-        cause=f"not observed: {gap.text}" if gap else "it was there before the recording began",
-        fix=gap.remedy if gap else "start recording earlier, or find the first bad step with --guard",
-    )
+    summary = f"the {what}, comes from code that was not observed"
+    finding = dataclasses.replace(finding, status="unknown", summary=summary)
+    for kind in (*_EXPLAINING_GAPS.get(origin.kind, ()), *_LOSE_OPS):
+        if kind in gaps:
+            return with_gap(finding, gaps[kind])
+    fix = "start recording earlier, or find the first bad step with --guard"
+    return with_plain_cause(finding, "it was there before the recording began", fix)
 
 
-def explain(trace: Trace, origin: Origin, reached: Tensor) -> Finding:
+def explain(trace: Trace, origin: FaultOrigin, reached: Tensor) -> Finding:
     op = origin.hop.op
-    if origin.kind is Kind.COMPILED and (finding := _from_mismatch(trace, origin, reached)):
+    if origin.kind is OriginKind.COMPILED and (finding := _from_mismatch(trace, origin, reached)):
         return finding
     what = f"{origin.hop.value} in step {op.step}"
     summary = f"{op.name} made {what}" + (f", in the gradient of {op.forward.name}" if op.forward else "")
     finding = Finding("found", summary, op, op.file, op.line, tuple(origin.path()), reached)
-    if origin.kind is Kind.OP:
+    if origin.kind is OriginKind.OP:
         finding = _made_by_op(trace, finding, origin)
     else:
         finding = _only_seen(trace, finding, origin, f"{what}, first seen at {op.name}")

@@ -2,7 +2,7 @@
 
 from eagerdbg.analysis import batches
 from eagerdbg.analysis.checks import diagnosis
-from eagerdbg.analysis.checks.kinds import Kind
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.why import root_cause
 from eagerdbg.trace import query
 from eagerdbg.trace.trace import Trace
@@ -19,7 +19,7 @@ def _of_finding(trace: Trace) -> list[int]:
 
 
 def _of_spike(trace: Trace) -> list[int]:
-    for problem in diagnosis.problems_of(trace, Kind.LOSS_SPIKE):
+    for problem in diagnosis.problems_of(trace, ProblemKind.LOSS_SPIKE):
         return query.select(trace, steps=problem.step)[:1].tolist()
     return []
 

@@ -6,19 +6,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from eagerdbg._python import frames
+from eagerdbg._tf import names
 from eagerdbg.analysis import overview
+from eagerdbg.analysis.op_types import SELECTS
 from eagerdbg.analysis.overview import GapKind, State
 from eagerdbg.analysis.values import is_bad
 from eagerdbg.analysis.why import damage, failures
-from eagerdbg.analysis.why.suspects import SELECTS
 from eagerdbg.trace import events, layout, lineage, query, tags
-from eagerdbg.trace.ops import Place
+from eagerdbg.trace.ops import OpSlot
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.walk import walk
 
 _TESTS = frozenset("IsNan IsInf IsFinite".split())
-#: These hand a tensor to the program or to its user. In a session, `_Retval` gives a fetched one.
-_SHOW = frozenset("_Retval StringFormat Print WriteScalarSummary WriteSummary".split())
+#: These hand a tensor to the program or to its user.
+_SHOW = frozenset({names.RESULT_OP, "StringFormat", "Print", "WriteScalarSummary", "WriteSummary"})
 #: These make a NaN into an answer that looks right.
 _HIDE_NAN = frozenset({"ArgMax", "ArgMin"})
 _MAX_OPS_FOLLOWED = 2000
@@ -54,31 +56,34 @@ class Results:
         self._by_tfdbg = query.run(trace).tfdbg is not None
         self._gaps = {gap.kind for gap in overview.gaps(trace)}
         self._flags = query.column(trace, "flags")
-        self._error, self._state = overview.ending(trace), overview.state(trace)
+        self._error = overview.ending(trace)
+        self._state = overview.state(trace)
 
     @functools.cached_property
-    def _tapes(self) -> tuple[set[Place], set[Place], set[Place]]:
+    def _tapes(self) -> tuple[set[OpSlot], set[OpSlot], set[OpSlot]]:
         """The gradients that were asked for; what they are gradients of; and of those, the ones that were a means."""
         passes = query.all_backward_passes(self._trace)
-        gradients = {place for each in passes for _, place in each.source_gradients}
+        gradients = {place for backward in passes for _, place in backward.source_gradients}
         means = {
             target
-            for each in passes
-            if not damage.trains(each) and any(self._users(place) for _, place in each.source_gradients)
-            for target in each.targets
+            for backward in passes
+            if not damage.trains(backward) and any(self._users(place) for _, place in backward.source_gradients)
+            for target in backward.targets
         }
-        return gradients, {place for each in passes for place in each.targets}, means
+        return gradients, {place for backward in passes for place in backward.targets}, means
 
     @functools.cached_property
-    def _kept_inside(self) -> set[Place]:
+    def _kept_inside(self) -> set[OpSlot]:
         """The outputs of the ops in a tf.function that it did not return."""
-        trace, found = self._trace, set[Place]()
+        trace = self._trace
+        found = set[OpSlot]()
         for process in query.processes(trace):
             bad = query.select(trace, flags=layout.NON_FINITE, among=[process])
             # After a mismatch, a function's results are those of its compiled call.
-            replaced = [each.call for each in process.events(events.Mismatch) if each.call is not None]
+            replaced = [mismatch.call for mismatch in process.events(events.Mismatch) if mismatch.call is not None]
             for call in process.events(events.FunctionReturned):
-                first, last = process.index_of_serial(call.first), process.index_of_serial(call.after - 1)
+                first = process.index_of_serial(call.first)
+                last = process.index_of_serial(call.after - 1)
                 if (
                     first is None
                     or last is None
@@ -93,12 +98,13 @@ class Results:
                 found |= outputs - set(map(process.place, call.bad))
         return found
 
-    def _users(self, place: Place) -> list[int]:
+    def _users(self, place: OpSlot) -> list[int]:
         return lineage.consumers(self._trace.ops, *place)
 
-    def _is_left(self, place: Place) -> bool:
+    def _is_left(self, place: OpSlot) -> bool:
         """Whether no recorded op used it, except to differentiate it or to show it."""
-        trace, (gradients, targets, means) = self._trace, self._tapes
+        trace = self._trace
+        gradients, targets, means = self._tapes
         backward = query.site_of(trace, place[0]).phase == "backward"
         # A tape also computes gradients that nobody asked for.
         if (backward and not self._by_tfdbg and place not in gradients) or place in means:
@@ -127,16 +133,17 @@ class Results:
         """Whether it is a by-product of a library that has tested for the origin's values, or has dropped them."""
         if not _is_inside_a_package(result.op):
             return False
-        trace, flags = self._trace, self._flags
-        pending, seen = [origin.index], {origin.index}
-        for index in pending:
-            for user in set(lineage.consumers(trace.ops, index)) - seen:
-                op_type, is_finite = query.site_of(trace, user).type, not flags[user] & layout.NON_FINITE
-                if is_finite and (op_type in SELECTS or op_type in _TESTS):
-                    return True
-                seen.add(user)
-                if not is_finite and len(pending) < _MAX_OPS_FOLLOWED:
-                    pending.append(user)
+        trace = self._trace
+
+        def is_finite(index: int) -> bool:
+            return not self._flags[index] & layout.NON_FINITE
+
+        def later(index: int) -> list[int]:
+            return [] if is_finite(index) else lineage.consumers(trace.ops, index)
+
+        for user in walk(lineage.consumers(trace.ops, origin.index), later, limit=_MAX_OPS_FOLLOWED):
+            if is_finite(user) and query.site_of(trace, user).type in SELECTS | _TESTS:
+                return True
         return False
 
     @functools.cached_property
@@ -147,7 +154,9 @@ class Results:
 
     def is_certain(self, result: Tensor) -> bool:
         """False if an op that the trace lacks may have used it."""
-        trace, op, error = self._trace, result.op, self._error
+        trace = self._trace
+        op = result.op
+        error = self._error
         if self._gaps & {GapKind.FILTER, GapKind.DAMAGE}:
             return False
         if self._is_cut_short or (
@@ -159,4 +168,4 @@ class Results:
     def _came_round_again(self, op: Op) -> bool:
         """Whether a loop has run this op once more, as one does that counts no steps."""
         site = query.site_of(self._trace, op.index)
-        return bool(query.select(self._trace, lambda each: each is site)[-1] > op.index)
+        return bool(query.select(self._trace, lambda other: other is site)[-1] > op.index)

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from eagerdbg.analysis import values
+from eagerdbg.analysis.op_types import ELEMENTWISE, SELECTS
 from eagerdbg.analysis.values import Value, count, values_in
 from eagerdbg.trace.records import Array, Op, Tensor
+from eagerdbg.trace.walk import walk
 
 # An infinity comes out of these with the sign that it went in with...
 _KEEP_SIGN = frozenset(
@@ -18,13 +20,6 @@ _KEEP_SIGN = frozenset(
 _FROM_POSITIVE = frozenset("Exp Expm1 Log Log1p Softplus Sqrt".split())
 # The inputs whose infinities can reach the output, where that is not all of them.
 _CARRIERS = {"RealDiv": [0], "Div": [0], "DivNoNan": [0], "Reciprocal": [], "Rsqrt": [], "SqrtGrad": [1]}
-SELECTS = "Select", "SelectV2"
-#: Each value of their output comes from those at the same place in their inputs.
-ELEMENTWISE = frozenset(
-    """Abs Acos Acosh Add AddN AddV2 Asin Atanh BiasAdd Cast Cos Cosh Div DivNoNan Exp Expm1 FloorDiv FloorMod Identity
-    Inv Lgamma Log Log1p Maximum Minimum Mul Neg Pow RealDiv Reciprocal Relu Rsqrt Select SelectV2 Sigmoid Sin Sinh
-    Softplus Sqrt Square SquaredDifference StopGradient Sub Tanh Xdivy Xlogy""".split()
-)
 
 
 @dataclass(frozen=True)
@@ -61,15 +56,17 @@ class Hop:
         return places if self.selected is None else places & self.selected
 
 
+def _contents(tensor: Tensor) -> tuple[Tensor, ...]:
+    """What an optional or a tensor list was made from."""
+    return tensor.op.inputs if tensor.dtype == "variant" and tensor.producer else ()
+
+
 def _numeric_inputs(op: Op) -> Iterator[tuple[int, Tensor]]:
-    """An op's inputs, looking into the optionals and tensor lists among them."""
-    pending, seen = list(enumerate(op.inputs)), set()
-    for position, tensor in pending:
-        if tensor.dtype != "variant":
-            yield position, tensor
-        elif tensor.producer and tensor.op.index not in seen:
-            seen.add(tensor.op.index)
-            pending += [(position, inner) for inner in tensor.op.inputs]
+    """An op's inputs with their positions, looking into the optionals and tensor lists among them."""
+    for position, given in enumerate(op.inputs):
+        for tensor in walk([given], _contents):
+            if tensor.dtype != "variant":
+                yield position, tensor
 
 
 def _can_give(op: Op, position: int, given: Value, value: Value) -> bool:
@@ -89,32 +86,35 @@ def _narrowed(hop: Hop, places: Array | None) -> Hop | None:
 
 
 def _branches(hop: Hop) -> list[Hop]:
-    op, shape = hop.tensor.op, hop.tensor.shape or ()
+    op = hop.tensor.op
+    shape = hop.tensor.shape or ()
     found = {
         taken: Hop(branch, hop.value, hop, op)
         for taken, branch in zip((True, False), op.inputs[1:], strict=False)
         if count(branch, hop.value)
     }
-    condition, places = values.known(op.inputs[0]), hop.places()
+    condition = values.known(op.inputs[0])
+    places = hop.places()
     if condition is not None and condition.size and condition.min() == condition.max():
-        narrowed = [_narrowed(each, places) for taken, each in found.items() if taken == bool(condition.flat[0])]
+        narrowed = [_narrowed(lead, places) for taken, lead in found.items() if taken == bool(condition.flat[0])]
         return list(filter(None, narrowed))
     if condition is not None and places is not None:
         if op.type == "Select":  # It takes one condition for each row.
             condition = condition.reshape(condition.shape + (1,) * (len(shape) - condition.ndim))
-        return list(filter(None, (_narrowed(each, places & (condition == taken)) for taken, each in found.items())))
+        return list(filter(None, (_narrowed(lead, places & (condition == taken)) for taken, lead in found.items())))
     if len(found) < 2:
         return list(found.values())
     pairs = (found[True], found[False]), (found[False], found[True])
-    for each, other in pairs:
+    for lead, other in pairs:
         if other.tensor.shape == shape and count(hop.tensor, hop.value) > count(other.tensor, hop.value):
-            return [each, other]
-    return [dataclasses.replace(each, rival=other) for each, other in pairs]
+            return [lead, other]
+    return [dataclasses.replace(lead, rival=other) for lead, other in pairs]
 
 
 def suspects(hop: Hop) -> list[Hop]:
     """The likeliest first."""
-    op, wanted = hop.tensor.op, count(hop.tensor, hop.value)
+    op = hop.tensor.op
+    wanted = count(hop.tensor, hop.value)
     if op.type in SELECTS and op.inputs:
         return _branches(hop)
     if inner := values.unwrapped(hop.tensor):
@@ -127,8 +127,8 @@ def suspects(hop: Hop) -> list[Hop]:
     ]
     if op.type == "AssignVariableOp":
         # It only passes values on, and discards what the variable held.
-        found = [each for each in found if each.value == hop.value and each.tensor is not op.inputs[0]]
+        found = [lead for lead in found if lead.value == hop.value and lead.tensor is not op.inputs[0]]
     if op.type in ELEMENTWISE:
-        found = list(filter(None, (_narrowed(each, hop.selected) for each in found)))
-    passed_on = [each for each in found if each.value == hop.value] if hop.value == Value.NAN else []
-    return sorted(passed_on or found, key=lambda each: (count(each.tensor, each.value) != wanted, each.tensor.op.index))
+        found = list(filter(None, (_narrowed(lead, hop.selected) for lead in found)))
+    passed_on = [lead for lead in found if lead.value == hop.value] if hop.value == Value.NAN else []
+    return sorted(passed_on or found, key=lambda lead: (count(lead.tensor, lead.value) != wanted, lead.tensor.op.index))

@@ -59,7 +59,8 @@ class PipelineFailure:
             with unseen(), contextlib.suppress(*messages.OP_ERRORS):
                 replay.show(*self.call, self.index)
         where = self.stage.id, self.stage.name, self.place
-        stream.event(events.ElementFailed(*where, self.index, self.tag.decode(), messages.first_line(self.error)))
+        what = messages.first_line(self.error), type(self.error).__name__, bool(self.stage.function)
+        stream.event(events.ElementFailed(*where, self.index, self.tag.decode(), *what))
 
 
 def is_same(again: Exception, error: Exception) -> bool:

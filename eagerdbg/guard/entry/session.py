@@ -12,7 +12,7 @@ from eagerdbg.guard.search.failures import Failures
 from eagerdbg.guard.search.held_signals import HeldSignals
 from eagerdbg.guard.search.verdicts import Verdicts
 from eagerdbg.training import variables
-from eagerdbg.training.step_numbers import Place, StepNumbers
+from eagerdbg.training.step_numbers import FitPosition, StepNumbers
 from eagerdbg.training.variables import Health
 
 
@@ -25,7 +25,7 @@ class Session:
         self.verdicts = Verdicts(options, self.health, self.signals, self.run_record)
         self.failures = Failures(options.dump_dir, self.signals, self.run_record)
         #: The batch that `fit` is training on.
-        self.place: Place | None = None
+        self.place: FitPosition | None = None
         #: By the identity of a weight of each model.
         self.levels: dict[int, LossLevel] = {}
         #: Variables to guard besides those that the steps are seen to use.

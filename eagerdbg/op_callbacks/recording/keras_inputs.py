@@ -16,6 +16,8 @@ import tensorflow as tf
 
 from eagerdbg._python import frames, imports
 from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._tf import names
+from eagerdbg._tf.keras import attributes
 from eagerdbg._tf.keras import inputs as keras_arguments
 from eagerdbg._tf.ops import pause, tensors
 from eagerdbg._tf.types import TfTensor
@@ -53,8 +55,8 @@ class _Part:
         if hasattr(self.given, "iloc") and str(index := self.given.index[row]) != str(row):
             text += f" (index {index})"
         if columns and hasattr(self.given, "columns"):
-            names = ", ".join(repr(str(self.given.columns[column])) for column in columns)
-            text += f", column{'s' if columns[1:] else ''} {names}"
+            listed = ", ".join(repr(str(self.given.columns[column])) for column in columns)
+            text += f", column{'s' if columns[1:] else ''} {listed}"
         return text
 
 
@@ -167,7 +169,7 @@ _inputs: list[_Arrays | _Items] = []
 def _take(named: Mapping[str, object], patches: Patches) -> _Arrays | _Items | None:
     named = {name: given for name, given in named.items() if given is not None}
     first = next(iter(named.values()), None)
-    if keras_arguments.is_py_dataset(first):
+    if attributes.is_py_dataset(first):
         found: _Arrays | _Items = _Items(first, patches)
     elif named and not isinstance(first, tf.data.Dataset):
         found = _Arrays(named)
@@ -218,10 +220,10 @@ def _around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     given = keras_arguments.arguments_of(original, *args, **kwargs)
     with Patches() as patches:
         # Keras may copy one array of weights for each output, and then only the second of these fits a batch.
-        if given.get("sample_weight") is not None:
-            _take({name: given.get(name) for name in ("x", "y", "sample_weight")}, patches)
-        training = _take({name: given.get(name) for name in ("x", "y")}, patches)
-        _compare(training, _take({"validation_data": given.get("validation_data")}, patches))
+        if given.get(names.SAMPLE_WEIGHT) is not None:
+            _take({name: given.get(name) for name in (*names.INPUTS_AND_TARGETS, names.SAMPLE_WEIGHT)}, patches)
+        training = _take({name: given.get(name) for name in names.INPUTS_AND_TARGETS}, patches)
+        _compare(training, _take({names.VALIDATION_DATA: given.get(names.VALIDATION_DATA)}, patches))
         return original(*args, **kwargs)
 
 
@@ -241,8 +243,9 @@ _trained_on: list[_Items] = []
 
 
 def _follow_items(given: Mapping[str, object], patches: Patches) -> None:
-    if keras_arguments.is_py_dataset(given.get("x")):
-        items = _Items(given["x"], patches)
+    inputs = given.get(names.INPUTS_AND_TARGETS[0])
+    if attributes.is_py_dataset(inputs):
+        items = _Items(inputs, patches)
         _trained_on.append(items)
         patches.on_undo(_trained_on.remove, items)
 

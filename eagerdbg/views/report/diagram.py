@@ -7,14 +7,16 @@ from eagerdbg.trace.trace import Trace
 from eagerdbg.views import summary
 from eagerdbg.views.report.contents import Contents
 
-_MAX_BOXES, _MAX_DEPTH, _MAX_FAILURES = 200, 6, 100
+_MAX_BOXES = 200
+_MAX_DEPTH = 6
+_MAX_FAILURES = 100
 
 
 @dataclass(frozen=True)
 class Chain:
     #: The chains that meet in the first box.
     branches: list["Chain"]
-    stages: list[pipelines.Stage]
+    stages: list[pipelines.StageTotals]
 
 
 @dataclass(frozen=True)
@@ -24,23 +26,25 @@ class Diagram:
     remarks: list[str]
 
 
-def _chain(last: pipelines.Stage, drawn: list[pipelines.Stage], depth: int = 0) -> Chain:
+def _chain(last: pipelines.StageTotals, drawn: list[pipelines.StageTotals], depth: int = 0) -> Chain:
     line = [last]
     while len(line[-1].inputs) == 1 and len(drawn) + len(line) < _MAX_BOXES:
         line.append(line[-1].inputs[0])
     drawn += line
     inputs = line[-1].inputs if depth < _MAX_DEPTH else ()
-    branches = [_chain(each, drawn, depth + 1) for each in inputs if len(drawn) < _MAX_BOXES]
+    branches = [_chain(earlier, drawn, depth + 1) for earlier in inputs if len(drawn) < _MAX_BOXES]
     return Chain(branches, line[::-1])
 
 
 def diagram(trace: Trace, shown: Contents) -> Diagram:
-    stages, drawn = pipelines.stages(trace), list[pipelines.Stage]()
-    used = {each for stage in stages for each in stage.inputs}
+    stages = pipelines.stages(trace)
+    drawn = list[pipelines.StageTotals]()
+    used = {earlier for stage in stages for earlier in stage.inputs}
     chains = [_chain(stage, drawn) for stage in stages if stage not in used and len(drawn) < _MAX_BOXES]
     failed = sorted((failure for stage in stages for failure in stage.failures), key=lambda failure: failure.dropped)
     failures = list(map(shown.failure, failed[:_MAX_FAILURES]))
-    hidden, unplaced = len(set(stages) - set(drawn)), pipelines.unplaced_drops(trace, stages)
+    hidden = len(set(stages) - set(drawn))
+    unplaced = pipelines.unplaced_drops(trace, stages)
     remarks = [
         hidden and f"{summary.count_of(hidden, 'more stage')} not drawn.",
         any(stage.builds > 1 for stage in drawn) and "A stage that was built several times shows their total.",

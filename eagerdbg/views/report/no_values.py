@@ -9,7 +9,8 @@ import re
 from collections.abc import Sequence
 
 from eagerdbg.analysis import overview, pipelines, values
-from eagerdbg.analysis.checks.gradient_health import Note
+from eagerdbg.analysis.notes import Note
+from eagerdbg.analysis.why import failures
 from eagerdbg.analysis.why import finding as findings
 from eagerdbg.analysis.why.causes.cause import Fix
 from eagerdbg.analysis.why.finding import Finding
@@ -60,10 +61,7 @@ class _Sources:
         return tuple(map(self._source, sources))
 
     def failure(self, failure: pipelines.Failure) -> pipelines.Failure:
-        """The trace has an element's error only as `Type: message`."""
-        error_type, colon, _ = failure.error.partition(":")
-        if not (colon and error_type.isidentifier()):
-            error_type = _LEFT_OUT
+        error_type = failure.error_type or _LEFT_OUT
         return pipelines.Failure(failure.stage, self.allowed(failure.sources), error_type, failure.dropped)
 
 
@@ -102,9 +100,8 @@ def _summary(trace: Trace, finding: Finding) -> str:
     error = overview.ending(trace)
     if error is None:
         return "the run went wrong outside the recorded ops"
-    for failed in query.events(trace, events.ElementFailed)[-1:]:
-        if failed.led_to(error):
-            return f"an element raised {error.type} in {failed.stage}"
+    if failed := failures.failed_element(trace, error):
+        return f"an element raised {error.type} in {failed.stage}"
     return f"the run ended on {error.type}"
 
 

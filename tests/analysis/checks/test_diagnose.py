@@ -10,7 +10,7 @@ from support import ROOT, command, recorded, this_line
 from support_programs import COLUMN, VALUE, Dataset, X, descend, mse, regress, update, weight
 
 import eagerdbg
-from eagerdbg.analysis.checks.kinds import SYMPTOMS, Kind
+from eagerdbg.analysis.checks.kinds import SYMPTOMS, ProblemKind
 from eagerdbg.cli import closing
 
 BROADCAST_LINE = this_line() + 5
@@ -31,13 +31,15 @@ def reasons(trace):
 
 def test_the_command_gives_the_problem_as_json_and_exits_with_1():
     result = command("diagnose", recorded(broadcasting).path, "--json")
-    assert (result.status, list(result.json)) == (1, ["problems", "checked", "not_checked"])
+    assert (result.status, list(result.json)) == (1, ["problems", "checked", "not_checked", "incomplete"])
     (problem,) = result.json["problems"]
     assert [problem[key] for key in ("kind", "certainty", "file", "line")] == [
         "loss_broadcast", "certain", __file__, BROADCAST_LINE,
     ]  # fmt: skip
     assert "[32, 1] against [32] to [32, 32]" in problem["message"] and "tf.squeeze" in problem["fix"]
-    assert sorted([*result.json["checked"], *(each["kind"] for each in result.json["not_checked"])]) == sorted(Kind)
+    assert sorted([*result.json["checked"], *(each["kind"] for each in result.json["not_checked"])]) == sorted(
+        ProblemKind
+    )
 
 
 def test_a_sound_run_exits_with_0_and_says_what_was_not_checked():
@@ -187,10 +189,10 @@ def test_no_kind_is_a_symptom_of_its_own_symptom():
         for each in SYMPTOMS.get(kind, ()):
             all_symptoms(each, [*seen, kind])
 
-    for kind in Kind:
+    for kind in ProblemKind:
         all_symptoms(kind, [])
 
 
 def test_the_manual_has_every_kind():
     page = (ROOT / "docs/diagnose.md").read_text()
-    assert [kind for kind in Kind if f"`{kind}`" not in page] == []
+    assert [kind for kind in ProblemKind if f"`{kind}`" not in page] == []

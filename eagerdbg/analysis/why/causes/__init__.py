@@ -3,10 +3,11 @@
 import numpy as np
 
 from eagerdbg.analysis import values
+from eagerdbg.analysis.op_types import DIVISIONS, ELEMENTWISE, EXPONENTIALS, ROOTS, UNIT_DOMAIN
 from eagerdbg.analysis.values import Value
 from eagerdbg.analysis.why.causes import domains, gradients, labels, overflows
 from eagerdbg.analysis.why.causes.cause import Blame, Cause, CauseKind, Fix
-from eagerdbg.analysis.why.suspects import ELEMENTWISE, Hop
+from eagerdbg.analysis.why.suspects import Hop
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 
@@ -37,7 +38,8 @@ def _not_positive_definite(op: Op) -> Cause:
     if matrix is None:
         return Cause("the matrix is not positive definite", None, Blame.ODD_ROWS, kind=CauseKind.NOT_POSITIVE_DEFINITE)
     spectrum = np.linalg.eigvalsh(matrix.astype(np.complex128))
-    low, high = float(spectrum.min()), float(spectrum.max())
+    low = float(spectrum.min())
+    high = float(spectrum.max())
     text = f"the matrix is not positive definite: its eigenvalues go from {values.number(low)} to {values.number(high)}"
     return Cause(
         text, Fix.JITTER if low >= -1e-4 * high else None, Blame.ODD_ROWS, kind=CauseKind.NOT_POSITIVE_DEFINITE
@@ -45,22 +47,24 @@ def _not_positive_definite(op: Op) -> Cause:
 
 
 def _forward(trace: Trace, op: Op, hop: Hop) -> Cause | None:
-    is_nan, first, last = hop.value is Value.NAN, op.inputs[0], op.inputs[-1]
+    is_nan = hop.value is Value.NAN
+    first = op.inputs[0]
+    last = op.inputs[-1]
     # TensorFlow's own dumps do not have every input.
     may_be_zero = values.has_zeros(last) or last.health is None or last.health.zero_count is None
     if values.is_empty(first):
         return _of_nothing(op)
     if op.type in ("Log", "Log1p", "Xlogy"):
         return domains.negative(op) if is_nan else domains.log_of_zero(op, hop)
-    if op.type in ("Sqrt", "Rsqrt", "Pow") and is_nan:
+    if op.type in ROOTS and is_nan:
         return domains.negative(op)
-    if op.type in overflows.DIVISIONS and may_be_zero:
+    if op.type in DIVISIONS and may_be_zero:
         return domains.division_by_zero(op, hop.value)
     if op.type == "Pow" and values.has_zeros(first) and values.lowest(last) < 0:
         return Cause("a negative power of 0", kind=CauseKind.DIVISION_BY_ZERO)
-    if op.type in ("Acos", "Asin", "Atanh"):
+    if op.type in UNIT_DOMAIN:
         return domains.beyond_one(op)
-    if op.type in overflows.EXPONENTIALS:
+    if op.type in EXPONENTIALS:
         return overflows.exponential(trace, op)
     if op.type == "Cast":
         return overflows.cast(op)
@@ -73,7 +77,7 @@ def _unexplained(op: Op) -> Cause:
     """The facts, with no fix."""
     told = op.forward or op
     what = f"the gradient of {told.type}" if op.forward else op.type
-    spans = [values.span(each) for each in told.inputs if values.is_float(each)][:_INPUTS_TOLD]
+    spans = [values.span(tensor) for tensor in told.inputs if values.is_float(tensor)][:_INPUTS_TOLD]
     given = f" for inputs {', and '.join(spans)}" if spans else ""
     return Cause(f"{what} is not finite{given}", None, Blame.ODD_ROWS)
 
@@ -84,7 +88,7 @@ def cause_of(trace: Trace, hop: Hop) -> Cause:
         return _WHATEVER_THE_INPUTS[op.type]
     if not op.inputs:
         return _unexplained(op)
-    if hop.value is Value.NAN and any(each.health and each.health.inf_count for each in op.inputs):
+    if hop.value is Value.NAN and any(tensor.health and tensor.health.inf_count for tensor in op.inputs):
         return domains.from_infinity(op)
     if op.forward is not None:
         cause = gradients.cause_of(trace, op, op.forward)
@@ -93,7 +97,7 @@ def cause_of(trace: Trace, hop: Hop) -> Cause:
         cause = _forward(trace, op, hop)
     # Of an overflow, only a sum makes a NaN: from infinities of both signs.
     may_overflow = hop.value is not Value.NAN or op.type not in ELEMENTWISE - {"AddN"}
-    divides_by_zero = op.type in (*overflows.DIVISIONS, "Pow") and any(map(values.has_zeros, op.inputs))
+    divides_by_zero = op.type in (*DIVISIONS, "Pow") and any(map(values.has_zeros, op.inputs))
     if cause is None and may_overflow and not (divides_by_zero and op.phase == "backward"):
         cause = overflows.arithmetic(op, hop.tensor)
     return cause or _unexplained(op)

@@ -3,19 +3,18 @@
 import itertools
 
 from eagerdbg.analysis import values
+from eagerdbg.analysis.op_types import ADDITIONS, MATRIX_PRODUCTS, PRODUCTS, RESHAPES_AND_CASTS, ROOTS
 from eagerdbg.analysis.values import HALVES, Value, highest, lowest, magnitude, maker, number, source, span
 from eagerdbg.analysis.why.causes import zeros
 from eagerdbg.analysis.why.causes.cause import Blame, Cause, CauseKind, Fix
-from eagerdbg.analysis.why.causes.zeros import ADDITIONS, Reason, Zero
+from eagerdbg.analysis.why.causes.zeros import Reason, Zero
 from eagerdbg.analysis.why.suspects import Hop
 from eagerdbg.trace.records import Op, Tensor
 
 #: Of any sign, whatever their inputs are.
-_SIGNED = frozenset(
-    "BatchMatMulV2 BiasAdd Conv2D Conv3D Einsum Elu FusedBatchNormV3 LeakyRelu MatMul Selu Tanh".split()
-)
+_SIGNED = PRODUCTS | set("BiasAdd Elu FusedBatchNormV3 LeakyRelu Selu Tanh".split())
 _PASS_SIGN = frozenset("AddN Cast ConcatV2 Max Mean Min Minimum Mul Pack RealDiv Sum".split())
-_SCALINGS = frozenset("Cast ExpandDims Identity Mul Neg RealDiv Reshape Squeeze".split())
+_SCALINGS = RESHAPES_AND_CASTS | {"Mul", "Neg", "RealDiv"}
 #: The share of its terms by which a sum can be off.
 _ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-5, "float64": 1e-13}
 #: These have one fix, whatever op the 0 goes into.
@@ -43,11 +42,11 @@ def of_zero(kind: CauseKind, what: str, reason: Reason | None, fix: Fix | None) 
 
 def _is_multiplied_by_zero(hop: Hop) -> bool:
     """Whether it is a plain product with the log that turns its infinity into a NaN, as in p * log(p)."""
-    for each in itertools.islice(hop.onward(), 1, None):
-        if each.op.phase != "forward" or each.op.type not in _SCALINGS:
+    for later in itertools.islice(hop.onward(), 1, None):
+        if later.op.phase != "forward" or later.op.type not in _SCALINGS:
             return False
-        if each.value is Value.NAN:
-            return each.op.type == "Mul"
+        if later.value is Value.NAN:
+            return later.op.type == "Mul"
     return False
 
 
@@ -80,11 +79,12 @@ def division_by_zero(op: Op, value: Value) -> Cause:
 
 
 def _has_weights(op: Op) -> bool:
-    return any(values.variable_of(source(each)) for each in op.inputs)
+    return any(values.variable_of(source(tensor)) for tensor in op.inputs)
 
 
 def _from_sum(tensor: Tensor, depth: int) -> Cause | None:
-    op, pair = tensor.op, values.beside_a_scalar(tensor.op)
+    op = tensor.op
+    pair = values.beside_a_scalar(tensor.op)
     terms = max(map(magnitude, op.inputs))
     if pair and op.type in ADDITIONS and pair[1] >= 0:
         return _why_negative(pair[0], depth)
@@ -95,13 +95,14 @@ def _from_sum(tensor: Tensor, depth: int) -> Cause | None:
         fix = Fix.KEEP_POSITIVE if maker(op.inputs[1]) in (*_SIGNED, "Relu") else None
         text = f"{op.name} takes up to {number(highest(op.inputs[1]))} from 1, so that is no probability"
         return Cause(text, fix, Blame.ODD_ROWS)
-    negative = [each for each in op.inputs if lowest(each) < 0]
+    negative = [term for term in op.inputs if lowest(term) < 0]
     return _why_negative(negative[0], depth) if negative and op.type in ADDITIONS else None
 
 
 def _why_negative(tensor: Tensor, depth: int = 0) -> Cause | None:
     tensor = source(tensor)
-    op, depth = tensor.op, depth + 1
+    op = tensor.op
+    depth = depth + 1
     if not lowest(tensor) < 0 or depth > _MAX_DEPTH:
         return None
     if variable := values.variable_of(tensor):
@@ -114,7 +115,7 @@ def _why_negative(tensor: Tensor, depth: int = 0) -> Cause | None:
         return Cause(f"it is the output of {op.name}, which can have any sign", Fix.KEEP_POSITIVE, Blame.ODD_ROWS)
     if op.type in (*ADDITIONS, "Sub"):
         return _from_sum(tensor, depth)
-    negative = [each for each in op.inputs if values.is_float(each) and lowest(each) < 0]
+    negative = [given for given in op.inputs if values.is_float(given) and lowest(given) < 0]
     return _why_negative(negative[0], depth) if negative and op.type in _PASS_SIGN else None
 
 
@@ -125,7 +126,7 @@ def negative(op: Op) -> Cause:
     what += " of a number below -1" if op.type == "Log1p" else " of a negative number"
     if lowest(tensor) < 0:
         what += f" (down to {number(lowest(tensor))})"
-    is_log = op.type not in ("Pow", "Sqrt", "Rsqrt")
+    is_log = op.type not in ROOTS
     kind = CauseKind.LOG_OF_NEGATIVE if is_log else CauseKind.ROOT_OF_NEGATIVE
     inner = _why_negative(tensor)
     if inner is None:
@@ -136,7 +137,8 @@ def negative(op: Op) -> Cause:
 
 def beyond_one(op: Op) -> Cause:
     """For the inverse of a sine, a cosine or tanh."""
-    tensor, name = op.inputs[0], op.type.lower()
+    tensor = op.inputs[0]
+    name = op.type.lower()
     kind = CauseKind.OUT_OF_DOMAIN
     if magnitude(tensor) == 1:
         return Cause(f"{name} is infinite at ±1, which its input reaches", Fix.CLIP_INSIDE, Blame.ODD_ROWS, kind=kind)
@@ -154,8 +156,8 @@ def from_infinity(op: Op) -> Cause:
         return Cause(
             f"a row of logits is -inf throughout, as it is masked as a whole{aside}", Fix.FINITE_MASK, kind=kind
         )
-    is_mask = any(values.count(each, Value.NEGATIVE) for each in op.inputs)
-    if op.type in ("Mul", "MatMul", "BatchMatMulV2", "Einsum") and any(map(values.has_zeros, op.inputs)):
+    is_mask = any(values.count(tensor, Value.NEGATIVE) for tensor in op.inputs)
+    if op.type in ("Mul", *MATRIX_PRODUCTS) and any(map(values.has_zeros, op.inputs)):
         return Cause(f"0 times an infinity{aside}", Fix.FINITE_MASK if is_mask else None, Blame.NO_INPUT, kind=kind)
     if op.type == "Sub" and all(map(values.is_bad, op.inputs)):
         return Cause(f"an infinity minus an infinity{aside}", Fix.FINITE_MASK if is_mask else None, kind=kind)
