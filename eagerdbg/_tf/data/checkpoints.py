@@ -339,6 +339,8 @@ class Progress:
         counts = self._counts()
         try:
             iterator_states.open_on(twin, self._plain.stream.variant)
+            # The program's iterator has drawn its seeds already, and an ended stage's are not in the state.
+            _set_counts(counts)
             iterator_states.restore(twin, state)
             iterator_states.close(twin, self._plain.stream)
             saved = _Saved(iterator_states.pulls_in(ours), iterator_states.without_ours(state), self._counts())
