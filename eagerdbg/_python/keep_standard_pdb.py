@@ -2,6 +2,8 @@
 
 pdb++ has a .pth file that puts a folder with its own `pdb.py` first on `sys.path`. setup.py installs a copy of this
 module beside a .pth file that runs next. So it runs whenever Python starts, and imports only what is loaded by then.
+
+PYTEST_DONT_REWRITE: pytest would warn, in every project, that a module of a plugin was imported before it started.
 """
 
 import os

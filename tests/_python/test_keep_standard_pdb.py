@@ -33,3 +33,10 @@ def test_pdbpp_stays_on_the_path_only_if_it_was_asked_for(files, variable, stays
         keep_standard_pdb.remove_pdbpp_from_path()
         left = sys.path
     assert left == [str(folder)] * stays + ["other"]
+
+
+def test_pytest_does_not_warn_that_the_hook_was_imported_before_it(pytester):
+    pytester.makepyfile("def test_nothing(): pass")
+    pytester.runpytest_subprocess("-W", "error::pytest.PytestAssertRewriteWarning").assert_outcomes(
+        passed=1, warnings=0
+    )

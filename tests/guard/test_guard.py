@@ -145,7 +145,7 @@ def test_a_fault_that_does_not_come_again_says_so_and_keeps_the_batch():
         on_train_batch_begin=lambda batch, logs: batch == 3 and factors.insert(0, np.nan)
     )
     model = new_model()
-    model.compile("sgd", lambda y, predicted: tf.square(y - predicted) * factors.lookup(0), jit_compile=False)
+    model.compile("sgd", lambda y, out: tf.square(y - out) * tf.reshape(factors.lookup(0), []), jit_compile=False)
     with pytest.raises(eagerdbg.NonFiniteError, match="did not happen again") as caught:
         fit(model, X, eagerdbg.keras.Guard(), spoil)
     assert caught.value.finding.status == "unknown"

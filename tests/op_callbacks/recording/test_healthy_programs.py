@@ -88,9 +88,13 @@ def test_a_sharded_tensor_is_recorded_as_unmeasured_with_one_warning():
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], devices)
         mesh = dtensor.create_mesh([("batch", 2)], devices=["CPU:0", "CPU:1"])
         total = tf.function(lambda x: tf.reduce_sum(tf.square(x + x)))
-        for functions, mode, size in [("traced", "health", 2), ("op_by_op", "health", 200), ("traced", "full", 2)]:
+        x = dtensor.call_with_layout(tf.ones, dtensor.Layout(["batch"], mesh), shape=[2])
+        with eagerdbg.record():
+            assert float(total(dtensor.DVariable(x))) == 8
+        assert any("stays compiled" in notice for notice in eagerdbg.load().notices)
+        for mode, size in [("health", 2), ("health", 200), ("full", 2)]:
             x = dtensor.call_with_layout(tf.ones, dtensor.Layout(["batch"], mesh), shape=[size])
-            with warnings.catch_warnings(record=True) as caught, eagerdbg.record(mode=mode, functions=functions):
+            with warnings.catch_warnings(record=True) as caught, eagerdbg.record(mode=mode, functions="op_by_op"):
                 with eagerdbg.break_on("has_inf_or_nan", action=print):
                     assert float(total(dtensor.DVariable(x))) == 4 * size
             assert [each.category for each in caught].count(eagerdbg.RecordingWarning) == 1

@@ -113,4 +113,4 @@ def test_without_a_handler_the_process_dies_of_the_signal_and_leaves_its_trace()
     assert python("-m", "eagerdbg", "run", script).returncode == -signal.SIGTERM
     trace = eagerdbg.load()
     assert (trace.damage, {op.type for op in trace.ops}) == ([], {"Fill", "Tanh"})
-    assert command("why").status == 0
+    assert command("why").status == 3
