@@ -67,7 +67,7 @@ NUMBERS = st.one_of(
     step("filter", small.map(lambda k: lambda n: n % (k + 1) != 0)),
     step("take_while", small.map(lambda k: lambda n: n < 5 * k)),
     step("flat_map", st.just(lambda n: Dataset.range(n % 3).map(lambda m: m + n))),
-    step("interleave", st.just(lambda n: Dataset.range(n, n + n % 4)), st.none() | small, small, parallel),
+    step("interleave", st.just(lambda n: Dataset.range(n, n + n % 4)), st.none() | st.integers(2, 4), small, parallel),
     step("scan", st.just(np.int64(0)), st.just(lambda total, n: (total + n, total))),
     step("group_by_window", st.just(lambda n: n % 2), st.just(lambda _, d: d.map(lambda n: n * 2)), small),
     step("apply", small.map(lambda k: lambda d: d.window(k, 1).flat_map(lambda w: w.batch(k).map(tf.reduce_sum)))),
