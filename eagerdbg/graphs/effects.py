@@ -98,6 +98,17 @@ def advances_generator(op_type: str) -> bool:
     return re.fullmatch(_GENERATOR_OPS, op_type) is not None
 
 
+def draws_numbers(op_type: str) -> bool:
+    """Whether it is random: with a generator of its own or with a seed as an input."""
+    has_seed_input = re.match("Stateless(Random|TruncatedNormal|Parameterized|Multinomial|SampleDistorted)", op_type)
+    return listed(op_type) is Effect.RANDOM or has_seed_input is not None
+
+
+def builds_dataset(op_type: str) -> bool:
+    """Whether it makes a dataset, or a placeholder for one's state. TensorFlow marks many of these as stateful."""
+    return re.search(r"Dataset(V\d)?$|^Dummy", op_type) is not None
+
+
 def prints(op_type: str) -> bool:
     """Whether it prints or writes a summary. The old `Print` also passes its first input on."""
     return op_type == "Print" or listed(op_type) is Effect.REPORTS

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from eagerdbg.graphs import effects, signatures
+from eagerdbg.graphs import contents, effects, signatures
 from eagerdbg.graphs.effects import Effect
 
 SIGNATURES = {name: op_def_registry.get(name) for name in dir(tf.raw_ops) if op_def_registry.get(name)}
@@ -33,3 +33,23 @@ def test_every_op_that_an_optimizer_or_a_variable_updates_with_writes():
     names = [name for name in SIGNATURES if name.startswith(starts) and "Xla" not in name]
     assert len(names) > 30 and all(map(effects.writes_variable, names))
     assert not any(map(effects.writes_variable, ["ResourceGather", "StatefulPartitionedCall", "ScatterNd"]))
+
+
+@pytest.mark.parametrize(
+    ("body", "is_pure", "is_repeatable", "has_effects"),
+    [
+        (lambda x, weight: tf.cond(x > 0, lambda: x, lambda: -x), True, True, False),
+        (lambda x, weight: tf.random.stateless_uniform([], [1, 2]), True, True, False),
+        (lambda x, weight: x * weight, False, True, False),
+        (lambda x, weight: tf.io.read_file("a"), False, True, False),
+        (lambda x, weight: tf.random.uniform([]), False, False, False),
+        (lambda x, weight: tf.cond(x > 0, lambda: weight.assign_add(x), lambda: x), False, False, True),
+        (lambda x, weight: tf.numpy_function(abs, [x], tf.float32, stateful=False), False, False, True),
+        (lambda x, weight: (tf.print(x), x)[1], False, False, True),
+    ],
+)
+def test_what_a_function_does_follows_from_its_ops(body, is_pure, is_repeatable, has_effects):
+    weight = tf.Variable(1.0)
+    function = tf.function(body, autograph=False).get_concrete_function(tf.ones([]), weight)
+    found = contents.is_pure(function), contents.is_repeatable(function), contents.has_effects(function)
+    assert found == (is_pure, is_repeatable, has_effects)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework import op_def_registry
 from tensorflow.python.ops import handle_data_util
 
 from eagerdbg._tf.data import Tensors
@@ -16,7 +15,6 @@ from eagerdbg._tf.types import ConcreteFunction, Operation, TfTensor
 #: The copy of each tensor, by the `id` of the original.
 Copies = dict[int, TfTensor]
 # Stateful only so that Grappler leaves them alone.
-_INERT = re.compile(r"Dataset(V\d)?$|^Dummy|^Assert$|^(StatefulPartitionedCall|If|While|Case)$")
 _NEEDS_POOL = re.compile(r"^(Stateless)?(If|While|Case)$|PartitionedCall$|PyFunc|Dataset")
 
 
@@ -131,7 +129,8 @@ def with_captured(function: ConcreteFunction, captured: Tensors) -> ConcreteFunc
     return bound
 
 
-def _nodes(function: ConcreteFunction) -> Iterator[Any]:
+def nodes(function: ConcreteFunction) -> Iterator[Any]:
+    """Those of its inner functions too."""
     yield from function.function_def.node_def
     for called in function.graph._functions.values():
         yield from called.cached_definition.node_def
@@ -140,7 +139,7 @@ def _nodes(function: ConcreteFunction) -> Iterator[Any]:
 def op_types(function: ConcreteFunction) -> frozenset[str]:
     """Those of its inner functions too."""
     if "_eagerdbg_op_types" not in vars(function):
-        function._eagerdbg_op_types = frozenset(node.op for node in _nodes(function))
+        function._eagerdbg_op_types = frozenset(node.op for node in nodes(function))
     return function._eagerdbg_op_types
 
 
@@ -151,12 +150,5 @@ def needs_pool(function: ConcreteFunction) -> bool:
 
 def table_dtypes(function: ConcreteFunction) -> set[tuple[tf.DType, tf.DType]]:
     """Those of the keys and the values of each lookup."""
-    lookups = [node.attr for node in _nodes(function) if node.op == "LookupTableFindV2"]
+    lookups = [node.attr for node in nodes(function) if node.op == "LookupTableFindV2"]
     return {(tf.as_dtype(attr["Tin"].type), tf.as_dtype(attr["Tout"].type)) for attr in lookups}
-
-
-def stateful_ops(function: ConcreteFunction) -> set[str]:
-    """The types of its ops that have effects, or whose results depend on more than their inputs."""
-    types = {op for op in op_types(function) if not _INERT.search(op)}
-    stateful = {op for op in types if (definition := op_def_registry.get(op)) and definition.is_stateful}
-    return stateful | {op for op in types if "PyFunc" in op or op in ("MatchingFiles", "ReadFile")}

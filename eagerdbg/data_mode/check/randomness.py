@@ -1,12 +1,12 @@
 """Finds random augmentation that is the same in every epoch, or that no seed can repeat."""
 
 from eagerdbg._tf.data import Dataset, datasets
-from eagerdbg._tf.data.graphs import Facts
 from eagerdbg.data_mode.check.built_stages import BuiltStages
 from eagerdbg.data_mode.eager import divergence
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.pipeline.stage import Stage
+from eagerdbg.graphs.contents import Facts
 
 #: Two elements clear most pipelines.
 _SAMPLE_SIZES = 2, 64

@@ -11,11 +11,9 @@ from eagerdbg._tf.data.calls import Call, CallSite
 from eagerdbg._tf.types import ConcreteFunction
 from eagerdbg.data_mode.pipeline import rows
 from eagerdbg.data_mode.pipeline.label import label_of
+from eagerdbg.graphs import contents
 
 _SLOW = re.compile(r"^ReadFile$|PyFunc|^Decode(Image|Jpeg|AndCropJpeg|Png|Gif|Bmp|WebP|Wav)$")
-_HARMLESS = re.compile(
-    r"Random|TruncatedNormal|Multinomial|SampleDistorted|^ReadFile$|^MatchingFiles$|^Read|Find|Gather|Size"
-)
 
 
 class TracedFunction:
@@ -37,7 +35,7 @@ class TracedFunction:
 
     @functools.cached_property
     def is_pure(self) -> bool:
-        return not bodies.stateful_ops(self.traced)
+        return contents.is_pure(self.traced)
 
     @property
     def is_slow(self) -> bool:
@@ -50,4 +48,4 @@ class TracedFunction:
 
 def has_effects(call: Call) -> bool:
     """Whether the program could notice a second run of the stage."""
-    return any(not _HARMLESS.search(op) for function in call.functions for op in bodies.stateful_ops(function))
+    return any(map(contents.has_effects, call.functions))

@@ -23,6 +23,7 @@ from eagerdbg.data_mode.eager.frozen_names import Frozen
 from eagerdbg.data_mode.pipeline import rows
 from eagerdbg.data_mode.pipeline.label import StageLabel, running
 from eagerdbg.errors import OutputSpecError
+from eagerdbg.graphs import contents
 from eagerdbg.graphs.schedule import Schedule
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions import planned_draws
@@ -124,8 +125,8 @@ class PythonFunction:
         return dispatch.python(self.label, body, outputs, self.captured, seeded=self.seeded)
 
     @functools.cached_property
-    def facts(self) -> graphs.Facts | None:
-        return None if self.graph_function is None else graphs.Facts(self.graph_function)
+    def facts(self) -> contents.Facts | None:
+        return None if self.graph_function is None else contents.Facts(self.graph_function)
 
     @functools.cached_property
     def keeps_rows(self) -> bool:

@@ -18,6 +18,7 @@ from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.rule import DebugContext
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.data_mode.stages.functions import CORES, applied, taking_ids, watched_input, with_positions
+from eagerdbg.graphs import contents
 
 __tracebackhide__ = True
 
@@ -34,7 +35,7 @@ def _parallel_calls(check: Instruments, stage: Stage, function: TracedFunction) 
     if not check.uses[stage].reads_ahead or stage.is_inner:
         return 1
     if asked is None:
-        return CORES if graphs.Facts(function.traced).repeatable else 1
+        return CORES if contents.is_repeatable(function.traced) else 1
     return CORES if asked == tf.data.AUTOTUNE else int(asked)
 
 
@@ -81,7 +82,7 @@ class Map(Stage):
     @property
     def is_asynchronous(self) -> bool:
         # tf.data makes a stateless map parallel.
-        return "num_parallel_calls" in self.call.arguments or not bodies.stateful_ops(self.call["f"])
+        return "num_parallel_calls" in self.call.arguments or contents.is_pure(self.call["f"])
 
     @property
     def only_encodes(self) -> bool:
