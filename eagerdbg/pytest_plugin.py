@@ -112,7 +112,8 @@ class _DebuggedTest:
         from eagerdbg.views import diagnosis_view, finding_view, terminal
 
         self.recording.stop(error)
-        path, self._keeps_trace = self.recording.path, True
+        path = self.recording.path
+        self._keeps_trace = True
         dump_dir = DumpDir.of(self._dump_dir)
         try:
             finding = api.why(path)

@@ -38,7 +38,8 @@ class _Current:
 
     def replace(self, new: Session | None = None) -> None:
         _refuse_from_inside()
-        old, self._session = self._session, None
+        old = self._session
+        self._session = None
         atexit.unregister(self.replace)
         if old is not None:
             old.close()

@@ -15,7 +15,7 @@ _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
 def _debuggers_lines() -> Iterator[tuple[str, int]]:
     """Where pdb and its kin, or the debugger of an IDE, have breakpoints that can be hit on this thread."""
     if sys.gettrace() is not None or sys.version_info >= (3, 14):
-        yield from (place for place, points in bdb.Breakpoint.bplist.items() if any(each.enabled for each in points))
+        yield from (place for place, points in bdb.Breakpoint.bplist.items() if any(point.enabled for point in points))
     pydevd = sys.modules.get("pydevd")
     debugger = pydevd.get_global_debugger() if pydevd else None
     for file, points in list(debugger.breakpoints.items()) if debugger else ():
@@ -62,7 +62,7 @@ class Code:
         code = Code({}, set())
         for file, lines in by_file.items():
             functions = sorted(_functions_in(file), key=lambda each: len(each[0]))
-            chosen = {next((each for each in functions if line in each[0]), None) for line in lines}
+            chosen = {next((function for function in functions if line in function[0]), None) for line in lines}
             for span, node in filter(None, chosen):
                 code.lines.setdefault(_canonical(file), set()).update(span)
                 code.calls.update(map(_calls_a_debugger, ast.walk(node)))

@@ -104,7 +104,8 @@ def muted() -> Iterator[None]:
 @contextlib.contextmanager
 def stops_skipped(is_helper: Callable[[], bool]) -> Iterator[list[bool]]:
     """Pass over the stops of this thread and of its helpers. The list gets an entry for each one called for in code."""
-    thread, skipped = threading.current_thread(), list[bool]()
+    thread = threading.current_thread()
+    skipped = list[bool]()
 
     def skip(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if threading.current_thread() is not thread and not is_helper():

@@ -48,7 +48,8 @@ def _chains_in(code: CodeType) -> Iterator[_Chain]:
             root = step.argval
         else:
             continue
-        parts, following = [], iter(steps[at + 1 :])
+        parts = []
+        following = iter(steps[at + 1 :])
         for each in following:
             if each.opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 parts.append((each.argval, False))
@@ -110,13 +111,16 @@ class _Reading:
     """One place where a function names a value. It keeps nothing of the program alive."""
 
     def __init__(self, function: FunctionType, owner: object, chain: _Chain) -> None:
-        self._function, self._owner = weakref.ref(function), _weakly(owner)
-        self.chain, self.place = chain, (function.__code__.co_filename, chain.line)
+        self._function = weakref.ref(function)
+        self._owner = _weakly(owner)
+        self.chain = chain
+        self.place = (function.__code__.co_filename, chain.line)
 
     def _root(self) -> object:
         if (function := self._function()) is None:
             return None
-        code, name = function.__code__, self.chain.root
+        code = function.__code__
+        name = self.chain.root
         if name in code.co_freevars:
             cell = references.cells_of(function)[name]
             return cell.cell_contents if references.is_set(cell) else None
@@ -159,7 +163,8 @@ def users_functions(value: object, owner: object = None) -> list[Body]:
 def _readings(starts: list[Body]) -> list[_Reading]:
     """Without the names that the functions set themselves."""
     found = []
-    pending, seen = list(starts), {(id(function), id(owner)) for function, owner in starts}
+    pending = list(starts)
+    seen = {(id(function), id(owner)) for function, owner in starts}
     for function, owner in pending:
         if _CALLS_BACK & references.names_in(function.__code__).attributes:
             continue

@@ -80,7 +80,8 @@ def _parts(value: Any, attributes: set[str]) -> list[Any]:
 def reachable(start: object) -> Iterator[Any]:
     """`start` and what it refers to by name, followed through the user's code, as far as a bound allows."""
     attributes = {"__call__", "call", "__wrapped__", "_python_function"}
-    pending, seen = [start], {id(start), id(None)}
+    pending = [start]
+    seen = {id(start), id(None)}
     for value in pending:
         yield value
         if isinstance(value, int | float | str | bytes):

@@ -220,7 +220,8 @@ def _split(path: str) -> tuple[str, list[str]]:
     """The longest start of a path that is a module, and the attributes after it."""
     if path.startswith("keras."):
         return "keras", path.split(".")[1:]
-    module, parts = "tensorflow.python", path.split(".")
+    module = "tensorflow.python"
+    parts = path.split(".")
     while parts and hasattr(importlib.import_module(module), "__path__"):
         module = f"{module}.{parts.pop(0)}"
     return module, parts
@@ -228,7 +229,7 @@ def _split(path: str) -> tuple[str, list[str]]:
 
 def _names_in(code: CodeType) -> set[str]:
     own = {*code.co_names, *code.co_varnames, *code.co_cellvars, *(c for c in code.co_consts if isinstance(c, str))}
-    return own.union(*(_names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
+    return own.union(*(_names_in(const) for const in code.co_consts if isinstance(const, CodeType)))
 
 
 def _is_there(requirement: str) -> bool:

@@ -19,5 +19,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Output:
-    a, b = trace_argument.open_trace(args.a), trace_argument.open_trace(args.b)
+    a = trace_argument.open_trace(args.a)
+    b = trace_argument.open_trace(args.b)
     return diff_view.view(differences.diff(a, b, args.rtol, args.atol))

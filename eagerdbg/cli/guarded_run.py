@@ -27,7 +27,8 @@ class GuardedRun:
             raise UsageError("--on-fault and --spike are settings of the guard; add --guard")
         self._options = Options.of(save_step, dump_dir, args.on_fault or "raise", args.spike)
         self._watch: Watch | None = None
-        self._pid, self._is_foreign = os.getpid(), False
+        self._pid = os.getpid()
+        self._is_foreign = False
         if args.guard:
             imports.when_imported("keras", self._look_at_backend, patches)
 

@@ -70,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dtype", metavar="REGEX", help="only tensors whose dtype starts with a match")
     add("--steps", type=_steps, help="only steps START:STOP, or N for every Nth")
     add("--watch-fn", metavar="FILE.py:FUNCTION", help="a function of the step that picks its mode and filters")
-    ways = [each.value for each in settings.Functions]
+    ways = [Function.value for Function in settings.Functions]
     how = "run a tf.function's graph op by op (the default), or its Python body; or keep it compiled"
     add("--functions", choices=ways, default=settings.Functions.TRACED.value, help=how)
     add("--max-bytes", type=_size, default=settings.DEFAULT_MAX_BYTES, metavar="SIZE", help="default: 4G")

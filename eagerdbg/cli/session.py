@@ -74,7 +74,8 @@ class Session:
             _check_writable(self._dump_dir.local)
         self._guard = guarded_run.GuardedRun(args, self._dump_dir, self._patches)
         if self._records_all and self._dump_dir.remote:
-            url, local = self._dump_dir.remote.url, self._dump_dir.local
+            url = self._dump_dir.remote.url
+            local = self._dump_dir.local
             notices.notice(f"the run goes to {url} when it ends; if it is killed, it stays in {local}")
         pdb_plus_plus.as_prompt.hold(self._patches)
         imports.when_tensorflow_is_imported(self._start, self._patches)

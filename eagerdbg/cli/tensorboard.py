@@ -19,7 +19,8 @@ from eagerdbg.export import tensorboard
 from eagerdbg.trace import tail
 
 HELP = "open a run in TensorBoard's Debugger V2"
-_HOST, _USUAL_PORT = "127.0.0.1", 6006
+_HOST = "127.0.0.1"
+_USUAL_PORT = 6006
 
 
 def _free_port(wanted: int | None) -> int:
@@ -62,7 +63,9 @@ def run(args: Namespace) -> int:
     with contextlib.ExitStack() as stack, contextlib.suppress(KeyboardInterrupt):
         stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eagerdbg-")))
-        logdir, log, copy = scratch / "run", scratch / "log", None
+        logdir = scratch / "run"
+        log = scratch / "log"
+        copy = None
         batches = tail.new_ops(trace, follow=True)
         if tensorboard.can_show_as_it_is(trace) and (own := _without_pattern(trace.path.absolute(), logdir)):
             logdir = own

@@ -49,7 +49,8 @@ class Breakpoint(contextlib.ContextDecorator):
     ) -> None:
         if not callable(action):
             raise UsageError(f"action must be a function of the op, not {action!r}")
-        self._what, self.action = what, action
+        self._what = what
+        self.action = action
         self._matcher = matchers.Matcher(what)
         self._steps = None if step is None else matchers.numbers_in(step, "step")
         self._element = None if element is None else matchers.element_test(element)
@@ -70,7 +71,8 @@ class Breakpoint(contextlib.ContextDecorator):
 
     def start(self) -> Self:
         if self not in active:
-            self._matcher, self.enabled = matchers.Matcher(self._what), True
+            self._matcher = matchers.Matcher(self._what)
+            self.enabled = True
             try:
                 self._install()
             except BaseException:

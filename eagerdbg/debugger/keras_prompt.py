@@ -73,7 +73,8 @@ class Prompt(keras.callbacks.Callback):
 
     def __init__(self, dump_dir: folders.PathLike | DumpDir = folders.DEFAULT_DUMP_DIR, mode: str = "full"):
         super().__init__()
-        self._dump_dir, self._settings = DumpDir.of(dump_dir), Settings(OpFilter(mode))
+        self._dump_dir = DumpDir.of(dump_dir)
+        self._settings = Settings(OpFilter(mode))
         self._pause_key = _PauseKey()
         self._fit = RunningFit(lambda error: self._pause_key.disarm(), self._step)
 

@@ -69,7 +69,8 @@ class _Scripted:
 
 @contextlib.contextmanager
 def _at_prompt(stop: Stop) -> Iterator[None]:
-    debugger, changes = stop.debugger, Patches()
+    debugger = stop.debugger
+    changes = Patches()
     if debugger.use_rawinput and not console.is_interactive():
         # Without `nosigint`, pdb would turn the next Ctrl-C into one more stop that nobody answers.
         for name, value in (("use_rawinput", False), ("stdin", _Scripted()), ("nosigint", True)):

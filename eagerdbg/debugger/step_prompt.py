@@ -106,13 +106,15 @@ def _print_feed(step: Step, arguments: list[str]) -> Iterator[Line]:
     parser = Parser(prog="print_feed", description=_OWN[2][1], allow_abbrev=False)
     parser.add_argument("part", nargs="?", help="such as x, y, x['image'] or x[0, :4] (default: all)")
     parser.add_argument("-a", "--all", action="store_true", help="print every value")
-    args, feed = parser.parse_args(arguments), step.feed()
+    args = parser.parse_args(arguments)
+    feed = step.feed()
     wanted = args.part
     whole, slicing = (wanted, None) if wanted is None or _under(feed, wanted) else print_tensor.split_slice(wanted)
     if not (chosen := feed if whole is None else _under(feed, whole)):
         raise UsageError(f"the batch has no part {wanted}; it has {', '.join(part.path for part in feed) or 'none'}")
     for part in chosen:
-        value, name = print_tensor.sliced(part.value, slicing), part.path + (f"[{slicing}]" if slicing else "")
+        value = print_tensor.sliced(part.value, slicing)
+        name = part.path + (f"[{slicing}]" if slicing else "")
         yield parts.Part(name, part.dtype, value).line()
         yield from summary.value_lines(value, args.all)
     if step.element and whole is None:
@@ -169,7 +171,8 @@ class StepPrompt:
     def _execute(self, step: Step, line: str) -> Order | None:
         name, *arguments = prompt.words_of(line)
         if name in prompt.HELP and arguments[:1] in (["run"], ["r"], ["print_feed"], ["pf"]):
-            name, arguments = arguments[0], ["--help"]
+            name = arguments[0]
+            arguments = ["--help"]
         if name in ("run", "r"):
             return _order(arguments, self._has_statistics)
         if name in ("continue", "c"):

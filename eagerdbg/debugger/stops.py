@@ -66,7 +66,8 @@ class _State:
         self.quitting: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
-thread_stops, state = _Thread(), _State()
+thread_stops = _Thread()
+state = _State()
 
 
 def is_passed_over() -> bool:
@@ -98,7 +99,10 @@ def _open_debugger(op: Op) -> None:
     stack = locations.program_frames(sys._getframe(1))
     frame: FrameType | None = stack[frames.pick_user(each.f_code.co_filename for each in stack) or 0]
     assert frame is not None
-    file, line, scope, names = frame.f_code.co_filename, frame.f_lineno, frame.f_globals, frame.f_locals
+    file = frame.f_code.co_filename
+    line = frame.f_lineno
+    scope = frame.f_globals
+    names = frame.f_locals
     if this_thread.graph_names is not None and op.file and op.line:
         traced_scope, traced_names = this_thread.graph_names()
         if traced_scope or (op.file, op.line) != (file, line):
@@ -141,7 +145,8 @@ def stop_at(op: Op) -> None:
 
 def quit_all_threads() -> None:
     """pdb's `q` ends only its own thread. Ours and TensorFlow's hand the exception to the thread that waits."""
-    thread, main = threading.current_thread(), threading.main_thread()
+    thread = threading.current_thread()
+    main = threading.main_thread()
     if thread is not main and not (op_hook.is_tensorflows_thread() or thread.name.startswith("eagerdbg")):
         state.quitting.update(each for each in threading.enumerate() if each is not main)
         if hasattr(signal, "pthread_kill") and main.ident is not None and main.is_alive():

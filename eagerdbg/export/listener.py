@@ -23,7 +23,7 @@ def _pieces(data: bytes) -> list[bytes]:
 
 
 def _string_groups(strings: Sequence[bytes]) -> list[list[bytes]]:
-    ends = itertools.accumulate(len(each) + 8 for each in strings)
+    ends = itertools.accumulate(len(string) + 8 for string in strings)
     groups = itertools.groupby(zip(ends, strings, strict=True), lambda pair: pair[0] // (_CHUNK // 2))
     return [[each for _, each in group] for _, group in groups]
 
@@ -53,7 +53,9 @@ def _events(run: SessionRun, failures: list[Exception]) -> Iterator[bytes]:
 
 def stream(trace: Trace, address: str, follow: bool) -> str:
     """One call per step, or per part of a step that is still growing."""
-    count, step, names = 0, None, UniqueNames()
+    count = 0
+    step = None
+    names = UniqueNames()
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         try:
             grpc.channel_ready_future(channel).result(_CONNECT_SECONDS)

@@ -3,7 +3,8 @@
 import hashlib
 import re
 
-_MAX_PART, _MAX_DEPTH = 120, 16
+_MAX_PART = 120
+_MAX_DEPTH = 16
 
 
 def _part(text: str) -> str:

@@ -46,7 +46,8 @@ def to_csv(trace: Trace, path: Path) -> str:
 
 
 def to_npz(trace: Trace, path: Path) -> str:
-    names, count = UniqueNames(), 0
+    names = UniqueNames()
+    count = 0
     with zipfile.ZipFile(path, "w") as archive:
         for tensor in (tensor for op in trace.ops for tensor in op.outputs if tensor.has_value):
             worker = f"{tensor.op.worker}/" if tensor.op.worker else ""

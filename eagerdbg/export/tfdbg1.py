@@ -53,7 +53,8 @@ class SessionRun:
     """Some ops of one step. Inputs from outside them become placeholders."""
 
     def __init__(self, trace: Trace, ops: Iterable[Op], names: UniqueNames | None = None) -> None:
-        self._trace, self._names = trace, names or UniqueNames()
+        self._trace = trace
+        self._names = names or UniqueNames()
         self.graphs: dict[str, protos.Message] = collections.defaultdict(v1_protos.GraphDef)
         self.feeds: list[str] = []
         self._nodes: dict[int, str] = {}
@@ -71,7 +72,7 @@ class SessionRun:
         self.graphs[device].node.add(
             name=name.encode(),
             op=re.sub(r"\W", "_", op_type, flags=re.ASCII).encode(),
-            input=[each.encode() for each in inputs],
+            input=[given.encode() for given in inputs],
             device=device.encode(),
             attr=encoded,
         )
@@ -95,7 +96,8 @@ class SessionRun:
 
     def _add(self, op: Op) -> None:
         self._clock = max(self._clock, int(op.time * 1e6) if 0 < op.time < 1e10 else 1)
-        self.start, self.step = self.start or self._clock, op.step
+        self.start = self.start or self._clock
+        self.step = op.step
         device = op.device if op.device and _DEVICE.fullmatch(op.device) else _DEFAULT_DEVICE
         inputs = [self._input(device, tensor) for tensor in op.inputs]
         name = f"{op.worker}/{op.name}" if op.worker else op.name

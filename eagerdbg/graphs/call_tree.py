@@ -33,7 +33,9 @@ class CalledFunction:
         takes_gradients: bool = False,
     ) -> None:
         """`given` has such a position, or None, for each of its last arguments."""
-        self.schedule, self.path, self.caller = schedule, path, caller
+        self.schedule = schedule
+        self.path = path
+        self.caller = caller
         self.children: list[CalledFunction] = []
         #: The types of its own ops that write to each variable.
         self.own_writes: dict[int, list[str]] = collections.defaultdict(list)
@@ -103,7 +105,7 @@ class CalledFunction:
 
     @property
     def passes(self) -> list[TracedPass]:
-        return [each for part in self.walk() for each in part.schedule.notes.passes]
+        return [backward_pass for part in self.walk() for backward_pass in part.schedule.notes.passes]
 
     def times_written(self, position: int) -> int:
         """At most, in one run."""

@@ -48,7 +48,8 @@ def copy_of(function: TracedFunction) -> FunctionDef:
 
 def cut(function: TracedFunction, node_count: int, slots: Sequence[int]) -> RuntimeFunction:
     """The first nodes of a function, giving the tensors in these slots."""
-    definition, nodes = copy_of(function), function.body.nodes[:node_count]
+    definition = copy_of(function)
+    nodes = function.body.nodes[:node_count]
     for field in ("node_def", "ret", "control_ret"):
         definition.ClearField(field)
     for field in ("output_arg", "control_output"):
@@ -65,13 +66,15 @@ class SeededCopy:
 
     def __init__(self, function: TracedFunction, unseeded: dict[TracedFunction, list[Node]]) -> None:
         """`unseeded` has those ops, and an entry for each function on the way to one."""
-        self._unseeded, self._library = unseeded, function.library
+        self._unseeded = unseeded
+        self._library = function.library
         self._held: list[RuntimeFunction] = []
         self.function = self._library[self._seeded(function)]
 
     def _seeded(self, function: TracedFunction) -> str:
         """Each call has a copy of its own, since two ops with one seed would draw the same numbers."""
-        definition, wanted = copy_of(function), {node.definition.name for node in self._unseeded[function]}
+        definition = copy_of(function)
+        wanted = {node.definition.name for node in self._unseeded[function]}
         leading = {each.name: each for each in self._unseeded}
         for node in definition.node_def:
             if node.name in wanted:

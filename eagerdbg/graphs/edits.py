@@ -45,7 +45,7 @@ class FunctionEdit:
         self._renamed: dict[str, str] = {}
 
     def arguments(self) -> list[Output]:
-        return [(each.name, each.type) for each in self._definition.signature.input_arg]
+        return [(argument.name, argument.type) for argument in self._definition.signature.input_arg]
 
     def outputs(self, node: str) -> list[Output]:
         return list(function_defs.outputs_of(self._own[node]))

@@ -23,7 +23,8 @@ def names_called_by(definition: FunctionDef) -> Iterator[str]:
 
 def library_with(name: str) -> Any:
     """A FunctionDefLibrary of a function of the runtime, and of all that it calls."""
-    library, names = tf.compat.v1.GraphDef().library, [name]
+    library = tf.compat.v1.GraphDef().library
+    names = [name]
     for current in names:
         library.function.append(function_defs.definition_of(current))
         names += dict.fromkeys(called for called in names_called_by(library.function[-1]) if called not in names)
@@ -58,8 +59,9 @@ class LoadedLibrary(Library):
     """Its functions have new names, and run on whichever device is the default."""
 
     def __init__(self, definitions: Iterable[FunctionDef]) -> None:
-        self._graphs, self._functions = {}, {}
-        self._waiting = {each.signature.name: each for each in definitions}
+        self._graphs = {}
+        self._functions = {}
+        self._waiting = {definition.signature.name: definition for definition in definitions}
         self._registered: dict[str, RuntimeFunction] = {}
 
     def loaded(self, old_name: str) -> TracedFunction:

@@ -83,7 +83,9 @@ class PlannedNode:
 class Schedule:
     def __init__(self, function: TracedFunction, known: dict[str, "Schedule"] | None = None) -> None:
         """`known` has the schedules made so far for the functions that it may call."""
-        self.function, self.body, self.notes = function, function.body, function.notes
+        self.function = function
+        self.body = function.body
+        self.notes = function.notes
         self.name = functions.compiled_name(function.name) or function.name
         self._known = {} if known is None else known
         special = dict.fromkeys(_dataset_loops(self.body.nodes), Effect.DATASET_LOOP)
@@ -141,8 +143,10 @@ class Schedule:
                 self._sparse |= slots.intersection(map(self.slot, sparse))
 
     def _find_uses(self) -> None:
-        needed_slots, needed_nodes = set(self.body.results), set(self.body.effects)
-        read_later, wanted_slots = {*self.body.results, *self._sparse}, set(self.reported)
+        needed_slots = set(self.body.results)
+        needed_nodes = set(self.body.effects)
+        read_later = {*self.body.results, *self._sparse}
+        wanted_slots = set(self.reported)
         for planned in reversed(self.nodes):
             node = planned.node
             planned.needed = node.stateful or node.name in needed_nodes or not needed_slots.isdisjoint(node.outputs)
@@ -180,11 +184,11 @@ class Schedule:
         return list(dict.fromkeys([self, *below]))
 
     def all_nodes(self, effect: Effect) -> Iterator[PlannedNode]:
-        return (planned for each in self.all_called for planned in each.nodes if planned.effect is effect)
+        return (planned for called in self.all_called for planned in called.nodes if planned.effect is effect)
 
     @functools.cached_property
     def effects(self) -> frozenset[Effect]:
-        return frozenset(planned.effect for each in self.all_called for planned in each.nodes)
+        return frozenset(planned.effect for called in self.all_called for planned in called.nodes)
 
     @functools.cached_property
     def random_ops(self) -> dict[TracedFunction, list[Node]]:
@@ -260,7 +264,9 @@ class Schedule:
         for planned in self.nodes:
             if planned.effect is Effect.PURE and planned.node.computes_floats():
                 return True
-            if any(each.has_unchecked_floats for each in planned.called if not each.is_checked_as(planned.effect)):
+            if any(
+                called.has_unchecked_floats for called in planned.called if not called.is_checked_as(planned.effect)
+            ):
                 return True
         return False
 
@@ -268,7 +274,10 @@ class Schedule:
     def lone_collectives(self) -> list[Node]:
         """Those whose peers, if it has any, are not in the same function."""
         nodes = (
-            node for each in self.all_called for node in each.body.nodes if node not in each.body.collective_groups
+            node
+            for called in self.all_called
+            for node in called.body.nodes
+            if node not in called.body.collective_groups
         )
         return [node for node in nodes if is_collective(node.type)]
 

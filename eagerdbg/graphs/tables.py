@@ -10,7 +10,8 @@ from eagerdbg._tf.ops import kernels, pause
 from eagerdbg._tf.types import Handle, Operation, TfTensor
 from eagerdbg.graphs.edits import FunctionEdit
 
-_INT64, _VARIANT = tf.int64.as_datatype_enum, tf.variant.as_datatype_enum
+_INT64 = tf.int64.as_datatype_enum
+_VARIANT = tf.variant.as_datatype_enum
 _HOST = "/device:CPU:0"
 _NO_LIMIT = 2**63 - 1
 #: The tensors of one entry; None for the end of an iterator.
@@ -60,7 +61,8 @@ class Table(_Resource):
     def __init__(self, dtypes: Sequence[tf.DType], capacity: int) -> None:
         """Past `capacity`, each entry overwrites the one before."""
         super().__init__("MutableHashTableV2", "key_dtype", _INT64, "value_dtype", _VARIANT)
-        self.dtypes, self.capacity = list(dtypes), capacity
+        self.dtypes = list(dtypes)
+        self.capacity = capacity
         #: The key that a replay reads next.
         self.cursor = Counter()
 

@@ -38,8 +38,12 @@ def own_losses(schedule: Schedule) -> list[Output]:
         for planned in schedule.nodes
         for slot, output in zip(planned.node.outputs, function_defs.outputs_of(planned.node.definition), strict=True)
     }
-    passes = [each for each in schedule.notes.passes if any(not isinstance(s, str | None) for s in each.sources)]
-    slots = [schedule.slot(target) for each in passes for target in each.targets]
+    passes = [
+        backward_pass
+        for backward_pass in schedule.notes.passes
+        if any(not isinstance(s, str | None) for s in backward_pass.sources)
+    ]
+    slots = [schedule.slot(target) for backward_pass in passes for target in backward_pass.targets]
     return [outputs[_unscaled(slot, schedule)] for slot in dict.fromkeys(slots) if slot in outputs]
 
 
@@ -55,7 +59,9 @@ class _Copy:
     """A part that needs no change is not copied, so XLA does not compile it again."""
 
     def __init__(self, top: CalledFunction, tapped: Taps, losses_of: Sequence[CalledFunction]) -> None:
-        self._top, self._taps, self._losses_of = top, tapped, losses_of
+        self._top = top
+        self._taps = tapped
+        self._losses_of = losses_of
         self._functions: list[RuntimeFunction] = []
         #: Each new name, with the one that it stands for.
         self.originals: dict[str, str] = {}
@@ -70,14 +76,16 @@ class _Copy:
         """`edit` is of the step's own function, or of the one that calls it."""
 
     def _copy(self, part: CalledFunction, gives_loss: bool, in_xla: bool) -> str:
-        edit, losses = _LazyEdit(part), list[str]()
+        edit = _LazyEdit(part)
+        losses = list[str]()
         in_xla |= part.schedule.function.xla
         if not in_xla:
             self._change(part, edit)
         sums_losses = gives_loss or part in self._losses_of
         for child in part.children:
             assert child.caller is not None
-            node, old = child.caller.node.definition.name, child.schedule.function.name
+            node = child.caller.node.definition.name
+            old = child.schedule.function.name
             is_lifted = _is_plain_call(child) and (child in self._losses_of or (sums_losses and has_loss(child)))
             if (new := self._copy(child, is_lifted, in_xla)) != old:
                 edit.function.call_instead(node, old, new)
@@ -139,7 +147,8 @@ class WritingCopy(_Copy):
         super().__init__(top, tapped, losses_of)
 
     def _write(self, edit: FunctionEdit, outputs: list[Output], site: TappedNode, table: Table) -> None:
-        names, dtypes = [name for name, _ in outputs], [tf.as_dtype(dtype) for _, dtype in outputs]
+        names = [name for name, _ in outputs]
+        dtypes = [tf.as_dtype(dtype) for _, dtype in outputs]
         optional = names[0]
         if not site.planned.node.type.endswith("AsOptional"):
             optional = edit.add("OptionalFromValue", names, table.device, Toutput_types=dtypes)[0]
@@ -179,7 +188,8 @@ class ReadingCopy(_Copy):
 
     def _read(self, edit: FunctionEdit, site: TappedNode, table: Table) -> None:
         node = site.planned.node.definition.name
-        outputs, inputs = edit.outputs(node), edit.inputs(node)
+        outputs = edit.outputs(node)
+        inputs = edit.inputs(node)
         # The compiler orders sums by their shapes, so it has to know as much of these as it did.
         like = outputs[0][0] if site.planned.effect is Effect.RANDOM else None
         if site.planned.node.type.startswith("CollectiveReduce"):

@@ -19,7 +19,8 @@ from eagerdbg.graphs.effects import Effect
 from eagerdbg.graphs.schedule import Path, PlannedNode
 from eagerdbg.graphs.tables import Entry, Table
 
-_LEAST_ENTRIES, _MOST_ENTRIES = 128, 100_000
+_LEAST_ENTRIES = 128
+_MOST_ENTRIES = 100_000
 #: Taken for a size that is not known before the function runs.
 _DIMENSION, _STRING_BYTES, _UNKNOWN_BYTES = 32, 256, 1 << 16
 
@@ -58,7 +59,8 @@ class TappedNode:
 
     @functools.cached_property
     def shapes(self) -> list[tf.TensorShape]:
-        node, graph = self.planned.node, self.part.schedule.function.graph
+        node = self.planned.node
+        graph = self.part.schedule.function.graph
         if self.planned.effect is Effect.PULLS:
             return list(map(tf.TensorShape, node.definition.attr["output_shapes"].list.shape))
         if graph is None or self.planned.effect is Effect.DATASET_LOOP:
@@ -152,7 +154,8 @@ class Taps:
 
     def between(self, start: Mapping[Path, int], stop: Mapping[Path, int] | None, part: CalledFunction) -> Fed:
         """What the nodes in a part gave, by their paths from there. With no `stop`, up to the end."""
-        depth, fed = len(part.path), {}
+        depth = len(part.path)
+        fed = {}
         for path, table in self.tables.items():
             if path[:depth] == part.path:
                 keys = range(start[path], len(table) if stop is None else stop[path])

@@ -26,12 +26,17 @@ class Execution:
     """What is remembered of an op. It keeps no tensor alive, as each tensor's origin refers to one of these."""
 
     def __init__(self, op: ExecutedOp, tracked: TrackedOp, origins: Origins) -> None:
-        self.site, self.origins, self.stage_call = tracked.site, origins, op.stage_call
+        self.site = tracked.site
+        self.origins = origins
+        self.stage_call = op.stage_call
         self.forward = tracked.forward.live if tracked.forward else None
         self.inputs = list(map(weakref.ref, op.inputs))
         self.outputs = [*map(weakref.ref, op.outputs), *(weakref.ref(value) for _, value in op.updated)]
-        self._index, self._step, self._number = tracked.serial, tracked.step, tracked.number
-        self._time, self._duration = time.time(), None if math.isnan(op.duration) else op.duration
+        self._index = tracked.serial
+        self._step = tracked.step
+        self._number = tracked.number
+        self._time = time.time()
+        self._duration = None if math.isnan(op.duration) else op.duration
         self._error = None if op.error is None else OpError(type(op.error).__name__, str(op.error))
         tracked.live = self
         holders = [*op.outputs, *(handle for handle, _ in op.updated)]
@@ -84,7 +89,7 @@ def _tensor(op: Op, number: int, slot: Slot, tensor: TfTensor) -> Tensor:
 class _LiveLinks:
     def __init__(self, execution: Execution, input_origins: Sequence[Origin | None] | None) -> None:
         self._execution = execution
-        self.tensors = [each() for each in execution.inputs], [each() for each in execution.outputs]
+        self.tensors = [given() for given in execution.inputs], [output() for output in execution.outputs]
         self._input_origins = (
             list(map(execution.origins.of, self.tensors[0])) if input_origins is None else input_origins
         )

@@ -77,7 +77,7 @@ class Locator:
         innermost = sys._getframe(2)
         stack = cores.current().stack_digest(innermost)
         if self.thread.is_replica:
-            stack = hash(tuple((id(each.f_code), each.f_lasti) for each in program_frames(innermost)))
+            stack = hash(tuple((id(frame.f_code), frame.f_lasti) for frame in program_frames(innermost)))
         # Comparing keys part by part would fetch each from cold memory; 64 bits tell a few thousand locations apart.
         digest = hash((stack, *scopes, self.thread.name, this_thread.backward, stage_call and stage_call.place))
         location = self.known.get(digest)

@@ -53,7 +53,8 @@ class Origins:
         self, inputs: Sequence[TfTensor], arguments: Sequence[Any]
     ) -> tuple[list[Origin | None], list[TensorType]]:
         """Each input's origin, if it has one, and its type."""
-        key, epoch = self.key, self.epoch
+        key = self.key
+        epoch = self.epoch
         found: list[Origin | None] = []
         types = []
         for tensor in inputs:
@@ -70,7 +71,8 @@ class Origins:
 
     def unnoted(self, tensor: TfTensor, argument: Any) -> tuple[Origin | None, TensorType]:
         """The origin and the type of an input that has no note, and that the caller gave as `argument`."""
-        dtype, shape = tensors.dtype_number(tensor), tensors.shape_of(tensor)
+        dtype = tensors.dtype_number(tensor)
+        shape = tensors.shape_of(tensor)
         if dtype == dtypes.RESOURCE:
             return None, TensorType(dtype, shape, tensors.variable_name(tensor))
         if not tensors.is_variable(argument):
@@ -85,7 +87,8 @@ class Origins:
         """A link, or None if it has none, for each of these tensors that holds a NaN or an infinity."""
         found = []
         for tensor in values:
-            origin, dtype = self.of(tensor), dtypes.numpy_type(tensors.dtype_number(tensor))
+            origin = self.of(tensor)
+            dtype = dtypes.numpy_type(tensors.dtype_number(tensor))
             measures = measures_of(origin)
             if not measures and dtype is not None and dtype.kind not in "Oiub":
                 measures = health.measure(tensors.flat_view(tensor, dtype))

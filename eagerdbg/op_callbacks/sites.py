@@ -38,10 +38,14 @@ class FilteredSite:
         self.scope: str = (forward or op.location).scope
         if op.location.backward:
             self.scope = BACKWARD_SCOPE + self.scope
-        op_type, stem, plain_attrs = op.type, op.type, attrs.plain_attrs(op.type, op.attrs)
+        op_type = op.type
+        stem = op.type
+        plain_attrs = attrs.plain_attrs(op.type, op.attrs)
         function = functions.compiled_name(op.type)
         if function is not None:
-            op_type, stem, plain_attrs = FUNCTION_CALL, f"{function}/{FUNCTION_CALL}", {"function": function}
+            op_type = FUNCTION_CALL
+            stem = f"{function}/{FUNCTION_CALL}"
+            plain_attrs = {"function": function}
         updated = [type_of(value, tensors.variable_name(handle) or "Variable") for handle, value in op.updated]
         file, line = (forward.site.file, forward.site.line) if forward else op.location.users_line()
         self.site: Site = Site(
@@ -58,7 +62,8 @@ class FilteredSite:
             opaque=function is not None,
         )
         site = self.site
-        self.stem, self.mode = site.stem, op_filter.mode
+        self.stem = site.stem
+        self.mode = op_filter.mode
         has_dtype = any(passes(op_filter.dtype, dtypes.name_of(kind.dtype)) for kind in site.outputs or site.inputs)
         self.wanted = passes(op_filter.op_type, op_type) and (op_filter.dtype is None or has_dtype)
         self.inputs = [Slot(-1 - i, kind, op_filter) for i, kind in enumerate(site.inputs)]

@@ -33,8 +33,10 @@ class Slot:
     __slots__ = "dtype", "health_prefix", "held_as", "kept", "kind", "number", "size", "unmeasured"
 
     def __init__(self, number: int, kind: TensorType, op_filter: OpFilter, scratch: bool = False) -> None:
-        name, dtype = dtypes.name_of(kind.dtype), dtypes.numpy_type(kind.dtype)
-        self.number, self.kind = number, kind
+        name = dtypes.name_of(kind.dtype)
+        dtype = dtypes.numpy_type(kind.dtype)
+        self.number = number
+        self.kind = kind
         #: The type that later ops see. An updated variable reaches them as its handle.
         self.held_as = kind if kind.variable is None or number < 0 else TensorType(dtypes.RESOURCE, (), kind.variable)
         self.size = math.prod(kind.shape or ())

@@ -50,7 +50,8 @@ class StageLog:
             self.flush()
 
     def flush(self) -> None:
-        self._due, added = time.monotonic() + _PERIOD_SECONDS, []
+        self._due = time.monotonic() + _PERIOD_SECONDS
+        added = []
         for stage, before in self._written.items():
             if (now := stage.counts()) != before:
                 change = Counts._make(a - b for a, b in zip(now, before, strict=True))

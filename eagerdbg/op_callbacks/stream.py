@@ -73,7 +73,8 @@ class Listener:
 
 listeners: tuple[Listener, ...] = ()
 _lock = threading.Lock()
-locator, _taped_ops = Locator(), TapedOps()
+locator = Locator()
+_taped_ops = TapedOps()
 #: All that `observe` looks at, for a core that does the same. It has a `repeater` while that is the one listener's.
 _shortcut = SimpleNamespace(
     repeater=None,

@@ -11,8 +11,10 @@ from eagerdbg.errors import TraceError
 from eagerdbg.trace import dump_dirs, folders, protos
 
 VERSION = 1
-MAX_BYTES, MAX_INDEX_BYTES = 32 << 30, 256 << 20
-_INDEX, _BLOB = "step.json", "$blob"
+MAX_BYTES = 32 << 30
+MAX_INDEX_BYTES = 256 << 20
+_INDEX = "step.json"
+_BLOB = "$blob"
 #: What reading a damaged or a cut archive can raise.
 DAMAGE = (*protos.MALFORMED, zipfile.BadZipFile, EOFError, OSError, RecursionError, NotImplementedError, AssertionError)
 
@@ -21,7 +23,8 @@ class Blobs:
     """The binary members, which the index refers to by number."""
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive, self._count = archive, 0
+        self._archive = archive
+        self._count = 0
 
     def add(self, data: bytes | memoryview) -> int:
         with self._archive.open(f"blobs/{self._count}", "w", force_zip64=True) as member:
@@ -64,11 +67,11 @@ def find(path: folders.PathLike) -> Path:
 
 
 def _check_sizes(path: Path, members: Sequence[zipfile.ZipInfo]) -> None:
-    if any(each.compress_type != zipfile.ZIP_STORED for each in members):
+    if any(member.compress_type != zipfile.ZIP_STORED for member in members):
         raise ValueError("it has compressed members")
-    if sum(each.file_size for each in members) > path.stat().st_size:
+    if sum(member.file_size for member in members) > path.stat().st_size:
         raise ValueError("its members claim more bytes than it has")
-    if any(each.filename == _INDEX and each.file_size > MAX_INDEX_BYTES for each in members):
+    if any(member.filename == _INDEX and member.file_size > MAX_INDEX_BYTES for member in members):
         raise TraceError(f"{path} is refused: its index is larger than {MAX_INDEX_BYTES >> 20} MiB")
 
 

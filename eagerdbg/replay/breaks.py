@@ -20,7 +20,8 @@ class _FirstNonFinite:
         self.has_matched = False
 
     def __call__(self, op: Op) -> bool:
-        has_nan, is_bad = filters.predicate("has_nan"), filters.predicate("has_inf_or_nan")
+        has_nan = filters.predicate("has_nan")
+        is_bad = filters.predicate("has_inf_or_nan")
         makes_infinity = (
             any(map(is_bad, op.outputs)) and not any(map(is_bad, op.inputs)) and not op.type.startswith("Read")
         )
@@ -31,7 +32,8 @@ class _FirstNonFinite:
 
 class _AtLine:
     def __init__(self, file: str | None, line: int) -> None:
-        self._file, self._line = file, line
+        self._file = file
+        self._line = line
         self.has_matched = False
 
     def __call__(self, op: Op) -> bool:

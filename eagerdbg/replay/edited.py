@@ -39,7 +39,10 @@ class Trial:
         self, folder: Path, trusted: bool, dump_dir: DumpDir, has_arguments: bool, end: End, patches: Patches
     ) -> None:
         """`end` is given the outcome, and has to end the process: the script must not get to train."""
-        self._folder, self._trusted, self._dump_dir, self._end = folder, trusted, dump_dir, end
+        self._folder = folder
+        self._trusted = trusted
+        self._dump_dir = dump_dir
+        self._end = end
         self._has_arguments = has_arguments
         contents, pipeline = reader.look_at(folder, trusted)
         self._feed = None if pipeline is None else feed.Feed(pipeline, patches)
@@ -99,9 +102,14 @@ class Trial:
 
     def _tried(self, saved: SavedStep, call: ScriptCall, doubts: Doubts) -> Evidence:
         trained = [call.inputs[at] for at in call.graph.trained]
-        fault, setting, own = saved.index.fault, rerun.setting_for(saved, self._dump_dir), self._own_step(call)
+        fault = saved.index.fault
+        setting = rerun.setting_for(saved, self._dump_dir)
+        own = self._own_step(call)
         draws_anew = saved.pipeline is not None and not saved.pipeline["exact"]
-        last, loss, tries, deadline = None, None, 0, time.monotonic() + _SECONDS_OF_TRIES
+        last = None
+        loss = None
+        tries = 0
+        deadline = time.monotonic() + _SECONDS_OF_TRIES
         while not tries or (draws_anew and tries < _TRIES and time.monotonic() < deadline):
             tries += 1
             for last in self._steps(saved, call, own, doubts):

@@ -23,7 +23,8 @@ from eagerdbg.training.variables import Snapshot
 
 class _Reached(Exception):
     def __init__(self, call: Invocation, inputs: Tensors) -> None:
-        self.call, self.inputs = call, inputs
+        self.call = call
+        self.inputs = inputs
 
 
 @dataclass
@@ -57,7 +58,7 @@ class _Probe(Runner):
 
 def first_step(graph: TrainingGraph, inputs: Tensors, name: str) -> ReplayableStep | None:
     """Of the steps that the call makes, the first of this name, or else the very first. None if it makes none."""
-    part = next((each for each in graph.steps if each.schedule.name == name), graph.steps[0])
+    part = next((step for step in graph.steps if step.schedule.name == name), graph.steps[0])
     fed: Fed = {site.path[len(part.path) :]: [] for site in taps.sites_in(part)}
     copied = CopiedVariables(Variables())
     probe = _Probe(copied, RandomStreams(), _inline, HeldElements(), observed=False, step_path=part.path, fed=fed)
@@ -69,7 +70,8 @@ def first_step(graph: TrainingGraph, inputs: Tensors, name: str) -> ReplayableSt
     except OpFailed as failure:
         raise failure.error from None
     except _Reached as reached:
-        given, captured = reached.inputs, set(map(id, inputs[graph.argument_count :]))
+        given = reached.inputs
+        captured = set(map(id, inputs[graph.argument_count :]))
         arguments = [at for at, each in enumerate(given) if id(each) not in captured and not kernels.is_handle(each)]
         state = Snapshot.of(filter(kernels.is_handle, given))
         return ReplayableStep(part.schedule, given, arguments, state, fed, reached.call.location, graph.replicas)

@@ -54,7 +54,7 @@ class SavedStep:
 
     def named_shares(self) -> list[ReplicaBatch]:
         return [
-            ReplicaBatch([self.tensors[at] for at in each.tensors], each.tag.encode()) for each in self.index.shares
+            ReplicaBatch([self.tensors[at] for at in share.tensors], share.tag.encode()) for share in self.index.shares
         ]
 
     def shares(self) -> list[ReplicaBatch]:
@@ -77,7 +77,8 @@ class SavedStep:
 
 
 def _tensor(about: SavedTensor, blobs: archive.Blobs) -> TfTensor:
-    dtype, data = tf.as_dtype(about.dtype), blobs.get(about.blob)
+    dtype = tf.as_dtype(about.dtype)
+    data = blobs.get(about.blob)
     if dtype == tf.resource:
         raise ValueError("a tensor is the handle of a resource")
     if dtype not in (tf.string, tf.variant):
@@ -95,12 +96,12 @@ def _notes(function: SavedFunction, contents: Index, given: Sequence[TfTensor]) 
     }
     passes = [
         TracedPass(
-            each.targets,
-            [name if at is None else given[at] for name, at in each.sources],
-            each.gradients,
-            {node: list(gradients) for node, gradients in each.of_outputs},
+            backward_pass.targets,
+            [name if at is None else given[at] for name, at in backward_pass.sources],
+            backward_pass.gradients,
+            {node: list(gradients) for node, gradients in backward_pass.of_outputs},
         )
-        for each in function.passes
+        for backward_pass in function.passes
     ]
     return GraphNotes(function.key, nodes, set(function.differentiated), passes, complete=function.complete)
 
@@ -134,8 +135,9 @@ def _pipeline(contents: Index, blobs: archive.Blobs, trusted: bool) -> saved.Dat
 
 
 def _loaded(contents: Index, blobs: archive.Blobs, trusted: bool) -> SavedStep:
-    tensors = [_tensor(each, blobs) for each in contents.tensors]
-    given, held = [], dict[int, Handle]()
+    tensors = [_tensor(tensor, blobs) for tensor in contents.tensors]
+    given = []
+    held = dict[int, Handle]()
     for each in contents.inputs:
         if (variable := each.variable) is not None:
             if variable.order not in held:  # A loop can be given one variable twice.

@@ -17,7 +17,8 @@ from eagerdbg.replay.shrink import Shrunk
 from eagerdbg.trace import folders
 from eagerdbg.training import variables
 
-SCRIPT, DATA = "repro.py", "repro.npz"
+SCRIPT = "repro.py"
+DATA = "repro.npz"
 _TEXT = """\
 {comment}
 #
@@ -47,7 +48,8 @@ class _Graph:
     """Has a placeholder for each array of the data file."""
 
     def __init__(self) -> None:
-        self.graph, self.data = tf.Graph(), dict[str, Any]()
+        self.graph = tf.Graph()
+        self.data = dict[str, Any]()
 
     def given(self, kind: str, tensor: TfTensor) -> TfTensor:
         name = f"{kind}_{sum(each.startswith(kind) for each in self.data)}"
@@ -67,7 +69,8 @@ class _Graph:
 class _Standalone(_Graph):
     def __init__(self, saved: SavedStep, shrunk: Shrunk) -> None:
         super().__init__()
-        self._step, self._nodes = saved.step, dict[int, TfTensor]()
+        self._step = saved.step
+        self._nodes = dict[int, TfTensor]()
         self._ready: list[Any] = []
         for column in shrunk.rows.columns if shrunk.kept else ():
             rows = self.given("batch", shrunk.rows.kept(column, shrunk.kept))
@@ -101,9 +104,10 @@ class _Standalone(_Graph):
     def build(self, trained: Sequence[TfTensor]) -> dict[str, Any]:
         step = self._step
         taps = Taps.holding(step.top, step.fed)
-        copy, given = tapped_copies.ReadingCopy(step.top, taps, with_loss=True), list(map(self._node, step.inputs))
+        copy = tapped_copies.ReadingCopy(step.top, taps, with_loss=True)
+        given = list(map(self._node, step.inputs))
         library = saving.library_with(copy.name)
-        dtypes = [tf.as_dtype(each.type) for each in library.function[0].signature.output_arg]
+        dtypes = [tf.as_dtype(output.type) for output in library.function[0].signature.output_arg]
         self._fill(taps)
         watched = [each for each in trained if variables.is_finite(step.state.values[id(each)][1])]
         with self.graph.as_default():
@@ -111,11 +115,12 @@ class _Standalone(_Graph):
                 call = runtime_functions.call_in_graph(copy.name, given, dtypes)
             results = {"loss": call.outputs[-1]} if copy.gives_loss else {}
             if not step.writes_to(trained) or not copy.gives_loss:
-                floats = [each for each in call.outputs if each.dtype.is_floating]
+                floats = [output for output in call.outputs if output.dtype.is_floating]
                 results |= {f"result {at}": each for at, each in enumerate(floats)}
             with tf.control_dependencies([call]):
                 for at, handle in enumerate(watched):
-                    name, dtype = variables.name_of(handle), kernels.variable_dtype(handle)
+                    name = variables.name_of(handle)
+                    dtype = kernels.variable_dtype(handle)
                     read = tf.raw_ops.ReadVariableOp(resource=self._nodes[id(handle)], dtype=dtype)
                     results[f"{name} {at}" if name in results else name] = read
             for at, result in enumerate(results.values()):
@@ -127,7 +132,8 @@ class _Standalone(_Graph):
 
 def write(folder: Path, saved: SavedStep, shrunk: Shrunk, about: Sequence[str]) -> Path:
     """`about` are the lines of its opening comment."""
-    data, spike = _Standalone(saved, shrunk).build(saved.checked), saved.index.fault.spike
+    data = _Standalone(saved, shrunk).build(saved.checked)
+    spike = saved.index.fault.spike
     text = _TEXT.format(
         comment="\n".join(f"# {notices.printable(line)}".rstrip() for line in ["Reproduces this fault:", "", *about])
     )

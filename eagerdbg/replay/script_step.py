@@ -47,13 +47,15 @@ class ScriptCall:
 
 class StepFinder(events.Subscriber):
     def __init__(self, contents: Index, found: Callable[[ScriptCall | CannotTry], None], patches: Patches) -> None:
-        self._history, self._found = contents.history, found
+        self._history = contents.history
+        self._found = found
         own = contents.functions[0]
         self.name = functions.compiled_name(own.name) or own.name
         self._has_backward = any(node.backward for function in contents.functions for node in function.nodes)
-        self._weights = {each.variable.name for each in contents.inputs if each.variable and each.variable.trained}
+        self._weights = {given.variable.name for given in contents.inputs if given.variable and given.variable.trained}
         self._other_models: set[frozenset[str]] = set()
-        self._other_steps, self._is_done = 0, False
+        self._other_steps = 0
+        self._is_done = False
         self._python: tuple[TfFunction, tuple[Any, ...], dict[str, Any]] | None = None
         self._fitted: events.Model = None
         functions.around_calls(patches, self._python_call)
@@ -71,12 +73,13 @@ class StepFinder(events.Subscriber):
             bound = inspect.signature(function.python_function).bind(*args, **kwargs)
             known = bound.signature.parameters
             bound.arguments.update((name, value) for name, value in self._history.changed.items() if name in known)
-            args, kwargs = bound.args, bound.kwargs
+            args = bound.args
+            kwargs = bound.kwargs
         self._python = function, args, kwargs
         return run(function, *args, **kwargs)
 
     def _is_the_step(self, graph: TrainingGraph, inputs: list[TfTensor]) -> bool:
-        has_name = any(each.schedule.name == self.name for each in graph.steps)
+        has_name = any(step.schedule.name == self.name for step in graph.steps)
         if self._has_backward and not graph.top.backward:
             return False
         if graph.role is Role.OTHER:

@@ -50,7 +50,8 @@ class Rows:
         return tf.gather(tf.concat(list(column), 0), list(rows))
 
     def step_with(self, rows: Sequence[int]) -> ReplayableStep:
-        filled, new = [rows[at % len(rows)] for at in range(self.count)], dict[int, TfTensor]()
+        filled = [rows[at % len(rows)] for at in range(self.count)]
+        new = dict[int, TfTensor]()
         with pause.paused():
             for column in self.columns:
                 parts = tf.split(self.kept(column, filled), [len(each) for each in column])
@@ -67,7 +68,8 @@ def fewest(rows: list[int], fails: Callable[[list[int]], bool]) -> list[int]:
         smaller = next((each for each in [*chunks, *others] if fails(each)), None)
         if smaller is not None:
             parts = 2 if smaller in chunks else parts - 1
-            rows, parts = smaller, min(parts, len(smaller))
+            rows = smaller
+            parts = min(parts, len(smaller))
         elif parts < len(rows):
             parts = min(2 * parts, len(rows))
         else:
@@ -85,7 +87,8 @@ class Shrunk:
 
 def shrink(saved: SavedStep, finding: Finding) -> Shrunk:
     """A smaller batch has the same fault if it is of the same kind, and begins at the same op."""
-    rows, fault = Rows(saved.step), saved.index.fault
+    rows = Rows(saved.step)
+    fault = saved.index.fault
     kind, _ = verdict.fault_of(saved.step, saved.trained, fault.spike)
 
     def origin_with(step: ReplayableStep) -> object:

@@ -58,10 +58,11 @@ def with_variables(saved: SavedStep, step: ReplayableStep, trained: Sequence[Han
     """Variables of one name are paired in the order in which they were made."""
     waiting: dict[str, list[SavedVariable]] = collections.defaultdict(list)
     for variable in sorted(
-        {each.variable for each in saved.index.inputs if each.variable}, key=lambda each: each.order
+        {given.variable for given in saved.index.inputs if given.variable}, key=lambda each: each.order
     ):
         waiting[variable.name].append(variable)
-    weights, values = set(map(id, trained)), dict(step.state.values)
+    weights = set(map(id, trained))
+    values = dict(step.state.values)
     misfits: dict[bool, list[str]] = {True: [], False: []}
     for handle, value in sorted(step.state.values.values(), key=lambda each: tensors.id_of(each[0])):
         name = variables.name_of(handle)
@@ -139,7 +140,9 @@ def _with_saved_arguments(
     saved: SavedStep, own: Sequence[TfTensor], given: Sequence[TfTensor], doubts: Doubts
 ) -> list[TfTensor]:
     """What the pipeline has not replaced was computed by the program, which may have changed it from step to step."""
-    old, first, batch = saved.step.batch, dict(saved.index.history.first_scalars), list(given)
+    old = saved.step.batch
+    first = dict(saved.index.history.first_scalars)
+    batch = list(given)
     if [each.dtype for each in old] != [each.dtype for each in own]:
         if any(new is own_first for new, own_first in zip(given, own, strict=True)):
             doubts.of_a_pass("the step takes other arguments than it did, so they have the values of its first call")
@@ -166,7 +169,8 @@ def batches(saved: SavedStep, step: ReplayableStep, fed: feed.Feed | None, doubt
         if fed.has_stale_records:
             doubts.saved_value_used("the records are the saved ones, and the script's arrays or generator give others")
         return [NewBatch(_with_saved_arguments(saved, own, each.tensors, doubts), each.batches) for each in made]
-    old, why = saved.step.batch, saved.index.no_pipeline
+    old = saved.step.batch
+    why = saved.index.no_pipeline
     if [(each.dtype, each.shape.rank) for each in old] != [(each.dtype, each.shape.rank) for each in own]:
         shown = (", ".join(map(_about, each)) for each in (own, old))
         raise CannotTry("the script's step takes {}, and the saved batch is {}; and {}".format(*shown, why))

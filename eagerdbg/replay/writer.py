@@ -27,7 +27,7 @@ _NO_PIPELINE = "the batch came from no tf.data pipeline that the guard could fol
 
 def _tensor_names(schedule: Schedule) -> dict[int, str]:
     """By slot, as a function that has no graph beside it knows them."""
-    names = dict(enumerate(each.name for each in schedule.function.definition.signature.input_arg))
+    names = dict(enumerate(argument.name for argument in schedule.function.definition.signature.input_arg))
     for node in schedule.body.nodes:
         names |= {slot: f"{node.definition.name}:{at}" for at, slot in enumerate(node.outputs)}
     return names
@@ -35,16 +35,18 @@ def _tensor_names(schedule: Schedule) -> dict[int, str]:
 
 class _Writer:
     def __init__(self, step: ReplayableStep, health: Health, blobs: archive.Blobs) -> None:
-        self._step, self._health, self._blobs = step, health, blobs
+        self._step = step
+        self._health = health
+        self._blobs = blobs
         self.tensors: list[index.SavedTensor] = []
         self._numbers: dict[int, int] = {}
         self.stacks: dict[tuple[index.StackEntry, ...], int] = {}
         self._positions = {id(each): at for at, each in enumerate(step.inputs)}
         #: By the key of a graph and the name of a node there, that node's name in the definition.
         self._node_names = {
-            (each.notes.key, node.name): node.definition.name
-            for each in step.schedule.all_called
-            for node in each.body.nodes
+            (called.notes.key, node.name): node.definition.name
+            for called in step.schedule.all_called
+            for node in called.body.nodes
         }
 
     def tensor(self, tensor: TfTensor) -> int:
@@ -65,7 +67,8 @@ class _Writer:
             return index.SavedInput(self.tensor(given), None)
         if id(given) not in self._step.state.values:
             return index.SavedInput(None, None)
-        value, first = self._step.state.values[id(given)][1], self._health.first_value(given)
+        value = self._step.state.values[id(given)][1]
+        first = self._health.first_value(given)
         variable = index.SavedVariable(
             variables.name_of(given),
             self.tensor(value),
@@ -81,20 +84,24 @@ class _Writer:
         def named(given: Sequence[object]) -> list[str | None]:
             return [names.get(-1 if (slot := schedule.slot(each)) is None else slot) for each in given]
 
-        sources = zip(named(traced.sources), (self._positions.get(id(each)) for each in traced.sources), strict=True)
+        sources = zip(
+            named(traced.sources), (self._positions.get(id(source)) for source in traced.sources), strict=True
+        )
         nodes = {node: self._node_names.get((schedule.notes.key, node), node) for node in traced.of_outputs}
         of_outputs = [(nodes[node], named(gradients)) for node, gradients in traced.of_outputs.items()]
         return index.SavedPass(named(traced.targets), list(sources), named(traced.gradients), of_outputs)
 
     def function(self, schedule: Schedule) -> index.SavedFunction:
-        notes, nodes = schedule.notes, []
+        notes = schedule.notes
+        nodes = []
         for planned in schedule.nodes:
-            note, forward = planned.note, planned.note.forward
+            note = planned.note
+            forward = planned.note.forward
             forward = forward and (forward[0], self._node_names.get(forward, forward[1]))
             stack = self.stack(schedules.frames_of(note))
             nodes.append(index.SavedNode(planned.node.definition.name, stack, note.scope, note.backward, forward))
         differentiated = sorted(self._node_names.get((notes.key, name), name) for name in notes.differentiated)
-        passes = [self._pass(schedule, each) for each in notes.passes]
+        passes = [self._pass(schedule, backward_pass) for backward_pass in notes.passes]
         return index.SavedFunction(schedule.function.name, notes.key, notes.complete, nodes, differentiated, passes)
 
     def history(self) -> index.SavedHistory:
@@ -103,7 +110,8 @@ class _Writer:
         return index.SavedHistory(own.function, own.earlier_models, own.changed, scalars)
 
     def sites(self) -> list[index.SavedSite]:
-        names, found = dict(sites.lasting_names(self._step.top)), []
+        names = dict(sites.lasting_names(self._step.top))
+        found = []
         for path, entries in (self._step.fed | self._step.from_outside).items():
             if not any(kernels.is_handle(each) for entry in entries for each in entry or ()):
                 numbers = [entry and list(map(self.tensor, entry)) for entry in entries]
@@ -115,7 +123,7 @@ def _pipeline(shares: Sequence[ReplicaBatch]) -> saved.Data | sources.Unknown:
     batches = [share.pipeline for share in shares if isinstance(share.pipeline, sources.Batch)]
     if not batches:
         return sources.Unknown(_NO_PIPELINE)
-    found = sources.find(each for batch in batches for each in batch.tensors) if batches[1:] else batches[0]
+    found = sources.find(tensor for batch in batches for tensor in batch.tensors) if batches[1:] else batches[0]
     return found if isinstance(found, sources.Unknown) else saved.save(found)
 
 
@@ -128,7 +136,8 @@ def save(folder: Path, step: ReplayableStep, shares: Sequence[ReplicaBatch], hea
     """Beside the step's trace, which has what the guard knew of the fault."""
     trace = loader.open_trace(folder)
     with pause.paused(), archive.writing(folder) as blobs:
-        writer, pipeline = _Writer(step, health, blobs), _pipeline(shares)
+        writer = _Writer(step, health, blobs)
+        pipeline = _pipeline(shares)
         functions = list(map(writer.function, step.schedule.all_called))
         called_from = writer.stack(step.location.stack)
         paths = [file for stack in writer.stacks for file, _, _ in stack]
@@ -148,7 +157,7 @@ def save(folder: Path, step: ReplayableStep, shares: Sequence[ReplicaBatch], hea
             replicas=step.replicas,
             counter=step.counter,
             sites=writer.sites(),
-            shares=[index.SavedShare(list(map(writer.tensor, each.tensors)), each.tag.decode()) for each in shares],
+            shares=[index.SavedShare(list(map(writer.tensor, share.tensors)), share.tag.decode()) for share in shares],
             pipeline=None if isinstance(pipeline, sources.Unknown) else blobs.put_aside(pipeline),
             no_pipeline=pipeline.why if isinstance(pipeline, sources.Unknown) else None,
             sources=_sources(paths),

@@ -68,7 +68,8 @@ class EagerSession(LiveListener):
 
     def __init__(self, functions: Sequence[Callable[..., Any]], args: Sequence[Any], breakpoints: Any) -> None:
         super().__init__()
-        self._functions, self._args = functions, args
+        self._functions = functions
+        self._args = args
         given = tf.nest.flatten([] if breakpoints is None else breakpoints)
         self._test = matchers.Matcher([each.matches if isinstance(each, Breakpoint) else each for each in given])
         self._expected = [runs.get(key) for runs, key in map(_earlier, functions)]
@@ -158,7 +159,7 @@ class EagerSession(LiveListener):
             with pause.paused(), rehearsal.read_hooks, rehearsal.showing(self._variables):
                 return _array(tf.convert_to_tensor(of))
         name, colon, slot = of.rpartition(":") if of.rpartition(":")[2].isdecimal() else (of, "", "")
-        found = [name] if name in self._outputs else [each for each in self._outputs if each.endswith(f"/{name}")]
+        found = [name] if name in self._outputs else [output for output in self._outputs if output.endswith(f"/{name}")]
         found = [each for each in found if not each.startswith(BACKWARD_SCOPE)] or found
         if len(found) != 1:
             if name in self._names and not found:

@@ -37,7 +37,8 @@ class GraphSession:
         self, evals: Sequence[Any], feed_dict: Mapping[Any, Any], breakpoints: Any, session: Session, paused: bool
     ) -> None:
         session = session or tf.compat.v1.get_default_session()
-        self._graph, self._evals = _graph_of(evals, session), evals
+        self._graph = _graph_of(evals, session)
+        self._evals = evals
         self._known: dict[str, Any] = {}
         for key, value in feed_dict.items():
             sparse = isinstance(key, tf.SparseTensor)
@@ -80,7 +81,8 @@ class GraphSession:
                 if not (one_op or self._paused) and self._breakpoints.intersection(self._units[0]):
                     self._paused = True
                     return PAUSED, None
-                unit, self._paused = self._units.popleft(), one_op
+                unit = self._units.popleft()
+                self._paused = one_op
                 self._known |= graph_units.run(self._session, unit, self._known, python_ops.resolve)
                 if one_op and self._units:
                     return PAUSED, one_value([self._known.get(tensor.name) for tensor in unit[-1].outputs])
@@ -111,7 +113,7 @@ class GraphSession:
     def value(self, of: Any) -> Any:
         if isinstance(of, str):
             variables = self._graph.get_collection(tf.compat.v1.GraphKeys.GLOBAL_VARIABLES)
-            of = next((each for each in variables if each.name in (of, f"{of}:0")), of)
+            of = next((variable for variable in variables if variable.name in (of, f"{of}:0")), of)
         if isinstance(of, tf.Variable) and not (self._own and self.ended):
             return self._session.run(of)
         element = self._element(of)

@@ -64,7 +64,8 @@ def _new_pyplot_figures() -> Iterator[list[Any]]:
     def numbers() -> set[int]:
         return set(pyplot.get_fignums()) if (pyplot := sys.modules.get("matplotlib.pyplot")) else set()
 
-    before, made = numbers(), list[Any]()
+    before = numbers()
+    made = list[Any]()
     pyplot: Any = sys.modules.get("matplotlib.pyplot")
     if before:
         current = pyplot.gcf()
@@ -115,7 +116,9 @@ class Plot:
                 all_plots.show_later(self)
 
     def show(self) -> None:
-        started, figure, png = time.monotonic(), self._newest, io.BytesIO()
+        started = time.monotonic()
+        figure = self._newest
+        png = io.BytesIO()
         all_plots.waiting.discard(self)
         if not isinstance(figure, self._figures.Figure):
             self._newest(figure := self._figures.Figure(figsize=(6.4, 3.2), layout="constrained"))

@@ -92,7 +92,8 @@ def apply(function: Callable[..., Any], call: Callable[..., Any], inputs: Any, o
     inputs = [] if inputs is None else inputs
     inputs = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     wanted = [] if outputs is None else tf.nest.flatten(outputs)
-    specs, leaves = list(map(_spec, wanted)), tf.nest.flatten(inputs)
+    specs = list(map(_spec, wanted))
+    leaves = tf.nest.flatten(inputs)
     with pause.paused():
         # A variable that got no gradient has None.
         given = [_dense(leaf) for leaf in leaves if leaf is not None]

@@ -13,7 +13,9 @@ from eagerdbg.trace.records import Array
 
 Drawing = Callable[[Any], None]
 
-_MAX_PANELS, _COLUMNS, _BINS = 24, 4, 40
+_MAX_PANELS = 24
+_COLUMNS = 4
+_BINS = 40
 _MAX_LABELS = 12
 _BAD = "#d62728"
 
@@ -43,7 +45,8 @@ def _curves(ctx: Any, points: dict[str, float], title: str, logarithmic: bool) -
 
     def draw(figure: Any) -> None:
         axes = figure.subplots()
-        first_bad, positive = math.inf, False
+        first_bad = math.inf
+        positive = False
         for label, seen in history.items():
             steps, values = np.array(seen).T
             finite = np.isfinite(values)
@@ -86,9 +89,11 @@ def _histograms(values: Any, title: str) -> Drawing:
         figure.set_size_inches(max(2.6 * columns, 4), 0.4 + 2 * rows)
         figure.suptitle(f"{title} (the first {len(shown)} of {len(named)})" if len(named) > len(shown) else title)
         for number, (label, array) in enumerate(shown, 1):
-            axes, finite = figure.add_subplot(rows, columns, number), array[np.isfinite(array)]
+            axes = figure.add_subplot(rows, columns, number)
+            finite = array[np.isfinite(array)]
             if finite.size:
-                low, high = finite.min(), finite.max()
+                low = finite.min()
+                high = finite.max()
                 margin = max(abs(low), abs(high), 1e-30) * 1e-6 if high > low else max(abs(low), 1) / 2
                 axes.stairs(*np.histogram(finite, _BINS, (low - margin, high + margin)), fill=True)
             if bad := array.size - finite.size:

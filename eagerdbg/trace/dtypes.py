@@ -16,7 +16,9 @@ _NAMES = {
 _NUMBERS = {name: number for number, name in _NAMES.items()}
 ALL = tuple(_NUMBERS)
 _REFERENCE_OFFSET = 100
-STRING, RESOURCE, VARIANT = 7, 20, 21
+STRING = 7
+RESOURCE = 20
+VARIANT = 21
 NO_NUMBERS = "string", "resource", "variant"
 
 

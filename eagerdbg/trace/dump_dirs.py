@@ -130,7 +130,8 @@ def _stored_launch(remote: RemoteFolder, cluster: str, worker: str) -> str:
     with tempfile.TemporaryDirectory() as outline:
         for name in remote.names(depth=2):
             if re.fullmatch(rf"cluster-{cluster}-\d+/[\w.-]+\.metadata", name):
-                file, modified = Path(outline, name), remote.modified(name)
+                file = Path(outline, name)
+                modified = remote.modified(name)
                 file.parent.mkdir(exist_ok=True)
                 file.touch()
                 os.utime(file.parent, (modified, modified))

@@ -19,7 +19,8 @@ _ONES = {char: np.ones(_BLOCK, char) for char in "fd"}
 # A block of values smaller than this cannot overflow its sum.
 _SUMMABLE = {char: float(np.finfo(char).max) / _BLOCK for char in "fd"}
 _NATIVE_FLOATS = {np.dtype(char): char for char in "fd"}
-_FEW, _PLAIN = 96, frozenset(map(np.dtype, ("float32", "float64", "int32", "int64")))
+_FEW = 96
+_PLAIN = frozenset(map(np.dtype, ("float32", "float64", "int32", "int64")))
 _ZERO = {char: np.zeros((), char) for char in "fd"}
 # The function behind NumPy's dispatching wrapper, which costs more than counting a small array.
 _count: Any = getattr(np.count_nonzero, "__wrapped__", np.count_nonzero)
@@ -38,7 +39,8 @@ def _numbers(values: Sequence[Any]) -> Measures | None:
 
 
 def _integers(flat: Array) -> Measures:
-    low, high = int(flat[flat.argmin()]), int(flat[flat.argmax()])
+    low = int(flat[flat.argmin()])
+    high = int(flat[flat.argmax()])
     zeros = flat.size - _count(flat) if low <= 0 <= high else 0
     negatives = _count(flat < 0) if low < 0 else 0
     return 0, 0, 0, zeros, negatives, low, high, float(np.add.reduce(flat, dtype=np.float64)) / flat.size
@@ -49,7 +51,8 @@ def _extreme_floats(flat: Array) -> Measures:
     bad = _count(np.isnan(flat)), _count(flat == -np.inf), _count(flat == np.inf)
     if not finite.size:
         return (*bad, 0, 0, _NAN, _NAN, _NAN)
-    low, high = float(finite.min()), float(finite.max())
+    low = float(finite.min())
+    high = float(finite.max())
     with np.errstate(all="ignore"):
         mean = min(max(float((finite / finite.size).sum()), low), high)
     return (*bad, _count(finite == 0), _count(finite < 0), low, high, mean)
@@ -75,14 +78,21 @@ def _float_block(flat: Array, char: str) -> Measures:
 
 def _floats(flat: Array, char: str) -> Measures:
     nan = neg_inf = pos_inf = zeros = negatives = 0
-    low, high, mean = math.inf, -math.inf, 0.0
+    low = math.inf
+    high = -math.inf
+    mean = 0.0
     for start in range(0, flat.size, _BLOCK):
         part = flat[start : start + _BLOCK]
         block = _float_block(part, char)
-        nan, neg_inf, pos_inf = nan + block[0], neg_inf + block[1], pos_inf + block[2]
-        zeros, negatives = zeros + block[3], negatives + block[4]
+        nan = nan + block[0]
+        neg_inf = neg_inf + block[1]
+        pos_inf = pos_inf + block[2]
+        zeros = zeros + block[3]
+        negatives = negatives + block[4]
         if finite := part.size - block[0] - block[1] - block[2]:
-            low, high, mean = min(low, block[5]), max(high, block[6]), mean + block[7] * (finite / flat.size)
+            low = min(low, block[5])
+            high = max(high, block[6])
+            mean = mean + block[7] * (finite / flat.size)
     finite = flat.size - nan - neg_inf - pos_inf
     statistics = (low, high, min(max(mean * (flat.size / finite), low), high)) if finite else (_NAN,) * 3
     return nan, neg_inf, pos_inf, zeros, negatives, *statistics

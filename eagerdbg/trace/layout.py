@@ -34,7 +34,8 @@ INTEGER_BLOCK = struct.Struct("<iB5qQQd")
 #: One for each block, in a field of their own.
 ORDER = struct.Struct("<d")
 _BLOCK_START = struct.Struct("<iB")
-_MIN_NEGATIVE, _MAX_NEGATIVE = 4, 8
+_MIN_NEGATIVE = 4
+_MAX_NEGATIVE = 8
 
 
 class Header(NamedTuple):

@@ -26,7 +26,8 @@ def _recorded_run(prefix: Path, body: dict[str, Any]) -> events.Run:
 
 def _open_file_set(prefix: Path, progress: Progress | None, alone: bool) -> Store:
     metadata = Scanner(Path(f"{prefix}.metadata"))
-    run, version = None, None
+    run = None
+    version = None
     for offset, event in metadata.events():
         version = event.debug_metadata.tensorflow_version
         try:

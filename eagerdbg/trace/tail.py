@@ -36,7 +36,8 @@ def new_ops(trace: Trace, follow: bool) -> Iterator[tuple[Trace, Iterator[Op]]]:
     while True:
         fresh: list[int] = []
         for process in query.processes(trace):
-            worker, serials = process.run.worker, process.store.rows["serial"]
+            worker = process.run.worker
+            serials = process.store.rows["serial"]
             first = np.searchsorted(serials, seen.get(worker, -1), "right")
             fresh += map(int, process.indices(range(first, len(serials))))
             seen[worker] = serials.max(initial=-1)

@@ -61,12 +61,14 @@ def _listed(proto: protos.Message, dtype: np.dtype[Any]) -> Array:
 
 def decode(proto: protos.Message) -> Array:
     """The array that a TensorProto holds; raises ValueError if its parts do not fit together."""
-    dtype, shape = dtypes.numpy_type(proto.dtype), shape_of(proto)
+    dtype = dtypes.numpy_type(proto.dtype)
+    shape = shape_of(proto)
     if dtype is None or min(shape, default=0) < 0:
         raise ValueError(f"a {dtypes.name_of(proto.dtype)} tensor of shape {shape} has no value")
     if content := proto.tensor_content:
         return np.frombuffer(content, dtype).reshape(shape).copy()
-    values, size = _listed(proto, dtype), math.prod(shape)
+    values = _listed(proto, dtype)
+    size = math.prod(shape)
     if values.size < size:
         if size > _MAX_REPEATED:
             raise ValueError(f"{values.size} values cannot fill the shape {shape}")

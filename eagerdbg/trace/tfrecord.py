@@ -142,7 +142,8 @@ def mapped(path: Path) -> list[Any]:
     while len(rest):
         head = rest[: _HEADER.size].tobytes()
         length = int.from_bytes(head[: _LENGTH.size], "little")
-        data, rest = rest[_HEADER.size :][:length], rest[_HEADER.size :][length:]
+        data = rest[_HEADER.size :][:length]
+        rest = rest[_HEADER.size :][length:]
         if head != header(length) or rest[: _CHECKSUM.size].tobytes() != footer(data):
             raise ValueError(f"{path} is damaged")
         records.append(data)

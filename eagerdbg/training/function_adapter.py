@@ -71,7 +71,9 @@ def part_of_function() -> Iterator[None]:
 
 
 def _compiled_call(run: Callable[..., Any], function: ConcreteFunction, *args: Any, **kwargs: Any) -> Any:
-    wanted = tf.executing_eagerly() and not pause.state.aside and any(each.wants_updates for each in subscribers)
+    wanted = (
+        tf.executing_eagerly() and not pause.state.aside and any(subscriber.wants_updates for subscriber in subscribers)
+    )
     if not wanted or not (variables := functions.step_counters(function)):
         return run(function, *args, **kwargs)
     with pause.paused():

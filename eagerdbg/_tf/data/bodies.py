@@ -34,7 +34,8 @@ def parameters(function: ConcreteFunction) -> Tensors:
 
 
 def _copy_nodes(nodes: Sequence[Operation], copies: Copies) -> None:
-    graph, made = tf.compat.v1.get_default_graph(), dict[str, Operation]()
+    graph = tf.compat.v1.get_default_graph()
+    made = dict[str, Operation]()
     for called in nodes[0].graph._functions.values() if nodes else ():
         graph._add_function_recursive(called)
     for node in nodes:
@@ -54,7 +55,8 @@ def _copy_nodes(nodes: Sequence[Operation], copies: Copies) -> None:
 
 def copy_body(function: ConcreteFunction, inputs: Tensors) -> Copies:
     """Put a function's nodes into the graph being traced. `inputs` ends with what stands for its captured tensors."""
-    graph, copies = tf.compat.v1.get_default_graph(), Copies()
+    graph = tf.compat.v1.get_default_graph()
+    copies = Copies()
     for placeholder, given in zip(function.graph.inputs, inputs, strict=True):
         copies[id(placeholder)] = graph.capture(given)
         handle_data_util.copy_handle_data(placeholder, copies[id(placeholder)])
@@ -85,7 +87,8 @@ def trace(body: Callable[..., Any], specs: Specs, like: ConcreteFunction | None 
 
 
 def _ancestors(tensor: TfTensor) -> list[Operation]:
-    pending, seen = [tensor.op], {tensor.op.name}
+    pending = [tensor.op]
+    seen = {tensor.op.name}
     for node in pending:
         new = {tensor.op.name: tensor.op for tensor in node.inputs if tensor.op.name not in seen}
         seen.update(new)

@@ -283,7 +283,8 @@ def _initialize(original: Any, dataset: Dataset, variant: Variant) -> None:
     if datasets.debug_side_behind(variant) is not None:
         calls.set_call(variant, None)
         return
-    inputs, call = datasets.inputs_of(dataset), calls.call_of(variant)
+    inputs = datasets.inputs_of(dataset)
+    call = calls.call_of(variant)
     is_new = not calls.specs_of(variant)
     for noted in (dataset, *inputs):
         _note_specs(noted)

@@ -189,7 +189,8 @@ def original_of(variant: Variant) -> Variant:
 
 def upstream(variant: Variant) -> Iterator[Variant]:
     """This dataset and all that feed it, each once, leaving out those inside functions."""
-    pending, seen = [variant], {id(variant)}
+    pending = [variant]
+    seen = {id(variant)}
     for dataset in pending:
         yield dataset
         call = call_of(dataset)

@@ -129,7 +129,9 @@ class Progress:
 
     def __init__(self, plain: PlainPipeline, ours: Variant, runner: Runner) -> None:
         """`ours` is the `iterator_states.counted` pipeline that the iterator is about to be opened on."""
-        self._plain, self._ours, self._runner = plain, ours, runner
+        self._plain = plain
+        self._ours = ours
+        self._runner = runner
         self.runs = Runs.OURS
         self._counts_at_opening: Counts = {}
         #: Where the opening of another iterator has moved a generator: from which count to which.

@@ -85,7 +85,8 @@ def _initialize(listener: Listener, original: Any, dataset: Dataset, variant_ten
 
 def unseen_stages(dataset: Dataset, with_functions: bool) -> Iterator[Dataset]:
     """Those of a pipeline that were built while no listener was active, the last stage first."""
-    pending, seen = [dataset], {id(dataset)}
+    pending = [dataset]
+    seen = {id(dataset)}
     for stage in pending:
         if "_eagerdbg_seen" not in vars(stage) and (not with_functions or stage._functions()):
             yield stage

@@ -175,7 +175,8 @@ class _Debugged(dataset_ops.DatasetV2):
     def _trackable_children(self, *args: Any, **kwargs: Any) -> Any:
         with plain():
             children = super()._trackable_children(*args, **kwargs)
-        tracker, runnable = children.get("_variant_tracker"), vars(debug_side(self)).get("runnable")
+        tracker = children.get("_variant_tracker")
+        runnable = vars(debug_side(self)).get("runnable")
         if tracker is not None and runnable is not None:
             # A tf.function that was traced earlier has captured the debug side. It is saved with the plain one.
             children["_debug_variant_tracker"] = dataset_ops._VariantTracker(runnable, tracker._create_resource)

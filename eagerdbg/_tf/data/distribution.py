@@ -29,7 +29,8 @@ def _in_turn(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
     """A graph cannot tell that the devices share one iterator, so their turns have to be spelled out."""
     if tf.executing_eagerly() or args or kwargs:
         return original(self, *args, **kwargs)
-    graph, results = tf.compat.v1.get_default_graph(), []
+    graph = tf.compat.v1.get_default_graph()
+    results = []
     for device, iterator in zip(self._devices, self._device_iterators, strict=True):
         earlier = [tensor for tensor in vars(self).get("_eagerdbg_last", ()) if tensor.graph is graph]
         with tf.device(device), tf.control_dependencies(earlier):

@@ -25,8 +25,10 @@ class Unreadable(Exception):
 
 def _call(node: NodeDef, inputs: Sequence[Any], function: Callable[[str], ConcreteFunction], place: Any) -> Call:
     """`inputs` are flat, as a node has them."""
-    signature, rest = op_def_registry.get(node.op), iter(inputs)
-    arguments, inferred = dict[str, Any](), set[str]()
+    signature = op_def_registry.get(node.op)
+    rest = iter(inputs)
+    arguments = dict[str, Any]()
+    inferred = set[str]()
     for argument in signature.input_arg:
         inferred |= {argument.type_attr, argument.type_list_attr, argument.number_attr}
         if argument.type_list_attr or argument.number_attr:

@@ -52,14 +52,16 @@ def with_options(stream: Stream, options: tf.data.Options) -> Stream:
 
 def with_prefetch(stream: Stream) -> Stream:
     """The prefetch that tf.data adds to a pipeline that ends in none."""
-    size, types = tf.constant(tf.data.AUTOTUNE, tf.int64), _types(stream.specs)
+    size = tf.constant(tf.data.AUTOTUNE, tf.int64)
+    types = _types(stream.specs)
     variant = tf.raw_ops.PrefetchDataset(input_dataset=stream.variant, buffer_size=size, legacy_autotune=False, **types)
     return Stream(variant, stream.specs)
 
 
 def open_stream(stream: Stream) -> Callable[[], Tensors]:
     """A function that gives the next element. The pipeline is as parallel as its own options say."""
-    options, types = tf.data.Options(), _types(stream.specs)
+    options = tf.data.Options()
+    types = _types(stream.specs)
     options.experimental_optimization.inject_prefetch = False
     iterator = tf.raw_ops.AnonymousIteratorV3(**types)
     tf.raw_ops.MakeIterator(dataset=with_options(stream, options).variant, iterator=iterator)

@@ -34,7 +34,8 @@ def _dataset_of(variant: Variant) -> Dataset | None:
 
 def _stages(last: Dataset, ends_at: Callable[[Dataset], bool] = lambda _: False) -> Iterator[Dataset]:
     """The datasets that feed one, each once, with those that its functions have captured."""
-    pending, seen = [last], {id(last)}
+    pending = [last]
+    seen = {id(last)}
     for dataset in pending:
         yield dataset
         if ends_at(dataset):

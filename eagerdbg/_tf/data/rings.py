@@ -52,7 +52,8 @@ def _slots(tensors: Tensors, limits: Limits, rows: int | None) -> TfTensor:
     powers = [2**power for power in range((limits.least - 1).bit_length(), (limits.most - 1).bit_length() + 1)][::-1]
     boundaries = [limits.size / count for count in powers[1:]]
     sizes = [_bytes(tensor, rows, limits.text_size) for tensor in tensors]
-    known, measured = sum(size for size in sizes if isinstance(size, int)), list(filter(tf.is_tensor, sizes))
+    known = sum(size for size in sizes if isinstance(size, int))
+    measured = list(filter(tf.is_tensor, sizes))
     if not measured or not boundaries:
         return tf.constant(powers[sum(known >= boundary for boundary in boundaries)], tf.int64)
     bucket = tf.raw_ops.Bucketize(input=tf.add_n(measured), boundaries=[each - known for each in boundaries])
@@ -102,7 +103,9 @@ class Ring:
     """Its resources are made by raw ops, so that no strategy, checkpoint or variable creator learns of them."""
 
     def __init__(self, specs: Specs, limits: Limits, rows: int | None = None) -> None:
-        self.specs, self._limits, self._rows = specs, limits, rows
+        self.specs = specs
+        self._limits = limits
+        self._rows = rows
         with tf.init_scope(), tf.device("CPU:0"):
             self._table = tf.raw_ops.AnonymousMutableHashTable(key_dtype=tf.int64, value_dtype=tf.variant)
             self._counter = tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[], shared_name=context.anonymous_name())

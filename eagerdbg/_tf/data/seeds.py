@@ -18,7 +18,8 @@ from eagerdbg._tf.data import Tensors
 def set_global_seed(seed: int, patches: Patches) -> None:
     requirements.check(requirements.SEEDS)
     ctx = context.context()
-    before, generator = ctx._seed, getattr(ctx, "_rng", None)
+    before = ctx._seed
+    generator = getattr(ctx, "_rng", None)
     tf.random.set_seed(seed)
     ours = ctx._rng
 

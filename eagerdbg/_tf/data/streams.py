@@ -175,7 +175,8 @@ class Stream:
 
     def scan(self, state: Sequence[TfTensor], function: GraphFunction) -> "Stream":
         f, extras = function.over([*state, *self.specs])
-        inputs, specs = (self.variant, tuple(state), extras), function.outputs[len(state) :]
+        inputs = (self.variant, tuple(state), extras)
+        specs = function.outputs[len(state) :]
         return _stage_with_functions(experimental.scan_dataset, inputs, specs, f=f, preserve_cardinality=True)
 
     def group_by_window(self, key: GraphFunction, reduce: GraphFunction, size: GraphFunction, specs: Specs) -> "Stream":
@@ -192,7 +193,9 @@ class Stream:
 
         A remainder that is dropped takes its errors with it.
         """
-        size, one, handles = _int64(size), _int64(1), (HANDLE,) * len(self.specs)
+        size = _int64(size)
+        one = _int64(1)
+        handles = (HANDLE,) * len(self.specs)
         windows = core.window_dataset(self.variant, size, size, one, drop_remainder, **_types(handles))
         specs = tuple(spec._batch(None) for spec in self.specs)
         stacked = Stream(windows, handles).map(GraphFunction(_stacked, specs, (dtypes_of(specs),), (size,)))
@@ -271,7 +274,8 @@ class Stream:
 
     def all_scalars(self) -> list[Any]:
         """The values of a stream of single scalars."""
-        pull, values = self.batch(1024).open(), list[Any]()
+        pull = self.batch(1024).open()
+        values = list[Any]()
         with contextlib.suppress(tf.errors.OutOfRangeError):
             while not len(values) % 1024:
                 values += pull()[0].numpy().tolist()
@@ -295,7 +299,8 @@ class ShuffleSeeds:
     """The sequence of a shuffle's orders. Kernels that are given the same one take turns in it."""
 
     def __init__(self, pair: tuple[Any, Any], reshuffle: bool | None) -> None:
-        self.pair, self.reshuffle = pair, reshuffle is None or bool(reshuffle)
+        self.pair = pair
+        self.reshuffle = reshuffle is None or bool(reshuffle)
         self.generator = core.anonymous_seed_generator(*pair, self.reshuffle).handle
 
 

@@ -61,7 +61,8 @@ class Shelf:
         return sorted(self._export()[0].numpy().tolist())
 
     def get(self, number: int) -> Tensors | None:
-        nothing, key = tf.raw_ops.OptionalNone(), tf.constant(number, tf.int64)
+        nothing = tf.raw_ops.OptionalNone()
+        key = tf.constant(number, tf.int64)
         packed = tf.raw_ops.LookupTableFindV2(table_handle=self._table, keys=key, default_value=nothing)
         if not tf.raw_ops.OptionalHasValue(optional=packed):
             return None

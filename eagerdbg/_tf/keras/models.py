@@ -23,7 +23,7 @@ def steps_per_execution(model: Any) -> int:
 def batches_per_epoch(callbacks: Any) -> int | None:
     """Keras 3 has the parameters of a `fit` on the list of callbacks, and tf_keras on each."""
     holders = (callbacks, *callbacks.callbacks)
-    return next((each.params.get("steps") for each in holders if getattr(each, "params", None)), None)
+    return next((holder.params.get("steps") for holder in holders if getattr(holder, "params", None)), None)
 
 
 def layers_of(model: Any) -> list[Any]:

@@ -39,7 +39,8 @@ def _plain(value: Any, kind: str) -> Any:
 
 def plain_attrs(op_type: str, attrs: Sequence[Any] | None) -> dict[str, Any]:
     """A callback's attrs, which come as names and values in turn, as a dict that JSON can hold."""
-    kinds, attrs = _kinds(op_type), attrs or ()
+    kinds = _kinds(op_type)
+    attrs = attrs or ()
     plain = {}
     for name, value in zip(attrs[::2], attrs[1::2], strict=False):
         try:

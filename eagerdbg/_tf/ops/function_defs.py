@@ -68,7 +68,7 @@ def has_attr(op_type: str, name: str) -> bool:
 def _attr(node: NodeDef, name: str) -> Any:
     if name in node.attr:
         return node.attr[name]
-    return next(each.default_value for each in _signature(node.op).attr if each.name == name)
+    return next(attr.default_value for attr in _signature(node.op).attr if attr.name == name)
 
 
 def outputs_of(node: NodeDef) -> Iterator[tuple[str, int]]:
@@ -94,7 +94,8 @@ def _kind(attr: Any) -> str:
 
 def attr_value(node: NodeDef, attr: Any) -> Any:
     """As an eager op takes it. `attr` is from the op's signature."""
-    value, kind = _attr(node, attr.name), _kind(attr)
+    value = _attr(node, attr.name)
+    kind = _kind(attr)
     if kind == attr.type:
         return _plain(getattr(value, _LIST_FIELDS[kind]), kind)
     return [_plain(each, kind) for each in getattr(value.list, _LIST_FIELDS[kind])]
@@ -174,7 +175,9 @@ class Body:
 
 class TracedFunction:
     def __init__(self, definition: FunctionDef, graph: Graph | None, library: "Library") -> None:
-        self.definition, self.graph, self.library = definition, graph, library
+        self.definition = definition
+        self.graph = graph
+        self.library = library
         #: The runtime's name for it.
         self.name: str = definition.signature.name
         self.xla = "_XlaMustCompile" in definition.attr and definition.attr["_XlaMustCompile"].b
@@ -196,9 +199,12 @@ class TracedFunction:
     @functools.cached_property
     def body(self) -> Body:
         together = _collective_groups(self.definition)
-        signature, ordered = self.definition.signature, list(_in_order(self.definition, together))
+        signature = self.definition.signature
+        ordered = list(_in_order(self.definition, together))
         slots = {argument.name: slot for slot, argument in enumerate(signature.input_arg)}
-        count, outputs, names = len(slots), {}, self._names_in_graph()
+        count = len(slots)
+        outputs = {}
+        names = self._names_in_graph()
         if self.graph is not None:
             slots |= {tensor.name: slot for slot, tensor in enumerate(self.graph.inputs[:count])}
         for node in ordered:
@@ -227,7 +233,7 @@ class TracedFunction:
         by_name = {node.definition.name: node for node in nodes}
         collective_groups = [_collective_group([by_name[node.name] for node in members], nodes) for members in together]
         return Body(
-            nodes, slots, count, results, effects, {node: each for each in collective_groups for node in each.nodes}
+            nodes, slots, count, results, effects, {node: group for group in collective_groups for node in group.nodes}
         )
 
 

@@ -97,7 +97,8 @@ def convert_arguments(function: TfFunction, args: Any, kwargs: Any) -> tuple[Any
         bound = function_type_utils.canonicalize_function_inputs(
             args, kwargs, function._function_type, function._default_values
         )
-        args, kwargs = bound.args, bound.kwargs
+        args = bound.args
+        kwargs = bound.kwargs
     # Containers are copied as in a trace, so the function cannot change the caller's.
     return tf.nest.map_structure(_argument, (args, kwargs))
 
@@ -114,9 +115,11 @@ def convert_result(result: Any) -> Any:
 
 def _legacy_counters(graph: Any) -> list[Any]:
     """A legacy optimizer of tf_keras never reads its counter, so the graph has only its handle."""
-    handles = [each for each in graph.external_captures if (tensors.variable_name(each) or "").endswith("/iter")]
+    handles = [
+        capture for capture in graph.external_captures if (tensors.variable_name(capture) or "").endswith("/iter")
+    ]
     variables = [handle._parent_trackable() for handle in handles if hasattr(handle, "_parent_trackable")]
-    return [each for each in variables if each is not None and each.dtype == tf.int64]
+    return [variable for variable in variables if variable is not None and variable.dtype == tf.int64]
 
 
 def step_counters(function: Any) -> list[Any]:
@@ -159,7 +162,8 @@ class _Substituting:
     """Stands for the runtime in one atomic function. That is below every hook, a recorder's included."""
 
     def __init__(self, runtime: Any, run: Callable[[list[TfTensor]], list[TfTensor]]) -> None:
-        self.runtime, self._run = runtime, run
+        self.runtime = runtime
+        self._run = run
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.runtime, name)
@@ -224,7 +228,7 @@ def is_keras_workaround(file: str) -> bool:
 
 
 def are_eager(inputs: Sequence[object]) -> bool:
-    return all(isinstance(each, ops.EagerTensor) for each in inputs)
+    return all(isinstance(given, ops.EagerTensor) for given in inputs)
 
 
 def python_arguments(function: ConcreteFunction) -> dict[str, object]:

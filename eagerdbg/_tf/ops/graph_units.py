@@ -38,9 +38,11 @@ def _follows_a_switch(op: Operation) -> bool:
     follows = op.graph._eagerdbg_switched = getattr(op.graph, "_eagerdbg_switched", {})
     if op not in follows:
         # Oldest first, each op comes after its sources.
-        for each in op.graph.get_operations()[len(follows) :]:
-            sources = [*(tensor.op for tensor in each.inputs), *each.control_inputs]
-            follows[each] = each.type in _ROUTING or (each.type not in _REJOINING and any(map(follows.get, sources)))
+        for operation in op.graph.get_operations()[len(follows) :]:
+            sources = [*(tensor.op for tensor in operation.inputs), *operation.control_inputs]
+            follows[operation] = operation.type in _ROUTING or (
+                operation.type not in _REJOINING and any(map(follows.get, sources))
+            )
     return bool(follows[op])
 
 
@@ -119,8 +121,10 @@ def _unlocked(graph: Graph) -> Iterator[None]:
 
 def _detached_copy(unit: Unit) -> list[Operation]:
     """A copy with no control inputs, and with placeholders for the inputs that can be fed."""
-    graph, inside = unit[0].graph, {op.name for op in unit}
-    definition, outside = tf.compat.v1.GraphDef(), dict[str, Any]()
+    graph = unit[0].graph
+    inside = {op.name for op in unit}
+    definition = tf.compat.v1.GraphDef()
+    outside = dict[str, Any]()
     for op in unit:
         node = definition.node.add()
         node.CopyFrom(op.node_def)

@@ -15,7 +15,8 @@ from eagerdbg._tf.types import Attrs, Handle, TfTensor
 
 __tracebackhide__ = True
 
-_RESOURCE, _INT64 = tf.resource.as_datatype_enum, tf.int64.as_datatype_enum
+_RESOURCE = tf.resource.as_datatype_enum
+_INT64 = tf.int64.as_datatype_enum
 _PHILOX = 1
 _FEW = 4
 

@@ -77,7 +77,11 @@ class _ForwardSearch:
         candidates = [each for kind in types for each in self._by_type[kind] if scope.startswith(_scope_in_name(each))]
         if len(candidates) > 1:
             inputs = {tensor.name for tensor in node.inputs}
-            touched = [each for each in candidates if any(t.name in inputs for t in (*each.inputs, *each.outputs))]
+            touched = [
+                candidate
+                for candidate in candidates
+                if any(t.name in inputs for t in (*candidate.inputs, *candidate.outputs))
+            ]
             earlier = sorted((t.op for t in node.inputs if t.op in self._found), key=lambda each: each._id)
             candidates = touched or [self._found[each] for each in earlier[-1:] if self._found[each] in candidates]
         if len(candidates) != 1:
@@ -103,11 +107,13 @@ def notes_on(graph: Graph | None) -> GraphNotes:
         stack = _stack(node)
         backward = any(entry[2] in _BACKWARD_PASSES for entry in stack)
         if node.name in seen.scopes:
-            scope, forward = seen.scopes[node.name], seen.forward.get(node.name)
+            scope = seen.scopes[node.name]
+            forward = seen.forward.get(node.name)
         else:
             notes.complete = False
             search = search or _ForwardSearch(graph)
-            scope, forward = _scope_in_name(node), search.forward_of(node, stack)
+            scope = _scope_in_name(node)
+            forward = search.forward_of(node, stack)
         link = None if forward is None else (forward.graph._graph_key, forward.name)
         notes.nodes[node.name] = NodeNote(stack, scope, backward or link is not None, link)
     return notes

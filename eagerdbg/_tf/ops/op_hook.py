@@ -73,7 +73,8 @@ def install(patches: Patches, observe: Observer, speed_up: Callable[[object, Cal
     attached: dict[threading.Thread, list[Any]] = {}
     lock = threading.Lock()
     active = True
-    fast_path, slow_path = pywrap_tfe.TFE_Py_FastPathExecute, pywrap_tfe.TFE_Py_Execute
+    fast_path = pywrap_tfe.TFE_Py_FastPathExecute
+    slow_path = pywrap_tfe.TFE_Py_Execute
 
     def on_op(
         op_type: Any,

@@ -60,7 +60,7 @@ def call_in_graph(name: str, inputs: Sequence[TfTensor], dtypes: Sequence[tf.DTy
     value = tf.compat.v1.AttrValue
     attrs = {
         "f": value(func={"name": name}),
-        "Tin": value(list={"type": [each.dtype.as_datatype_enum for each in inputs]}),
-        "Tout": value(list={"type": [each.as_datatype_enum for each in dtypes]}),
+        "Tin": value(list={"type": [given.dtype.as_datatype_enum for given in inputs]}),
+        "Tout": value(list={"type": [dtype.as_datatype_enum for dtype in dtypes]}),
     }
     return tf.compat.v1.get_default_graph()._create_op_internal("StatefulPartitionedCall", inputs, dtypes, attrs=attrs)

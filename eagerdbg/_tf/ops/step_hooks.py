@@ -29,7 +29,13 @@ def before_eager_writes(
 
     def execute(context: Any, op_type: str, *arguments: Any) -> Any:
         if writes(op_type):
-            tell([each for each in arguments if isinstance(each, tensors.EagerTensor) and each.dtype == tf.resource])
+            tell(
+                [
+                    argument
+                    for argument in arguments
+                    if isinstance(argument, tensors.EagerTensor) and argument.dtype == tf.resource
+                ]
+            )
         return pywrap_tfe.TFE_Py_FastPathExecute(context, op_type, *arguments)
 
     stand_in = SimpleNamespace(TFE_Py_FastPathExecute=execute)

@@ -103,7 +103,8 @@ def _enter_scope(original: Callable[..., str], scope: Any) -> str:
         return original(scope)
     outer = tf.get_current_name_scope()
     entered = original(scope)
-    stack, leave = _open_scope(scope.name, outer), scope._exit_fns.pop()
+    stack = _open_scope(scope.name, outer)
+    leave = scope._exit_fns.pop()
     scope._exit_fns.append(lambda *error: (stack.pop(), leave(*error)))
     return entered
 

@@ -13,7 +13,8 @@ from eagerdbg.trace import tags
 
 class DecoderWarnings:
     def __init__(self, stderr: NativeStderr, problems: Problems) -> None:
-        self._stderr, self._problems = stderr, problems
+        self._stderr = stderr
+        self._problems = problems
         self.path = stderr.path
         #: Whether there has been one that is not yet laid to an element.
         self.is_pending = False
@@ -44,7 +45,8 @@ class DecoderWarnings:
         """Decodes the suspects again, one by one. Nothing else may be running."""
         self.listen()
         for watched in functions:
-            store, lookup = watched.ledger.noisy, Lookup()
+            store = watched.ledger.noisy
+            lookup = Lookup()
             for entry in store.take(store.numbers()):
                 if self.is_pending:
                     self._try(watched, watched.suspect(entry, lookup))

@@ -17,7 +17,8 @@ from eagerdbg.data_mode.eager.python_streams import Item, stream_from
 from eagerdbg.data_mode.pipeline.label import StageLabel
 
 _GATE_STEP = 512
-_CHUNK_ELEMENTS, _CHUNK_SECONDS = 256, 0.02
+_CHUNK_ELEMENTS = 256
+_CHUNK_SECONDS = 0.02
 #: Given the values of a feed's arguments, the items of one pass.
 Start = Callable[[Tensors], Iterator[Item]]
 
@@ -65,7 +66,8 @@ def _stacked(elements: list[Tensors]) -> Iterator[Item]:
 
 
 def in_chunks(items: Iterable[Item]) -> Iterator[Item]:
-    elements, due = list[Tensors](), time.monotonic() + _CHUNK_SECONDS
+    elements = list[Tensors]()
+    due = time.monotonic() + _CHUNK_SECONDS
     for item in items:
         if not isinstance(item, Exception):
             elements.append(item)
@@ -73,7 +75,8 @@ def in_chunks(items: Iterable[Item]) -> Iterator[Item]:
             yield from _stacked(elements)
             if isinstance(item, Exception):
                 yield item
-            elements, due = [], time.monotonic() + _CHUNK_SECONDS
+            elements = []
+            due = time.monotonic() + _CHUNK_SECONDS
     yield from _stacked(elements)
 
 
@@ -111,7 +114,8 @@ class Stuck:
 
 class Feeds:
     def __init__(self, gate: SourceGate) -> None:
-        self._gate, self._label = gate, StageLabel("check")
+        self._gate = gate
+        self._label = StageLabel("check")
 
     def of_elements(self, start: Start, arguments: Sequence[TfTensor], specs: Specs, reads_ahead: bool) -> Stream:
         if reads_ahead and all(spec.shape.is_fully_defined() and spec.dtype != tf.variant for spec in specs):

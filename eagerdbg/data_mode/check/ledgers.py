@@ -40,7 +40,9 @@ class ElementStore:
     """Holds the elements that a stage has set aside."""
 
     def __init__(self, width: int, captured: int = 0) -> None:
-        self.shelf, self.width, self._captured = Shelf(), width, captured
+        self.shelf = Shelf()
+        self.width = width
+        self._captured = captured
 
     def put(self, number: TfTensor, index: TfTensor, with_ids: Tensors, captured: Tensors) -> object:
         return self.shelf.put(number, [index, *with_ids, *captured[: self._captured]])
@@ -70,7 +72,8 @@ class FiniteCheck:
     """Sets aside the elements that may have a NaN or an infinity."""
 
     def __init__(self, spec: Spec, width: int) -> None:
-        self.codec, self.store = Codec(spec), ElementStore(width)
+        self.codec = Codec(spec)
+        self.store = ElementStore(width)
 
     def check(self, number: TfTensor, index: TfTensor, with_ids: Tensors) -> None:
         element = self.codec.unpack(with_ids[: len(self.codec.flat_specs)])
@@ -80,8 +83,11 @@ class FiniteCheck:
 class Ledger:
     def __init__(self, given: Origin, captured: int, stderr: str | None) -> None:
         """It keeps the first `captured` tensors that the function captures. `stderr` is the file that that goes to."""
-        width, self._samples = given.width, _SAMPLE_BATCHES if given.rows else _SAMPLES
-        self.calls, self.seconds, self.passed = Tally(), Tally(tf.float64), Tally()
+        width = given.width
+        self._samples = _SAMPLE_BATCHES if given.rows else _SAMPLES
+        self.calls = Tally()
+        self.seconds = Tally(tf.float64)
+        self.passed = Tally()
         #: The calls that have failed or are under way, by their number.
         self.unfinished = ElementStore(width, captured)
         self.samples = ElementStore(width, captured)
@@ -100,7 +106,9 @@ class Ledger:
         """A copy that notes its calls. It takes the element's position after its first `count` parameters."""
 
         def body(*tensors: TfTensor) -> Tensors:
-            given, index, captured = list(tensors[:count]), tensors[count], list(tensors[count + 1 :])
+            given = list(tensors[:count])
+            index = tensors[count]
+            captured = list(tensors[count + 1 :])
             number = self.calls.count_up()
             self.samples.put(tf.minimum(number, self._samples), index, given, captured)
             before = [self._stderr_size(number)] if self._stderr else []

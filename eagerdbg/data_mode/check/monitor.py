@@ -19,7 +19,9 @@ _WARNING_DELAY = 3.0
 
 class Monitor:
     def __init__(self, check: Instruments, non_finite: NonFinite, warnings: DecoderWarnings | None) -> None:
-        self._check, self._non_finite, self._warnings = check, non_finite, warnings
+        self._check = check
+        self._non_finite = non_finite
+        self._warnings = warnings
         errors_come_out = any(stage.has_unwatched_errors for stage in check.uses)
         self._trials = Trials(check.problems, non_finite, check.strays if errors_come_out else None)
         self._functions = [*check.watched.values(), *check.gathering]
@@ -36,7 +38,8 @@ class Monitor:
     def _is_at_rest(self) -> bool:
         """Whether no call has begun or ended since the last look."""
         tallies = [tally for watched in self._functions for tally in (watched.ledger.calls, watched.ledger.passed)]
-        before, self._activity = self._activity, [tally.count() for tally in tallies]
+        before = self._activity
+        self._activity = [tally.count() for tally in tallies]
         return before == self._activity
 
     def _waits_for_warnings(self, is_over: bool) -> bool:
@@ -51,7 +54,8 @@ class Monitor:
         if not is_over and not self._is_at_rest():
             return True
         self._warnings.settle(self._functions)
-        self._warnings_due, self._activity = math.inf, []
+        self._warnings_due = math.inf
+        self._activity = []
         return False
 
     def look(self, is_over: bool = False, has_ended: bool = False) -> Iterator[None]:
@@ -68,7 +72,8 @@ class Monitor:
         for inspection, numbers in non_finite:
             lookup = Lookup()
             for entry in inspection.check.store.take(numbers):
-                tag, element = inspection.origin.tag(entry.ids, lookup), inspection.check.codec.unpack(entry.tensors)
+                tag = inspection.origin.tag(entry.ids, lookup)
+                element = inspection.check.codec.unpack(entry.tensors)
                 self._non_finite.look_at(inspection.label, entry.index, tag, element)
                 yield
         for watched, numbers in failed:

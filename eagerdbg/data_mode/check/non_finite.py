@@ -74,7 +74,8 @@ class NonFinite:
             suspects = [(sources, [array[row, ...] for array in arrays]) for row, sources in enumerate(seen.rows)]
         for sources, values in suspects:
             healths = [found for array in values if (found := health.health_of(array))]
-            nan, inf = sum(summary.nan_count for summary in healths), sum(summary.inf_count for summary in healths)
+            nan = sum(summary.nan_count for summary in healths)
+            inf = sum(summary.inf_count for summary in healths)
             if (nan or inf) and self._first_shows_in(label, sources):
                 self._problems.element(Fault.NON_FINITE, label, f"{nan} NaN, {inf} infinite", index, sources)
 

@@ -70,7 +70,8 @@ class Problems:
         """Where the error says which stage and element it came from, that counts."""
         message = messages.first_line(error) if error else "an error in a TensorFlow kernel"
         if blame := error and blame_of(error):
-            message, sources = "; ".join([message, *blame.details]), tags.sources(blame.tag)
+            message = "; ".join([message, *blame.details])
+            sources = tags.sources(blame.tag)
             self._add(fault, Problem(fault.value, blame.stage, *blame.place, message, blame.index, sources))
         else:
             self.element(fault, label, message, position, ())
@@ -78,7 +79,8 @@ class Problems:
     def fresh(self) -> list[Problem]:
         """Those that have been added since the last call."""
         with self._lock:
-            found, self._fresh = sorted(self._fresh, key=_reading_order), []
+            found = sorted(self._fresh, key=_reading_order)
+            self._fresh = []
         self._told += found
         return found
 

@@ -16,15 +16,18 @@ from eagerdbg.data_mode.compiled.carried import Carried, pick
 from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.pipeline.stage import Stage
 
-_ELEMENTS_PER_PULL, _BATCHES_PER_PULL = 64, 8
+_ELEMENTS_PER_PULL = 64
+_BATCHES_PER_PULL = 8
 
 
 class Puller(threading.Thread):
     def __init__(self, check: Instruments, last: Stage, carried: Carried, spec: Spec, limit: int | None) -> None:
         """An element that fails counts toward the `limit`."""
         super().__init__(name="eagerdbg-check", daemon=True)
-        self._check, self._label = check, last.label
-        self.elements, self.ranges = Tally(), Ranges(spec)
+        self._check = check
+        self._label = last.label
+        self.elements = Tally()
+        self.ranges = Ranges(spec)
         self.has_reached_limit = False
         self.has_ended = threading.Event()
         stream = carried.stream if limit is None else self._limited(carried.stream, limit)

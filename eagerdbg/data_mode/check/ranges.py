@@ -61,7 +61,8 @@ class Ranges:
     def add(self, measured: Tensors) -> None:
         """Takes what `measure` gave, for one element or stacked for several."""
         for name, lows, highs in zip(self._dtypes, measured[::2], measured[1::2], strict=True):
-            low, high = np.min(lows.numpy()).item(), np.max(highs.numpy()).item()
+            low = np.min(lows.numpy()).item()
+            high = np.max(highs.numpy()).item()
             # An empty tensor has its ends the wrong way round.
             if low <= high:
                 before = self._found.get(name, (low, high))

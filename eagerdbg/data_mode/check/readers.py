@@ -19,7 +19,8 @@ from eagerdbg.data_mode.eager.python_streams import Item
 from eagerdbg.data_mode.pipeline.records import OpenFile, RecordFile
 
 _POSITION_BITS = 36
-_CHUNK_RECORDS, _CHUNK_BYTES = 2048, 1 << 20
+_CHUNK_RECORDS = 2048
+_CHUNK_BYTES = 1 << 20
 _OPEN_FILES = 64
 #: Takes an error, with the position and the tag of its record.
 Failed = Callable[[Exception, int, bytes], None]
@@ -65,7 +66,8 @@ class ChunkReader(Origin):
 
     def _chunks(self, call: Call) -> Iterator[Item]:
         """An error costs the chunk that it falls in. From that chunk on, the file is read record by record."""
-        records, done = Stream(call.run(), self._specs), 0
+        records = Stream(call.run(), self._specs)
+        done = 0
         try:
             if self._chunk_size is None:
                 size = sum(len(part.numpy()) for part in records.open()() if part.dtype == tf.string)

@@ -106,7 +106,8 @@ class Watched:
         """The calls that seem to have failed, as opposed to being under way."""
         begun = self.ledger.calls.count() - (_OVERTAKEN if self.is_parallel else 1)
         numbers = self.ledger.unfinished.numbers()
-        waiting, self._waiting = self._waiting, set(numbers)
+        waiting = self._waiting
+        self._waiting = set(numbers)
         if is_over:
             return numbers
         return [number for number in numbers if number < begun and number in waiting and number not in self._tried]
@@ -123,17 +124,22 @@ class Watched:
 class Trials:
     def __init__(self, problems: Problems, non_finite: NonFinite, strays: StrayErrors | None) -> None:
         """There are `strays` if errors come out of the pipeline."""
-        self._problems, self._non_finite, self._strays = problems, non_finite, strays
+        self._problems = problems
+        self._non_finite = non_finite
+        self._strays = strays
 
     def _report(self, watched: Watched, suspect: Suspect) -> bool:
         """Whether it fails again."""
-        index, sources = suspect.index, tags.sources(suspect.tag)
+        index = suspect.index
+        sources = tags.sources(suspect.tag)
         if error := watched.eager and _error_of(watched.eager, index, suspect.tag, suspect.tensors):
             self._problems.failed(watched.fault, error, watched.label, index)
         elif error := watched.compiled_error(suspect):
-            message, fault = messages.first_line(error), watched.fault
+            message = messages.first_line(error)
+            fault = watched.fault
             if watched.eager and watched.function and watched.function.is_pure:
-                message, fault = f"fails with debug mode off: {message}", Fault.DEBUG_ONLY
+                message = f"fails with debug mode off: {message}"
+                fault = Fault.DEBUG_ONLY
             self._problems.element(fault, watched.label, message, index, sources)
         return error is not None
 
@@ -171,7 +177,8 @@ class Trials:
 
     def settle(self, watched: Watched, numbers: list[int], has_ended: bool) -> Iterator[None]:
         """Yields after each. Once the pipeline `has_ended`, no call is under way."""
-        store, lookup = watched.ledger.unfinished, Lookup()
+        store = watched.ledger.unfinished
+        lookup = Lookup()
         for number in numbers:
             if (entry := store.get(number)) is None:
                 continue

@@ -75,7 +75,9 @@ class _Walk:
     def __init__(
         self, dataset: Dataset, stages: BuiltStages, limit: int | None, patches: Patches, listener: Listener
     ) -> None:
-        self._stages, self._problems, self._listener = stages, stages.problems, listener
+        self._stages = stages
+        self._problems = stages.problems
+        self._listener = listener
         self._pipeline = stages.pipeline(datasets.debug_side(dataset))
         self._last = last = stage_of(datasets.debug_side(dataset).plain)
         uses, self._limit = _planned(last, limit)
@@ -91,7 +93,8 @@ class _Walk:
         self._puller = Puller(check, last, instrumented(check, last), dataset.element_spec, self._limit)
         self._monitor = Monitor(check, stages.non_finite, warnings)
         self._starvation = Starvation(check)
-        self._was_stopped, self._news_due = False, 0.0
+        self._was_stopped = False
+        self._news_due = 0.0
 
     def _total(self) -> int:
         size = self._check.size_of_pass(self._last) if self._is_one_pass else self._last.size
@@ -175,7 +178,8 @@ class _Walk:
                 is_interrupted = self._was_stopped = True
             # Once the sources end, the buffers would empty into short batches that the program never sees.
             self._check.gate.hold()
-            table, elements = self._table(), self._puller.elements.count()
+            table = self._table()
+            elements = self._puller.elements.count()
             if self._was_stopped:
                 with contextlib.suppress(KeyboardInterrupt):
                     self._work_off(self._monitor.look(is_over=True), _GRACE_SECONDS)
@@ -189,7 +193,8 @@ class _Walk:
             except KeyboardInterrupt:
                 is_interrupted = True
         self._tell()
-        problems, ranges = self._problems.in_order(), self._puller.ranges.result()
+        problems = self._problems.in_order()
+        ranges = self._puller.ranges.result()
         is_as_asked = self._is_complete() or (self._puller.has_reached_limit and not self._has_own_limit)
         stopped_early = is_interrupted or not is_as_asked
         return CheckReport(table, problems, elements, self._is_complete(), ranges, self._is_one_pass, stopped_early)

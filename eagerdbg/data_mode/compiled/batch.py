@@ -37,7 +37,8 @@ class LoggedRows:
 
     def replay(self, rows: set[int] | None, lookup: Lookup) -> bytes | None:
         """Gives b"" if none of the rows is non-finite."""
-        pipeline, first = self.logged.pipeline, self.rows[0].start if self.rows else 0
+        pipeline = self.logged.pipeline
+        first = self.rows[0].start if self.rows else 0
         bad = {row for row in replay.non_finite_rows(self.logged.element) if not self.rows or row in self.rows[0]}
         chosen = sorted(bad if rows is None else bad & {first + row for row in rows})[: replay.MAX_ROWS_SHOWN]
         if not chosen:
@@ -65,7 +66,8 @@ class Batch:
     def __init__(self, tensors: Tensors, shares: Sequence[LoggedRows], found: Sequence[bytes]) -> None:
         #: Those of the given tensors that a pipeline gave.
         self.tensors = tensors
-        self.shares, self._tags = shares, found
+        self.shares = shares
+        self._tags = found
         is_one_pipeline = len({share.logged.pipeline for share in shares}) == 1
         self._are_stacked = is_one_pipeline and None not in map(_row_count, found)
         self.tag = self._joined(found)
@@ -82,7 +84,8 @@ class Batch:
 
         None if they cannot be made again, or do not come out non-finite.
         """
-        wanted, lookup = None if rows is None else set(map(int, rows)), Lookup()
+        wanted = None if rows is None else set(map(int, rows))
+        lookup = Lookup()
         found: list[bytes | None] = []
         with unseen():
             for share, tag in zip(self.shares, self._tags, strict=True):

@@ -173,7 +173,8 @@ class Carrier:
 
     def _shared(self, variant: Variant) -> Carried:
         """All datasets that are built on one share its version with ids, as they share its shuffle or its cache."""
-        call, plain = calls.call_of(variant), Stream(self.here(variant), calls.specs_of(variant))
+        call = calls.call_of(variant)
+        plain = Stream(self.here(variant), calls.specs_of(variant))
         if self.is_copy and (has_effects(call) if call else self.parent is None):
             raise NotRepeatable
         if call is None:

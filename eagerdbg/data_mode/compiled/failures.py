@@ -99,13 +99,16 @@ class Trial:
 
     def __init__(self, error: Exception, taps: Sequence[Tap], lookup: Lookup) -> None:
         """`lookup` has seen the last element that came out."""
-        self._error, self._taps, self._lookup = error, taps, lookup
+        self._error = error
+        self._taps = taps
+        self._lookup = lookup
         #: Whether no tap has lost a suspect to later ones.
         self.is_complete = True
 
     def _suspects(self, tap: Tap) -> list[Entry]:
         entries = [entry for entry in tap.ring.entries() if entry.number >= tap.count_at_opening]
-        passed, last = set(self._lookup.passed.get(tap, ())), -1
+        passed = set(self._lookup.passed.get(tap, ()))
+        last = -1
         for at, entry in enumerate(entries):
             if (key := key_of(tap.parts(entry.tensors)[1])) in passed:
                 passed.remove(key)
@@ -126,7 +129,8 @@ class Trial:
             if again and is_same(again, self._error) and key_of(ids) not in seen:
                 seen.add(key_of(ids))
                 given = Element(tap.source.tag(ids, self._lookup), tensors)
-                tag, index = _failing_rows(function, given, captured, again), entry.number - tap.count_at_opening
+                tag = _failing_rows(function, given, captured, again)
+                index = entry.number - tap.count_at_opening
                 call = function, given, captured
                 yield PipelineFailure(tap.label, tag, None if tap.is_inner else index, again, call)
                 if only_first:
@@ -213,7 +217,8 @@ def _last_out(log: Ring, since: int, carried: Carried, lookup: Lookup) -> tuple[
 
 def _run_to_error(logged: Stream, log: Ring, error: Exception, count: int, deadline: float) -> bool:
     """Whether a new iterator raises the same error, at the latest after `count` elements."""
-    since, pull = log.count(), iterators.open_stream(rings.unfused(logged).batch(64))
+    since = log.count()
+    pull = iterators.open_stream(rings.unfused(logged).batch(64))
     while time.monotonic() < deadline and log.count() - since <= count + 1024:
         try:
             pull()
@@ -233,10 +238,12 @@ def _in_copy(error: Exception, pipeline: Pipeline, last: tuple[int, bytes | None
     logged = pick(log.fed_by(ids), [len(ids.specs)], [tf.constant(0)])
     shuffles = [stage.call for stage in noted_stages(pipeline.plain) if stage.draws_in_each_pass]
     rounds = max((call.notes.get("openings", 1) for call in shuffles), default=1)
-    deadline, alike = time.monotonic() + SEARCH_SECONDS, list[PipelineFailure]()
+    deadline = time.monotonic() + SEARCH_SECONDS
+    alike = list[PipelineFailure]()
     fitting: list[PipelineFailure] = []
     for _ in range(rounds):
-        since, lookup = log.count(), Lookup()
+        since = log.count()
+        lookup = Lookup()
         for tap in copy.taps:
             tap.count_at_opening = tap.ring.count()
         if not _run_to_error(logged, log, error, last[0] if pipeline.errors > 1 else 0, deadline):
@@ -259,7 +266,8 @@ def in_pipeline(error: Exception, pipeline: Pipeline) -> PipelineFailure | None:
     assert pipeline.log is not None
     if failure := _in_generator(error, pipeline):
         return failure
-    lookup, carried = Lookup(), pipeline.carried
+    lookup = Lookup()
+    carried = pipeline.carried
     last = _last_out(pipeline.log, pipeline.count_at_opening, carried, lookup)
     is_alone = all(tap.opened_at == pipeline.opened_at for tap in carried.taps)
     trial = Trial(error, carried.taps, lookup)

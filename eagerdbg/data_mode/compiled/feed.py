@@ -58,7 +58,8 @@ def _places(given: Tensors, own: Sequence[Tensors]) -> dict[int, tuple[int, int]
 class Feed:
     def __init__(self, data: saved.Data, patches: Patches) -> None:
         """Call it before the script starts. Where the data set is gone, the script's pipeline still gives a batch."""
-        self._data, self._reading = data, saved.Reading(data)
+        self._data = data
+        self._reading = saved.Reading(data)
         #: The last pipeline whose iterator was given the saved records, with its batches.
         self._fed: tuple[Pipeline, list[Element]] | None = None
         #: Why the last pipeline was left to read its own files, though they are gone.
@@ -135,7 +136,8 @@ class Feed:
             if "selection" in self._data:
                 now = selection.describe(pipeline.plain, self._files)
                 self.untried = selection.untried(self._data["selection"], now)
-            places, steps = _places(given, own), []
+            places = _places(given, own)
+            steps = []
             for start in range(0, len(made), len(own)):
                 batches = [made[at % len(made)] for at in range(start, start + len(own))]
                 parts = [_components(pipeline, batch) for batch in batches]

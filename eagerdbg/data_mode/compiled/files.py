@@ -40,7 +40,8 @@ class FileCursor:
 
     def _open(self, stop: int) -> None:
         self._pull = Stream.zip(self.stream(), Stream.count(stop)).ignore_errors().batch(_CHUNK).open()
-        self._first, self._stop = 0, stop
+        self._first = 0
+        self._stop = stop
         self._chunk: Tensors = []
         self._positions = self._sizes = np.zeros(0, np.int64)
         self._offset = self._file.first_offset

@@ -100,7 +100,8 @@ def _match(logged: Logged, given: Sequence[np.ndarray], rows: tuple[range, int] 
     equal = list(filter(None, ([at for at, candidate in enumerate(given) if same(candidate, array)] for array in own)))
     bits = {first: _bits(given[first]) for first, *_ in equal}
     size = sum(given[at].size for at in bits)
-    is_complete, is_telling = len(equal) == len(logged.arrays), sum(bits.values()) >= _TELLING_BITS
+    is_complete = len(equal) == len(logged.arrays)
+    is_telling = sum(bits.values()) >= _TELLING_BITS
     if not size or not (is_telling or (is_complete and rows is None)):
         return None
     return Match(

@@ -88,7 +88,9 @@ class Derived(Origin):
 
     def __init__(self, source: Origin) -> None:
         self.source = source
-        self.width, self.bound, self.rows = source.width, source.bound, source.rows
+        self.width = source.width
+        self.bound = source.bound
+        self.rows = source.rows
         self.is_computed = source.is_computed
 
     def tag(self, ids: Ids, lookup: Lookup) -> bytes:
@@ -150,7 +152,8 @@ class Batched(Derived):
         """`call` gathers the elements. Without one, they are stacked."""
         super().__init__(source)
         self._call = call
-        self.bound, self.rows = None, rows
+        self.bound = None
+        self.rows = rows
 
     def tag(self, ids: Ids, lookup: Lookup) -> bytes:
         found = {row: self.source.tag(row_ids, lookup) for row, row_ids in _in_reading_order(ids)}
@@ -171,11 +174,14 @@ class Windowed(Derived):
 
     def __init__(self, source: Origin, id_specs: Specs) -> None:
         super().__init__(source)
-        self.id_specs, self.bound, self.rows = id_specs, None, None
+        self.id_specs = id_specs
+        self.bound = None
+        self.rows = None
 
     def tag(self, ids: Ids, lookup: Lookup) -> bytes:
         columns = (Stream(variant, (spec,)) for variant, spec in zip(ids, self.id_specs, strict=True))
-        pull, rows = Stream.zip(*columns).open(), []
+        pull = Stream.zip(*columns).open()
+        rows = []
         try:
             while True:
                 rows.append(self.source.tag(as_ids(pull()), lookup))
@@ -199,7 +205,9 @@ class Split(Derived):
 
     def __init__(self, source: Origin) -> None:
         super().__init__(source)
-        self.width, self.bound, self.rows = source.width + 2, None, None
+        self.width = source.width + 2
+        self.bound = None
+        self.rows = None
 
     def tag(self, ids: Ids, lookup: Lookup) -> bytes:
         *whole, row, count = ids
@@ -216,7 +224,9 @@ class Packed(Derived):
 
     def __init__(self, source: Origin, id_specs: Specs) -> None:
         super().__init__(source)
-        self._id_specs, self.width, self.bound = id_specs, 1, None
+        self._id_specs = id_specs
+        self.width = 1
+        self.bound = None
 
     @staticmethod
     def pack(ids: Sequence[TfTensor]) -> TfTensor:
@@ -260,7 +270,9 @@ class Chosen(Origin):
     """From one of several datasets. The first id says which; that one's own ids are at its `places`."""
 
     def __init__(self, parts: Sequence[Origin], places: Sequence[Sequence[int]], width: int) -> None:
-        self._parts, self._places, self.width = parts, places, width
+        self._parts = parts
+        self._places = places
+        self.width = width
         self.rows = max(part.rows or 0 for part in parts) or None
         self.is_exact = all(part.is_exact for part in parts)
         self.is_computed = any(part.is_computed for part in parts)

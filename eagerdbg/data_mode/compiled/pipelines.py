@@ -82,7 +82,8 @@ class Pipeline:
 
     def _logging(self, stream: Stream) -> Stream:
         if self.log is None:
-            devices, depth = self.options.experimental_distribute.num_devices or 1, self._registry.depth
+            devices = self.options.experimental_distribute.num_devices or 1
+            depth = self._registry.depth
             limits = Limits(min(8, depth.elements) * devices, depth.elements * devices, depth.size)
             self.log = Ring(stream.specs, limits, self.carried.origin.rows)
         return self.log.fed_by(stream, self.carried.count)
@@ -109,7 +110,8 @@ class Pipeline:
     def for_iterator(self) -> Variant:
         """tf.data would add a prefetch after the log, which would then run ahead of the program by any amount."""
         with unseen():
-            stream, options = self.carried.stream, self.options
+            stream = self.carried.stream
+            options = self.options
             is_wanted = False not in (options.autotune.enabled, options.experimental_optimization.inject_prefetch)
             if is_wanted and not stage_of(self.plain).is_asynchronous:
                 stream = iterators.with_prefetch(stream)
@@ -230,7 +232,8 @@ class Registry:
     def iterating(self, dataset: Dataset, whole: Dataset | None = None) -> None:
         if tf.is_symbolic_tensor(call_notes.plain_variant(dataset)) or pause.state.paused:
             return
-        pipeline, why = call_notes.substitute_of(dataset), carrier.why_no_call(call_notes.plain_variant(dataset))
+        pipeline = call_notes.substitute_of(dataset)
+        why = carrier.why_no_call(call_notes.plain_variant(dataset))
         if pipeline is not None:
             origin = pipeline.carried.origin
             if origin.width and not pipeline.has_to_run_plain:
@@ -296,7 +299,8 @@ class Registry:
 
     def tracked(self, iterator: Handle) -> None:
         """An iterator that goes over to TensorFlow's pipeline before it is read has nothing to catch up on."""
-        opening, progress = iterators.note_of(iterator), checkpoints.progress_of(iterator)
+        opening = iterators.note_of(iterator)
+        progress = checkpoints.progress_of(iterator)
         if opening is None or progress is None or not tf.executing_eagerly():
             return
         with unseen():

@@ -72,7 +72,8 @@ def _table(handle: Handle, function: TracedFunction) -> tuple[TfTensor, TfTensor
     """Exporting a table with the wrong dtypes ends the process, so each pair is tried on a lookup first."""
     for keys, values in bodies.table_dtypes(function.traced):
         with contextlib.suppress(*messages.OP_ERRORS):
-            nothing, default = tf.zeros([0], keys), tf.zeros([], values)
+            nothing = tf.zeros([0], keys)
+            default = tf.zeros([], values)
             tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=nothing, default_value=default)
             return tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=keys, Tvalues=values)
     raise NotRepeatable
@@ -256,7 +257,9 @@ def record_files(data: Data) -> set[str]:
 
 
 def _save(batch: Batch) -> Data:
-    lookup, writer, files = Lookup(), _Writer(), dict[bytes, bytes]()
+    lookup = Lookup()
+    writer = _Writer()
+    files = dict[bytes, bytes]()
     shares = list({(share.logged.pipeline, share.logged.number): share for share in batch.shares}.values())
     data = writer.data
     data["batches"] = [writer.add(_made_again(share, lookup)) for share in shares]

@@ -50,7 +50,8 @@ def _copy(dataset: Dataset, carrier: Carrier) -> Pipeline:
 
 
 def _one_pass(dataset: Dataset, stream: Stream) -> Iterator[Tensors | Exception]:
-    pull, deadline = iterators.open_stream(rings.unfused(stream)), time.monotonic() + SEARCH_SECONDS
+    pull = iterators.open_stream(rings.unfused(stream))
+    deadline = time.monotonic() + SEARCH_SECONDS
     while time.monotonic() < deadline:
         try:
             yield pull()

@@ -80,7 +80,8 @@ def untried(saved: Sequence[str], now: Sequence[str]) -> str | None:
     advice = "The saved records are used as they were read, so a fix of this kind shows only in a real run"
     if list(saved) == list(now):
         return None
-    before, after = collections.Counter(saved), collections.Counter(now)
+    before = collections.Counter(saved)
+    after = collections.Counter(now)
     changes = [f"now has {_few(list(after - before))}"] if after - before else []
     changes += [f"no longer has {_few(list(before - after))}"] if before - after else []
     what = " and ".join(changes) or "now chooses its records in another order"

@@ -59,7 +59,8 @@ def on_error(callback: Callable[[Exception], None], patches: Patches) -> None:
 
 
 def _logged(tensors: list[TfTensor]) -> Batch | Unknown | None:
-    lookup, found = Lookup(), []
+    lookup = Lookup()
+    found = []
     groups = matching.matches(list(registry.logged), tensors)
     for group in sorted(groups, key=lambda group: (group[0].logged.number, group[0].main)):
         shares = [LoggedRows(match.logged, match.rows) for match in group]

@@ -55,7 +55,10 @@ class Numbered(Origin):
     """The ids are the position, then the outer element's ids, then the name of a file if that has to be carried."""
 
     def __init__(self, call: Call, specs: Specs, outer: Outer | None, carries_file: bool) -> None:
-        self.call, self._specs, self._outer, self._carries_file = call, specs, outer, carries_file
+        self.call = call
+        self._specs = specs
+        self._outer = outer
+        self._carries_file = carries_file
         self.label = label_of(call.site)
         self.width = 1 + carries_file + (outer.origin.width if outer and not outer.radix else 0)
 
@@ -70,7 +73,8 @@ class Numbered(Origin):
         return NOTHING if self._outer is None else self._outer.element(self._outer_ids(ids), lookup)
 
     def _record(self, ids: Ids, lookup: Lookup, tensors: Tensors) -> Element:
-        around, depth = self._around(ids, lookup), self._outer.depth if self._outer else 0
+        around = self._around(ids, lookup)
+        depth = self._outer.depth if self._outer else 0
         position = Position(self.call.site.method, self.position(ids), depth)
         return Element(
             self.tag(ids, lookup), tensors, around.around, inputs=[around] if depth else [], position=position
@@ -100,7 +104,8 @@ class Read(Numbered):
         return lookup.once((self, "cursor", file, self._outer and key_of(self._outer_ids(ids))), open_cursor)
 
     def tag(self, ids: Ids, lookup: Lookup) -> bytes:
-        cursor, position = self.cursor(ids, lookup), self.position(ids)
+        cursor = self.cursor(ids, lookup)
+        position = self.position(ids)
         lookup.read[self, cursor] = max(position, lookup.read.get((self, cursor), 0))
         return cursor.tag(position)
 

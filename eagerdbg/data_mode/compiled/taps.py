@@ -22,7 +22,9 @@ class Tap(Derived):
     ) -> None:
         """`specs` are of the stage's input with its ids. A reader's input is its ids alone."""
         super().__init__(source)
-        self.call, self.function, self.is_inner = call, function, is_inner
+        self.call = call
+        self.function = function
+        self.is_inner = is_inner
         self.label = label_of(call.site)
         takes_names = function is not None and "ReadFile" in bodies.op_types(function.traced)
         self.ring = Ring(specs, _LIMITS._replace(text_size=_NAME_BYTES) if takes_names else _LIMITS, source.rows)

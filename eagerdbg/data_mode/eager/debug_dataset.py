@@ -64,7 +64,8 @@ class Chain:
 
     def stream(self, label: StageLabel, tagged: bool = True, captured: Sequence[TfTensor] = ()) -> Stream:
         """The first step gets the `captured` tensors after the element's."""
-        steps, count = self.steps, len(self.base.specs) - 1
+        steps = self.steps
+        count = len(self.base.specs) - 1
         if not steps:
             return self.base
 
@@ -132,7 +133,10 @@ class DebugDataset:
         takes the Rewrites that are on. `restarts` says that its kernel's state is lost when the optimizer copies it,
         so that each dataset that is iterated has its own.
         """
-        self.label, self.plain, self.specs, self.inputs = label, plain.variant, plain.specs, inputs
+        self.label = label
+        self.plain = plain.variant
+        self.specs = plain.specs
+        self.inputs = inputs
         #: The stage that it runs, with its functions and its spec. Not for a dataset of a class that we do not know.
         self.stage: Stage | None = None
         self.functions: list[PythonFunction] = []
@@ -150,7 +154,9 @@ class DebugDataset:
         self.rewrites = DEFAULT
         #: The stages here and upstream that act otherwise than with the mode off once a stage before them has failed.
         self.caveats: frozenset[Caveat] = frozenset().union(*(debug.caveats for debug in inputs))
-        self._make, self._buffers, self._rewritten = make, buffers, rewritten
+        self._make = make
+        self._buffers = buffers
+        self._rewritten = rewritten
         self._has_rewritten: bool = rewritten or any(debug._has_rewritten for debug in inputs)
         self._restarts: bool = restarts or any(debug._restarts for debug in inputs)
         self._chains: dict[Rewrites, Chain] = {}
@@ -221,7 +227,8 @@ class DebugDataset:
             return elements.sequential(self.options).variant
 
     def take_options(self, users: tf.data.Options) -> None:
-        self.options, self.rewrites = options.serialized(users), Rewrites.asked_by(users)
+        self.options = options.serialized(users)
+        self.rewrites = Rewrites.asked_by(users)
 
     @property
     def needs_debug_mode(self) -> bool:

@@ -41,11 +41,13 @@ def same_values(eager: Any, traced: Any) -> bool:
     for a, b in zip(first, second, strict=True):
         if not isinstance(a, tf.Tensor) or a.dtype in (tf.variant, tf.resource):
             continue
-        x, y = np.asarray(a.numpy()), np.asarray(b.numpy())
+        x = np.asarray(a.numpy())
+        y = np.asarray(b.numpy())
         if x.shape != y.shape:
             return False
         if a.dtype.is_floating or a.dtype.is_complex:
-            x, y = x.astype(np.complex128), y.astype(np.complex128)
+            x = x.astype(np.complex128)
+            y = y.astype(np.complex128)
             tolerance = 0.05 if a.dtype.size <= 2 else 1e-4
             scale = float(np.abs(x[np.isfinite(x)]).max(initial=0))
             with np.errstate(all="ignore"):

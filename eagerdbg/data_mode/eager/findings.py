@@ -73,7 +73,8 @@ class Findings:
     @contextlib.contextmanager
     def collected_by(self, collector: Collector) -> Iterator[None]:
         outer = self.collector, self._said
-        self.collector, self._said = collector, set()
+        self.collector = collector
+        self._said = set()
         try:
             yield
         finally:

@@ -139,7 +139,9 @@ class _Copier:
     """Copies functions so that they see the frozen values. Setting the real names would disturb other threads."""
 
     def __init__(self, frozen: Frozen, real: dict[int, Any]) -> None:
-        self._cells, self._names, self._real = frozen._cells, frozen._globals, real
+        self._cells = frozen._cells
+        self._names = frozen._globals
+        self._real = real
         self._copies: dict[int, Any] = {}
         self._originals: dict[int, tuple[Any, Any]] = {}
 

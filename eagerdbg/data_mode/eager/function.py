@@ -86,8 +86,10 @@ def _needs_graph(error: Exception) -> bool:
 class PythonFunction:
     def __init__(self, label: StageLabel, users: Any, frozen: Frozen, traced: Traced) -> None:
         """`users` is the user's own callable inside the stage's function, or None. `traced` may lack its graph."""
-        self.label, self.users = label, users
-        self.inputs, self.outputs = Codec(traced.input_spec), Codec(traced.output_spec)
+        self.label = label
+        self.users = users
+        self.inputs = Codec(traced.input_spec)
+        self.outputs = Codec(traced.output_spec)
         self.graph_function = traced.graph_function
         #: The tensors of an enclosing tf.function that follow the element in each call.
         self.captured = [] if tf.executing_eagerly() else frozen.captured()

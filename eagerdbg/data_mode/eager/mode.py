@@ -13,7 +13,8 @@ class Mode:
         #: Whether it is on for a program that has not asked for it, and must fail wherever that fails without.
         self.strict = False
         self.lock = threading.RLock()
-        self.patches, self.seeding = Patches(), Patches()
+        self.patches = Patches()
+        self.seeding = Patches()
         #: The global seed that debug mode itself has set. The program has no seed to diverge under.
         self.own_seed: int | None = None
         #: Specs found by sampling for the functions of inner datasets, which are built again for each outer element.

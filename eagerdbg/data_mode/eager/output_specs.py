@@ -138,7 +138,9 @@ class Preparation:
 
     def _untraced(self, stated: Any, failure: BaseException) -> PythonFunction:
         request = self._request
-        spec, origin, result = stated if stated is not None else self._known_spec(), None, None
+        spec = stated if stated is not None else self._known_spec()
+        origin = None
+        result = None
         key = getattr(self._users, "__code__", None), repr(request.input_spec)
         if spec is None and self._label.inner and key[0] is not None:
             spec = mode.inner_specs.get(key)
@@ -149,9 +151,11 @@ class Preparation:
             with _silently(), pause.paused():
                 result = self._first_result(*self._source)
             if result is None:
-                spec, origin = self._guess(), "a guess, as the function gave no result for the first elements"
+                spec = self._guess()
+                origin = "a guess, as the function gave no result for the first elements"
             else:
-                spec, origin = codec.without_sizes(codec.spec_of(result[2])), "taken from the first element"
+                spec = codec.without_sizes(codec.spec_of(result[2]))
+                origin = "taken from the first element"
                 spec = self._stage_class.spec_from_sample(request.input_spec, spec)
                 if self._label.inner:
                     mode.inner_specs[key] = spec

@@ -117,7 +117,8 @@ _hooks = SharedPatches(_install)
 def seed_everything(seed: int) -> None:
     """Keras takes its default seeds from Python's generator, and its file listings from NumPy's."""
     mode.seeding.undo()
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     mode.seeding.on_undo(lambda: (random.setstate(python_state), np.random.set_state(numpy_state)))
     random.seed(seed)
     np.random.seed(seed % 2**32)
@@ -156,7 +157,8 @@ def disable() -> None:
 @contextlib.contextmanager
 def debug_mode(seed: int | None = None, strict: bool = False) -> Iterator[None]:
     """With `strict`, a function that cannot be traced raises, and errors have the types that they have without."""
-    was_enabled, outer_seed = mode.enabled, mode.own_seed
+    was_enabled = mode.enabled
+    outer_seed = mode.own_seed
     was_strict = mode.strict
     enable(seed, strict)
     try:

@@ -67,7 +67,8 @@ class StageLabel:
     """It is apart from the `Stage` because callbacks hold on to it, and must not refer to a dataset."""
 
     def __init__(self, method: str, function: str | None = None) -> None:
-        self.method, self.function = method, function
+        self.method = method
+        self.function = function
         #: The user's line that built it.
         self.place = building_line()
         #: Whether another stage's function built it, for one element.
@@ -76,7 +77,8 @@ class StageLabel:
         #: Time spent in its function or reader, and in those of its inner datasets.
         self.seconds = 0.0
         self.calls = self.read = self.delivered = 0
-        self.id, self._rank = next(_ids), 0
+        self.id = next(_ids)
+        self._rank = 0
         self._inputs: tuple[StageLabel, ...] = ()
         self._spec = ""
         #: For each tensor of an element, its key if it is in a dict.
@@ -115,12 +117,15 @@ class StageLabel:
         return f"{self.name} at {self.place[0]}:{self.place[1]}"
 
     def place_in_pipeline(self, inputs: Iterable["StageLabel"], spec: str, size: int | None = None) -> None:
-        self._inputs, self._spec, self._size = tuple(inputs), spec, size
+        self._inputs = tuple(inputs)
+        self._spec = spec
+        self._size = size
         self._rank = 1 + max((label._rank for label in self._inputs), default=0)
 
     def upstream(self) -> Iterator["StageLabel"]:
         """This stage and all that feed it, each once and after its inputs."""
-        found, pending = {self}, [self]
+        found = {self}
+        pending = [self]
         while pending:
             new = set(pending.pop()._inputs) - found
             found |= new

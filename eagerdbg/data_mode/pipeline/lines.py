@@ -25,7 +25,8 @@ class _Bytes(io.RawIOBase):
     """A file on any of TensorFlow's file systems, inflated if it is zlib data."""
 
     def __init__(self, file: Any, inflate: bool) -> None:
-        self._file, self._inflater = file, zlib.decompressobj() if inflate else None
+        self._file = file
+        self._inflater = zlib.decompressobj() if inflate else None
 
     def readable(self) -> bool:
         return True
@@ -79,7 +80,8 @@ def csv_lines(file: bytes, compression: bytes, delimiter: bytes, quoted: bool) -
     """A header counts as a record."""
     if delimiter in b"\r\n":
         return
-    whole, in_quotes = _whole_record(delimiter.decode("latin-1")), False
+    whole = _whole_record(delimiter.decode("latin-1"))
+    in_quotes = False
     for number, line in enumerate(_lines(file, compression)):
         if not in_quotes:
             yield number

@@ -70,7 +70,8 @@ def _reshapes_each_row(op: Operation) -> bool:
 def _keeps_rows(op: Operation, data: Tensors) -> bool:
     """Whether row i of each output comes from row i alone of the inputs `data`."""
     first = _is_first_input_alone(op, data)
-    rank, given_rank = op.outputs[0].shape.rank, data[0].shape.rank
+    rank = op.outputs[0].shape.rank
+    given_rank = data[0].shape.rank
     if op.type in _ELEMENTWISE:
         # Broadcasting to a higher rank would lay the rows along another axis.
         return len(op.inputs) == 1 or (rank is not None and all(t.shape.rank == rank for t in data))
@@ -114,7 +115,8 @@ def _flat_outputs(op: Operation) -> dict[int, Partition]:
         return {}
     # Its outputs: sparse indices, values and shapes; dense tensors; ragged values and row splits.
     names = [tensor.name for tensor in op.outputs]
-    sparse, ragged = op.get_attr("num_sparse"), len(op.get_attr("ragged_value_types"))
+    sparse = op.get_attr("num_sparse")
+    ragged = len(op.get_attr("ragged_value_types"))
     found = {slot: frozenset({names[slot - sparse], names[slot + sparse]}) for slot in range(sparse, 2 * sparse)}
     for slot in range(len(names) - 2 * ragged, len(names) - ragged):
         found[slot] = frozenset({names[slot + ragged]})

@@ -65,14 +65,18 @@ class EagerStep(Journal):
         """The last ops stay, as they have the new step's batch."""
         written = [at for at, op in enumerate(self.entries) if isinstance(op, ExecutedOp) and op.updated]
         self.keep_last(min(_KEPT_OPS, len(self.entries) - 1 - max(written, default=-1)))
-        self.state, self.losses, self._unchecked = Snapshot({}), [], {}
+        self.state = Snapshot({})
+        self.losses = []
+        self._unchecked = {}
         self.has_updated = self._is_spoiled = False
 
     def about_to_write(self, handles: Sequence[Handle]) -> None:
-        new = Snapshot.of(each for each in handles if id(each) not in self.state.values and kernels.has_value(each))
+        new = Snapshot.of(
+            handle for handle in handles if id(handle) not in self.state.values and kernels.has_value(handle)
+        )
         self._health.note_first_values(new)
         self.state.values.update(new.values)
-        self._unchecked.update((id(each), each) for each in handles if id(each) in self.state.values)
+        self._unchecked.update((id(handle), handle) for handle in handles if id(handle) in self.state.values)
         self.has_updated |= bool(self.losses)
 
     def on_op(self, op: ExecutedOp) -> None:
@@ -89,19 +93,22 @@ class EagerStep(Journal):
         self, targets: Sequence[TfTensor], sources: Sequence[TfTensor], gradients: Sequence[TfTensor]
     ) -> None:
         super().on_backward_pass(targets, sources, gradients)
-        if weights := [each for each in sources if isinstance(each, tensors.EagerTensor) and kernels.is_handle(each)]:
+        if weights := [
+            source for source in sources if isinstance(source, tensors.EagerTensor) and kernels.is_handle(source)
+        ]:
             self._health.note_trained(weights)
             self.losses.append(sum(map(scores.total, self.passes[-1].targets)))
 
     def _has_finite_gradients(self) -> bool:
-        found = [getattr(each, "values", each) for backward in self.passes for each in backward.gradients]
+        found = [getattr(gradient, "values", gradient) for backward in self.passes for gradient in backward.gradients]
         return all(variables.is_finite(each) for each in found if isinstance(each, tensors.EagerTensor))
 
     def is_finite(self, next_step: int | None = None) -> bool:
         """Whether its losses are, and all that it has written."""
-        unchecked, self._unchecked = self._unchecked, {}
+        unchecked = self._unchecked
+        self._unchecked = {}
         spoiled, self.bad_scores = self._health.spoiled(Snapshot.of(unchecked.values()), next_step)
-        if any(not tensors.is_scalar_variable(each) for each in self.bad_scores) and not self._has_finite_gradients():
+        if any(not tensors.is_scalar_variable(score) for score in self.bad_scores) and not self._has_finite_gradients():
             self._health.note_from_gradients(self.bad_scores)
             spoiled, self.bad_scores = self._health.spoiled(Snapshot.of(unchecked.values()))
         self._is_spoiled |= bool(spoiled)
@@ -129,7 +136,7 @@ class PlayedStep:
 
     def _taped(self) -> list[ExecutedOp]:
         """The ops that the loss is computed from."""
-        return self.journal.upstream([each for backward in self.journal.passes for each in backward.targets])
+        return self.journal.upstream([target for backward in self.journal.passes for target in backward.targets])
 
     def _pulls(self) -> list[ExecutedOp]:
         return [op for op in self._taped() if op.type.startswith(PULLS)]

@@ -49,7 +49,7 @@ class Journal(stream.Listener):
     def keep_last(self, count: int) -> None:
         del self.entries[: max(len(self.entries) - count, 0)]
         self.passes = []
-        self._producers = {tensors.id_of(each): (op, each) for op in self.ops for each in op.outputs}
+        self._producers = {tensors.id_of(output): (op, output) for op in self.ops for output in op.outputs}
 
     @property
     def ops(self) -> Iterator[ExecutedOp]:
@@ -65,7 +65,8 @@ class Journal(stream.Listener):
 
     def upstream(self, results: Sequence[TfTensor]) -> list[ExecutedOp]:
         """The ops that these tensors are computed from, as far back as to an iterator."""
-        pending, found = list(results), dict[int, ExecutedOp]()
+        pending = list(results)
+        found = dict[int, ExecutedOp]()
         for tensor in pending:
             if (op := self.producer(tensor)) is not None and id(op) not in found:
                 found[id(op)] = op

@@ -62,7 +62,9 @@ class RepeatableFunction:
         __tracebackhide__ = True
         if not self._copy.originals:
             return call()
-        atomic, self._is_guarded, self._loss = functions.atomic_of(function), True, None
+        atomic = functions.atomic_of(function)
+        self._is_guarded = True
+        self._loss = None
         functions.substitute(atomic, self._run_copy)
         try:
             return call()

@@ -27,7 +27,8 @@ from eagerdbg.training.variables import Health, Snapshot
 
 #: A pipeline remembers the sources of about so many elements, for each call that a window may hold.
 STEPS_PER_CALL = 8
-_MEASURED_EVERY, _MOST_WEIGHT_VALUES = 25, 1 << 16
+_MEASURED_EVERY = 25
+_MOST_WEIGHT_VALUES = 1 << 16
 
 
 @dataclass(eq=False)
@@ -122,18 +123,19 @@ class Window:
         held = self.start.values
         if checked is not None:
             held.update((key, checked.values[key]) for key in map(id, handles) if key in checked.values)
-        new = Snapshot.of(each for each in handles if id(each) not in held)
+        new = Snapshot.of(handle for handle in handles if id(handle) not in held)
         self.health.note_first_values(new)
         held.update(new.values)
 
     def about_to_write(self, handles: Sequence[Handle]) -> None:
-        if tracked := [id(each) for each in handles if id(each) in self.start.values]:
+        if tracked := [id(handle) for handle in handles if id(handle) in self.start.values]:
             self._awaits_update &= not any(map(self.health.is_trained, handles))
             self._written.update(dict.fromkeys(tracked, frames.user_line()))
 
     def note_writes(self) -> None:
         if self._written:
-            lines, self._written = self._written, {}
+            lines = self._written
+            self._written = {}
             values = Snapshot.of(self.start.values[key][0] for key in list(lines))
             self.health.note_assigned(values)
             self.entries.append(Assigned(values, lines))
@@ -145,7 +147,7 @@ class Window:
         repeatable = RepeatableFunction.of(function, graph, self.options.max_bytes, self.options.spike is not None)
         repeatable.clear()
         weights = [self.start.values[id(inputs[at])] for at in graph.trained if id(inputs[at]) in self.start.values]
-        small = [each for each in weights if each[1].shape.num_elements() <= _MOST_WEIGHT_VALUES]
+        small = [weight for weight in weights if weight[1].shape.num_elements() <= _MOST_WEIGHT_VALUES]
         smallest_weight, _ = min(small, key=lambda each: each[1].shape.num_elements(), default=(None, None))
         watched = self.watched[id(function)] = Watched(
             function, graph, repeatable, stream.locator.here(), smallest_weight, history
@@ -175,9 +177,11 @@ class Window:
 
     def is_full(self) -> bool:
         """It goes on for a while so as not to part gradients from the update that applies them."""
-        every, max_bytes = self.options.every, self.options.max_bytes
+        every = self.options.every
+        max_bytes = self.options.max_bytes
         if self._awaits_update:
-            every, max_bytes = 2 * every, 2 * max_bytes
+            every = 2 * every
+            max_bytes = 2 * max_bytes
         return (
             self._is_short or self._calls >= every or self._steps >= STEPS_PER_CALL * every or self._bytes > max_bytes
         )

@@ -35,7 +35,9 @@ _NOT_SKIPPED = (
 
 class CompiledSteps:
     def __init__(self, session: Session) -> None:
-        self._session, self._options, self._health = session, session.options, session.health
+        self._session = session
+        self._options = session.options
+        self._health = session.health
         self._window: Window | None = None
         #: The function of the last call, for as long as the next needs only what `call_on_fast_path` does.
         self.fast_path_function: ConcreteFunction | None = None
@@ -77,7 +79,9 @@ class CompiledSteps:
         return window, watched
 
     def _tell_limits(self, watched: Watched) -> None:
-        name, repeatable, tell = watched.graph.name, watched.repeatable, self._session.tell_once
+        name = watched.graph.name
+        repeatable = watched.repeatable
+        tell = self._session.tell_once
         if repeatable.doubt:
             tell(
                 f"a replay of {name} may not repeat it, as {repeatable.doubt}. So the guard copies and checks the "
@@ -90,7 +94,8 @@ class CompiledSteps:
 
     def _number(self, graph: TrainingGraph, inputs: Tensors) -> tuple[object, int]:
         """What counts this function's steps, and the number of the next."""
-        numbers, place = self._session.numbers, self._session.place
+        numbers = self._session.numbers
+        place = self._session.place
         if graph.counter is not None:
             return inputs[graph.counter], numbers.by_counter(inputs[graph.counter], place)
         own = graph.anchor(inputs)
@@ -133,7 +138,8 @@ class CompiledSteps:
         call.scores = watched.scores(result, Variables())
         window.call_ended(call, steps)
         if self._may_take_fast_path(call) and not (window.is_full() or window.has_writes):
-            self.fast_path_function, self._fast_path_counter = function, key
+            self.fast_path_function = function
+            self._fast_path_counter = key
         return self._judged(window, call, result)
 
     def _may_take_fast_path(self, call: Call) -> bool:
@@ -147,7 +153,9 @@ class CompiledSteps:
         self, run: Callable[[], Any], function: ConcreteFunction, given: Tensors, captured: Tensors
     ) -> Any:
         """Does what `call` would for `fast_path_function`. Between two steps, each line runs from cold caches."""
-        window, session, key = self._window, self._session, self._fast_path_counter
+        window = self._window
+        session = self._session
+        key = self._fast_path_counter
         assert window is not None
         watched = window.watched[id(function)]
         call = Call(watched, given + captured, session.numbers.latest, session.place, self._last_batch)
@@ -170,7 +178,8 @@ class CompiledSteps:
 
     def _after_error(self, window: Window, call: Call, key: object, error: BaseException) -> Tensors | None:
         """The results to go on with, if the step is skipped."""
-        graph, self.fast_path_function = call.watched.graph, None
+        graph = call.watched.graph
+        self.fast_path_function = None
         if not isinstance(error, messages.OP_ERRORS):  # Such as Ctrl-C, after which nobody knows how far the call got.
             self.forget()
             return None
@@ -182,8 +191,10 @@ class CompiledSteps:
         return self._last_results[graph.top]
 
     def _judged(self, window: Window, call: Call, result: Any) -> Any:
-        watched, graph = call.watched, call.watched.graph
-        is_skipping, has_spike = self._options.on_fault is OnFault.SKIP, self._has_spike(call)
+        watched = call.watched
+        graph = call.watched.graph
+        is_skipping = self._options.on_fault is OnFault.SKIP
+        has_spike = self._has_spike(call)
         bad = [name for name in call.scores.non_finite() if name not in graph.harmless_scores]
         is_suspect = has_spike or not math.isfinite(call.scores.weight_size) or self._may_be_loss(call, bad)
         # Workers have to stop in the same step, and what other code computes from bad weights cannot be redone.
@@ -231,7 +242,8 @@ class CompiledSteps:
         return bool(spoiled)
 
     def forget(self) -> None:
-        window, self._window = self._window, None
+        window = self._window
+        self._window = None
         self.fast_path_function = self._fast_path_counter = None
         if window is not None:
             window.close()
@@ -262,7 +274,9 @@ class CompiledSteps:
 
     def _is_skipped(self, window: Window, call: Call, error: Exception) -> bool:
         """The program may catch the error, so unless the step is dropped, it finds the state as the error left it."""
-        failures, verdicts, graph = self._session.failures, self._session.verdicts, call.watched.graph
+        failures = self._session.failures
+        verdicts = self._session.verdicts
+        graph = call.watched.graph
         may_skip = self._options.on_fault is OnFault.SKIP and graph.top in self._last_results
         may_skip &= not graph.may_make_several_steps and not messages.is_from_iterator(error)
         is_wanted = may_skip or failures.is_worth_a_look(error)

@@ -24,7 +24,8 @@ _SLOWER = (
 
 class EagerLoop:
     def __init__(self, session: Session) -> None:
-        self._session, self._patches = session, Patches()
+        self._session = session
+        self._patches = Patches()
         #: None while no eager tape has been seen since the last compiled step.
         self.step: EagerStep | None = None
         self._number: int | None = None
@@ -43,7 +44,8 @@ class EagerLoop:
     def _begin(self, step: EagerStep) -> None:
         step.begin()
         step.is_kept = self._session.options.spike is not None
-        self._number, self._is_dropped = None, False
+        self._number = None
+        self._is_dropped = False
 
     def tape_begins(self) -> None:
         step = self.start()
@@ -100,7 +102,8 @@ class EagerLoop:
         if is_finite and spike is None:
             self._session.tell_of_totals(step.bad_scores, number)
             return False
-        kind, played = FaultKind.SPIKE if spike else FaultKind.NON_FINITE, PlayedStep(step, step.state, given)
+        kind = FaultKind.SPIKE if spike else FaultKind.NON_FINITE
+        played = PlayedStep(step, step.state, given)
         step.state.restore()
         step.listening, self._is_dropped = False, True
         try:

@@ -20,7 +20,8 @@ class ProgramGuard:
 
     def enable(self, options: Options) -> Watch:
         self.disable(quietly=True)
-        self.watch, self._pid = Watch(options), os.getpid()
+        self.watch = Watch(options)
+        self._pid = os.getpid()
         try:
             self.watch.start(self._patches)
         except BaseException:
@@ -32,7 +33,8 @@ class ProgramGuard:
 
     def disable(self, quietly: bool = False, error: BaseException | None = None) -> None:
         """`error` is what the program ended on. Raises NonFiniteError if the last steps have spoiled the weights."""
-        watch, self.watch = self.watch, None
+        watch = self.watch
+        self.watch = None
         try:
             if watch is not None and self._pid == os.getpid():
                 watch.check()

@@ -19,7 +19,8 @@ from eagerdbg.training.variables import Health
 class Session:
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.health, self.numbers = Health(), StepNumbers()
+        self.health = Health()
+        self.numbers = StepNumbers()
         self.signals = HeldSignals()
         self.run_record = RunRecord(options.dump_dir)
         self.verdicts = Verdicts(options, self.health, self.signals, self.run_record)

@@ -41,7 +41,8 @@ class _GuardedStep:
     """A loop has no last step that we could know of, so each call is checked in full, and nothing stays patched."""
 
     def __init__(self, step: Callable[..., Any], state: Any, options: Options) -> None:
-        self._step, self._watch = step, Watch(options)
+        self._step = step
+        self._watch = Watch(options)
         self._watch.session.checks_each_step = True
         weakref.finalize(self, _end, self._watch.session)
         if state is not None:
@@ -64,7 +65,8 @@ class _GuardedStep:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not tf.executing_eagerly():
             raise UsageError("call a guarded step from Python: put guard around the tf.function, not inside it")
-        watch, calls = self._watch, self._watch.compiled_calls
+        watch = self._watch
+        calls = self._watch.compiled_calls
         with Patches() as patches:
             watch.take_over(patches)
             if _is_compiled(self._step):
@@ -78,7 +80,8 @@ class _GuardedStep:
             if self._wraps_compiled_step:  # Its Python may have written to the variables since.
                 watch.work(watch.compiled.check)
             if watch.eager.step is not None:
-                loss, given = Scores.of(result).likely_loss(), _values_in((args, kwargs))
+                loss = Scores.of(result).likely_loss()
+                given = _values_in((args, kwargs))
                 if watch.work(watch.eager.judge, watch.eager.step, loss, given):
                     return self._stand_in(result)
                 self._last_scores = list(filter(scores.is_score, tf.nest.flatten(result)))

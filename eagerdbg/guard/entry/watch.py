@@ -151,7 +151,8 @@ class Watch(events.Subscriber):
             self.work(self.eager.check)
 
     def say_how_many(self) -> None:
-        total, skipped = self.session.numbers.total, self.session.verdicts.skipped
+        total = self.session.numbers.total
+        skipped = self.session.verdicts.skipped
         if total:
             notices.notice(
                 f"guarded {summary.count_of(total, 'step')}" + (f", and skipped {skipped}" if skipped else "")

@@ -15,7 +15,8 @@ from eagerdbg.training.variables import Health, Snapshot
 
 
 def _save(path: Path, named: Iterable[tuple[str, Any]]) -> None:
-    names, arrays = UniqueNames(), dict[str, Any]()
+    names = UniqueNames()
+    arrays = dict[str, Any]()
     for name, value in named:
         arrays[names(name)] = tensor_proto.portable(np.asarray(value.numpy() if tf.is_tensor(value) else value))
     with folders.replacing(path) as partial, partial.open("wb") as file:

@@ -104,11 +104,11 @@ def gather(show: Show, setting: Setting) -> Evidence:
 
 def _spike(journal: Journal, own: Recorder, shares: Sequence[ReplicaBatch], figures: events.Spike) -> events.Spike:
     """Adds the op and the rows. Of several losses, as replicas have, the largest is followed."""
-    losses = [each for backward in journal.passes for each in backward.targets if journal.producer(each)]
+    losses = [target for backward in journal.passes for target in backward.targets if journal.producer(target)]
     if not losses:
         return figures
     loss = max(losses, key=lambda each: scores.total(journal.as_made(each)))
-    used = {id(each) for op in journal.upstream([loss]) for each in op.inputs}
+    used = {id(given) for op in journal.upstream([loss]) for given in op.inputs}
     share = next((share for share in shares if not used.isdisjoint(map(id, share.tensors))), None)
     count = share and inputs.row_count(share.tensors)
     op, rows = spike_rows.rows_carrying(journal, journal.as_made(loss), count or -1, figures.factor)
@@ -118,7 +118,8 @@ def _spike(journal: Journal, own: Recorder, shares: Sequence[ReplicaBatch], figu
 
 def showing(step: ShownStep, shares: Sequence[ReplicaBatch], fault: events.GuardFault | None) -> Show:
     def show(own: Recorder) -> BaseException | None:
-        failure, spike = None, fault.spike if fault else None
+        failure = None
+        spike = fault.spike if fault else None
         with contextlib.closing(Journal()) as journal, stream.only(*stream.listeners, *([journal] if spike else [])):
             try:
                 step.show(shares, own.steps.next_step)

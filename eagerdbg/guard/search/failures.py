@@ -34,7 +34,8 @@ class Failures:
         self._dump_dir = dump_dir
         self._signals = signals
         self._run_record = run_record
-        self._count, self._not_before = 0, 0.0
+        self._count = 0
+        self._not_before = 0.0
         #: The folder of the last error. If there is a later one, the program has caught this.
         self._last_path: Path | None = None
 

@@ -110,7 +110,8 @@ class Search:
         return (outputs[:-1], float(outputs[-1])) if copy.gives_loss else (outputs, None)
 
     def _repeats(self, call: Call) -> bool:
-        watched, repeatable = call.watched, call.watched.repeatable
+        watched = call.watched
+        repeatable = call.watched.repeatable
         if call.error is not None or not replayable.can_run_compiled(watched.graph.top.schedule):
             return call.error is not None or repeatable.doubt is None
         try:
@@ -125,9 +126,9 @@ class Search:
         """Runs the whole window again. If that gives other results than the real run, says why that may be."""
         functions_called = [watched.repeatable for watched in self._window.watched.values()]
         doubt = next((f"the step cannot be repeated: {each.doubt}" for each in functions_called if each.doubt), None)
-        if not all(each.can_be_replayed for each in functions_called):
+        if not all(called.can_be_replayed for called in functions_called):
             return doubt
-        if any(each.taps.has_overflowed for each in functions_called):
+        if any(called.taps.has_overflowed for called in functions_called):
             return doubt  # The steps that were held can still be searched.
         self._rewind()
         with pause.paused():
@@ -141,7 +142,8 @@ class Search:
     def blame_last_call(self, why_not_repeated: str | None) -> None:
         """For a fault that did not come again. The state is the last one that is known to be the real one."""
         calls = self._window.calls
-        call, repeatable = calls[-1], calls[-1].watched.repeatable
+        call = calls[-1]
+        repeatable = calls[-1].watched.repeatable
         self._rewind()
         if len(calls) == 1 and isinstance(self._window.entries[0], Assigned):
             self._state.load(self._window.entries[0].values)
@@ -187,7 +189,8 @@ class Search:
         return loss is None or math.isfinite(loss)
 
     def _spike(self, call: Call, part: CalledFunction, loss: float | None) -> Spike | None:
-        graph, factor = call.watched.graph, self._window.options.spike
+        graph = call.watched.graph
+        factor = self._window.options.spike
         if not graph.top.backward:
             loss = call.scores.likely_loss()
         elif not call.watched.repeatable.with_loss:
@@ -198,12 +201,18 @@ class Search:
         return None if exceeded is None else Spike(loss, exceeded, factor)
 
     def _step(self, call: Call, part: CalledFunction, inputs: Tensors, location: Location | None = None) -> Tensors:
-        watched, graph = call.watched, call.watched.graph
+        watched = call.watched
+        graph = call.watched.graph
         self._offset += graph.sets_pace(part)
-        before, start = self._state.snapshot(), watched.repeatable.taps.cursors()
+        before = self._state.snapshot()
+        start = watched.repeatable.taps.cursors()
         is_in_doubt = bool(call.scores.non_finite()) and not call.scores.names_loss
         with_loss = watched.repeatable.with_loss or graph.has_inner_steps or is_in_doubt
-        kind, spike, outputs, stop, number = None, None, None, None, call.number + self._offset
+        kind = None
+        spike = None
+        outputs = None
+        stop = None
+        number = call.number + self._offset
         try:
             if call.error is not None and part is graph.top:
                 raise call.error
@@ -258,7 +267,9 @@ class Search:
         ]
 
     def _call(self, call: Call) -> Tensors:
-        graph, self._offset, self._number = call.watched.graph, -1, call.number
+        graph = call.watched.graph
+        self._offset = -1
+        self._number = call.number
         if not graph.has_inner_steps:
             return self._step(call, graph.top, call.inputs)
 
@@ -289,7 +300,8 @@ class Search:
         """Trains on the window again, step by step. Gives the results of its last call, if that has any."""
         self._good = dict(good)
         self._rewind()
-        entries, outputs = self._window.entries, None
+        entries = self._window.entries
+        outputs = None
         self._health.spoiled(self._window.start, self._window.calls[0].number)
         with pause.paused():
             for at, entry in enumerate(entries):

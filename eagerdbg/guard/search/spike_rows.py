@@ -12,7 +12,8 @@ from eagerdbg.training import variables
 
 def _per_row(journal: Journal, loss: TfTensor, rows: int) -> tuple[ExecutedOp, TfTensor] | None:
     """Goes back from the loss, along its largest terms, to the last tensor with a value for each row."""
-    pending, seen = [loss], set[int]()
+    pending = [loss]
+    seen = set[int]()
     while pending:
         tensor = pending.pop()
         if (op := journal.producer(tensor)) is None or id(op) in seen:
@@ -20,7 +21,7 @@ def _per_row(journal: Journal, loss: TfTensor, rows: int) -> tuple[ExecutedOp, T
         seen.add(id(op))
         if tensors.shape_of(tensor)[:1] == (rows,):
             return op, tensor
-        terms = [each for each in op.inputs if variables.is_float(tensors.dtype_number(each))]
+        terms = [given for given in op.inputs if variables.is_float(tensors.dtype_number(given))]
         pending += sorted(terms, key=lambda each: abs(scores.total(each)))
     return None
 

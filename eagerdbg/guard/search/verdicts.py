@@ -129,7 +129,8 @@ class Verdicts:
         return Case(fault, naming, found)
 
     def save(self, case: Case) -> SavedFiles:
-        fault, path = case.fault, case.evidence.path
+        fault = case.fault
+        path = case.evidence.path
         if path is None:
             return SavedFiles(None, ["Nothing was saved"])
         files: dict[str, Callable[[Path], None]] = {
@@ -161,7 +162,8 @@ class Verdicts:
         return f"{count} of the last {_RECENT_STEPS} steps" if 2 * count > _RECENT_STEPS else None
 
     def _skip(self, case: Case) -> None:
-        finding, path = case.evidence.finding, case.evidence.path
+        finding = case.evidence.finding
+        path = case.evidence.path
         named = finding.sources or finding.batch
         parts = [f"skipped step {case.step}: {finding.summary}"]
         parts += [f"at {summary.place(finding.file, finding.line)}"] if finding.file else []

@@ -39,7 +39,8 @@ class AssignmentStep:
         _, value = self.assigned.values.values[id(self.handle)]
         frame = Frame(*self.assigned.lines[id(self.handle)], "<module>")
         location = Location((frame,), "", threading.current_thread().name, backward=False)
-        inputs, attrs = [self.handle, value], ("dtype", tensors.dtype_number(value))
+        inputs = [self.handle, value]
+        attrs = ("dtype", tensors.dtype_number(value))
         updated = [(self.handle, value)]
         stream.publish(
             ExecutedOp("AssignVariableOp", inputs, attrs, (), updated, None, math.nan, location, None, None, {})

@@ -111,7 +111,7 @@ class _ShowingRunner(FedRunner):
 def _show_shares_among(given: Sequence[TfTensor], shares: Sequence[ReplicaBatch], location: Location) -> None:
     identities = set(map(id, given))
     for share in shares:
-        if any(id(each) in identities for each in share.tensors):
+        if any(id(tensor) in identities for tensor in share.tensors):
             share.show(location)
 
 
@@ -179,7 +179,7 @@ class ReplayableStep:
         if self._pulled:
             return self._pulled
         # A distributed value is flattened replica by replica.
-        batch = [each for each in self.batch if each.shape.rank] if self.replicas > 1 else self.batch
+        batch = [tensor for tensor in self.batch if tensor.shape.rank] if self.replicas > 1 else self.batch
         count = 1 if len(batch) % self.replicas else self.replicas
         return [batch[replica::count] for replica in range(count)]
 

@@ -63,8 +63,6 @@ class Scores:
         """Kernels on a GPU need not add up in the same order twice."""
         if self.values.keys() != other.values.keys():
             return False
-        own, theirs = (
-            [self.weight_size, *self.values.values()],
-            [other.weight_size, *(other.values[n] for n in self.values)],
-        )
+        own = [self.weight_size, *self.values.values()]
+        theirs = [other.weight_size, *(other.values[n] for n in self.values)]
         return bool(np.allclose(own, theirs, rtol=0 if exactly else 1e-3, atol=0 if exactly else 1e-6, equal_nan=True))

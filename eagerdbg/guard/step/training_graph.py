@@ -63,7 +63,7 @@ class TrainingGraph:
 
     def _trained(self, inputs: Sequence[TfTensor]) -> list[int]:
         """What its tapes differentiate by. If that is not known, what could be."""
-        sources = {id(source) for each in self.top.passes for source in each.sources}
+        sources = {id(source) for backward_pass in self.top.passes for source in backward_pass.sources}
         found = [at for at in self.variables if id(inputs[at]) in sources]
         if found or (self.top.passes and not self.takes_variables):
             return found

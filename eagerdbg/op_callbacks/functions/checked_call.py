@@ -33,8 +33,12 @@ Compiled = Callable[[Tensors], Tensors]
 class CheckedCall:
     def __init__(self, runner: Runner, call: Invocation, inputs: Tensors, compiled: Compiled) -> None:
         """`runner` is the caller's, whose variables the compiled function works on."""
-        self._outer, self._call, self._inputs, self._compiled = runner, call, inputs, compiled
-        self._variables, self._held = CopiedVariables(runner.variables), HeldElements()
+        self._outer = runner
+        self._call = call
+        self._inputs = inputs
+        self._compiled = compiled
+        self._variables = CopiedVariables(runner.variables)
+        self._held = HeldElements()
         self._runner = dataclasses.replace(runner, variables=self._variables, held=self._held)
 
     def run(self) -> Tensors:
@@ -61,7 +65,8 @@ class CheckedCall:
         return outputs
 
     def _as_one_op(self, outputs: Tensors, error: Exception | None = None) -> ExecutedOp:
-        name, location = self._call.schedule.function.name, self._call.location
+        name = self._call.schedule.function.name
+        location = self._call.location
         return ExecutedOp(name, self._inputs, (), outputs, (), error, math.nan, location, None, None, {})
 
     def _run_compiled(self, failed: ExecutedOp | None) -> Tensors:
@@ -81,7 +86,7 @@ class CheckedCall:
     def _show_as_one_op(self, outputs: Tensors) -> Tracked:
         op = self._as_one_op(outputs)
         if self._outer.observed:
-            handles = [each for each in self._inputs if kernels.is_handle(each)]
+            handles = [given for given in self._inputs if kernels.is_handle(given)]
             values = (
                 [(each, self._value(each)) for each in handles]
                 if Effect.WRITES_VARIABLE in self._call.schedule.effects
@@ -158,7 +163,8 @@ class CheckedCall:
         location: Location | None = None,
     ) -> None:
         """From here on the trace has the compiled function's results."""
-        schedule, whole = self._call.schedule, self._show_as_one_op(outputs)
+        schedule = self._call.schedule
+        whole = self._show_as_one_op(outputs)
         file, line = (location or self._call.location).users_line()
         event = Mismatch(schedule.name, kind, self._call.xla, op_type, file, line)
         stream.mismatch(event, op or {}, whole)
@@ -181,7 +187,8 @@ def show_failure(op: ExecutedOp) -> None:
 
 def call_nested(runner: Runner, call: Invocation, inputs: Tensors) -> Tensors:
     """A function inside another is checked by itself if XLA compiles it, or if its caller cannot be checked."""
-    schedule, function = call.schedule, call.schedule.function
+    schedule = call.schedule
+    function = call.schedule.function
     assert call.caller is not None
     starts_xla = function.xla and not call.caller.xla
     unchecked = runner.held is None and schedule.is_checked_as(Effect.CALL)

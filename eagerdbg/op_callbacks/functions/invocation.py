@@ -94,7 +94,8 @@ class Invocation:
     ) -> "Invocation":
         node = planned.node
         location = self.locations[planned]
-        path, xla = (*self.path, node.name, called.name), self.xla or called.function.xla
+        path = (*self.path, node.name, called.name)
+        xla = self.xla or called.function.xla
         inner = Invocation(called, location, self, forward, path, node.device or self.device, xla)
         if keep:
             self.calls.setdefault(node.name, []).append(inner)

@@ -38,7 +38,8 @@ def are_close(first: TfTensor, second: TfTensor) -> bool:
         return True
     if tensors.shape_of(first) != tensors.shape_of(second):
         return False
-    a, b = _floats(first), _floats(second)
+    a = _floats(first)
+    b = _floats(second)
     if a is None or b is None:
         return bool(np.array_equal(first.numpy(), second.numpy()))
     tolerance = 0.05 if a.itemsize <= 2 else 1e-4

@@ -30,7 +30,8 @@ pipelines = _Pipelines()
 
 def next_element(iterator: Handle, spec: Attrs, location: Location, observed: bool) -> list[TfTensor]:
     """Raises OutOfRangeError at the end, and the pipeline's error where an element fails."""
-    count, started = len(spec[spec.index("output_types") + 1]), perf_counter()
+    count = len(spec[spec.index("output_types") + 1])
+    started = perf_counter()
 
     def show(outputs: list[TfTensor], error: Exception | None) -> None:
         if observed:

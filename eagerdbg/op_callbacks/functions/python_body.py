@@ -64,7 +64,8 @@ def run(compiled: Callable[..., Any], function: TfFunction, args: Any, kwargs: A
     if warned:
         _warned_of_seeds.add(function)
     converted_args, converted_kwargs = functions.convert_arguments(function, args, kwargs)
-    updates, outer = this_thread.updates, this_thread.inlined
+    updates = this_thread.updates
+    outer = this_thread.inlined
     this_thread.inlined += (function,)
     try:
         with function_adapter.in_function():

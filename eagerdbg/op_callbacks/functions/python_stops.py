@@ -59,7 +59,7 @@ def leave_for_python_body(function: AtomicFunction, schedule: Schedule) -> None:
     if calling is None or not functions.is_trace_of(function, calling):
         return
     _thread.calling = None
-    stopped = any(hasattr(each.function.graph, _STOPPED) for each in schedule.all_called)
+    stopped = any(hasattr(called.function.graph, _STOPPED) for called in schedule.all_called)
     if stopped or _holds_a_stop(schedule, functools.partial(_lines_of_nodes, schedule)):
         raise _NeedsPython
 

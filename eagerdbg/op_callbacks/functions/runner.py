@@ -41,7 +41,8 @@ class OpFailed(Exception):
     """Carries an op that raised, of which the stream has not been told."""
 
     def __init__(self, op: ExecutedOp, error: Exception) -> None:
-        self.op, self.error = op, error
+        self.op = op
+        self.error = error
 
 
 def is_true(condition: TfTensor) -> bool:
@@ -74,7 +75,8 @@ class Runner:
 
     def values(self, call: Invocation, inputs: Sequence[TfTensor], keep_all: bool = False) -> Tensors:
         """The tensor in each slot. Unless `keep_all`, only the results are still there."""
-        schedule, collective_groups = call.schedule, call.schedule.body.collective_groups
+        schedule = call.schedule
+        collective_groups = call.schedule.body.collective_groups
         values: Tensors = [*inputs, *[None] * (schedule.body.slot_count - len(inputs))]
         # At a stop, the user can look at all that the function has computed.
         may_stop = self.observed and any(listener.stops for listener in stream.listeners)
@@ -108,9 +110,11 @@ class Runner:
     def _op(
         self, call: Invocation, planned: PlannedNode, inputs: Tensors, outputs: Tensors, duration: float
     ) -> ExecutedOp:
-        node, location = planned.node, call.locations[planned]
+        node = planned.node
+        location = call.locations[planned]
         tracked = call.ops[node.name] = {}
-        stage_call, forward = this_thread.stage_call, call.forward_op(planned)
+        stage_call = this_thread.stage_call
+        forward = call.forward_op(planned)
         return ExecutedOp(
             node.type, inputs, node.attrs, outputs, (), None, duration, location, stage_call, forward, tracked
         )
@@ -205,7 +209,9 @@ class Runner:
 
     def _assign_to_copy(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> bool:
         """False if it takes the node's own kernel, which may have an error to raise."""
-        started, handle, value = perf_counter(), inputs[0], inputs[-1]
+        started = perf_counter()
+        handle = inputs[0]
+        value = inputs[-1]
         before = self._copied_value(planned, handle)
         if before is None or tensors.shape_of(before) != tensors.shape_of(value) or value.device != handle.device:
             return False
@@ -301,7 +307,8 @@ class Runner:
         # Each run of the loop has an iterator of its own, which makes new kernels for the body.
         self.random.restart((*call.path, planned.node.name))
         state_count = len(planned.node.definition.attr["Tstate"].list.type) if planned.node.has("Tstate") else 0
-        state, captured = rest[:state_count], rest[state_count:]
+        state = rest[:state_count]
+        captured = rest[state_count:]
 
         def apply(arguments: Tensors) -> Tensors:
             return self.run(call.call(planned, planned.called[0], keep=False), [*arguments, *captured])

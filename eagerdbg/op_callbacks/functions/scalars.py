@@ -18,7 +18,7 @@ class Results:
         if any(map(tensors.shape_of, inputs)):
             return None
         try:
-            key = node.type, node.attrs, device, *(memoryview(each).tobytes() for each in inputs)
+            key = node.type, node.attrs, device, *(memoryview(given).tobytes() for given in inputs)
         except BufferError:
             return None
         if (known := self._known.get(key)) is not None:

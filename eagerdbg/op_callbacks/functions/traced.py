@@ -107,7 +107,7 @@ def _why_not(schedule: Schedule, inputs: Tensors) -> str | None:
         return f"its {next(schedule.all_nodes(Effect.GRAPH_ONLY)).node.type} op works only inside a graph"
     if len({node.device for node in schedule.lone_collectives}) > 1:
         return f"its {schedule.lone_collectives[0].type} ops have to run at the same time"
-    if any(each.function.xla and not each.can_be_rehearsed for each in schedule.all_called):
+    if any(called.function.xla and not called.can_be_rehearsed for called in schedule.all_called):
         return "XLA compiles ops of it that have effects"
     return None
 
@@ -117,7 +117,8 @@ def _for_real(runner: Runner, call: Invocation, inputs: Tensors) -> Tensors:
     try:
         results = runner.run(call, inputs)
     except OpFailed as failure:
-        op, error = failure.op, failure.error
+        op = failure.op
+        error = failure.error
     else:
         outputs = list(map(kernels.new_object, results))
         for result, output in zip(results, outputs, strict=True):
@@ -251,7 +252,8 @@ def _execute(original: Original, function: AtomicFunction, *given: TfTensor) -> 
     if not tf.executing_eagerly():
         return original(function, *given)
     _thread.last_call = None
-    state, inputs = FunctionState.of(function), list(given)
+    state = FunctionState.of(function)
+    inputs = list(given)
     expected = len(function.cached_definition.signature.input_arg)
     is_plain = len(inputs) == expected and not any(map(tf.is_symbolic_tensor, inputs))
     if is_plain and _is_wanted() and _can_run_op_by_op(function, state, inputs):

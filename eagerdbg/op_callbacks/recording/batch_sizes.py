@@ -23,7 +23,8 @@ class BatchSizes:
         for position, tensor in enumerate(batch):
             measures = measures_of(self._origins.of(tensor))
             if measures and isinstance(measures[5], float) and not math.isnan(measures[5]):
-                size, key = max(-measures[5], measures[6], 1.0), (len(batch), position)
+                size = max(-measures[5], measures[6], 1.0)
+                key = (len(batch), position)
                 found |= size > _FACTOR * self._largest.get(key, _AT_FIRST)
                 self._largest[key] = max(size, self._largest.get(key, 0))
         return found

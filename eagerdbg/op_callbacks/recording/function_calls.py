@@ -22,7 +22,8 @@ from eagerdbg.trace import events
 __tracebackhide__ = True
 
 _TRACES_NOTED = 50
-_MAX_TEXT, _VALUES_HASHED = 40, 64
+_MAX_TEXT = 40
+_VALUES_HASHED = 64
 
 
 def describe(value: object) -> str | None:
@@ -45,8 +46,8 @@ def describe(value: object) -> str | None:
 
 
 def tell_changes(recorder: Recorder, function: str, values: NamedValues) -> None:
-    for each in values.changes():
-        recorder.on_event(events.ValueChanged(function, each.place, each.name, each.before, each.now))
+    for change in values.changes():
+        recorder.on_event(events.ValueChanged(function, change.place, change.name, change.before, change.now))
 
 
 def _argument(value: object) -> tuple[str, str]:
@@ -54,7 +55,7 @@ def _argument(value: object) -> tuple[str, str]:
         return "tensor", f"{value.dtype.name}{list(value.shape)}"
     if isinstance(value, list | tuple | dict):
         parts = list(map(_argument, list(value.values() if isinstance(value, dict) else value)[:_VALUES_HASHED]))
-        kind = "tensor" if parts and all(each[0] == "tensor" for each in parts) else "python"
+        kind = "tensor" if parts and all(part[0] == "tensor" for part in parts) else "python"
         return kind, f"{type(value).__name__} of {len(value)}: {', '.join(text for _, text in parts)}"[:200]
     return "python", describe(value) or f"{type(value).__name__} at {id(value):#x}"
 

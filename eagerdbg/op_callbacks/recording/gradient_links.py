@@ -33,7 +33,8 @@ class GradientLinks:
     def finish(
         self, op_count: int, targets: Sequence[TfTensor], sources: Sequence[TfTensor], gradients: Sequence[TfTensor]
     ) -> events.Backward:
-        found, self._found = self._found, []
+        found = self._found
+        self._found = []
         links = [(serial, slot, link_of(self._origins.in_dict(notes))) for serial, slot, notes in found]
         outputs = [(serial, slot, *link) for serial, slot, link in links if link]
         found_for = list(map(self._source, sources, gradients))

@@ -35,13 +35,17 @@ class OpRecord:
     def __init__(
         self, op: ExecutedOp, site: FilteredSite, serial: int, origins: Origins, input_origins: list[Origin | None]
     ) -> None:
-        inputs, outputs, updated = op.inputs, op.outputs, op.updated
-        key, epoch = origins.key, origins.epoch
+        inputs = op.inputs
+        outputs = op.outputs
+        updated = op.updated
+        key = origins.key
+        epoch = origins.epoch
         links = blocks = input_ids = output_ids = vectors = orders = b""
         flags = input_flags = position = 0
         for origin in input_origins:
             if origin is None:
-                slot, tensor = site.inputs[position], inputs[position]
+                slot = site.inputs[position]
+                tensor = inputs[position]
                 _, own, block, _, order = slot.measure(tensor)
                 origin = epoch, LINK.pack(serial, slot.number), tensor_id(id_of(tensor)), slot.kind, own, block
                 blocks += block
@@ -81,7 +85,8 @@ class OpRecord:
             made = flags & ~input_flags & HAS_NAN or not input_flags & NON_FINITE
             chose = op.type.startswith("Select") and measures and 0 < measures[0] < slot.size
             self.is_evidence = bool(made or chose or flags & BAD_INPUT)
-        self.site, self.flags = site, flags
+        self.site = site
+        self.flags = flags
         self._tensors = inputs, input_origins, outputs
         self._parts = input_ids, output_ids, vectors, links
         self._blocks = blocks
@@ -104,7 +109,9 @@ class OpRecord:
 
     def evidence(self) -> bytes:
         """The values of its inputs and outputs, as far as they fit, encoded as fields of an event."""
-        site, room, fields = self.site, MAX_EVIDENCE_BYTES, list[bytes]()
+        site = self.site
+        room = MAX_EVIDENCE_BYTES
+        fields = list[bytes]()
         for slot, tensor in zip([*site.inputs, *site.outputs], [*self._tensors[0], *self._tensors[2]], strict=True):
             value = slot.value(tensor) if slot.kept and slot.size <= room else []
             if value and (size := sum(map(len, value))) <= room:
@@ -123,7 +130,8 @@ class OpRecord:
             size = sum(map(len, value))
             if used + size > room:
                 self.too_large += (slot.number,)
-                value, size = [], 0
+                value = []
+                size = 0
             used += size
             if 0 <= slot.number < self.output_count:
                 protos += encoding.output_value(value)

@@ -72,17 +72,21 @@ def _slot_plan(slot: Slot, keeps_values: bool, in_tfdbg: bool) -> SlotPlan:
         prefix = slot.value_prefix()
         length = len(prefix) + byte_count
         start = encoding.output_start(length) if in_tfdbg else encoding.slot_start(slot.number, length)
-        entry, tail = start + prefix, Tail.VALUES
+        entry = start + prefix
+        tail = Tail.VALUES
     elif slot.health_prefix is not None:
-        entry, tail = slot.health_prefix, Tail.COUNTS
+        entry = slot.health_prefix
+        tail = Tail.COUNTS
     else:
-        entry, tail = b"", Tail.NOTHING
+        entry = b""
+        tail = Tail.NOTHING
     return SlotPlan(slot.kind.dtype, byte_count, slot.held_as, entry, tail)
 
 
 def plan(op: ExecutedOp, site: FilteredSite, file: int, limit: float) -> Plan | None:
     """For the site of an op that has just been recorded or left out. None if each such op needs the recorder's code."""
-    keeps_values, output_count = site.mode == "full", len(op.outputs)
+    keeps_values = site.mode == "full"
+    output_count = len(op.outputs)
     known = site, site.attrs, site.stem, updates_variables(op.type)
     if site.seeded or op.type in keras_inputs.DELIVERIES:
         return None

@@ -50,7 +50,8 @@ class Recorder(stream.Listener):
         #: The serial number of the latest op that had a non-finite output.
         self.last_non_finite = layout.ABSENT
         self.folder = writer.folder
-        self.writer, self._settings = writer, settings
+        self.writer = writer
+        self._settings = settings
         self._max_bytes = settings.max_bytes or float("inf")
         self._keeper = Keeper(writer, finders, self._max_bytes)
         self._open = True
@@ -234,7 +235,8 @@ class Recorder(stream.Listener):
             self.on_event(seen)
 
     def _wants(self, tracked: TrackedOp) -> bool:
-        site, name = tracked.site, self.op_filter.name
+        site = tracked.site
+        name = self.op_filter.name
         if len(site.inputs) > layout.MAX_INPUTS:
             self._say(f"{site.stem} has more than {layout.MAX_INPUTS:,} inputs, so it is left out", "inputs")
             return False
@@ -271,12 +273,15 @@ class Recorder(stream.Listener):
 
     def _declare_site(self, site: FilteredSite, output_count: int) -> tuple[int, encoding.RecordEncoder]:
         """Write down what this site's records refer to."""
-        writer, about, stack = self.writer, site.site, site.location.stack
+        writer = self.writer
+        about = site.site
+        stack = site.location.stack
         for path in dict.fromkeys([*(frame.file for frame in stack), about.file]):
             self._declare_source(path)
         if about.phase == "forward":
             self._declare_layer(site.scope)
-        frame_ids, device = writer.frame_ids(stack), writer.device_id(about.device or "")
+        frame_ids = writer.frame_ids(stack)
+        device = writer.device_id(about.device or "")
         site_id = next(self._site_ids)
         writer.event("site", vars(about), site_id)
         # tfdbg's own field keeps a compiled function's name, as in TensorFlow's dumps.
@@ -285,7 +290,9 @@ class Recorder(stream.Listener):
         return site_id, encoding.RecordEncoder(op_type, site.mode, *counts, writer.host, frame_ids, device)
 
     def _append(self, op: ExecutedOp, tracked: TrackedOp, record: OpRecord) -> None:
-        site, writer, stage_call = tracked.site, self.writer, op.stage_call
+        site = tracked.site
+        writer = self.writer
+        stage_call = op.stage_call
         if site.declared is None:
             site.declared = self._declare_site(site, len(op.outputs))
         site_id, encoder = site.declared

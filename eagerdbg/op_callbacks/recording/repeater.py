@@ -8,7 +8,8 @@ from eagerdbg.op_callbacks import cores
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.tracker import TrackedOp
 
-_MAX_DIGESTS, _MAX_VARIANTS = 10_000, 64
+_MAX_DIGESTS = 10_000
+_MAX_VARIANTS = 64
 
 
 @functools.cache
@@ -20,7 +21,8 @@ def _bind(core: cores.Core) -> None:
 class Repeater:
     """The native core reads its attributes by name. They lead it to all that it needs of the recorder."""
 
-    tracked_type, variable_type = TrackedOp, tensors.PlainVariable
+    tracked_type = TrackedOp
+    variable_type = tensors.PlainVariable
     requested_device = staticmethod(op_hook.requested_device)
 
     def __init__(self, recorder: object) -> None:

@@ -37,12 +37,14 @@ from eagerdbg.training import steps
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_MAX_MESSAGE, _MAX_CHAIN = 4000, 5
+_MAX_MESSAGE = 4000
+_MAX_CHAIN = 5
 
 
 def _message(error: BaseException) -> str:
     """TensorFlow can put a long stack before the words that matter."""
-    text, half = str(error), _MAX_MESSAGE // 2
+    text = str(error)
+    half = _MAX_MESSAGE // 2
     return text if len(text) <= _MAX_MESSAGE else f"{text[:half]}\n...\n{text[-half:]}"
 
 
@@ -51,7 +53,8 @@ def describe_error(error: BaseException | None) -> events.RunError | None:
         return None
     place = frames.raised_at(error)
     notes = [str(note) for note in getattr(error, "__notes__", ())]
-    earlier, each = list[str](), error.__cause__ or error.__context__
+    earlier = list[str]()
+    each = error.__cause__ or error.__context__
     while each is not None and len(earlier) < _MAX_CHAIN:
         earlier.append(_message(each))
         each = each.__cause__ or each.__context__
@@ -91,7 +94,9 @@ class Recording:
         first_step: int = 0,
         uploads: bool = True,
     ) -> None:
-        self._dump_dir, self._settings, self._in_place = dump_dir, settings, in_place
+        self._dump_dir = dump_dir
+        self._settings = settings
+        self._in_place = in_place
         self._finders = finders
         self._first_step = first_step
         #: If false, the caller decides whether the run is worth publishing.
@@ -99,7 +104,8 @@ class Recording:
         self._destination = DumpDir.of(dump_dir)
         self.patches = Patches()
         self._recorder: Recorder | None = None
-        self._running, self._pid = False, os.getpid()
+        self._running = False
+        self._pid = os.getpid()
         self._path: Path | None = None
 
     @property
@@ -151,7 +157,8 @@ class Recording:
             self._destination.claim(self._path)
         self._recorder = recorder = Recorder(writer, self._settings, self._finders)
         recorder.steps.step = self._first_step
-        self._running, self._pid = True, os.getpid()
+        self._running = True
+        self._pid = os.getpid()
         try:
             atexit.register(self._at_exit)
             self.patches.on_undo(lambda: atexit.unregister(self._at_exit))

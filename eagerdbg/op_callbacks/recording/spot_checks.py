@@ -12,7 +12,8 @@ from eagerdbg.trace.sites import DECODERS
 
 TYPES = DECODERS | {"MatMul", "Sigmoid", "Tanh"}
 _MAX_VALUES = 1 << 16
-_LARGE, _COLUMNS_NAMED = 50.0, 3
+_LARGE = 50.0
+_COLUMNS_NAMED = 3
 #: Beyond this, a tanh passes on less than 2% of its gradient.
 _FLAT = 0.99
 _IMAGES_REMEMBERED = 1_000_000

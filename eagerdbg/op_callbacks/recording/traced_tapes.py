@@ -27,12 +27,13 @@ def _ancestors(targets: Sequence[TfTensor]) -> set[Operation]:
 
 def _cut(targets: Sequence[TfTensor], sources: Sequence[TfTensor]) -> Operation | None:
     """The first node between the variables and the loss that has no gradient."""
-    graph, wanted = tf.compat.v1.get_default_graph(), set(map(id, sources))
+    graph = tf.compat.v1.get_default_graph()
+    wanted = set(map(id, sources))
     reached = {inner.op for outer, inner in graph.captures if id(outer) in wanted}
     on_the_way = _ancestors(targets)
     for node in graph.get_operations():
         if node in on_the_way and node.type not in lineage.VALUE_FREE and any(t.op in reached for t in node.inputs):
-            if lineage.cuts_gradient(node.type, [each.dtype.name for each in node.outputs]):
+            if lineage.cuts_gradient(node.type, [output.dtype.name for output in node.outputs]):
                 return node
             reached.add(node)
     return None
@@ -43,7 +44,8 @@ def _note(recorder: Recorder, targets: Sequence[TfTensor], sources: Sequence[TfT
     variables = [source for source in sources if type(source) is tensors.EagerTensor and source.dtype == tf.resource]
     if not variables:
         return
-    cut, place = _cut(targets, variables), frames.user_line()
+    cut = _cut(targets, variables)
+    place = frames.user_line()
     stack = list(cut.traceback or ())[::-1] if cut else []
     if (position := frames.pick_user(frame.filename for frame in stack)) is not None:
         place = stack[position].filename, stack[position].lineno

@@ -45,7 +45,8 @@ class Assembler:
         self.sites: dict[int, Site] = {}
         self.count = 0
         self._site_ids: dict[Hashable, int] = {}
-        self._rows, self._links = bytearray(), bytearray()
+        self._rows = bytearray()
+        self._links = bytearray()
 
     def site(self, key: Hashable, make: Callable[[], Site]) -> int:
         if key not in self._site_ids:

@@ -36,8 +36,10 @@ class Index:
 
 
 def _scan_ops(scanner: Scanner, known: Index, progress: Progress | None) -> tuple[Array, Array]:
-    rows, links = bytearray(known.rows), bytearray(known.links)
-    total, last_serial = scanner.path.stat().st_size, int(known.rows["serial"].max(initial=-1))
+    rows = bytearray(known.rows)
+    links = bytearray(known.links)
+    total = scanner.path.stat().st_size
+    last_serial = int(known.rows["serial"].max(initial=-1))
     for count, (offset, event) in enumerate(scanner.events()):
         try:
             op = event.op
@@ -95,7 +97,8 @@ def _write_cache(path: Path, stamps: list[list[int]], index: Index) -> None:
 
 
 def open_index(prefix: Path, progress: Progress | None = None) -> Index:
-    files, cache = [Path(f"{prefix}.execution"), Path(f"{prefix}.graphs")], Path(f"{prefix}.index")
+    files = [Path(f"{prefix}.execution"), Path(f"{prefix}.graphs")]
+    cache = Path(f"{prefix}.index")
     empty = Index(np.empty(0, store.ROW), np.empty(0, store.LINK), np.empty(0, EVENT), [])
     known, current = _read_cache(cache, files) or (empty, False)
     if current:

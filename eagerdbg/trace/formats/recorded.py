@@ -23,10 +23,13 @@ T = TypeVar("T")
 class RecordedStore(Store):
     def __init__(self, prefix: Path, run: events.Run, progress: index.Progress | None) -> None:
         self.run = run
-        self._ops_path, self._events_path = Path(f"{prefix}.execution"), Path(f"{prefix}.graphs")
+        self._ops_path = Path(f"{prefix}.execution")
+        self._events_path = Path(f"{prefix}.graphs")
         found = index.open_index(prefix, progress)
         self._code = CodeFiles(prefix)
-        self.rows, self.links, self._events = found.rows, found.links, found.events
+        self.rows = found.rows
+        self.links = found.links
+        self._events = found.events
         self.damage = found.damage + self._code.damage
         self.sites, self.sources = self._read_sites(), self._code.sources
         self._held = held_values.of(prefix)
@@ -91,7 +94,8 @@ class RecordedStore(Store):
 
     def details(self, row: int) -> Details:
         event = self._event(row)
-        execution, header = event.execution, layout.header_of(event.op)
+        execution = event.execution
+        header = layout.header_of(event.op)
         site = self.sites[header.site]
         types = dict(enumerate(site.outputs)) | {-1 - i: kind for i, kind in enumerate(site.inputs)}
         details = Details(functools.partial(self._code.stack, list(execution.code_location.stack_frame_ids)))

@@ -72,9 +72,9 @@ def _read_dump(details: Details, slot: int, debug_op: str, path: Path) -> Tensor
 def _read_graph(path: Path, device: str, nodes: dict[str, _Node]) -> None:
     for node in v1_protos.GraphDef.FromString(v1_protos.Event.FromString(path.read_bytes()).graph_def).node:
         name, *inputs = (re.sub("/+", "/", v1_protos.text(each)) for each in (node.name, *node.input))
-        data = [_INPUT.fullmatch(each) for each in inputs if not each.startswith("^")]
+        data = [_INPUT.fullmatch(given) for given in inputs if not given.startswith("^")]
         taken = [(found[1], int(found[2] or 0)) for found in data if found]
-        control = [each[1:] for each in inputs if each.startswith("^")]
+        control = [given[1:] for given in inputs if given.startswith("^")]
         nodes[name] = _Node(v1_protos.text(node.op), device, taken, control, v1_protos.attrs_of(node))
 
 
@@ -96,7 +96,8 @@ def _place_unwatched(nodes: dict[str, _Node]) -> None:
     """A node that dumped nothing still belongs to the graph. It goes right after its inputs."""
     start = min((run.time for node in nodes.values() for run in node.runs), default=0)
     for first in nodes:
-        pending, entered = [first], {first}
+        pending = [first]
+        entered = {first}
         while pending and not nodes[first].runs:
             node = nodes[pending[-1]]
             before = [name for name in (*(name for name, _ in node.inputs), *node.control) if name in nodes]
@@ -110,7 +111,8 @@ def _place_unwatched(nodes: dict[str, _Node]) -> None:
 
 class TfdbgV1Store(Store):
     def __init__(self, folders: Sequence[Path], progress: Progress | None) -> None:
-        self.run, self.damage = events.Run(mode="tfdbg1", tfdbg=1), []
+        self.run = events.Run(mode="tfdbg1", tfdbg=1)
+        self.damage = []
         self._runs: list[_Run] = []
         self.session_runs: list[dict[str, object]] = []
         assembler = Assembler()
@@ -165,7 +167,8 @@ class TfdbgV1Store(Store):
         return nodes
 
     def _read(self, run: _Run) -> tuple[Details, dict[int, TensorType]]:
-        details, types = Details(), {}
+        details = Details()
+        types = {}
         for file in list(run.files):
             try:
                 kind = _read_dump(details, *file)
@@ -182,7 +185,7 @@ class TfdbgV1Store(Store):
         for serial, run in enumerate(runs, assembler.count):
             run.serial = serial
         used: dict[str, int] = {}
-        for name, slot in (each for node in nodes.values() for each in node.inputs):
+        for name, slot in (given for node in nodes.values() for given in node.inputs):
             used[name] = max(used.get(name, 0), slot + 1)
 
         def link(name: str, slot: int, time: int) -> tuple[int, int] | None:

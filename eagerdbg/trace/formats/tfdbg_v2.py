@@ -65,10 +65,12 @@ class _NodeRun:
 
 class TfdbgV2Store(Store):
     def __init__(self, prefix: Path, run: events.Run, progress: Progress | None) -> None:
-        self._eager_path, self._graph_path = Path(f"{prefix}.execution"), Path(f"{prefix}.graph_execution_traces")
+        self._eager_path = Path(f"{prefix}.execution")
+        self._graph_path = Path(f"{prefix}.graph_execution_traces")
         self._code = CodeFiles(prefix)
         self._mode, self.damage = protos.NO_TENSOR, self._code.damage
-        self.sources, self._shifted = self._code.sources, False
+        self.sources = self._code.sources
+        self._shifted = False
         graphs = [event for _, event in Scanner(Path(f"{prefix}.graphs"), damage=self.damage).events()]
         self._devices = {event.debugged_device.device_id: event.debugged_device.device_name for event in graphs}
         self._nodes = {(e.graph_op_creation.graph_id, e.graph_op_creation.op_name): e.graph_op_creation for e in graphs}
@@ -81,8 +83,10 @@ class TfdbgV2Store(Store):
         runs: list[_NodeRun] = []
         seen: collections.Counter[tuple[tuple[str, str], int]] = collections.Counter()
         for offset, event in Scanner(self._graph_path, damage=self.damage).events():
-            trace, details = event.graph_execution_trace, Details()
-            node, slot = (trace.tfdbg_context_id, trace.op_name), trace.output_slot
+            trace = event.graph_execution_trace
+            details = Details()
+            node = (trace.tfdbg_context_id, trace.op_name)
+            slot = trace.output_slot
             try:
                 if not 0 <= slot < _MAX_OUTPUTS:
                     raise ValueError("no such slot")
@@ -110,7 +114,9 @@ class TfdbgV2Store(Store):
 
     def _eager_details(self, execution: protos.Message) -> tuple[Details, tuple[TensorType, ...]]:
         details = Details(functools.partial(self._code.stack, list(execution.code_location.stack_frame_ids)))
-        count, mode, kept = len(execution.output_tensor_ids), execution.tensor_debug_mode, execution.tensor_protos
+        count = len(execution.output_tensor_ids)
+        mode = execution.tensor_debug_mode
+        kept = execution.tensor_protos
         if len(kept) == count:
             return details, tuple(_read_tensor(details, slot, mode, proto) for slot, proto in enumerate(kept))
         if kept:
@@ -118,7 +124,8 @@ class TfdbgV2Store(Store):
         return details, (UNKNOWN,) * count
 
     def _eager_site(self, execution: protos.Message, outputs: tuple[TensorType, ...], device: str | None) -> Site:
-        op_type, inputs = execution.op_type, len(execution.input_tensor_ids)
+        op_type = execution.op_type
+        inputs = len(execution.input_tensor_ids)
         function = _FUNCTION.fullmatch(op_type)
         if function is None:
             return self._site(op_type, op_type, execution.code_location, inputs, outputs, device)
@@ -141,7 +148,9 @@ class TfdbgV2Store(Store):
 
     def _assemble(self, progress: Progress | None) -> None:
         entries: list[Any] = []
-        assembler, counts, total = Assembler(), collections.Counter[str](), self._eager_path.stat().st_size
+        assembler = Assembler()
+        counts = collections.Counter[str]()
+        total = self._eager_path.stat().st_size
         producers: dict[int, tuple[int, int]] = {}
         scanned = Scanner(self._eager_path, damage=self.damage).events()
         eager = ((event.wall_time, offset, event.execution) for offset, event in scanned)

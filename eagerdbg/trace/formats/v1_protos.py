@@ -24,10 +24,15 @@ _classes = protos.build(
     },
     "proto2",
 )
-Event, GraphDef, TensorProto = _classes["Event"], _classes["GraphDef"], _classes["TensorProto"]
+Event = _classes["Event"]
+GraphDef = _classes["GraphDef"]
+TensorProto = _classes["TensorProto"]
 
-DEVICE_PREFIX, GRAPH_PREFIX, METADATA_PREFIX = "_tfdbg_device_", "_tfdbg_graph_", "_tfdbg_core_metadata_"
-FETCHES_FILE, FEEDS_FILE = "_tfdbg_fetches_info_", "_tfdbg_feed_keys_info_"
+DEVICE_PREFIX = "_tfdbg_device_"
+GRAPH_PREFIX = "_tfdbg_graph_"
+METADATA_PREFIX = "_tfdbg_core_metadata_"
+FETCHES_FILE = "_tfdbg_fetches_info_"
+FEEDS_FILE = "_tfdbg_feed_keys_info_"
 
 
 def text(data: bytes) -> str:
