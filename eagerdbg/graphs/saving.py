@@ -44,7 +44,7 @@ def _clear_text(message: Any) -> None:
             message.ClearField(field.name)
 
 
-def _detach(node: NodeDef) -> None:
+def detach(node: NodeDef) -> None:
     """Takes from a saved node the devices, addresses and plug-ins of the machine that it comes from."""
     node.device = ""
     node.attr.pop("_class", None)
@@ -68,7 +68,7 @@ class LoadedLibrary(Library):
         if old_name not in self._registered:
             definition = self._waiting.pop(old_name)
             for node in definition.node_def:
-                _detach(node)
+                detach(node)
                 node.ClearField("experimental_type")  # Another release of TensorFlow may infer another.
                 for called in function_defs.called_by(node):
                     called.name = self.loaded(called.name).name
@@ -151,7 +151,7 @@ def load(saved: SavedFunction, read: Reader) -> ConcreteFunction:
     for definition in library.function:
         _read_through_python(definition, token)
         for node in definition.node_def:
-            _detach(node)
+            detach(node)
             if effects.prints(node.op):
                 _silence(node)
     graphs = runtime_functions.graphs_of(library)
