@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import ROOT, ask, ending, in_terminal, python, write
+from support import ROOT, ask, ending, fails_on_keras_3_5, in_terminal, python, write
 
 import eagerdbg
 from eagerdbg._python import console
@@ -43,7 +43,9 @@ def kept_steps():
     return sorted({op.step for run in Path("eagerdbg_dumps").iterdir() for op in eagerdbg.load(run).ops})
 
 
-@pytest.mark.parametrize("options", [{}, {"steps_per_execution": 4}])
+@pytest.mark.parametrize(
+    "options", [{}, pytest.param({"steps_per_execution": 4}, marks=fails_on_keras_3_5("its loop takes the iterator"))]
+)
 def test_run_records_the_steps_it_pauses_after_and_trains_as_without_it(session, options):
     session(None, **options)
     expected = session.model.get_weights()

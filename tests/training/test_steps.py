@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import fails_on_keras_3_5, only, ops_of, recorded
+from support import IS_KERAS_3_5, fails_on_keras_3_5, only, ops_of, recorded
 
 import eagerdbg
 
@@ -82,7 +82,9 @@ def custom_step(model, optimizers):
 def test_an_optimizer_counts_steps(make, compile, steps, expected):
     step = compile(custom_step(new_model(), [make()]))
     step()
-    assert steps_of(recorded(lambda: [step() for _ in range(5)], steps=steps)) == expected
+    # A function that was traced before the recording has TensorFlow's own scopes.
+    scope = "model_1/hidden_1" if IS_KERAS_3_5 and compile is tf.function else "model/hidden"
+    assert steps_of(recorded(lambda: [step() for _ in range(5)], steps=steps), f"{scope}/MatMul_0") == expected
 
 
 def test_two_optimizers_in_one_function_make_one_step():

@@ -113,6 +113,8 @@ def _stage_with_functions(op: Callable[..., Any], inputs: tuple[Any, ...], specs
 
 @dataclass(frozen=True)
 class Stream:
+    """A dataset as TensorFlow's kernels have it: a variant tensor, whose elements are flat lists of tensors."""
+
     variant: Variant
     specs: Specs
 

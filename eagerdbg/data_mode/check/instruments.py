@@ -35,6 +35,8 @@ class Inspection:
 
 
 class Instruments:
+    """What a stage is given to take part in a check: the counters, the ledgers and the list of problems."""
+
     def __init__(self, uses: dict[Stage, Use], built: BuiltStages, last: DebugDataset, stderr: str | None) -> None:
         """`stderr` is the file that file descriptor 2 goes to, if the pipeline decodes images."""
         self.uses = uses

@@ -13,6 +13,8 @@ _FEW = 2000
 
 @dataclass(frozen=True)
 class Use:
+    """How the stages after a stage will read it during a check."""
+
     #: It is endless, and is to make just one pass.
     once: bool = False
     #: About how many of its elements will be taken.

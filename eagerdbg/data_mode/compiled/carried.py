@@ -41,6 +41,8 @@ def mapped(stream: Stream, body: Callable[..., Tensors]) -> Stream:
 
 @dataclass(frozen=True)
 class Carried:
+    """A dataset whose elements are followed by their ids, with what turns those into sources."""
+
     stream: Stream
     origin: Origin
     #: Those of its stages whose errors come out of it.

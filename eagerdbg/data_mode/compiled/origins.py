@@ -49,6 +49,8 @@ class Lookup:
 
 
 class Origin:
+    """Says what the ids of a dataset's elements mean, and turns them into sources."""
+
     #: How many id tensors there are.
     width = 0
     #: If the ids are one number, a limit that it stays below.

@@ -1,7 +1,7 @@
 """The one description of a pipeline: a `Stage` for each dataset, which leads to the stages that feed it.
 
-`Stage` lists all that a runner may ask of a stage. Its own answers are right for one that passes the elements of its
-input on, as `take` does. Each family in `data_mode/stages/` overrides what differs.
+`Stage` lists all that a runner may ask of a stage. Its own answers are right for one that passes every element of its
+input on. Each family in `data_mode/stages/` overrides what differs.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ classes: dict[str, list[type[Stage]]] = {}
 
 
 class Stage:
-    """Defining a subclass that has `methods` is all that it takes to make it known."""
+    """A subclass is known as soon as it is defined with `methods`, each of which has a row in the stage table."""
 
     #: What the user calls to get this stage: keys of `_tf.data.stage_table.STAGES`.
     methods: ClassVar[tuple[str, ...]] = ()
@@ -180,6 +180,7 @@ class Stage:
 
     @property
     def may_be_optimized_away(self) -> bool:
+        """Whether tf.data removes it for some arguments, as it does `skip(0)`. _tf/data/rewrites.py has those."""
         return False
 
     @property

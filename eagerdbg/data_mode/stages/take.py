@@ -17,6 +17,8 @@ from eagerdbg.data_mode.stages.shuffle import gives_new_orders, shuffles_up_to
 
 
 class ByPosition(Stage):
+    """A stage that passes some of its input's elements on, chosen by their positions."""
+
     passes_end_flag = True
     may_be_optimized_away = True
     needs_fixed_order = True

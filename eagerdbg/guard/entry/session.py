@@ -35,7 +35,7 @@ class Session:
         self._told: set[str] = set()
 
     def end(self, error: BaseException | None) -> None:
-        """The guard is switched off. `error` is what the guarded code has ended on."""
+        """Close the run's record, once the guard is off. `error` is what the guarded code has ended on."""
         self.run_record.close(self.numbers.total, error)
 
     def level(self, anchor: object) -> LossLevel:

@@ -48,6 +48,8 @@ class State(enum.Enum):
 
 
 class Watch(events.Subscriber):
+    """One guard. It acts from `start` until its patches are undone, and `check` has to come before that."""
+
     def __init__(self, options: Options) -> None:
         requirements.check(requirements.GUARD)
         self.session = Session(options)
@@ -62,7 +64,7 @@ class Watch(events.Subscriber):
         self._epoch: tuple[int, int | None] | None = None
 
     def take_over(self, patches: Patches) -> None:
-        """Be the guard that acts, until `patches` is undone."""
+        """Be the guard that acts, until `patches` is undone. By itself, this is enough for one call of a step."""
         outer = _guards[-1] if _guards else None
         steps_before = self.session.numbers.total
         if outer is not None:
@@ -90,7 +92,7 @@ class Watch(events.Subscriber):
         patches.on_undo(hand_back)
 
     def start(self, patches: Patches) -> None:
-        """Also follow Keras, and have the pipelines that are built from now on carry ids."""
+        """Guard all training until `patches` is undone. The pipelines that are built from now on carry ids."""
         options = self.session.options
         self.take_over(patches)
         keras_adapter.hooks.hold(patches)

@@ -3,7 +3,7 @@
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from eagerdbg._python import frames, line_breakpoints, muting, notices, references
@@ -29,6 +29,8 @@ class _NeedsPython(Exception):
 
 class _Thread(threading.local):
     calling: TfFunction | None = None
+    #: While a function is traced, an entry for each stop that was passed over.
+    skipped: Sequence[bool] = ()
 
 
 _thread = _Thread()
@@ -64,19 +66,23 @@ def leave_for_python_body(function: AtomicFunction, schedule: Schedule) -> None:
         raise _NeedsPython
 
 
+def _marked_if_stopped(trace: Callable[[], Graph]) -> Graph:
+    """A function that is traced inside another gets its own mark, as the other's Python body will call it."""
+    before = len(_thread.skipped)
+    graph = trace()
+    if len(_thread.skipped) > before:
+        setattr(graph, _STOPPED, True)
+    return graph
+
+
 def _trace(trace: Callable[[], Graph]) -> Graph:
     """A stop during the tracing would show tensors that have no values."""
     if _thread.calling is None:
-        return trace()
-    calling, _thread.calling = _thread.calling, None
-    try:
-        with muting.stops_skipped(op_hook.is_replica_thread) as skipped:
-            graph = trace()
-    finally:
-        _thread.calling = calling
-    if skipped:
-        setattr(graph, _STOPPED, True)
-    return graph
+        return _marked_if_stopped(trace)
+    with Patches() as patches:
+        patches.set(_thread, "calling", None)
+        patches.set(_thread, "skipped", patches.enter_context(muting.stops_skipped(op_hook.is_replica_thread)))
+        return _marked_if_stopped(trace)
 
 
 def _warn(function: TfFunction) -> None:

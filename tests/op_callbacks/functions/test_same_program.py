@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import mirrored
+from support import IS_KERAS_3_5, mirrored
 
 import eagerdbg
 
@@ -358,7 +358,9 @@ def fits_an_embedding_and_an_lstm():
 @program("MatMul")
 def needs_xla_for_its_convolutions():
     layers = keras.layers
-    convolutions = layers.Conv1D(4, 1, groups=2), layers.Conv1D(2, 1, data_format="channels_first")
+    convolutions = [layers.Conv1D(4, 1, groups=2)]
+    if not IS_KERAS_3_5:  # It cannot train this layer on a CPU.
+        convolutions.append(layers.Conv1D(2, 1, data_format="channels_first"))
     return fitted(layers.Reshape((2, 2)), layers.Dense(4), *convolutions, layers.Flatten(), optimizer="sgd")
 
 

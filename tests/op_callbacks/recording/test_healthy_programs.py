@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import only, ops_of, python, recorded, write
+from support import IS_KERAS_3_5, only, ops_of, python, recorded, write
 from tensorflow.python.distribute import tpu_strategy
 
 import eagerdbg
@@ -54,6 +54,8 @@ KERAS = {
 
 @pytest.mark.parametrize("name", KERAS)
 def test_keras_gives_the_same_numbers(name, functions):
+    if name == "channels first" and IS_KERAS_3_5:
+        pytest.skip("it cannot train that layer on a CPU")
     results = []
     for context in (contextlib.nullcontext(), eagerdbg.record(functions=functions)):
         keras.utils.set_random_seed(0)
