@@ -15,6 +15,7 @@ from eagerdbg.errors import DivergenceWarning
 from eagerdbg.graphs.schedule import Schedule
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions import python_body
+from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.trace import events
 from eagerdbg.trace.settings import Functions
 
@@ -86,7 +87,8 @@ def _trace(trace: Callable[[], Graph]) -> Graph:
 
 
 def _warn(function: TfFunction) -> None:
-    if function not in _warned:
+    # Inside a Python body, the warning about the outer function has said it.
+    if function not in _warned and not this_thread.inlined:
         _warned.add(function)
         text = (
             f"{function.name} runs its Python body in place of its traced graph, as it holds a breakpoint, which is "
