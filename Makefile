@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # A release of TensorFlow such as 2.18; by default the newest that eagerdbg supports.
 TF ?=
-# With OLDEST=1, each requirement is installed at its lower bound.
+# With OLDEST=1, each requirement is installed at its lower bound, which the linters do not work with.
 OLDEST ?=
 TESTS ?=
 BIN := $(abspath $(VENV))/bin
@@ -14,7 +14,7 @@ install: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml setup.py eagerdbg/_python/keep_standard_pdb.py $(wildcard eagerdbg/_native/*.[ch])
 	$(PYTHON) -m venv $(VENV)
 	$(if $(OLDEST),$(BIN)/python .ci/oldest.py > $(VENV)/oldest.txt)
-	$(BIN)/python -m pip install --quiet -e ".[dev]" $(if $(OLDEST),--constraint $(VENV)/oldest.txt) \
+	$(BIN)/python -m pip install --quiet $(if $(OLDEST),-e ".[test]" --constraint $(VENV)/oldest.txt,-e ".[test,lint]") \
 		$(if $(TF),"tensorflow==$(TF).*" "tf-keras==$(TF).*")
 	touch $@
 

@@ -7,9 +7,10 @@ from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
 groups = {"dependencies": project["dependencies"], **project["optional-dependencies"]}
+del groups["lint"]
 for group, requirements in groups.items():
     for requirement in requirements:
         if bound := re.match(r"([\w-]+)>=([\d.]+)", requirement):
             print(f"{bound[1]}=={bound[2]}")
-        elif group != "dev":
+        elif group != "test":
             sys.exit(f"{requirement} needs a lower bound in pyproject.toml")
