@@ -1,4 +1,4 @@
-"""Finds the batch behind an op, and which row of it each value belongs to."""
+"""Finds the batch behind an op, and compares it with the others."""
 
 import statistics
 from dataclasses import dataclass
@@ -7,9 +7,8 @@ import numpy as np
 
 from eagerdbg.analysis import values
 from eagerdbg.analysis.op_types import DELIVERIES
-from eagerdbg.analysis.values import highest, lowest, magnitude
+from eagerdbg.analysis.values import magnitude
 from eagerdbg.trace import lineage, query, tags
-from eagerdbg.trace.backward import LOOKUPS
 from eagerdbg.trace.events import ElementSeen
 from eagerdbg.trace.ops import OpSlot
 from eagerdbg.trace.records import Array, Op, Tensor
@@ -17,9 +16,6 @@ from eagerdbg.trace.trace import Trace
 from eagerdbg.trace.walk import walk
 
 _MAX_OPS_TO_BATCH = 20_000
-_MOVE_ROWS = frozenset("RandomShuffle Roll ScatterNd TensorScatterUpdate Unique Where".split())
-_ALONG_AXIS = frozenset("All Any ArgMax ArgMin Cumprod Cumsum ExpandDims Max Mean Min Prod ReverseV2 Sum".split())
-_ADD_AXES = frozenset({*LOOKUPS, "ExpandDims", "OneHot", "Pack", "StridedSlice", "Einsum"})
 _BATCHES_COMPARED = 40
 #: How many times larger than the usual batch an odd one is; and with no others to compare, than 1.
 _ODD = 20.0
@@ -63,80 +59,6 @@ def delivery_behind(trace: Trace, op: Op) -> Op | None:
 def element_behind(trace: Trace, op: Op) -> ElementSeen | None:
     served = op if op.element is not None else delivery_behind(trace, op)
     return None if served is None else query.element_event(trace, served.index, ElementSeen)
-
-
-def _spares_first_axis(axes: Tensor, rank: int) -> bool:
-    return lowest(axes) > 0 or (highest(axes) < 0 and lowest(axes) > -rank)
-
-
-def _keeps_rows(op: Op, position: int, shape: tuple[int, ...]) -> bool:
-    """Whether row i of an output of this shape comes from row i of this input."""
-    given = op.inputs[position].shape or ()
-    if op.type in _MOVE_ROWS or given[:1] != shape[:1] or (len(given) < len(shape) and op.type not in _ADD_AXES):
-        return False
-    if op.type in _ALONG_AXIS:
-        return position == 0 and _spares_first_axis(op.inputs[-1], max(len(given), len(shape)))
-    if op.type in LOOKUPS:
-        axis = op.inputs[2] if op.type == "GatherV2" else None
-        beside_rows = axis is not None and _spares_first_axis(axis, len(op.inputs[0].shape or ()))
-        return bool(op.attrs.get("batch_dims")) or position == (0 if beside_rows else 1)
-    match op.type:
-        case "MatMul":
-            return position == 0 and not op.attrs.get("transpose_a")
-        case "Einsum":
-            operands, _, result = str(op.attrs.get("equation")).partition("->")
-            return operands.split(",")[position:][:1] != [] and operands.split(",")[position][:1] == result[:1]
-        case "Transpose":
-            return given.count(given[0]) == 1
-        case "TopKV2":
-            return len(given) > 1
-        case "Pack":
-            return op.attrs.get("axis") not in (0, None)
-        case "StridedSlice":
-            first_axis = (op.attrs.get("shrink_axis_mask") or 0) | (op.attrs.get("new_axis_mask") or 0)
-            return position == 0 and not first_axis & 1 and lowest(op.inputs[-1]) > 0
-    return True
-
-
-def _same_rows(tensor: Tensor) -> list[Tensor]:
-    """The inputs of its op from whose rows its own rows come, in order."""
-    op = tensor.producer
-    if inner := values.unwrapped(tensor):
-        return [inner]
-    if op is None or op.type in DELIVERIES:
-        return []
-    if op.type == "Reshape":
-        return list(op.inputs[:1])
-    return [given for position, given in enumerate(op.inputs) if _keeps_rows(op, position, tensor.shape or ())]
-
-
-def _is_in_order(tensor: Tensor, size: int, in_stage: bool) -> bool:
-    """Whether its first axis runs through the rows of a batch of this size, each perhaps several times in a row."""
-
-    def may_hold_rows(candidate: Tensor) -> bool:
-        return bool(candidate.shape and candidate.shape[0] % size == 0 and not candidate.variable)
-
-    def earlier(later: Tensor) -> list[Tensor]:
-        return _same_rows(later) if may_hold_rows(later) else []
-
-    def is_the_batch(candidate: Tensor) -> bool:
-        if not may_hold_rows(candidate) or (candidate.shape or ())[:1] != (size,):
-            return False
-        if candidate.producer is None:
-            return in_stage
-        return candidate.op.type in DELIVERIES and not values.unwrapped(candidate)
-
-    return any(map(is_the_batch, walk([tensor], earlier, limit=_MAX_OPS_TO_BATCH, depth_first=True)))
-
-
-def rows_at(op: Op, tensor: Tensor, places: Array, size: int) -> list[int]:
-    """The rows of the batch that these places in one of the op's tensors belong to; none if that cannot be told."""
-    if not places.ndim or not places.size or len(places) % size:
-        return []
-    # CTC takes its labels as a sparse tensor, whose indices are the rows.
-    if op.type.startswith("CTCLoss") or _is_in_order(tensor, size, in_stage=op.element is not None):
-        return np.flatnonzero(places.reshape(size, -1).any(axis=1)).tolist()
-    return []
 
 
 @dataclass(frozen=True)

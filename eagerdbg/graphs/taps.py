@@ -115,6 +115,10 @@ def bytes_of(tensors: Sequence[TfTensor]) -> int:
     return total
 
 
+def _identities(entries: list[Entry]) -> list[object]:
+    return [entry and list(map(id, entry)) for entry in entries]
+
+
 class Taps:
     def __init__(self, sites: Sequence[TappedNode], max_bytes: int) -> None:
         self.sites = {site.path: site for site in sites}
@@ -122,15 +126,24 @@ class Taps:
         capacity = 4 * max_bytes // (sum(site.likely_bytes() for site in sites) or 1)
         self.capacity = min(max(capacity, _LEAST_ENTRIES), _MOST_ENTRIES)
         self.tables = {site.path: Table(site.dtypes, self.capacity) for site in sites}
+        self._filled: Fed = {}
 
     @classmethod
     def holding(cls, top: CalledFunction, fed: Fed) -> "Taps":
         every = (TappedNode(part, planned) for part in outside_xla(top) for planned in part.schedule.nodes)
         taps = cls([site for site in every if site.path in fed], 1 << 60)
-        for path, table in taps.tables.items():
-            for entry in fed[path]:
-                table.append(entry)
+        taps.fill(fed)
         return taps
+
+    def fill(self, fed: Fed) -> None:
+        """Have the tables give these entries, from the first on."""
+        for path, table in self.tables.items():
+            if _identities(fed[path]) != _identities(self._filled.get(path, [])):
+                table.clear()
+                for entry in fed[path]:
+                    table.append(entry)
+            table.cursor.set(0)
+        self._filled = fed
 
     def clear(self) -> None:
         for table in self.tables.values():

@@ -17,7 +17,7 @@ from eagerdbg.guard.search.evidence import Evidence
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.op_callbacks.recording import layer_lines
-from eagerdbg.replay import probe, reader, rerun, source_edits, transplant, verdict
+from eagerdbg.replay import probe, reader, rerun, source_edits, transplant
 from eagerdbg.replay.doubts import Doubts, not_tried
 from eagerdbg.replay.reader import SavedStep
 from eagerdbg.replay.script_step import ScriptCall, StepFinder
@@ -113,12 +113,13 @@ class Trial:
         while not tries or (draws_anew and tries < _TRIES and time.monotonic() < deadline):
             tries += 1
             for last in self._steps(saved, call, own, doubts):
-                kind, loss = verdict.fault_of(last[0], trained, fault.spike)
+                trial = saved.trial(last[0], trained)
+                kind, loss = trial.fault, trial.unchanged.loss
                 if kind is not None:
                     spike = fault.spike if kind is FaultKind.SPIKE else None
                     spike = spike and dataclasses.replace(spike, loss=loss or 0.0)
                     again = dataclasses.replace(
-                        fault, how=kind, spike=spike, departure=None, notes=(), input_doubt=None
+                        fault, how=kind, spike=spike, departure=None, notes=(), input_doubt=None, proof=None
                     )
                     return rerun.recorded(*last, again, [], setting)
         if last is None:

@@ -18,18 +18,19 @@ from eagerdbg._tf.ops.tracing import TracedPass
 from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.data_mode.compiled import saved
 from eagerdbg.errors import TraceError
+from eagerdbg.experiment.rows import row_count
 from eagerdbg.graphs import saving, taps
 from eagerdbg.graphs.effects import Effect
 from eagerdbg.graphs.schedule import Schedule
-from eagerdbg.guard.step import inputs
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
+from eagerdbg.guard.step.trials import StepTrial
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.replay import archive, sites, trust
 from eagerdbg.replay.index import Index, SavedFunction, SavedTensor
 from eagerdbg.trace import schema, tags
 from eagerdbg.trace.records import Frame
-from eagerdbg.training.variables import Snapshot
+from eagerdbg.training.variables import Health, Snapshot
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,14 @@ class SavedStep:
     def trained(self) -> list[Handle]:
         pairs = zip(self.index.inputs, self.step.inputs, strict=True)
         return [handle for each, handle in pairs if each.variable and each.variable.trained]
+
+    def trial(self, step: ReplayableStep | None = None, trained: Sequence[Handle] = ()) -> StepTrial:
+        """Of the saved step, or of another with these weights, for the saved fault."""
+        step = step or self.step
+        health = Health()
+        health.note_trained(trained or self.trained)
+        health.note_first_values(step.state)
+        return StepTrial(step, health, self.index.fault.spike)
 
     @property
     def checked(self) -> list[Handle]:
@@ -65,7 +74,7 @@ class SavedStep:
         except messages.OP_ERRORS:
             return own
         rows = [len(tags.element("", None, batch.tag).rows or ()) for batch in made]
-        if rows != [inputs.row_count(share.tensors) or 0 for share in own]:
+        if rows != [row_count(share.tensors) or 0 for share in own]:
             return own
         return [ReplicaBatch(share.tensors, share.tag, batch) for share, batch in zip(own, made, strict=True)]
 

@@ -14,7 +14,6 @@ from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.recording.recorder import Recorder
-from eagerdbg.replay import verdict
 from eagerdbg.replay.reader import SavedStep
 from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.trace.events import FaultKind, GuardFault, LayerCreated
@@ -57,8 +56,8 @@ def setting_for(saved: SavedStep, dump_dir: DumpDir) -> evidence.Setting:
 
 def replay(saved: SavedStep, dump_dir: DumpDir) -> Evidence:
     fault = saved.index.fault
-    if fault.departure is None and verdict.fault_of(saved.step, saved.trained, fault.spike)[0] is None:
-        fault = dataclasses.replace(fault, departure=_GOES_WELL, spike=None)
+    if fault.departure is None and saved.trial().fault is None:
+        fault = dataclasses.replace(fault, departure=_GOES_WELL, spike=None, proof=None)
     with Patches() as patches:
         saved.lend_sources(patches)
         return recorded(saved.step, saved.shares(), fault, saved.index.layers, setting_for(saved, dump_dir))

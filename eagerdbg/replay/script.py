@@ -72,8 +72,8 @@ class _Standalone(_Graph):
         self._step = saved.step
         self._nodes = dict[int, TfTensor]()
         self._ready: list[Any] = []
-        for column in shrunk.rows.columns if shrunk.kept else ():
-            rows = self.given("batch", shrunk.rows.kept(column, shrunk.kept))
+        for at, column in enumerate(shrunk.rows.columns if shrunk.kept else ()):
+            rows = self.given("batch", shrunk.rows.picked(at, shrunk.kept))
             with self.graph.as_default():
                 filled = tf.gather(rows, np.arange(shrunk.rows.count) % len(shrunk.kept))
                 self._nodes.update(zip(map(id, column), tf.split(filled, [len(each) for each in column]), strict=True))

@@ -170,10 +170,22 @@ class BadArrayRows(Event, kind="arrays"):
     bad: Sequence[tuple[str, int]]
 
 
+@dataclass(frozen=True)
+class BadStatistics:
+    """`adapt` has left a layer with a mean or a variance that is not finite."""
+
+    #: The line that called it.
+    place: Place
+    #: The positions in the statistics, and if `adapt` was given an array, its first rows that are not finite.
+    columns: Sequence[int]
+    rows: Sequence[int]
+
+
 class LayerCreated(Event, kind="layer"):
     #: The start of the names of its ops.
     scope: str
     place: Place
+    adapted: BadStatistics | None = None
 
 
 class FunctionReturned(Event, kind="function"):
@@ -370,9 +382,11 @@ class Spike:
     level: float
     #: How many times the level a loss had to be.
     factor: float
-    #: The serial number of the op that gives each row's loss, the rows that carry it, and the tag of their batch.
+    #: The serial number of the op that gives each row's loss.
     op: int | None = None
+    #: In early traces, which have no proof: the rows that have most of the loss.
     rows: Sequence[int] = ()
+    #: That of the batch.
     tag: str | None = None
 
 
@@ -383,6 +397,37 @@ class Divergence:
     earliest: int
     latest: int
     first: float
+
+
+class ProofKind(enum.StrEnum):
+    """What trials have shown of a step's batch."""
+
+    #: These inputs fail among healthy ones.
+    INPUTS = enum.auto()
+    #: These rows do, but it is not known which input spoils them.
+    ROWS = enum.auto()
+    #: These fail only in each other's company.
+    TOGETHER = enum.auto()
+    #: So many rows fail, each by itself, that the fault is the program's.
+    MANY = enum.auto()
+    #: Ordinary rows fail, but only with the step's very weights or draws.
+    CIRCUMSTANCE = enum.auto()
+    #: Rows fail as the pipeline made them that once, and not when it makes them again.
+    CHANCE = enum.auto()
+    #: A batch of healthy elements fails too.
+    NO_INPUT = enum.auto()
+
+
+@dataclass(frozen=True)
+class Proof:
+    how: ProofKind
+    #: The tag of the inputs that are to blame, or else suspected.
+    tag: str = "[]"
+    rows: Sequence[int] = ()
+    #: The one tensor, column or key of those rows that is at fault.
+    part: str | None = None
+    #: Whether the step passes with healthy elements in their places.
+    is_complete: bool = True
 
 
 class GuardFault(Event, kind="guard"):
@@ -403,6 +448,8 @@ class GuardFault(Event, kind="guard"):
     diverged: Sequence[Divergence]
     #: Where else than in the data a NaN of the batch may have begun.
     input_doubt: str | None = None
+    #: None if no trial has come to a result.
+    proof: Proof | None = None
 
 
 class Guarded(Event, kind="guarded"):

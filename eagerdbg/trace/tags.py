@@ -136,6 +136,21 @@ def sources(tag: bytes | str) -> tuple[Source, ...]:
     return tuple(_leaves(json.loads(tag)))
 
 
+def of(found: Iterable[Source]) -> bytes:
+    """A tag that has these sources, each once."""
+    parts = []
+    for given in dict.fromkeys(found):
+        file = None if given.file is None else os.fsencode(given.file)
+        parts.append(source(given.kind, given.index, file, given.offset, given.label))
+    return join(parts)
+
+
+def of_file(tag: bytes, file: str) -> bytes | None:
+    """Those of a tag's sources that are in this file, if there are any."""
+    found = [given for given in sources(tag) if given.file == file]
+    return of(found) if found else None
+
+
 def element(stage: str, index: int | None, tag: bytes | str) -> Element:
     tree = json.loads(tag)
     count = _row_count(tree)

@@ -69,17 +69,17 @@ def _damage(tensor: Tensor) -> Line:
 
 def _elements(finding: Finding) -> list[Line]:
     rows = ", ".join(map(str, finding.rows[:_FEW_VALUES])) + (", ..." if len(finding.rows) > _FEW_VALUES else "")
-    lines: list[Line] = []
-    if batch_role(finding) == "innocent" and not finding.sources:
-        return lines
-    if batch_role(finding) == "whole" and finding.batch and not finding.sources:
-        return [Styled(f"the batch of {tags.describe(finding.batch, 3)}", BAD)]
+    place = f"  ({'rows' if len(finding.rows) > 1 else 'row'} {rows} of the batch)" if rows else ""
+    part = f"the fault is in {finding.part}" if finding.part else ""
     if finding.sources:
-        place = f"  ({'rows' if len(finding.rows) > 1 else 'row'} {rows} of the batch)" if rows else ""
-        lines = [[Styled(tags.describe(finding.sources, 3), BAD), place]]
-    if others := [source for source in finding.batch if source not in finding.sources]:
-        lines.append(Styled(f"{'with' if finding.sources else 'one of'} {tags.describe(others, 3)}", DIM))
-    return lines
+        others = [source for source in finding.batch if source not in finding.sources]
+        beside = Styled(f"with {tags.describe(others, 3)}", DIM) if others else ""
+        return [[Styled(tags.describe(finding.sources, 3), BAD), place], part, beside]
+    if finding.suspects:
+        return [["none could be singled out; suspects: ", Styled(tags.describe(finding.suspects, 3), DIM), place], part]
+    if batch_role(finding) == "whole" and finding.batch:
+        return [Styled(f"the batch of {tags.describe(finding.batch, 3)}", BAD)]
+    return [Styled(tags.describe(finding.batch, 3), DIM)] if batch_role(finding) == "one_of" and finding.batch else []
 
 
 def _layer(finding: Finding) -> list[Line]:
@@ -102,6 +102,7 @@ def sections(finding: Finding) -> dict[str, list[Line]]:
         if op and op.type not in DELIVERIES
         else [],
         "element": _elements(finding),
+        "tried": [finding.tried],
         "cause": [finding.cause and " ".join(finding.cause.split())[:400]],
         "fix": [finding.fix],
         "path": _path(finding) if len(finding.path) > 1 else [],

@@ -20,7 +20,8 @@ from support_guard import ROOT_LINE, ROW, Loop, X, Y, fault_of, guarding, lines_
 
 import eagerdbg
 from eagerdbg.errors import TraceError
-from eagerdbg.replay import archive, shrink
+from eagerdbg.experiment import bisection
+from eagerdbg.replay import archive
 
 GOLDEN = Path(__file__).parent / "golden"
 
@@ -119,7 +120,7 @@ def test_the_shrunk_script_needs_no_eagerdbg_and_fails_on_the_error_of_its_one_r
 @given(st.integers(1, 40).flatmap(lambda size: st.tuples(st.just(size), st.sets(st.integers(0, size - 1), min_size=1))))
 def test_shrinking_finds_exactly_the_rows_that_are_needed_together(case):
     size, needed = case
-    assert shrink.fewest(list(range(size)), needed.issubset) == sorted(needed)
+    assert bisection.fewest(list(range(size)), needed.issubset) == sorted(needed)
 
 
 @pytest.fixture

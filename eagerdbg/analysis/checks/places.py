@@ -13,12 +13,17 @@ from eagerdbg.trace.sites import scope_of
 from eagerdbg.trace.trace import Trace
 
 
-def built_at(trace: Trace, op: Op) -> Place | None:
-    """The line that created the op's Keras layer."""
+def layer_of(trace: Trace, op: Op) -> LayerCreated | None:
     layers = query.process_of(trace, op.index).events(LayerCreated)
     # A later model can have the same names.
     known = [layer for layer in layers if layer.scope == f"{scope_of(op.name)}/" and layer.step <= op.step]
-    return known[-1].place if known else None
+    return known[-1] if known else None
+
+
+def built_at(trace: Trace, op: Op) -> Place | None:
+    """The line that created the op's Keras layer."""
+    layer = layer_of(trace, op)
+    return layer.place if layer else None
 
 
 def is_in_keras_layer(op: Op) -> bool:

@@ -10,9 +10,10 @@ from eagerdbg.analysis.stacks import is_users_where
 from eagerdbg.analysis.why.causes.cause import Blame, Cause
 from eagerdbg.analysis.why.finding import BatchRole, Finding
 from eagerdbg.analysis.why.origins import FaultOrigin
+from eagerdbg.analysis.why.rows import rows_at
 from eagerdbg.analysis.why.suspects import Hop
-from eagerdbg.trace import tags
-from eagerdbg.trace.events import ElementFailed, ElementSeen
+from eagerdbg.trace import query, tags
+from eagerdbg.trace.events import ElementFailed, ElementReturned, ElementSeen
 from eagerdbg.trace.records import Array, Element, Op, Tensor
 from eagerdbg.trace.trace import Trace
 
@@ -78,6 +79,16 @@ def _rows_of(element: Element, batch: Element) -> tuple[int, ...]:
     return holding if len(holding) == 1 else ()
 
 
+def _spoils_every_row(trace: Trace, origin: FaultOrigin) -> bool:
+    """Whether a stage's function has made a batch non-finite throughout, of elements that were not."""
+    returned = query.element_event(trace, origin.hop.op.index, ElementReturned)
+    given = next((hop for hop in origin.hop.onward() if hop.op.type in DELIVERIES and hop.op.element), None)
+    places = given.places() if given else None
+    if returned is None or returned.bad_inputs or places is None or not places.ndim:
+        return False
+    return bool(places.reshape(len(places), -1).any(axis=1).all())
+
+
 def with_rows(trace: Trace, finding: Finding, origin: FaultOrigin, cause: Cause) -> Finding:
     op = origin.hop.op
     if item := item_on(finding.path):
@@ -90,6 +101,8 @@ def with_rows(trace: Trace, finding: Finding, origin: FaultOrigin, cause: Cause)
     if element.rows is None and not batches.is_batch(record.tag) and (op.element or origin.call):
         leaving = next((later.element for later in finding.path if later.type in DELIVERIES and later.element), None)
         batch = leaving or element
+        if len(set(batch.rows or ())) > 2 and _spoils_every_row(trace, origin):
+            return dataclasses.replace(finding, batch=batch.sources, _batch_role="whole")
         return dataclasses.replace(finding, batch=batch.sources, rows=_rows_of(element, batch), sources=element.sources)
     blame = _blame(trace, op, cause)
     if blame in (Blame.NO_INPUT, Blame.BATCH):
@@ -97,7 +110,7 @@ def with_rows(trace: Trace, finding: Finding, origin: FaultOrigin, cause: Cause)
         return dataclasses.replace(finding, batch=element.sources, _batch_role=role)
     at = cause.at or _places(origin.hop)
     size = len(element.rows or ())
-    rows = batches.rows_at(op, *at, size) if at and size else []
+    rows = rows_at(op, *at, size) if at and size else []
     # What goes wrong in most rows is the program's doing, unless the rows came that way.
     if rows and (len(rows) <= max(size // 2, 1) or origin.call or cause.at):
         return _with_these_rows(finding, element, rows)
@@ -111,6 +124,6 @@ def with_places(trace: Trace, finding: Finding, op: Op, cause: Cause) -> Finding
     record = batches.element_behind(trace, op)
     if record is not None and cause.at is not None:
         element = tags.element(record.stage, record.index, record.tag)
-        if element.rows and (rows := batches.rows_at(op, *cause.at, len(element.rows))):
+        if element.rows and (rows := rows_at(op, *cause.at, len(element.rows))):
             return _with_these_rows(finding, element, rows)
     return with_element(finding, record)

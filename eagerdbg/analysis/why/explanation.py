@@ -5,17 +5,18 @@ import dataclasses
 from eagerdbg._tf import error_text, names
 from eagerdbg.analysis import batches, growth, overview
 from eagerdbg.analysis.notes import Note, NoteKind
+from eagerdbg.analysis.op_types import DELIVERIES
 from eagerdbg.analysis.overview import GapKind
 from eagerdbg.analysis.stacks import ran_inside
 from eagerdbg.analysis.values import number
-from eagerdbg.analysis.why import blame, causes, columns, mismatches
+from eagerdbg.analysis.why import blame, causes, columns, mismatches, statistics
 from eagerdbg.analysis.why.causes import gradients, labels
 from eagerdbg.analysis.why.causes.cause import FROM_OUTSIDE, Cause, CauseKind, Fix
 from eagerdbg.analysis.why.causes.overflows import UNSCALED
 from eagerdbg.analysis.why.finding import Finding, with_gap, with_plain_cause
 from eagerdbg.analysis.why.origins import FaultOrigin, OriginKind, OriginSearch
 from eagerdbg.trace import query
-from eagerdbg.trace.events import BadArrayRows, ElementSeen
+from eagerdbg.trace.events import BadArrayRows, ElementSeen, GuardFault
 from eagerdbg.trace.records import Op, Source, Tensor
 from eagerdbg.trace.trace import Trace
 
@@ -168,11 +169,31 @@ def _bad_array_rows(trace: Trace, op: Op) -> tuple[Source, ...]:
     return tuple(Source("row", None, row, label=name) for name, row in noted[-1].bad) if noted else ()
 
 
+def _beside_the_batch(trace: Trace, finding: Finding, op: Op) -> Finding:
+    """For a value that did not come with the batch."""
+    finding = dataclasses.replace(finding, rows=(), sources=(), _batch_role="beside")
+    return blame.with_batch(finding, batches.element_behind(trace, op))
+
+
+def _in_variable(finding: Finding, origin: FaultOrigin, what: str) -> Finding:
+    """The guard checks the variables from its first step on, so no step that it has seen put the value there."""
+    held = origin.hop.tensor.variable or next(
+        (given.variable for given in origin.hop.op.inputs if given.variable), None
+    )
+    name = "a variable" if held in (None, names.UNNAMED_VARIABLE) else f"the variable {held}"
+    text = "it had that value before the step: from its initializer, from weights that were loaded, or by assignment"
+    finding = dataclasses.replace(finding, summary=f"{name} held {what}")
+    return with_plain_cause(finding, text + columns.first_place(origin.hop), "check what sets or loads that variable")
+
+
 def _only_seen(trace: Trace, finding: Finding, origin: FaultOrigin, what: str) -> Finding:
     """For a value that came from outside the recorded ops."""
     gaps = {gap.kind: gap for gap in overview.gaps(trace)}
     op = origin.hop.op
     finding = dataclasses.replace(finding, summary=f"the input held {what}", _only_seen=True)
+    if adapted := statistics.cause_of(trace, origin):
+        finding = dataclasses.replace(finding, summary=f"a layer's adapted statistics held {what}")
+        return with_cause(_beside_the_batch(trace, finding, op), adapted)
     in_data = dataclasses.replace(causes.IN_DATA, text=causes.IN_DATA.text + columns.describe(trace, origin.hop))
     cause = _through_where(trace, origin, in_data)
     finding = blame.with_rows(trace, with_cause(finding, cause), origin, in_data)
@@ -190,9 +211,10 @@ def _only_seen(trace: Trace, finding: Finding, origin: FaultOrigin, what: str) -
         text = "code outside TensorFlow, such as NumPy, made it or read it" + columns.first_place(origin.hop)
         finding = dataclasses.replace(finding, summary=summary, file=file, line=line)
         return with_plain_cause(finding, text, "look at that function's result")
-    if origin.kind is OriginKind.INPUT and names.ADAPT.is_in(op.stack):
-        text = "the layer's adapt computed it from data that has such a value, and keeps it for every batch"
-        return with_cause(finding, Cause(text, Fix.REPAIR_INPUT))
+    if origin.kind in (OriginKind.INPUT, OriginKind.VARIABLE) and op.type not in DELIVERIES and op.element is None:
+        finding = _beside_the_batch(trace, finding, op)
+    if origin.kind is OriginKind.VARIABLE and query.events(trace, GuardFault):
+        return _in_variable(finding, origin, what)
     if origin.kind is OriginKind.INPUT and gaps.keys().isdisjoint(_LOSE_OPS):
         text = "no recorded op made it: it came from Python or NumPy, or from before the recording"
         text += columns.first_place(origin.hop)

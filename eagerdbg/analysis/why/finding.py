@@ -15,7 +15,8 @@ from eagerdbg.trace.records import Op, Source, Tensor
 
 Status = Literal["found", "clean", "unknown"]
 #: Where no element is named: one of the batch is at fault, or the batch as a whole, or nothing in it.
-BatchRole = Literal["one_of", "whole", "innocent"]
+#: It is "beside" the point if the value has been followed to a constant or a variable that had it before the step.
+BatchRole = Literal["one_of", "whole", "innocent", "beside"]
 
 
 class Place(NamedTuple):
@@ -48,6 +49,14 @@ class Finding(Displayed):
     #: The rows of that batch that are at fault, where that can be told, and the sources of the elements at fault.
     rows: tuple[int, ...] = ()
     sources: tuple[Source, ...] = ()
+    #: The candidates, where none could be singled out.
+    suspects: tuple[Source, ...] = field(default=(), repr=False)
+    #: Whether a trial has confirmed `sources`.
+    proved: bool = False
+    #: The one part of those elements that is at fault, such as a column.
+    part: str | None = field(default=None, repr=False)
+    #: What trials of the step have shown, in one sentence.
+    tried: str | None = field(default=None, repr=False)
     notes: tuple[Note, ...] = field(default=(), repr=False)
     #: The text of the line.
     code: str = field(default="", repr=False)
@@ -70,6 +79,9 @@ class Finding(Displayed):
             "line": self.file and f"{self.file}:{self.line}",
             "layer built at": self.built_at,
             "input": self.sources and tags.describe(self.sources),
+            "suspects": self.suspects and tags.describe(self.suspects),
+            "part": self.part,
+            "tried": self.tried,
             "cause": self.cause,
             "fix": self.fix,
         }
@@ -138,6 +150,8 @@ def placed_as(finding: Finding, **told: Any) -> Finding:
         path=finding.path,
         damage=finding.damage,
         rows=finding.rows,
+        proved=finding.proved,
+        tried=finding.tried,
         built_at=finding.built_at,
         _built_at_code=finding._built_at_code,
         _batch_role=finding._batch_role,

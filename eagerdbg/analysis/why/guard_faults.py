@@ -4,6 +4,7 @@ import dataclasses
 
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.notes import Note, NoteKind
+from eagerdbg.analysis.why import proofs
 from eagerdbg.analysis.why.finding import Finding, not_all_observed, with_plain_cause
 from eagerdbg.graphs import effects
 from eagerdbg.trace import lineage, query, tags
@@ -40,8 +41,8 @@ def _of_spike(trace: Trace, fault: GuardFault, spike: Spike) -> Finding:
     sources = tuple(source for row in spike.rows if element.rows for source in element.rows[row])
     cause = "no few rows carry it: the whole batch is unusual, or the weights have changed for the worse"
     fix = None
-    if spike.rows:
-        cause = f"{len(spike.rows)} of the batch's rows {'carry' if spike.rows[1:] else 'carries'} most of the loss"
+    if rows := fault.proof.rows if fault.proof else spike.rows:
+        cause = f"{len(rows)} of the batch's rows {'carry' if rows[1:] else 'carries'} it"
         fix = "look at that input's values and its label"
     finding = Finding("found", summary, cause=cause, fix=fix)
     if op is not None:
@@ -76,6 +77,8 @@ def amended(trace: Trace, finding: Finding) -> Finding:
     elif fault.input_doubt and finding.origin and finding.origin.type == "IteratorGetNext":
         fix = "`eagerdbg run` without --guard watches all code, and names the line"
         finding = with_plain_cause(finding, fault.input_doubt, fix)
+    if fault.proof is not None and (finding.origin is not None or fault.spike is not None):
+        finding = proofs.applied(finding, fault.proof)
     if fault.epoch is not None and fault.batch is not None:
         later = finding.origin.step - fault.number if finding.origin else 0
         where = f"epoch {fault.epoch}, batch {fault.batch + later}, counting from 0"

@@ -16,6 +16,7 @@ from eagerdbg.analysis.why.explanation import explain
 from eagerdbg.analysis.why.finding import (
     Finding,
     Place,
+    batch_role,
     has_diverged,
     mismatch_of,
     not_all_observed,
@@ -26,7 +27,7 @@ from eagerdbg.analysis.why.origins import FaultOrigin, OriginKind, OriginSearch
 from eagerdbg.errors import EagerdbgError, TraceError, UsageError
 from eagerdbg.trace import layout, query
 from eagerdbg.trace.events import MismatchKind
-from eagerdbg.trace.records import Op, Tensor
+from eagerdbg.trace.records import Op, Source, Tensor
 from eagerdbg.trace.sites import scope_of
 from eagerdbg.trace.trace import Trace
 
@@ -206,6 +207,13 @@ def _with_problems(trace: Trace, finding: Finding) -> Finding:
     return dataclasses.replace(finding, summary=summary, problems=problems)
 
 
+def _suspects(finding: Finding) -> tuple[Source, ...]:
+    """Where nothing narrows them down, they are the whole batch."""
+    if finding.sources or finding.suspects or batch_role(finding) != "one_of":
+        return finding.suspects
+    return tuple(source for source in dict.fromkeys(finding.batch) if source.kind != "unknown")
+
+
 def _answer(trace: Trace, tensor: Tensor | str | None, with_notes: bool) -> Finding:
     if tensor is None:
         finding = guard_faults.amended(trace, _Inquiry(trace).verdict(with_notes))
@@ -221,6 +229,7 @@ def _answer(trace: Trace, tensor: Tensor | str | None, with_notes: bool) -> Find
         built_at=built_at,
         _built_at_code=query.code(trace, *built_at) if built_at else "",
         notes=(*unsaid, *finding.notes),
+        suspects=_suspects(finding),
     )
 
 

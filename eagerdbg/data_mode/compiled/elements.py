@@ -111,7 +111,10 @@ def row_of(whole: Element, row: int) -> Element:
 
 
 def rows_of(whole: Element) -> list[Element]:
-    return [row_of(whole, row) for row in range(len(whole.tensors[0]))]
+    rows = []
+    for row, tag in enumerate(tags.split(whole.tag, len(whole.tensors[0]))):
+        rows.append(Element(tag, [tensor[row] for tensor in whole.tensors], whole.around, How.ROW, [whole], row))
+    return rows
 
 
 def part_of(whole: Element, at: int) -> Element:

@@ -3,7 +3,7 @@
 import fnmatch
 import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import tensorflow as tf
@@ -39,20 +39,6 @@ def _is_gone(name: str) -> bool:
 
 def _components(pipeline: Pipeline, element: Element) -> Tensors:
     return matching.components(Codec(pipeline.spec).unpack(element.tensors))
-
-
-def _places(given: Tensors, own: Sequence[Tensors]) -> dict[int, tuple[int, int]]:
-    """For each given tensor that is in a batch, the replica and its place there. Equal ones go in order."""
-    arrays = {
-        (replica, at): matching.array_of(t) for replica, tensors in enumerate(own) for at, t in enumerate(tensors)
-    }
-    places: dict[int, tuple[int, int]] = {}
-    for position, tensor in enumerate(given):
-        if matching.has_value(tensor):
-            equal = [place for place, array in arrays.items() if matching.same(array, matching.array_of(tensor))]
-            if equal:
-                places[position] = next((place for place in equal if place not in places.values()), equal[0])
-    return places
 
 
 class Feed:
@@ -110,7 +96,7 @@ class Feed:
         if self._fed is not None:
             pipeline, made = self._fed
             own = [_components(pipeline, element) for element in made]
-            if replicas := sorted({replica for replica, _ in _places(given, own).values()}):
+            if replicas := sorted({replica for replica, _ in matching.places(given, own).values()}):
                 return pipeline, made, [own[replica] for replica in replicas]
         found = sources.find(given)
         if isinstance(found, Unknown):
@@ -120,7 +106,11 @@ class Feed:
             raise edited.Misfit("the step takes a part of a batch, or batches from several datasets")
         own = [matching.components(share.logged.element) for share in found.shares]
         # The order of the log would mislead where an earlier batch has the same values.
-        return pipeline, self._through(pipeline), sorted(own, key=lambda tensors: min(_places(given, [tensors])))
+        return (
+            pipeline,
+            self._through(pipeline),
+            sorted(own, key=lambda tensors: min(matching.places(given, [tensors]))),
+        )
 
     def inputs(self, tensors: Iterable[TfTensor]) -> list[StepInput] | Unknown:
         """From the flat eager tensors that the script's first step was given, the input of each step to run instead.
@@ -136,7 +126,7 @@ class Feed:
             if "selection" in self._data:
                 now = selection.describe(pipeline.plain, self._files)
                 self.untried = selection.untried(self._data["selection"], now)
-            places = _places(given, own)
+            places = matching.places(given, own)
             steps = []
             for start in range(0, len(made), len(own)):
                 batches = [made[at % len(made)] for at in range(start, start + len(own))]

@@ -56,6 +56,20 @@ def components(element: object) -> Tensors:
     return list(filter(has_value, tf.nest.flatten(codec.flatten(element), expand_composites=True)))
 
 
+def places(given: Sequence[TfTensor], own: Sequence[Tensors]) -> dict[int, tuple[int, int]]:
+    """For each given tensor that is in one of some batches: which, and its place there. Equal ones go in order."""
+    arrays: dict[tuple[int, int], np.ndarray] = {}
+    for batch, tensors in enumerate(own):
+        arrays |= {(batch, at): array_of(tensor) for at, tensor in enumerate(tensors) if has_value(tensor)}
+    found: dict[int, tuple[int, int]] = {}
+    for position, tensor in enumerate(given):
+        if has_value(tensor):
+            equal = [place for place, array in arrays.items() if same(array, array_of(tensor))]
+            if equal:
+                found[position] = next((place for place in equal if place not in found.values()), equal[0])
+    return found
+
+
 @dataclass(eq=False)
 class Logged:
     pipeline: Pipeline
@@ -66,9 +80,14 @@ class Logged:
     def ids(self) -> Ids:
         return as_ids(self.tensors[self.pipeline.carried.count :])
 
+    @property
+    def flat(self) -> Tensors:
+        """The element's own tensors, as tf.data carries them."""
+        return self.tensors[: self.pipeline.carried.count]
+
     @functools.cached_property
     def element(self) -> object:
-        return Codec(self.pipeline.spec).unpack(self.tensors[: self.pipeline.carried.count])
+        return Codec(self.pipeline.spec).unpack(self.flat)
 
     @functools.cached_property
     def arrays(self) -> list[np.ndarray]:

@@ -14,7 +14,7 @@ The data are dicts, lists, strings, numbers and bytes:
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -26,7 +26,7 @@ from eagerdbg._tf.data.calls import Call, CallSite
 from eagerdbg._tf.ops import kernels
 from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.data_mode.compiled import elements, matching, replay, selection
-from eagerdbg.data_mode.compiled.batch import Batch, LoggedRows
+from eagerdbg.data_mode.compiled.batch import Batch
 from eagerdbg.data_mode.compiled.elements import Element, How, NotRepeatable, Position
 from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import Lookup
@@ -34,6 +34,7 @@ from eagerdbg.data_mode.compiled.pipelines import unseen
 from eagerdbg.data_mode.compiled.sources import Unknown
 from eagerdbg.data_mode.pipeline.stage import class_of
 from eagerdbg.errors import TraceError
+from eagerdbg.experiment.rows import Changes
 from eagerdbg.graphs import effects, saving
 from eagerdbg.graphs.saving import Reader
 from eagerdbg.trace import tags
@@ -56,6 +57,18 @@ class Remade:
     @property
     def tag(self) -> bytes:
         return self.element.tag
+
+    def made(self) -> list[Element]:
+        return [self.element]
+
+    def earlier(self) -> list[Element]:
+        return []
+
+    def changes(self, given: Sequence[TfTensor], others: Sequence[list[TfTensor]]) -> Changes:
+        """As `Batch.changes`."""
+        return {
+            id(given[position]): others[0][at] for position, (_, at) in matching.places(given, [self.tensors]).items()
+        }
 
     def replay(self, rows: Iterable[int] | None = None) -> bytes | None:
         """As `Batch.replay`."""
@@ -235,16 +248,6 @@ class Reading:
             raise TraceError(f"the saved input is damaged ({type(error).__name__}: {error})") from None
 
 
-def _made_again(share: LoggedRows, lookup: Lookup) -> Element:
-    carried = share.logged.pipeline.carried
-    try:
-        return carried.origin.element(share.logged.ids, lookup)
-    except NotRepeatable:
-        if carried.origin.is_computed:
-            raise
-    return Element(carried.origin.tag(share.logged.ids, lookup), share.logged.tensors[: carried.count])
-
-
 def _are_same(first: list[TfTensor], second: list[TfTensor]) -> bool:
     pairs = [pair for pair in zip(first, second, strict=True) if matching.has_value(pair[0])]
     return all(matching.same(*map(matching.array_of, pair)) for pair in pairs)
@@ -257,12 +260,11 @@ def record_files(data: Data) -> set[str]:
 
 
 def _save(batch: Batch) -> Data:
-    lookup = Lookup()
     writer = _Writer()
     files = dict[bytes, bytes]()
     shares = list({(share.logged.pipeline, share.logged.number): share for share in batch.shares}.values())
     data = writer.data
-    data["batches"] = [writer.add(_made_again(share, lookup)) for share in shares]
+    data["batches"] = [writer.add(share.made) for share in shares]
     data["parts"] = shares[0].logged.pipeline.carried.count
     data["pipelines"] = len({share.logged.pipeline for share in shares})
     data["selection"] = selection.describe(shares[0].logged.pipeline.plain, record_files(data))

@@ -8,23 +8,8 @@ import tensorflow as tf
 
 from eagerdbg._tf.data import Tensors, graphs
 from eagerdbg._tf.types import ConcreteFunction, Operation, TfTensor
+from eagerdbg.graphs import row_ops
 
-_ELEMENTWISE = frozenset(
-    """Abs Add AddV2 AsString BiasAdd Cast Ceil CheckNumerics ClipByValue Cos Div DivNoNan Elu EnsureShape Equal
-    Erf Exp Expm1 Floor FloorDiv FloorMod Greater GreaterEqual Identity IsFinite IsInf IsNan Less LessEqual Log
-    Log1p LogicalAnd LogicalNot LogicalOr LookupTableFindV2 Maximum Minimum Mul Neg NotEqual Pow RealDiv
-    Reciprocal Relu Relu6 Round Rsqrt SelectV2 Sigmoid Sign Sin Softplus Sqrt Square SquaredDifference
-    StaticRegexReplace StopGradient StringJoin StringLength StringLower StringStrip StringToHashBucketFast
-    StringToNumber StringUpper Sub Tanh ZerosLike OnesLike Bucketize DecodeCSV""".split()
-)
-# These treat each row of their first input on its own.
-_PER_ROW = frozenset(
-    """AdjustContrastv2 AdjustHue AdjustSaturation AvgPool Conv2D DecodeRaw HSVToRGB ImageProjectiveTransformV3
-    MaxPool RGBToHSV ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor ScaleAndTranslate""".split()
-)
-_ALONG_AXIS = frozenset(
-    "All Any ArgMax ArgMin ConcatV2 Cumprod Cumsum ExpandDims Max Mean Min Prod ReverseV2 SplitV Sum".split()
-)
 # For these, what the second input has to say of the first axis to leave it alone.
 _NEUTRAL = {"MirrorPad": [0, 0], "Pad": [0, 0], "PadV2": [0, 0], "Tile": 1, "Transpose": 0}
 # These lay flat values out in rows again. Which of their inputs are the values, the partition, and padding or weights.
@@ -72,10 +57,10 @@ def _keeps_rows(op: Operation, data: Tensors) -> bool:
     first = _is_first_input_alone(op, data)
     rank = op.outputs[0].shape.rank
     given_rank = data[0].shape.rank
-    if op.type in _ELEMENTWISE:
+    if op.type in row_ops.ELEMENTWISE:
         # Broadcasting to a higher rank would lay the rows along another axis.
         return len(op.inputs) == 1 or (rank is not None and all(t.shape.rank == rank for t in data))
-    if op.type in _ALONG_AXIS:
+    if op.type in row_ops.ALONG_AXIS:
         return _away_from_rows(_constant(op.inputs[-1]), rank if op.type == "ExpandDims" else given_rank)
     if op.type in _NEUTRAL:
         return first and (_constant(op.inputs[1]) or [])[:1] == [_NEUTRAL[op.type]]
@@ -102,7 +87,7 @@ def _keeps_rows(op: Operation, data: Tensors) -> bool:
                 return False
             whole = op.get_attr("begin_mask") & op.get_attr("end_mask") & 1 and strides[0] == 1
             return bool(whole or (op.get_attr("ellipsis_mask") & 1 and len(strides) <= (given_rank or 0)))
-    return first and (op.type in _PER_ROW or (op.type == "MatMul" and not op.get_attr("transpose_a")))
+    return first and (op.type in row_ops.PER_ROW or (op.type == "MatMul" and not op.get_attr("transpose_a")))
 
 
 def _flat_outputs(op: Operation) -> dict[int, Partition]:
@@ -146,7 +131,7 @@ class _Walk:
         )
 
     def _follow_flat(self, op: Operation, data: Tensors) -> None:
-        if op.type in _ELEMENTWISE:
+        if op.type in row_ops.ELEMENTWISE:
             first, *others = (self._flat.get(tensor.name) for tensor in data)
             if first and all(other == first for other in others):
                 self._flat[op.outputs[0].name] = first

@@ -8,11 +8,14 @@ from typing import Any
 import tensorflow as tf
 
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf.ops import gradients, kernels, op_hook, tensors
+from eagerdbg._tf import messages
+from eagerdbg._tf.ops import gradients, kernels, op_hook, pause, tensors
 from eagerdbg._tf.types import Handle, TfTensor
+from eagerdbg.experiment.rows import Changes, row_count
 from eagerdbg.guard.capture.journal import PULLS, Journal
-from eagerdbg.guard.step import inputs, scores
+from eagerdbg.guard.step import scores
 from eagerdbg.guard.step.inputs import ReplicaBatch
+from eagerdbg.guard.step.trials import Ending, Reweigh
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.functions import python_body, traced
@@ -24,6 +27,7 @@ from eagerdbg.training.variables import Health, Snapshot
 
 #: Outside a tape, the ops are cut back to the last few whenever there are so many more and all is finite.
 _KEPT_OPS, _SPARE_OPS, _MOST_OPS = 200, 2000, 200_000
+_READS = "ReadVariableOp", "ResourceGather"
 
 
 def is_programs_thread() -> bool:
@@ -93,15 +97,17 @@ class EagerStep(Journal):
         self, targets: Sequence[TfTensor], sources: Sequence[TfTensor], gradients: Sequence[TfTensor]
     ) -> None:
         super().on_backward_pass(targets, sources, gradients)
-        if weights := [
-            source for source in sources if isinstance(source, tensors.EagerTensor) and kernels.is_handle(source)
-        ]:
+        if weights := self.passes[-1].weights:
             self._health.note_trained(weights)
             self.losses.append(sum(map(scores.total, self.passes[-1].targets)))
 
-    def _has_finite_gradients(self) -> bool:
+    @property
+    def gradients(self) -> list[TfTensor]:
         found = [getattr(gradient, "values", gradient) for backward in self.passes for gradient in backward.gradients]
-        return all(variables.is_finite(each) for each in found if isinstance(each, tensors.EagerTensor))
+        return [self.as_made(gradient) for gradient in found if isinstance(gradient, tensors.EagerTensor)]
+
+    def _has_finite_gradients(self) -> bool:
+        return all(map(variables.is_finite, self.gradients))
 
     def is_finite(self, next_step: int | None = None) -> bool:
         """Whether its losses are, and all that it has written."""
@@ -129,6 +135,7 @@ class PlayedStep:
     #: What the step was called with, if that is known.
     given: Sequence[Any] = ()
     is_one_step: bool = True
+    computed_outside: Sequence[TfTensor] = ()
 
     @property
     def replicas(self) -> int:
@@ -156,11 +163,26 @@ class PlayedStep:
             return [given]
         outside = list({id(each): each for each in self._from_outside()}.values())
         largest = sorted(outside, key=lambda each: each.shape.num_elements())[-1:]
-        return [[each for each in outside if tensors.shape_of(each)[:1] == (inputs.row_count(largest),)]]
+        return [[each for each in outside if tensors.shape_of(each)[:1] == (row_count(largest),)]]
 
     @property
     def batch(self) -> list[TfTensor]:
         return list(self.given) or [each for group in self.groups for each in group]
+
+    def again(self, health: Health, changes: Changes, reweigh: Reweigh | None = None) -> Ending | None:
+        """As far as its losses and gradients."""
+        journal = self.journal
+        losses = [target for backward in journal.passes if backward.weights for target in backward.targets]
+        reads = [op for op in journal.ops if op.type in _READS and health.is_trained(op.inputs[0])]
+        try:
+            with pause.paused():
+                weights = {id(op.outputs[0]): reweigh(op.outputs[0]) for op in reads} if reweigh else {}
+                results = journal.computed_again([*losses, *journal.gradients], changes | weights)
+        except messages.OP_ERRORS as error:
+            return Ending(is_finite=False, error=error)
+        if results is None:
+            return None
+        return Ending(all(map(variables.is_finite, results)), sum(map(scores.total, results[: len(losses)])))
 
     def show(self, shares: Sequence[ReplicaBatch], next_step: Callable[[], None]) -> None:
         # In debug mode, a pull has its sources already.

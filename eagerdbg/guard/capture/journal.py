@@ -1,11 +1,13 @@
 """Holds ops in memory, with their tensors, until it is known whether they are worth a trace."""
 
 import dataclasses
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
-from eagerdbg._tf.ops import tensors
+from eagerdbg._tf.ops import function_defs, kernels, tensors
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.graphs import signatures
+from eagerdbg.graphs.effects import Effect
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked
 from eagerdbg.op_callbacks.origins import Origins
@@ -14,6 +16,7 @@ from eagerdbg.trace.settings import Functions
 
 #: The starts of the types of the ops that give a dataset's element.
 PULLS = "IteratorGetNext", "OptionalGetValue"
+_RUN_AGAIN = Effect.PURE, Effect.PASSES_ON, Effect.READS_VARIABLE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +32,13 @@ class BackwardPass:
     targets: Sequence[TfTensor]
     sources: Sequence[TfTensor]
     gradients: Sequence[TfTensor]
+
+    @property
+    def weights(self) -> list[TfTensor]:
+        """The handles of the variables among its sources."""
+        return [
+            source for source in self.sources if isinstance(source, tensors.EagerTensor) and kernels.is_handle(source)
+        ]
 
 
 class Journal(stream.Listener):
@@ -99,6 +109,25 @@ class Journal(stream.Listener):
         arguments = tuple(self.as_made(list(each)) for each in (targets, sources, gradients))
         self.entries.append(_Told(stream.backward_pass, arguments))
         self.passes.append(BackwardPass(*arguments))
+
+    def computed_again(self, results: Sequence[TfTensor], changes: Mapping[int, TfTensor]) -> list[TfTensor] | None:
+        """Some of its tensors, if others are changed. None if an op on the way cannot be run a second time.
+
+        What Python has decided or computed stays as it was, and so do the random draws.
+        """
+        values = dict(changes)
+        needed = set(map(id, self.upstream(results)))
+        for op in self.ops:
+            if id(op) not in needed or values.keys().isdisjoint(map(id, op.inputs)):
+                continue
+            effect = None if op.attrs is None or function_defs.is_function(op.type) else signatures.effect_of(op.type)
+            if effect is Effect.RANDOM:
+                continue
+            if effect not in _RUN_AGAIN:
+                return None
+            given = [values.get(id(tensor), tensor) for tensor in op.inputs]
+            values.update(zip(map(id, op.outputs), kernels.run(op.type, given, op.attrs, len(op.outputs)), strict=True))
+        return [values.get(id(result), result) for result in results]
 
     def play(self, without: Container[int]) -> None:
         """Tell the stream's listeners all of it, but for the ops with these identities."""

@@ -15,9 +15,10 @@ from eagerdbg._tf.ops import pause
 from eagerdbg.analysis.why import fault_ops, root_cause
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.errors import EagerdbgWarning, TraceError
+from eagerdbg.experiment.rows import row_count
 from eagerdbg.guard.capture.journal import Journal
-from eagerdbg.guard.search import spike_rows
-from eagerdbg.guard.step import inputs, scores
+from eagerdbg.guard.search import row_losses
+from eagerdbg.guard.step import scores
 from eagerdbg.guard.step.faults import ShownStep
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.op_callbacks import stream
@@ -103,17 +104,16 @@ def gather(show: Show, setting: Setting) -> Evidence:
 
 
 def _spike(journal: Journal, own: Recorder, shares: Sequence[ReplicaBatch], figures: events.Spike) -> events.Spike:
-    """Adds the op and the rows. Of several losses, as replicas have, the largest is followed."""
+    """Adds the op and the batch. Of several losses, as replicas have, the largest is followed."""
     losses = [target for backward in journal.passes for target in backward.targets if journal.producer(target)]
     if not losses:
         return figures
     loss = max(losses, key=lambda each: scores.total(journal.as_made(each)))
     used = {id(given) for op in journal.upstream([loss]) for given in op.inputs}
     share = next((share for share in shares if not used.isdisjoint(map(id, share.tensors))), None)
-    count = share and inputs.row_count(share.tensors)
-    op, rows = spike_rows.rows_carrying(journal, journal.as_made(loss), count or -1, figures.factor)
+    op = row_losses.op_behind(journal, journal.as_made(loss), row_count(share.tensors) if share else None)
     serial = own.serial(op.tracked) if op else None
-    return dataclasses.replace(figures, op=serial, rows=rows, tag=share.tag.decode() if share else None)
+    return dataclasses.replace(figures, op=serial, tag=share.tag.decode() if share else None)
 
 
 def showing(step: ShownStep, shares: Sequence[ReplicaBatch], fault: events.GuardFault | None) -> Show:

@@ -3,7 +3,9 @@
 All of it runs on private copies of the variables. The program's own change once, when the outcome is known.
 """
 
+import collections
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +16,7 @@ from eagerdbg._tf import messages
 from eagerdbg._tf.ops import functions, kernels, pause
 from eagerdbg._tf.types import Handle
 from eagerdbg.errors import NonFiniteError
+from eagerdbg.experiment.rows import Groups
 from eagerdbg.graphs import tapped_copies
 from eagerdbg.graphs.call_tree import CalledFunction
 from eagerdbg.graphs.effects import Effect
@@ -39,6 +42,7 @@ from eagerdbg.training.variables import Snapshot
 
 __tracebackhide__ = True
 
+_HEALTHY_BATCHES = 2
 _UNSEEN_CHANGE = "something that the guard does not see changes between steps, or a kernel is not deterministic"
 _OVERFLOWED = "one call took more data than the guard holds; raise max_bytes, or make fewer steps in a call"
 
@@ -86,6 +90,10 @@ class Search:
         self._bad_gradients: Fault | None = None
         #: What each step gave when it last went well, which stands in for the results of one that is dropped.
         self._good: dict[CalledFunction, Tensors] = {}
+        #: The last runs of each step that went well, each as what makes it a ReplayableStep.
+        self._healthy = collections.defaultdict[CalledFunction, collections.deque[Callable[[], ReplayableStep]]](
+            lambda: collections.deque(maxlen=_HEALTHY_BATCHES)
+        )
         self._number = self._offset = 0
 
     def _rewind(self) -> None:
@@ -234,15 +242,30 @@ class Search:
         if kind is None and not has_bad_gradients:
             self._bad_gradients = self._bad_gradients if graph.role is Role.GRADIENTS else None
             self._good[part] = outputs or []
+            self._healthy[part].append(
+                functools.partial(self._replayable_step, call, part, inputs, Snapshot({}), start, stop)
+            )
             return self._good[part]
         step = self._replayable_step(call, part, inputs, before, start, stop, location)
         place = call.place and call.place.later(self._offset)
-        fault = Fault(kind or FaultKind.NON_FINITE, step, number, place, spike)
+        fault = Fault(kind or FaultKind.NON_FINITE, step, number, place, spike, healthy=self._batches(call, part, step))
         if kind is None:
             self._bad_gradients = self._bad_gradients or fault
             return outputs or []
         self._drop(fault if graph.role is Role.UPDATES and graph.top.backward else self._bad_gradients or fault)
         return self._stand_in(part, inputs, outputs)
+
+    def _batches(self, call: Call, part: CalledFunction, step: ReplayableStep) -> list[Groups]:
+        """Those on which a step has gone well, the latest first."""
+        found: list[Groups] = [made().groups for made in reversed(self._healthy[part])]
+        is_first = call is self._window.calls[0] and part is call.watched.graph.top
+        if (
+            is_first
+            and len(call.batch_before) == len(step.batch)
+            and not any(map(kernels.is_handle, call.batch_before))
+        ):
+            found.append(step.with_tensors(dict(zip(map(id, step.batch), call.batch_before, strict=True))).groups)
+        return found
 
     def _judge(self, fault: Fault) -> Verdict:
         if self.verdict is not None:  # Each holds a copy of the variables, so only one is kept waiting.

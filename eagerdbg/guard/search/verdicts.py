@@ -14,14 +14,15 @@ from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.errors import NonFiniteError
 from eagerdbg.guard.history.run_record import RunRecord
 from eagerdbg.guard.options import OnFault, Options
-from eagerdbg.guard.search import arrays, evidence
+from eagerdbg.guard.search import arrays, evidence, proof
 from eagerdbg.guard.search.evidence import Evidence
 from eagerdbg.guard.search.held_signals import HeldSignals
 from eagerdbg.guard.step import inputs
 from eagerdbg.guard.step.faults import Fault
 from eagerdbg.guard.step.replayable import ReplayableStep
+from eagerdbg.guard.step.trials import StepTrial
 from eagerdbg.trace import folders, tags
-from eagerdbg.trace.events import FaultKind, GuardFault
+from eagerdbg.trace.events import FaultKind, GuardFault, Proof
 from eagerdbg.training.variables import Health
 from eagerdbg.views import finding_view, summary, terminal
 
@@ -108,9 +109,18 @@ class Verdicts:
         is_split = len(naming.shares) > 1 and fault.step.replicas > 1
         notes = [f"the batch's own sources are not known: {naming.gap}"] if naming.gap else []
         diverged = self._health.diverged(fault.step.state, fault.number)
-        return GuardFault(
+        event = GuardFault(
             fault.kind, fault.number, epoch, batch, is_split, fault.why_not_repeated, fault.spike, notes, diverged
         )
+        try:
+            return dataclasses.replace(event, proof=self._proof(fault, naming))
+        except Exception as error:  # The line and the cause are still worth having.
+            note = f"the trials of its inputs failed, which is a bug of eagerdbg ({messages.first_line(error)})"
+            return dataclasses.replace(event, notes=[*notes, note])
+
+    def _proof(self, fault: Fault, naming: inputs.Naming) -> Proof | None:
+        trial = StepTrial(fault.step, self._health, fault.spike)
+        return proof.prove(fault.step, naming.shares, trial, fault.healthy) if trial.fault is fault.kind else None
 
     def look_into(self, fault: Fault) -> Case:
         self.signals.let_in()
@@ -164,10 +174,11 @@ class Verdicts:
     def _skip(self, case: Case) -> None:
         finding = case.evidence.finding
         path = case.evidence.path
-        named = finding.sources or finding.batch
+        named = finding.sources or finding.suspects or finding.batch
+        label = "input" if finding.sources else "suspects" if finding.suspects else "batch"
         parts = [f"skipped step {case.step}: {finding.summary}"]
         parts += [f"at {summary.place(finding.file, finding.line)}"] if finding.file else []
-        parts += [f"{'input' if finding.sources else 'batch'}: {tags.describe(named)}"] if named else []
+        parts += [f"{label}: {tags.describe(named)}"] if named else []
         if self.skipped <= _SKIPS_SAVED:
             saved = self.save(case)
             parts += saved.lines if saved.lost else [f"saved in {saved.place}"]

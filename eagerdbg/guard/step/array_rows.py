@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -97,19 +97,31 @@ def _listed(names: list[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def rows_in(arrays: Sequence[Named], batch: Sequence[TfTensor]) -> tuple[str, list[int | None]] | None:
-    """The names of the arrays, and which of their rows each of the batch is; None for a row that they have twice."""
-    values = [part.numpy() for part in batch if part.dtype.is_floating or part.dtype.is_integer or part.dtype.is_bool]
+class FoundRows(NamedTuple):
+    #: The names of the arrays, as a source has them.
+    label: str
+    #: Which of their rows each of the batch is; None for a row that they have twice.
+    rows: list[int | None]
+    #: For each tensor that was found, by its identity, the name of its array.
+    names: dict[int, str]
+
+
+def rows_in(arrays: Sequence[Named], batch: Sequence[TfTensor]) -> FoundRows | None:
+    numbers = [part for part in batch if part.dtype.is_floating or part.dtype.is_integer or part.dtype.is_bool]
     matched: dict[str, Array] = {}
+    names: dict[int, str] = {}
     rows: list[set[int]] = []
-    for value in sorted(values, key=lambda value: -value.size):
+    for part in sorted(numbers, key=lambda part: -part.shape.num_elements()):
         for name, array in arrays:
-            if all(len(array) == len(other) for other in matched.values()) and (found := _matches(value, array)):
+            fits = all(len(array) == len(other) for other in matched.values())
+            if fits and (found := _matches(part.numpy(), array)):
                 narrowed = [a & b for a, b in zip(rows, found, strict=True)] if matched else found
                 if all(narrowed):
-                    matched[name], rows = array, narrowed
+                    matched[name] = array
+                    names[id(part)] = name
+                    rows = narrowed
                     break
     if all(len(equal) > 1 for equal in rows):
         return None
-    names = [name for name in dict(arrays) if name in matched]
-    return _listed(names), [min(equal) if len(equal) == 1 else None for equal in rows]
+    label = _listed([name for name in dict(arrays) if name in matched])
+    return FoundRows(label, [min(equal) if len(equal) == 1 else None for equal in rows], names)

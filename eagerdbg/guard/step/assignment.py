@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import Handle, TfTensor
+from eagerdbg.experiment.rows import Changes
 from eagerdbg.guard.step.inputs import ReplicaBatch
+from eagerdbg.guard.step.trials import Reweigh
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.trace.records import Frame
-from eagerdbg.training.variables import Snapshot
+from eagerdbg.training.variables import Health, Snapshot
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class AssignmentStep:
     is_one_step: bool = True
     batch: Sequence[TfTensor] = ()
     groups: Sequence[Sequence[TfTensor]] = ()
+    computed_outside: Sequence[TfTensor] = ()
+
+    def again(self, health: Health, changes: Changes, reweigh: Reweigh | None = None) -> None:
+        return None
 
     def show(self, shares: Sequence[ReplicaBatch], next_step: Callable[[], None]) -> None:
         """The ops that computed the value were not watched, so this is one op."""

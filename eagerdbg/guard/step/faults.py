@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Protocol
 
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.experiment.rows import Groups
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
+from eagerdbg.guard.step.trials import Repeatable
 from eagerdbg.trace.events import FaultKind, Spike
 from eagerdbg.training.step_numbers import FitPosition
 from eagerdbg.training.variables import Health, Snapshot
@@ -16,7 +18,7 @@ from eagerdbg.training.variables import Health, Snapshot
 SaveStep = Callable[[Path, ReplayableStep, Sequence[ReplicaBatch], Health], None]
 
 
-class ShownStep(Protocol):
+class ShownStep(Repeatable, Protocol):
     @property
     def state(self) -> Snapshot:
         """From before the step."""
@@ -34,6 +36,10 @@ class ShownStep(Protocol):
     def groups(self) -> Sequence[Sequence[TfTensor]]:
         """The batch's tensors, by replica or by pull."""
 
+    @property
+    def computed_outside(self) -> Sequence[TfTensor]:
+        """What a trial is fed as the real run had it, although it may depend on the batch."""
+
     def show(self, shares: Sequence[ReplicaBatch], next_step: Callable[[], None]) -> None:
         """Tell the op stream of its ops. Raises what they raise."""
 
@@ -50,6 +56,8 @@ class Fault:
     #: Then also the batch of the step before, and the step from before which the state is.
     batch_before: Sequence[TfTensor] = ()
     state_from: int | None = None
+    #: Batches on which the same step has gone well, each as its `groups`.
+    healthy: Sequence[Groups] = ()
 
     @property
     def has_state_before_it(self) -> bool:

@@ -1,9 +1,9 @@
 """Names the sources of a step's batch, and shows that batch to a recording."""
 
-import collections
+import dataclasses
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import tensorflow as tf
@@ -11,6 +11,8 @@ import tensorflow as tf
 from eagerdbg._tf.ops import pause, tensors
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled import sources
+from eagerdbg.data_mode.compiled.elements import Element
+from eagerdbg.experiment.rows import Changes, row_count
 from eagerdbg.guard.step import array_rows
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
@@ -32,6 +34,15 @@ class Pipeline(Protocol):
     def replay(self) -> bytes | None:
         """Make the non-finite rows again, op by op, and give their tag with those calls in it."""
 
+    def made(self) -> list[Element]:
+        """Its elements, made again from their records. Raises NotRepeatable."""
+
+    def earlier(self) -> list[Element]:
+        """Some that the same pipelines gave before."""
+
+    def changes(self, given: Sequence[TfTensor], others: Sequence[list[TfTensor]]) -> Changes:
+        """What takes the place of a step's tensors, if the pipeline gives `others` in the place of `made()`."""
+
 
 @dataclass(eq=False)
 class ReplicaBatch:
@@ -44,6 +55,8 @@ class ReplicaBatch:
     doubt: str | None = None
     #: The line of the Python code that made it, if that is known.
     place: tuple[str, int] | None = None
+    #: By their identities, the tensors that are as their sources gave them, and what to call each.
+    names: Mapping[int, str] = field(default_factory=dict)
 
     def show(self, location: Location | None = None) -> None:
         """As an element, so that what is computed from it leads back to its sources."""
@@ -58,27 +71,23 @@ class ReplicaBatch:
         )
 
 
-def row_count(batch: Sequence[TfTensor]) -> int | None:
-    """That of most of its tensors, and in a draw that of the largest. The parts of a sparse one have others."""
-    dense = [part for part in batch if tensors.shape_of(part) and part.dtype not in (tf.variant, tf.resource)]
-    dense.sort(key=lambda part: -part.shape.num_elements())
-    counts = collections.Counter(tensors.shape_of(part)[0] for part in dense)
-    return counts.most_common(1)[0][0] if counts else None
-
-
 def _saved_row(row: int) -> bytes:
     return tags.source("row", row, label=BATCH_FILE)
 
 
-def _in_arrays(arrays: Sequence[array_rows.Named], batch: Sequence[TfTensor], first: int) -> bytes | None:
+def _by_position(batch: Sequence[TfTensor]) -> dict[int, str]:
+    return {id(part): f"part {at} of the batch" for at, part in enumerate(batch)}
+
+
+def _in_arrays(arrays: Sequence[array_rows.Named], batch: Sequence[TfTensor], first: int) -> ReplicaBatch | None:
     count = row_count(batch)
     found = array_rows.rows_in(arrays, [part for part in batch if tensors.shape_of(part)[:1] == (count,)])
     if found is None:
         return None
-    name, rows = found
-    return tags.rows(
-        _saved_row(first + at) if row is None else tags.source("row", row, label=name) for at, row in enumerate(rows)
-    )
+    row_tags = []
+    for at, row in enumerate(found.rows):
+        row_tags.append(_saved_row(first + at) if row is None else tags.source("row", row, label=found.label))
+    return ReplicaBatch(batch, tags.rows(row_tags), names=found.names)
 
 
 def _item_of(groups: Sequence[Sequence[TfTensor]], at: int) -> keras_inputs.Item | None:
@@ -114,23 +123,25 @@ class Naming:
         count = row_count(group)
         unnamed = tags.NONE if count is None else tags.rows(_saved_row(first + row) for row in range(count))
         in_fit = _in_arrays(array_rows.given_to_fit(), group, first)
-        if in_fit and BATCH_FILE.encode() not in in_fit:
-            yield ReplicaBatch(group, in_fit)
+        if in_fit and BATCH_FILE.encode() not in in_fit.tag:
+            # What else Keras has put in the batch, such as the weights of classes, goes by the same rows.
+            yield dataclasses.replace(in_fit, names={**_by_position(group), **in_fit.names})
             return
         found = sources.find(group)
         # A position in a generator says less than a row of the array that it was cut from.
         is_named = isinstance(found, sources.Batch) and any(
             source.kind not in _VAGUE for source in tags.sources(found.tag)
         )
-        if not is_named and (tag := in_fit or _in_arrays(array_rows.of_program(), group, first)):
-            yield ReplicaBatch(group, tag)
+        if not is_named and (in_arrays := in_fit or _in_arrays(array_rows.of_program(), group, first)):
+            yield in_arrays
         elif not is_named and item is not None:
-            yield ReplicaBatch(group, item.tag, place=item.place)
+            yield ReplicaBatch(group, item.tag, place=item.place, names=_by_position(group))
         elif isinstance(found, sources.Batch):
             # The program may have changed a part on its way from the pipeline. Its NaN is then not the file's.
             from_pipeline = set(map(id, found.tensors))
             spoiled = {id(part) for part in group if id(part) not in from_pipeline and not variables.is_finite(part)}
-            yield ReplicaBatch([part for part in group if id(part) not in spoiled], found.tag, found)
+            kept = [part for part in group if id(part) not in spoiled]
+            yield ReplicaBatch(kept, found.tag, found, names=found.names())
         elif count is not None:
             self.gap = found.why
-            yield ReplicaBatch(group, unnamed, doubt=_NOT_WATCHED)
+            yield ReplicaBatch(group, unnamed, doubt=_NOT_WATCHED, names=_by_position(group))

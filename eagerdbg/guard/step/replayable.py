@@ -3,14 +3,17 @@
 import collections
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from eagerdbg._tf.ops import functions, kernels
+from eagerdbg._tf import messages
+from eagerdbg._tf.ops import functions, kernels, pause
 from eagerdbg._tf.ops.function_defs import CollectiveGroup
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
+from eagerdbg.experiment.rows import Changes
 from eagerdbg.graphs import effects, tapped_copies, taps
 from eagerdbg.graphs.call_tree import CalledFunction
 from eagerdbg.graphs.effects import Effect
@@ -20,13 +23,16 @@ from eagerdbg.graphs.taps import Fed, Taps
 from eagerdbg.guard.step.first_calls import History
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.private_state import PrivateState
+from eagerdbg.guard.step.scores import Scores
+from eagerdbg.guard.step.trials import Ending, Reweigh
 from eagerdbg.op_callbacks.functions import checked_call
 from eagerdbg.op_callbacks.functions.invocation import Invocation
 from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
-from eagerdbg.op_callbacks.functions.rehearsal import Variables
+from eagerdbg.op_callbacks.functions.rehearsal import for_compiled_call
 from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
 from eagerdbg.op_callbacks.locations import Location
-from eagerdbg.training.variables import Snapshot
+from eagerdbg.training import variables
+from eagerdbg.training.variables import Health, Snapshot
 
 __tracebackhide__ = True
 
@@ -124,6 +130,22 @@ def run_compiled(copy: tapped_copies.ReadingCopy, schedule: Schedule, inputs: Te
     return functions.call_copy(copy.name, inputs, len(schedule.body.results) + copy.gives_loss, copy.originals)
 
 
+class _Compiled:
+    """One reading copy for a step and all its variants, as each new one would be compiled anew."""
+
+    def __init__(self) -> None:
+        self._made: tuple[Taps, tapped_copies.ReadingCopy] | None = None
+
+    def run(self, step: "ReplayableStep", inputs: Tensors) -> tuple[Tensors, float | None]:
+        if self._made is None:
+            tapped = Taps.holding(step.top, step.fed)
+            self._made = tapped, tapped_copies.ReadingCopy(step.top, tapped, with_loss=True)
+        tapped, copy = self._made
+        tapped.fill(step.fed)
+        outputs = run_compiled(copy, step.schedule, inputs)
+        return (outputs[:-1], float(outputs[-1])) if copy.gives_loss else (outputs, None)
+
+
 @dataclass(eq=False)
 class ReplayableStep:
     schedule: Schedule
@@ -142,6 +164,7 @@ class ReplayableStep:
     history: History = field(default_factory=History)
     #: What its ops have looked up in tables and files, or had from Python. Showing it fills this in.
     from_outside: Fed = field(default_factory=dict)
+    _compiled: _Compiled = field(default_factory=_Compiled)
 
     @property
     def is_one_step(self) -> bool:
@@ -165,6 +188,13 @@ class ReplayableStep:
         fed = {path: [entry and replaced(entry) for entry in entries] for path, entries in self.fed.items()}
         return dataclasses.replace(self, inputs=replaced(self.inputs), fed=fed, from_outside={})
 
+    @property
+    def computed_outside(self) -> Tensors:
+        """What it is fed that was computed from its own values: by Python, by other workers, or in a saved lookup."""
+        own = {site.path for site in taps.sites_in(self.top) if site.is_pull or site.planned.effect is Effect.RANDOM}
+        entries = (entry for path in self.fed.keys() - own for entry in self.fed[path])
+        return [tensor for entry in entries for tensor in entry or ()]
+
     @functools.cached_property
     def _pulled(self) -> list[Tensors]:
         pulls = [site.path for site in taps.sites_in(self.top) if site.is_pull]
@@ -187,19 +217,30 @@ class ReplayableStep:
         waiting = {path: collections.deque(entries) for path, entries in self.fed.items()}
         return lambda path: waiting[path].popleft() if waiting[path] else None
 
-    def compiled(self, inputs: Tensors) -> Tensors:
-        return run_compiled(
-            tapped_copies.ReadingCopy(self.top, Taps.holding(self.top, self.fed)), self.schedule, inputs
-        )
+    def _results_and_loss(self, state: PrivateState) -> tuple[Tensors, float | None]:
+        if can_run_compiled(self.schedule):
+            return self._compiled.run(self, for_compiled_call(state, self.inputs, writes=True))
+        runner = FedRunner(state, RandomStreams(), Runner.run, observed=False, feed=self._feed())
+        return runner.run_for_real(Invocation(self.schedule, self.location), self.inputs), None
 
-    def results_and_loss(self) -> tuple[Tensors, float | None]:
-        """Runs it compiled, on its variables as they are."""
-        if not can_run_compiled(self.schedule):
-            runner = FedRunner(Variables(), RandomStreams(), Runner.run, observed=False, feed=self._feed())
-            return runner.run_for_real(Invocation(self.schedule, self.location), self.inputs), None
-        copy = tapped_copies.ReadingCopy(self.top, Taps.holding(self.top, self.fed), with_loss=True)
-        outputs = run_compiled(copy, self.schedule, self.inputs)
-        return (outputs[:-1], float(outputs[-1])) if copy.gives_loss else (outputs, None)
+    def again(self, health: Health, changes: Changes, reweigh: Reweigh | None = None) -> Ending | None:
+        if not self.is_runnable:
+            return None
+        weights = [handle for handle, _ in self.state.values.values() if health.is_trained(handle)]
+        state = PrivateState(self.state)
+        try:
+            with pause.paused():
+                if reweigh is not None:
+                    values = (self.state.values[id(handle)] for handle in weights)
+                    state.load(Snapshot({id(handle): (handle, reweigh(value)) for handle, value in values}))
+                outputs, loss = self.with_tensors(changes)._results_and_loss(state)
+        except messages.OP_ERRORS as error:
+            return Ending(is_finite=False, error=error)
+        loss = Scores.of(outputs).likely_loss() if loss is None else loss
+        only_gives_gradients = self.top.backward and not self.writes_to(weights)
+        has_bad_gradients = only_gives_gradients and not all(map(variables.is_finite, outputs))
+        is_spoiled = has_bad_gradients or bool(health.spoiled(state.snapshot())[0])
+        return Ending(not is_spoiled and math.isfinite(loss or 0.0), loss)
 
     def show(self, shares: Sequence[ReplicaBatch], next_step: Callable[[], None]) -> None:
         """It runs on copies, so no variable of the program's changes."""
@@ -211,6 +252,6 @@ class ReplayableStep:
         call = Invocation(self.schedule, self.location, xla=self.schedule.function.xla)
         _show_shares_among(self.inputs, shares, self.location)
         if can_run_compiled(self.schedule):
-            checked_call.CheckedCall(runner, call, self.inputs, self.compiled).run()
+            checked_call.CheckedCall(runner, call, self.inputs, lambda given: self._compiled.run(self, given)[0]).run()
         else:
             dataclasses.replace(runner, nested=Runner.run).run_for_real(call, self.inputs)

@@ -1,4 +1,4 @@
-"""Remembers the user's line that created each Keras layer, which Keras does not."""
+"""Remembers the user's line that created each Keras layer, and the one that gave it statistics that are not finite."""
 
 import functools
 import inspect
@@ -9,13 +9,20 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from eagerdbg._python import frames, imports
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.keras import attributes
-from eagerdbg.trace.events import Place
+from eagerdbg._tf.ops import pause
+from eagerdbg.op_callbacks import stream
+from eagerdbg.trace.events import BadStatistics, LayerCreated, Place
 
 #: Of any version of Keras.
 Layer: TypeAlias = Any
+
+_NAMED = 3
+_STATISTICS = "_eagerdbg_statistics"
 
 _numbers = itertools.count()
 #: A layer need not be hashable, so it is the value. One that another of Keras's layers made has no place.
@@ -36,6 +43,29 @@ def _creating_line(layer: Layer, base: type, innermost: FrameType) -> Place | No
     return None
 
 
+def _not_finite(array: Any) -> list[int]:
+    """The first few of its rows that are not."""
+    values = np.asarray(array)
+    if values.dtype.kind != "f" or not values.size:
+        return []
+    return np.flatnonzero(~np.isfinite(values).reshape(len(values), -1).all(axis=1))[:_NAMED].tolist()
+
+
+@stream.shielded
+def _note_statistics(layer: Layer, data: object) -> None:
+    with pause.paused():
+        columns = _not_finite(np.ravel(layer.mean) + np.ravel(layer.variance))
+        rows = _not_finite(data) if columns and hasattr(data, "__array__") else []
+    layer.__dict__[_STATISTICS] = BadStatistics(frames.user_line(), columns, rows) if columns else None
+
+
+def _adapt(original: Callable[..., None], layer: Layer, /, data: object, *args: Any, **kwargs: Any) -> None:
+    __tracebackhide__ = True
+    original(layer, data, *args, **kwargs)
+    _note_statistics(layer, data)
+    created.cache_clear()
+
+
 def _install_in(module: str, patches: Patches) -> None:
     base = sys.modules[module].layers.Layer
 
@@ -43,12 +73,13 @@ def _install_in(module: str, patches: Patches) -> None:
         __tracebackhide__ = True
         original(layer, *args, **kwargs)
         _layers[next(_numbers), _creating_line(layer, base, sys._getframe(1))] = layer
-        line_of.cache_clear()
+        created.cache_clear()
 
     signature = inspect.signature(base.__init__)
     patches.wrap(base, "__init__", note)
     # Keras makes a layer's config from `getfullargspec`, which does not look through wrappers.
     base.__init__.__signature__ = signature
+    patches.wrap(sys.modules[module].layers.Normalization, "adapt", _adapt)
 
 
 def _install(patches: Patches) -> None:
@@ -67,7 +98,7 @@ def _is_inside(layer: Layer, outer: list[Layer], scope: str) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def line_of(scope: str) -> Place | None:
+def created(scope: str) -> LayerCreated | None:
     """Of the innermost layer in an op's scope that the user created. None in a doubt."""
     names = scope.strip("/").split("/")
     # Taken at once, as another thread may be creating a layer.
@@ -79,5 +110,6 @@ def line_of(scope: str) -> Place | None:
         inside = [(place, layer) for place, layer in named if _is_inside(layer, outer, "/".join(names[: depth + 1]))]
         places = {place for place, _ in inside or named}
         if places - {None}:
-            return places.pop() if len(places) == 1 else None
+            (place, layer), *_ = inside or named
+            return LayerCreated(scope, place, vars(layer).get(_STATISTICS)) if place and len(places) == 1 else None
     return None

@@ -57,7 +57,7 @@ class Recorder(stream.Listener):
         self._open = True
         #: Whether it stopped at `max_bytes`, which leaves the files fit for the record of the run's end.
         self._is_full = False
-        self._layers: dict[str, events.Place] = {}
+        self._layers: dict[str, events.LayerCreated] = {}
         self.op_filter = settings.op_filter
         # Sites are keyed by a filter's address, so equal filters have to be one object.
         self._op_filters: dict[OpFilter, OpFilter] = {}
@@ -265,11 +265,11 @@ class Recorder(stream.Listener):
             self.writer.add_source(path, [line.rstrip("\n") for line in lines])
 
     def _declare_layer(self, scope: str) -> None:
-        place = layer_lines.line_of(scope)
-        if place is not None and self._layers.get(scope) != place:
-            self._layers[scope] = place
-            self._declare_source(place[0])
-            self.on_event(events.LayerCreated(scope, place))
+        layer = layer_lines.created(scope)
+        if layer is not None and self._layers.get(scope) != layer:
+            self._layers[scope] = layer
+            self._declare_source(layer.place[0])
+            self.on_event(layer)
 
     def _declare_site(self, site: FilteredSite, output_count: int) -> tuple[int, encoding.RecordEncoder]:
         """Write down what this site's records refer to."""

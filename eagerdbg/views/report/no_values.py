@@ -134,6 +134,7 @@ def _finding(trace: Trace, finding: Finding, sources: _Sources) -> Finding:
         fix=next((fix for fix in Fix if fix == finding.fix), None),
         batch=sources.allowed(finding.batch),
         sources=sources.allowed(finding.sources),
+        suspects=sources.allowed(finding.suspects),
         notes=tuple(dict.fromkeys(map(_note, finding.notes))),
         problems=tuple(_problem(problem, sources) for problem in finding.problems),
     )

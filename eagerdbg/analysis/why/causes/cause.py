@@ -10,6 +10,7 @@ class Fix(enum.StrEnum):
     """A test applies each, and sees its fault go."""
 
     REPAIR_INPUT = "repair or filter out that element"
+    REPAIR_ADAPTED = "repair or leave out those values before you call adapt"
     SCALE_INPUTS = "scale the inputs and the targets to about 1"
     LOWER_RATE = "lower the learning rate, or clip the gradients (global_clipnorm=)"
     FLOAT32 = "compute this part in float32"
@@ -64,6 +65,7 @@ class CauseKind(enum.StrEnum):
     """A cause in words that hold no data, for a report without values."""
 
     IN_DATA = "the value is already in the input data"
+    ADAPTED = "a layer's adapt has computed it from its data, and keeps it for every batch"
     PYTHON = "Python code inside py_function returned it"
     OTHER_REPLICA = "the sum over all replicas has it, and this one's share does not"
     CHECKPOINT = "the checkpoint holds it"
