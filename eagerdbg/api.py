@@ -9,7 +9,7 @@ from eagerdbg.analysis import differences
 from eagerdbg.analysis.checks import diagnosis
 from eagerdbg.analysis.why import root_cause
 from eagerdbg.analysis.why.finding import Finding
-from eagerdbg.replay import save_step
+from eagerdbg.replay import saving
 from eagerdbg.trace import folders, loader, settings
 from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.trace.op_filter import OpFilter
@@ -187,7 +187,7 @@ def guard(
     from eagerdbg.guard import options
     from eagerdbg.guard.entry import step_function
 
-    return cast(F, step_function.guarded(step, state, options.Options.of(save_step, dump_dir, on_fault, spike)))
+    return cast(F, step_function.guarded(step, state, options.Options.of(saving, dump_dir, on_fault, spike)))
 
 
 def enable_guard(
@@ -202,7 +202,7 @@ def enable_guard(
     from eagerdbg.guard import options
     from eagerdbg.guard.entry import program
 
-    program.guard.enable(options.Options.of(save_step, dump_dir, on_fault, spike))
+    program.guard.enable(options.Options.of(saving, dump_dir, on_fault, spike))
 
 
 def disable_guard() -> None:

@@ -9,7 +9,7 @@ from eagerdbg.debugger import pdb_hooks
 from eagerdbg.debugger.keras_prompt import Prompt
 from eagerdbg.guard.entry.keras_guard import GuardCallback
 from eagerdbg.guard.options import DEFAULT_EVERY, DEFAULT_MAX_BYTES, Options
-from eagerdbg.replay import save_step
+from eagerdbg.replay import saving
 from eagerdbg.trace import folders, settings
 from eagerdbg.training import keras_fit, steps
 
@@ -32,7 +32,7 @@ class Guard(GuardCallback):
         on_fault: str = "raise",
         spike: float | None = None,
     ):
-        super().__init__(Options.of(save_step, dump_dir, on_fault, spike, every, max_bytes))
+        super().__init__(Options.of(saving, dump_dir, on_fault, spike, every, max_bytes))
 
 
 class Recorder(keras.callbacks.Callback):

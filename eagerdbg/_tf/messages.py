@@ -69,16 +69,6 @@ def failed_assertion(text: str) -> Exception:
     return tf.errors.InvalidArgumentError(None, None, f"assertion failed: [{text}]")
 
 
-def is_about_batch_shapes(error: BaseException) -> bool:
-    """Whether a batch has refused elements of different shapes."""
-    return bool(re.search("Cannot batch tensors with different shapes|Cannot add tensor to the batch", text_of(error)))
-
-
-def gist_without_row(error: Exception) -> str:
-    """As `gist`, without the number of the row that an op on a batch has failed on."""
-    return re.sub(r"(Index: |in record )\d+", "", gist(error))
-
-
 def is_about_csv_header(error: BaseException) -> bool:
     return isinstance(error, tf.errors.InvalidArgumentError) and error_text.is_about_csv_header(error.message)
 

@@ -8,7 +8,7 @@ import numpy as np
 from eagerdbg.analysis import values
 from eagerdbg.analysis.op_types import DELIVERIES
 from eagerdbg.analysis.values import magnitude
-from eagerdbg.trace import lineage, query, tags
+from eagerdbg.trace import lineage, query
 from eagerdbg.trace.events import ElementSeen
 from eagerdbg.trace.ops import OpSlot
 from eagerdbg.trace.records import Array, Op, Tensor
@@ -99,10 +99,6 @@ def usual_size(trace: Trace, delivery: Op) -> float:
     """The largest value in a typical batch."""
     batches = delivery, *_nearest_others(trace, delivery)
     return statistics.median_low(max(map(magnitude, filter(values.is_float, op.outputs)), default=0) for op in batches)
-
-
-def is_batch(tag: str) -> bool:
-    return len(set(tags.sources(tag))) > 1 and tags.has_rows(tag.encode())
 
 
 def short_batch(trace: Trace, op: Op) -> tuple[list[Op], int] | None:

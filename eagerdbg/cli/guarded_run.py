@@ -9,8 +9,7 @@ from eagerdbg._python import imports, notices
 from eagerdbg._python.patches import Patches
 from eagerdbg.errors import NonFiniteError, UsageError
 from eagerdbg.guard.options import Options
-from eagerdbg.replay import save_step
-from eagerdbg.trace import folders
+from eagerdbg.replay import saving
 from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.training import backends
 from eagerdbg.views import summary
@@ -25,7 +24,7 @@ class GuardedRun:
     def __init__(self, args: argparse.Namespace, dump_dir: DumpDir, patches: Patches) -> None:
         if not args.guard and (args.on_fault or args.spike):
             raise UsageError("--on-fault and --spike are settings of the guard; add --guard")
-        self._options = Options.of(save_step, dump_dir, args.on_fault or "raise", args.spike)
+        self._options = Options.of(saving, dump_dir, args.on_fault or "raise", args.spike)
         self._watch: Watch | None = None
         self._pid = os.getpid()
         self._is_foreign = False
@@ -56,15 +55,14 @@ class GuardedRun:
         if self._watch is None or os.getpid() != self._pid:
             return
         from eagerdbg.guard.entry import program
+        from eagerdbg.guard.search.saved_files import SavedFiles
 
-        session = self._watch.session
-        path = failure.trace_path if isinstance(failure, NonFiniteError) else session.failures.path_for(failure)
-        quietly = path is not None or (self._is_foreign and not session.numbers.total)
+        files = SavedFiles.kept_with(failure)
+        quietly = bool(files and files.path) or (self._is_foreign and not self._watch.session.numbers.total)
         try:
             program.guard.disable(quietly, failure)
         except NonFiniteError as error:  # The program had ended on another exception.
             notices.to_stderr(f"eagerdbg: {error}\n")
-            path = error.trace_path
-        if path is not None:
-            command = "replay" if (path / folders.STEP_FILE).exists() else "why"
-            notices.notice(f"next: eagerdbg {command} {shlex.quote(summary.run_place(path))}")
+            files = SavedFiles.kept_with(error)
+        if files is not None and files.path is not None:
+            notices.notice(f"next: eagerdbg {files.command} {shlex.quote(summary.run_place(files.path))}")

@@ -24,7 +24,7 @@ from eagerdbg.views.output import Output
 
 if TYPE_CHECKING:
     from eagerdbg.guard.search.evidence import Evidence
-    from eagerdbg.replay.reader import SavedStep
+    from eagerdbg.replay.reader import SavedElement, SavedStep
 
 __tracebackhide__ = True
 
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "a guard's folder, or a folder of runs for its newest (default: %(default)s)"
     add("folder", metavar="RUN", nargs="?", default=folders.DEFAULT_DUMP_DIR, help=about)
     add("--json", action="store_true", help="print JSON")
-    what = "open the debugger at the first `nan`, at FILE.py:LINE, or after an op type, name, layer or tensor filter"
+    what = "stop at the first `nan` or `error`, at FILE.py:LINE, or after an op type, name, layer or tensor filter"
     add("--break", dest="breaks", action="append", default=[], metavar="WHAT", help=what)
     add(
         "--shrink",
@@ -63,10 +63,13 @@ def _show(finding: Finding, path: Path | None, args: argparse.Namespace, **more:
     return view.status
 
 
-def _shrunk(saved: "SavedStep", found: "Evidence") -> dict[str, Any]:
+def _shrunk(saved: "SavedStep | SavedElement", found: "Evidence") -> dict[str, Any]:
     from eagerdbg.guard.search import verdicts
-    from eagerdbg.replay import script, shrink
+    from eagerdbg.replay import reader, script, shrink
 
+    if isinstance(saved, reader.SavedElement):
+        notices.notice("there is nothing to shrink, as one element of a pipeline is saved, and no step")
+        return {}
     if found.finding.origin is None or found.path is None:
         notices.notice("there is nothing to shrink, as the fault did not come again")
         return {}

@@ -82,10 +82,11 @@ class _ScriptRun:
     def run(self, script: str, arguments: list[str]) -> NoReturn:
         sandbox.settle_in(self._shared, self._patches)
         imports.when_tensorflow_is_imported(lambda: self._start(bool(arguments)), self._patches)
-        cause = f"{script} ended without calling a compiled training step"
         fix = None
         try:
             program.run_script(script, arguments)
+            awaited = self._trial.awaited if self._trial else "a compiled training step"
+            cause = f"{script} ended without getting to {awaited}"
         except program.CannotStart as error:
             self._end(error)
         except (Exception, SystemExit) as error:

@@ -109,6 +109,10 @@ def builds_dataset(op_type: str) -> bool:
     return re.search(r"Dataset(V\d)?$|^Dummy", op_type) is not None
 
 
+def opens_iterator(op_type: str) -> bool:
+    return op_type in ("MakeIterator", "MultiDeviceIteratorInit", "ReduceDataset", "DatasetToSingleElement")
+
+
 def prints(op_type: str) -> bool:
     """Whether it prints or writes a summary. The old `Print` also passes its first input on."""
     return op_type == "Print" or listed(op_type) is Effect.REPORTS

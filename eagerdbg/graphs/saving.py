@@ -1,5 +1,7 @@
 """Turns traced functions into a library that can be stored, and makes a stored library fit to run here."""
 
+import collections
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypedDict
 
@@ -10,6 +12,7 @@ from eagerdbg._tf.ops.function_defs import FunctionDef, Library, NodeDef, Traced
 from eagerdbg._tf.ops.runtime_functions import RuntimeFunction
 from eagerdbg._tf.types import ConcreteFunction
 from eagerdbg.graphs import effects, schedule
+from eagerdbg.graphs.effects import Effect
 
 #: From a file's name to its bytes.
 Reader = Callable[[bytes], bytes]
@@ -132,15 +135,20 @@ def _silence(node: NodeDef) -> None:
         node.ClearField("attr")
 
 
+def _draws(op_type: str) -> bool:
+    return effects.listed(op_type) is Effect.RANDOM
+
+
 def is_changed_by_loading(op_types: Iterable[str]) -> bool:
-    """Whether a function with these ops reads a file, prints or writes a summary."""
-    return any(op_type == "ReadFile" or effects.prints(op_type) for op_type in op_types)
+    """Whether a function with these ops reads a file, prints, writes a summary or draws at random."""
+    return any(op_type == "ReadFile" or effects.prints(op_type) or _draws(op_type) for op_type in op_types)
 
 
-def load(saved: SavedFunction, read: Reader) -> ConcreteFunction:
+def load(saved: SavedFunction, read: Reader, seeded: collections.Counter[str]) -> ConcreteFunction:
     """It takes what it had captured as its last inputs.
 
-    Where it would read a file, it calls `read`. Its prints and summaries are left out.
+    Where it would read a file, it calls `read`. Its prints and summaries are left out. The n-th random op of a
+    type gets the seed n, as counted in `seeded`, so that two versions of a pipeline draw the same numbers.
     """
     library = parse_library(saved["library"])
 
@@ -154,6 +162,10 @@ def load(saved: SavedFunction, read: Reader) -> ConcreteFunction:
             detach(node)
             if effects.prints(node.op):
                 _silence(node)
+            elif _draws(node.op):
+                seeded[node.op] += 1
+                node.attr["seed"].i = seeded[node.op]
+                node.attr["seed2"].i = zlib.crc32(node.op.encode())
     graphs = runtime_functions.graphs_of(library)
     for name, graph in graphs.items():
         notes = {}

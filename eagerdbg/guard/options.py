@@ -10,7 +10,7 @@ from eagerdbg.trace import folders
 from eagerdbg.trace.dump_dirs import DumpDir
 
 if TYPE_CHECKING:
-    from eagerdbg.guard.step.faults import SaveStep
+    from eagerdbg.guard.step.faults import Saving
 
 DEFAULT_EVERY = 100
 DEFAULT_MAX_BYTES = 1 << 28
@@ -23,8 +23,8 @@ class OnFault(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Options:
-    #: `replay.save_step`. That package builds on the guard, and so cannot be imported here.
-    save_step: "SaveStep"
+    #: `replay.saving`. That package builds on the guard, and so cannot be imported here.
+    saving: "Saving"
     dump_dir: DumpDir
     on_fault: OnFault
     spike: float | None
@@ -35,7 +35,7 @@ class Options:
     @classmethod
     def of(
         cls,
-        save_step: "SaveStep",
+        saving: "Saving",
         dump_dir: folders.PathLike | DumpDir,
         on_fault: str,
         spike: float | None,
@@ -48,4 +48,4 @@ class Options:
             raise UsageError(f"on_fault must be one of {', '.join(OnFault)}, not {on_fault!r}")
         if spike is not None and not (isinstance(spike, int | float) and 1 < spike < math.inf):
             raise UsageError(f"spike must be a factor above 1, such as 10, not {spike!r}")
-        return cls(save_step, DumpDir.of(dump_dir), OnFault(on_fault), spike, every, max_bytes)
+        return cls(saving, DumpDir.of(dump_dir), OnFault(on_fault), spike, every, max_bytes)

@@ -10,7 +10,7 @@ from typing import Any
 from eagerdbg.errors import TraceError
 from eagerdbg.trace import dump_dirs, folders, protos
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 32 << 30
 MAX_INDEX_BYTES = 256 << 20
 _INDEX = "step.json"

@@ -10,11 +10,11 @@ from eagerdbg.debugger import pdb_hooks, stops
 from eagerdbg.trace.records import Op
 
 _LINE = re.compile(r"(?:(.+\.\w+|<.+>):)?(\d+)")
-_FIRST_NAN = "nan", "inf", "first_nan", "first-nan"
+_FIRST_NAN = "nan", "inf", "first_nan", "first-nan", "error"
 
 
 class _FirstNonFinite:
-    """Once a NaN has spread, every op has one. An infinity that was there before, as in a mask, is none of its own."""
+    """Or an op that raises. An infinity that was there before, as in a mask, is none of its own."""
 
     def __init__(self) -> None:
         self.has_matched = False
@@ -25,7 +25,7 @@ class _FirstNonFinite:
         makes_infinity = (
             any(map(is_bad, op.outputs)) and not any(map(is_bad, op.inputs)) and not op.type.startswith("Read")
         )
-        matches = not self.has_matched and (any(map(has_nan, op.outputs)) or makes_infinity)
+        matches = not self.has_matched and (any(map(has_nan, op.outputs)) or makes_infinity or bool(op.error))
         self.has_matched |= matches
         return matches
 
@@ -45,7 +45,7 @@ class _AtLine:
 
 
 def start(what: str, patches: Patches) -> None:
-    """Besides what `break_on` takes, `nan` and `FILE.py:LINE`."""
+    """Besides what `break_on` takes, `nan`, `error` and `FILE.py:LINE`."""
     test: _FirstNonFinite | _AtLine | None = None
     if what.strip().lower() in _FIRST_NAN:
         test = _FirstNonFinite()

@@ -1,8 +1,14 @@
 """Collects what a trial of an edited script has left out, and so what its outcome does not show."""
 
 import enum
+from typing import TYPE_CHECKING
 
+from eagerdbg._python import notices
 from eagerdbg.analysis.why.finding import Finding
+
+if TYPE_CHECKING:
+    from eagerdbg._tf.data import Variant
+    from eagerdbg.data_mode.compiled.passage import Passage
 
 _REAL_RUN = "run the edited script under `eagerdbg run --guard`"
 
@@ -54,6 +60,20 @@ class Doubts:
         self.saved_value_used(reason)
         if self._edit is Edit.OUTSIDE:
             self._of_a_pass.append(reason)
+
+    def of_passage(self, passage: "Passage", whole: "Variant") -> None:
+        """For the way of the saved records through the script's pipeline, once they have gone it."""
+        if untried := passage.untried(whole):
+            self.of_both(untried)
+        if passage.has_stale_records:
+            self.saved_value_used("the records are the saved ones, and the script may give others")
+        if passage.may_be_chance:
+            self.of_no_edit("the code is the same, and may have left the records out by a random split or order")
+        for name in passage.edited_variables:
+            notices.notice(f"{name} keeps the script's value, as the real run began with another")
+            self.of_no_edit(f"the code is the same, and starts {name} at another value than it did")
+        if passage.repaired:
+            notices.notice(f"the script's present data are used, which differ for {'; '.join(passage.repaired)}")
 
     def applied_to(self, finding: Finding) -> Finding:
         """The finding if it stands, or else one that is "unknown" and has no origin."""

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eagerdbg.trace.events import GuardFault, LayerCreated
+from eagerdbg.trace.events import ElementFailed, GuardFault, LayerCreated
+from eagerdbg.training.phases import Phase
 
 #: A file, a line and a function.
 StackEntry = tuple[str, int, str]
@@ -94,6 +95,7 @@ class SavedHistory:
     changed: dict[str, Any]
     #: The position among the arguments, and the tensor, of each single number in that first call.
     first_scalars: Sequence[tuple[int, int]]
+    fit: Phase | None = None
 
 
 @dataclass(frozen=True)
@@ -120,3 +122,14 @@ class Index:
     sources: Sequence[tuple[str, str]]
     layers: Sequence[LayerCreated]
     history: SavedHistory
+    #: For each tensor of the batch from the pipeline: its position, which of `batches` it is in, and its place there.
+    places: Sequence[tuple[int, int, int]] = ()
+
+
+@dataclass(frozen=True)
+class ElementIndex:
+    """Takes the place of `Index` for an element that a pipeline has failed on."""
+
+    element: ElementFailed
+    pipeline: dict[str, Any]
+    sources: Sequence[tuple[str, str]]

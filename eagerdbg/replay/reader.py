@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -22,12 +23,13 @@ from eagerdbg.experiment.rows import row_count
 from eagerdbg.graphs import saving, taps
 from eagerdbg.graphs.effects import Effect
 from eagerdbg.graphs.schedule import Schedule
+from eagerdbg.guard.step import inputs
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.guard.step.trials import StepTrial
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.replay import archive, sites, trust
-from eagerdbg.replay.index import Index, SavedFunction, SavedTensor
+from eagerdbg.replay.index import ElementIndex, Index, SavedFunction, SavedTensor
 from eagerdbg.trace import schema, tags
 from eagerdbg.trace.records import Frame
 from eagerdbg.training.variables import Health, Snapshot
@@ -62,9 +64,11 @@ class SavedStep:
         return [handle for handle, value in floats if value.shape.rank or id(handle) in weights]
 
     def named_shares(self) -> list[ReplicaBatch]:
-        return [
-            ReplicaBatch([self.tensors[at] for at in share.tensors], share.tag.encode()) for share in self.index.shares
-        ]
+        shares = []
+        for share in self.index.shares:
+            own = [self.tensors[at] for at in share.tensors]
+            shares.append(ReplicaBatch(own, share.tag.encode(), names=inputs.by_position(own)))
+        return shares
 
     def shares(self) -> list[ReplicaBatch]:
         """With the pipeline's functions run on the saved records."""
@@ -78,11 +82,21 @@ class SavedStep:
             return own
         return [ReplicaBatch(share.tensors, share.tag, batch) for share, batch in zip(own, made, strict=True)]
 
-    def lend_sources(self, patches: Patches) -> None:
-        """Whoever asks for a line of the program's files gets it as it was, whatever is on this disk now."""
-        for path, text in self.index.sources:
+
+@dataclass(frozen=True)
+class SavedElement:
+    index: ElementIndex
+    pipeline: saved.Data
+
+
+def lend_sources(contents: Index | ElementIndex, patches: Patches) -> None:
+    """Whoever asks for a line of the program's files gets it as it was, whatever is on this disk now."""
+    for path, text in contents.sources:
+        if path in linecache.cache:
+            patches.on_undo(linecache.cache.__setitem__, path, linecache.cache[path])
+        else:
             patches.on_undo(linecache.cache.pop, path, None)
-            linecache.cache[path] = len(text), None, text.splitlines(keepends=True), path
+        linecache.cache[path] = len(text), None, text.splitlines(keepends=True), path
 
 
 def _tensor(about: SavedTensor, blobs: archive.Blobs) -> TfTensor:
@@ -136,7 +150,7 @@ def _schedule(contents: Index, graph: bytes, given: Sequence[TfTensor], trusted:
     return Schedule(library.loaded(contents.functions[0].name))
 
 
-def _pipeline(contents: Index, blobs: archive.Blobs, trusted: bool) -> saved.Data | None:
+def _pipeline(contents: Index | ElementIndex, blobs: archive.Blobs, trusted: bool) -> saved.Data | None:
     pipeline = contents.pipeline and blobs.put_back(contents.pipeline)
     if pipeline and not trusted:
         trust.check_pipeline(pipeline)
@@ -180,17 +194,26 @@ def _loaded(contents: Index, blobs: archive.Blobs, trusted: bool) -> SavedStep:
     return loaded
 
 
-def look_at(folder: Path, trusted: bool) -> tuple[Index, saved.Data | None]:
+def _contents(index: dict[str, Any]) -> Index | ElementIndex:
+    contents: Index | ElementIndex = schema.reader(ElementIndex if "element" in index else Index)(index)
+    return contents
+
+
+def look_at(folder: Path, trusted: bool) -> tuple[Index | ElementIndex, saved.Data | None]:
     """This runs no op, so a program can still set TensorFlow's devices up afterwards."""
     with archive.reading(folder) as (index, blobs):
-        contents = schema.reader(Index)(index)
-        _definitions(blobs.get(contents.graph), trusted)
+        contents = _contents(index)
+        if isinstance(contents, Index):
+            _definitions(blobs.get(contents.graph), trusted)
         return contents, _pipeline(contents, blobs, trusted)
 
 
-def load(folder: Path, trusted: bool) -> SavedStep:
+def load(folder: Path, trusted: bool) -> SavedStep | SavedElement:
     with archive.reading(folder) as (index, blobs), pause.paused():
+        contents = _contents(index)
+        if isinstance(contents, ElementIndex):
+            return SavedElement(contents, _pipeline(contents, blobs, trusted) or {})
         try:
-            return _loaded(schema.reader(Index)(index), blobs, trusted)
+            return _loaded(contents, blobs, trusted)
         except tf.errors.OpError as error:
             raise ValueError(messages.first_line(error)) from None

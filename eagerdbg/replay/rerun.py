@@ -2,19 +2,22 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 import tensorflow as tf
 
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import messages
 from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.errors import TraceError
 from eagerdbg.guard.search import evidence
 from eagerdbg.guard.search.evidence import Evidence
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.recording.recorder import Recorder
-from eagerdbg.replay.reader import SavedStep
+from eagerdbg.replay import element, reader
+from eagerdbg.replay.reader import SavedElement, SavedStep
 from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.trace.events import FaultKind, GuardFault, LayerCreated
 
@@ -54,10 +57,33 @@ def setting_for(saved: SavedStep, dump_dir: DumpDir) -> evidence.Setting:
     return evidence.Setting(dump_dir, saved.index.fault.number, mode="full", is_replay=True)
 
 
-def replay(saved: SavedStep, dump_dir: DumpDir) -> Evidence:
+def replay(saved: SavedStep | SavedElement, dump_dir: DumpDir) -> Evidence:
+    if isinstance(saved, SavedElement):
+        return element.replay(saved, dump_dir)
     fault = saved.index.fault
     if fault.departure is None and saved.trial().fault is None:
         fault = dataclasses.replace(fault, departure=_GOES_WELL, spike=None, proof=None)
     with Patches() as patches:
-        saved.lend_sources(patches)
+        reader.lend_sources(saved.index, patches)
         return recorded(saved.step, saved.shares(), fault, saved.index.layers, setting_for(saved, dump_dir))
+
+
+def command_for(folder: Path) -> str:
+    """Reads back what has just been saved, and says how to go on from it. Raises if it is of no use."""
+    saved = reader.load(folder, trusted=True)
+    if isinstance(saved, SavedElement):
+        if element.is_only_in_python(saved):
+            return "why"
+        comes_again = element.error_of(saved) is not None
+    else:
+        trial = saved.trial()
+        if trial.unchanged.error is not None and saved.index.fault.how is not FaultKind.ERROR:
+            raise TraceError(f"it could not be run again ({messages.first_line(trial.unchanged.error)})")
+        comes_again = trial.fault is not None
+    if not comes_again:
+        return "why"
+    try:
+        reader.look_at(folder, trusted=False)
+    except TraceError:
+        return "replay --trust"
+    return "replay"

@@ -1,6 +1,8 @@
 """Finds, among the calls that an edited script makes, the one that is the saved step."""
 
 import inspect
+import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,16 +12,21 @@ import tensorflow as tf
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf.ops import functions, kernels, pause
 from eagerdbg._tf.types import ConcreteFunction, TfFunction, TfTensor
+from eagerdbg.data_mode.compiled import sources
+from eagerdbg.graphs.effects import Effect
 from eagerdbg.guard.step import first_calls
 from eagerdbg.guard.step.training_graph import Role, TrainingGraph
-from eagerdbg.replay.index import Index
+from eagerdbg.replay.index import ElementIndex, Index, SavedHistory
+from eagerdbg.replay.same_place import SamePlace
 from eagerdbg.replay.transplant import CannotTry
 from eagerdbg.training import events, keras_adapter
+from eagerdbg.training.phases import Phase, Phases
+from eagerdbg.views import summary
 
 __tracebackhide__ = True
 
-#: Other steps may come first, as a GAN's do. After so many, the saved one is not going to come.
-_MOST_OTHER_STEPS = 200
+#: Other steps may come first, as those of a GAN or of a warm-up do. They get so long.
+_SECONDS_OF_OTHER_STEPS = 60.0
 
 
 @dataclass(frozen=True)
@@ -46,15 +53,33 @@ class ScriptCall:
 
 
 class StepFinder(events.Subscriber):
-    def __init__(self, contents: Index, found: Callable[[ScriptCall | CannotTry], None], patches: Patches) -> None:
-        self._history = contents.history
+    def __init__(
+        self,
+        contents: Index | ElementIndex,
+        pipeline: Phase | None,
+        found: Callable[[ScriptCall | CannotTry], None],
+        patches: Patches,
+    ) -> None:
+        """`pipeline` is the one that fed the saved step."""
+        self._pipeline = pipeline
+        self._same = SamePlace(contents.sources)
+        self._fits = Phases()
+        self._fit: Phase | None = None
         self._found = found
-        own = contents.functions[0]
-        self.name = functions.compiled_name(own.name) or own.name
-        self._has_backward = any(node.backward for function in contents.functions for node in function.nodes)
-        self._weights = {given.variable.name for given in contents.inputs if given.variable and given.variable.trained}
+        #: Of the saved step. It is empty if an element was saved, and then all steps are other ones.
+        self.name = ""
+        self._history = SavedHistory("", 0, {}, ())
+        if isinstance(contents, Index):
+            own = contents.functions[0]
+            self.name = functions.compiled_name(own.name) or own.name
+            self._history = contents.history
+            self._has_backward = any(node.backward for function in contents.functions for node in function.nodes)
+            saved = [given.variable for given in contents.inputs if given.variable]
+            self._weights = {variable.name for variable in saved if variable.trained}
         self._other_models: set[frozenset[str]] = set()
-        self._other_steps = 0
+        #: What each other step has given. It is not run again, as its training is of no use.
+        self._other_results: dict[TrainingGraph, Any] = {}
+        self._deadline = math.inf
         self._is_done = False
         self._python: tuple[TfFunction, tuple[Any, ...], dict[str, Any]] | None = None
         self._fitted: events.Model = None
@@ -65,6 +90,34 @@ class StepFinder(events.Subscriber):
 
     def fit_begins(self, model: events.Model, arguments: dict[str, Any]) -> None:
         self._fitted = model
+        self._fit = self._fits.begin()
+
+    def fit_ends(self) -> None:
+        self._fitted = self._fit = None
+
+    def batch_ends(self, batch: int) -> None:
+        if self._fitted is not None and self._other_results:  # An earlier `fit` has to end, but not to train.
+            self._fitted.stop_training = True
+
+    @property
+    def awaited(self) -> str:
+        """What the script has to get to."""
+        phase = self._history.fit or self._pipeline
+        if phase is not None and phase.stack and (phase.is_later or not self.name):
+            what = "the fit" if self._history.fit else "the pass over a dataset"
+            turn = f", after {summary.count_of(phase.earlier, 'other')} there" if phase.earlier else ""
+            return f"{what} that was at {summary.place(*phase.stack[0])}{turn}"
+        if self.name and self._other_results:
+            return f"a step that trains {', '.join(sorted(self._weights)[:6])}"
+        return "a compiled training step"
+
+    def _is_in_phase(self) -> bool:
+        """Whether the script is in the `fit`, or else in the loop over a dataset, that the saved step was in."""
+        if (fit := self._history.fit) is not None:
+            return not fit.is_later or self._same.phase(fit, self._fit)
+        if self._pipeline is None or not self._pipeline.is_later:
+            return True
+        return any(self._same.phase(self._pipeline, phase) for phase in sources.open_phases())
 
     def _python_call(self, run: Callable[..., Any], function: TfFunction, /, *args: Any, **kwargs: Any) -> Any:
         if self._is_done or not tf.executing_eagerly():
@@ -85,6 +138,9 @@ class StepFinder(events.Subscriber):
         if graph.role is Role.OTHER:
             return has_name
         weights = first_calls.weight_names(graph, inputs)
+        if not self._is_in_phase():
+            self._other_models.add(weights)
+            return False
         if weights == self._weights and (has_name or not self._history.earlier_models):
             return True
         # With other weights, it is the step of the model that the program trains in this turn.
@@ -101,14 +157,14 @@ class StepFinder(events.Subscriber):
         graph = TrainingGraph.kept_with(function) or TrainingGraph(function, inputs, len(tensor_inputs)).keep_with(
             function
         )
-        if self._is_the_step(graph, inputs):
+        if self.name and self._is_the_step(graph, inputs):
             self._is_done = True
             self._found(ScriptCall(graph, inputs, self._python))
-        if graph.role is Role.UPDATES:
-            self._other_steps += 1
-            if self._fitted is not None:  # An earlier `fit` has to end, but not to train.
-                self._fitted.stop_training = True
-        if self._other_steps > _MOST_OTHER_STEPS:
-            weights = ", ".join(sorted(self._weights)[:6])
-            self._found(CannotTry(f"none of the script's first {_MOST_OTHER_STEPS} steps trains {weights}"))
-        return run(function, tensor_inputs, captured_inputs)
+        if graph.role is not Role.UPDATES:
+            return run(function, tensor_inputs, captured_inputs)
+        self._deadline = min(self._deadline, time.monotonic() + _SECONDS_OF_OTHER_STEPS)
+        if time.monotonic() > self._deadline:
+            self._found(CannotTry(f"after {_SECONDS_OF_OTHER_STEPS:.0f} s, the script has not got to {self.awaited}"))
+        if graph not in self._other_results or Effect.PULLS in graph.top.schedule.effects:
+            self._other_results[graph] = run(function, tensor_inputs, captured_inputs)
+        return self._other_results[graph]

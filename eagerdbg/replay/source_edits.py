@@ -10,7 +10,7 @@ from typing import Any
 from eagerdbg._python import frames
 from eagerdbg.data_mode.compiled import saved
 from eagerdbg.replay.doubts import Edit
-from eagerdbg.replay.index import Index
+from eagerdbg.replay.index import ElementIndex, Index
 
 _FUNCTIONS = ast.FunctionDef, ast.Lambda
 _MAIN = "__main__", "__mp_main__"
@@ -68,14 +68,21 @@ def _running_files() -> Iterator[tuple[str, str]]:
             yield name, path
 
 
-def edit_since(index: Index, saved_at: float) -> Edit:
+def _script(index: Index | ElementIndex) -> list[str]:
+    """The files of the program's stack, outermost first."""
+    if isinstance(index, Index):
+        return [file for file, _, _ in index.stacks[index.called_from]]
+    return [file for file, _ in reversed(index.pipeline["phase"]["stack"])] if index.pipeline["phase"] else []
+
+
+def edit_since(index: Index | ElementIndex, saved_at: float) -> Edit:
     """How far the running program differs from the saved one.
 
     A module whose source is not saved counts as changed if it is newer than `saved_at`.
     """
     sources = dict(index.sources)
-    traced = set(_traced_lines(index))
-    old_script = next((file for file, _, _ in index.stacks[index.called_from] if file in sources), None)
+    traced = set(_traced_lines(index) if isinstance(index, Index) else saved.node_lines(index.pipeline))
+    old_script = next((file for file in _script(index) if file in sources), None)
     by_name = {os.path.basename(file): file for file in sources}
     edit = Edit.NONE
     for name, path in _running_files():

@@ -10,11 +10,13 @@ import tensorflow as tf
 from eagerdbg._python import notices
 from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import Handle, TfTensor
-from eagerdbg.data_mode.compiled import feed, matching, sources
+from eagerdbg.data_mode.compiled import matching, sources
 from eagerdbg.data_mode.compiled import saved as saved_input
+from eagerdbg.data_mode.compiled.feed import StepFeed
 from eagerdbg.errors import UsageError
 from eagerdbg.graphs import taps
 from eagerdbg.graphs.effects import Effect
+from eagerdbg.guard.step import inputs
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.replay.doubts import Doubts
@@ -74,6 +76,13 @@ def with_variables(saved: SavedStep, step: ReplayableStep, trained: Sequence[Han
                 f"{name} is {_about(value)}, and was {_about(saved.tensors[old.value])}"
             )
             doubts.of_a_pass(f"{name} has another shape or dtype, so its saved value is not used")
+        elif not variables.is_finite(saved.tensors[old.value]) and (old.trained or not step.writes_to([handle])):
+            # No step has put that value there, so it is the script's to mend, as by adapting to sound data.
+            if variables.is_finite(value):
+                _tell(f"{name} keeps the script's value, as the saved one is not finite")
+                doubts.of_no_edit(
+                    f"the code is the same, and has not given {name} the value that it had in the real run"
+                )
         elif not step.writes_to([handle]) and _was_edited(saved, old, value):
             _tell(f"{name} keeps the script's value, {value.numpy():.6g}, as the real run began with another")
         else:
@@ -123,7 +132,9 @@ class NewBatch:
     named: Sequence[ReplicaBatch] = ()
 
     def shares(self, step: ReplayableStep) -> list[ReplicaBatch]:
-        remade = [ReplicaBatch(group, each.tag, each) for group, each in zip(step.groups, self.made, strict=False)]
+        remade = []
+        for group, batch in zip(step.groups, self.made, strict=False):
+            remade.append(ReplicaBatch(group, batch.tag, batch, names=inputs.by_position(group)))
         return remade or list(self.named)
 
 
@@ -158,25 +169,23 @@ def _with_saved_arguments(
     return batch
 
 
-def batches(saved: SavedStep, step: ReplayableStep, fed: feed.Feed | None, doubts: Doubts) -> list[NewBatch]:
+def from_pipeline(saved: SavedStep, step: ReplayableStep, fed: StepFeed, doubts: Doubts) -> list[NewBatch]:
+    """What the script's pipeline makes of the saved records."""
+    made = fed.inputs()
+    if isinstance(made, sources.Unknown):
+        raise CannotTry(made.why)
+    return [NewBatch(_with_saved_arguments(saved, step.batch, new.tensors, doubts), new.batches) for new in made]
+
+
+def as_saved(saved: SavedStep, step: ReplayableStep, doubts: Doubts) -> NewBatch:
+    """The batch as it reached the saved step."""
     own = step.batch
-    if fed is not None:
-        made = fed.inputs(own)
-        if isinstance(made, sources.Unknown):
-            raise CannotTry(made.why)
-        if fed.untried:
-            doubts.of_both(fed.untried)
-        if fed.has_stale_records:
-            doubts.saved_value_used("the records are the saved ones, and the script's arrays or generator give others")
-        return [NewBatch(_with_saved_arguments(saved, own, each.tensors, doubts), each.batches) for each in made]
     old = saved.step.batch
-    why = saved.index.no_pipeline
     if [(each.dtype, each.shape.rank) for each in old] != [(each.dtype, each.shape.rank) for each in own]:
         shown = (", ".join(map(_about, each)) for each in (own, old))
-        raise CannotTry("the script's step takes {}, and the saved batch is {}; and {}".format(*shown, why))
-    doubts.saved_input_used(f"the batch is used as it reached the step, so a fix before that does not count: {why}")
-    batch = [
-        a if a.dtype == tf.variant else b
-        for a, b in zip(old, _with_saved_arguments(saved, own, own, doubts), strict=True)
-    ]
-    return [NewBatch(batch, named=saved.named_shares())]
+        why = f"; and {saved.index.no_pipeline}" if saved.index.no_pipeline else ""
+        raise CannotTry("the script's step takes {}, and the saved batch is {}{}".format(*shown, why))
+    arguments = _with_saved_arguments(saved, own, own, doubts)
+    return NewBatch(
+        [a if a.dtype == tf.variant else b for a, b in zip(old, arguments, strict=True)], named=saved.named_shares()
+    )

@@ -11,7 +11,9 @@ from eagerdbg._python import frames
 from eagerdbg._tf.ops import kernels, pause, tensors
 from eagerdbg._tf.ops.tracing import TracedPass
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.compiled import saved, sources
+from eagerdbg.data_mode.compiled import matching, saved, sources
+from eagerdbg.errors import TraceError
+from eagerdbg.experiment import trial
 from eagerdbg.graphs import saving
 from eagerdbg.graphs import schedule as schedules
 from eagerdbg.graphs.schedule import Schedule
@@ -33,6 +35,11 @@ def _tensor_names(schedule: Schedule) -> dict[int, str]:
     return names
 
 
+def _is_dataset(tensor: TfTensor) -> bool:
+    is_one_variant = tensor.dtype == tf.variant and not tensor.shape.rank
+    return is_one_variant and trial.error_of(lambda: tf.raw_ops.DatasetCardinality(input_dataset=tensor)) is None
+
+
 class _Writer:
     def __init__(self, step: ReplayableStep, health: Health, blobs: archive.Blobs) -> None:
         self._step = step
@@ -51,6 +58,8 @@ class _Writer:
 
     def tensor(self, tensor: TfTensor) -> int:
         if id(tensor) not in self._numbers:
+            if _is_dataset(tensor):
+                raise TraceError("the step is given a dataset, which cannot be saved, so it cannot be replayed")
             if tensor.dtype in (tf.string, tf.variant):
                 data = tf.io.serialize_tensor(tensor).numpy()
             else:
@@ -107,7 +116,7 @@ class _Writer:
     def history(self) -> index.SavedHistory:
         own = self._step.history
         scalars = [(at, self.tensor(each)) for at, each in own.first_scalars.items() if each.dtype != tf.variant]
-        return index.SavedHistory(own.function, own.earlier_models, own.changed, scalars)
+        return index.SavedHistory(own.function, own.earlier_models, own.changed, scalars, own.fit)
 
     def sites(self) -> list[index.SavedSite]:
         names = dict(sites.lasting_names(self._step.top))
@@ -119,15 +128,14 @@ class _Writer:
         return found
 
 
-def _pipeline(shares: Sequence[ReplicaBatch]) -> saved.Data | sources.Unknown:
+def _batch(shares: Sequence[ReplicaBatch]) -> sources.Batch | sources.Unknown:
     batches = [share.pipeline for share in shares if isinstance(share.pipeline, sources.Batch)]
     if not batches:
         return sources.Unknown(_NO_PIPELINE)
-    found = sources.find(tensor for batch in batches for tensor in batch.tensors) if batches[1:] else batches[0]
-    return found if isinstance(found, sources.Unknown) else saved.save(found)
+    return sources.find(tensor for batch in batches for tensor in batch.tensors) if batches[1:] else batches[0]
 
 
-def _sources(paths: Iterable[str]) -> list[tuple[str, str]]:
+def source_texts(paths: Iterable[str]) -> list[tuple[str, str]]:
     own = [path for path in dict.fromkeys(paths) if frames.owner_of(path) is frames.Owner.USER]
     return [(path, "".join(linecache.getlines(path))) for path in own]
 
@@ -137,12 +145,15 @@ def save(folder: Path, step: ReplayableStep, shares: Sequence[ReplicaBatch], hea
     trace = loader.open_trace(folder)
     with pause.paused(), archive.writing(folder) as blobs:
         writer = _Writer(step, health, blobs)
-        pipeline = _pipeline(shares)
+        batch = _batch(shares)
+        pipeline = batch if isinstance(batch, sources.Unknown) else saved.save(batch)
+        flat = [] if isinstance(batch, sources.Unknown) else [share.logged.flat for share in batch.whole_elements()]
         functions = list(map(writer.function, step.schedule.all_called))
         called_from = writer.stack(step.location.stack)
         paths = [file for stack in writer.stacks for file, _, _ in stack]
         layers = query.events(trace, events.LayerCreated)
         paths += [layer.place[0] for layer in layers]
+        paths += [file for file, _ in step.history.fit.stack] if step.history.fit else []
         paths += [] if isinstance(pipeline, sources.Unknown) else saved.source_files(pipeline)
         contents = index.Index(
             fault=query.events(trace, events.GuardFault)[0],
@@ -160,8 +171,9 @@ def save(folder: Path, step: ReplayableStep, shares: Sequence[ReplicaBatch], hea
             shares=[index.SavedShare(list(map(writer.tensor, share.tensors)), share.tag.decode()) for share in shares],
             pipeline=None if isinstance(pipeline, sources.Unknown) else blobs.put_aside(pipeline),
             no_pipeline=pipeline.why if isinstance(pipeline, sources.Unknown) else None,
-            sources=_sources(paths),
+            sources=source_texts(paths),
             layers=layers,
             history=writer.history(),
+            places=[(position, *place) for position, place in matching.places(step.batch, flat).items()],
         )
         blobs.write_index(contents)

@@ -128,6 +128,37 @@ class ElementReturned(Event, kind="returned"):
     bad_inputs: int
 
 
+class ProofKind(enum.StrEnum):
+    """What trials have shown of a step's batch, or of an element that a stage fails on."""
+
+    #: These inputs fail among healthy ones.
+    INPUTS = enum.auto()
+    #: These rows do, but it is not known which input spoils them.
+    ROWS = enum.auto()
+    #: These fail only in each other's company.
+    TOGETHER = enum.auto()
+    #: So many rows fail, each by itself, that the fault is the program's.
+    MANY = enum.auto()
+    #: Ordinary rows fail, but only with the step's very weights or draws.
+    CIRCUMSTANCE = enum.auto()
+    #: Rows fail as the pipeline made them that once, and not when it makes them again.
+    CHANCE = enum.auto()
+    #: A batch of healthy elements fails too.
+    NO_INPUT = enum.auto()
+
+
+@dataclass(frozen=True)
+class Proof:
+    how: ProofKind
+    #: The tag of the inputs that are to blame, or else suspected.
+    tag: str = "[]"
+    rows: Sequence[int] = ()
+    #: The one tensor, column or key of those rows that is at fault.
+    part: str | None = None
+    #: Whether the step passes with healthy elements in their places.
+    is_complete: bool = True
+
+
 class ElementFailed(Event, kind="failed"):
     #: The id of the main pipeline's stage.
     in_: int
@@ -139,6 +170,7 @@ class ElementFailed(Event, kind="failed"):
     error_type: str | None = None
     #: Whether the stage calls a function, as a map does and a reader does not.
     has_function: bool = False
+    proof: Proof | None = None
 
     def without_values(self) -> Self:
         return dataclasses.replace(self, error=WITHHELD)
@@ -397,37 +429,6 @@ class Divergence:
     earliest: int
     latest: int
     first: float
-
-
-class ProofKind(enum.StrEnum):
-    """What trials have shown of a step's batch."""
-
-    #: These inputs fail among healthy ones.
-    INPUTS = enum.auto()
-    #: These rows do, but it is not known which input spoils them.
-    ROWS = enum.auto()
-    #: These fail only in each other's company.
-    TOGETHER = enum.auto()
-    #: So many rows fail, each by itself, that the fault is the program's.
-    MANY = enum.auto()
-    #: Ordinary rows fail, but only with the step's very weights or draws.
-    CIRCUMSTANCE = enum.auto()
-    #: Rows fail as the pipeline made them that once, and not when it makes them again.
-    CHANCE = enum.auto()
-    #: A batch of healthy elements fails too.
-    NO_INPUT = enum.auto()
-
-
-@dataclass(frozen=True)
-class Proof:
-    how: ProofKind
-    #: The tag of the inputs that are to blame, or else suspected.
-    tag: str = "[]"
-    rows: Sequence[int] = ()
-    #: The one tensor, column or key of those rows that is at fault.
-    part: str | None = None
-    #: Whether the step passes with healthy elements in their places.
-    is_complete: bool = True
 
 
 class GuardFault(Event, kind="guard"):

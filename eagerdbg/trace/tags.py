@@ -151,6 +151,17 @@ def of_file(tag: bytes, file: str) -> bytes | None:
     return of(found) if found else None
 
 
+def is_batch(tag: bytes) -> bool:
+    """Or a window. A batch that is all from one source, such as the item of a PyDataset, counts as none."""
+    return len(set(sources(tag))) > 1 and has_rows(tag)
+
+
+def is_one_input(tag: bytes) -> bool:
+    """Whether its sources are known, and are those of one row."""
+    found = sources(tag)
+    return bool(found) and all(given.kind != "unknown" for given in found) and not is_batch(tag)
+
+
 def element(stage: str, index: int | None, tag: bytes | str) -> Element:
     tree = json.loads(tag)
     count = _row_count(tree)

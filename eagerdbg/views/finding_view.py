@@ -10,7 +10,7 @@ from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import places
 from eagerdbg.analysis.notes import GRADIENT_NOTES, Note
 from eagerdbg.analysis.op_types import DELIVERIES
-from eagerdbg.analysis.why.finding import Finding, batch_role, built_at_code, origin_only_saw_it
+from eagerdbg.analysis.why.finding import Finding, batch_role, built_at_code, origin_only_saw_it, stage_code
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.views import diagnosis_view, summary
@@ -89,6 +89,13 @@ def _layer(finding: Finding) -> list[Line]:
     return [f"built at {summary.place(*finding.built_at)}", built_at_code(finding) and f"  {built_at_code(finding)}"]
 
 
+def _stage(finding: Finding) -> list[Line]:
+    if finding.stage is None or finding.stage_at is None:
+        return []
+    code = "" if finding.stage_at == (finding.file, finding.line) else stage_code(finding)
+    return [f"{finding.stage} at {summary.place(*finding.stage_at)}", code and f"  {code}"]
+
+
 def note_text(note: Note) -> str:
     return note.message if note.file is None else f"{note.message} ({summary.place(note.file, note.line)})"
 
@@ -98,6 +105,7 @@ def sections(finding: Finding) -> dict[str, list[Line]]:
     found: dict[str, list[Any]] = {
         "line": [finding.file and summary.place(finding.file, finding.line), finding.code and f"  {finding.code}"],
         "layer": _layer(finding),
+        "stage": _stage(finding),
         "inputs": [*map(_input, op.inputs[:_INPUTS_SHOWN]), _where_it_broke(op)]
         if op and op.type not in DELIVERIES
         else [],
@@ -131,6 +139,7 @@ def view(finding: Finding) -> Output:
             **{name: value for name, value in vars(finding).items() if not name.startswith("_")},
             "origin": op and {**summary.op_data(op), "inputs": map(summary.tensor_data, op.inputs)},
             "built_at": finding.built_at and finding.built_at._asdict(),
+            "stage_at": finding.stage_at and finding.stage_at._asdict(),
             "path": map(summary.op_data, finding.path),
             "damage": finding.damage and summary.tensor_data(finding.damage),
         }

@@ -82,7 +82,6 @@ class _Builder:
 class GeneratorFailure:
     site: CallSite
     position: int
-    error: str
     moment: int
 
 
@@ -320,9 +319,8 @@ def _watch_generator(original: Any, func: Any = None, /, *args: Any, **kwargs: A
             return func(iterator)
         except StopIteration:
             raise
-        except Exception as error:
-            text = f"{type(error).__name__}: {error}"
-            generator_failures.append(GeneratorFailure(site, position, text, next_moment()))
+        except Exception:
+            generator_failures.append(GeneratorFailure(site, position, next_moment()))
             raise
 
     return original(tf.autograph.experimental.do_not_convert(generator_py_func), *args, **kwargs)

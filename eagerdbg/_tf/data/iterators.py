@@ -27,8 +27,8 @@ class Listener(Protocol):
     def opening(self, variant: Variant, iterator: Handle) -> contextlib.AbstractContextManager[Variant]:
         """Around the opening of an iterator. Gives the variant that it is to run, in place of the one given."""
 
-    def failed(self, iterator: Handle, error: Exception) -> None:
-        """An error is coming out of an iterator that Python pulls."""
+    def failed(self, iterator: Handle, error: Exception) -> bool:
+        """An error is coming out of an iterator that Python pulls. True pulls again, in place of raising it."""
 
     def tracked(self, iterator: Handle) -> None:
         """An iterator has become part of something that a checkpoint can save."""
@@ -105,12 +105,13 @@ def install(patches: Patches, listener: Listener) -> None:
             return original(runnable, iterator, *args, **kwargs)
 
     def pull(original: Any, iterator: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return original(iterator, *args, **kwargs)
-        except messages.OP_ERRORS as error:
-            if not isinstance(error, tf.errors.OutOfRangeError):
-                listener.failed(iterator._iterator_resource, error)
-            raise
+        while True:
+            try:
+                return original(iterator, *args, **kwargs)
+            except messages.OP_ERRORS as error:
+                is_end = isinstance(error, tf.errors.OutOfRangeError)
+                if is_end or not listener.failed(iterator._iterator_resource, error):
+                    raise
 
     def track(original: Any, owner: Any, trackable: Any, *args: Any, **kwargs: Any) -> Any:
         iterator = trackable._iterator if isinstance(trackable, dataset_ops.NumpyIterator) else trackable

@@ -71,6 +71,10 @@ def picked(positions: tuple[int, ...], *tensors: TfTensor) -> Tensors:
     return [tensors[position] for position in positions]
 
 
+def _last(*tensors: TfTensor) -> Tensors:
+    return [tensors[-1]]
+
+
 def as_list(shape: Any) -> list[int | None] | None:
     """A shape in the form to give an eager op as an attr.
 
@@ -185,6 +189,12 @@ class Stream:
         functions, extras = zip(key.over(self.specs), reduce.over([NUMBER, HANDLE]), size.over([NUMBER]), strict=True)
         attrs = dict(zip(("key_func", "reduce_func", "window_size_func"), functions, strict=True))
         return _stage_with_functions(experimental.group_by_window_dataset, (self.variant, *extras), specs, **attrs)
+
+    def in_runs(self, size: Any) -> "Stream":
+        """The same elements, held back until there are `size` of them. An error comes out at once, and costs none."""
+        key = GraphFunction(_last, (NUMBER,), extras=(_int64(0),))
+        length = GraphFunction(_last, (NUMBER,), extras=(_int64(size),))
+        return self.group_by_window(key, GraphFunction(_last, (HANDLE,)), length, self.specs)
 
     def batch(self, size: Any, drop_remainder: Any = False) -> "Stream":
         specs = tuple(spec._batch(None) for spec in self.specs)

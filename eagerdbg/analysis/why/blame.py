@@ -24,7 +24,7 @@ def with_batch(finding: Finding, record: ElementSeen | ElementFailed | None) -> 
 
 def with_element(finding: Finding, record: ElementSeen | ElementFailed | None) -> Finding:
     """An element as a whole is at fault only if it is no batch: a batch may have lost track of its rows."""
-    if record is None or batches.is_batch(record.tag):
+    if record is None or tags.is_batch(record.tag.encode()):
         return with_batch(finding, record)
     return dataclasses.replace(with_batch(finding, record), sources=tuple(dict.fromkeys(tags.sources(record.tag))))
 
@@ -98,7 +98,7 @@ def with_rows(trace: Trace, finding: Finding, origin: FaultOrigin, cause: Cause)
     if record is None:
         return finding
     element = tags.element(record.stage, record.index, record.tag)
-    if element.rows is None and not batches.is_batch(record.tag) and (op.element or origin.call):
+    if element.rows is None and not tags.is_batch(record.tag.encode()) and (op.element or origin.call):
         leaving = next((later.element for later in finding.path if later.type in DELIVERIES and later.element), None)
         batch = leaving or element
         if len(set(batch.rows or ())) > 2 and _spoils_every_row(trace, origin):

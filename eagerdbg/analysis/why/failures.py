@@ -7,8 +7,8 @@ from eagerdbg.analysis import overview
 from eagerdbg.analysis.notes import Note, NoteKind
 from eagerdbg.analysis.overview import GapKind
 from eagerdbg.analysis.values import is_bad
-from eagerdbg.analysis.why import blame, explanation
-from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.analysis.why import blame, explanation, proofs
+from eagerdbg.analysis.why.finding import Finding, Place
 from eagerdbg.analysis.why.origins import OriginSearch
 from eagerdbg.trace import layout, query
 from eagerdbg.trace.events import ElementFailed, RunError
@@ -64,6 +64,17 @@ def _of_element(failed: ElementFailed, error: RunError, summary: str, message: s
     return blame.with_element(finding, failed)
 
 
+def _with_stage(trace: Trace, finding: Finding, failed: ElementFailed | None) -> Finding:
+    if failed is None:
+        return finding
+    if failed.place[1]:
+        code = query.code(trace, *failed.place)
+        finding = dataclasses.replace(finding, stage=failed.stage, stage_at=Place(*failed.place), _stage_code=code)
+    if failed.proof is None:
+        return finding
+    return dataclasses.replace(proofs.applied(finding, failed.proof), rows=finding.rows)
+
+
 def finding_for(trace: Trace, search: OriginSearch) -> Finding | None:
     """None if the run did not fail."""
     error = overview.ending(trace)
@@ -75,13 +86,14 @@ def finding_for(trace: Trace, search: OriginSearch) -> Finding | None:
     # Past a gap, the last recorded op need not be the program's last.
     ran_on = gap is not None and overview.state(trace) is overview.State.FINISHED
     if op and op.error and _ended_the_run(op, op.index == len(trace.ops) - 1 and not ran_on, error):
-        return _of_op(trace, search, op, op.error.type)
+        failed = failed_element(trace, error) if error else None
+        return _with_stage(trace, _of_op(trace, search, op, op.error.type), failed)
     if error is None:
         return None
     message = error_text.without_bold(error.message)
     summary = what_ended(trace, error)
     if failed := failed_element(trace, error):
-        return _of_element(failed, error, summary, message)
+        return _with_stage(trace, _of_element(failed, error, summary, message), failed)
     file, line = error.place or (None, None)
     finding = Finding("found", summary, None, file, line, cause=" ".join([message, *error.notes]))
     if gap is None:

@@ -62,9 +62,13 @@ class Finding(Displayed):
     code: str = field(default="", repr=False)
     #: The user's line that created the Keras layer in which it happened, and the text of that line.
     built_at: Place | None = None
+    #: For an error in a pipeline: the stage, and the line that built it.
+    stage: str | None = None
+    stage_at: Place | None = None
     #: Where no op is to blame: what `diagnose` finds.
     problems: tuple[Problem, ...] = field(default=(), repr=False)
     _built_at_code: str = field(default="", repr=False)
+    _stage_code: str = field(default="", repr=False)
     _batch_role: BatchRole = field(default="one_of", repr=False)
     #: Whether the weights had grown out of all proportion.
     _diverged: bool = field(default=False, repr=False)
@@ -78,6 +82,7 @@ class Finding(Displayed):
         facts = {
             "line": self.file and f"{self.file}:{self.line}",
             "layer built at": self.built_at,
+            "stage": self.stage and f"{self.stage} at {self.stage_at}",
             "input": self.sources and tags.describe(self.sources),
             "suspects": self.suspects and tags.describe(self.suspects),
             "part": self.part,
@@ -132,6 +137,10 @@ def built_at_code(finding: Finding) -> str:
     return finding._built_at_code
 
 
+def stage_code(finding: Finding) -> str:
+    return finding._stage_code
+
+
 def has_diverged(finding: Finding) -> bool:
     return finding._diverged
 
@@ -154,6 +163,9 @@ def placed_as(finding: Finding, **told: Any) -> Finding:
         tried=finding.tried,
         built_at=finding.built_at,
         _built_at_code=finding._built_at_code,
+        stage=finding.stage,
+        stage_at=finding.stage_at,
+        _stage_code=finding._stage_code,
         _batch_role=finding._batch_role,
         _only_seen=finding._only_seen,
         **told,

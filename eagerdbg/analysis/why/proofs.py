@@ -8,17 +8,17 @@ from eagerdbg.trace import tags
 from eagerdbg.trace.events import Proof, ProofKind
 
 _TRIED = {
-    ProofKind.INPUTS: "it fails among healthy elements, and the step passes with a healthy one in its place",
-    ProofKind.ROWS: "the step passes without those rows, but no single input could be shown to spoil them",
+    ProofKind.INPUTS: "the fault comes again with it, and not with a healthy element in its place",
+    ProofKind.ROWS: "the fault needs this, but no single input could be shown to bring it",
     ProofKind.TOGETHER: "these fail together, and none of them does among healthy elements",
-    ProofKind.MANY: "many rows of the batch fail, each by itself, so no single one is to blame",
+    ProofKind.MANY: "many elements fail, each by itself, so no single one is to blame",
     ProofKind.CIRCUMSTANCE: "it looks like the others, and passes with other weights or other random draws",
     ProofKind.CHANCE: "the same records pass when the pipeline makes them again: it draws at random, or has state",
     ProofKind.NO_INPUT: "a batch of healthy elements fails too, so no input is to blame",
 }
-_SEVERAL = "each fails among healthy elements, and the step passes with healthy ones in their places"
-_NOT_ALL = "each fails among healthy elements, and the batch has more that do"
-_ONLY_PICKS = "the step passes without it, but the value is not its own"
+_SEVERAL = "the fault comes again with each, and not with healthy elements in their places"
+_NOT_ALL = "the fault comes again with each, and the batch has more such elements"
+_ONLY_PICKS = "the fault needs it, but the value is not its own"
 #: These would change all the inputs, or the training, for the sake of one element.
 _TOO_WIDE = None, Fix.SCALE_INPUTS, Fix.LOWER_RATE
 

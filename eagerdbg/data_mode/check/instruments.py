@@ -17,10 +17,10 @@ from eagerdbg.data_mode.check.plan import Use
 from eagerdbg.data_mode.check.stray_errors import StrayErrors
 from eagerdbg.data_mode.check.suspects import Eager, Watched
 from eagerdbg.data_mode.compiled.carried import Carried
-from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import Origin
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.python_streams import Item
+from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.label import StageLabel, blame_of
 from eagerdbg.data_mode.pipeline.stage import Stage, WholeStage
 

@@ -12,10 +12,10 @@ from eagerdbg._tf.data import Tensors, codec
 from eagerdbg._tf.data.codec import Codec
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled import matching, replay
-from eagerdbg.data_mode.compiled.elements import Element, NotRepeatable
 from eagerdbg.data_mode.compiled.matching import Logged
 from eagerdbg.data_mode.compiled.origins import Lookup
-from eagerdbg.data_mode.compiled.pipelines import unseen
+from eagerdbg.data_mode.pipeline.elements import Element, NotRepeatable
+from eagerdbg.data_mode.pipeline.unseen import unseen
 from eagerdbg.experiment.rows import Changes
 from eagerdbg.trace import tags
 
@@ -135,6 +135,10 @@ class Batch:
         names = [share.part_names() for share in self.shares]
         places = matching.places(self.tensors, [share.parts(share.logged.flat) for share in self.shares])
         return {id(self.tensors[position]): names[share][at] for position, (share, at) in places.items()}
+
+    def whole_elements(self) -> list[LoggedRows]:
+        """One share of each element, as several may be runs of one element's rows."""
+        return list({(share.logged.pipeline, share.logged.number): share for share in self.shares}.values())
 
     def made(self) -> list[Element]:
         if any(share.doubtful for share in self.shares):

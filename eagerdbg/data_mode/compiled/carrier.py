@@ -13,11 +13,11 @@ from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import Specs, Stream
 from eagerdbg._tf.types import Graph
 from eagerdbg.data_mode.compiled.carried import Carried, NoIds, taps_of
-from eagerdbg.data_mode.compiled.elements import NotRepeatable
-from eagerdbg.data_mode.compiled.functions import TracedFunction, has_effects
 from eagerdbg.data_mode.compiled.origins import Origin, Unknown
 from eagerdbg.data_mode.compiled.starts import Outer
 from eagerdbg.data_mode.compiled.taps import Tap
+from eagerdbg.data_mode.pipeline.elements import NotRepeatable
+from eagerdbg.data_mode.pipeline.functions import TracedFunction, has_effects
 from eagerdbg.data_mode.pipeline.stage import Stage, noted_stages, stage_of
 
 BUILT_EARLIER = "the dataset was built before the guard was on; call eagerdbg.enable_guard() before building it"
@@ -116,6 +116,8 @@ class Carrier:
     is_private: bool = False
     #: Whether every stage that can fail gets a tap.
     taps_all: bool = False
+    #: Whether a batch keeps the rows that it has gathered when the next one fails.
+    keeps_rows_on_error: bool = False
     parent: "Carrier | None" = None
     outer: Outer | None = None
     outer_ids: Tensors = field(default_factory=list)

@@ -4,23 +4,26 @@ Functions, filters and batching are the script's. The stages that only choose an
 `take`, are passed over, since the saved batch has settled both. Each stage does its part in `Stage.rerun`.
 """
 
+import collections
 import contextlib
 import copy
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import tensorflow as tf
 
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import Tensors, Variant, bodies, calls
+from eagerdbg._tf.data import Variant, bodies, calls
 from eagerdbg._tf.data.calls import Call
-from eagerdbg.data_mode.compiled import elements, matching
-from eagerdbg.data_mode.compiled.elements import NOTHING, Element, How, NotRepeatable
-from eagerdbg.data_mode.compiled.functions import TracedFunction
+from eagerdbg.data_mode.compiled.failed_element import PipelineFailure
 from eagerdbg.data_mode.compiled.origins import Lookup
+from eagerdbg.data_mode.compiled.present import Now
+from eagerdbg.data_mode.pipeline import culprits, elements
+from eagerdbg.data_mode.pipeline.elements import NOTHING, Element, How, NotRepeatable
+from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.stage import Stage, noted_stages, stage_of
 from eagerdbg.graphs import saving
 from eagerdbg.graphs.saving import Reader
@@ -32,7 +35,12 @@ class Misfit(Exception):
 
 
 class Raised(Exception):
-    """A stage fails on a record. The message says which."""
+    """A stage fails on a record."""
+
+    def __init__(self, failure: PipelineFailure) -> None:
+        source = tags.describe(tags.sources(failure.tag)) if failure.making else "them"
+        super().__init__(f"{failure.stage} fails on {source}: {messages.first_line(failure.error)}")
+        self.failure = failure
 
 
 @dataclass(frozen=True)
@@ -54,14 +62,13 @@ def needs_other_records(stage: Stage) -> Misfit:
     return Misfit(f"what {stage.label} gives depends on records that were not saved")
 
 
-def saved_record(stage: Stage, saved: Element) -> Element:
-    """For a stage that starts a pipeline: the saved record, if it could have given that."""
+def check_record(stage: Stage, saved: Element) -> None:
+    """For a stage that starts a pipeline: raises Misfit unless it could have given the saved record."""
     if saved.how is not How.RECORD or (saved.position and saved.position.kind != stage.call.site.method):
         raise made_otherwise(stage)
     specs = stage.specs
     if len(specs) != len(saved.tensors) or not all(map(tf.TensorSpec.is_compatible_with, specs, saved.tensors)):
         raise Misfit(f"{stage.label} gives other dtypes or shapes than the saved records have")
-    return dataclasses.replace(saved, inputs=())
 
 
 def saved_rows(stage: Stage, saved: Element) -> Sequence[Element]:
@@ -71,15 +78,6 @@ def saved_rows(stage: Stage, saved: Element) -> Sequence[Element]:
     if saved.how is not How.RECORD or not tags.has_rows(saved.tag):
         raise made_otherwise(stage)
     return [Element(row.tag, row.tensors) for row in elements.rows_of(saved)]
-
-
-def is_still_there(saved: Element, own: Callable[[], Tensors]) -> bool:
-    """Whether the script's arrays have the saved record where the real run had it. `own` reads it from them."""
-    try:
-        pairs = list(zip(own(), saved.tensors, strict=True))
-    except (NotRepeatable, ValueError, IndexError, *messages.OP_ERRORS):
-        return False
-    return all(matching.has_value(old) and matching.same(*map(matching.array_of, (new, old))) for new, old in pairs)
 
 
 def outline(rows: Sequence[Element]) -> Element:
@@ -97,13 +95,33 @@ def in_batches(rows: list[Element], sizes: Sequence[int], are_full: bool) -> Ite
         start += size
 
 
+def records_in(saved: Element) -> list[Element]:
+    """Those of an outline."""
+    return [saved] * (saved.how is How.RECORD) + [record for given in saved.inputs for record in records_in(given)]
+
+
 class Rerun:
-    def __init__(self, read: Reader) -> None:
-        """`read` gives the bytes of a file that a function reads."""
+    def __init__(self, read: Reader, records: Sequence[Element], unchanged_files: Container[str]) -> None:
+        """`read` gives the bytes of a file that a function reads. `records` are all the saved ones."""
         self._read = read
+        self.records = records
+        self.unchanged_files = unchanged_files
         self.lookup = Lookup()
-        #: Whether a saved record was made by the program, which may now make another in its place.
-        self.has_stale_records = False
+        #: How many random ops of each type the functions have.
+        self.seeded = collections.Counter[str]()
+        #: What the script now gives for each saved record that has been asked for.
+        self.found: dict[Element, Now] = {}
+        #: Whether that takes the place of the saved record.
+        self.uses_repairs = False
+        #: Whether the records are only looked for, and a stage that fails on one drops it.
+        self.only_looks = False
+
+    def start(self, saved: Element, look: Callable[[], Now]) -> list[Element]:
+        """What a stage that starts a pipeline gives for a saved record."""
+        if saved not in self.found:
+            self.found[saved] = look()
+        records = self.found[saved].records() if self.uses_repairs else [saved]
+        return [dataclasses.replace(record, inputs=()) for record in records]
 
     def run(self, variant: Variant, saved: Element, scope: Scope | None = None) -> list[Element]:
         """What a dataset makes of a part of the saved batch's outline."""
@@ -117,11 +135,14 @@ class Rerun:
             raise Misfit(f"records cannot be taken through {calls.name_of(variant) or 'one of its stages'}")
         stage = stage_of(variant)
         try:
-            return stage.rerun(self, saved, scope)
+            with contextlib.suppress(*([Raised, *messages.OP_ERRORS] if self.only_looks else [])):
+                return stage.rerun(self, saved, scope)
+            return []
         except NotRepeatable:
             raise Misfit(f"{stage.label} needs an outer element that was not saved") from None
         except messages.OP_ERRORS as error:
-            raise Raised(f"{stage.label} fails on them: {messages.first_line(error)}") from None
+            tag = tags.join(record.tag for record in records_in(saved))
+            raise Raised(PipelineFailure(stage.label, tags.mixed(tags.rows([tag])), None, error)) from None
 
     def function(self, call: Call, name: str = "f") -> TracedFunction:
         """A function of a stage, which reads the saved files."""
@@ -132,18 +153,20 @@ class Rerun:
                 return function
             reading = copy.copy(function)
             reading.keeps_rows = function.keeps_rows
-            reading.traced = saving.load(saving.save(function.traced), self._read)
+            reading.traced = saving.load(saving.save(function.traced), self._read, self.seeded)
             return reading
 
         return self.lookup.once((call, name), make)
 
     def call(self, function: TracedFunction, given: Element, scope: Scope) -> Element:
         """What a function gives for one element."""
+        captured = scope.outer.value_of(function.captured)
         try:
-            return elements.called(function, given, scope.outer.value_of(function.captured))
+            return elements.called(function, given, captured)
         except messages.OP_ERRORS as error:
-            source = tags.describe(tags.sources(given.tag))
-            raise Raised(f"{function.label} fails on {source}: {messages.first_line(error)}") from None
+            making = Element(given.tag, [], how=How.CALL, inputs=[given], function=function, captured=captured)
+            proof = culprits.of_error(functools.partial(function, captured=captured), error, [(given, [])])
+            raise Raised(PipelineFailure(function.label, given.tag, None, error, proof, making)) from None
 
     def inside(self, function: TracedFunction, outer: Element, scope: Scope) -> Scope:
         """The scope of a function that builds a dataset for an `outer` element."""

@@ -14,10 +14,10 @@ from eagerdbg._tf.data import Tensors
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import Specs, Stream
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.compiled import elements
-from eagerdbg.data_mode.compiled.elements import Element, NotRepeatable
 from eagerdbg.data_mode.compiled.files import FileCursor
-from eagerdbg.data_mode.compiled.functions import TracedFunction
+from eagerdbg.data_mode.pipeline import elements
+from eagerdbg.data_mode.pipeline.elements import Element, NotRepeatable
+from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.trace import tags
 
 #: One NumPy value for each id tensor; for a window's, the variant tensor itself.

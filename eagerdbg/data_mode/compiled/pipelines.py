@@ -31,18 +31,14 @@ from eagerdbg.data_mode.compiled import carrier
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import Carrier
 from eagerdbg.data_mode.compiled.origins import Unknown
+from eagerdbg.data_mode.pipeline import functions
 from eagerdbg.data_mode.pipeline.stage import stage_of
+from eagerdbg.data_mode.pipeline.unseen import unseen
+from eagerdbg.training.phases import Phase, Phases
 
 #: How many pipelines keep their logs when no iterator is reading them.
 _IDLE_LOGS = 4
 CHECKPOINTED = "its iterator is in a checkpoint, which has to stay readable without eagerdbg"
-
-
-@contextlib.contextmanager
-def unseen() -> Iterator[None]:
-    """Around our own ops: eager, on the host, and no part of what is recorded or noted."""
-    with tf.init_scope(), tf.device("CPU:0"), pause.paused(), call_notes.plain():
-        yield
 
 
 class Pipeline:
@@ -51,6 +47,9 @@ class Pipeline:
         self.spec: Spec = dataset.element_spec
         self._registry = registry
         self.log: Ring | None = None
+        self.keeps_rows_on_error = False
+        #: As of its last iterator.
+        self.phase: Phase | None = None
         self.dataset = weakref.ref(dataset)
         #: These are about its last iterator.
         self.opened_at = self.count_at_opening = self.errors = 0
@@ -69,7 +68,8 @@ class Pipeline:
     def carried(self) -> Carried:
         try:
             with unseen():
-                return Carrier().carry(self.plain)
+                skips = self.keeps_rows_on_error = self._registry.skips_errors
+                return Carrier(taps_all=skips, keeps_rows_on_error=skips).carry(self.plain)
         except Exception as error:
             # Whatever went wrong, the program still gets its data.
             why = f"eagerdbg could not add ids to this pipeline ({type(error).__name__}: {str(error)[:200]})"
@@ -130,12 +130,16 @@ class Pipeline:
     def opened(self) -> None:
         assert self.log is not None
         self.errors = 0
-        self.opened_at = call_notes.next_moment()
         self.count_at_opening = self.log.count()
         for tap in self.carried.taps:
-            tap.count_at_opening, tap.opened_at = tap.ring.count(), self.opened_at
+            tap.count_at_opening = tap.ring.count()
         for call in self.calls:
             call.notes["openings"] = call.notes.get("openings", 0) + 1
+
+    @functools.cached_property
+    def likeness(self) -> int:
+        """The same for pipelines whose functions compute the same."""
+        return hash(tuple(functions.likeness(function) for call in self.calls for function in call.functions))
 
     @property
     def calls(self) -> list[calls.Call]:
@@ -188,9 +192,12 @@ class Registry:
     def __init__(self) -> None:
         self.is_on = False
         self.depth = Depth()
+        self.phases = Phases()
         #: Gives the elements that a pipeline's iterators are to have in place of its own, if any.
         self.stand_in: Callable[[Pipeline], Stream | None] = lambda _: None
-        self.error_callbacks: list[Callable[[Exception], None]] = []
+        #: Whether the pipelines that start from here on are built so that they can go on after an error.
+        self.skips_errors = False
+        self.error_callbacks: list[Callable[[Exception], bool]] = []
         self.logged: weakref.WeakSet[Pipeline] = weakref.WeakSet()
         #: The last ones stay, as a fault may show when the epoch is over and the dataset gone.
         self._recent: collections.deque[Pipeline] = collections.deque(maxlen=_IDLE_LOGS)
@@ -201,6 +208,7 @@ class Registry:
 
     def forget(self) -> None:
         self.is_on = False
+        self.phases = Phases()
         for pipeline in list(self.logged):
             if pipeline.log is not None:
                 with unseen():
@@ -257,6 +265,10 @@ class Registry:
             return
         runnable = pipeline.for_iterator
         with unseen():
+            pipeline.phase = self.phases.begin(pipeline.likeness)
+            pipeline.opened_at = call_notes.next_moment()
+            for call in pipeline.calls:
+                functions.note_first_values(call)
             other = self.stand_in(pipeline)
         if other:
             yield other.variant
@@ -272,13 +284,12 @@ class Registry:
         with progress.opening():
             yield runnable
 
-    def failed(self, iterator: Handle, error: Exception) -> None:
+    def failed(self, iterator: Handle, error: Exception) -> bool:
         if (opening := iterators.note_of(iterator)) is not None:
             opening.pipeline.errors += 1
             vars(error)["_eagerdbg_opening"] = weakref.ref(opening.pipeline)
         vars(error)["_eagerdbg_has_ids"] = opening is not None and opening.has_ids
-        for callback in list(self.error_callbacks):
-            callback(error)
+        return any(callback(error) for callback in list(self.error_callbacks))
 
     def behind(self, error: Exception) -> list[Pipeline]:
         """The pipelines that an error may have come out of, the likeliest first."""

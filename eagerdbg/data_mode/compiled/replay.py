@@ -7,9 +7,9 @@ import tensorflow as tf
 from eagerdbg._tf import messages
 from eagerdbg._tf.data import Tensors, bodies, codec
 from eagerdbg._tf.ops import pause
-from eagerdbg.data_mode.compiled import elements
-from eagerdbg.data_mode.compiled.elements import Element, How, NotRepeatable
-from eagerdbg.data_mode.compiled.functions import TracedFunction
+from eagerdbg.data_mode.pipeline import elements
+from eagerdbg.data_mode.pipeline.elements import Element, How, NotRepeatable
+from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.stage import class_of
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions import traced

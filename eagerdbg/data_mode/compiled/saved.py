@@ -7,16 +7,20 @@ The data are dicts, lists, strings, numbers and bytes:
     functions   each with its stage, its place and its graph
     files       [name, bytes] for each file that a function read
     steps       the making of the batch, each step after its inputs: see `How`. A record has its tensors and its tag
-    batches     the steps that gave the step's input
+    batches     the steps that gave the step's input, or the one that raised; then `controls` are inputs that did not
     pipelines   how many datasets those batches came from, and `parts`, how many flat tensors the first batch has
+    variables   the name and the first value of each variable among `captured`
+    phase       which of the program's pipelines it is, and `stamps`, the size and time of each file of records
     exact       whether the steps gave the very values of that input, which they do not if a function draws at random
 """
 
+import collections
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -25,21 +29,26 @@ from eagerdbg._tf.data import bodies, stage_table
 from eagerdbg._tf.data.calls import Call, CallSite
 from eagerdbg._tf.ops import kernels
 from eagerdbg._tf.types import Handle, TfTensor
-from eagerdbg.data_mode.compiled import elements, matching, replay, selection
+from eagerdbg.data_mode.compiled import matching, replay, selection
 from eagerdbg.data_mode.compiled.batch import Batch
-from eagerdbg.data_mode.compiled.elements import Element, How, NotRepeatable, Position
-from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import Lookup
-from eagerdbg.data_mode.compiled.pipelines import unseen
+from eagerdbg.data_mode.compiled.pipelines import Pipeline
 from eagerdbg.data_mode.compiled.sources import Unknown
+from eagerdbg.data_mode.pipeline import elements, functions
+from eagerdbg.data_mode.pipeline.elements import Element, How, NotRepeatable, Position
+from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.stage import class_of
+from eagerdbg.data_mode.pipeline.unseen import unseen
 from eagerdbg.errors import TraceError
+from eagerdbg.experiment import trial
 from eagerdbg.experiment.rows import Changes
 from eagerdbg.graphs import effects, saving
 from eagerdbg.graphs.saving import Reader
 from eagerdbg.trace import tags
+from eagerdbg.training import variables
 
 Data = dict[str, Any]
+_CONTROLS = "controls"
 _DAMAGE = LookupError, TypeError, ValueError, AttributeError
 
 
@@ -94,7 +103,7 @@ def _table(handle: Handle, function: TracedFunction) -> tuple[TfTensor, TfTensor
 
 class _Writer:
     def __init__(self) -> None:
-        self.data: Data = {"tensors": [], "captured": [], "functions": [], "files": [], "steps": []}
+        self.data: Data = {"tensors": [], "captured": [], "functions": [], "files": [], "steps": [], "variables": []}
         self._indices: dict[object, int] = {}
 
     def _add(self, table: str, key: object, make: Any) -> int:
@@ -114,6 +123,9 @@ class _Writer:
             if value.dtype != tf.resource:
                 return {"tensor": self._tensor(value)}
             if (dtype := kernels.variable_dtype(value)) is not None:
+                first = functions.first_value(value)
+                about = {"name": variables.name_of(value), "captured": len(self.data["captured"])}
+                self.data["variables"].append(about | {"first": None if first is None else self._tensor(first)})
                 return {"variable": self._tensor(tf.raw_ops.ReadVariableOp(resource=value, dtype=dtype))}
             keys, values = _table(value, function)
             return {"keys": self._tensor(keys), "values": self._tensor(values)}
@@ -152,6 +164,13 @@ class _Writer:
         return self._add("steps", element, lambda: self._step(element))
 
 
+class SavedVariable(NamedTuple):
+    name: str
+    value: TfTensor
+    #: When the pipeline was first opened, if it is small.
+    first: TfTensor | None
+
+
 class Reading:
     """Makes the saved steps' elements."""
 
@@ -160,6 +179,16 @@ class Reading:
         self.files: dict[bytes, bytes] = dict(data["files"])
         self._read = read or self.files.__getitem__
         self._lookup = Lookup()
+        #: How many random ops of each type its functions have.
+        self.seeded = collections.Counter[str]()
+
+    def variables(self) -> list[SavedVariable]:
+        found = []
+        for about in self._data.get("variables", ()):
+            value = self.tensor(self._data["captured"][about["captured"]]["variable"])
+            first = None if about["first"] is None else self.tensor(about["first"])
+            found.append(SavedVariable(about["name"], value, first))
+        return found
 
     def tensor(self, index: int) -> TfTensor:
         def parse() -> TfTensor:
@@ -188,7 +217,7 @@ class Reading:
     def _function(self, index: int, captured: list[TfTensor]) -> TracedFunction:
         def make() -> TracedFunction:
             saved = self._data["functions"][index]
-            traced = bodies.with_captured(saving.load(saved["graph"], self._read), captured)
+            traced = bodies.with_captured(saving.load(saved["graph"], self._read, self.seeded), captured)
             named = saved["name"] and SimpleNamespace(name=str(saved["name"]))
             site = CallSite(str(saved["stage"]), (str(saved["place"][0]), int(saved["place"][1])), named)
             function = TracedFunction(traced, captured, site)
@@ -237,15 +266,42 @@ class Reading:
             return self._stored(step, inputs)
         return Element(tags.NONE, [], how=how, inputs=inputs, number=step["number"])
 
-    def batches(self, in_outline: bool = False) -> list[Element]:
-        """An outline leaves out the functions, and runs nothing: only its records have tensors."""
-        made: list[Element] = []
+    def _made(self, make: Callable[[Data, list[Element]], Element], key: str) -> list[Element]:
+        def step(index: int) -> Element:
+            if index not in made:
+                about = self._data["steps"][index]
+                if not all(0 <= given < index for given in about["inputs"]):
+                    raise ValueError("a step comes before its input")
+                made[index] = make(about, list(map(step, about["inputs"])))
+            return made[index]
+
+        made: dict[int, Element] = {}
         try:
-            for step in self._data["steps"]:
-                made.append((self._outline if in_outline else self._run)(step, [made[at] for at in step["inputs"]]))
-            return [made[at] for at in self._data["batches"]]
+            return list(map(step, self._data.get(key, ()) if key == _CONTROLS else self._data[key]))
         except _DAMAGE as error:
             raise TraceError(f"the saved input is damaged ({type(error).__name__}: {error})") from None
+
+    def batches(self) -> list[Element]:
+        return self._made(self._run, "batches")
+
+    def outlines(self, of_controls: bool = False) -> list[Element]:
+        """An outline leaves out the functions, and runs nothing: only its records have tensors."""
+        return self._made(self._outline, _CONTROLS if of_controls else "batches")
+
+    def failing(self) -> Element:
+        """For a saved failure: the call or the batch that raises, with its inputs. No call of Python is saved."""
+        last = self._data["steps"][self._data["batches"][0]]
+
+        def up_to_it(step: Data, inputs: list[Element]) -> Element:
+            if step is not last:
+                return self._run(step, inputs)
+            if How(step["how"]) is not How.CALL:
+                return Element(tags.NONE, [], how=How(step["how"]), inputs=inputs)
+            captured = list(map(self._captured, step["captured"]))
+            function = self._function(step["function"], captured)
+            return Element(tags.NONE, [], how=How.CALL, inputs=inputs, function=function, captured=captured)
+
+        return self._made(up_to_it, "batches")[0]
 
 
 def _are_same(first: list[TfTensor], second: list[TfTensor]) -> bool:
@@ -259,22 +315,45 @@ def record_files(data: Data) -> set[str]:
     return {source.file for source in sources if source.file}
 
 
-def _save(batch: Batch) -> Data:
+def stamp(file: str) -> list[int] | None:
+    """What shows that a local file has not been written to."""
+    with contextlib.suppress(OSError, ValueError):
+        status = os.stat(file.removeprefix("file://"))
+        return [status.st_size, status.st_mtime_ns]
+    return None
+
+
+def _written(made: Sequence[Element], pipelines: Sequence[Pipeline], controls: Sequence[Element] = ()) -> Data:
     writer = _Writer()
-    files = dict[bytes, bytes]()
-    shares = list({(share.logged.pipeline, share.logged.number): share for share in batch.shares}.values())
     data = writer.data
-    data["batches"] = [writer.add(share.made) for share in shares]
-    data["parts"] = shares[0].logged.pipeline.carried.count
-    data["pipelines"] = len({share.logged.pipeline for share in shares})
-    data["selection"] = selection.describe(shares[0].logged.pipeline.plain, record_files(data))
+    data["batches"] = list(map(writer.add, made))
+    data[_CONTROLS] = list(map(writer.add, controls))
+    data["parts"] = pipelines[0].carried.count
+    data["pipelines"] = len(set(pipelines))
+    data["selection"] = selection.describe(pipelines[0].plain, record_files(data))
+    data["stamps"] = [[file, stamp(file)] for file in sorted(record_files(data))]
+    data["phase"] = pipelines[0].phase and dataclasses.asdict(pipelines[0].phase)
+    return data
+
+
+def _keeping_files(data: Data) -> Reading:
+    """It adds to the data each file that its functions read."""
+    files = dict[bytes, bytes]()
 
     def read(name: bytes) -> bytes:
-        return files.setdefault(name, tf.io.read_file(name).numpy())
+        if name not in files:
+            files[name] = tf.io.read_file(name).numpy()
+            data["files"].append([name, files[name]])
+        return files[name]
 
-    pairs = zip(Reading(data, read).batches(), shares, strict=True)
-    data["exact"] = all(_are_same(made.tensors, share.logged.tensors[: len(made.tensors)]) for made, share in pairs)
-    data["files"] = list(map(list, files.items()))
+    return Reading(data, read)
+
+
+def _save(batch: Batch) -> Data:
+    shares = batch.whole_elements()
+    data = _written([share.made for share in shares], [share.logged.pipeline for share in shares])
+    pairs = zip(_keeping_files(data).batches(), shares, strict=True)
+    data["exact"] = all(_are_same(made.tensors, share.logged.flat) for made, share in pairs)
     return data
 
 
@@ -286,6 +365,19 @@ def save(batch: Batch) -> Data | Unknown:
             return Unknown("the batch cannot be made again from its records, as after a scan or from a cache file")
         except (TraceError, *messages.OP_ERRORS) as error:
             return Unknown(f"making the batch again from its records failed ({messages.first_line(error)})")
+
+
+def save_failure(making: Element, pipeline: Pipeline, controls: Sequence[Element]) -> Data:
+    """`making` is a call or a batch that raises, and `controls` are inputs of the same stage that do not."""
+    with unseen():
+        data = _written([making], [pipeline], controls)
+        trial.error_of(_keeping_files(data).batches)
+    return data
+
+
+def calls_python(data: Data) -> bool:
+    """Whether a result of a function stands for that function, which could not be saved."""
+    return any(step["how"] == How.RESULT.value for step in data["steps"])
 
 
 def libraries(data: Data) -> list[Any]:
@@ -303,8 +395,9 @@ def node_lines(data: Data) -> Iterator[tuple[str, int]]:
 
 
 def source_files(data: Data) -> list[str]:
-    """The files that have the lines of the saved functions."""
+    """The files that have the lines of the saved functions, and those that opened the pipeline."""
     files = [function["place"][0] for function in data["functions"]]
+    files += [file for file, _ in data["phase"]["stack"]] if data.get("phase") else []
     return files + [file for file, _ in node_lines(data)]
 
 

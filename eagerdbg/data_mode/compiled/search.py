@@ -1,10 +1,11 @@
 """Derives the sources of a pipeline that ran without ids, from one whole pass over a copy that has them.
 
 The copy cannot go in the program's order. So a row is named only if one element of the pass alone gives its very
-values, and an error only if one element alone raises it.
+values. For an error, the first element is named that fails with one of its type.
 """
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import time
@@ -17,18 +18,20 @@ import tensorflow as tf
 from eagerdbg._tf import messages
 from eagerdbg._tf.data import Dataset, Tensors, call_notes, earlier, iterators, rings
 from eagerdbg._tf.data.streams import Stream
-from eagerdbg.data_mode.compiled import failures, matching
+from eagerdbg.data_mode.compiled import matching
 from eagerdbg.data_mode.compiled.batch import LoggedRows
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import Carrier, IdContext
-from eagerdbg.data_mode.compiled.elements import NotRepeatable
-from eagerdbg.data_mode.compiled.failures import PipelineFailure
+from eagerdbg.data_mode.compiled.failed_element import PipelineFailure
 from eagerdbg.data_mode.compiled.matching import Logged
 from eagerdbg.data_mode.compiled.origins import Ids, Lookup, key_of
 from eagerdbg.data_mode.compiled.pipelines import Pipeline, registry
+from eagerdbg.data_mode.compiled.suspects import Suspects
+from eagerdbg.data_mode.pipeline.elements import NotRepeatable
+from eagerdbg.experiment import trial
+from eagerdbg.experiment.trial import Outcome
 
 SEARCH_SECONDS = 30.0
-_FAILURES_NAMED = 4
 #: The datasets whose pass has once run out of time.
 _too_long = weakref.WeakSet[Dataset]()
 
@@ -117,18 +120,10 @@ def shares(dataset: Dataset, given: Tensors) -> list[LoggedRows]:
 
 
 def failure(dataset: Dataset, error: Exception) -> PipelineFailure | None:
-    carried = _copy(dataset, Carrier(functools.partial(_in_search, False), is_copy=True, taps_all=True)).carried
-    found: dict[bytes, PipelineFailure] = {}
-    try:
-        for again in _one_pass(dataset, carried.stream):
-            if isinstance(again, Exception) and failures.is_same(again, error):
-                found |= {
-                    failure.tag: failure for failure in failures.Trial(error, carried.taps, Lookup()).failures(False)
-                }
-                if len(found) >= _FAILURES_NAMED:
-                    break
-    except TimeoutError:
-        return failures.one_of(list(found.values()), error) if found else None
-    if len(found) > 1:
-        return failures.one_of(list(found.values()), error)
-    return next((dataclasses.replace(failure, index=None) for failure in found.values()), None)
+    copy = _copy(dataset, Carrier(functools.partial(_in_search, False), is_copy=True, taps_all=True))
+    with contextlib.suppress(TimeoutError):
+        for again in _one_pass(dataset, copy.carried.stream):
+            is_alike = isinstance(again, Exception) and trial.of_error(again, error) is Outcome.FAULT
+            if is_alike and (found := Suspects(error, copy.carried.taps, Lookup()).first_failure()):
+                return dataclasses.replace(found, index=None, pipeline=copy)
+    return None

@@ -17,6 +17,7 @@ from eagerdbg.data_mode.pipeline.stage import Stage, stage_of
 _IDLE = {"input_dataset", "filenames", "buffer_size", "byte_offsets", "require_non_empty", "metadata", "name"}
 _IDLE |= {"output_types", "output_shapes"}
 _LONGEST = 60
+_LISTED = "{} among its files"
 
 
 def _all_stages(variant: Variant) -> Iterator[Stage]:
@@ -68,7 +69,13 @@ def describe(variant: Variant, files: Collection[str]) -> list[str]:
     for stage in _all_stages(variant):
         lines += stage.selection()
         listed |= set(map(os.path.normpath, files)).intersection(_names_in(stage))
-    return lines + [f"{file} among its files" for file in sorted(listed)]
+    return lines + [_LISTED.format(file) for file in sorted(listed)]
+
+
+def without(lines: Sequence[str], files: Collection[str]) -> list[str]:
+    """A description that does not say whether these files are listed."""
+    left_out = {_LISTED.format(os.path.normpath(file)) for file in files}
+    return [line for line in lines if line not in left_out]
 
 
 def _few(lines: Sequence[str]) -> str:

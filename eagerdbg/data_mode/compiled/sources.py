@@ -12,13 +12,15 @@ from eagerdbg._tf.ops import tracing
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled import carrier, failures, matching, search
 from eagerdbg.data_mode.compiled.batch import Batch, LoggedRows
-from eagerdbg.data_mode.compiled.elements import NotRepeatable
-from eagerdbg.data_mode.compiled.failures import PipelineFailure
+from eagerdbg.data_mode.compiled.failed_element import PipelineFailure
 from eagerdbg.data_mode.compiled.origins import Lookup
-from eagerdbg.data_mode.compiled.pipelines import Depth, Pipeline, registry, unseen
+from eagerdbg.data_mode.compiled.pipelines import Depth, Pipeline, registry
+from eagerdbg.data_mode.pipeline.elements import NotRepeatable
+from eagerdbg.data_mode.pipeline.unseen import unseen
 from eagerdbg.trace import tags
+from eagerdbg.training.phases import Phase
 
-__all__ = ["Batch", "PipelineFailure", "Unknown", "explain", "find", "hooks", "keep", "on_error"]
+__all__ = ["Batch", "PipelineFailure"]
 
 _NOT_LOGGED = "the step's input is none of the last elements that a tf.data pipeline gave"
 
@@ -51,9 +53,25 @@ def keep(elements: int, size: int, patches: Patches) -> None:
     patches.set(registry, "depth", Depth(elements, size))
 
 
-def on_error(callback: Callable[[Exception], None], patches: Patches) -> None:
-    """Call back with each error that is about to come out of an iterator that Python pulls."""
+def open_phases() -> list[Phase]:
+    """Those of the pipelines that the program has an iterator of, or has opened last."""
+    pipelines = sorted(registry.logged, key=lambda pipeline: pipeline.opened_at)
+    in_use = [pipeline for pipeline in pipelines[:-1] if pipeline.iterators] + pipelines[-1:]
+    return [pipeline.phase for pipeline in in_use if pipeline.phase]
+
+
+def note_training() -> None:
+    """The pipelines that are first opened from here on do not feed the program's first step."""
+    registry.phases.has_trained = True
+
+
+def on_error(callback: Callable[[Exception], bool], patches: Patches, may_skip: bool = False) -> None:
+    """Call back with each error that is about to come out of an iterator that Python pulls. True skips it.
+
+    With `may_skip`, pipelines are built so that an error is quickly found, and costs no other element.
+    """
     hooks.hold(patches)
+    patches.set(registry, "skips_errors", may_skip)
     registry.error_callbacks.append(callback)
     patches.on_undo(registry.error_callbacks.remove, callback)
 

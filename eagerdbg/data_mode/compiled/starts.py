@@ -8,10 +8,10 @@ import tensorflow as tf
 from eagerdbg._tf.data import Tensors
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import Specs
-from eagerdbg.data_mode.compiled.elements import NOTHING, Element, NotRepeatable, Position
 from eagerdbg.data_mode.compiled.files import FileCursor
-from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import Ids, Lookup, Origin, key_of
+from eagerdbg.data_mode.pipeline.elements import NOTHING, Element, NotRepeatable, Position
+from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.label import label_of
 from eagerdbg.data_mode.pipeline.records import OpenFile
 

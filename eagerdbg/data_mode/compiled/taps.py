@@ -5,11 +5,11 @@ import tensorflow as tf
 
 from eagerdbg._tf.data import Tensors, bodies
 from eagerdbg._tf.data.calls import Call
-from eagerdbg._tf.data.rings import Limits, Ring
+from eagerdbg._tf.data.rings import Entry, Limits, Ring
 from eagerdbg._tf.data.streams import Specs
-from eagerdbg.data_mode.compiled.elements import Element, How, NotRepeatable
-from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import Derived, Ids, Lookup, Origin, as_ids, key_of
+from eagerdbg.data_mode.pipeline.elements import Element, How, NotRepeatable
+from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.label import label_of
 
 _LIMITS = Limits(least=64, most=4096, size=32 << 20)
@@ -29,8 +29,14 @@ class Tap(Derived):
         takes_names = function is not None and "ReadFile" in bodies.op_types(function.traced)
         self.ring = Ring(specs, _LIMITS._replace(text_size=_NAME_BYTES) if takes_names else _LIMITS, source.rows)
         self.is_exact = source.is_exact
-        #: How many elements had passed when the last iterator through here was opened, and that moment.
-        self.count_at_opening = self.opened_at = 0
+        #: How many elements had passed when the last iterator through here was opened.
+        self.count_at_opening = 0
+        #: The number of the last entry that has been found to fail. Those before it have been tried.
+        self.cleared = -1
+
+    def entries(self) -> list[Entry]:
+        """Those of the last iterator."""
+        return [entry for entry in self.ring.entries() if entry.number >= self.count_at_opening]
 
     def parts(self, tensors: Tensors) -> tuple[Tensors, Ids]:
         count = len(tensors) - self.width

@@ -20,15 +20,19 @@ from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.eager import dispatch, divergence, seeded_draws
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.frozen_names import Frozen
-from eagerdbg.data_mode.pipeline import rows
+from eagerdbg.data_mode.pipeline import culprits, rows
+from eagerdbg.data_mode.pipeline.elements import Element
 from eagerdbg.data_mode.pipeline.label import StageLabel, running
+from eagerdbg.data_mode.pipeline.unseen import unseen
 from eagerdbg.errors import OutputSpecError
+from eagerdbg.experiment import trial
 from eagerdbg.graphs import contents
 from eagerdbg.graphs.schedule import Schedule
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.functions import planned_draws
 from eagerdbg.op_callbacks.thread_state import StageCall, this_thread
 from eagerdbg.trace import tags
+from eagerdbg.trace.events import Proof
 
 __tracebackhide__ = True
 
@@ -103,6 +107,8 @@ class PythonFunction:
         self.compiled = False
         self._frozen = frozen
         self._calls = 0
+        #: The tag and the tensors of the last element that has gone well.
+        self._last_good: tuple[bytes, Tensors] | None = None
         self._comparing = not label.inner and users is not None
         self._draws: Schedule | None = None
         self._inner_name: Hashable | None = None
@@ -178,8 +184,22 @@ class PythonFunction:
             return run_for(self.label, stage_call, users, self._run_graph, tensors[:count], real)
         except Exception as error:
             if not dispatch.is_fatal(error):
-                self.label.blame(error, stage_call.index, stage_call.tag)
+                proof = self._narrowed(Element(stage_call.tag, tensors[:count]), real)
+                self.label.blame(error, stage_call.index, stage_call.tag, proof=proof)
             raise
+
+    def _narrowed(self, given: Element, real: dict[int, Any]) -> Proof | None:
+        """Which rows or files of an element that has failed are to blame. The trials run the graph, and not Python."""
+        if self.facts is None or not self.facts.repeatable or len(set(tags.sources(given.tag))) < 2:
+            return None
+
+        def run(tensors: Tensors) -> None:
+            graphs.call(self.graph_function, tensors, self._captured_by_graph(real))
+
+        healthy = [Element(self._last_good[0], self._last_good[1][: len(given.tensors)])] if self._last_good else []
+        with unseen():
+            error = trial.error_of(run, given.tensors)
+            return None if error is None else culprits.of_error(run, error, [(given, healthy)])
 
     def misfit(self, error: OutputSpecError, stage_call: StageCall) -> OutputSpecError:
         hint = [f"the spec was {self.spec_origin}; @eagerdbg.output_spec(...) states it"] if self.spec_origin else []
@@ -194,6 +214,7 @@ class PythonFunction:
         except OutputSpecError as error:
             raise self.misfit(error, stage_call) from None
         self._calls += 1
+        self._last_good = tag, tensors
         # Calls 1, 2, 4, 8... catch a function that diverges at all, at no cost to speak of.
         due = not self._calls & (self._calls - 1) or self.frozen_randomness or findings.collector is not None
         if due and self._comparing and self.comparable and not muting.is_muted():

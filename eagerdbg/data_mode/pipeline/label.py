@@ -19,6 +19,7 @@ from eagerdbg.op_callbacks import failed_stages, stream
 from eagerdbg.op_callbacks.stage_log import Counts
 from eagerdbg.op_callbacks.thread_state import StageCall
 from eagerdbg.trace import events, tags
+from eagerdbg.trace.events import Proof
 
 
 def name_of(function: Any) -> str:
@@ -158,8 +159,11 @@ class StageLabel:
     def stage_call(self, index: int | None, tag: bytes) -> StageCall:
         return StageCall(self.name, self._scope, self.place, index, tag)
 
-    def blame(self, error: BaseException, index: int | None, tag: bytes, *details: str) -> None:
+    def blame(
+        self, error: BaseException, index: int | None, tag: bytes, *details: str, proof: Proof | None = None
+    ) -> None:
         """Say on an exception which element it came from."""
+        tag = tag if proof is None else proof.tag.encode()
         position = "an element" if index is None else f"element {index}"
         lines = [f"eagerdbg: {position} failed in {self}", f"  source: {tags.describe(tags.sources(tag))}"]
         if hides_message(error):
@@ -171,7 +175,7 @@ class StageLabel:
             if not (muting.is_muted() or pause.state.aside):
                 where = self.outermost.id, self.name, self.place
                 what = first_line(error), type(error).__name__, bool(self.function)
-                stream.event(events.ElementFailed(*where, index, tag.decode(), *what))
+                stream.event(events.ElementFailed(*where, index, tag.decode(), *what, proof))
 
     def blame_upstream(self, error: BaseException) -> None:
         """For an error that comes straight from one of TensorFlow's kernels, which name no stage or element."""

@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from eagerdbg.data_mode.compiled.carried import Carried
     from eagerdbg.data_mode.compiled.carrier import IdContext
     from eagerdbg.data_mode.compiled.edited import Rerun, Scope
-    from eagerdbg.data_mode.compiled.elements import Element
     from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
     from eagerdbg.data_mode.eager.function import PythonFunction
     from eagerdbg.data_mode.eager.rule import DebugContext
+    from eagerdbg.data_mode.pipeline.elements import Element
 
 #: For each method, its classes in the order in which they were defined.
 classes: dict[str, list[type[Stage]]] = {}
@@ -128,6 +128,14 @@ class Stage:
     opens_datasets = False
     #: Whether it cuts batches up anew, as is done to share them among replicas.
     rebatches = False
+    #: Whether it makes one element of several, which it loses if the next one fails.
+    gathers_rows = False
+    #: Whether it takes one element of each input in each turn.
+    pairs_inputs = False
+
+    def reads_on_after(self, error: Exception) -> bool:
+        """For a stage that reads files: whether it stays in the file after this error."""
+        return False
 
     @property
     def reshuffles(self) -> bool:

@@ -1,5 +1,7 @@
 """The stage in which a strategy shards a dataset over its workers, by rewriting all that comes before."""
 
+import dataclasses
+
 from eagerdbg._tf.data import Variant, datasets
 from eagerdbg.data_mode.compiled import carrier
 from eagerdbg.data_mode.compiled.carried import Carried
@@ -27,7 +29,9 @@ class AutoShard(WholeStage):
         (source,) = self.call.inputs
         is_alone = int(context.call["num_workers"]) == 1
         if is_alone or all(stage.shards_alike_with_ids for stage in noted_stages(source)):
-            return super().with_ids(context.with_inputs(context.carrier.carry(source)))
+            # TensorFlow cannot shard through the stage that keeps a batch's rows.
+            builder = context.carrier if is_alone else dataclasses.replace(context.carrier, keeps_rows_on_error=False)
+            return super().with_ids(context.with_inputs(builder.carry(source)))
         why = "TensorFlow shards this dataset over workers by rewriting it; use distribute_datasets_from_function"
         carrier.keep_plain(source, why)
         return Carried(context.plain, Unknown(why))

@@ -26,12 +26,10 @@ from eagerdbg._tf.data.streams import HANDLE, TEXT, GraphFunction, Specs, Stream
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.check.plan import Use
-from eagerdbg.data_mode.compiled import edited, elements
+from eagerdbg.data_mode.compiled import edited
 from eagerdbg.data_mode.compiled.carried import Carried, mapped
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.edited import Rerun, Scope
-from eagerdbg.data_mode.compiled.elements import Element
-from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import (
     Batched,
     Mapped,
@@ -39,6 +37,9 @@ from eagerdbg.data_mode.compiled.origins import (
 from eagerdbg.data_mode.eager import dispatch, fused_batches
 from eagerdbg.data_mode.eager.debug_dataset import Caveat, Chain, DebugDataset
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.pipeline import elements
+from eagerdbg.data_mode.pipeline.elements import Element
+from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.label import StageLabel
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.data_mode.stages.functions import applied, taking_ids, watched_input
@@ -76,6 +77,13 @@ def _filled(batches: Carried, size: TfTensor) -> Carried:
     of_any_size = [tf.TensorSpec([None, *spec.shape[1:]] if spec.shape.rank else None, spec.dtype) for spec in specs]
     function = bodies.trace(fill, tuple(of_any_size))
     return Carried(streams.mapped_by(batches.stream, function, function.captured_inputs, specs), batches.origin)
+
+
+def _spared(context: IdContext, given: Carried) -> Carried:
+    """An error makes a batch throw away the rows that it has. So it is given no row until all of them are there."""
+    if not context.carrier.keeps_rows_on_error or context.carrier.parent is not None:
+        return given
+    return given.with_stream(given.stream.in_runs(context.call["batch_size"]))
 
 
 class _Gatherer:
@@ -134,6 +142,7 @@ class _Gatherer:
 
 
 class Gathering(Stage):
+    gathers_rows = True
     #: Whether it lays out rows of different shapes, rather than stacking them.
     pads = False
     #: Whether a short batch can be filled by taking its rows again.
@@ -166,7 +175,7 @@ class Gathering(Stage):
         return context.result(context.call, [given], self._batched_ids(context, given), origin)
 
     def pass_ids(self, context: IdContext) -> Carried:
-        return self.gather_ids(context, context.inputs[0].with_stackable_ids())
+        return self.gather_ids(context, _spared(context, context.inputs[0].with_stackable_ids()))
 
     def gather_tags(self, context: DebugContext, chain: Chain, label: StageLabel, spec: Spec, fused: bool) -> Stream:
         """The batches of a chain that ends in the stage with this `label` and `spec`.
@@ -296,7 +305,7 @@ class Batch(Gathering):
         given = context.inputs[0].with_stackable_ids()
         if context.carrier.taps_all and not all(spec.shape.is_fully_defined() for spec in given.specs):
             given = context.tapped(given, None)
-        return self.gather_ids(context, given)
+        return self.gather_ids(context, _spared(context, given))
 
     def in_search(self, context: IdContext, fills_batches: bool) -> Carried:
         if not fills_batches:

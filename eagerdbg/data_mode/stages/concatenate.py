@@ -14,10 +14,10 @@ from eagerdbg.data_mode.compiled import carrier, edited
 from eagerdbg.data_mode.compiled.carried import Carried, pick
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.edited import Rerun, Scope
-from eagerdbg.data_mode.compiled.elements import Element, How
 from eagerdbg.data_mode.compiled.origins import Chosen, Unknown
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.pipeline.elements import Element, How
 from eagerdbg.data_mode.pipeline.stage import Stage
 
 #: Above this many ids, those of a long chain of `concatenate` become one.

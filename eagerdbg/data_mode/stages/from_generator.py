@@ -18,20 +18,24 @@ from eagerdbg._tf.data.codec import Codec
 from eagerdbg._tf.data.streams import TEXT, Stream
 from eagerdbg.data_mode.check import feeds
 from eagerdbg.data_mode.check.instruments import Instruments
+from eagerdbg.data_mode.compiled import present
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
+from eagerdbg.data_mode.compiled.edited import Rerun, Scope
 from eagerdbg.data_mode.compiled.origins import (
     Ids,
     Lookup,
     Origin,
     as_ids,
 )
+from eagerdbg.data_mode.compiled.present import Now, State
 from eagerdbg.data_mode.eager import dispatch, frozen_names
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.function import after_call, outer_tag, run_for
 from eagerdbg.data_mode.eager.python_streams import Item, stream_from
 from eagerdbg.data_mode.eager.rule import DebugContext
 from eagerdbg.data_mode.pipeline import positions
+from eagerdbg.data_mode.pipeline.elements import Element
 from eagerdbg.data_mode.pipeline.label import StageLabel, name_of
 from eagerdbg.data_mode.stages.in_memory import Start
 from eagerdbg.errors import OutputSpecError
@@ -125,6 +129,17 @@ class FromGenerator(Start):
     is_repeatable = False
     may_be_endless = True
     comes_from_generator = True
+
+    def now(self, rerun: Rerun, saved: Element, scope: Scope) -> Now:
+        if self.is_inner:
+            return Now(saved, State.UNKNOWN)
+
+        def read() -> dict[Element, Now]:
+            own = [record for record in rerun.records if record.position is None]
+            last = max((source.index or 0 for record in own for source in tags.sources(record.tag)), default=0)
+            return present.in_generator(own, Stream(self.variant, self.specs), last)
+
+        return rerun.lookup.once(self, read).get(saved) or Now(saved, State.UNKNOWN)
 
     def in_debug_mode(self, context: DebugContext) -> DebugDataset:
         label = self.label

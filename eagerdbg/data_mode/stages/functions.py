@@ -8,10 +8,10 @@ from eagerdbg._tf.data.streams import FLAG, TEXT, GraphFunction, Specs, Stream
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
-from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.eager import seeded_draws
 from eagerdbg.data_mode.eager.debug_dataset import Chain, Step
 from eagerdbg.data_mode.eager.function import PythonFunction
+from eagerdbg.data_mode.pipeline.functions import TracedFunction
 
 __tracebackhide__ = True
 

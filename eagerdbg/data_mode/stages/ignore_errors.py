@@ -11,12 +11,12 @@ from eagerdbg.data_mode.check.plan import Use
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.edited import Raised, Rerun, Scope
-from eagerdbg.data_mode.compiled.elements import Element
 from eagerdbg.data_mode.eager import dispatch
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.findings import Fault, findings
 from eagerdbg.data_mode.eager.python_streams import Item
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.pipeline.elements import Element
 from eagerdbg.data_mode.pipeline.stage import Stage
 
 _TRYING = object()

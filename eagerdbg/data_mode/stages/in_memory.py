@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,17 +14,18 @@ from eagerdbg._tf.data.streams import ENDLESS, NUMBER, Specs, Stream
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.check import non_finite
 from eagerdbg.data_mode.check.instruments import Instruments
-from eagerdbg.data_mode.compiled import edited, numbering
+from eagerdbg.data_mode.compiled import edited, numbering, present
 from eagerdbg.data_mode.compiled.carried import Carried, pick
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.edited import Rerun, Scope
-from eagerdbg.data_mode.compiled.elements import Element, How, NotRepeatable
 from eagerdbg.data_mode.compiled.origins import Ids, Lookup, key_of
+from eagerdbg.data_mode.compiled.present import Now, State
 from eagerdbg.data_mode.compiled.starts import Numbered, Outer
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.function import outer_tag
 from eagerdbg.data_mode.eager.rule import DebugContext, with_tag
 from eagerdbg.data_mode.pipeline import positions
+from eagerdbg.data_mode.pipeline.elements import Element, How, NotRepeatable
 from eagerdbg.data_mode.pipeline.positions import FileField
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.trace import tags
@@ -92,20 +94,16 @@ class Start(Stage):
         if position and is_alike and scope.depth and self.is_computed_from_arguments:
             tensors = self.tensors_at(scope.outer.real(self.call), self.specs, position.index)
             return [dataclasses.replace(saved, tensors=tensors, inputs=[scope.outer])]
-        record = edited.saved_record(self, saved)
-        if not self.still_gives(saved, scope):
-            rerun.has_stale_records = True
-        return [record]
+        edited.check_record(self, saved)
+        return rerun.start(saved, functools.partial(self.now, rerun, saved, scope))
 
-    def still_gives(self, saved: Element, scope: Scope) -> bool:
-        """Whether it is sure to give a saved record as it did in the real run."""
-        return self.is_computed_from_arguments and self._has_in_place(saved)
-
-    def _has_in_place(self, saved: Element) -> bool:
-        if saved.position is None:
-            return False
-        own = functools.partial(self.tensors_at, self.call, self.specs, saved.position.index)
-        return edited.is_still_there(saved, own)
+    def now(self, rerun: Rerun, saved: Element, scope: Scope) -> Now:
+        """What it gives now for a saved record."""
+        if saved.position is None or scope.depth or not self.is_repeatable:
+            return Now(saved, State.UNKNOWN)
+        return present.at_position(
+            saved, functools.partial(self.tensors_at, self.call, self.specs, saved.position.index)
+        )
 
 
 class AtPosition(Numbered):
@@ -235,6 +233,13 @@ class FromTensorSlices(FromArrays):
     def tensors_at(self, call: Call, specs: Specs, position: int) -> Tensors:
         return [column[position] for column in call["components"]]
 
+    def now(self, rerun: Rerun, saved: Element, scope: Scope) -> Now:
+        if saved.position is None or scope.depth:
+            return Now(saved, State.UNKNOWN)
+        now = present.in_arrays(saved, saved.position.index, list(map(tf.convert_to_tensor, self.call["components"])))
+        files = [source.file for source in tags.sources(saved.tag) if source.file]
+        return dataclasses.replace(now, is_from_file=not all(map(os.path.exists, files)))
+
     def carries_file(self, outer: Outer | None) -> bool:
         """Whether the name of an element's file has to be among its ids."""
         return False
@@ -271,5 +276,7 @@ class ListFiles(FromTensorSlices):
     def carries_file(self, outer: Outer | None) -> bool:
         return outer is not None and not outer.is_exact
 
-    def still_gives(self, saved: Element, scope: Scope) -> bool:
-        return scope.depth > 0 or saved.position is None or self._has_in_place(saved)
+    def now(self, rerun: Rerun, saved: Element, scope: Scope) -> Now:
+        if scope.depth or saved.position is None:
+            return Now(saved, State.IN_PLACE)
+        return dataclasses.replace(super().now(rerun, saved, scope), is_from_file=True)

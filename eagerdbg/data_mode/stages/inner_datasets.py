@@ -34,8 +34,6 @@ from eagerdbg.data_mode.compiled import edited
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import Carrier, IdContext
 from eagerdbg.data_mode.compiled.edited import Misfit, Rerun, Scope
-from eagerdbg.data_mode.compiled.elements import NOTHING, Element
-from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import (
     Part,
     Unknown,
@@ -47,6 +45,8 @@ from eagerdbg.data_mode.eager.debug_dataset import Caveat, DebugDataset, untag
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.function import PythonFunction
 from eagerdbg.data_mode.eager.rule import DebugContext, dataset_from, debug_dataset_of
+from eagerdbg.data_mode.pipeline.elements import NOTHING, Element
+from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.stage import Stage, stage_of
 from eagerdbg.data_mode.stages.functions import CORES, taking_ids, with_positions
 from eagerdbg.data_mode.stages.window import Window, window_tag

@@ -11,11 +11,11 @@ from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.edited import Rerun, Scope
-from eagerdbg.data_mode.compiled.elements import Element
-from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import Mapped
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.pipeline.elements import Element
+from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.data_mode.stages.functions import CORES, applied, taking_ids, watched_input, with_positions
 from eagerdbg.graphs import contents
@@ -101,8 +101,8 @@ class Map(Stage):
         return _counted_map_in_check(check, context, TracedFunction.of(self.call))
 
     def rerun(self, rerun: Rerun, saved: Element, scope: Scope) -> list[Element]:
-        function = rerun.function(self.call)
-        return [rerun.call(function, given, scope) for given in rerun.run(self.call.inputs[0], saved, scope)]
+        inputs = rerun.run(self.call.inputs[0], saved, scope)
+        return [rerun.call(rerun.function(self.call), given, scope) for given in inputs]
 
 
 class ParseExample(Stage):

@@ -1,7 +1,9 @@
 """`TFRecordDataset`, `TextLineDataset` and the other readers of files. A source is a file with a record or a line."""
 
 import dataclasses
+import functools
 import itertools
+import os
 from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
@@ -15,16 +17,17 @@ from eagerdbg._tf.data.streams import NUMBER, TEXT, Stream
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.check.readers import ChunkReader
-from eagerdbg.data_mode.compiled import edited, numbering, selection
+from eagerdbg.data_mode.compiled import edited, numbering, present, selection
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.edited import Rerun, Scope
-from eagerdbg.data_mode.compiled.elements import Element
+from eagerdbg.data_mode.compiled.present import Now, State
 from eagerdbg.data_mode.compiled.starts import Outer, Read
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.python_streams import Item, stream_from
 from eagerdbg.data_mode.eager.rule import DebugContext, with_tag
 from eagerdbg.data_mode.pipeline import lines
+from eagerdbg.data_mode.pipeline.elements import Element
 from eagerdbg.data_mode.pipeline.label import StageLabel
 from eagerdbg.data_mode.pipeline.records import BinaryFile, OpenFile, ReadFailure, RecordFile, TextFile
 from eagerdbg.data_mode.pipeline.stage import Stage
@@ -154,7 +157,21 @@ class Reader(Stage):
         return reader.carried(check.feeds)
 
     def rerun(self, rerun: Rerun, saved: Element, scope: Scope) -> list[Element]:
-        return [edited.saved_record(self, saved)]
+        edited.check_record(self, saved)
+        return rerun.start(saved, functools.partial(self._now, rerun, saved, scope))
+
+    def _now(self, rerun: Rerun, saved: Element, scope: Scope) -> Now:
+        file = tags.sources(saved.tag)[0].file
+        if file is None or file in rerun.unchanged_files or saved.position is None:
+            return Now(saved, State.IN_PLACE, is_from_file=True)
+
+        def read() -> dict[Element, Now]:
+            own = [record for record in rerun.records if record.position and record.position.kind in self.methods]
+            own = [record for record in own if tags.sources(record.tag)[0].file == file]
+            reader = scope.outer.real(self.call.changed(filenames=tf.constant(os.fsencode(file))))
+            return present.in_file(own, Stream(reader.run(), self.specs))
+
+        return rerun.lookup.once((self, file), read)[saved]
 
     def selection(self) -> list[str]:
         return [f"{self.call.site.method}({name}={text})" for name, text in selection.settings(self.call).items()]
@@ -205,6 +222,9 @@ class _CsvFile(TextFile):
 class CsvDataset(Reader):
     methods = ("CsvDataset",)
     shards_alike_with_ids = False
+
+    def reads_on_after(self, error: Exception) -> bool:
+        return messages.is_about_csv_record(error)
 
     @staticmethod
     def open_file(call: Call, name: bytes) -> RecordFile:

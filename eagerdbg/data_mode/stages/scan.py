@@ -12,12 +12,12 @@ from eagerdbg.data_mode.compiled import edited
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.edited import Rerun, Scope
-from eagerdbg.data_mode.compiled.elements import Element
-from eagerdbg.data_mode.compiled.functions import TracedFunction
 from eagerdbg.data_mode.compiled.origins import Scanned
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset, untag
 from eagerdbg.data_mode.eager.function import PythonFunction
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.pipeline.elements import Element
+from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.data_mode.stages.functions import taking_ids, with_positions
 from eagerdbg.trace import tags

@@ -13,15 +13,16 @@ from eagerdbg._tf.data.codec import Codec
 from eagerdbg._tf.data.streams import GraphFunction, Stream
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.check.instruments import Instruments
-from eagerdbg.data_mode.compiled import edited, elements
+from eagerdbg.data_mode.compiled import edited
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.edited import Rerun, Scope
-from eagerdbg.data_mode.compiled.elements import Element, How
 from eagerdbg.data_mode.compiled.origins import Batched, Split
 from eagerdbg.data_mode.eager import dispatch
 from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset, untag
 from eagerdbg.data_mode.eager.rule import DebugContext, debug_dataset_of
+from eagerdbg.data_mode.pipeline import elements
+from eagerdbg.data_mode.pipeline.elements import Element, How
 from eagerdbg.data_mode.pipeline.label import StageLabel
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.data_mode.stages.batch import Batch, PaddedBatch, join_row_tags

@@ -5,15 +5,16 @@ import tensorflow as tf
 from eagerdbg._tf.data import Tensors
 from eagerdbg._tf.data.streams import HANDLE, TEXT, Stream
 from eagerdbg.data_mode.check.instruments import Instruments
-from eagerdbg.data_mode.compiled import edited, elements
+from eagerdbg.data_mode.compiled import edited
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.edited import Rerun, Scope
-from eagerdbg.data_mode.compiled.elements import Element, How
 from eagerdbg.data_mode.compiled.origins import Windowed
 from eagerdbg.data_mode.eager import dispatch
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.pipeline import elements
+from eagerdbg.data_mode.pipeline.elements import Element, How
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.trace import tags
 

@@ -11,15 +11,16 @@ from eagerdbg._tf.data.streams import GraphFunction, Specs, Stream
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.check.plan import Use
-from eagerdbg.data_mode.compiled import edited, elements
+from eagerdbg.data_mode.compiled import edited
 from eagerdbg.data_mode.compiled.carried import Carried, pick, taps_of
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.edited import Rerun, Scope
-from eagerdbg.data_mode.compiled.elements import Element, How
 from eagerdbg.data_mode.compiled.origins import Zipped
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.pipeline import elements
+from eagerdbg.data_mode.pipeline.elements import Element, How
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.data_mode.stages.shuffle import gives_new_orders, shuffles_up_to
 from eagerdbg.trace import zips
@@ -52,6 +53,7 @@ def _as_input(check: Instruments, stage: Stage) -> zips.Input:
 class Zip(Stage):
     methods = ("zip",)
     needs_fixed_order = True
+    pairs_inputs = True
 
     @functools.cached_property
     def is_endless(self) -> bool:

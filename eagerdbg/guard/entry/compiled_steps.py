@@ -1,6 +1,8 @@
 """Watches each call of a compiled step, and has its window searched when one looks wrong."""
 
 import contextlib
+import dataclasses
+import functools
 import math
 import weakref
 from collections.abc import Callable, Sequence
@@ -11,6 +13,7 @@ import tensorflow as tf
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import functions, tensors
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
+from eagerdbg.data_mode.compiled import sources
 from eagerdbg.graphs.call_tree import CalledFunction
 from eagerdbg.guard.capture.window import Call, Watched, Window
 from eagerdbg.guard.entry.session import Session
@@ -28,6 +31,7 @@ from eagerdbg.training.variables import Snapshot
 __tracebackhide__ = True
 
 _CALLS_CHECKED_AFTER_A_WRITE = 3
+_OPENS_ITERATOR = "the tf.function loops over the dataset itself, and would start over"
 _NOT_SKIPPED = (
     "eagerdbg: an error is skipped only in an op of a step that is a call of its own, and has gone well before"
 )
@@ -74,7 +78,10 @@ class CompiledSteps:
             self._health.note_from_gradients(inputs[at] for at in graph.top.written_from_gradients)
             window.add_variables([inputs[at] for at in graph.variables], checked)
         if watched is None:
-            watched = window.watch(function, graph, inputs, self._first_calls.history(function, graph, inputs))
+            history = self._first_calls.history(function, graph, inputs)
+            watched = window.watch(function, graph, inputs, dataclasses.replace(history, fit=self._session.fit))
+            self._session.fits.has_trained = True
+            sources.note_training()
             self._tell_limits(watched)
         return window, watched
 
@@ -130,9 +137,9 @@ class CompiledSteps:
         try:
             result = watched.repeatable.run(function, run)
         except BaseException as error:
-            if (stand_in := self._after_error(window, call, key, error)) is None:
+            if (go_on := self._after_error(window, call, key, run, error)) is None:
                 raise
-            return functions.structured(function, stand_in)
+            return go_on()
         steps = self._steps_made(call)
         self._session.numbers.advance(key, steps)
         call.scores = watched.scores(result, Variables())
@@ -164,9 +171,9 @@ class CompiledSteps:
         try:
             result = watched.repeatable.run(function, run)
         except BaseException as error:
-            if (stand_in := self._after_error(window, call, key, error)) is None:
+            if (go_on := self._after_error(window, call, key, run, error)) is None:
                 raise
-            return functions.structured(function, stand_in)
+            return go_on()
         session.numbers.advance_again(key)
         call.scores = scores.Scores.of(result)
         window.call_ended(call, 1)
@@ -176,8 +183,11 @@ class CompiledSteps:
             return result
         return self._judged(window, call, result)
 
-    def _after_error(self, window: Window, call: Call, key: object, error: BaseException) -> Tensors | None:
-        """The results to go on with, if the step is skipped."""
+    def _after_error(
+        self, window: Window, call: Call, key: object, run: Callable[[], Any], error: BaseException
+    ) -> Callable[[], Any] | None:
+        """What gives the results to go on with, if the step or the element that it has pulled is skipped."""
+        function = call.watched.function
         graph = call.watched.graph
         self.fast_path_function = None
         if not isinstance(error, messages.OP_ERRORS):  # Such as Ctrl-C, after which nobody knows how far the call got.
@@ -185,10 +195,15 @@ class CompiledSteps:
             return None
         call.error = error
         self._session.numbers.advance(key, self._steps_made(call) if graph.may_make_several_steps else 0)
+        if messages.is_from_iterator(error):
+            obstacle = _OPENS_ITERATOR if graph.opens_iterators else None
+            is_skipped = self._session.failures.in_pipeline(error, call.number, obstacle)
+            self.check()
+            return functools.partial(self.call, run, function, graph, call.inputs) if is_skipped else None
         if not self._is_skipped(window, call, error):
             return None
         self._session.numbers.advance(key, 1)
-        return self._last_results[graph.top]
+        return functools.partial(functions.structured, function, self._last_results[graph.top])
 
     def _judged(self, window: Window, call: Call, result: Any) -> Any:
         watched = call.watched
@@ -278,13 +293,11 @@ class CompiledSteps:
         verdicts = self._session.verdicts
         graph = call.watched.graph
         may_skip = self._options.on_fault is OnFault.SKIP and graph.top in self._last_results
-        may_skip &= not graph.may_make_several_steps and not messages.is_from_iterator(error)
+        may_skip &= not graph.may_make_several_steps
         is_wanted = may_skip or failures.is_worth_a_look(error)
         if self._options.on_fault is OnFault.SKIP and not may_skip and failures.is_worth_a_look(error):
             error.add_note(_NOT_SKIPPED)
-        if is_wanted and messages.is_from_iterator(error):
-            failures.in_pipeline(error, call.number)
-        if not is_wanted or isinstance(error, tf.errors.OutOfRangeError) or messages.is_from_iterator(error):
+        if not is_wanted or isinstance(error, tf.errors.OutOfRangeError):
             self.check()
             return False
         self._window = None
@@ -298,7 +311,7 @@ class CompiledSteps:
                 search.conclude(verdict)
                 return True
             case = verdicts.look_into(verdict.fault)
-            failures.note(error, case.evidence, verdicts.save(case).lines)
+            failures.note(error, case.evidence, verdicts.save(case))
         return False
 
     def check(self) -> Snapshot | None:

@@ -12,6 +12,7 @@ from eagerdbg.guard.search.failures import Failures
 from eagerdbg.guard.search.held_signals import HeldSignals
 from eagerdbg.guard.search.verdicts import Verdicts
 from eagerdbg.training import variables
+from eagerdbg.training.phases import Phase, Phases
 from eagerdbg.training.step_numbers import FitPosition, StepNumbers
 from eagerdbg.training.variables import Health
 
@@ -24,9 +25,12 @@ class Session:
         self.signals = HeldSignals()
         self.run_record = RunRecord(options.dump_dir)
         self.verdicts = Verdicts(options, self.health, self.signals, self.run_record)
-        self.failures = Failures(options.dump_dir, self.signals, self.run_record)
+        self.failures = Failures(options, self.signals, self.run_record)
         #: The batch that `fit` is training on.
         self.place: FitPosition | None = None
+        self.fits = Phases()
+        #: The one that is under way.
+        self.fit: Phase | None = None
         #: By the identity of a weight of each model.
         self.levels: dict[int, LossLevel] = {}
         #: Variables to guard besides those that the steps are seen to use.

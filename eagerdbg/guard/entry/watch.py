@@ -19,7 +19,7 @@ from eagerdbg.guard.capture import eager_steps, window
 from eagerdbg.guard.entry.compiled_steps import CompiledSteps
 from eagerdbg.guard.entry.eager_loop import EagerLoop
 from eagerdbg.guard.entry.session import Session
-from eagerdbg.guard.options import Options
+from eagerdbg.guard.options import OnFault, Options
 from eagerdbg.guard.search.held_signals import HandlerRaised
 from eagerdbg.guard.step.scores import Scores
 from eagerdbg.guard.step.training_graph import Role, TrainingGraph
@@ -98,7 +98,7 @@ class Watch(events.Subscriber):
         keras_adapter.hooks.hold(patches)
         layer_lines.hooks.hold(patches)
         events.subscribe(self, patches)
-        sources.on_error(self._pipeline_failed, patches)
+        sources.on_error(self._pipeline_failed, patches, may_skip=options.on_fault is OnFault.SKIP)
         keras_inputs.training_hooks.hold(patches)
         sources.keep(window.STEPS_PER_CALL * options.every, options.max_bytes, patches)
         step_hooks.around_checkpoints(patches, self._checkpoint)
@@ -156,9 +156,10 @@ class Watch(events.Subscriber):
         total = self.session.numbers.total
         skipped = self.session.verdicts.skipped
         if total:
-            notices.notice(
-                f"guarded {summary.count_of(total, 'step')}" + (f", and skipped {skipped}" if skipped else "")
-            )
+            text = f"guarded {summary.count_of(total, 'step')}" + (f", and skipped {skipped}" if skipped else "")
+            if elements := len(self.session.failures.skipped):
+                text += f"; {summary.count_of(elements, 'element')} failed in the pipeline, and training went on"
+            notices.notice(text)
         else:
             notices.notice("guarded 0 steps: no TensorFlow function or tape was seen to train a variable")
 
@@ -245,9 +246,8 @@ class Watch(events.Subscriber):
         call = functools.partial(run, function, given, captured)
         return self.work(self.compiled.call_on_fast_path, call, function, given, captured)
 
-    def _pipeline_failed(self, error: Exception) -> None:
-        if self._acts and self.session.failures.is_worth_a_look(error):
-            self.work(self.session.failures.in_pipeline, error, self.session.numbers.latest)
+    def _pipeline_failed(self, error: Exception) -> bool:
+        return self._acts and self.work(self.session.failures.in_pipeline, error, self.session.numbers.latest)
 
     def _checkpoint(self, save: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """No checkpoint is saved from weights that a check would find spoiled."""
@@ -257,6 +257,7 @@ class Watch(events.Subscriber):
 
     def fit_begins(self, model: events.Model, arguments: dict[str, Any]) -> None:
         self.session.numbers.fit_begins()
+        self.session.fit = self.session.fits.begin()
 
     def epoch_begins(self, epoch: int, batches: int | None) -> None:
         self._epoch = epoch, batches
@@ -280,7 +281,7 @@ class Watch(events.Subscriber):
         self.session.place = None
 
     def fit_ends(self) -> None:
-        self._epoch = self.session.place = None
+        self._epoch = self.session.place = self.session.fit = None
 
 
 def _acting() -> Watch | None:

@@ -1,5 +1,6 @@
-"""Adds the step and the input to an error that comes out of a pipeline or of a step's op."""
+"""Adds the step and the input to an error that comes out of a pipeline or of a step's op, or skips the element."""
 
+import collections
 import contextlib
 import time
 from collections.abc import Iterator
@@ -7,16 +8,21 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from eagerdbg.data_mode.compiled import sources
+from eagerdbg._python import notices
+from eagerdbg._tf import messages
+from eagerdbg.data_mode.compiled import skipping, sources
+from eagerdbg.data_mode.compiled.sources import PipelineFailure
 from eagerdbg.guard.history.run_record import RunRecord
+from eagerdbg.guard.options import OnFault, Options
 from eagerdbg.guard.search import evidence, verdicts
 from eagerdbg.guard.search.evidence import Evidence
 from eagerdbg.guard.search.held_signals import HeldSignals
+from eagerdbg.guard.search.saved_files import SavedFiles
+from eagerdbg.guard.search.skip_limit import SkipLimit
 from eagerdbg.op_callbacks import failed_stages
 from eagerdbg.op_callbacks.recording.recorder import Recorder
-from eagerdbg.trace import dump_dirs, tags
-from eagerdbg.trace.dump_dirs import DumpDir
-from eagerdbg.views import summary
+from eagerdbg.trace import dump_dirs, folders, tags
+from eagerdbg.trace.events import ProofKind
 
 __tracebackhide__ = True
 
@@ -30,14 +36,18 @@ _ALWAYS_EXPLAINED, _SHARE_OF_TIME = 3, 0.05
 
 
 class Failures:
-    def __init__(self, dump_dir: DumpDir, signals: HeldSignals, run_record: RunRecord) -> None:
-        self._dump_dir = dump_dir
+    def __init__(self, options: Options, signals: HeldSignals, run_record: RunRecord) -> None:
+        self._options = options
         self._signals = signals
         self._run_record = run_record
         self._count = 0
         self._not_before = 0.0
         #: The folder of the last error. If there is a later one, the program has caught this.
         self._last_path: Path | None = None
+        #: The sources of the elements that have been skipped. Each comes again in every epoch.
+        self.skipped: set[bytes] = set()
+        #: For each iterator, by the moment of its opening, and each of its stages.
+        self._limits = collections.defaultdict[tuple[int, object], SkipLimit](lambda: SkipLimit("elements"))
 
     def is_worth_a_look(self, error: Exception) -> bool:
         is_due = self._count < _ALWAYS_EXPLAINED or time.monotonic() > self._not_before
@@ -52,31 +62,70 @@ class Failures:
             self._count += 1
             self._not_before = started + (time.monotonic() - started) / _SHARE_OF_TIME
 
-    def note(self, error: Exception, found: Evidence, where: list[str]) -> None:
+    def note(self, error: Exception, found: Evidence, files: SavedFiles) -> None:
         if self._last_path is not None:
             dump_dirs.discard(self._last_path)
-        self._last_path = vars(error)["_eagerdbg_path"] = found.path
+        self._last_path = found.path
+        files.keep_with(error)
         self._run_record.give_way()
-        error.add_note("\n".join(["", *verdicts.text_of(found.finding), *where]))
+        error.add_note("\n".join(["", *verdicts.text_of(found.finding), *files.lines]))
 
-    def path_for(self, error: BaseException | None) -> Path | None:
-        return getattr(error, "_eagerdbg_path", None)
+    def _evidence(self, failure: PipelineFailure, error: Exception, step: int) -> Evidence:
+        failed_stages.add(error, failure.stage.name)
 
-    def in_pipeline(self, error: Exception, step: int) -> bool:
-        """Whether it has turned out to be an element's."""
+        def show(own: Recorder) -> Exception:
+            failure.replay()
+            return error
+
+        return evidence.gather(show, evidence.Setting(self._options.dump_dir, step))
+
+    def _save(self, failure: PipelineFailure, found: Evidence, step: int) -> SavedFiles:
+        writers = {folders.STEP_FILE: lambda file: self._options.saving.save_element(file.parent, failure, step)}
+        what = "The element and the trace are" if failure.making else "The trace is"
+        return SavedFiles.written(found.path, writers if failure.making else {}, self._options.dump_dir, what)
+
+    def _why_not_skipped(self, failure: PipelineFailure, step: int) -> str | None:
+        if obstacle := skipping.obstacle(failure):
+            return obstacle
+        assert failure.pipeline is not None
+        # A reader counts from the start of each file. With no position, all errors of one step count as in a row.
+        files = [source.file for source in tags.sources(failure.tag)] if failure.making is None else []
+        limit = self._limits[failure.pipeline.opened_at, (failure.stage.place, failure.stage.name, *files)]
+        often = limit.reached_at(step if failure.index is None else failure.index)
+        return often and f"{often} have failed"
+
+    def _skip(self, failure: PipelineFailure, error: Exception, step: int) -> None:
+        known = tags.of(tags.sources(failure.tag))
+        if known in self.skipped:
+            return
+        self.skipped.add(known)
+        self._run_record.note_fault(step)
+        is_named = failure.proof is None or failure.proof.how is ProofKind.INPUTS
+        what = ("" if is_named else "an element made of ") + tags.describe(tags.sources(known))
+        if lost := skipping.also_lost(failure):
+            what += f", with {lost}"
+        parts = [f"skipped {what}: it fails in {failure.stage.brief} ({messages.first_line(failure.error)})"]
+        if len(self.skipped) <= verdicts.SKIPS_SAVED:
+            parts += self._save(failure, self._evidence(failure, error, step), step).brief
+            self._run_record.give_way()
+        notices.notice("; ".join(parts))
+
+    def in_pipeline(self, error: Exception, step: int, obstacle: str | None = None) -> bool:
+        """Whether its element is skipped, which it is not if there is an `obstacle`."""
+        is_skipping = self._options.on_fault is OnFault.SKIP and not isinstance(error, _CIRCUMSTANCES)
+        if not (self.is_worth_a_look(error) or (is_skipping and obstacle is None)):
+            return False
         self._signals.let_in()
         with self.timed():
-            if (failure := sources.explain(error)) is None:
-                return False
-            named = tags.describe(tags.sources(failure.tag))
-            error.add_note(f"eagerdbg: an element failed in {failure.stage.name}, before step {step}: {named}")
-            failed_stages.add(error, failure.stage.name)
-
-            def show(own: Recorder) -> Exception:
-                failure.replay()
-                return error
-
-            found = evidence.gather(show, evidence.Setting(self._dump_dir, step))
-            place = found.path and summary.short_path(self._dump_dir.publish(found.path))
-            self.note(error, found, [f"The trace is in {place}"] if place else [])
-        return True
+            failure = sources.explain(error)
+            if is_skipping:
+                obstacle = obstacle or (self._why_not_skipped(failure, step) if failure else "no element was found")
+                if failure is not None and obstacle is None:
+                    self._skip(failure, error, step)
+                    return True
+                error.add_note(f"eagerdbg: this error was not skipped, as {obstacle}")
+            if failure is not None:
+                error.add_note(f"eagerdbg: an element failed in {failure.stage.name}, before step {step}")
+                found = self._evidence(failure, error, step)
+                self.note(error, found, self._save(failure, found, step))
+        return False

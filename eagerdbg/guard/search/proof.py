@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from eagerdbg._tf import messages
 from eagerdbg._tf.data import Tensors
 from eagerdbg._tf.ops import pause, tensors
-from eagerdbg.data_mode.compiled import culprits
-from eagerdbg.data_mode.compiled.culprits import Culprits, Found
-from eagerdbg.data_mode.compiled.elements import NotRepeatable
+from eagerdbg.data_mode.pipeline import culprits
+from eagerdbg.data_mode.pipeline.culprits import Culprits, Found
+from eagerdbg.data_mode.pipeline.elements import NotRepeatable
 from eagerdbg.experiment.bisection import Answer
 from eagerdbg.experiment.rows import Changes, Groups, row_count
 from eagerdbg.experiment.trial import Outcome
@@ -25,13 +25,6 @@ from eagerdbg.trace import tags
 from eagerdbg.trace.events import FaultKind, Proof, ProofKind
 
 _UNDECIDED = Culprits(Found.UNDECIDED)
-
-
-def _is_one_input(tag: bytes) -> bool:
-    """False for a window or a batch, and where the sources are not known."""
-    found = set(tags.sources(tag))
-    is_known = bool(found) and all(source.kind != "unknown" for source in found)
-    return is_known and (len(found) == 1 or not tags.has_rows(tag))
 
 
 class _Inquiry:
@@ -103,7 +96,7 @@ class _Inquiry:
         return name if feature is None else f"column {feature} of {name}"
 
     def _of_records(self, found: Culprits, part: str | None) -> Proof:
-        how = ProofKind.INPUTS if all(map(_is_one_input, found.tags)) else ProofKind.ROWS
+        how = ProofKind.INPUTS if all(map(tags.is_one_input, found.tags)) else ProofKind.ROWS
         return dataclasses.replace(self._proof(how, found.tags, part), is_complete=found.is_complete)
 
     def _of_guilty_rows(self) -> Proof:
@@ -137,7 +130,9 @@ class _Inquiry:
                 return self._proof(ProofKind.MANY, [self._batch])
         if len(self._verdict.members) == count > 1 and not suspects.has_healthy_batch:
             return self._proof(ProofKind.MANY, [self._batch])
-        return self._proof(ProofKind.INPUTS if all(map(_is_one_input, row_tags)) else ProofKind.ROWS, row_tags, part)
+        return self._proof(
+            ProofKind.INPUTS if all(map(tags.is_one_input, row_tags)) else ProofKind.ROWS, row_tags, part
+        )
 
     def proof(self) -> Proof | None:
         answer = self._verdict.answer

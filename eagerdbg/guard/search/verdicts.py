@@ -1,6 +1,5 @@
 """Decides what a fault leads to: an error, or a dropped batch."""
 
-import collections
 import dataclasses
 import shutil
 from collections.abc import Callable
@@ -17,6 +16,8 @@ from eagerdbg.guard.options import OnFault, Options
 from eagerdbg.guard.search import arrays, evidence, proof
 from eagerdbg.guard.search.evidence import Evidence
 from eagerdbg.guard.search.held_signals import HeldSignals
+from eagerdbg.guard.search.saved_files import SavedFiles
+from eagerdbg.guard.search.skip_limit import SkipLimit
 from eagerdbg.guard.step import inputs
 from eagerdbg.guard.step.faults import Fault
 from eagerdbg.guard.step.replayable import ReplayableStep
@@ -28,9 +29,8 @@ from eagerdbg.views import finding_view, summary, terminal
 
 __tracebackhide__ = True
 
-#: Skipping ends at so many faults in a row, or when more than half of the recent steps have had one.
-_MOST_IN_A_ROW, _RECENT_STEPS = 10, 100
-_SKIPS_SAVED = 5
+#: Only the first faults that are skipped keep their folders.
+SKIPS_SAVED = 5
 _INTERRUPTED = "The search for the cause was interrupted"
 _HEADLINES = {
     FaultKind.NON_FINITE: "training went non-finite",
@@ -72,27 +72,6 @@ class Verdict:
     refusal: str | None = None
 
 
-@dataclasses.dataclass(frozen=True)
-class SavedFiles:
-    """What has become of a fault's files."""
-
-    #: The folder or URL; None if not even the trace could be written.
-    place: str | None
-    #: A sentence for each file that is missing.
-    lost: list[str]
-    #: The row of the batch that is at fault, if it is just one.
-    row: int | None = None
-
-    @property
-    def lines(self) -> list[str]:
-        if self.place is None:
-            return self.lost
-        if self.lost:
-            return [f"The trace is in {self.place}", *self.lost]
-        row = "" if self.row is None else f" (see row {self.row} of {inputs.BATCH_FILE})"
-        return [f"The state, the batch and the trace are in {self.place}{row}"]
-
-
 class Verdicts:
     def __init__(self, options: Options, health: Health, signals: HeldSignals, run_record: RunRecord) -> None:
         self._options = options
@@ -102,7 +81,7 @@ class Verdicts:
         self.skipped = 0
         #: Whether a signal or Ctrl-C has kept a fault from ending training with its error.
         self.has_untold_fault = False
-        self._recent: collections.deque[int] = collections.deque(maxlen=_RECENT_STEPS)
+        self._limit = SkipLimit("steps")
 
     def _event(self, fault: Fault, naming: inputs.Naming) -> GuardFault:
         epoch, batch = (fault.place.epoch, fault.place.batch) if fault.place else (None, None)
@@ -140,36 +119,22 @@ class Verdicts:
 
     def save(self, case: Case) -> SavedFiles:
         fault = case.fault
-        path = case.evidence.path
-        if path is None:
-            return SavedFiles(None, ["Nothing was saved"])
-        files: dict[str, Callable[[Path], None]] = {
+        writers: dict[str, Callable[[Path], str | None]] = {
             inputs.BATCH_FILE: lambda file: arrays.save_batch(file, fault.step.batch),
             "state.npz": lambda file: arrays.save_state(file, fault.step.state, self._health),
         }
         if fault.batch_before:
-            files["batch_before.npz"] = lambda file: arrays.save_batch(file, fault.batch_before)
+            writers["batch_before.npz"] = lambda file: arrays.save_batch(file, fault.batch_before)
         if isinstance(step := fault.step, ReplayableStep) and step.is_runnable:
-            save_step = self._options.save_step
-            files[folders.STEP_FILE] = lambda file: save_step(path, step, case.naming.shares, self._health)
-        lost = []
-        for name, write in files.items():
-            try:
-                write(path / name)
-            except Exception as error:  # The finding matters more than any of these.
-                lost.append(f"{name} was not saved: {getattr(error, 'strerror', None) or messages.first_line(error)}")
-        place = summary.short_path(self._options.dump_dir.publish(path))
-        self._run_record.give_way()
+            save_step = self._options.saving.save_step
+            writers[folders.STEP_FILE] = lambda file: save_step(file.parent, step, case.naming.shares, self._health)
         rows = case.evidence.finding.rows
-        return SavedFiles(place, lost, rows[0] if len(rows) == 1 else None)
-
-    def _keeps_coming(self, step: int) -> str | None:
-        self._recent.append(step)
-        last = list(self._recent)[-_MOST_IN_A_ROW:]
-        if len(last) == _MOST_IN_A_ROW and 0 <= step - last[0] < _MOST_IN_A_ROW:
-            return f"{_MOST_IN_A_ROW} steps in a row"
-        count = sum(0 <= step - each < _RECENT_STEPS for each in self._recent)
-        return f"{count} of the last {_RECENT_STEPS} steps" if 2 * count > _RECENT_STEPS else None
+        aside = f" (see row {rows[0]} of {inputs.BATCH_FILE})" if len(rows) == 1 else ""
+        what = "The state, the batch and the trace are"
+        files = SavedFiles.written(case.evidence.path, writers, self._options.dump_dir, what, aside)
+        if files.path is not None:
+            self._run_record.give_way()
+        return files
 
     def _skip(self, case: Case) -> None:
         finding = case.evidence.finding
@@ -179,9 +144,8 @@ class Verdicts:
         parts = [f"skipped step {case.step}: {finding.summary}"]
         parts += [f"at {summary.place(finding.file, finding.line)}"] if finding.file else []
         parts += [f"{label}: {tags.describe(named)}"] if named else []
-        if self.skipped <= _SKIPS_SAVED:
-            saved = self.save(case)
-            parts += saved.lines if saved.lost else [f"saved in {saved.place}"]
+        if self.skipped <= SKIPS_SAVED:
+            parts += self.save(case).brief
         elif path is not None:
             shutil.rmtree(path, ignore_errors=True)
         notices.notice("; ".join(parts))
@@ -193,8 +157,10 @@ class Verdicts:
         if verdict.refusal:
             lines.append(f"{verdict.refusal}.")
         lines.append(f"The state is the last good one, from before step {good}.")
-        lines += self.save(case).lines
-        return NonFiniteError("\n".join(lines), case.evidence.finding, case.evidence.path, case.step)
+        files = self.save(case)
+        error = NonFiniteError("\n".join([*lines, *files.lines]), case.evidence.finding, case.evidence.path, case.step)
+        files.keep_with(error)
+        return error
 
     def decide(self, fault: Fault, may_drop: bool = True) -> Verdict:
         """This is quick, as it does not look for the cause."""
@@ -202,7 +168,7 @@ class Verdicts:
             return Verdict(fault, is_dropped=False)
         if not fault.can_be_dropped:
             return Verdict(fault, False, "It was not skipped, as the guard cannot undo that step alone")
-        if often := self._keeps_coming(fault.number):
+        if often := self._limit.reached_at(fault.number):
             refusal = f"Skipping has stopped, as {often} went wrong: the model has diverged, or most of the data is bad"
             return Verdict(fault, False, refusal)
         return Verdict(fault, is_dropped=True)

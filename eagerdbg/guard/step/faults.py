@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.compiled.sources import PipelineFailure
 from eagerdbg.experiment.rows import Groups
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
@@ -14,8 +15,16 @@ from eagerdbg.trace.events import FaultKind, Spike
 from eagerdbg.training.step_numbers import FitPosition
 from eagerdbg.training.variables import Health, Snapshot
 
-#: Writes a step into the folder of its trace, for `eagerdbg replay`.
-SaveStep = Callable[[Path, ReplayableStep, Sequence[ReplicaBatch], Health], None]
+
+class Saving(Protocol):
+    """Writes into the folder of a fault's trace what `eagerdbg replay` needs, and reads it back.
+
+    Each gives the command that works on the folder, and raises if the file is of no use.
+    """
+
+    def save_step(self, folder: Path, step: ReplayableStep, shares: Sequence[ReplicaBatch], health: Health) -> str: ...
+
+    def save_element(self, folder: Path, failure: PipelineFailure, step: int) -> str: ...
 
 
 class ShownStep(Repeatable, Protocol):

@@ -8,6 +8,7 @@ from eagerdbg._tf.ops import functions, kernels, tensors
 from eagerdbg._tf.types import ConcreteFunction, TfTensor
 from eagerdbg.guard.step.training_graph import TrainingGraph
 from eagerdbg.training import variables
+from eagerdbg.training.phases import Phase
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class History:
     changed: dict[str, object] = field(default_factory=dict)
     #: By position, the tensors of one number that the first call was given.
     first_scalars: dict[int, TfTensor] = field(default_factory=dict)
+    fit: Phase | None = None
 
 
 def weight_names(graph: TrainingGraph, inputs: Sequence[TfTensor]) -> frozenset[str]:

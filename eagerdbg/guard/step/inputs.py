@@ -11,7 +11,7 @@ import tensorflow as tf
 from eagerdbg._tf.ops import pause, tensors
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.compiled import sources
-from eagerdbg.data_mode.compiled.elements import Element
+from eagerdbg.data_mode.pipeline.elements import Element
 from eagerdbg.experiment.rows import Changes, row_count
 from eagerdbg.guard.step import array_rows
 from eagerdbg.op_callbacks import stream
@@ -75,7 +75,7 @@ def _saved_row(row: int) -> bytes:
     return tags.source("row", row, label=BATCH_FILE)
 
 
-def _by_position(batch: Sequence[TfTensor]) -> dict[int, str]:
+def by_position(batch: Sequence[TfTensor]) -> dict[int, str]:
     return {id(part): f"part {at} of the batch" for at, part in enumerate(batch)}
 
 
@@ -125,7 +125,7 @@ class Naming:
         in_fit = _in_arrays(array_rows.given_to_fit(), group, first)
         if in_fit and BATCH_FILE.encode() not in in_fit.tag:
             # What else Keras has put in the batch, such as the weights of classes, goes by the same rows.
-            yield dataclasses.replace(in_fit, names={**_by_position(group), **in_fit.names})
+            yield dataclasses.replace(in_fit, names={**by_position(group), **in_fit.names})
             return
         found = sources.find(group)
         # A position in a generator says less than a row of the array that it was cut from.
@@ -135,7 +135,7 @@ class Naming:
         if not is_named and (in_arrays := in_fit or _in_arrays(array_rows.of_program(), group, first)):
             yield in_arrays
         elif not is_named and item is not None:
-            yield ReplicaBatch(group, item.tag, place=item.place, names=_by_position(group))
+            yield ReplicaBatch(group, item.tag, place=item.place, names=by_position(group))
         elif isinstance(found, sources.Batch):
             # The program may have changed a part on its way from the pipeline. Its NaN is then not the file's.
             from_pipeline = set(map(id, found.tensors))
@@ -144,4 +144,4 @@ class Naming:
             yield ReplicaBatch(kept, found.tag, found, names=found.names())
         elif count is not None:
             self.gap = found.why
-            yield ReplicaBatch(group, unnamed, doubt=_NOT_WATCHED, names=_by_position(group))
+            yield ReplicaBatch(group, unnamed, doubt=_NOT_WATCHED, names=by_position(group))

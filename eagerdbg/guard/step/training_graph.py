@@ -105,6 +105,13 @@ class TrainingGraph:
     def may_make_several_steps(self) -> bool:
         return self.has_inner_steps or self.has_unparted_steps
 
+    @property
+    def opens_iterators(self) -> bool:
+        """Whether it goes through a dataset from its start in each call, rather than taking from an iterator."""
+        schedule = self.top.schedule
+        op_types = (planned.node.type for planned in schedule.all_nodes(Effect.OTHER))
+        return Effect.DATASET_LOOP in schedule.effects or any(map(effects.opens_iterator, op_types))
+
     def anchor(self, inputs: Sequence[TfTensor]) -> object:
         """An object that stands for the model, whichever trace of the step trains it."""
         return inputs[self.trained[0]] if self.trained and self.top.backward else self

@@ -135,6 +135,8 @@ class Recorder(stream.Listener):
 
         def write() -> None:
             if isinstance(event, events.Notice | events.End) or self._make_room(0):
+                if isinstance(event, events.ElementFailed):
+                    self._declare_source(event.place[0])
                 self._write_event(event, event_id)
 
         self._write(write)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from eagerdbg._tf.data import Tensors, bodies, streams
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.compiled.functions import TracedFunction
+from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.trace import tags
 
 

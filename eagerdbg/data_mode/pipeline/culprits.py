@@ -9,19 +9,20 @@ import enum
 import functools
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import tensorflow as tf
 
 from eagerdbg._tf import messages
 from eagerdbg._tf.data import Tensors
-from eagerdbg.data_mode.compiled import elements
-from eagerdbg.data_mode.compiled.elements import Element, How
-from eagerdbg.experiment import bisection
+from eagerdbg.data_mode.pipeline import elements
+from eagerdbg.data_mode.pipeline.elements import Element, How
+from eagerdbg.experiment import bisection, trial
 from eagerdbg.experiment.bisection import Answer, Picks
 from eagerdbg.experiment.trial import Outcome
 from eagerdbg.trace import tags
+from eagerdbg.trace.events import Proof, ProofKind
 
 #: Is given the flat tensors of each element under trial.
 Run = Callable[[list[Tensors]], Outcome]
@@ -228,3 +229,26 @@ class _Search:
 def find(made: Sequence[Element], healthy: Sequence[Element], run: Run) -> Culprits:
     """`healthy` are other elements of the same pipelines, which have done no harm."""
     return _Search(made, healthy, run).culprits()
+
+
+def of_error(
+    run: Callable[[Tensors], object], error: Exception, forms: Iterable[tuple[Element, Sequence[Element]]]
+) -> Proof | None:
+    """Which rows or files of an element make `run` raise. Each form is the element, with some that are healthy.
+
+    The forms may know more and more of its making. None if the trials single nothing out.
+    """
+    proof = None
+    for given, healthy in forms:
+        found = find([given], healthy, lambda made: trial.of_error(trial.error_of(run, made[0]), error))
+        tag = tags.of(source for tag in found.tags for source in tags.sources(tag)).decode()
+        if found.found is Found.RECORDS:
+            how = ProofKind.INPUTS if all(map(tags.is_one_input, found.tags)) else ProofKind.ROWS
+            proof = Proof(how, tag, is_complete=found.is_complete)
+            if all(len(set(tags.sources(tag))) == 1 for tag in found.tags) and how is ProofKind.INPUTS:
+                break
+        elif found.found is Found.TOGETHER:
+            proof = proof or Proof(ProofKind.TOGETHER, tag)
+        elif found.found is Found.EVERY_RECORD and tags.is_batch(given.tag):
+            proof = proof or Proof(ProofKind.MANY, given.tag.decode())
+    return proof

@@ -8,11 +8,15 @@ import tensorflow as tf
 
 from eagerdbg._tf.data import Tensors, bodies, graphs
 from eagerdbg._tf.data.calls import Call, CallSite
-from eagerdbg._tf.types import ConcreteFunction
+from eagerdbg._tf.ops import kernels, tensors
+from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
 from eagerdbg.data_mode.pipeline import rows
 from eagerdbg.data_mode.pipeline.label import label_of
 from eagerdbg.graphs import contents
+from eagerdbg.training import variables
 
+_FIRST = "_eagerdbg_first_value"
+_SMALL_VARIABLE = 4096
 _SLOW = re.compile(r"^ReadFile$|PyFunc|^Decode(Image|Jpeg|AndCropJpeg|Png|Gif|Bmp|WebP|Wav)$")
 
 
@@ -49,3 +53,24 @@ class TracedFunction:
 def has_effects(call: Call) -> bool:
     """Whether the program could notice a second run of the stage."""
     return any(map(contents.has_effects, call.functions))
+
+
+def likeness(function: ConcreteFunction) -> int:
+    """The same for functions that have the same ops and constants."""
+    nodes = bodies.nodes(function)
+    return hash(tuple(node.attr["value"].SerializeToString() if node.op == "Const" else node.op for node in nodes))
+
+
+def note_first_values(call: Call) -> None:
+    """Of the small variables that a stage's functions use. A script that starts one otherwise has changed it."""
+    for function in call.functions:
+        for handle in function.captured_inputs:
+            if isinstance(handle, tensors.EagerTensor) and kernels.is_handle(handle) and _FIRST not in vars(handle):
+                value = variables.read(handle)
+                is_small = value is not None and value.shape.num_elements() <= _SMALL_VARIABLE
+                vars(handle)[_FIRST] = value if is_small else None
+
+
+def first_value(handle: Handle) -> TfTensor | None:
+    """When a pipeline that uses the variable was first opened."""
+    return vars(handle).get(_FIRST)
