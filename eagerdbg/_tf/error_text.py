@@ -22,18 +22,23 @@ def without_bold(message: str) -> str:
     return re.sub(r"\x1b\[\d+m", "", message)
 
 
+def _without_frames(message: str) -> str:
+    """An error of a graph begins with its node, and with the frames that made that node if it has any."""
+    frames = r"Detected at node .*\n(?:(?:  File .*|    .*|<stack traces unavailable>|)\n)*"
+    text = re.sub(frames, "", message.removeprefix("Graph execution error:"))
+    return re.sub(r"^\s*\d+ root error\(s\) found.\s*\(0\) \w+:", "", text)
+
+
 def gist(message: str) -> str:
     """What the op said, without the stage that tf.data puts before it."""
     text = re.sub(r"\{\{function_node \S+\}\} ?", "", message)
     text = re.sub(r"Error in user-defined function passed to \S+ transformation with iterator: \S+ ", "", text)
-    if "Detected at node" in text:
-        text = re.sub(r"(?s)^.*?Detected at node.*?\n\n(?=\S)", "", text)
-    return re.split(r"\n| \[Op:", text.strip())[0].strip()
+    return re.split(r"\n| \[Op:", _without_frames(text).strip())[0].strip()
 
 
 def first_line(message: str, error_type: str) -> str:
     """Without the frames that AutoGraph and TensorFlow put in a message."""
-    lines = [line.strip() for line in message.splitlines() if line.strip()]
+    lines = [line.strip() for line in _without_frames(message).splitlines() if line.strip()]
     if lines and lines[0].startswith("in user code"):
         lines = [line for line in lines[1:] if not line.startswith("File ")]
         lines = [line.partition(": ")[2] for line in lines if line.startswith(f"{error_type}: ")] or lines[-1:]

@@ -9,6 +9,7 @@ from typing import Any
 
 from eagerdbg.errors import TraceError
 from eagerdbg.trace import dump_dirs, folders, protos
+from eagerdbg.trace.events import Event
 
 VERSION = 2
 MAX_BYTES = 32 << 30
@@ -17,6 +18,10 @@ _INDEX = "step.json"
 _BLOB = "$blob"
 #: What reading a damaged or a cut archive can raise.
 DAMAGE = (*protos.MALFORMED, zipfile.BadZipFile, EOFError, OSError, RecursionError, NotImplementedError, AssertionError)
+
+
+def _fields(value: object) -> dict[str, Any]:
+    return value.body() if isinstance(value, Event) else vars(value)
 
 
 class Blobs:
@@ -49,7 +54,7 @@ class Blobs:
         return [self.put_back(each) for each in data] if isinstance(data, list) else data
 
     def write_index(self, index: object) -> None:
-        self._archive.writestr(_INDEX, json.dumps({"version": VERSION, **vars(index)}, default=vars))
+        self._archive.writestr(_INDEX, json.dumps({"version": VERSION, **vars(index)}, default=_fields))
 
 
 @contextlib.contextmanager

@@ -1,17 +1,19 @@
 """When a trial of an edited script gives an answer, and when it could not tell. The scripts run in this process."""
 
 import sys
-from pathlib import Path
 
 import keras
 import pytest
+import tensorflow as tf
 from support import write
 from support_guard import guarding
 
 import eagerdbg
 from eagerdbg._python.patches import Patches
 from eagerdbg.cli import program
-from eagerdbg.replay import edited
+from eagerdbg.guard.search.evidence import Evidence
+from eagerdbg.replay import edited, edited_step
+from eagerdbg.replay.doubts import not_tried
 from eagerdbg.trace.dump_dirs import DumpDir
 
 LOOP = """
@@ -56,6 +58,67 @@ def step(x):
 for _ in range(60):
     step(tf.ones(2))
 """
+START = """
+import keras, numpy as np, tensorflow as tf
+Dataset = tf.data.Dataset
+x = np.random.default_rng(0).uniform(1, 2, (16, 2)).astype("float32")
+x[9] = 1.5
+rows = Dataset.from_tensor_slices(x)
+"""
+MODEL = """
+model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+"""
+STEP = """
+kernel = tf.Variable(tf.ones((2, 1)), name="kernel")
+
+@tf.function
+def step(batch):
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(tf.sqrt(batch) @ kernel)
+    kernel.assign_sub(0.01 * tape.gradient(loss, kernel))
+    return loss
+"""
+TWO_FITS = f"""{START}{MODEL}
+model.fit(x, x[:, :1], batch_size=4, epochs=2, verbose=0)
+model.fit(rows.map(lambda r: (r, r[:1])).batch(4), verbose=0, shuffle=False)
+model.fit(rows.map(lambda r: (r / tf.math.reduce_std(r), r[:1])).batch(4), verbose=0, shuffle=False)
+"""
+FITS_IN_A_LOOP = f"""{START}{MODEL}
+for scale in 2.0, 1.0, 0.0:
+    model.fit(rows.map(lambda r: (r / scale, r[:1])).batch(4), verbose=0, shuffle=False)
+"""
+TWO_LOOPS = f"""{START}{STEP}
+for shift in 0, 2:
+    for batch in rows.map(lambda r: r - shift).batch(4):
+        step(batch)
+"""
+RAMP = f"""{START}{STEP}
+shift = tf.Variable(0.0, name="shift")
+for epoch in range(3):
+    shift.assign(epoch * 0.7)
+    for batch in rows.map(lambda r: r - shift).batch(4):
+        step(batch)
+"""
+DRAW = f"""{START}{STEP}
+for batch in rows.repeat().map(lambda r: r * tf.random.uniform([], {{low}}, 1)).batch(4):
+    step(batch)
+"""
+RECORD = f"""{START}{STEP}
+def parse(text):
+    return tf.fill([2], tf.strings.to_number(text))
+
+for batch in Dataset.from_tensor_slices(["1.1", "2.2", "3.3", "4.4", "n/a", "6.6", "7.7"]).map(parse).batch(2):
+    step(batch)
+"""
+FILE = f"""{START}{STEP}
+for number in range(6):
+    tf.io.write_file(f"{{number}}.txt", "no number" if number == 3 else f"{{number}}.1")
+values = Dataset.list_files("*.txt").map(lambda file: tf.strings.to_number(tf.io.read_file(file)))
+for batch in Dataset.zip(values, rows).map(lambda value, row: value * row).batch(2):
+    step(batch)
+"""
+SAME = "import", "import", "found", None
 #: For each script: what an edit replaces, with what, the status, and a part of the cause if that is "unknown".
 EDITS = {
     "loop": (
@@ -72,7 +135,8 @@ EDITS = {
         PIPELINE,
         [
             (".batch(4)", ".map(tf.abs).batch(4)", "clean", None),
-            ("x[5] = -1", "", "unknown", "the script's arrays or generator give others"),
+            ("x[5] = -1", "", "clean", None),
+            ("x[5] = -1", "x = x * 2", "unknown", "the script may give others"),
             ("assign(0.0)", "assign(1.5)", "unknown", "shift has the value that the real run had set"),
             (".batch(4)", ".scan(0, lambda n, row: (n, row)).batch(4)", "unknown", "records that were not saved"),
         ],
@@ -81,7 +145,40 @@ EDITS = {
         ARRAYS,
         [
             ("verbose=0", "verbose=0, epochs=2", "found", None),
-            ("x[5] = -1", "", "unknown", "the script's arrays or generator give others"),
+            ("x[5] = -1", "", "clean", None),
+        ],
+    ),
+    "two fits": (
+        TWO_FITS,
+        [SAME, ("r / tf.math.reduce_std(r)", "r", "clean", None), ("import", "\n\nimport", "found", None)],
+    ),
+    "fits in a loop": (FITS_IN_A_LOOP, [SAME, ("r / scale", "r / (scale + 1)", "clean", None)]),
+    "two loops": (
+        TWO_LOOPS,
+        [SAME, ("r - shift", "r + shift", "clean", None), ("in 0, 2", "in 0,", "unknown", "ended")],
+    ),
+    "a variable in the pipeline": (RAMP, [SAME, ("r - shift", "tf.abs(r - shift) + 1", "clean", None)]),
+    "a common draw": (DRAW.format(low=-0.05), [SAME, ("-0.05", "0.05", "clean", None)]),
+    "a rare draw": (DRAW.format(low=-0.0005), [("tf.sqrt(batch", "tf.exp(batch", "clean", None)]),
+    "a bad record": (
+        RECORD,
+        [
+            SAME,
+            ("to_number(text)", "to_number(tf.strings.strip(text))", "found", None),
+            ("to_number(text)", "to_number(tf.strings.regex_replace(text, 'n/a', '1'))", "clean", None),
+            ("to_number(text)", "to_number(tf.strings.regex_replace(text, 'n/a', 'nan'))", "unknown", "not finite"),
+            (".map(parse)", ".map(parse).ignore_errors()", "clean", None),
+            (".map(parse)", ".filter(lambda text: text != 'n/a').map(parse)", "clean", None),
+            ('"n/a"', '"5.5"', "clean", None),
+            ('"n/a", ', "", "clean", None),
+        ],
+    ),
+    "a bad file": (
+        FILE,
+        [
+            SAME,
+            ('"no number"', '"5.5"', "clean", None),
+            ("Dataset.zip(values,", "Dataset.zip(values.map(abs),", "found", None),
         ],
     ),
     "diverging": (DIVERGING, [("5.0", "5.00", "found", None), ("5.0", "0.1", "unknown", "have diverged already")]),
@@ -102,18 +199,21 @@ def run(name, text):
 
 
 @pytest.mark.parametrize("script", EDITS)
-def test_an_edit_that_one_saved_step_cannot_show_gets_no_verdict(script, monkeypatch):
+def test_an_edit_gets_a_verdict_only_if_the_saved_fault_can_show_it(script, monkeypatch):
     for name in "__main__", "__mp_main__":
         monkeypatch.setitem(sys.modules, name, sys.modules["__main__"])
     monkeypatch.setattr(sys, "argv", [])
     monkeypatch.setattr(sys, "path", list(sys.path))
     text, edits = EDITS[script]
-    with pytest.raises(eagerdbg.NonFiniteError) as fault, guarding():
+    monkeypatch.setattr(edited_step, "_SECONDS", 2.0)
+    with pytest.raises((eagerdbg.NonFiniteError, tf.errors.InvalidArgumentError)), guarding():
         run("train.py", text)
+    folder = eagerdbg.load().path
     for number, (old, new, status, cause) in enumerate(edits):
         with pytest.raises(Ended) as ended, Patches() as patches:
-            edited.Trial(Path(fault.value.trace_path), False, DumpDir.of("trials"), False, end, patches)
+            trial = edited.Trial(folder, False, DumpDir.of("trials"), False, end, patches)
             run(f"edit{number}.py", text.replace(old, new))
+            end(Evidence(not_tried(f"it ended without getting to {trial.awaited}"), None))
         finding = ended.value.args[0].finding
         assert finding.status == status, (new, str(finding))
         assert cause is None or (cause in finding.cause and finding.origin is None), (new, str(finding))

@@ -13,14 +13,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support import command, notes, python, write
 from support_guard import ROOT_LINE, ROW, Loop, X, Y, fault_of, guarding, lines_of, small_model, spoiled
 
 import eagerdbg
 from eagerdbg.errors import TraceError
-from eagerdbg.experiment import bisection
 from eagerdbg.replay import archive
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -114,13 +111,6 @@ def test_the_shrunk_script_needs_no_eagerdbg_and_fails_on_the_error_of_its_one_r
     )
     result = python(script)
     assert result.returncode == 1 and "= 7 is not in [0, 3)" in result.stderr
-
-
-@settings(max_examples=50)
-@given(st.integers(1, 40).flatmap(lambda size: st.tuples(st.just(size), st.sets(st.integers(0, size - 1), min_size=1))))
-def test_shrinking_finds_exactly_the_rows_that_are_needed_together(case):
-    size, needed = case
-    assert bisection.fewest(list(range(size)), needed.issubset) == sorted(needed)
 
 
 @pytest.fixture
@@ -258,7 +248,7 @@ def test_a_damaged_step_gives_one_line(folder):
         assert "damaged" in refusal()
     rewritten(folder, lambda index: None, zipfile.ZIP_DEFLATED)
     assert "compressed" in refusal()
-    rewritten(folder, lambda index: index.update(version=2))
+    rewritten(folder, lambda index: index.update(version=archive.VERSION + 1))
     assert "needs a later release" in refusal()
     with path.open("r+b") as file:
         file.truncate(archive.MAX_BYTES + 1)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import tensorflow as tf
-from tensorflow.python.data.ops import dataset_ops, iterator_ops
+from tensorflow.python.data.ops import dataset_ops, iterator_ops, multi_device_iterator_ops
 from tensorflow.python.distribute import input_lib
 from tensorflow.python.ops import gen_dataset_ops, gen_io_ops
 from tensorflow.python.trackable import base
@@ -44,6 +44,11 @@ def note_of(iterator: Handle) -> Any:
 
 def set_note(iterator: Handle, note: object) -> None:
     iterator._eagerdbg_note = note
+
+
+def is_of_a_replica(iterator: Handle) -> bool:
+    """Such a one only fetches its share from the iterator that runs the pipeline."""
+    return hasattr(iterator, "_eagerdbg_is_of_a_replica")
 
 
 def with_options(stream: Stream, options: tf.data.Options) -> Stream:
@@ -100,6 +105,11 @@ def install(patches: Patches, listener: Listener) -> None:
             listener.iterating(dataset, getattr(distributed, "_original_dataset", None))
         return original(distributed)
 
+    def share_out(original: Any, whole: Any, *args: Any, **kwargs: Any) -> None:
+        original(whole, *args, **kwargs)
+        for iterator in whole._device_iterators:
+            iterator._iterator_resource._eagerdbg_is_of_a_replica = True
+
     def open_iterator(original: Any, variant: Variant, iterator: Handle, *args: Any, **kwargs: Any) -> Any:
         with listener.opening(variant, iterator) as runnable:
             return original(runnable, iterator, *args, **kwargs)
@@ -121,6 +131,7 @@ def install(patches: Patches, listener: Listener) -> None:
 
     patches.wrap(datasets.DatasetV2, "__iter__", iterate)
     patches.wrap(input_lib.DistributedDataset, "__iter__", distribute)
+    patches.wrap(multi_device_iterator_ops.OwnedMultiDeviceIterator, "__init__", share_out)
     patches.wrap(gen_dataset_ops, "make_iterator", open_iterator)
     patches.wrap(gen_dataset_ops, "multi_device_iterator_init", open_iterator)
     patches.wrap(iterator_ops.OwnedIterator, "_next_internal", pull)

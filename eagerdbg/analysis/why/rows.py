@@ -80,7 +80,7 @@ def _is_in_order(tensor: Tensor, size: int, in_stage: bool) -> bool:
         inputs = _data_inputs(current)
         if current.producer is None:
             # Outside a stage it comes from Python, which may have made it of the batch in any order.
-            if shape[:1] == (size,) and not current.variable:
+            if shape[:1] == (size,) and not current.variable and (in_stage or values.is_float(current)):
                 in_order[current] = in_stage
         elif not inputs and current.op.type in DELIVERIES:
             in_order[current] = shape[:1] == (size,)

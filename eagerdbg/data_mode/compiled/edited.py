@@ -24,7 +24,7 @@ from eagerdbg.data_mode.compiled.present import Now
 from eagerdbg.data_mode.pipeline import culprits, elements
 from eagerdbg.data_mode.pipeline.elements import NOTHING, Element, How, NotRepeatable
 from eagerdbg.data_mode.pipeline.functions import TracedFunction
-from eagerdbg.data_mode.pipeline.stage import Stage, noted_stages, stage_of
+from eagerdbg.data_mode.pipeline.stage import Stage, class_of, noted_stages, stage_of
 from eagerdbg.graphs import saving
 from eagerdbg.graphs.saving import Reader
 from eagerdbg.trace import tags
@@ -106,6 +106,9 @@ class Rerun:
         self._read = read
         self.records = records
         self.unchanged_files = unchanged_files
+        of_files = [record for record in records if record.position and class_of(record.position.kind).reads_files]
+        #: Those that only name the file of another. That one's record is saved, so no other name can stand for them.
+        self._file_names = {outer for record in of_files for outer in records_in(record)[1:]}
         self.lookup = Lookup()
         #: How many random ops of each type the functions have.
         self.seeded = collections.Counter[str]()
@@ -118,9 +121,9 @@ class Rerun:
 
     def start(self, saved: Element, look: Callable[[], Now]) -> list[Element]:
         """What a stage that starts a pipeline gives for a saved record."""
-        if saved not in self.found:
+        if saved not in self.found and saved not in self._file_names:
             self.found[saved] = look()
-        records = self.found[saved].records() if self.uses_repairs else [saved]
+        records = self.found[saved].records() if self.uses_repairs and saved in self.found else [saved]
         return [dataclasses.replace(record, inputs=()) for record in records]
 
     def run(self, variant: Variant, saved: Element, scope: Scope | None = None) -> list[Element]:

@@ -288,7 +288,8 @@ class Registry:
         if (opening := iterators.note_of(iterator)) is not None:
             opening.pipeline.errors += 1
             vars(error)["_eagerdbg_opening"] = weakref.ref(opening.pipeline)
-        vars(error)["_eagerdbg_has_ids"] = opening is not None and opening.has_ids
+        if not iterators.is_of_a_replica(iterator):
+            vars(error)["_eagerdbg_has_ids"] = opening is not None and opening.has_ids
         return any(callback(error) for callback in list(self.error_callbacks))
 
     def behind(self, error: Exception) -> list[Pipeline]:

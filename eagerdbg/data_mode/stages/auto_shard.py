@@ -22,6 +22,10 @@ class AutoShard(WholeStage):
         return []
 
     @property
+    def feeders(self) -> list[Stage]:
+        return [stage_of(self.call.inputs[0])]
+
+    @property
     def is_asynchronous(self) -> bool:
         return stage_of(self.call.inputs[0]).is_asynchronous
 

@@ -91,7 +91,8 @@ class Journal(stream.Listener):
         return value if made is None else made[1]
 
     def on_op(self, op: ExecutedOp) -> None:
-        op = dataclasses.replace(op, inputs=self.as_made(list(op.inputs)))
+        # The program gets the very list of outputs, and may change it.
+        op = dataclasses.replace(op, inputs=self.as_made(list(op.inputs)), outputs=tuple(op.outputs))
         self.entries.append(op)
         for tensor in op.outputs:
             tensor.__dict__[self._origins.key] = self._origins.epoch, tensors.id_of(tensor)

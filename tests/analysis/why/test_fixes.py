@@ -328,7 +328,7 @@ def padding_as_a_label(fixed):
     return [loss(np.array([1, -100]), LOGITS)]
 
 
-@case(Fix.REPAIR_INPUT, "the layer's adapt computed it from data that has such a value")
+@case(Fix.REPAIR_ADAPTED, "the layer's adapt computed it from data that has such a value")
 def adapted_to_a_nan(fixed):
     layer = keras.layers.Normalization()
     layer.adapt(X if fixed else np.where(X.max() == X, np.nan, X))

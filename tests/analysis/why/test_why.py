@@ -99,7 +99,28 @@ def test_a_batch_that_lost_track_of_its_rows_is_not_at_fault_as_a_whole(use):
     for program in (lambda: [use(batch) for batch in batches], lambda: [tf.abs(each) for each in batches.map(use)]):
         finding = why(program)
         assert (finding.status, finding.sources, [source.index for source in finding.batch]) == ("found", (), [0, 1, 2])
-        assert "element one of row 0" in command("why").out
+        assert finding.suspects == finding.batch and not finding.proved
+        assert "element none could be singled out; suspects: row 0" in command("why").out
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda x: tf.roll(x, 1, 0),
+        lambda x: tf.reverse(x, [0]),
+        lambda x: x[::-1],
+        lambda x: tf.gather(x, [2, 3, 1, 0]),
+        lambda x: tf.constant(x.numpy()[::-1]),
+        lambda x: tf.concat([x[1:], x[:1]], 0),
+        lambda x: tf.linalg.matmul(tf.eye(4)[::-1], x),
+    ],
+)
+def test_a_recording_names_no_row_where_an_op_on_the_way_may_have_moved_it(mix):
+    batches = Dataset.from_tensor_slices([[1.0], [0.0], [2.0], [3.0]]).batch(4)
+    finding = why(lambda: [tf.reduce_sum((x + 1) / mix(x)) for x in batches])
+    assert (finding.origin.type, finding.sources, len(finding.suspects)) == ("RealDiv", (), 4)
+    finding = why(lambda: [tf.reduce_sum((x + 1) / tf.nn.relu(x)) for x in batches])
+    assert ([source.index for source in finding.sources], finding.proved) == ([1], False)
 
 
 def test_an_error_that_was_caught_is_not_blamed_for_a_later_one():

@@ -62,11 +62,16 @@ def finding_of(remade):
     return finding.origin.type, finding.line, [(os.path.basename(each.file), each.index) for each in finding.sources]
 
 
-def fed(data, build):
-    """The inputs for the steps of a script whose pipeline `build` gives."""
+def feeding(data, build):
+    """The inputs for the steps of a script whose pipeline `build` gives, and what has given them."""
     with Patches() as patches:
         feed = Feed(data, patches)
-        return feed.inputs(flat(next(iter(build()))))
+        step = feed.to_step(flat(next(iter(build()))))
+        return (step, None) if isinstance(step, sources.Unknown) else (step.inputs(), step)
+
+
+def fed(data, build):
+    return feeding(data, build)[0]
 
 
 def rows():
@@ -188,21 +193,55 @@ def test_prints_are_run_neither_in_saved_functions_nor_in_those_of_an_edited_scr
         feed = Feed(data, patches)
         own = flat(next(iter(pipeline())))
         log.unlink()
-        (fed,) = feed.inputs(own)
+        (fed,) = feed.to_step(own).inputs()
     assert fed.tensors[0].numpy().tobytes() == saved.run(data)[0].tensors[0].numpy().tobytes()
     assert not log.exists()
 
 
-def test_records_that_the_arrays_no_longer_have_are_said_to_be_stale():
-    def pipeline(first):
-        return tf.data.Dataset.from_tensor_slices(tf.range(first, first + 16.0)).batch(4)
+def from_array(values):
+    return Dataset.from_tensor_slices(values)
 
-    _, _, data = save(lambda: pipeline(0.0))
-    for first, is_stale in (0.0, False), (1.0, True):
-        with Patches() as patches:
-            feed = Feed(data, patches)
-            feed.inputs(flat(next(iter(pipeline(first)))))
-        assert feed.has_stale_records is is_stale
+
+def from_lines(values):
+    pathlib.Path("values.txt").write_text("".join(f"{value}\n" for value in values))
+    return tf.data.TextLineDataset("values.txt").map(tf.strings.to_number)
+
+
+VALUES = [0.1, 1.2, 2.3, 3.4, 4.5, np.nan, 6.7, 7.8, 8.9]
+
+
+@pytest.mark.parametrize("start", [from_array, from_lines])
+@pytest.mark.parametrize(
+    ("now", "expected", "is_repaired", "is_stale"),
+    [
+        (VALUES, VALUES[4:8], False, False),
+        (VALUES[::-1], VALUES[4:8], False, False),
+        (np.nan_to_num(VALUES).tolist(), [4.5, 0, 6.7, 7.8], True, False),
+        ([*VALUES[:5], *VALUES[6:]], [4.5, 6.7, 6.7, 7.8], True, False),
+        ([value + 1 for value in np.nan_to_num(VALUES).tolist()], VALUES[4:8], False, True),
+    ],
+    ids=["the same", "in another order", "repaired", "left out", "other data"],
+)
+def test_a_repaired_record_is_used_if_the_others_are_still_there(start, now, expected, is_repaired, is_stale):
+    _, _, data = save(lambda: start(VALUES).batch(4))
+    (step_input,), step = feeding(data, lambda: start(now).batch(4))
+    np.testing.assert_allclose(step_input.tensors[0], expected)
+    assert (bool(step.passage.repaired), step.passage.has_stale_records) == (is_repaired, is_stale)
+
+
+@pytest.mark.parametrize(("noise", "is_repaired"), [(0, True), (1, False)])
+def test_a_generators_batch_counts_as_repaired_if_it_is_much_alike_and_comes_again(noise, is_repaired):
+    def generating(spoiled, noise):
+        def batches():
+            for start in (8, 0, 4) if not spoiled else (0, 4, 8):
+                batch = ROWS[start : start + 4].copy()
+                batch[1, 1] = np.nan if spoiled and start == 4 else noise * np.random.rand()
+                yield batch
+
+        return lambda: Dataset.from_generator(batches, output_signature=tf.TensorSpec([4, 3]))
+
+    (step_input,), step = feeding(save(generating(True, 0))[2], generating(False, noise))
+    assert np.isfinite(step_input.tensors[0]).all() == is_repaired == (not step.passage.has_stale_records)
 
 
 def test_a_saved_function_reads_no_file_but_the_saved_ones():
@@ -301,7 +340,7 @@ def test_each_replica_gets_its_share_and_other_tensors_stay():
     with Patches() as patches:
         feed = Feed(data, patches)
         first = next(iter(strategy.experimental_distribute_dataset(rows().batch(8).map(lambda x: x - x[0]))))
-        (step,) = feed.inputs([*first.values, rate])
+        (step,) = feed.to_step([*first.values, rate]).inputs()
     assert np.array_equal(step.tensors[:2], (ROWS[16:24] - ROWS[16]).reshape(2, 4, 3))
     assert step.tensors[2] is rate
 
@@ -336,7 +375,6 @@ def test_a_change_to_which_records_are_read_is_said_to_be_untried(edit, told):
     pathlib.Path("a.csv").write_text("nan\n1\n2\n3\n")
     pathlib.Path("b.csv").write_text("4\n5\n6\n7\n")
     _, _, data = save(lines_of())
-    with Patches() as patches:
-        feed = Feed(data, patches)
-        assert len(feed.inputs(flat(next(iter(lines_of(**edit)()))))) == 1
-    assert feed.untried is None if told is None else told in feed.untried
+    inputs, step = feeding(data, lines_of(**edit))
+    untried = step.passage.untried(step.pipeline.plain)
+    assert len(inputs) == 1 and (untried is None if told is None else told in untried)

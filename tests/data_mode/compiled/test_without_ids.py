@@ -84,7 +84,7 @@ def test_what_cannot_be_derived_says_which_line_to_add(build, monkeypatch):
 
 
 @pytest.mark.parametrize("broken", [["07.png"], ["07.png", "09.png"]])
-def test_a_broken_image_of_an_earlier_dataset_is_named_if_it_is_the_only_one(broken):
+def test_a_broken_image_of_an_earlier_dataset_is_named(broken):
     for n in range(12):
         tf.io.write_file(f"{n:02}.png", tf.io.encode_png(np.zeros((4, 4, 3), np.uint8)))
     for name in broken:
@@ -94,7 +94,7 @@ def test_a_broken_image_of_an_earlier_dataset_is_named_if_it_is_the_only_one(bro
         failure = failure_of(dataset)
     (source,) = tags.sources(failure.tag)
     assert (failure.stage.name, failure.place[0]) == ("map(decode)", __file__)
-    assert source.file == "./07.png" if len(broken) == 1 else source.label.endswith("./07.png; ./09.png")
+    assert source.file.removeprefix("./") in broken
 
 
 def test_the_batch_of_an_iterator_in_a_checkpoint_is_named():

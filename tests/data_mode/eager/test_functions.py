@@ -14,7 +14,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import notes, ops_of, recorded, untraceable, values
+from support import IS_KERAS_3_5, notes, ops_of, recorded, untraceable, values
 
 import eagerdbg
 from eagerdbg.errors import OutputSpecError
@@ -137,8 +137,13 @@ CONSUMERS = {
 }
 
 
+PULLS_IN_THE_STEP = "its compiled step pulls the batch, on a thread of TensorFlow's"
+
+
 @pytest.mark.parametrize("consumer", CONSUMERS)
 def test_functions_run_here_under_every_consumer(debugging, consumer):
+    if consumer == "fit" and IS_KERAS_3_5:
+        pytest.skip(PULLS_IN_THE_STEP)
     spy = Spy()
 
     def my_consumer():
@@ -148,6 +153,7 @@ def test_functions_run_here_under_every_consumer(debugging, consumer):
     assert_ran_here(spy, "my_consumer")
 
 
+@pytest.mark.skipif(IS_KERAS_3_5, reason=PULLS_IN_THE_STEP)
 def test_functions_run_here_under_a_distributed_fit(debugging):
     spy = Spy()
     fit_mirrored(training_data(spy))

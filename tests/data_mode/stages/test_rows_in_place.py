@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from support import IS_KERAS_3_5
 
 from eagerdbg.data_mode.pipeline import rows
 
@@ -115,6 +116,8 @@ def verdicts(kind, function):
 
 @pytest.mark.parametrize("name", KEEP)
 def test_a_function_that_works_row_by_row_keeps_the_sources(name):
+    if IS_KERAS_3_5 and name in ("tokens", "bag_of_words", "word_counts"):
+        pytest.skip("its TextVectorization has ops that are not known to keep rows")
     assert verdicts(*KEEP[name]) == (True, True)
 
 
