@@ -10,7 +10,7 @@ from eagerdbg.data_mode.compiled.origins import Unknown
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.rule import DebugContext
-from eagerdbg.data_mode.pipeline.stage import WholeStage, noted_stages, stage_of
+from eagerdbg.data_mode.pipeline.stage import Stage, WholeStage, noted_stages, stage_of
 
 
 class AutoShard(WholeStage):
