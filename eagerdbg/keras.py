@@ -8,7 +8,7 @@ import keras
 from eagerdbg.debugger import pdb_hooks
 from eagerdbg.debugger.keras_prompt import Prompt
 from eagerdbg.guard.entry.keras_guard import GuardCallback
-from eagerdbg.guard.options import DEFAULT_EVERY, DEFAULT_MAX_BYTES, Options
+from eagerdbg.guard.options import DEFAULT_EVERY, Options
 from eagerdbg.replay import saving
 from eagerdbg.trace import folders, settings
 from eagerdbg.training import keras_fit, steps
@@ -28,7 +28,7 @@ class Guard(GuardCallback):
         self,
         dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR,
         every: int = DEFAULT_EVERY,
-        max_bytes: int = DEFAULT_MAX_BYTES,
+        max_bytes: int | None = None,
         on_fault: str = "raise",
         spike: float | None = None,
     ):

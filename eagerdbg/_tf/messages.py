@@ -8,6 +8,7 @@ from eagerdbg._tf import error_text
 
 #: What a failing op raises. It is the second if the op's message quotes bytes that are not UTF-8.
 OP_ERRORS = tf.errors.OpError, UnicodeDecodeError
+OUT_OF_MEMORY = tf.errors.ResourceExhaustedError, MemoryError
 _MARKER = re.compile(r"\[eagerdbg failure (\d+)\]")
 
 

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from eagerdbg.guard.step.faults import Saving
 
 DEFAULT_EVERY = 100
-DEFAULT_MAX_BYTES = 1 << 28
+#: Unless the user says otherwise, a window holds no more batches than this, however large the model is.
+MOST_BYTES = 1 << 28
 
 
 class OnFault(enum.StrEnum):
@@ -30,7 +31,16 @@ class Options:
     spike: float | None
     #: The state is copied and checked after this many calls of the step, or when their inputs fill `max_bytes`.
     every: int
-    max_bytes: int
+    max_bytes: int | None
+
+    @property
+    def most_bytes(self) -> int:
+        return self.max_bytes or MOST_BYTES
+
+    @property
+    def only_looks_for_nans(self) -> bool:
+        """Then it does no harm if a fault is noticed some steps late."""
+        return self.spike is None and self.on_fault is OnFault.RAISE
 
     @classmethod
     def of(
@@ -40,9 +50,9 @@ class Options:
         on_fault: str,
         spike: float | None,
         every: int = DEFAULT_EVERY,
-        max_bytes: int = DEFAULT_MAX_BYTES,
+        max_bytes: int | None = None,
     ) -> "Options":
-        if every < 1 or max_bytes < 1:
+        if every < 1 or (max_bytes is not None and max_bytes < 1):
             raise UsageError(f"every and max_bytes must be positive, not {every} and {max_bytes}")
         if on_fault not in list(OnFault):
             raise UsageError(f"on_fault must be one of {', '.join(OnFault)}, not {on_fault!r}")

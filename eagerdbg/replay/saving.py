@@ -14,10 +14,13 @@ if TYPE_CHECKING:
 
 
 def _read_back(folder: Path) -> str:
+    from eagerdbg._tf import messages
     from eagerdbg.replay import rerun
 
     try:
         return rerun.command_for(folder)
+    except messages.OUT_OF_MEMORY:  # A machine with more may well run it.
+        return "replay"
     except Exception:
         (folder / folders.STEP_FILE).unlink()
         raise

@@ -1,26 +1,24 @@
 """Copies, checks and restores the variables that training changes."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
-import numpy as np
 import tensorflow as tf
 
 from eagerdbg._python import signals
 from eagerdbg._tf import names
 from eagerdbg._tf.keras import attributes
-from eagerdbg._tf.ops import kernels, pause, tensors
+from eagerdbg._tf.ops import kernels, tensors
 from eagerdbg._tf.types import Handle, TfTensor
 from eagerdbg.errors import UsageError
-from eagerdbg.trace import dtypes
 from eagerdbg.trace.events import Divergence
+from eagerdbg.training import magnitudes
 from eagerdbg.training.weight_sizes import SizeHistory
 
-_FLOATS = {dtype.as_datatype_enum for dtype in (tf.float16, tf.bfloat16, tf.float32, tf.float64)}
-_FLOATS |= {tf.complex64.as_datatype_enum, tf.complex128.as_datatype_enum}
+_LARGE = 1 << 18
 
 
 def handles_of(owner: Any) -> Iterator[Handle]:
@@ -46,7 +44,7 @@ def name_of(handle: Handle) -> str:
 
 
 def is_float(dtype: int | None) -> bool:
-    return dtype in _FLOATS
+    return dtype in magnitudes.FLOATS
 
 
 def is_step_counter(handle: Handle) -> bool:
@@ -66,23 +64,13 @@ def count_in(counter: Handle) -> int:
     return 0 if value is None else int(value)
 
 
-def magnitude(tensor: TfTensor) -> float:
-    """Its largest absolute value, which is NaN if any is. 0 unless it has floats."""
-    dtype = tensors.dtype_number(tensor)
-    if dtype not in _FLOATS:
-        return 0.0
-    if "CPU" not in tensor.backing_device and not tensor.dtype.is_complex:
-        with pause.paused():
-            return float(tf.reduce_max(tf.abs(tensor))) if tf.reduce_all(tf.math.is_finite(tensor)) else math.nan
-    values = tensors.flat_view(tensor, np.dtype(dtypes.numpy_type(dtype)))
-    if values.dtype not in (np.float32, np.float64):
-        values = np.abs(values).astype(np.float64)
-    # If one is NaN, so is the other.
-    return float(max(np.maximum.reduce(values, initial=0), -np.minimum.reduce(values, initial=0)))
-
-
 def is_finite(tensor: TfTensor) -> bool:
-    return math.isfinite(magnitude(tensor))
+    return math.isfinite(magnitudes.of([tensor])[0])
+
+
+def is_large(value: TfTensor) -> bool:
+    """Whether a copy takes longer than an op."""
+    return value.shape.num_elements() >= _LARGE
 
 
 @dataclass(frozen=True)
@@ -114,8 +102,19 @@ class Snapshot:
         for handle, value in self.values.values():
             kernels.assign(handle, value)
 
+    def on_host(self, keys: Container[int]) -> "Snapshot":
+        """With those values in the host's memory, where a device would need room for them beside their variables."""
+        values = dict(self.values)
+        for key, (handle, value) in self.values.items():
+            if key in keys:
+                values[key] = handle, kernels.to_host(value)
+        return Snapshot(values)
+
     def again(self) -> "Snapshot":
         """The same variables, as they are now."""
+        for handle, old in self.values.values():
+            if is_large(old):
+                kernels.share_on_read(handle)
         return self._read([(handle, tensors.dtype_number(old)) for handle, old in self.values.values()])
 
 
@@ -142,15 +141,15 @@ class Health:
 
     def note_first_values(self, snapshot: Snapshot) -> None:
         """What starts out infinite is so by design, as a mask or a running minimum is. Only a weight is never NaN."""
-        for key, (handle, value) in snapshot.values.items():
-            if key not in self._seen:
-                self._seen[key] = handle
-                size = magnitude(value)
-                self._sizes[key] = SizeHistory(size)
-                self._shapes[key] = tensors.shape_of(value)
-                self._first_scalars[key] = None if value.shape.rank else value
-                if not math.isfinite(size) and not (key in self._trained and np.isnan(value.numpy()).any()):
-                    self._exempt[key] = handle
+        new = {key: pair for key, pair in snapshot.values.items() if key not in self._seen}
+        sizes = magnitudes.of([value for _, value in new.values()])
+        for (key, (handle, value)), size in zip(new.items(), sizes, strict=True):
+            self._seen[key] = handle
+            self._sizes[key] = SizeHistory(size)
+            self._shapes[key] = tensors.shape_of(value)
+            self._first_scalars[key] = None if value.shape.rank else value
+            if not math.isfinite(size) and not (key in self._trained and math.isnan(size)):
+                self._exempt[key] = handle
 
     def first_value(self, handle: Handle) -> TfTensor | None:
         """Of a variable that is one number."""
@@ -166,15 +165,18 @@ class Health:
 
     def note_assigned(self, snapshot: Snapshot) -> None:
         """Outside the weights, the program may put what it likes."""
-        for key, (handle, value) in snapshot.values.items():
-            if key not in self._trained and not is_finite(value):
-                self._exempt[key] = handle
+        others = [pair for key, pair in snapshot.values.items() if key not in self._trained]
+        for (handle, _), size in zip(others, magnitudes.of([value for _, value in others]), strict=True):
+            if not math.isfinite(size):
+                self._exempt[id(handle)] = handle
 
     def spoiled(self, snapshot: Snapshot, next_step: int | None = None) -> tuple[list[Handle], list[Handle]]:
         """The variables that are not finite: weights, their slots and a layer's statistics; and the others."""
         bad = {}
-        for key, (handle, value) in snapshot.values.items():
-            if not math.isfinite(size := 0.0 if key in self._exempt else magnitude(value)):
+        checked = {key: pair for key, pair in snapshot.values.items() if key not in self._exempt}
+        sizes = magnitudes.of([value for _, value in checked.values()])
+        for (key, (handle, value)), size in zip(checked.items(), sizes, strict=True):
+            if not math.isfinite(size):
                 bad[key] = handle, value
             elif next_step is not None and key in self._sizes:
                 self._sizes[key].add(next_step, size)

@@ -141,20 +141,51 @@ def test_python_in_a_step_is_not_called_again_and_is_named_for_its_nan():
     assert next(calls) == len(X) // 4
 
 
-def test_a_fault_that_does_not_come_again_says_so_and_keeps_the_batch():
-    """The guard does not see what Python puts in a table."""
+def with_factor(model, at):
+    """Python makes the loss NaN in one step, through a table, which the guard does not see."""
     factors = tf.lookup.experimental.MutableHashTable(tf.int32, tf.float32, default_value=1.0)
-    spoil = keras.callbacks.LambdaCallback(
-        on_train_batch_begin=lambda batch, logs: batch == 3 and factors.insert(0, np.nan)
-    )
-    model = new_model()
     model.compile("sgd", lambda y, out: tf.square(y - out) * tf.reshape(factors.lookup(0), []), jit_compile=False)
+    return keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, logs: factors.insert(0, np.nan if batch == at else 1.0)
+    )
+
+
+def test_a_fault_that_comes_again_too_early_is_not_laid_to_the_healthy_steps():
+    model = new_model()
+    with pytest.raises(eagerdbg.NonFiniteError, match="from before step 0") as caught:
+        fit(model, X, eagerdbg.keras.Guard(), with_factor(model, 3))
+    assert (caught.value.step, caught.value.finding.sources) == (3, ())
+
+
+def glitching(at):
+    """A model whose loss is NaN in one step, and never when that step is run again."""
+    model = new_model()
+    draws = tf.lookup.experimental.MutableHashTable(tf.int32, tf.float32, default_value=1.0)
+    draws.insert(at, np.nan)
+
+    def loss(y, out):
+        step = tf.cast(model.optimizer.iterations, tf.int32)
+        factor = tf.reshape(draws.lookup(step), [])
+        with tf.control_dependencies([factor]):
+            draws.remove(step)
+        return tf.square(y - out) * factor
+
+    model.compile("sgd", loss, jit_compile=False)
+    return model
+
+
+def test_a_fault_that_does_not_come_again_says_so_and_leaves_the_newest_sound_state(capsys):
+    model = glitching(3)
     with pytest.raises(eagerdbg.NonFiniteError, match="did not happen again") as caught:
-        fit(model, X, eagerdbg.keras.Guard(), spoil)
-    assert caught.value.finding.status == "unknown"
+        fit(model, X, eagerdbg.keras.Guard())
+    assert caught.value.finding.status == "unknown" and weights(model) == weights(fit(glitching(99), X[:12]))
     np.testing.assert_array_equal(np.load(caught.value.trace_path / "batch.npz")["arr_0"], X[12:16])
     if not IS_KERAS_3_5:  # Its step is given an iterator, and no batch.
         np.testing.assert_array_equal(np.load(caught.value.trace_path / "batch_before.npz")["arr_0"], X[8:12])
+
+    model = fit(glitching(3), X, eagerdbg.keras.Guard(on_fault="skip"))
+    assert int(model.optimizer.iterations) == 11 and all(np.isfinite(weight).all() for weight in model.get_weights())
+    assert "skipped step 3: the fault was noticed in step 3, but did not happen again" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("value", "origin"), [(-1, "Sqrt"), (0, "SqrtGrad")])

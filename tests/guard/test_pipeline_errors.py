@@ -75,7 +75,7 @@ def test_replicas_train_on(capsys):
     with guarding(on_fault="skip"):
         model = on_replicas()
         model.fit(lines().map(parse).batch(8), verbose=0, shuffle=False)
-    assert "skipped rows.csv, line 22:" in capsys.readouterr().err and int(model.optimizer.iterations) >= 5
+    assert "skipped rows.csv, line 22:" in capsys.readouterr().err and model.optimizer.iterations.numpy() >= 5
 
 
 def taken(build):

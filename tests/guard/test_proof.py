@@ -7,7 +7,7 @@ import tensorflow as tf
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from support import command, mirrored, this_line
-from support_guard import ROW, Loop, X, Y, fault_of, small_model, spoiled
+from support_guard import ROW, Loop, X, Y, fault_of, guarding, small_model, spoiled
 
 import eagerdbg
 
@@ -280,3 +280,24 @@ def test_an_adapted_statistic_is_named_with_the_row_that_spoiled_it(in_model, gu
         finding = eagerdbg.why(recording.path)
     assert (finding.sources, finding.suspects) == ((), ()) and "adapt" in finding.cause
     assert not guarded or ("column 1: adapt at test_proof.py" in finding.cause and "in row 40" in finding.cause)
+
+
+def regression(x, rate):
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(8), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(rate), "mse")
+    model.fit(Dataset.from_tensor_slices((x, Y)).batch(2), verbose=0, shuffle=False, epochs=2)
+    return model
+
+
+def test_an_outlier_is_named_although_the_nan_comes_some_steps_later(capsys):
+    error = fault_of(lambda: regression(spoiled(1e3, 20), 0.005))
+    assert (error.step, blamed(error.finding), error.finding.proved) == (10, [20], True)
+    assert "and does not without this step" in str(error) and eagerdbg.replay().sources == error.finding.sources
+    with guarding(on_fault="skip"):
+        regression(spoiled(1e3, 20), 0.005)
+    assert "guarded 48 steps, and skipped 2" in capsys.readouterr().err
+
+
+def test_a_rate_that_is_too_high_is_no_rows_fault():
+    finding = fault_of(lambda: regression(X, 0.5)).finding
+    assert finding.sources == () and "loss was" not in finding.summary

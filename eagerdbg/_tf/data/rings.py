@@ -18,6 +18,9 @@ _HANDLE = tf.TensorSpec([], tf.resource)
 _VARIANT_BYTES = 1024
 
 
+_NO_LIMIT = 2**62
+
+
 class Limits(NamedTuple):
     """A ring keeps `most` elements, or as many as fill `size` bytes, but at least `least`."""
 
@@ -63,14 +66,19 @@ def _slots(tensors: Tensors, limits: Limits, rows: int | None) -> TfTensor:
 @functools.lru_cache(maxsize=256)
 def _writer(specs: Specs, passed: int, limits: Limits, rows: int | None) -> ConcreteFunction:
     def write(*tensors: TfTensor) -> Tensors:
-        *element, counter, table = tensors
-        handle_data_util.set_handle_data(counter, handle_data_util.create_handle_data(tf.TensorShape([]), tf.int64))
+        *element, counter, most, table = tensors
+        for variable in counter, most:
+            handle_data_util.set_handle_data(
+                variable, handle_data_util.create_handle_data(tf.TensorShape([]), tf.int64)
+            )
         number = tf.raw_ops.ResourceCountUpTo(resource=counter, limit=2**63 - 1, T=tf.int64)
-        slot = number % _slots(element, limits, rows)
+        slot = number % tf.minimum(
+            _slots(element, limits, rows), tf.raw_ops.ReadVariableOp(resource=most, dtype=tf.int64)
+        )
         tf.raw_ops.LookupTableInsertV2(table_handle=table, keys=slot, values=streams.pack(number, *element))
         return element[:passed]
 
-    return bodies.trace(write, (*specs, _HANDLE, _HANDLE))
+    return bodies.trace(write, (*specs, _HANDLE, _HANDLE, _HANDLE))
 
 
 def synchronous_map(stream: Stream, function: ConcreteFunction, extras: Tensors, specs: Specs) -> Stream:
@@ -99,6 +107,12 @@ def unfused(stream: Stream) -> Stream:
     return Stream.zip(stream) if getattr(stream.variant, "_eagerdbg_added", False) else stream
 
 
+def _new_variable(value: int) -> TfTensor:
+    handle = tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[], shared_name=context.anonymous_name())
+    tf.raw_ops.AssignVariableOp(resource=handle, value=tf.constant(value, tf.int64))
+    return handle
+
+
 class Ring:
     """Its resources are made by raw ops, so that no strategy, checkpoint or variable creator learns of them."""
 
@@ -108,15 +122,33 @@ class Ring:
         self._rows = rows
         with tf.init_scope(), tf.device("CPU:0"):
             self._table = tf.raw_ops.AnonymousMutableHashTable(key_dtype=tf.int64, value_dtype=tf.variant)
-            self._counter = tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[], shared_name=context.anonymous_name())
-            tf.raw_ops.AssignVariableOp(resource=self._counter, value=tf.constant(0, tf.int64))
+            self._counter = _new_variable(0)
+            self._most = _new_variable(_NO_LIMIT)
+        self._kept = _NO_LIMIT
+        self._count_when_fitted = 0
+
+    @property
+    def is_cut(self) -> bool:
+        return self._kept != _NO_LIMIT
+
+    def fit(self, cut: bool) -> None:
+        """With `cut`, keep from now on twice as many elements as have passed since the last call."""
+        count = self.count()
+        passed = count - self._count_when_fitted
+        self._count_when_fitted = count
+        kept = max(2 * passed, self._limits.least) if cut else _NO_LIMIT
+        if passed and not 0.75 * self._kept <= kept <= 1.25 * self._kept:
+            self._kept = kept
+            tf.raw_ops.AssignVariableOp(resource=self._most, value=tf.constant(kept, tf.int64))
+            keys = self._export()[0]
+            tf.raw_ops.LookupTableRemoveV2(table_handle=self._table, keys=keys[keys >= kept])
 
     def fed_by(self, stream: Stream, passed: int | None = None) -> Stream:
         """The stream, with each element written here. Only its first `passed` tensors go on."""
         specs = stream.specs[:passed]
         with tf.init_scope():
             write = _writer(self.specs, len(specs), self._limits, self._rows)
-        return synchronous_map(stream, write, [self._counter, self._table], specs)
+        return synchronous_map(stream, write, [self._counter, self._most, self._table], specs)
 
     def count(self) -> int:
         """How many elements have passed."""

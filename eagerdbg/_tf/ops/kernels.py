@@ -96,6 +96,18 @@ def with_values(variables: Sequence[tuple[Handle, int]]) -> list[tuple[Handle, T
     return [(handle, value) for (handle, _), value in pairs if value is not None]
 
 
+def share_on_read(handle: Handle) -> None:
+    """A variable whose rows are looked up or updated is otherwise copied by each read, until its next such op."""
+    run("DisableCopyOnRead", [handle], (), 0, handle.device)
+
+
+def to_host(tensor: TfTensor) -> TfTensor:
+    if tensors.is_on_host(tensor):
+        return tensor
+    host = tensor.device.rpartition("/device:")[0] + "/device:CPU:0"
+    return run("Identity", [tensor], ("T", tensors.dtype_number(tensor)), 1, host)[0]
+
+
 def has_value(handle: Handle) -> bool:
     """Reading a variable that has none makes TensorFlow log a warning."""
     return variable_dtype(handle) is not None and bool(run("VarIsInitializedOp", [handle], (), 1, handle.device)[0])

@@ -28,6 +28,15 @@ def flat_view(tensor: TfTensor, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
         return np.asarray(tensor.numpy()).reshape(-1).view(dtype)
 
 
+def is_host(device: str) -> bool:
+    return "CPU" in device
+
+
+def is_on_host(tensor: TfTensor) -> bool:
+    """Python can read such a tensor as it is. For any other it has to wait for the device, and for a copy."""
+    return is_host(tensor.backing_device)
+
+
 def number_in(tensor: TfTensor) -> float:
     """As `float(tensor)`. Where Python can read the memory itself, that is quicker than by way of NumPy."""
     try:

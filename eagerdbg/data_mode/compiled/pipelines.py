@@ -84,7 +84,7 @@ class Pipeline:
         if self.log is None:
             devices = self.options.experimental_distribute.num_devices or 1
             depth = self._registry.depth
-            limits = Limits(min(8, depth.elements) * devices, depth.elements * devices, depth.size)
+            limits = Limits(min(4, depth.elements) * devices, depth.elements * devices, depth.size)
             self.log = Ring(stream.specs, limits, self.carried.origin.rows)
         return self.log.fed_by(stream, self.carried.count)
 

@@ -53,6 +53,14 @@ def keep(elements: int, size: int, patches: Patches) -> None:
     patches.set(registry, "depth", Depth(elements, size))
 
 
+def fit_logs(are_large: bool) -> None:
+    """Logs of large elements are cut to a little more than has passed since the last call."""
+    for pipeline in list(registry.logged):
+        if pipeline.log is not None and (are_large or pipeline.log.is_cut):
+            with unseen():
+                pipeline.log.fit(cut=are_large)
+
+
 def open_phases() -> list[Phase]:
     """Those of the pipelines that the program has an iterator of, or has opened last."""
     pipelines = sorted(registry.logged, key=lambda pipeline: pipeline.opened_at)

@@ -134,7 +134,6 @@ class PlayedStep:
     state: Snapshot
     #: What the step was called with, if that is known.
     given: Sequence[Any] = ()
-    is_one_step: bool = True
     computed_outside: Sequence[TfTensor] = ()
 
     @property

@@ -4,29 +4,28 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from eagerdbg._python import frames
-from eagerdbg._tf.ops import kernels
+from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
 from eagerdbg.graphs import taps
 from eagerdbg.guard.capture.repeatable import RepeatableFunction
 from eagerdbg.guard.history.loss_level import LossLevel
-from eagerdbg.guard.options import Options
+from eagerdbg.guard.options import MOST_BYTES, Options
 from eagerdbg.guard.step import replayable
 from eagerdbg.guard.step.assignment import Assigned
 from eagerdbg.guard.step.first_calls import History
-from eagerdbg.guard.step.scores import Scores
+from eagerdbg.guard.step.scores import Scores, Unread
 from eagerdbg.guard.step.training_graph import Role, TrainingGraph
 from eagerdbg.op_callbacks import stream
-from eagerdbg.op_callbacks.functions.rehearsal import Variables
 from eagerdbg.op_callbacks.locations import Location
-from eagerdbg.training import variables
+from eagerdbg.training import magnitudes, variables
 from eagerdbg.training.step_numbers import FitPosition
 from eagerdbg.training.variables import Health, Snapshot
 
 #: A pipeline remembers the sources of about so many elements, for each call that a window may hold.
 STEPS_PER_CALL = 8
+_LEAST_BYTES = 16 << 20
+_JUMP = 100
 _MEASURED_EVERY = 25
 _MOST_WEIGHT_VALUES = 1 << 16
 
@@ -49,6 +48,8 @@ class Watched:
     #: The window ends when it has had more.
     most_calls: float = math.inf
     awaits_update: bool = False
+    #: Whether its results are read at the window's end, as reading each at once would mean waiting for a device.
+    is_read_late: bool = False
 
     def measure(self, inputs: Sequence[TfTensor]) -> None:
         """After a call with these inputs."""
@@ -64,13 +65,12 @@ class Watched:
     def needs_look_at_weight(self, scores: Scores) -> bool:
         return self.smallest_weight is not None and scores.values.keys() <= self.graph.harmless_scores
 
-    def scores(self, result: object, state: Variables) -> Scores:
-        scores = Scores.of(result)
-        dtype = kernels.variable_dtype(self.smallest_weight) if self.needs_look_at_weight(scores) else None
-        value = None if dtype is None else state.read(self.smallest_weight, dtype)
+    def scores(self, result: object) -> Scores:
+        found = Scores.of(result)
+        value = variables.read(self.smallest_weight) if self.needs_look_at_weight(found) else None
         if value is not None:
-            scores.weight_size = float(np.abs(value.numpy()).sum(dtype=np.float64))
-        return scores
+            found.weight_size = magnitudes.of([value])[0]
+        return found
 
 
 @dataclass(eq=False, slots=True)
@@ -85,11 +85,17 @@ class Call:
     error: Exception | None = None
     #: The optimizer's count before it, where that has to tell how many steps it made.
     count_before: int = 0
+    unread: Unread | None = None
 
 
 class Window:
-    def __init__(self, options: Options, health: Health, levels: dict[int, LossLevel]) -> None:
+    def __init__(
+        self, options: Options, health: Health, levels: dict[int, LossLevel], loss_before: float | None
+    ) -> None:
         self.options = options
+        #: That of the last call before it.
+        self.loss_before = loss_before
+        self._max_bytes = options.max_bytes or _LEAST_BYTES
         self.health = health
         self.start = Snapshot({})
         #: As they were at its start.
@@ -118,14 +124,40 @@ class Window:
                 changed.update(id(entry.inputs[at]) for at in entry.watched.graph.top.writes)
         return changed
 
-    def add_variables(self, handles: Sequence[Handle], checked: Snapshot | None = None) -> None:
-        """`checked` has the values that the window before has just ended with."""
+    def add_variables(
+        self, handles: Sequence[Handle], written: Sequence[Handle], checked: Snapshot | None = None
+    ) -> None:
+        """`checked` has the values that the window before has just ended with. Those not `written` need no copy."""
         held = self.start.values
-        if checked is not None:
-            held.update((key, checked.values[key]) for key in map(id, handles) if key in checked.values)
-        new = Snapshot.of(handle for handle in handles if id(handle) not in held)
+        known = {} if checked is None else checked.values
+        new = Snapshot.of(handle for handle in handles if id(handle) not in held and id(handle) not in known)
         self.health.note_first_values(new)
-        held.update(new.values)
+        new.values.update((key, known[key]) for key in map(id, handles) if key in known and key not in held)
+        held.update(new.on_host(set(map(id, written))).values)
+        if self.options.max_bytes is None and new.values:
+            # A copy of the variables is made for each window, so a large model gets a long one.
+            size = taps.bytes_of([value for _, value in held.values()])
+            self._max_bytes = min(max(_LEAST_BYTES, size), MOST_BYTES)
+
+    def read_results(self) -> list[Call]:
+        """Those of the calls that were left unread. Gives those calls."""
+        calls = [call for call in self.calls if call.unread]
+        for call, found in zip(
+            calls, Scores.of_calls([call.unread or {} for call in calls]) if calls else (), strict=True
+        ):
+            call.scores = found
+            call.unread = None
+        return calls
+
+    def jump(self) -> Call | None:
+        """The first call whose loss is far above those before it, and finite."""
+        highest = abs(self.loss_before or 0.0)
+        for call in self.calls:
+            loss = call.scores.likely_loss() or 0.0
+            if 0 < _JUMP * highest < loss < math.inf:
+                return call
+            highest = max(highest, abs(loss))
+        return None
 
     def about_to_write(self, handles: Sequence[Handle]) -> None:
         if tracked := [id(handle) for handle in handles if id(handle) in self.start.values]:
@@ -144,10 +176,12 @@ class Window:
     def watch(
         self, function: ConcreteFunction, graph: TrainingGraph, inputs: list[TfTensor], history: History
     ) -> Watched:
-        repeatable = RepeatableFunction.of(function, graph, self.options.max_bytes, self.options.spike is not None)
+        repeatable = RepeatableFunction.of(function, graph, self.options.most_bytes, self.options.spike is not None)
         repeatable.clear()
         weights = [self.start.values[id(inputs[at])] for at in graph.trained if id(inputs[at]) in self.start.values]
         small = [weight for weight in weights if weight[1].shape.num_elements() <= _MOST_WEIGHT_VALUES]
+        if self.options.only_looks_for_nans:
+            small = [weight for weight in small if tensors.is_host(weight[0].device)]
         smallest_weight, _ = min(small, key=lambda each: each[1].shape.num_elements(), default=(None, None))
         watched = self.watched[id(function)] = Watched(
             function, graph, repeatable, stream.locator.here(), smallest_weight, history
@@ -175,16 +209,25 @@ class Window:
         self._bytes += watched.size
         self._is_short |= watched.calls > watched.most_calls
 
+    def _has_reached(self, times: int) -> bool:
+        every = times * self.options.every
+        return self._calls >= every or self._steps >= STEPS_PER_CALL * every or self._bytes > times * self._max_bytes
+
     def is_full(self) -> bool:
-        """It goes on for a while so as not to part gradients from the update that applies them."""
-        every = self.options.every
-        max_bytes = self.options.max_bytes
-        if self._awaits_update:
-            every = 2 * every
-            max_bytes = 2 * max_bytes
-        return (
-            self._is_short or self._calls >= every or self._steps >= STEPS_PER_CALL * every or self._bytes > max_bytes
-        )
+        """It goes on for a while so as not to part gradients from their update, or a jump of the loss from its NaN."""
+        if self._is_short or not self._has_reached(1):
+            return self._is_short
+        return self._has_reached(2) or not (self._awaits_update or self._has_just_jumped())
+
+    def _has_just_jumped(self) -> bool:
+        calls = self.calls
+        last, first = (calls[at].scores.likely_loss() or 0.0 for at in (-1, 0))
+        return 0 < _JUMP * max(abs(first if calls[1:] else 0.0), abs(self.loss_before or 0.0)) < last
+
+    @property
+    def has_large_batches(self) -> bool:
+        """Whether a pipeline's log of them would take much more memory than the window does."""
+        return STEPS_PER_CALL * self._bytes > _LEAST_BYTES
 
     def close(self) -> None:
         for watched in self.watched.values():

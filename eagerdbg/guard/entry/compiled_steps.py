@@ -22,7 +22,6 @@ from eagerdbg.guard.search.rewind import Search
 from eagerdbg.guard.step import scores
 from eagerdbg.guard.step.first_calls import FirstCalls
 from eagerdbg.guard.step.training_graph import Role, TrainingGraph
-from eagerdbg.op_callbacks.functions.rehearsal import Variables
 from eagerdbg.op_callbacks.functions.runner import Tensors
 from eagerdbg.trace.events import FaultKind
 from eagerdbg.training import variables
@@ -47,11 +46,12 @@ class CompiledSteps:
         self.fast_path_function: ConcreteFunction | None = None
         #: What counts its steps.
         self._fast_path_counter: object = None
-        self._only_looks_for_nans = self._options.spike is None and self._options.on_fault is OnFault.RAISE
+        self._only_looks_for_nans = self._options.only_looks_for_nans
         self._first_calls = FirstCalls()
         #: For how many more calls other code is taken to compute from the weights, as a moving average does.
         self._calls_to_check = _CALLS_CHECKED_AFTER_A_WRITE
         self._last_batch: Sequence[TfTensor] = ()
+        self._last_loss: float | None = None
         #: Only while batches may be skipped.
         self._last_results = weakref.WeakKeyDictionary[CalledFunction, Tensors]()
 
@@ -69,14 +69,17 @@ class CompiledSteps:
     def _watched(self, function: ConcreteFunction, graph: TrainingGraph, inputs: Tensors) -> tuple[Window, Watched]:
         checked = self.check() if self._window is not None and self._window.is_full() else None
         if self._window is None:
-            self._window = Window(self._options, self._health, self._session.levels)
-            self._window.add_variables(self._session.extra_state())
+            self._window = Window(self._options, self._health, self._session.levels, self._last_loss)
+            extra = self._session.extra_state()
+            self._window.add_variables(extra, extra)
         window = self._window
         watched = window.watched.get(id(function))
         if watched is None or graph.takes_variables:
             self._health.note_trained(inputs[at] for at in graph.trained)
             self._health.note_from_gradients(inputs[at] for at in graph.top.written_from_gradients)
-            window.add_variables([inputs[at] for at in graph.variables], checked)
+            window.add_variables(
+                [inputs[at] for at in graph.variables], [inputs[at] for at in graph.top.writes], checked
+            )
         if watched is None:
             history = self._first_calls.history(function, graph, inputs)
             watched = window.watch(function, graph, inputs, dataclasses.replace(history, fit=self._session.fit))
@@ -142,11 +145,12 @@ class CompiledSteps:
             return go_on()
         steps = self._steps_made(call)
         self._session.numbers.advance(key, steps)
-        call.scores = watched.scores(result, Variables())
+        call.scores = watched.scores(result)
         window.call_ended(call, steps)
         if self._may_take_fast_path(call) and not (window.is_full() or window.has_writes):
             self.fast_path_function = function
             self._fast_path_counter = key
+            watched.is_read_late = self._only_looks_for_nans and not scores.are_on_host(scores.among(result))
         return self._judged(window, call, result)
 
     def _may_take_fast_path(self, call: Call) -> bool:
@@ -175,7 +179,10 @@ class CompiledSteps:
                 raise
             return go_on()
         session.numbers.advance_again(key)
-        call.scores = scores.Scores.of(result)
+        if watched.is_read_late:
+            call.unread = scores.among(result)
+        else:
+            call.scores = scores.Scores.of(result)
         window.call_ended(call, 1)
         if window.is_full():
             self.fast_path_function = None
@@ -266,11 +273,12 @@ class CompiledSteps:
     def _investigate(self, window: Window, is_likely: bool) -> Tensors | None:
         """`is_likely` says that the call's loss, or what may be it, is bad. Gives the call's results after a skip."""
         window.note_writes()
+        window.read_results()
         self.fast_path_function = None
         self._window = None
         last = window.calls[-1]
         is_spoiled = bool(self._health.spoiled(window.start.again())[0])
-        search = Search(window, self._session.verdicts, may_drop=True)
+        search = Search(window, self._session.verdicts, may_drop=True, is_spoiled=is_spoiled)
         with contextlib.closing(window):
             try:
                 why_not_repeated, outputs = search.replay(dict(self._last_results))
@@ -301,6 +309,7 @@ class CompiledSteps:
             self.check()
             return False
         self._window = None
+        window.read_results()
         search = Search(window, self._session.verdicts, may_drop=may_skip)
         with contextlib.closing(window), failures.timed():
             search.replay({})
@@ -316,10 +325,16 @@ class CompiledSteps:
 
     def check(self) -> Snapshot | None:
         """Ends the window, and gives the state if it was good. A bad gradient shows in the weights before the loss."""
+        for call in self._window.read_results() if self._window else ():
+            if self._window is not None and not call.watched.graph.harmless_scores.issuperset(call.scores.non_finite()):
+                self._judged(self._window, call, None)
         window = self._window
-        state = window.start.again() if window is not None and window.calls else None
-        if window is not None and state is not None and self._is_spoiled(state):
-            state = None
-            self._investigate(window, is_likely=True)
+        state = None
+        if window is not None and (calls := window.calls):
+            self._last_loss = calls[-1].scores.likely_loss()
+            sources.fit_logs(window.has_large_batches)
+            if self._is_spoiled(state := window.start.again()):
+                state = None
+                self._investigate(window, is_likely=True)
         self.forget()
         return state

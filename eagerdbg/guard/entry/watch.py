@@ -100,7 +100,7 @@ class Watch(events.Subscriber):
         events.subscribe(self, patches)
         sources.on_error(self._pipeline_failed, patches, may_skip=options.on_fault is OnFault.SKIP)
         keras_inputs.training_hooks.hold(patches)
-        sources.keep(window.STEPS_PER_CALL * options.every, options.max_bytes, patches)
+        sources.keep(window.STEPS_PER_CALL * options.every, options.most_bytes, patches)
         step_hooks.around_checkpoints(patches, self._checkpoint)
 
     @property

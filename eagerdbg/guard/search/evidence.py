@@ -116,7 +116,9 @@ def _spike(journal: Journal, own: Recorder, shares: Sequence[ReplicaBatch], figu
     return dataclasses.replace(figures, op=serial, tag=share.tag.decode() if share else None)
 
 
-def showing(step: ShownStep, shares: Sequence[ReplicaBatch], fault: events.GuardFault | None) -> Show:
+def showing(
+    step: ShownStep, shares: Sequence[ReplicaBatch], fault: events.GuardFault | None, is_replay: bool = True
+) -> Show:
     def show(own: Recorder) -> BaseException | None:
         failure = None
         spike = fault.spike if fault else None
@@ -124,6 +126,8 @@ def showing(step: ShownStep, shares: Sequence[ReplicaBatch], fault: events.Guard
             try:
                 step.show(shares, own.steps.next_step)
             except messages.OP_ERRORS as error:
+                if isinstance(error, messages.OUT_OF_MEMORY) and not is_replay:
+                    raise
                 failure = error
             spike = spike and _spike(journal, own, shares, spike)
         if fault is not None:

@@ -22,6 +22,7 @@ from eagerdbg.guard.step import inputs
 from eagerdbg.guard.step.faults import Fault
 from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.guard.step.trials import StepTrial
+from eagerdbg.op_callbacks import stream
 from eagerdbg.trace import folders, tags
 from eagerdbg.trace.events import FaultKind, GuardFault, Proof
 from eagerdbg.training.variables import Health
@@ -87,12 +88,15 @@ class Verdicts:
         epoch, batch = (fault.place.epoch, fault.place.batch) if fault.place else (None, None)
         is_split = len(naming.shares) > 1 and fault.step.replicas > 1
         notes = [f"the batch's own sources are not known: {naming.gap}"] if naming.gap else []
+        notes += fault.notes
         diverged = self._health.diverged(fault.step.state, fault.number)
         event = GuardFault(
             fault.kind, fault.number, epoch, batch, is_split, fault.why_not_repeated, fault.spike, notes, diverged
         )
         try:
             return dataclasses.replace(event, proof=self._proof(fault, naming))
+        except messages.OUT_OF_MEMORY:
+            return dataclasses.replace(event, notes=[*notes, "memory ran out in the trials of its inputs"])
         except Exception as error:  # The line and the cause are still worth having.
             note = f"the trials of its inputs failed, which is a bug of eagerdbg ({messages.first_line(error)})"
             return dataclasses.replace(event, notes=[*notes, note])
@@ -101,16 +105,23 @@ class Verdicts:
         trial = StepTrial(fault.step, self._health, fault.spike)
         return proof.prove(fault.step, naming.shares, trial, fault.healthy) if trial.fault is fault.kind else None
 
+    def _unexplained(self, fault: Fault, cause: str) -> Case:
+        """Its trace has no ops, and gives the batch and the state a folder."""
+        event = GuardFault(fault.kind, fault.number, None, None, False, cause, None, (), ())
+        found = evidence.gather(lambda own: stream.event(event), evidence.Setting(self._options.dump_dir, fault.number))
+        finding = Finding("unknown", f"step {fault.number} went wrong", cause=cause)
+        return Case(fault, inputs.Naming([]), Evidence(finding, found.path))
+
     def look_into(self, fault: Fault) -> Case:
         self.signals.let_in()
         try:
             naming = inputs.Naming(fault.step.groups)
-            show = evidence.showing(fault.step, naming.shares, self._event(fault, naming))
+            show = evidence.showing(fault.step, naming.shares, self._event(fault, naming), is_replay=False)
             found = evidence.gather(show, evidence.Setting(self._options.dump_dir, fault.number))
         except Exception as error:  # The step, and the state before it, are still worth having.
             cause = f"eagerdbg failed to explain it, which is a bug of eagerdbg ({messages.first_line(error)})"
-            finding = Finding("unknown", f"step {fault.number} went wrong", cause=cause)
-            return Case(fault, inputs.Naming([]), Evidence(finding, None))
+            cause = "memory ran out while it was run op by op" if isinstance(error, messages.OUT_OF_MEMORY) else cause
+            return self._unexplained(fault, cause)
         if found.path is not None and guard_faults.came_from_another_worker(found.finding):
             # That worker's folder is the one to find.
             shutil.rmtree(found.path, ignore_errors=True)
@@ -144,6 +155,10 @@ class Verdicts:
         parts = [f"skipped step {case.step}: {finding.summary}"]
         parts += [f"at {summary.place(finding.file, finding.line)}"] if finding.file else []
         parts += [f"{label}: {tags.describe(named)}"] if named else []
+        parts += [finding.cause] if finding.status == "unknown" and finding.cause else []
+        parts += case.fault.notes
+        if not case.fault.has_state_before_it:
+            parts.append(f"training goes on from the state before step {case.fault.state_from}")
         if self.skipped <= SKIPS_SAVED:
             parts += self.save(case).brief
         elif path is not None:
@@ -166,7 +181,7 @@ class Verdicts:
         """This is quick, as it does not look for the cause."""
         if self._options.on_fault is not OnFault.SKIP or not may_drop:
             return Verdict(fault, is_dropped=False)
-        if not fault.can_be_dropped:
+        if not fault.is_one_step:
             return Verdict(fault, False, "It was not skipped, as the guard cannot undo that step alone")
         if often := self._limit.reached_at(fault.number):
             refusal = f"Skipping has stopped, as {often} went wrong: the model has diverged, or most of the data is bad"

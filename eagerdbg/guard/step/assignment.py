@@ -32,7 +32,6 @@ class AssignmentStep:
     handle: Handle
     state: Snapshot
     replicas: int = 1
-    is_one_step: bool = True
     batch: Sequence[TfTensor] = ()
     groups: Sequence[Sequence[TfTensor]] = ()
     computed_outside: Sequence[TfTensor] = ()

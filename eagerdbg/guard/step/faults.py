@@ -36,9 +36,6 @@ class ShownStep(Repeatable, Protocol):
     def replicas(self) -> int: ...
 
     @property
-    def is_one_step(self) -> bool: ...
-
-    @property
     def batch(self) -> Sequence[TfTensor]: ...
 
     @property
@@ -60,20 +57,18 @@ class Fault:
     number: int
     place: FitPosition | None = None
     spike: Spike | None = None
-    #: If a replay gave other results than the real run, why that may be.
+    #: If the fault did not come again in a replay, why that may be.
     why_not_repeated: str | None = None
     #: Then also the batch of the step before, and the step from before which the state is.
     batch_before: Sequence[TfTensor] = ()
     state_from: int | None = None
     #: Batches on which the same step has gone well, each as its `groups`.
     healthy: Sequence[Groups] = ()
+    #: False for a call that makes several steps, of which the guard cannot undo one alone.
+    is_one_step: bool = True
+    notes: Sequence[str] = ()
 
     @property
     def has_state_before_it(self) -> bool:
         """False if its state is from before some earlier step."""
         return self.state_from in (None, self.number)
-
-    @property
-    def can_be_dropped(self) -> bool:
-        """Whether going on from its state leaves out this one batch, and no other."""
-        return self.has_state_before_it and self.step.is_one_step

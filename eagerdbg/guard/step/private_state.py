@@ -1,7 +1,8 @@
 """Variables of the guard's own, on which steps run again without the program seeing it."""
 
-from eagerdbg._tf.ops import tensors
+from eagerdbg._tf.ops import kernels, tensors
 from eagerdbg.op_callbacks.functions.rehearsal import CopiedVariables, Variables
+from eagerdbg.training import variables
 from eagerdbg.training.variables import Snapshot
 
 
@@ -21,7 +22,23 @@ class PrivateState(CopiedVariables):
         """The variables that it started with, as they are now."""
         values = {}
         for key, (handle, first) in self._start.values.items():
+            copy = self.copies[key]
+            if copy.handle is not None and variables.is_large(first):
+                kernels.share_on_read(copy.handle)
             value = self.read(handle, tensors.dtype_number(first))
             if value is not None:
                 values[key] = handle, value
         return Snapshot(values)
+
+
+class ProgramsState(Variables):
+    """Takes the place of a `PrivateState` where there is no memory for one."""
+
+    def __init__(self, start: Snapshot) -> None:
+        self._start = start
+
+    def load(self, snapshot: Snapshot) -> None:
+        snapshot.restore()
+
+    def snapshot(self) -> Snapshot:
+        return self._start.again()

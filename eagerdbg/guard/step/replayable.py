@@ -166,10 +166,6 @@ class ReplayableStep:
     from_outside: Fed = field(default_factory=dict)
     _compiled: _Compiled = field(default_factory=_Compiled)
 
-    @property
-    def is_one_step(self) -> bool:
-        return self.is_runnable and self.counter is None
-
     @functools.cached_property
     def top(self) -> CalledFunction:
         return CalledFunction(
@@ -234,6 +230,8 @@ class ReplayableStep:
                     values = (self.state.values[id(handle)] for handle in weights)
                     state.load(Snapshot({id(handle): (handle, reweigh(value)) for handle, value in values}))
                 outputs, loss = self.with_tensors(changes)._results_and_loss(state)
+        except messages.OUT_OF_MEMORY:
+            raise
         except messages.OP_ERRORS as error:
             return Ending(is_finite=False, error=error)
         loss = Scores.of(outputs).likely_loss() if loss is None else loss

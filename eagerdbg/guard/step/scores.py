@@ -1,6 +1,7 @@
 """Reads the single numbers that a step returns."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,9 @@ from eagerdbg._tf.types import TfTensor
 LOSS = "loss"
 _REAL = {each.as_datatype_enum for each in (tf.float16, tf.bfloat16, tf.float32, tf.float64)}
 _ONLY_TENSORS = frozenset([tensors.EagerTensor])
+
+#: The single numbers of a result, by their keys or by their positions.
+Unread = Mapping[str, Any]
 
 
 def is_score(value: object) -> bool:
@@ -27,27 +31,45 @@ def total(loss: TfTensor) -> float:
     return float(np.asarray(loss.numpy(), np.float64).sum())
 
 
+def among(result: Any) -> Unread:
+    """This does not wait for a device."""
+    if isinstance(result, tensors.EagerTensor):
+        return {"result": result} if is_score(result) else {}
+    if type(result) is dict and _ONLY_TENSORS.issuperset(map(type, result.values())):
+        return {str(name): part for name, part in result.items() if is_score(part)}
+    if isinstance(result, tf.experimental.Optional):
+        with pause.paused():
+            return among(result.get_value()) if result.has_value() else {}
+    if isinstance(result, dict) and not any(map(tf.nest.is_nested, result.values())):
+        parts = list(result.items())
+    else:
+        parts = [(f"result {at}", part) for at, part in enumerate(tf.nest.flatten(result, expand_composites=True))]
+    return {str(name): part for name, part in parts if is_score(part)}
+
+
+def are_on_host(unread: Unread) -> bool:
+    return all(tensors.is_on_host(part) for part in unread.values() if isinstance(part, tensors.EagerTensor))
+
+
 @dataclass(slots=True)
 class Scores:
-    #: By their keys, or by their positions.
     values: dict[str, float]
     #: The size of one weight after the step, where that was looked at.
     weight_size: float = 0.0
 
     @classmethod
     def of(cls, result: Any) -> "Scores":
-        if isinstance(result, tensors.EagerTensor):
-            return cls({"result": tensors.number_in(result)} if is_score(result) else {})
-        if isinstance(result, tf.experimental.Optional):
-            with pause.paused():
-                return cls.of(result.get_value()) if result.has_value() else cls({})
-        if type(result) is dict and _ONLY_TENSORS.issuperset(map(type, result.values())):
-            return cls({str(name): tensors.number_in(part) for name, part in result.items() if is_score(part)})
-        if isinstance(result, dict) and not any(map(tf.nest.is_nested, result.values())):
-            parts = list(result.items())
-        else:
-            parts = [(f"result {at}", part) for at, part in enumerate(tf.nest.flatten(result, expand_composites=True))]
-        return cls({str(name): float(part) for name, part in parts if is_score(part)})
+        return cls({name: tensors.number_in(part) for name, part in among(result).items()})
+
+    @classmethod
+    def of_calls(cls, calls: Sequence[Unread]) -> list["Scores"]:
+        """Those of many calls, with one wait for the device."""
+        parts = [part for unread in calls for part in unread.values()]
+        with pause.paused():
+            if len({part.dtype for part in parts}) > 1:
+                parts = [tf.cast(part, tf.float64) for part in parts]
+            numbers = iter(tf.stack(parts).numpy().astype(np.float64).tolist())
+        return [cls({name: next(numbers) for name in unread}) for unread in calls]
 
     @property
     def names_loss(self) -> bool:
@@ -58,11 +80,3 @@ class Scores:
 
     def non_finite(self) -> list[str]:
         return [name for name, value in self.values.items() if not math.isfinite(value)]
-
-    def agree_with(self, other: "Scores", exactly: bool) -> bool:
-        """Kernels on a GPU need not add up in the same order twice."""
-        if self.values.keys() != other.values.keys():
-            return False
-        own = [self.weight_size, *self.values.values()]
-        theirs = [other.weight_size, *(other.values[n] for n in self.values)]
-        return bool(np.allclose(own, theirs, rtol=0 if exactly else 1e-3, atol=0 if exactly else 1e-6, equal_nan=True))
