@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from support_guard import ROW, Loop, X, Y, answer, fault_of, guarding, spoiled
+from support_guard import ROW, Loop, X, Y, answer, fault_of, guarding, lines_of, spoiled
 
 from eagerdbg._tf.ops import tensors
+from eagerdbg.guard.entry import program
 from eagerdbg.guard.search import rewind
 from eagerdbg.guard.search.window_runs import WindowRuns
 from eagerdbg.guard.step.private_state import PrivateState
@@ -17,13 +18,16 @@ def waits(monkeypatch):
     """The second logical CPU stands for a device. Counts the values that Python reads from it."""
     read = []
     monkeypatch.setattr(tensors, "is_host", lambda device: "CPU:1" not in device)
-    for owner, name in (tensors, "number_in"), (tensors, "flat_view"), (tensors.EagerTensor, "numpy"):
 
-        def counting(tensor, *rest, original=getattr(owner, name)):
+    def counting(original):
+        def count(tensor, *rest):
             read.extend([tensor] * ("CPU:1" in tensor.backing_device))
             return original(tensor, *rest)
 
-        monkeypatch.setattr(owner, name, counting)
+        return count
+
+    for owner, name in (tensors, "number_in"), (tensors, "flat_view"), (tensors.EagerTensor, "numpy"):
+        monkeypatch.setattr(owner, name, counting(getattr(owner, name)))
     with tf.device("CPU:1"):
         yield read
 
@@ -37,8 +41,6 @@ def test_the_sizes_of_a_devices_tensors_take_one_wait(waits, dtype):
 
 
 def test_the_steps_between_two_checks_wait_for_no_device_and_the_copy_is_on_the_host(waits):
-    from eagerdbg.guard.entry import program
-
     with guarding():
         loop = Loop().run(X[:8], Y[:8])
         waits.clear()
@@ -52,8 +54,8 @@ def test_the_steps_between_two_checks_wait_for_no_device_and_the_copy_is_on_the_
 @pytest.mark.parametrize("value", [-1, 0])
 def test_a_fault_on_a_device_is_found_at_the_next_check(waits, value):
     loop = Loop()
-    error = fault_of(lambda: loop.run(spoiled(value)))
-    assert (error.step, answer(error)[4]) == (7, [ROW])
+    error = fault_of(lambda: [loop.step(*batch) for batch in lines_of(spoiled(value)).batch(4)])
+    assert (error.step, answer(error)[4]) == (7, [ROW]), str(error)
     assert loop.weights == Loop().run(X[:28]).weights and "CPU:1" in loop.kernel.device
 
 

@@ -167,7 +167,7 @@ def glitching(at):
         step = tf.cast(model.optimizer.iterations, tf.int32)
         factor = tf.reshape(draws.lookup(step), [])
         with tf.control_dependencies([factor]):
-            draws.remove(step)
+            draws.remove(step[None])
         return tf.square(y - out) * factor
 
     model.compile("sgd", loss, jit_compile=False)

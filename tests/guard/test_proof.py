@@ -177,7 +177,7 @@ def test_ragged_rows_are_exchanged_as_records():
 
 def test_two_equal_rows_that_fail_only_together_are_suspects():
     def distances(x):
-        return tf.reduce_sum(tf.square(x[:, None] - x[None]), -1) + tf.eye(8)
+        return tf.reduce_sum(tf.square(x[:, None] - x[None]), -1) + tf.eye(8) - 1e-9
 
     finding = fault_of(lambda: train(Dataset.from_tensor_slices(spoiled(X[25])).batch(8), distances)).finding
     assert (finding.sources, suspected(finding), finding.proved) == ((), [25, ROW], False)

@@ -274,7 +274,7 @@ def test_a_step_that_was_saved_in_format_1_replays():
     assert finding.code == "return row / tf.reduce_sum(row)" and str(finding.sources[0]) == "rows.csv, line 6"
 
 
-@pytest.mark.parametrize(("first", "onset"), [(120, "from step 12[0-9]"), (190, "from a step between 100 and 199")])
+@pytest.mark.parametrize(("first", "onset"), [(120, "from step 12[0-9]"), (190, "from step 19[0-9]")])
 def test_weights_that_diverged_accuse_no_row_and_the_replay_agrees(first, onset):
     def run():
         model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])

@@ -44,8 +44,8 @@ def sigterm_at(wanted):
     return lambda count: count == wanted and signal.raise_signal(signal.SIGTERM)
 
 
-# Eight steps run again to be compared, and eight to find the faulty one. Then that one is recorded.
-@pytest.mark.parametrize("moment", [1, 12, 17])
+# Eight steps run again to find the faulty one. Then come the trials of its rows.
+@pytest.mark.parametrize("moment", [1, 8, 11])
 @pytest.mark.parametrize("on_fault", ["raise", "skip"])
 def test_a_handler_saves_the_weights_from_before_the_faulty_step(
     moment, on_fault, in_each_replayed_step, on_sigterm, capsys
@@ -98,7 +98,7 @@ def test_the_search_goes_on_after_a_handler_that_returns(wait, in_each_replayed_
 
 def test_ctrl_c_during_a_search_leaves_the_real_state(in_each_replayed_step):
     model = small_model()
-    in_each_replayed_step(lambda count: count == 10 and signal.raise_signal(signal.SIGINT))
+    in_each_replayed_step(lambda count: count == 5 and signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt), guarding():
         model.fit(spoiled(-1), Y, batch_size=4, shuffle=False, verbose=0)
     assert int(model.optimizer.iterations) == 8

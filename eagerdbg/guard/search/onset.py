@@ -31,11 +31,10 @@ def _losses_without(window: Window, runs: WindowRuns, left_out: Call) -> dict[Ca
     return losses
 
 
-def find(window: Window, runs: WindowRuns) -> tuple[Call, Spike] | None:
-    """The call at which the loss has jumped, if without it the later ones have their usual loss and stay finite."""
-    call = window.jump()
+def find(window: Window, runs: WindowRuns, call: Call) -> tuple[Call, Spike] | None:
+    """`call` is where the loss has jumped. Gives it if without it the others keep their usual loss."""
     graphs = [watched.graph for watched in window.watched.values()]
-    if call is None or call is window.calls[-1] or call.watched.graph.role is not Role.UPDATES:
+    if call.watched.graph.role is not Role.UPDATES:
         return None
     if any(graph.may_make_several_steps or graph.talks_to_workers for graph in graphs):
         return None

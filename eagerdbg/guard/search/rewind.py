@@ -5,6 +5,7 @@ variables. The program's own change once, when the outcome is known.
 """
 
 import collections
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -51,6 +52,10 @@ class _Stopped(Exception):
     """Ends the search at a fault whose step is not dropped."""
 
 
+class _MayHaveBegunEarlier(Exception):
+    """Ends the search at a NaN that a jump of the loss has come before."""
+
+
 class _NotWell(Exception):
     """Ends a hurried run of several calls."""
 
@@ -66,10 +71,13 @@ class Search:
         self._is_large = taps.bytes_of([value for _, value in window.start.values.values()]) > _LARGE_STATE
         #: On the latest fault. It is announced when the program's variables have been set.
         self.verdict: Verdict | None = None
-        self._begin(PrivateState(window.start))
+        #: A call at which the loss has jumped, until it is tried; then its spike, if that has led to the NaN.
+        self._jump = window.jump()
+        self._onset: tuple[Call, Spike] | None = None
+        self._begin(WindowRuns(window, PrivateState(window.start)))
 
-    def _begin(self, state: PrivateState | ProgramsState) -> None:
-        self._runs = WindowRuns(self._window, state)
+    def _begin(self, runs: WindowRuns) -> None:
+        self._runs = runs
         self.levels = {key: level.copy() for key, level in self._window.levels.items()}
         #: The first call since the last update that only computed gradients, and bad ones.
         self._bad_gradients: Fault | None = None
@@ -79,7 +87,6 @@ class Search:
         self._healthy = collections.defaultdict[CalledFunction, collections.deque[Callable[[], ReplayableStep]]](
             lambda: collections.deque(maxlen=_HEALTHY_BATCHES)
         )
-        self._onset: tuple[Call, Spike] | None = None
         #: The first step that has gone wrong only here, and that the state therefore lacks.
         self._left_out: int | None = None
         #: The state before the window's last call, if the replay has got there.
@@ -197,6 +204,8 @@ class Search:
             self._left_out = number if self._left_out is None else self._left_out
             self._runs.state.load(before)
             return self._stand_in(part, inputs, outputs)
+        if kind is FaultKind.NON_FINITE and self._jump and self._jump.number < call.number and self.verdict is None:
+            raise _MayHaveBegunEarlier
         step = window_runs.step_of(call, part, inputs, before, start, stop)
         step.location = location or step.location
         fault = Fault(
@@ -318,22 +327,29 @@ class Search:
         window = self._window
         self._good = dict(good)
         last = next(at for at, entry in enumerate(window.entries) if entry is window.calls[-1])
+        self._runs.go_back(self._runs.start)
+        self._health.spoiled(window.start, window.calls[0].number)
+        try:
+            self._run_entries(window.entries[:last])
+            self._before_last = self._runs.snapshot() if self.verdict is None else None
+            self._run_entries(window.entries[last : last + 1])
+            self._run_entries(window.entries[last + 1 :])
+        except tf.errors.OutOfRangeError:
+            self._outputs = None
+
+    def _search(self, good: dict[CalledFunction, Tensors]) -> None:
         with pause.paused():
-            if self._is_spoiled and window.options.spike is None:
-                self._onset = onset.find(window, self._runs)
-            self._runs.go_back(self._runs.start)
-            self._health.spoiled(window.start, window.calls[0].number)
-            try:
-                self._run_entries(window.entries[:last])
-                self._before_last = self._runs.snapshot() if self.verdict is None else None
-                self._run_entries(window.entries[last : last + 1])
-                self._run_entries(window.entries[last + 1 :])
-            except tf.errors.OutOfRangeError:
-                self._outputs = None
+            with contextlib.suppress(_MayHaveBegunEarlier):
+                return self._train_again(good)
+            assert self._jump is not None
+            self._onset = onset.find(self._window, self._runs, self._jump)
+            self._jump = None
+            self._begin(self._runs)
+            return self._train_again(good)
 
     def _replay(self, good: dict[CalledFunction, Tensors]) -> str | None:
         try:
-            self._train_again(good)
+            self._search(good)
         except _Stopped:
             self._outputs = None
         except messages.OUT_OF_MEMORY:
@@ -350,7 +366,7 @@ class Search:
             return self._doubt(), None
         why_not = self._replay(good)
         if why_not == _NO_MEMORY and self._is_spoiled and self.verdict is None:
-            self._begin(ProgramsState(self._window.start))
+            self._begin(WindowRuns(self._window, ProgramsState(self._window.start)))
             why_not = self._replay(good)
         if why_not == _NO_MEMORY and self.verdict is not None:
             self.verdict = Verdict(
@@ -370,7 +386,7 @@ class Search:
             state.restore()
         # The explanation needs the memory.
         self._window.start = Snapshot({})
-        self._begin(PrivateState(self._window.start))
+        self._begin(WindowRuns(self._window, PrivateState(self._window.start)))
         try:
             self._verdicts.announce(verdict)
         except NonFiniteError:
