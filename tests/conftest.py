@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 
@@ -21,6 +22,44 @@ tf.config.set_logical_device_configuration(
 settings.register_profile("quick", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=2000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_addoption(parser):
+    about = "run on a GPU, and include tests/gpu. A simulated one gives the CPU a GPU's kernels for the whole process"
+    parser.addoption("--gpu", choices=["simulated", "real"], help=about)
+
+
+def pytest_configure(config):
+    gpu = config.getoption("--gpu")
+    if gpu == "simulated":
+        import simulated_gpu
+
+        simulated_gpu.install()
+    elif gpu == "real":
+        devices = tf.config.list_physical_devices("GPU")
+        if not devices:
+            raise pytest.UsageError(f"TensorFlow {tf.__version__} finds no GPU on this machine, so no test was run")
+        # Some tests start a process, which needs a share of the memory.
+        os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+
+
+def pytest_ignore_collect(collection_path, config):
+    if collection_path == Path(__file__).parent / "gpu" and not config.getoption("--gpu"):
+        return True
+    return None
+
+
+@pytest.fixture
+def noisy_sums(request):
+    """The sums of gradients differ by a rounding unit from run to run, outside XLA. On a real GPU they always do."""
+    if request.config.getoption("--gpu") == "real":
+        yield
+        return
+    import simulated_gpu
+
+    assert request.config.getoption("--gpu") == "simulated"
+    with simulated_gpu.noise():
+        yield
 
 
 @pytest.fixture(autouse=True)

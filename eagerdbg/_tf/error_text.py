@@ -69,6 +69,11 @@ def is_about_missing_kernel(message: str) -> bool:
     return re.search(r"not supported on CPU|only supports?\b|No registered|Could not find device", message) is not None
 
 
+def is_about_no_kernel(message: str) -> bool:
+    """Whether no device of the machine can run an op at all."""
+    return re.search("No OpKernel was registered|Could not find device for node", message) is not None
+
+
 def is_about_set_shape(message: str) -> bool:
     return "is not compatible with supplied shape" in message
 

@@ -11,6 +11,8 @@ class NoteKind(enum.StrEnum):
     NO_GRADIENT = enum.auto()
     #: A function gives other results compiled than op by op.
     COMPILED = enum.auto()
+    #: A kernel has let a label or an id out of range pass.
+    INDEX_OUT_OF_RANGE = enum.auto()
     #: Another op from which the value may have come.
     CANDIDATE = enum.auto()
     #: Damage that matters less than the finding's own.

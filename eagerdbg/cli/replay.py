@@ -4,6 +4,7 @@ import argparse
 import bdb
 import dataclasses
 import json
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -65,7 +66,7 @@ def _show(finding: Finding, path: Path | None, args: argparse.Namespace, **more:
 
 def _shrunk(saved: "SavedStep | SavedElement", found: "Evidence") -> dict[str, Any]:
     from eagerdbg.guard.search import verdicts
-    from eagerdbg.replay import reader, script, shrink
+    from eagerdbg.replay import reader, script, script_check, shrink
 
     if isinstance(saved, reader.SavedElement):
         notices.notice("there is nothing to shrink, as one element of a pipeline is saved, and no step")
@@ -78,13 +79,19 @@ def _shrunk(saved: "SavedStep | SavedElement", found: "Evidence") -> dict[str, A
     named = f" ({tags.describe(shrunk.sources)})" if shrunk.sources else ""
     size = f"{len(shrunk.kept)} of {summary.count_of(shrunk.rows.count, 'row')}{named}"
     whole = "the whole batch, which cannot be cut as a part of it is sparse, ragged or has no rows"
-    notices.notice(
-        f"wrote {summary.short_path(str(path))}, which gives the fault with {size if shrunk.kept else whole}"
-    )
-    return {"script": str(path), "kept_rows": shrunk.kept}
+    rows = size if shrunk.kept else whole
+    written = summary.short_path(str(path))
+    doubt = script_check.doubt_about(path, saved.trial())
+    if doubt is None:
+        notices.notice(f"wrote {written}, which gives the fault with {rows}")
+    else:
+        notices.notice(f"the step fails with {rows}. Wrote {written}, but that does not give the fault here: {doubt}")
+    return {"script": str(path), "kept_rows": shrunk.kept, "script_fails": doubt is None}
 
 
 def _replay(args: argparse.Namespace, folder: Path) -> int:
+    if args.shrink:  # TensorFlow would take all of a GPU's memory, and leave none for the script that is to be tried.
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     from eagerdbg.replay import breaks, reader, rerun
 
     saved = reader.load(folder, args.trust)

@@ -82,6 +82,20 @@ class FunctionEdit:
             own.ClearField(field)
         return f"^{node}"
 
+    def turn_into_call(self, node: str, function: str) -> None:
+        """The function has to take the node's inputs, and give its outputs."""
+        own = self._own[node]
+        outputs = self.outputs(node)
+        input_dtypes = function_defs.input_dtypes(own)
+        own.op = "StatefulPartitionedCall"
+        for field in ("attr", "experimental_type"):
+            own.ClearField(field)
+        own.attr["f"].func.name = function
+        own.attr["Tin"].list.type.extend(input_dtypes)
+        own.attr["Tout"].list.SetInParent()
+        own.attr["Tout"].list.type.extend(dtype for _, dtype in outputs)
+        self.replace_uses(outputs, [name for name, _ in self.outputs(node)])
+
     def call_instead(self, node: str, old: str, new: str) -> None:
         own = self._own[node]
         if own.op == old:

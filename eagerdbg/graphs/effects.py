@@ -37,6 +37,8 @@ class Effect(enum.IntEnum):
 _GENERATOR_OPS = r"Rng(ReadAnd)?Skip|Stateful(Uniform|StandardNormal|TruncatedNormal|RandomBinomial)\w*"
 _LOOKUPS = "LookupTable(Find|Size|Export)V2"
 _FILE_READS = "ReadFile|MatchingFiles"
+#: With dropout, which Keras never asks them for, they are random; see `signatures.effect_of_node`.
+_CUDNN_RNNS = r"CudnnRNN(Backprop)?(V\d)?"
 _OP_TYPES = {
     Effect.CONSTANT: "Const",
     Effect.PASSES_ON: "Identity|IdentityN|NoOp",
@@ -57,7 +59,7 @@ _OP_TYPES = {
     r"|Relayout\w*|CopyToMesh\w*|Xla(?!Sharding)\w+",
     # TensorFlow marks these as stateful.
     Effect.PURE: "CheckNumerics(V2)?|Empty|DeepCopy|GuaranteeConst|DeviceIndex|StatelessRandomGetAlg"
-    rf"|{_FILE_READS}|{_LOOKUPS}|ComputeAccidentalHits|Cudnn\w*Params\w*",
+    rf"|{_FILE_READS}|{_LOOKUPS}|ComputeAccidentalHits|Cudnn\w*Params\w*|{_CUDNN_RNNS}",
 }
 
 
@@ -77,7 +79,11 @@ def calls_python(op_type: str) -> bool:
 
 
 def is_collective(op_type: str) -> bool:
-    return op_type.startswith("Collective")
+    return op_type.startswith("Collective") or op_type == "NcclAllReduce"
+
+
+def is_cudnn_rnn(op_type: str) -> bool:
+    return re.fullmatch(_CUDNN_RNNS, op_type) is not None
 
 
 def reads_files(op_type: str) -> bool:

@@ -12,7 +12,7 @@ from eagerdbg._tf.ops.function_defs import Node, TracedFunction
 from eagerdbg._tf.ops.node_notes import NodeNote
 from eagerdbg._tf.ops.runtime_functions import RuntimeFunction
 from eagerdbg._tf.ops.tracing import TracedPass
-from eagerdbg._tf.types import TfTensor
+from eagerdbg._tf.types import ConcreteFunction, TfTensor
 from eagerdbg.graphs import signatures
 from eagerdbg.graphs.effects import Effect, is_collective
 from eagerdbg.graphs.unwritten import is_unwritten
@@ -78,6 +78,10 @@ class PlannedNode:
     whole_dtype: int | None = None
     #: The node as a function, where it cannot be run as an eager op; by whether XLA compiles it.
     alone: dict[bool, RuntimeFunction] = field(default_factory=dict)
+    #: Whether its own kernel has refused what XLA, which compiles its function, accepts.
+    needs_xla: bool = False
+    #: What a replay runs in its place outside XLA, as this machine lacks the kernel that the real run had.
+    stand_in: ConcreteFunction | None = None
 
 
 class Schedule:
@@ -93,7 +97,7 @@ class Schedule:
             node: Effect.LOCAL_COLLECTIVE for node, group in self.body.collective_groups.items() if group.is_local
         }
         self.nodes = [
-            self._plan(node, special.get(node) or signatures.effect_of(node.type)) for node in self.body.nodes
+            self._plan(node, special.get(node) or signatures.effect_of_node(node)) for node in self.body.nodes
         ]
         #: The slots whose origins a backward pass reports, long after their values are freed.
         self.reported: set[int] = set()
@@ -241,7 +245,7 @@ class Schedule:
                     pairs = zip(called.body.results, node.outputs, strict=True)
                     found.update(slot for result, slot in pairs if result in called.unwritten)
             elif node.attrs:
-                attrs = dict(zip(node.attrs[::2], node.attrs[1::2], strict=True))
+                attrs = node.named_attrs
                 found.update(slot for n, slot in enumerate(node.outputs) if is_unwritten(node.type, attrs, n))
         return frozenset(found)
 

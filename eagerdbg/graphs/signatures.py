@@ -21,3 +21,9 @@ def effect_of(op_type: str) -> Effect:
     if function_defs.has_attr(op_type, "seed2") and not _NOT_JUST_RANDOM.search(op_type):
         return Effect.RANDOM
     return Effect.OTHER if function_defs.is_stateful(op_type) else Effect.PURE
+
+
+def effect_of_node(node: function_defs.Node) -> Effect:
+    if effects.is_cudnn_rnn(node.type) and node.named_attrs["dropout"]:
+        return Effect.RANDOM
+    return effect_of(node.type)

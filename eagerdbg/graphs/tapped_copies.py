@@ -192,7 +192,7 @@ class ReadingCopy(_Copy):
         inputs = edit.inputs(node)
         # The compiler orders sums by their shapes, so it has to know as much of these as it did.
         like = outputs[0][0] if site.planned.effect is Effect.RANDOM else None
-        if site.planned.node.type.startswith("CollectiveReduce"):
+        if site.planned.node.type.startswith(("CollectiveReduce", "NcclAllReduce")):
             like = edit.current(inputs[0])
         after = f"^{node}" if site.planned.effect is Effect.RANDOM else edit.empty(node)
         found = [table.add_read(edit, [after])]
@@ -209,6 +209,8 @@ class ReadingCopy(_Copy):
                 self._read(edit.function, *tapped)
             elif is_left_out(planned):
                 edit.function.empty(planned.node.definition.name)
+            elif planned.stand_in is not None:
+                edit.function.turn_into_call(planned.node.definition.name, function_defs.name_of(planned.stand_in))
 
 
 def is_left_out(planned: PlannedNode) -> bool:

@@ -76,6 +76,7 @@ class FilteredSite:
         self.evidence_count = 0
         #: How often it has run, for the few types of op whose values get a closer look now and then.
         self.runs = 0
+        self.has_index_out_of_range = False
         #: Its id in the trace and its encoder, once a recorder has written it down.
         self.declared: tuple[int, RecordEncoder] | None = None
         #: What the native core needs to record its later ops; empty if it cannot.

@@ -16,7 +16,7 @@ from eagerdbg.guard.search.evidence import Evidence
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.guard.step.trials import StepTrial
-from eagerdbg.replay import probe, rerun, transplant
+from eagerdbg.replay import probe, rerun, stand_ins, transplant
 from eagerdbg.replay.doubts import Doubts, Edit
 from eagerdbg.replay.reader import SavedStep
 from eagerdbg.replay.script_step import ScriptCall
@@ -49,6 +49,9 @@ class _Control:
         self._trial = saved.trial()
         if self._trial.fault is None:
             raise CannotTry("the saved step does not fail here, so that of the script would show nothing")
+        error = self._trial.unchanged.error
+        if error is not None and rerun.is_of_this_machine(error, saved.index.fault):
+            raise CannotTry(f"the saved step cannot be run on this machine: {messages.first_line(error)}")
         self._reading = saved.pipeline and saved_input.Reading(saved.pipeline)
         self.tries = self.faults = 0
 
@@ -97,6 +100,7 @@ class EditedStep:
         self._fed = fed
 
     def _step_of(self, call: ScriptCall) -> ReplayableStep:
+        stand_ins.install(call.graph.top.schedule, self._saved.index.passes_indices)
         if (step := probe.first_step(call.graph, call.inputs, self._name)) is None:
             raise CannotTry(f"the first call of {call.graph.name} makes no step")
         return step

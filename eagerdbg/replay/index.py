@@ -124,6 +124,8 @@ class Index:
     history: SavedHistory
     #: For each tensor of the batch from the pipeline: its position, which of `batches` it is in, and its place there.
     places: Sequence[tuple[int, int, int]] = ()
+    #: Whether the real run's kernels let a label or an id out of range pass in this step.
+    passes_indices: bool = False
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.guard.step.trials import StepTrial
 from eagerdbg.op_callbacks.locations import Location
-from eagerdbg.replay import archive, sites, trust
+from eagerdbg.replay import archive, sites, stand_ins, trust
 from eagerdbg.replay.index import ElementIndex, Index, SavedFunction, SavedTensor
 from eagerdbg.trace import schema, tags
 from eagerdbg.trace.records import Frame
@@ -171,6 +171,7 @@ def _loaded(contents: Index, blobs: archive.Blobs, trusted: bool) -> SavedStep:
         else:  # All that was read through it is saved, so any handle will do.
             given.append(kernels.new_variable(tf.constant(0), tf.int32.as_datatype_enum, None))
     schedule = _schedule(contents, blobs.get(contents.graph), given, trusted)
+    stand_ins.install(schedule, contents.passes_indices)
     dtypes = [argument.type for argument in schedule.function.definition.signature.input_arg]
     if dtypes != [each.dtype.as_datatype_enum for each in given]:
         raise ValueError("the inputs do not fit the graph")

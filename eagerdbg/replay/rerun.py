@@ -4,10 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-import tensorflow as tf
-
 from eagerdbg._python.patches import Patches
-from eagerdbg._tf import messages
+from eagerdbg._tf import error_text, messages
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.errors import TraceError
 from eagerdbg.guard.search import evidence
@@ -16,7 +14,7 @@ from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.recording.recorder import Recorder
-from eagerdbg.replay import element, reader
+from eagerdbg.replay import element, reader, stand_ins
 from eagerdbg.replay.reader import SavedElement, SavedStep
 from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.trace.events import FaultKind, GuardFault, LayerCreated
@@ -24,8 +22,12 @@ from eagerdbg.trace.events import FaultKind, GuardFault, LayerCreated
 __tracebackhide__ = True
 
 _GOES_WELL = "here the step goes well. The device, or the release of TensorFlow, may be another than the real run had"
-#: These say that this machine lacks a kernel, a file or the memory.
-_LACKS = tf.errors.NotFoundError, tf.errors.UnimplementedError, tf.errors.ResourceExhaustedError
+_RUN_IT_THERE = "replay it on a machine like that of the real run; `eagerdbg why` has what the guard found there"
+
+
+def is_of_this_machine(error: BaseException, fault: GuardFault) -> bool:
+    """Whether the real run did not have this error, which comes from a kernel, a file or the memory that is here."""
+    return fault.how is not FaultKind.ERROR or error_text.is_about_no_kernel(messages.text_of(error))
 
 
 def recorded(
@@ -47,9 +49,10 @@ def recorded(
         return failure
 
     found = evidence.gather(show, setting)
-    if fault is not None and fault.how is not FaultKind.ERROR and isinstance(failure, _LACKS):
+    if fault is not None and failure is not None and is_of_this_machine(failure, fault):
         summary = f"step {fault.number} cannot be run on this machine"
-        return Evidence(Finding("unknown", summary, cause=messages.first_line(failure)), found.path)
+        cause = f"it raises here what it did not in the real run: {messages.first_line(failure)}"
+        return Evidence(Finding("unknown", summary, cause=cause, fix=_RUN_IT_THERE), found.path)
     return found
 
 
@@ -63,6 +66,7 @@ def replay(saved: SavedStep | SavedElement, dump_dir: DumpDir) -> Evidence:
     fault = saved.index.fault
     if fault.departure is None and saved.trial().fault is None:
         fault = dataclasses.replace(fault, departure=_GOES_WELL, spike=None, proof=None)
+    fault = dataclasses.replace(fault, notes=[*fault.notes, *stand_ins.notes(saved.step.schedule)])
     with Patches() as patches:
         reader.lend_sources(saved.index, patches)
         return recorded(saved.step, saved.shares(), fault, saved.index.layers, setting_for(saved, dump_dir))

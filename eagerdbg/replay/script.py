@@ -19,6 +19,9 @@ from eagerdbg.training import variables
 
 SCRIPT = "repro.py"
 DATA = "repro.npz"
+#: What the script's assertions say.
+NOT_FINITE = "NaN or infinite after the step"
+SPIKE = "the loss is a spike"
 _TEXT = """\
 {comment}
 #
@@ -39,9 +42,9 @@ with tf.Graph().as_default(), tf.compat.v1.Session() as session:
 
 print("loss:", results.get("loss"))
 bad = [name for name, value in results.items() if not np.isfinite(value).all()]
-assert not bad, f"NaN or infinite after the step: {{', '.join(bad)}}"
+assert not bad, f"{not_finite}: {{', '.join(bad)}}"
 """
-_SPIKE = 'assert results["loss"] <= {limit!r}, "the loss is a spike"\n'
+_SPIKE = 'assert results["loss"] <= {limit!r}, "{spike}"\n'
 
 
 class _Graph:
@@ -134,11 +137,10 @@ def write(folder: Path, saved: SavedStep, shrunk: Shrunk, about: Sequence[str]) 
     """`about` are the lines of its opening comment."""
     data = _Standalone(saved, shrunk).build(saved.checked)
     spike = saved.index.fault.spike
-    text = _TEXT.format(
-        comment="\n".join(f"# {notices.printable(line)}".rstrip() for line in ["Reproduces this fault:", "", *about])
-    )
+    comment = "\n".join(f"# {notices.printable(line)}".rstrip() for line in ["Reproduces this fault:", "", *about])
+    text = _TEXT.format(comment=comment, not_finite=NOT_FINITE)
     if spike is not None:
-        text += _SPIKE.format(limit=float(spike.factor * spike.level))
+        text += _SPIKE.format(limit=float(spike.factor * spike.level), spike=SPIKE)
     with folders.writing(folder / DATA) as partial, partial.open("wb") as file:
         np.savez(file, **data)
     with folders.writing(folder / SCRIPT) as partial:

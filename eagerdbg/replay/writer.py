@@ -175,5 +175,6 @@ def save(folder: Path, step: ReplayableStep, shares: Sequence[ReplicaBatch], hea
             layers=layers,
             history=writer.history(),
             places=[(position, *place) for position, place in matching.places(step.batch, flat).items()],
+            passes_indices=bool(query.events(trace, events.IndexOutOfRange)),
         )
         blobs.write_index(contents)

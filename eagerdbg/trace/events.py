@@ -62,6 +62,8 @@ class Run(Event, kind="run"):
     tfdbg: Literal[1, 2] | None = None
     #: Whether the recorder knew of the events that only `diagnose` reads, so that their absence means something.
     diagnosable: bool = False
+    #: The same for `IndexOutOfRange`.
+    checks_indices: bool = False
     #: Whether it stands for a run under the guard, and so has no ops.
     guarded: bool = False
 
@@ -306,6 +308,19 @@ class Saturation(Event, kind="saturation"):
 
     op: int
     share: float
+
+
+class IndexOutOfRange(Event, kind="index"):
+    """The first op of a site to be given labels or ids out of range without raising."""
+
+    op: int
+    #: They have to be below this.
+    limit: int
+    #: The lowest few of them, and how many there are.
+    values: Sequence[int]
+    count: int
+    #: Their positions along the first axis of their tensor; none if there are too many.
+    rows: Sequence[int]
 
 
 class DecoderWarning(Event, kind="decoder"):

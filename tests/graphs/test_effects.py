@@ -4,8 +4,11 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
+from eagerdbg._tf.ops import functions
+from eagerdbg._tf.ops.function_defs import Library, name_of
 from eagerdbg.graphs import contents, effects, signatures
 from eagerdbg.graphs.effects import Effect
+from eagerdbg.graphs.schedule import Schedule
 
 SIGNATURES = {name: op_def_registry.get(name) for name in dir(tf.raw_ops) if op_def_registry.get(name)}
 
@@ -24,8 +27,21 @@ def test_an_op_on_a_variable_or_an_iterator_takes_a_handle(effect):
 def test_a_random_op_has_seeds_and_every_stateful_op_with_seeds_is_known_to_have_state():
     assert all("seed2" in [attr.name for attr in signature.attr] for signature in listed_as(Effect.RANDOM))
     for name, signature in SIGNATURES.items():
-        if signature.is_stateful and "seed2" in [attr.name for attr in signature.attr] and "Params" not in name:
+        if signature.is_stateful and "seed2" in [attr.name for attr in signature.attr] and "Cudnn" not in name:
             assert signatures.effect_of(name) in (Effect.RANDOM, Effect.OTHER), name
+
+
+@pytest.mark.parametrize(("dropout", "effect"), [(0.0, Effect.PURE), (0.5, Effect.RANDOM)])
+def test_cudnns_ops_draw_only_for_dropout(dropout, effect):
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.raw_ops.CudnnRNN(input=x, input_h=x, input_c=x, params=x[0, 0], dropout=dropout).output
+        return tape.gradient(y, x)
+
+    atomic = functions.atomic_of(tf.function(gradient).get_concrete_function(tf.ones([1, 1, 1])))
+    nodes = Schedule(Library(atomic)[name_of(atomic)]).nodes
+    assert [planned.effect for planned in nodes if "Cudnn" in planned.node.type] == [effect] * 2
 
 
 def test_every_op_that_an_optimizer_or_a_variable_updates_with_writes():

@@ -92,10 +92,7 @@ def test_a_replay_from_the_folder_alone_says_what_the_guard_did_and_shrinks_to_a
     assert eagerdbg.load().path.samefile(replayed.json["trace"])
     assert command("pt", origin, "--json").status == 0
     assert replayed.json["kept_rows"] == ([] if fault == "every kind of tensor" else [2])
-
-    with pytest.raises(AssertionError, match="spike" if options else "NaN or infinite after the step"):
-        script = Path(replayed.json["script"])
-        exec(compile(script.read_text(), script, "exec"), {"__file__": script})
+    assert replayed.json["script_fails"], replayed.err
 
 
 def test_the_shrunk_script_needs_no_eagerdbg_and_fails_on_the_error_of_its_one_row():
@@ -105,7 +102,9 @@ def test_the_shrunk_script_needs_no_eagerdbg_and_fails_on_the_error_of_its_one_r
     with pytest.raises(tf.errors.InvalidArgumentError) as caught, guarding():
         over_lines(loop, spoiled(7))
     assert "batch and the trace are in" in notes(caught.value)
-    script = Path(command("replay", "--shrink", "--json").json["script"])
+    replayed = command("replay", "--shrink", "--json")
+    assert replayed.json["script_fails"], replayed.err
+    script = Path(replayed.json["script"])
     assert (
         np.load(script.with_suffix(".npz"))["batch_0"].tolist() == [[7, 7, 7]] and "eagerdbg" not in script.read_text()
     )

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,7 +11,7 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry
 
 from eagerdbg._tf.ops import node_notes
-from eagerdbg._tf.types import Attrs, Graph
+from eagerdbg._tf.types import Attrs, Graph, TfTensor
 
 #: One definition as the runtime has it, with the functions that it calls.
 AtomicFunction: TypeAlias = Any
@@ -19,6 +19,7 @@ FunctionDef: TypeAlias = Any
 NodeDef: TypeAlias = Any
 
 _COLLECTIVES = "CollectiveReduceV2", "CollectiveGatherV2"
+_NCCL = "NcclAllReduce"
 _LIST_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b", "type": "type", "shape": "shape"}
 
 
@@ -40,6 +41,12 @@ class Node:
 
     def number(self, attr: str) -> int:
         return self.definition.attr[attr].i if attr in self.definition.attr else 0
+
+    @property
+    def named_attrs(self) -> dict[str, Any]:
+        """Empty if eager execution cannot be given them."""
+        attrs = self.attrs or ()
+        return dict(zip(attrs[::2], attrs[1::2], strict=True))
 
     def has(self, attr: str) -> bool:
         return has_attr(self.type, attr)
@@ -71,15 +78,34 @@ def _attr(node: NodeDef, name: str) -> Any:
     return next(attr.default_value for attr in _signature(node.op).attr if attr.name == name)
 
 
+def _dtypes(node: NodeDef, argument: Any) -> list[int]:
+    """`argument` is an input or an output in the op's signature, and may be a list of tensors."""
+    if argument.type_list_attr:
+        return list(_attr(node, argument.type_list_attr).list.type)
+    dtype: int = _attr(node, argument.type_attr).type if argument.type_attr else argument.type
+    count: int = _attr(node, argument.number_attr).i if argument.number_attr else 1
+    return [dtype] * count
+
+
 def outputs_of(node: NodeDef) -> Iterator[tuple[str, int]]:
     """The name by which other nodes refer to each output, and its dtype."""
     for output in _signature(node.op).output_arg:
-        if output.type_list_attr:
-            dtypes = list(_attr(node, output.type_list_attr).list.type)
-        else:
-            dtype = _attr(node, output.type_attr).type if output.type_attr else output.type
-            dtypes = [dtype] * (_attr(node, output.number_attr).i if output.number_attr else 1)
-        yield from ((f"{node.name}:{output.name}:{index}", dtype) for index, dtype in enumerate(dtypes))
+        for index, dtype in enumerate(_dtypes(node, output)):
+            yield f"{node.name}:{output.name}:{index}", dtype
+
+
+def input_dtypes(node: NodeDef) -> list[int]:
+    return [dtype for argument in _signature(node.op).input_arg for dtype in _dtypes(node, argument)]
+
+
+def input_names(op_type: str) -> list[str]:
+    return [argument.name for argument in _signature(op_type).input_arg]
+
+
+def add_to_graph(node: NodeDef, inputs: Sequence[TfTensor]) -> list[TfTensor]:
+    """Add an op like this node to the graph that is being traced. Gives its outputs."""
+    attrs = {attr.name: _attr(node, attr.name) for attr in _signature(node.op).attr}
+    return list(tf.compat.v1.get_default_graph()._create_op_internal(node.op, inputs, attrs=attrs).outputs)
 
 
 def _plain(value: Any, kind: str) -> Any:
@@ -108,6 +134,15 @@ def _eager_attrs(node: NodeDef) -> Attrs:
             return None
         attrs += attr.name, attr_value(node, attr)
     return tuple(attrs)
+
+
+def _nccl_groups(definition: FunctionDef) -> list[tuple[NodeDef, ...]]:
+    """The nodes of one reduction have a name in common, and a device each. Those of a saved step have no devices."""
+    by_name = collections.defaultdict(list)
+    for node in definition.node_def:
+        if node.op == _NCCL and node.device:
+            by_name[node.attr["shared_name"].s].append(node)
+    return [tuple(nodes) for nodes in by_name.values() if len(nodes) == nodes[0].attr["num_devices"].i]
 
 
 def _collective_groups(definition: FunctionDef) -> list[tuple[NodeDef, ...]]:
@@ -154,6 +189,8 @@ class CollectiveGroup:
 
 
 def _collective_group(members: list[Node], nodes: list[Node]) -> CollectiveGroup:
+    if members[0].type == _NCCL:
+        return CollectiveGroup(members, is_local=True)
     group_size = next((node for node in nodes if members[0].inputs[1] in node.outputs and node.type == "Const"), None)
     is_local = group_size is not None and list(group_size.definition.attr["value"].tensor.int_val) == [len(members)]
     return CollectiveGroup(members, is_local)
@@ -198,7 +235,7 @@ class TracedFunction:
 
     @functools.cached_property
     def body(self) -> Body:
-        together = _collective_groups(self.definition)
+        together = _collective_groups(self.definition) + _nccl_groups(self.definition)
         signature = self.definition.signature
         ordered = list(_in_order(self.definition, together))
         slots = {argument.name: slot for slot, argument in enumerate(signature.input_arg)}

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python import _pywrap_tfe
 from tensorflow.python.eager import context, core
+from tensorflow.python.framework import kernels as registry
 
 from eagerdbg._tf.ops import pause, tensors
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
@@ -32,6 +33,12 @@ def run(op_type: str, inputs: Sequence[TfTensor], attrs: Attrs, output_count: in
 def call_function(name: str, inputs: Sequence[TfTensor], output_count: int, device: str = "") -> list[TfTensor]:
     attrs = tuple(itertools.chain(*context.context().function_call_options.as_attrs().items()))
     return run(name, list(inputs), attrs, output_count, device)
+
+
+def exists_here(op_type: str) -> bool:
+    """Whether one of this process's devices has a kernel for the op."""
+    present = {device.device_type for device in tf.config.list_logical_devices()}
+    return any(kernel.device_type in present for kernel in registry.get_registered_kernels_for_op(op_type).kernel)
 
 
 def release_with(owner: object, release: Callable[..., object], *arguments: object) -> None:

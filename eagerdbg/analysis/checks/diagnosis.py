@@ -15,6 +15,7 @@ from eagerdbg.analysis.checks import (
     decoders,
     functions,
     gradient_sizes,
+    indices,
     learning,
     needs,
     orders,
@@ -37,6 +38,7 @@ Check = Callable[[Trace], Iterable[Problem]]
 
 #: For each kind: its check, then what that needs of a trace.
 CHECKS: dict[ProblemKind, tuple[Check, *tuple[needs.Need, ...]]] = {
+    ProblemKind.INDEX_OUT_OF_RANGE: (indices.index_out_of_range, indices.evidence),
     ProblemKind.CONSTANT_OUTPUT: (outputs.constant_output, needs.all_ops),
     ProblemKind.TARGET_RANGE: (targets.target_range, needs.a_loss),
     ProblemKind.LOGITS_MISMATCH: (outputs.logits_mismatch, needs.a_loss),

@@ -6,6 +6,7 @@ import enum
 class ProblemKind(enum.StrEnum):
     """Its value is a `Problem.kind`. Problems are listed in this order."""
 
+    INDEX_OUT_OF_RANGE = enum.auto()
     CONSTANT_OUTPUT = enum.auto()
     TARGET_RANGE = enum.auto()
     LOGITS_MISMATCH = enum.auto()

@@ -11,6 +11,7 @@ from eagerdbg.trace.sites import DECODERS
 from eagerdbg.trace.trace import Trace
 
 Need = Callable[[Trace], str | None]
+RECORD_AGAIN = "the trace lacks the facts; record again with `eagerdbg run`"
 _HIDE_OPS = (
     GapKind.STATISTICS, GapKind.FILTER, GapKind.FUNCTIONS, GapKind.DAMAGE, GapKind.BACKEND, GapKind.TRIMMED,
     GapKind.GUARD,
@@ -50,7 +51,7 @@ def steps(count: int) -> Need:
 def new_events(trace: Trace) -> str | None:
     if query.run(trace).diagnosable:
         return None
-    return _gap(trace, GapKind.GUARD) or "the trace lacks the facts; record again with `eagerdbg run`"
+    return _gap(trace, GapKind.GUARD) or RECORD_AGAIN
 
 
 def tracing(trace: Trace) -> str | None:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from eagerdbg.analysis import batches, growth, values
 from eagerdbg.analysis.op_types import DELIVERIES
+from eagerdbg.analysis.rows import rows_at
 from eagerdbg.analysis.stacks import is_users_where
 from eagerdbg.analysis.why.causes.cause import Blame, Cause
 from eagerdbg.analysis.why.finding import BatchRole, Finding
 from eagerdbg.analysis.why.origins import FaultOrigin
-from eagerdbg.analysis.why.rows import rows_at
 from eagerdbg.analysis.why.suspects import Hop
 from eagerdbg.trace import query, tags
 from eagerdbg.trace.events import ElementFailed, ElementReturned, ElementSeen

@@ -16,7 +16,9 @@ _NO_OP_AT_FAULT = "its ops, run one by one, stay finite"
 
 
 def came_from_another_worker(finding: Finding) -> bool:
-    return finding.origin is not None and effects.is_collective(finding.origin.type)
+    origin = finding.origin
+    # NCCL's own op joins only the devices of one process.
+    return origin is not None and effects.is_collective(origin.type) and origin.type != "NcclAllReduce"
 
 
 def without_trace(finding: Finding) -> Finding:

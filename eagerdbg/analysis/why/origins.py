@@ -127,10 +127,12 @@ class OriginSearch:
         """The ops of one collective have a key in common, and no edge between them."""
         op = hop.tensor.op
         position = next((at for start, at in _INSTANCE_KEYS.items() if op.type.startswith(start)), None)
-        if position is None:
+        if position is None and op.type != "NcclAllReduce":
             return []
 
         def key(peer: Op) -> object:
+            if position is None:
+                return peer.attrs.get("shared_name")
             return peer.attrs.get("instance_key") or [lowest(tensor) for tensor in peer.inputs[position : position + 1]]
 
         alike = query.select(self._trace, lambda site: site.type == op.type, layout.NON_FINITE, op.step)

@@ -7,7 +7,8 @@ import traceback
 from collections.abc import Iterable
 
 from eagerdbg.analysis import growth, overview
-from eagerdbg.analysis.checks import diagnosis, places
+from eagerdbg.analysis.checks import diagnosis, indices, places
+from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.notes import Note, NoteKind
 from eagerdbg.analysis.overview import Gap, GapKind
 from eagerdbg.analysis.values import is_bad
@@ -222,6 +223,8 @@ def _answer(trace: Trace, tensor: Tensor | str | None, with_notes: bool) -> Find
     else:
         finding = _from_tensor(trace, tensor)
     unsaid = mismatches.notes(trace, told=mismatch_of(finding))
+    if not any(problem.kind == ProblemKind.INDEX_OUT_OF_RANGE for problem in finding.problems):
+        unsaid += indices.notes(trace, told=finding.origin)
     built_at = _built_at(trace, finding)
     return dataclasses.replace(
         finding,

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from eagerdbg._python import notices
 from eagerdbg._tf import messages
-from eagerdbg._tf.ops import kernels, pause, xla_kernels
+from eagerdbg._tf.ops import kernels, pause
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.errors import DivergenceWarning
 from eagerdbg.graphs.effects import Effect
@@ -147,7 +147,7 @@ class CheckedCall:
     def _survived(self, failed: ExecutedOp, outputs: Tensors) -> None:
         """The compiled function has got past an op that raises by itself."""
         assert failed.error is not None
-        if messages.is_about_missing_kernel(failed.error) or xla_kernels.OP_TYPES.fullmatch(failed.type):
+        if messages.is_about_missing_kernel(failed.error):
             self._call.schedule.stays_compiled = f"its {failed.type} works only compiled"
             self._show_as_one_op(outputs)
         else:

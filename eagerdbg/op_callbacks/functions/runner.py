@@ -13,10 +13,10 @@ import tensorflow as tf
 
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import messages
-from eagerdbg._tf.ops import kernels, tensors, xla_random
+from eagerdbg._tf.ops import function_defs, kernels, tensors, xla_kernels, xla_random
 from eagerdbg._tf.ops.function_defs import CollectiveGroup
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
-from eagerdbg.graphs import copies, effects
+from eagerdbg.graphs import copies, effects, indexing
 from eagerdbg.graphs.effects import Effect
 from eagerdbg.graphs.schedule import PlannedNode
 from eagerdbg.op_callbacks import origins, stream
@@ -56,6 +56,40 @@ def chosen_branch(planned: PlannedNode, choice: TfTensor) -> int:
         return int(is_true(choice))
     number = int(choice.numpy())
     return number if 0 <= number < len(planned.called) else len(planned.called) - 1
+
+
+def _alone(planned: PlannedNode, inputs: Tensors, device: str, xla: bool) -> Tensors:
+    node = planned.node
+    if node.attrs is not None and not xla:
+        return kernels.run(node.type, inputs, node.attrs, len(node.outputs), device)
+    if xla not in planned.alone:
+        planned.alone[xla] = copies.alone(node, inputs, xla)
+    return planned.alone[xla](inputs, device)
+
+
+def _differs_under_xla(planned: PlannedNode, inputs: Tensors) -> bool:
+    """Whether the node's own kernel is not worth trying."""
+    op_type = planned.node.type
+    if planned.needs_xla or planned.effect is Effect.GRAPH_ONLY or xla_random.OP_TYPES.fullmatch(op_type):
+        return True
+    if planned.effect is Effect.WRITES_VARIABLE:  # By the time that a scatter raises, it has written a part.
+        return indexing.of(op_type) is not None
+    return op_type in _SUMS and tensors.dtype_number(inputs[0]) in _HALVES
+
+
+def _as_xla_would(planned: PlannedNode, inputs: Tensors, device: str) -> Tensors:
+    """For a node of a function that XLA compiles, which checks no index and knows more layouts than a CPU's kernels."""
+    if _differs_under_xla(planned, inputs):
+        return _alone(planned, inputs, device, xla=True)
+    try:
+        return _alone(planned, inputs, device, xla=False)
+    except tf.errors.OpError:
+        op_type = planned.node.type
+        if not planned.needed or not (indexing.of(op_type) or xla_kernels.OP_TYPES.fullmatch(op_type)):
+            raise
+    outputs = _alone(planned, inputs, device, xla=True)
+    planned.needs_xla = True
+    return outputs
 
 
 @dataclass
@@ -133,15 +167,11 @@ class Runner:
             return self.random.draw((*call.path, node.name), node, inputs, device)
         if node in call.met:
             return call.met.pop(node).result()
-        xla = call.xla and bool(
-            xla_random.OP_TYPES.fullmatch(node.type)
-            or (node.type in _SUMS and tensors.dtype_number(inputs[0]) in _HALVES)
-        )
-        if node.attrs is not None and not xla:
-            return kernels.run(node.type, inputs, node.attrs, len(node.outputs), device)
-        if xla not in planned.alone:
-            planned.alone[xla] = copies.alone(node, inputs, xla)
-        return planned.alone[xla](inputs, device)
+        if call.xla:
+            return _as_xla_would(planned, inputs, device)
+        if planned.stand_in is not None:
+            return kernels.call_function(function_defs.name_of(planned.stand_in), inputs, len(node.outputs), device)
+        return _alone(planned, inputs, device, xla=False)
 
     def _execute(
         self,
@@ -191,6 +221,14 @@ class Runner:
         if call.xla or (not tensors.shape_of(inputs[0]) and is_true(inputs[0])):
             return []
         return self._execute(call, planned, inputs)
+
+    def _graph_only(self, call: Invocation, planned: PlannedNode, inputs: Tensors) -> Tensors:
+        """Only XLA's own arithmetic can be compiled by itself. Any other such op needs the nodes around it."""
+        op_type = planned.node.type
+        if call.xla and op_type.startswith("Xla") and not planned.node.stateful:
+            return self._execute(call, planned, inputs)
+        error = tf.errors.UnimplementedError(None, None, f"{op_type} works only inside a graph")
+        raise self._failed(call, planned, inputs, error)
 
     def _copied_value(self, planned: PlannedNode, handle: Handle) -> TfTensor | None:
         """For a node of a rehearsal that takes a variable as a whole: its value, if that can stand for it."""
@@ -351,4 +389,5 @@ _RUN: dict[Effect, Callable[[Runner, Invocation, PlannedNode, Tensors], Tensors]
     Effect.DATASET_LOOP: Runner._dataset_loop,
     Effect.LOCAL_COLLECTIVE: Runner._execute,
     Effect.OTHER: Runner._execute,
+    Effect.GRAPH_ONLY: Runner._graph_only,
 }

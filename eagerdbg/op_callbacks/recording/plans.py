@@ -9,7 +9,7 @@ from typing import NamedTuple
 from eagerdbg._tf.types import Attrs
 from eagerdbg.op_callbacks import cores
 from eagerdbg.op_callbacks.executed_op import ExecutedOp, updates_variables
-from eagerdbg.op_callbacks.recording import keras_inputs, op_record, spot_checks
+from eagerdbg.op_callbacks.recording import index_ranges, keras_inputs, op_record, spot_checks
 from eagerdbg.op_callbacks.sites import FilteredSite
 from eagerdbg.op_callbacks.slots import Slot
 from eagerdbg.trace import layout, protos
@@ -92,6 +92,8 @@ def plan(op: ExecutedOp, site: FilteredSite, file: int, limit: float) -> Plan | 
         return None
     if site.declared is None:
         return None if site.wanted or op.updated else Plan(*known, site_id=None)
+    if index_ranges.are_watched(site):
+        return None
     needed = [slot for slot in (*site.inputs, *site.outputs) if slot.dtype is not None or (slot.kept and keeps_values)]
     if not all(cores.current().can_plan(slot.kind.dtype) for slot in needed):
         return None

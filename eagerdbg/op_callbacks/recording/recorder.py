@@ -16,7 +16,7 @@ from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked
 from eagerdbg.op_callbacks.functions import python_body
 from eagerdbg.op_callbacks.origins import Origin
-from eagerdbg.op_callbacks.recording import keras_inputs, layer_lines, op_record, plans, spot_checks
+from eagerdbg.op_callbacks.recording import index_ranges, keras_inputs, layer_lines, op_record, plans, spot_checks
 from eagerdbg.op_callbacks.recording.batch_sizes import BatchSizes
 from eagerdbg.op_callbacks.recording.gradient_links import GradientLinks
 from eagerdbg.op_callbacks.recording.keeping import FaultFinder, Keeper
@@ -235,6 +235,8 @@ class Recorder(stream.Listener):
         self._append(op, tracked, record)
         if op.type in spot_checks.TYPES and (seen := spot_checks.look(op, site, tracked.serial)):
             self.on_event(seen)
+        if index_ranges.are_watched(site) and (outside := index_ranges.look(op, site, tracked.serial)):
+            self.on_event(outside)
 
     def _wants(self, tracked: TrackedOp) -> bool:
         site = tracked.site

@@ -77,6 +77,7 @@ def new_writer(folder: Path, settings: Settings, worker: str | None = None, guar
         "host": socket.gethostname(),
         "eagerdbg": __version__,
         "diagnosable": not guarded,
+        "checks_indices": not guarded,
         "guarded": guarded,
     }
     return FileSetWriter(folders.prefix_in(folder, worker), tf.__version__, run)

@@ -6,6 +6,10 @@ from eagerdbg.analysis.overview import GapKind
 
 #: What it means, and what to do.
 PROBLEMS: dict[str, tuple[str, str]] = {
+    ProblemKind.INDEX_OUT_OF_RANGE: (
+        "a label or an id is out of range, and the kernel raised no error",
+        "correct it, or make the table or the number of classes larger",
+    ),
     ProblemKind.CONSTANT_OUTPUT: (
         "a softmax or a normalization over one value always gives the same result",
         "give it more than one unit or row; for two classes, use a sigmoid",
@@ -102,6 +106,7 @@ NOTES: dict[str, str] = {
     NoteKind.DEAD_RELU: "nearly all outputs of a ReLU are zero",
     NoteKind.NO_GRADIENT: "a variable got no gradient",
     NoteKind.COMPILED: "a function gives other results compiled than op by op",
+    NoteKind.INDEX_OUT_OF_RANGE: "a label or an id is out of range, and the kernel raised no error",
     NoteKind.CANDIDATE: "the value may also have come from another op",
     NoteKind.UNDECIDED: "a tensor is not finite, and no recorded op used it",
     NoteKind.ENDING: "the run ended on an exception",

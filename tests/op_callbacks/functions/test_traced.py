@@ -170,12 +170,17 @@ def test_a_nan_that_xla_drops_is_still_found_and_the_program_gets_xlas_result():
     assert finding.notes[0].message.startswith("Max_0 is finite when largest_root is compiled by XLA")
 
 
-def test_a_label_that_xla_takes_for_nan_is_laid_to_the_op_that_refuses_it():
+def test_a_label_that_xla_takes_for_nan_is_named():
     loss = tf.function(tf.nn.sparse_softmax_cross_entropy_with_logits, jit_compile=True)
-    with pytest.warns(eagerdbg.DivergenceWarning, match="raises when it is run by itself"):
-        finding = eagerdbg.why(traced(lambda: loss(tf.constant([0, 3]), X[:2])))
+    finding = eagerdbg.why(traced(lambda: loss(tf.constant([0, 3]), X[:2])))
     assert (finding.status, finding.origin.type) == ("found", "SparseSoftmaxCrossEntropyWithLogits")
     assert "label value of 3" in finding.cause
+
+
+def test_a_check_that_xla_leaves_out_is_told_of():
+    checked = tf.function(lambda x: tf.debugging.check_numerics(x, "bad"), jit_compile=True)
+    with pytest.warns(eagerdbg.DivergenceWarning, match="CheckNumerics raises when it is run by itself"):
+        traced(lambda: checked(tf.constant(np.nan)))
 
 
 @pytest.mark.parametrize("functions", ["traced", "op_by_op"])

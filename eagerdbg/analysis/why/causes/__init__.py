@@ -13,6 +13,7 @@ from eagerdbg.trace.trace import Trace
 
 IN_DATA = Cause(CauseKind.IN_DATA.value, Fix.REPAIR_INPUT, kind=CauseKind.IN_DATA)
 _FROM_PYTHON = Cause(CauseKind.PYTHON.value, kind=CauseKind.PYTHON)
+_FROM_A_REPLICA = Cause(CauseKind.OTHER_REPLICA.value, None, Blame.NO_INPUT, kind=CauseKind.OTHER_REPLICA)
 _PARSERS = frozenset(
     "StringToNumber DecodeCSV DecodeRaw DecodePaddedRaw ParseTensor ParseExampleV2 ParseSingleExample "
     "ParseSequenceExampleV2".split()
@@ -20,7 +21,7 @@ _PARSERS = frozenset(
 _WHATEVER_THE_INPUTS = {
     **dict.fromkeys(_PARSERS, IN_DATA),
     **dict.fromkeys(("EagerPyFunc", "PyFunc", "PyFuncStateless"), _FROM_PYTHON),
-    "CollectiveReduceV2": Cause(CauseKind.OTHER_REPLICA.value, None, Blame.NO_INPUT, kind=CauseKind.OTHER_REPLICA),
+    **dict.fromkeys(("CollectiveReduceV2", "NcclAllReduce"), _FROM_A_REPLICA),
     "RestoreV2": Cause(CauseKind.CHECKPOINT.value, None, Blame.NO_INPUT, kind=CauseKind.CHECKPOINT),
 }
 _INPUTS_TOLD = 3
@@ -88,6 +89,8 @@ def cause_of(trace: Trace, hop: Hop) -> Cause:
         return _WHATEVER_THE_INPUTS[op.type]
     if not op.inputs:
         return _unexplained(op)
+    if hop.value is Value.NAN and (of_label := labels.out_of_range(op)):
+        return of_label
     if hop.value is Value.NAN and any(tensor.health and tensor.health.inf_count for tensor in op.inputs):
         return domains.from_infinity(op)
     if op.forward is not None:

@@ -58,6 +58,7 @@ FROM_OUTSIDE = frozenset(
         Fix.LARGER_EPSILON,
     }
     | {Fix.KEEP_POSITIVE, Fix.FINITE_MASK, Fix.DROP_REMAINDER, Fix.MORE_FRAMES, Fix.SAFE_BRANCH}
+    | {Fix.LABEL_RANGE, Fix.IGNORE_CLASS}
 )
 
 

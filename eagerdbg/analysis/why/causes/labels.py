@@ -5,6 +5,8 @@ import numpy as np
 from eagerdbg._tf import error_text
 from eagerdbg.analysis import values
 from eagerdbg.analysis.why.causes.cause import Cause, CauseKind, Fix
+from eagerdbg.graphs import indexing
+from eagerdbg.graphs.indexing import Indexing
 from eagerdbg.trace.backward import LOOKUPS
 from eagerdbg.trace.records import Op, Tensor
 
@@ -22,6 +24,16 @@ def _outside(tensor: Tensor, limit: int, text: str, fix: Fix, kind: CauseKind) -
     places = (given < 0) | (given >= limit)
     shown = " and ".join(map(str, np.unique(given[places])[:_SHOWN].tolist()))
     return Cause(text.format(shown), fix, at=(tensor, places), kind=kind) if shown else None
+
+
+def out_of_range(op: Op) -> Cause | None:
+    """The CPU's sparse cross-entropy raises on such a label. That of a GPU or of XLA gives NaN."""
+    if indexing.of(op.type) is not Indexing.LABELS or len(op.inputs) != 2 or not op.inputs[0].shape:
+        return None
+    classes = op.inputs[0].shape[-1]
+    text = f"a label value of {{}} is out of range: the model has {classes} classes, 0 to {classes - 1}"
+    fix = Fix.IGNORE_CLASS if values.highest(op.inputs[1]) < classes else Fix.LABEL_RANGE
+    return _outside(op.inputs[1], classes, text, fix, CauseKind.LABEL_RANGE)
 
 
 def ctc(op: Op) -> Cause | None:
@@ -59,15 +71,8 @@ def _not_a_number(op: Op, message: str) -> Cause | None:
 def cause_of(op: Op, message: str) -> Cause:
     """For an op that raised with this message."""
     found = None
-    if (
-        op.type == "SparseSoftmaxCrossEntropyWithLogits"
-        and len(op.inputs) == 2
-        and error_text.is_about_label_range(message)
-    ):
-        classes = (op.inputs[0].shape or (0,))[-1]
-        text = f"a label value of {{}} is out of range: the model has {classes} classes, 0 to {classes - 1}"
-        fix = Fix.IGNORE_CLASS if values.highest(op.inputs[1]) < classes else Fix.LABEL_RANGE
-        found = _outside(op.inputs[1], classes, text, fix, CauseKind.LABEL_RANGE)
+    if error_text.is_about_label_range(message):
+        found = out_of_range(op)
     elif op.type in LOOKUPS and len(op.inputs) > 1 and (size := error_text.table_size(message)) is not None:
         # The trace does not have the shape of a variable, but the kernel's message does.
         text = f"index {{}} is not in [0, {size}): the table has {size} entries"
