@@ -7,7 +7,11 @@ OLDEST ?=
 TESTS ?=
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: install demo test test-all lint bench
+# They run a second time on a GPU, with the tests that need one.
+ON_A_GPU := tests/gpu tests/guard/test_keras.py tests/guard/test_proof.py tests/guard/test_replay.py
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+
+.PHONY: install demo test test-gpu test-all lint bench
 
 install: $(VENV)/.installed
 
@@ -27,7 +31,11 @@ demo: install
 	$(BIN)/eagerdbg report -o report.html
 
 test: install
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(TESTS)
+	$(PYTEST) $(TESTS)
+	$(if $(TESTS),,$(PYTEST) --gpu=simulated $(ON_A_GPU))
+
+test-gpu: install
+	$(BIN)/python -m pytest --gpu=real $(ON_A_GPU)
 
 test-all:
 	$(MAKE) test VENV=.venv-oldest OLDEST=1 PYTHON="$$(.ci/find-python 3.11)"

@@ -23,6 +23,7 @@ from eagerdbg.replay.script_step import ScriptCall
 from eagerdbg.replay.transplant import CannotTry, NewBatch
 from eagerdbg.trace.dump_dirs import DumpDir
 from eagerdbg.trace.events import FaultKind, ProofKind
+from eagerdbg.training.variables import Snapshot
 from eagerdbg.views import summary
 
 __tracebackhide__ = True
@@ -32,6 +33,8 @@ _FAULTS_WANTED, _SECONDS = 20, 10.0
 #: A pass counts if the control has failed so often: on the same draws as the edit, and on others.
 _FAULTS_ON_SAME_DRAWS, _FAULTS_ON_OTHER_DRAWS = 3, 10
 _DIVERGED = "the saved weights have diverged already, and one step cannot show what prevents that"
+_IN_WEIGHTS = "the fault is in what training had made of the weights, and one step cannot show what prevents that"
+_OTHER_DATA = "the script now has other data in the saved records' places, and those pass: by a repair, or by chance"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,7 +103,10 @@ class EditedStep:
         self._fed = fed
 
     def _step_of(self, call: ScriptCall) -> ReplayableStep:
-        stand_ins.install(call.graph.top.schedule, self._saved.index.passes_indices)
+        schedule = call.graph.top.schedule
+        if lone := schedule.lone_collectives:
+            raise CannotTry(f"the step's {lone[0].type} waits for other replicas, which cannot be run beside it here")
+        stand_ins.install(schedule, self._saved.index.passes_indices)
         if (step := probe.first_step(call.graph, call.inputs, self._name)) is None:
             raise CannotTry(f"the first call of {call.graph.name} makes no step")
         return step
@@ -122,7 +128,7 @@ class EditedStep:
         self._doubts.saved_input_used(
             f"the batch is used as it reached the step, so a fix before that does not count: {why}"
         )
-        return [batch]
+        return [transplant.with_present_rows(self._saved, batch)]
 
     def _last_run(self) -> _Run | None:
         """The first that fails, if one does. None if the pipeline drops all the records."""
@@ -148,6 +154,23 @@ class EditedStep:
         except CannotTry:
             return False
 
+    def _passes_untrained(self, run: _Run) -> bool:
+        """With the weights that the script starts from."""
+        first = {key: pair for key, pair in self._own.state.values.items() if key in map(id, self._trained)}
+        untrained = dataclasses.replace(run.step, state=Snapshot(run.step.state.values | first))
+        return self._saved.trial(untrained, self._trained).fault is None
+
+    def _passes_with_other_data(self) -> bool:
+        """With what the script now has in the places of the saved records, if that was not taken for their repair."""
+        if self._fed is None or not self._fed.passage.take_any_data():
+            return False
+        aside = Doubts(Edit.NONE, has_arguments=False)
+        try:
+            batches = transplant.from_pipeline(self._saved, self._own, self._fed, aside)
+            return all(self._run(batch, aside).trial.fault is None for batch in batches)
+        except CannotTry:
+            return False
+
     def _fault(self, run: _Run, dump_dir: DumpDir) -> Evidence:
         fault = self._saved.index.fault
         kind = run.trial.fault
@@ -159,6 +182,10 @@ class EditedStep:
         found = rerun.recorded(run.step, run.shares, again, [], rerun.setting_for(self._saved, dump_dir))
         if has_diverged(found.finding):
             self._doubts.of_any_edit(_DIVERGED)
+        elif fault.proof is not None and fault.proof.how is ProofKind.NO_INPUT and self._passes_untrained(run):
+            self._doubts.saved_value_used(_IN_WEIGHTS)
+        if self._passes_with_other_data():
+            self._doubts.of_both(_OTHER_DATA)
         return found
 
     def _pass(self, run: _Run | None, dump_dir: DumpDir) -> Evidence:

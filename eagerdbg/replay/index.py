@@ -126,6 +126,8 @@ class Index:
     places: Sequence[tuple[int, int, int]] = ()
     #: Whether the real run's kernels let a label or an id out of range pass in this step.
     passes_indices: bool = False
+    #: False if `shares` name the rows of arrays or the item of a PyDataset, which the pipeline has only brought.
+    is_named_by_pipeline: bool = True
 
 
 @dataclass(frozen=True)

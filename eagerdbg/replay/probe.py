@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from eagerdbg._tf.ops import kernels, pause
 from eagerdbg._tf.types import Attrs, Handle
-from eagerdbg.graphs import tapped_copies, taps
+from eagerdbg.graphs import effects, tapped_copies, taps
 from eagerdbg.graphs.schedule import Path, PlannedNode
 from eagerdbg.graphs.taps import Fed
 from eagerdbg.guard.step.replayable import ReplayableStep
@@ -59,7 +59,9 @@ class _Probe(Runner):
 def first_step(graph: TrainingGraph, inputs: Tensors, name: str) -> ReplayableStep | None:
     """Of the steps that the call makes, the first of this name, or else the very first. None if it makes none."""
     part = next((step for step in graph.steps if step.schedule.name == name), graph.steps[0])
-    fed: Fed = {site.path[len(part.path) :]: [] for site in taps.sites_in(part)}
+    # What Python gives depends on the batch, so each trial has to call it.
+    sites = [site for site in taps.sites_in(part) if not effects.calls_python(site.planned.node.type)]
+    fed: Fed = {site.path[len(part.path) :]: [] for site in sites}
     copied = CopiedVariables(Variables())
     probe = _Probe(copied, RandomStreams(), _inline, HeldElements(), observed=False, step_path=part.path, fed=fed)
     try:

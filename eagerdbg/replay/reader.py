@@ -73,8 +73,10 @@ class SavedStep:
     def shares(self) -> list[ReplicaBatch]:
         """With the pipeline's functions run on the saved records."""
         own = self.named_shares()
+        if self.pipeline is None or not self.index.is_named_by_pipeline:
+            return own
         try:
-            made = [] if self.pipeline is None else saved.run(self.pipeline)
+            made = saved.run(self.pipeline)
         except messages.OP_ERRORS:
             return own
         rows = [len(tags.element("", None, batch.tag).rows or ()) for batch in made]

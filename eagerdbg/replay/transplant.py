@@ -16,12 +16,14 @@ from eagerdbg.data_mode.compiled.feed import StepFeed
 from eagerdbg.errors import UsageError
 from eagerdbg.graphs import taps
 from eagerdbg.graphs.effects import Effect
-from eagerdbg.guard.step import inputs
+from eagerdbg.guard.step import array_rows, inputs
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.replay.doubts import Doubts
 from eagerdbg.replay.index import SavedVariable
 from eagerdbg.replay.reader import SavedStep
+from eagerdbg.trace import tags
+from eagerdbg.trace.events import FaultKind
 from eagerdbg.training import variables
 from eagerdbg.training.variables import Snapshot
 
@@ -56,6 +58,21 @@ def _was_set_later(saved: SavedStep, variable: SavedVariable) -> bool:
     return not matching.same(saved.tensors[variable.first].numpy(), saved.tensors[variable.value].numpy())
 
 
+def _may_have_grown(saved: SavedStep) -> bool:
+    """A larger table, or one more class, is the fix for an index out of range."""
+    return saved.index.fault.how is FaultKind.ERROR or saved.index.passes_indices
+
+
+def _grown(old: TfTensor, new: TfTensor) -> TfTensor | None:
+    """The saved values in the first entries of a variable that is now larger."""
+    is_alike = old.dtype == new.dtype and old.shape.rank == new.shape.rank and old.shape != new.shape
+    if not is_alike or any(before > now for before, now in zip(old.shape, new.shape, strict=True)):
+        return None
+    values = new.numpy()
+    values[tuple(map(slice, old.shape))] = old.numpy()
+    return tf.constant(values)
+
+
 def with_variables(saved: SavedStep, step: ReplayableStep, trained: Sequence[Handle], doubts: Doubts) -> ReplayableStep:
     """Variables of one name are paired in the order in which they were made."""
     waiting: dict[str, list[SavedVariable]] = collections.defaultdict(list)
@@ -71,6 +88,8 @@ def with_variables(saved: SavedStep, step: ReplayableStep, trained: Sequence[Han
         old = waiting[name].pop(0) if waiting[name] else None
         if old is None:
             misfits[id(handle) in weights].append(f"{name} is new")
+        elif _may_have_grown(saved) and (grown := _grown(saved.tensors[old.value], value)) is not None:
+            values[id(handle)] = handle, grown
         elif _about(saved.tensors[old.value]) != _about(value):
             misfits[id(handle) in weights].append(
                 f"{name} is {_about(value)}, and was {_about(saved.tensors[old.value])}"
@@ -169,12 +188,29 @@ def _with_saved_arguments(
     return batch
 
 
+def _has_saved_shapes(saved: SavedStep, batch: Sequence[TfTensor]) -> bool:
+    return [each.shape for each in batch] == [each.shape for each in saved.step.batch]
+
+
+def _named_as_saved(saved: SavedStep, batch: list[TfTensor]) -> NewBatch:
+    """For tensors that take the places of the saved ones, row for row."""
+    new = dict(zip(map(id, saved.step.batch), batch, strict=True))
+    named = []
+    for share in saved.named_shares():
+        own = [new.get(id(each), each) for each in share.tensors]
+        named.append(ReplicaBatch(own, share.tag, names=inputs.by_position(own)))
+    return NewBatch(batch, named=named)
+
+
 def from_pipeline(saved: SavedStep, step: ReplayableStep, fed: StepFeed, doubts: Doubts) -> list[NewBatch]:
     """What the script's pipeline makes of the saved records."""
     made = fed.inputs()
     if isinstance(made, sources.Unknown):
         raise CannotTry(made.why)
-    return [NewBatch(_with_saved_arguments(saved, step.batch, new.tensors, doubts), new.batches) for new in made]
+    batches = [NewBatch(_with_saved_arguments(saved, step.batch, new.tensors, doubts), new.batches) for new in made]
+    if not saved.index.is_named_by_pipeline and len(batches) == 1 and _has_saved_shapes(saved, batches[0].tensors):
+        return [_named_as_saved(saved, batches[0].tensors)]
+    return batches
 
 
 def as_saved(saved: SavedStep, step: ReplayableStep, doubts: Doubts) -> NewBatch:
@@ -186,6 +222,15 @@ def as_saved(saved: SavedStep, step: ReplayableStep, doubts: Doubts) -> NewBatch
         why = f"; and {saved.index.no_pipeline}" if saved.index.no_pipeline else ""
         raise CannotTry("the script's step takes {}, and the saved batch is {}{}".format(*shown, why))
     arguments = _with_saved_arguments(saved, own, own, doubts)
-    return NewBatch(
-        [a if a.dtype == tf.variant else b for a, b in zip(old, arguments, strict=True)], named=saved.named_shares()
-    )
+    return _named_as_saved(saved, [a if a.dtype == tf.variant else b for a, b in zip(old, arguments, strict=True)])
+
+
+def with_present_rows(saved: SavedStep, batch: NewBatch) -> NewBatch:
+    """For a saved batch that the program has cut from arrays: with those rows as the arrays have them now."""
+    new: dict[int, TfTensor] = {}
+    for share in batch.named:
+        new |= array_rows.repaired(share.tensors, tags.element("", None, share.tag).rows or ())
+    if not new:
+        return batch
+    _tell("the script's present arrays are used, which differ in the saved rows")
+    return _named_as_saved(saved, [new.get(id(each), each) for each in batch.tensors])

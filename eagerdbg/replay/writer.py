@@ -129,7 +129,8 @@ class _Writer:
 
 
 def _batch(shares: Sequence[ReplicaBatch]) -> sources.Batch | sources.Unknown:
-    batches = [share.pipeline for share in shares if isinstance(share.pipeline, sources.Batch)]
+    pipelines = [share.pipeline or share.brought_by for share in shares]
+    batches = [pipeline for pipeline in pipelines if isinstance(pipeline, sources.Batch)]
     if not batches:
         return sources.Unknown(_NO_PIPELINE)
     return sources.find(tensor for batch in batches for tensor in batch.tensors) if batches[1:] else batches[0]
@@ -175,6 +176,7 @@ def save(folder: Path, step: ReplayableStep, shares: Sequence[ReplicaBatch], hea
             layers=layers,
             history=writer.history(),
             places=[(position, *place) for position, place in matching.places(step.batch, flat).items()],
+            is_named_by_pipeline=not any(share.brought_by for share in shares),
             passes_indices=bool(query.events(trace, events.IndexOutOfRange)),
         )
         blobs.write_index(contents)

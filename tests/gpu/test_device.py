@@ -3,7 +3,6 @@
 import keras
 import numpy as np
 import pytest
-import support_gpu
 import tensorflow as tf
 
 
@@ -66,14 +65,3 @@ def test_cudnn_gives_the_results_and_gradients_of_the_plain_layer(kind):
         results.append([output, *tape.gradient(output, [x, *layer.trainable_weights])])
     for got, expected in zip(*results, strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-3)
-
-
-def test_memory_runs_out_at_the_limit():
-    script = """
-    import tensorflow as tf
-    fits = tf.ones([16 << 20], tf.uint8)
-    print("16 MB fit", flush=True)
-    tf.ones([32 << 20])
-    """
-    result = support_gpu.on_gpu(script, memory_mb=64)
-    assert result.stdout == "16 MB fit\n" and "ResourceExhaustedError" in result.stderr

@@ -3,6 +3,7 @@
 import sys
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 from support import write
@@ -118,6 +119,67 @@ values = Dataset.list_files("*.txt").map(lambda file: tf.strings.to_number(tf.io
 for batch in Dataset.zip(values, rows).map(lambda value, row: value * row).batch(2):
     step(batch)
 """
+STORED = """
+import keras, numpy as np, tensorflow as tf
+x = np.load("x.npy")
+"""
+STORED_DATA = {
+    "a loop": f"{STEP}\nfor start in range(0, 32, 4):\n    step(x[start : start + 4])",
+    "arrays": f"{MODEL}\nmodel.fit(x, x[:, :1].clip(0, 1) > 2, batch_size=4, verbose=0)",
+    "a PyDataset": f"""{MODEL}
+class Items(keras.utils.PyDataset):
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, at):
+        return x[4 * at : 4 * at + 4] * 2, np.ones((4, 1), "float32")
+
+model.fit(Items(), verbose=0)
+""",
+    "windows": f"""{STEP}
+scaled = x / np.nanmean(x)
+for batch in keras.utils.timeseries_dataset_from_array(scaled, None, 3, batch_size=4):
+    step(batch)
+""",
+}
+PYTHON = f"""{START}{STEP.replace("tf.sqrt(batch)", "tf.numpy_function(spread, [batch], tf.float32)")}
+def spread(rows):
+    with np.errstate(all="ignore"):
+        return rows / rows.std(1, keepdims=True)
+
+for batch in rows.batch(4):
+    step(batch)
+"""
+TABLE = """
+import keras, numpy as np
+ids = np.arange(16).reshape(8, 2)
+model = keras.Sequential([keras.Input((2,)), keras.layers.Embedding(15, 2), keras.layers.Flatten()])
+model.compile("adam", "mse")
+model.fit(ids, np.ones((8, 4)), batch_size=4, shuffle=False, verbose=0)
+"""
+DRIFT = f"""{START}
+scale = tf.Variable(1.0, name="scale")
+rate = 0.3
+
+@tf.function
+def step(batch):
+    with tf.GradientTape() as tape:
+        loss = tf.sqrt(scale) * tf.reduce_mean(batch)
+    scale.assign_sub(rate * tape.gradient(loss, scale))
+    return loss
+
+for batch in rows.repeat(4).batch(4):
+    step(batch)
+"""
+REPLICAS = """
+import tf_keras as keras, numpy as np, tensorflow as tf
+ids = np.arange(8).reshape(8, 1)
+targets = np.where(ids == 5, np.nan, 1).astype("float32")
+with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Embedding(8, 1), keras.layers.Flatten()])
+    model.compile("sgd", "mse")
+model.fit(tf.data.Dataset.from_tensor_slices((ids, targets)).batch(4), shuffle=False, verbose=0)
+"""
 SAME = "import", "import", "found", None
 #: For each script: what an edit replaces, with what, the status, and a part of the cause if that is "unknown".
 EDITS = {
@@ -181,6 +243,13 @@ EDITS = {
             ("Dataset.zip(values,", "Dataset.zip(values.map(abs),", "found", None),
         ],
     ),
+    "Python in the step": (PYTHON, [SAME, ("keepdims=True)", "keepdims=True).clip(0.1)", "clean", None)]),
+    "a table that is too small": (TABLE, [SAME, ("(15, 2)", "(16, 2)", "clean", None)]),
+    "weights that have drifted": (DRIFT, [SAME, ("0.3", "0.001", "unknown", "what training had made of the weights")]),
+    "replicas that exchange sparse gradients": (
+        REPLICAS,
+        [("import", "import", "unknown", "waits for other replicas")],
+    ),
     "diverging": (DIVERGING, [("5.0", "5.00", "found", None), ("5.0", "0.1", "unknown", "have diverged already")]),
 }
 
@@ -198,22 +267,51 @@ def run(name, text):
     program.run_script(write(name, text), [])
 
 
-@pytest.mark.parametrize("script", EDITS)
-def test_an_edit_gets_a_verdict_only_if_the_saved_fault_can_show_it(script, monkeypatch):
+@pytest.fixture(autouse=True)
+def scripts_leave_nothing(monkeypatch):
     for name in "__main__", "__mp_main__":
         monkeypatch.setitem(sys.modules, name, sys.modules["__main__"])
     monkeypatch.setattr(sys, "argv", [])
     monkeypatch.setattr(sys, "path", list(sys.path))
-    text, edits = EDITS[script]
     monkeypatch.setattr(edited_step, "_SECONDS", 2.0)
+
+
+def saved_fault_of(text):
     with pytest.raises((eagerdbg.NonFiniteError, tf.errors.InvalidArgumentError)), guarding():
         run("train.py", text)
-    folder = eagerdbg.load().path
+    return eagerdbg.load().path
+
+
+def tried(folder, name, text):
+    with pytest.raises(Ended) as ended, Patches() as patches:
+        trial = edited.Trial(folder, True, DumpDir.of("trials"), False, end, patches)
+        run(name, text)
+        end(Evidence(not_tried(f"it ended without getting to {trial.awaited}"), None))
+    return ended.value.args[0].finding
+
+
+@pytest.mark.parametrize("script", EDITS)
+def test_an_edit_gets_a_verdict_only_if_the_saved_fault_can_show_it(script):
+    text, edits = EDITS[script]
+    folder = saved_fault_of(text)
     for number, (old, new, status, cause) in enumerate(edits):
-        with pytest.raises(Ended) as ended, Patches() as patches:
-            trial = edited.Trial(folder, False, DumpDir.of("trials"), False, end, patches)
-            run(f"edit{number}.py", text.replace(old, new))
-            end(Evidence(not_tried(f"it ended without getting to {trial.awaited}"), None))
-        finding = ended.value.args[0].finding
+        finding = tried(folder, f"edit{number}.py", text.replace(old, new))
         assert finding.status == status, (new, str(finding))
         assert cause is None or (cause in finding.cause and finding.origin is None), (new, str(finding))
+
+
+@pytest.mark.parametrize("feed", STORED_DATA)
+def test_an_unchanged_script_is_judged_on_its_repaired_data_and_not_cleared_by_other_data(feed):
+    def status_with(x):
+        np.save("x.npy", x.astype("float32"))
+        return tried(folder, "train.py", text).status
+
+    text = STORED + STORED_DATA[feed]
+    sound, other = np.random.default_rng(0).uniform(1, 2, (2, 32, 2))
+    spoiled = sound.copy()
+    spoiled[9, 1] = np.nan
+    np.save("x.npy", spoiled.astype("float32"))
+    folder = saved_fault_of(text)
+    assert status_with(spoiled) == "found"
+    assert status_with(sound) == "clean"
+    assert status_with(other) != "clean"

@@ -301,3 +301,16 @@ def test_an_outlier_is_named_although_the_nan_comes_some_steps_later(capsys):
 def test_a_rate_that_is_too_high_is_no_rows_fault():
     finding = fault_of(lambda: regression(X, 0.5)).finding
     assert finding.sources == () and "loss was" not in finding.summary
+
+
+def test_a_nan_is_followed_through_a_function_that_draws_seeded_numbers():
+    def blend(first, second):
+        share = tf.random.gamma([4, 1], 2.0, seed=1)
+        return first * share + second
+
+    with pytest.raises(eagerdbg.NonFiniteError) as caught, guarding():
+        roots = Dataset.from_tensor_slices(spoiled(-1)).map(lambda row: tf.sqrt(row)).batch(4)
+        line = this_line() - 1
+        train(Dataset.zip(roots, Dataset.from_tensor_slices(X).batch(4)).map(blend))
+    finding = caught.value.finding
+    assert (finding.origin.type, finding.line, blamed(finding), finding.proved) == ("Sqrt", line, [ROW], True)

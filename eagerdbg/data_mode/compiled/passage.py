@@ -84,6 +84,13 @@ class Passage:
     def __call__(self) -> list[Element]:
         return edited.through(self._variant, self._outlines, self._rerun)
 
+    def take_any_data(self) -> bool:
+        """From here on, what is now in a record's place stands for it. False if that changes nothing."""
+        if self._rerun.uses_repairs or not self._in_state(State.REPLACED):
+            return False
+        self._rerun.uses_repairs = True
+        return True
+
     @property
     def seeded(self) -> collections.Counter[str]:
         return self._rerun.seeded

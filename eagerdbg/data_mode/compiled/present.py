@@ -39,6 +39,8 @@ class Now:
     other: Tensors | None = None
     #: Whether it is read from a file, so that no run of the script can have drawn it.
     is_from_file: bool = False
+    #: False if it is replaced, and no other record can vouch for it.
+    may_be_repair: bool = True
 
     def records(self) -> list[Element]:
         if self.state is not State.REPLACED:
@@ -59,6 +61,14 @@ def _equal(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.asarray((first == second) | ((first != first) & (second != second)))
 
 
+def _are_close(first: Arrays, second: Arrays) -> bool:
+    """Whether most values are nearly the same, as they are when a table is scaled again after a repair."""
+    if [array.shape for array in first] != [array.shape for array in second]:
+        return False
+    pairs = [(a, b) for a, b in zip(first, second, strict=True) if a.size]
+    return all((np.isclose(a, b, rtol=0.05) if a.dtype.kind == "f" else a == b).mean() >= 0.75 for a, b in pairs)
+
+
 def _can_be_compared(saved: Element) -> bool:
     return all(map(matching.has_value, saved.tensors))
 
@@ -66,8 +76,11 @@ def _can_be_compared(saved: Element) -> bool:
 def at_position(saved: Element, read: Callable[[], Tensors]) -> Now:
     """For a stage in which a record cannot be looked for."""
     with contextlib.suppress(NotRepeatable, ValueError, IndexError, *messages.OP_ERRORS):
-        if _can_be_compared(saved) and _are_same(_arrays(read()), _arrays(saved.tensors)):
-            return Now(saved, State.IN_PLACE)
+        if _can_be_compared(saved):
+            other = read()
+            if _are_same(_arrays(other), _arrays(saved.tensors)):
+                return Now(saved, State.IN_PLACE)
+            return Now(saved, State.REPLACED, other, may_be_repair=_are_close(_arrays(saved.tensors), _arrays(other)))
     return Now(saved, State.UNKNOWN)
 
 
@@ -179,7 +192,7 @@ def are_repairs(found: Sequence[Now]) -> bool:
     """Whether those that are replaced are still the same inputs. The control is that the others have not changed."""
     replaced = [now for now in found if now.state is State.REPLACED]
     kept = [now for now in found if now.state in (State.IN_PLACE, State.MOVED)]
-    if not replaced or len(replaced) + len(kept) < len(found):
+    if not replaced or len(replaced) + len(kept) < len(found) or not all(now.may_be_repair for now in replaced):
         return False
     return len(replaced) <= len(kept) or (len(found) == 1 and found[0].is_from_file) or _agree_tellingly(replaced)
 

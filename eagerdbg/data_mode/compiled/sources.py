@@ -113,12 +113,12 @@ def _derived(tensors: list[TfTensor]) -> Batch | Unknown:
     return Unknown(_NOT_LOGGED if registry.is_on else carrier.BUILT_EARLIER)
 
 
-def find(tensors: Iterable[TfTensor]) -> Batch | Unknown:
-    """The input among the flat eager tensors that a step was given."""
+def find(tensors: Iterable[TfTensor], may_search: bool = True) -> Batch | Unknown:
+    """The input among the flat eager tensors that a step was given. A search reads a pipeline without ids again."""
     given = list(filter(matching.has_value, tensors))
     with unseen():
         try:
-            return _logged(given) or _derived(given)
+            return _logged(given) or (_derived(given) if may_search else Unknown(_NOT_LOGGED))
         except (NotRepeatable, *messages.OP_ERRORS) as error:
             return Unknown(f"the pipeline's files could not be read again ({messages.first_line(error)})")
 

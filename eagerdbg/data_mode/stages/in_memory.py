@@ -116,6 +116,12 @@ class AtPosition(Numbered):
         if size and self.width == 1:
             self.bound = size * ((outer and outer.radix) or 1)
         self.is_computed = outer is not None and (outer.origin.is_computed or outer.function is not None)
+        self.is_computed &= self._has_outer_of_users
+
+    @property
+    def _has_outer_of_users(self) -> bool:
+        """What comes before a generator is TensorFlow's own way to start it."""
+        return self._outer is not None and bool(self._outer.origin.width or not self._stage.comes_from_generator)
 
     def _real_call(self, ids: Ids, lookup: Lookup) -> Call:
         around = self._around(ids, lookup)
@@ -136,8 +142,7 @@ class AtPosition(Numbered):
 
     def tag(self, ids: Ids, lookup: Lookup) -> bytes:
         outer = None
-        # What comes before a generator is TensorFlow's own way to start it.
-        if self._outer and (self._outer.origin.width or not self._stage.comes_from_generator):
+        if self._outer and self._has_outer_of_users:
             outer = self._outer.origin.tag(self._outer_ids(ids), lookup)
         return self._stage.tag(self.position(ids), self._files(ids, lookup), outer)
 

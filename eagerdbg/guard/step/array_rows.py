@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from eagerdbg._python import frames
 from eagerdbg._tf.keras import inputs as keras_arguments
 from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.op_callbacks.recording.fingerprints import RowIndex
+from eagerdbg.trace.records import Source
 
 Array = np.ndarray[Any, Any]
 #: An array with the name that the program has for it.
@@ -125,3 +127,23 @@ def rows_in(arrays: Sequence[Named], batch: Sequence[TfTensor]) -> FoundRows | N
         return None
     label = _listed([name for name in dict(arrays) if name in matched])
     return FoundRows(label, [min(equal) if len(equal) == 1 else None for equal in rows], names)
+
+
+def _with_repairs(part: TfTensor, rows: list[int], arrays: Sequence[Named]) -> TfTensor | None:
+    """The same rows of the array that has most of its values, unless one has them all."""
+    old = part.numpy()
+    fitting = (array for _, array in arrays if len(array) > max(rows) and array[0].size == old[0].size)
+    with np.errstate(all="ignore"):
+        candidates = [array[rows].astype(old.dtype).reshape(old.shape) for array in fitting]
+    shares = [np.isclose(old, new, rtol=0, atol=0, equal_nan=True).mean() for new in candidates]
+    return tf.constant(candidates[np.argmax(shares)]) if 0.5 <= max(shares, default=0) < 1 else None
+
+
+def repaired(batch: Sequence[TfTensor], sources: Sequence[Sequence[Source]]) -> dict[int, TfTensor]:
+    """By their identities, the tensors whose rows the arrays now have otherwise. `sources` are those of each row."""
+    rows = [own[0].index or 0 for own in sources if len(own) == 1 and own[0].kind == "row"]
+    if not rows or len(rows) < len(sources):
+        return {}
+    arrays = of_program()
+    parts = [part for part in batch if part.dtype.is_numeric and part.shape[:1] == [len(rows)]]
+    return {id(part): new for part in parts if (new := _with_repairs(part, rows, arrays)) is not None}

@@ -57,6 +57,8 @@ class ReplicaBatch:
     place: tuple[str, int] | None = None
     #: By their identities, the tensors that are as their sources gave them, and what to call each.
     names: Mapping[int, str] = field(default_factory=dict)
+    #: The pipeline that has only brought it, from the arrays or the PyDataset that its tag names.
+    brought_by: sources.Batch | None = None
 
     def show(self, location: Location | None = None) -> None:
         """As an element, so that what is computed from it leads back to its sources."""
@@ -123,19 +125,21 @@ class Naming:
         count = row_count(group)
         unnamed = tags.NONE if count is None else tags.rows(_saved_row(first + row) for row in range(count))
         in_fit = _in_arrays(array_rows.given_to_fit(), group, first)
-        if in_fit and BATCH_FILE.encode() not in in_fit.tag:
+        are_all_in_fit = in_fit is not None and BATCH_FILE.encode() not in in_fit.tag
+        found = sources.find(group, may_search=not are_all_in_fit)
+        brought_by = found if isinstance(found, sources.Batch) else None
+        if in_fit and are_all_in_fit:
             # What else Keras has put in the batch, such as the weights of classes, goes by the same rows.
-            yield dataclasses.replace(in_fit, names={**by_position(group), **in_fit.names})
+            yield dataclasses.replace(in_fit, names={**by_position(group), **in_fit.names}, brought_by=brought_by)
             return
-        found = sources.find(group)
         # A position in a generator says less than a row of the array that it was cut from.
         is_named = isinstance(found, sources.Batch) and any(
             source.kind not in _VAGUE for source in tags.sources(found.tag)
         )
         if not is_named and (in_arrays := in_fit or _in_arrays(array_rows.of_program(), group, first)):
-            yield in_arrays
+            yield dataclasses.replace(in_arrays, brought_by=brought_by)
         elif not is_named and item is not None:
-            yield ReplicaBatch(group, item.tag, place=item.place, names=by_position(group))
+            yield ReplicaBatch(group, item.tag, place=item.place, names=by_position(group), brought_by=brought_by)
         elif isinstance(found, sources.Batch):
             # The program may have changed a part on its way from the pipeline. Its NaN is then not the file's.
             from_pipeline = set(map(id, found.tensors))

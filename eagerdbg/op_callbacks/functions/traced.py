@@ -265,7 +265,14 @@ def _execute(original: Original, function: AtomicFunction, *given: TfTensor) -> 
 def run_observed(function: ConcreteFunction, inputs: Tensors) -> Tensors:
     """Run a traced function on flat tensors op by op, whatever the listeners would want done with one."""
     atomic = functions.atomic_of(function)
-    return _op_by_op(functions.call_atomic, atomic, [*inputs, *function.captured_inputs], observed=True) or []
+    given = [*inputs, *function.captured_inputs]
+    schedule = FunctionState.of(atomic).schedule(atomic)
+    if not _has_lasting_seeds(schedule):
+        return _op_by_op(functions.call_atomic, atomic, given, observed=True) or []
+    # Where its kernels stand is not known, so a compiled call would draw other numbers, and be no check.
+    runner = Runner(Variables(), RandomStreams(), checked_call.call_nested)
+    with executors.synchronous():
+        return _for_real(runner, Invocation(schedule, stream.locator.here()), given)
 
 
 def _linked(outputs: Any, backward_function: Callable[..., Any]) -> Callable[..., Any]:
