@@ -1,6 +1,7 @@
 """Collects what a trial of an edited script has left out, and so what its outcome does not show."""
 
 import enum
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from eagerdbg._python import notices
@@ -25,12 +26,17 @@ class Edit(enum.IntEnum):
 
 
 class Doubts:
-    def __init__(self, edit: Edit, has_arguments: bool) -> None:
+    def __init__(self, edit: Edit, has_arguments: bool, has_changed_data: Callable[[], bool] = bool) -> None:
         """The saved step does not say what the real run's command line was, so any argument may be an edit."""
         self._edit = edit
         self._has_arguments = has_arguments
+        self._has_changed_data = has_changed_data
         self._of_a_pass: list[str] = []
         self._of_a_fault: list[str] = []
+
+    @property
+    def is_same_program(self) -> bool:
+        return self._edit is Edit.NONE and not self._has_arguments
 
     def of_both(self, reason: str) -> None:
         self._of_a_pass.append(reason)
@@ -42,12 +48,12 @@ class Doubts:
 
     def of_no_edit(self, reason: str) -> None:
         """The fault may stay away by chance, which is all that can explain a pass of the same program."""
-        if self._edit is Edit.NONE and not self._has_arguments:
+        if self.is_same_program:
             self._of_a_pass.append(reason)
 
     def of_any_edit(self, reason: str) -> None:
         """The fault comes again wherever the fix is."""
-        if self._edit is not Edit.NONE or self._has_arguments:
+        if not self.is_same_program:
             self._of_a_fault.append(reason)
 
     def saved_value_used(self, reason: str) -> None:
@@ -55,9 +61,15 @@ class Doubts:
         if self._edit is Edit.OUTSIDE or self._has_arguments:
             self._of_a_fault.append(reason)
 
+    def saved_data_used(self, reason: str) -> None:
+        """The same for a value that may be from a file."""
+        self.saved_value_used(reason)
+        if self._has_changed_data():
+            self._of_a_fault.append(reason)
+
     def saved_input_used(self, reason: str) -> None:
         """The step's input is that of the real run, so nothing that the script does to make it has been tried."""
-        self.saved_value_used(reason)
+        self.saved_data_used(reason)
         if self._edit is Edit.OUTSIDE:
             self._of_a_pass.append(reason)
 
@@ -66,8 +78,8 @@ class Doubts:
         if untried := passage.untried(whole):
             self.of_both(untried)
         if passage.has_stale_records:
-            self.saved_value_used("the records are the saved ones, and the script may give others")
-        if passage.may_be_chance:
+            self.saved_data_used("the records are the saved ones, and the script may give others")
+        if passage.may_be_chance and not self._has_changed_data():
             self.of_no_edit("the code is the same, and may have left the records out by a random split or order")
         for name in passage.edited_variables:
             notices.notice(f"{name} keeps the script's value, as the real run began with another")

@@ -13,6 +13,7 @@ from eagerdbg.errors import EagerdbgError
 from eagerdbg.guard.search.evidence import Evidence
 from eagerdbg.op_callbacks.recording import layer_lines
 from eagerdbg.replay import edited_pipeline, reader, source_edits
+from eagerdbg.replay.changed_files import ChangedFiles
 from eagerdbg.replay.doubts import Doubts, not_tried
 from eagerdbg.replay.edited_step import EditedStep
 from eagerdbg.replay.index import ElementIndex
@@ -40,6 +41,8 @@ class Trial:
         self._end = end
         self._has_arguments = has_arguments
         contents, pipeline = reader.look_at(folder, trusted)
+        self._saved_at = (folder / folders.STEP_FILE).stat().st_mtime
+        self._changed_files = ChangedFiles(self._saved_at, patches)
         self._feed = None if pipeline is None else feed.Feed(pipeline, patches)
         self._same = SamePlace(contents.sources)
         self._phase: Phase | None = schema.reader(Phase | None)(pipeline.get("phase") if pipeline else None)
@@ -63,8 +66,8 @@ class Trial:
         """No error gets to the script, which might catch it and train on."""
         try:
             saved = reader.load(self._folder, self._trusted)
-            saved_at = (self._folder / folders.STEP_FILE).stat().st_mtime
-            doubts = Doubts(source_edits.edit_since(saved.index, saved_at), self._has_arguments)
+            edit = source_edits.edit_since(saved.index, self._saved_at)
+            doubts = Doubts(edit, self._has_arguments, lambda: self._changed_files.were_read)
             found = tried(saved, doubts)
             self._end(Evidence(doubts.applied_to(found.finding), found.path))
         except EagerdbgError as error:

@@ -178,11 +178,14 @@ class EditedStep:
         spike = fault.spike if kind is FaultKind.SPIKE else None
         spike = spike and dataclasses.replace(spike, loss=run.trial.unchanged.loss or 0.0)
         again = dataclasses.replace(fault, how=kind, spike=spike, departure=None, notes=(), input_doubt=None)
-        again = dataclasses.replace(again, proof=proof.prove(run.step, run.shares, run.trial, []))
+        # The real run has had healthy batches to try, and here there are none.
+        is_no_inputs = fault.proof is not None and fault.proof.how is ProofKind.NO_INPUT
+        if not (is_no_inputs and self._doubts.is_same_program):
+            again = dataclasses.replace(again, proof=proof.prove(run.step, run.shares, run.trial, []))
         found = rerun.recorded(run.step, run.shares, again, [], rerun.setting_for(self._saved, dump_dir))
         if has_diverged(found.finding):
             self._doubts.of_any_edit(_DIVERGED)
-        elif fault.proof is not None and fault.proof.how is ProofKind.NO_INPUT and self._passes_untrained(run):
+        elif is_no_inputs and self._passes_untrained(run):
             self._doubts.saved_value_used(_IN_WEIGHTS)
         if self._passes_with_other_data():
             self._doubts.of_both(_OTHER_DATA)

@@ -21,7 +21,11 @@ def fit(seed, dtype):
     keras.utils.set_random_seed(seed)
     x = np.random.uniform(0.5, 2, (4 * STEPS, 3)).astype("float32")
     x[bad_row(seed), 1] = -1
-    layers = [keras.Input((3,)), keras.layers.Lambda(root), keras.layers.Dense(8, "tanh", dtype=dtype)]
+    layers = [
+        keras.Input((3,)),
+        keras.layers.Lambda(lambda x: root(x, 1.0)),
+        keras.layers.Dense(8, "tanh", dtype=dtype),
+    ]
     layers += [keras.layers.BatchNormalization()] * (dtype == "float32")
     model = keras.Sequential([*layers, keras.layers.Dense(1)])
     model.compile(keras.optimizers.SGD(0.05), "mse", metrics=["binary_accuracy"], jit_compile=False)

@@ -136,6 +136,11 @@ class Items(keras.utils.PyDataset):
 
 model.fit(Items(), verbose=0)
 """,
+    "a generator": f"""{STEP}
+rows = tf.data.Dataset.from_generator(lambda: iter(x), output_signature=tf.TensorSpec([2]))
+for batch in rows.batch(4):
+    step(batch)
+""",
     "windows": f"""{STEP}
 scaled = x / np.nanmean(x)
 for batch in keras.utils.timeseries_dataset_from_array(scaled, None, 3, batch_size=4):
@@ -312,6 +317,6 @@ def test_an_unchanged_script_is_judged_on_its_repaired_data_and_not_cleared_by_o
     spoiled[9, 1] = np.nan
     np.save("x.npy", spoiled.astype("float32"))
     folder = saved_fault_of(text)
-    assert status_with(spoiled) == "found"
+    assert tried(folder, "train.py", text).status == "found"
     assert status_with(sound) == "clean"
-    assert status_with(other) != "clean"
+    assert status_with(other) == "unknown"

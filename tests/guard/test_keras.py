@@ -87,7 +87,7 @@ def test_a_custom_train_step_on_sparse_and_ragged_batches():
     def fit(x):
         keras.utils.set_random_seed(0)
         model = Adversaries()
-        model.compile()
+        model.compile(jit_compile=False)
         data = {"dense": x, "sparse": tf.sparse.from_dense(X), "ragged": tf.RaggedTensor.from_tensor(X)}
         return model.fit(tf.data.Dataset.from_tensor_slices(data).batch(4), verbose=0, shuffle=False).history
 

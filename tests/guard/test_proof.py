@@ -283,6 +283,7 @@ def test_an_adapted_statistic_is_named_with_the_row_that_spoiled_it(in_model, gu
 
 
 def regression(x, rate):
+    keras.utils.set_random_seed(3)
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(8), keras.layers.Dense(1)])
     model.compile(keras.optimizers.SGD(rate), "mse")
     model.fit(Dataset.from_tensor_slices((x, Y)).batch(2), verbose=0, shuffle=False, epochs=2)

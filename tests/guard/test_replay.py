@@ -95,6 +95,7 @@ def test_a_replay_from_the_folder_alone_says_what_the_guard_did_and_shrinks_to_a
     assert replayed.json["script_fails"], replayed.err
 
 
+@pytest.mark.skipif("config.getoption('--gpu')", reason="a GPU raises no error for a label")
 def test_the_shrunk_script_needs_no_eagerdbg_and_fails_on_the_error_of_its_one_row():
     loop = Loop()
     loop.loss = lambda x, y: loop.scale * tf.reduce_sum(tf.gather(loop.kernel, tf.cast(x[:, 0], tf.int32)))

@@ -52,6 +52,8 @@ class Scope:
     outer: Element = NOTHING
     #: For each placeholder of a dataset, by its `id`, what that dataset makes of some saved records.
     datasets: dict[int, Callable[[Element], list[Element]]] = field(default_factory=dict)
+    #: The stage whose function has built the dataset.
+    opener: Stage | None = None
 
 
 def made_otherwise(stage: Stage) -> Misfit:
@@ -73,11 +75,9 @@ def check_record(stage: Stage, saved: Element) -> None:
 
 def saved_rows(stage: Stage, saved: Element) -> Sequence[Element]:
     """For a stage that gathers rows: those of the saved batch."""
-    if saved.how is How.BATCH:
-        return saved.inputs
-    if saved.how is not How.RECORD or not tags.has_rows(saved.tag):
+    if saved.how is not How.BATCH:
         raise made_otherwise(stage)
-    return [Element(row.tag, row.tensors) for row in elements.rows_of(saved)]
+    return saved.inputs
 
 
 def outline(rows: Sequence[Element]) -> Element:

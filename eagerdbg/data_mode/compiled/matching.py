@@ -32,6 +32,7 @@ def same(first: np.ndarray, second: np.ndarray) -> bool:
     return first.flat[start].tobytes() == second.flat[start].tobytes() and first.tobytes() == second.tobytes()
 
 
+@np.errstate(invalid="ignore")
 def _bits(array: np.ndarray) -> float:
     """Roughly how much it would take to write down the changes from each value to the next."""
     values = array.flat[:: max(1, array.size // _VALUES_WEIGHED)]

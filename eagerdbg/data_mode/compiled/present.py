@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import enum
+import queue
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ from eagerdbg._tf.data import Tensors
 from eagerdbg._tf.data.streams import Stream
 from eagerdbg.data_mode.compiled import matching
 from eagerdbg.data_mode.pipeline.elements import Element, NotRepeatable
+from eagerdbg.data_mode.pipeline.unseen import unseen
 
 Arrays = Sequence[np.ndarray]
 
@@ -138,11 +141,22 @@ def _share_alike(first: Arrays, second: Arrays) -> float:
 
 
 def _generated(generator: Stream, count: int) -> Iterator[Tensors]:
+    """It is read on another thread, as it may wait for ever for what the script's own iterator has taken."""
+    made = queue.Queue[Tensors | None](maxsize=1)
+
+    def read() -> None:
+        with unseen(), contextlib.suppress(queue.Full):
+            with contextlib.suppress(*messages.OP_ERRORS):
+                pull = generator.take(count).open()
+                while True:
+                    made.put(pull(), timeout=_SECONDS)
+            made.put(None, timeout=_SECONDS)
+
     deadline = time.monotonic() + _SECONDS
-    with contextlib.suppress(*messages.OP_ERRORS):
-        pull = generator.take(count).open()
-        while time.monotonic() < deadline:
-            yield pull()
+    threading.Thread(target=read, daemon=True).start()
+    with contextlib.suppress(queue.Empty):
+        while (left := deadline - time.monotonic()) > 0 and (tensors := made.get(timeout=left)) is not None:
+            yield tensors
 
 
 def _closest(records: Sequence[Element], generator: Stream, count: int) -> dict[Element, tuple[float, Tensors]]:

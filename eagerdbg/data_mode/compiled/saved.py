@@ -262,6 +262,9 @@ class Reading:
         how = How(step["how"])
         if how in (How.CALL, How.RESULT) and inputs:
             return inputs[0]
+        if how is How.RECORD and tags.has_rows(step["tag"].encode()):  # Its rows could not be had one by one.
+            rows = [Element(row.tag, row.tensors) for row in elements.rows_of(self._stored(step, inputs))]
+            return Element(tags.NONE, [], how=How.BATCH, inputs=rows)
         if how in (How.RECORD, How.RESULT):
             return self._stored(step, inputs)
         return Element(tags.NONE, [], how=how, inputs=inputs, number=step["number"])

@@ -131,13 +131,15 @@ class FromGenerator(Start):
     comes_from_generator = True
 
     def now(self, rerun: Rerun, saved: Element, scope: Scope) -> Now:
-        if self.is_inner:
+        # TensorFlow starts each generator in a flat_map of its own.
+        opener = scope.opener
+        if opener is None or opener.is_inner:
             return Now(saved, State.UNKNOWN)
 
         def read() -> dict[Element, Now]:
             own = [record for record in rerun.records if record.position is None]
             last = max((source.index or 0 for record in own for source in tags.sources(record.tag)), default=0)
-            return present.in_generator(own, Stream(self.variant, self.specs), last)
+            return present.in_generator(own, Stream(opener.variant, opener.specs), last)
 
         return rerun.lookup.once(self, read).get(saved) or Now(saved, State.UNKNOWN)
 

@@ -228,7 +228,7 @@ class OpensDatasets(WithInnerDataset):
                 outers = rerun.run(self.call.inputs[0], saved_outer, scope)
         made = []
         for outer in outers:
-            made += rerun.run(result, saved, rerun.inside(function, outer, scope))
+            made += rerun.run(result, saved, dataclasses.replace(rerun.inside(function, outer, scope), opener=self))
         return made
 
 

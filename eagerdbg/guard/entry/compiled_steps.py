@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import gc
 import math
 import weakref
 from collections.abc import Callable, Sequence
@@ -293,6 +294,9 @@ class CompiledSteps:
             if search.verdict is not None:
                 self._session.levels.update(search.levels)
                 search.conclude(search.verdict)
+        if search.is_large:  # Its copies of the variables hang in cycles, and the next step needs the memory.
+            del search
+            gc.collect()
         return outputs
 
     def _is_skipped(self, window: Window, call: Call, error: Exception) -> bool:

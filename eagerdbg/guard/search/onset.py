@@ -49,5 +49,6 @@ def find(window: Window, runs: WindowRuns, call: Call) -> tuple[Call, Spike] | N
         return None
     level = statistics.median(map(abs, losses.values()))
     # In a run that diverges by itself, the next step only takes the place of the one that is left out.
-    is_cured = max(losses.values()) < _FACTOR * level < own
+    later = [loss for other, loss in losses.items() if other.number > call.number]
+    is_cured = max(later, default=0.0) < _FACTOR * level < own
     return (call, Spike(own, level, _FACTOR)) if is_cured and level > 0 else None

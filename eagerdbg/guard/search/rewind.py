@@ -44,6 +44,7 @@ _LARGE_STATE = 16 << 20
 _UNSEEN_CHANGE = "something that the guard does not see has a part in it, or a kernel has gone wrong only once"
 _OVERFLOWED = "one call took more data than the guard holds; raise max_bytes, or make fewer steps in a call"
 _NO_MEMORY = "memory ran out while the guard was looking for the step"
+_ON_OWN_VARIABLES = "memory ran out for copies of the variables, so the search has used the program's own"
 
 Entry = Call | Assigned
 
@@ -68,7 +69,7 @@ class Search:
         self._health = window.health
         self._may_drop = may_drop
         self._is_spoiled = is_spoiled
-        self._is_large = taps.bytes_of([value for _, value in window.start.values.values()]) > _LARGE_STATE
+        self.is_large = taps.bytes_of([value for _, value in window.start.values.values()]) > _LARGE_STATE
         #: On the latest fault. It is announced when the program's variables have been set.
         self.verdict: Verdict | None = None
         #: A call at which the loss has jumped, until it is tried; then its spike, if that has led to the NaN.
@@ -229,9 +230,11 @@ class Search:
         return bool(self._health.spoiled(self._runs.state.snapshot(), next_step)[0])
 
     def _notes(self, call: Call) -> list[str]:
-        if self._onset is None or call is not self._onset[0]:
-            return []
-        return [f"training went non-finite by step {self._window.calls[-1].number}, and does not without this step"]
+        notes = [] if isinstance(self._runs.state, PrivateState) else [_ON_OWN_VARIABLES]
+        if self._onset is not None and call is self._onset[0]:
+            last = self._window.calls[-1].number
+            notes.append(f"training went non-finite by step {last}, and does not without this step")
+        return notes
 
     def _batches(self, call: Call, part: CalledFunction, step: ReplayableStep) -> list[Groups]:
         """Those on which a step has gone well, the latest first."""
@@ -316,7 +319,7 @@ class Search:
         return False
 
     def _run_entries(self, entries: Sequence[Entry]) -> None:
-        if not self._is_large or len(entries) <= 1:
+        if not self.is_large or len(entries) <= 1:
             for entry in entries:
                 self._run_entry(entry)
         elif not self._go_well(entries):
