@@ -11,7 +11,7 @@ from eagerdbg._python.patches import Patches
 
 
 class ChangedFiles:
-    """It sees what Python opens, as NumPy, pandas and Pillow do. A file that the script writes itself does not count."""
+    """It sees what Python opens, as NumPy and pandas do. A file that the script writes itself does not count."""
 
     def __init__(self, saved_at: float, patches: Patches) -> None:
         self._saved_at = saved_at

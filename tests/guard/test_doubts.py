@@ -178,9 +178,10 @@ for batch in rows.repeat(4).batch(4):
 """
 REPLICAS = """
 import tf_keras as keras, numpy as np, tensorflow as tf
+from support import mirrored
 ids = np.arange(8).reshape(8, 1)
 targets = np.where(ids == 5, np.nan, 1).astype("float32")
-with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+with mirrored().scope():
     model = keras.Sequential([keras.Input((1,)), keras.layers.Embedding(8, 1), keras.layers.Flatten()])
     model.compile("sgd", "mse")
 model.fit(tf.data.Dataset.from_tensor_slices((ids, targets)).batch(4), shuffle=False, verbose=0)

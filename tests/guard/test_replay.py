@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from support import command, notes, python, write
+from support import command, mirrored, notes, python, write
 from support_guard import ROOT_LINE, ROW, Loop, X, Y, fault_of, guarding, lines_of, small_model, spoiled
 
 import eagerdbg
@@ -34,7 +34,7 @@ def normalize(x, y):
 
 
 def fit_on_replicas():
-    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+    with mirrored().scope():
         model = small_model()
     model.fit(lines_of(spoiled(-1)).batch(4), verbose=0, shuffle=False)
 
@@ -268,8 +268,15 @@ def test_the_golden_files_name_no_machine():
         assert path.suffix == ".pyc" or not re.search(rb"/(home|root|tmp|work|Users|opt|usr)/", path.read_bytes())
 
 
-def test_a_step_that_was_saved_in_format_1_replays():
-    finding = eagerdbg.replay(GOLDEN / "step_format_1")
+def test_an_element_that_was_saved_in_format_2_replays():
+    finding = eagerdbg.replay(GOLDEN / "element_format_2")
+    assert (finding.origin.type, finding.line, finding.proved) == ("DecodeCSV", 8, True)
+    assert str(finding.sources[0]) == "rows.csv, line 6"
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_step_that_was_saved_in_each_format_replays(version):
+    finding = eagerdbg.replay(GOLDEN / f"step_format_{version}")
     assert (finding.origin.name, finding.origin.step, finding.line) == ("normalize/RealDiv_0", 2, 9)
     assert finding.code == "return row / tf.reduce_sum(row)" and str(finding.sources[0]) == "rows.csv, line 6"
 

@@ -125,7 +125,7 @@ def test_a_guard_keeps_only_the_last_of_the_errors_that_were_caught(s3, url):
     finally:
         eagerdbg.disable_guard()
     (run,) = runs(s3, url)
-    assert caught.value.__notes__[-1].endswith(f"The trace is in {run}")
+    assert caught.value.__notes__[-1].endswith(f"The element and the trace are in {run}")
 
 
 def test_a_failed_upload_keeps_the_run_and_says_where(s3, capsys):

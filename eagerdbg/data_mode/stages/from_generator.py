@@ -131,15 +131,15 @@ class FromGenerator(Start):
     comes_from_generator = True
 
     def now(self, rerun: Rerun, saved: Element, scope: Scope) -> Now:
-        # TensorFlow starts each generator in a flat_map of its own.
-        opener = scope.opener
-        if opener is None or opener.is_inner:
+        # For a generator of Keras's, the flat_map in which TensorFlow starts it is a stage of its own.
+        whole = scope.opener or self
+        if whole.is_inner:
             return Now(saved, State.UNKNOWN)
 
         def read() -> dict[Element, Now]:
             own = [record for record in rerun.records if record.position is None]
             last = max((source.index or 0 for record in own for source in tags.sources(record.tag)), default=0)
-            return present.in_generator(own, Stream(opener.variant, opener.specs), last)
+            return present.in_generator(own, Stream(whole.variant, whole.specs), last)
 
         return rerun.lookup.once(self, read).get(saved) or Now(saved, State.UNKNOWN)
 

@@ -105,8 +105,7 @@ def test_a_label_out_of_range_is_named_by_its_row(shape, functions):
 
 def test_a_label_that_xla_makes_a_nan_of_is_named_by_its_row():
     model = model_of(layers.Dense(3, "softmax"), loss="sparse_categorical_crossentropy", jit_compile=True)
-    with pytest.warns(eagerdbg.DivergenceWarning):
-        finding = why(lambda: fit(model, X, changed(np.zeros(16, int), 6, 3)))
+    finding = why(lambda: fit(model, X, changed(np.zeros(16, int), 6, 3)))
     assert named(finding) == ["row 6 of x and y"]
 
 

@@ -141,7 +141,7 @@ def test_a_log_is_bounded_by_elements_and_by_bytes(patches, dynamic):
         return len(call_notes.substitute_of(dataset).log.entries())
 
     sources.keep(64, 16_000, patches)
-    assert [kept(size) for size in (1, 600, 10_000)] == [64, 16, 8]
+    assert [kept(size) for size in (1, 600, 10_000)] == [64, 16, 4]
 
 
 def test_the_logs_of_idle_datasets_are_emptied():

@@ -121,7 +121,7 @@ def test_every_file_of_a_row_is_named_alike_by_debug_mode_the_guard_and_check(la
         list(build())
     assert places(blame_of(raised.value).tag) == expected
     with sources.hooks:
-        assert places(failure_of(build()).tag) == expected
+        assert places(failure_of(build()).tag) == expected[1:]  # The guard tries which of the two it is.
     (problem,) = eagerdbg.check_dataset(build, quiet=True).problems
     assert [(source.file, source.index) for source in problem.sources] == expected
 

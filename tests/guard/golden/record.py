@@ -1,4 +1,4 @@
-"""Records the golden file of a new format of the saved step: `python record.py step_format_N`.
+"""Records the golden files of a new format: `python record.py step_format_N`, and the same for `element_format_N`.
 
 That of a released format is never recorded again. `no_step` is a guard's folder from before there were saved steps.
 """
@@ -42,17 +42,21 @@ def execute():
 
 
 def record(folder):
+    import tensorflow as tf
+
     import eagerdbg
 
     linecache.cache["<golden.py>"] = len(PROGRAM), None, PROGRAM.splitlines(keepends=True), "<golden.py>"
     os.chdir(tempfile.mkdtemp())
-    Path("rows.csv").write_text("1,2\n3,4\n5,6\n7,8\n9,1\n0,0\n")
+    last = "0,0" if folder.name.startswith("step") else "0,none"
+    Path("rows.csv").write_text(f"1,2\n3,4\n5,6\n7,8\n9,1\n{last}\n")
     eagerdbg.enable_guard()
     try:
         execute()
-    except eagerdbg.NonFiniteError as error:
+    except (eagerdbg.NonFiniteError, tf.errors.InvalidArgumentError):
         folder.mkdir()
-        with zipfile.ZipFile(error.trace_path / "step.zip") as old, zipfile.ZipFile(folder / "step.zip", "w") as new:
+        saved = eagerdbg.load().path / "step.zip"
+        with zipfile.ZipFile(saved) as old, zipfile.ZipFile(folder / "step.zip", "w") as new:
             for name in old.namelist():
                 data = old.read(name)
                 if name == "step.json":
