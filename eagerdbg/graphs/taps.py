@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import tensorflow as tf
 
 from eagerdbg._tf.ops import function_defs
@@ -107,7 +108,7 @@ def bytes_of(tensors: Sequence[TfTensor]) -> int:
     total = 0
     for tensor in tensors:
         if tensor.dtype == tf.string:
-            total += sum(map(len, tf.nest.flatten(tensor.numpy().tolist()))) if tensor.shape else len(tensor.numpy())
+            total += sum(map(len, np.asarray(tensor.numpy(), object).flat))
         elif tensor.dtype == tf.variant:
             total += _STRING_BYTES * tensor.shape.num_elements()
         elif tensor.dtype != tf.resource:
