@@ -68,20 +68,25 @@ def stack_from(frame: FrameType | None) -> list[FrameType]:
     return frames
 
 
-def main_thread_frame() -> FrameType | None:
+def current_frames() -> dict[int, FrameType]:
+    """The innermost of each thread."""
     # On Python 3.11, a collection that starts inside _current_frames can deadlock on the lock that it holds.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return sys._current_frames().get(threading.main_thread().ident or 0)
+        return sys._current_frames()
     finally:
         if collecting:
             gc.enable()
 
 
-def user_line() -> tuple[str, int]:
-    """The innermost line of the user's code on this thread."""
-    frames = stack_from(sys._getframe(1))
+def main_thread_frame() -> FrameType | None:
+    return current_frames().get(threading.main_thread().ident or 0)
+
+
+def user_line(frame: FrameType | None = None) -> tuple[str, int]:
+    """The innermost line of the user's code on this thread, or from this frame outwards."""
+    frames = stack_from(frame or sys._getframe(1))
     position = pick_user(frame.f_code.co_filename for frame in frames)
     if position is None:
         return "<unknown>", 0

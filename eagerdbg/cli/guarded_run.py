@@ -1,6 +1,7 @@
 """The guard's part in `eagerdbg run`."""
 
 import argparse
+import dataclasses
 import os
 import shlex
 from typing import TYPE_CHECKING
@@ -10,7 +11,9 @@ from eagerdbg._python.patches import Patches
 from eagerdbg.errors import NonFiniteError, UsageError
 from eagerdbg.guard.options import Options
 from eagerdbg.replay import saving
+from eagerdbg.trace import dump_dirs, folders, resume_point
 from eagerdbg.trace.dump_dirs import DumpDir
+from eagerdbg.trace.resume_point import CannotResume
 from eagerdbg.training import backends
 from eagerdbg.views import summary
 
@@ -22,9 +25,13 @@ __tracebackhide__ = True
 
 class GuardedRun:
     def __init__(self, args: argparse.Namespace, dump_dir: DumpDir, patches: Patches) -> None:
-        if not args.guard and (args.on_fault or args.spike):
-            raise UsageError("--on-fault and --spike are settings of the guard; add --guard")
-        self._options = Options.of(saving, dump_dir, args.on_fault or "raise", args.spike)
+        if not args.guard and (args.on_fault or args.spike or args.stall or args.resume):
+            raise UsageError("--on-fault, --spike, --stall and --resume are settings of the guard; add --guard")
+        options = Options.of(saving, dump_dir, args.on_fault or "raise", args.spike)
+        self._options = dataclasses.replace(options, stall=args.stall)
+        self._resume = args.resume and dump_dirs.local_run(args.resume, without=folders.REPLAY).absolute()
+        if self._resume:
+            resume_point.read(self._resume)
         self._watch: Watch | None = None
         self._pid = os.getpid()
         self._is_foreign = False
@@ -37,7 +44,7 @@ class GuardedRun:
     def start(self) -> None:
         from eagerdbg.guard.entry import program
 
-        self._watch = program.guard.enable(self._options)
+        self._watch = program.guard.enable(self._options, self._resume)
 
     def check(self, failure: BaseException | None) -> BaseException | None:
         """A fault in the last steps may not have shown yet."""
@@ -49,6 +56,8 @@ class GuardedRun:
                 return error
             if self._watch.session.verdicts.has_untold_fault:  # A signal's handler has ended the program.
                 return SystemExit(1)
+            if (catch_up := self._watch.catch_up) is not None:
+                return CannotResume(f"cannot resume at step {catch_up.step}, as the script has ended before that")
         return failure
 
     def finish(self, failure: BaseException | None) -> None:

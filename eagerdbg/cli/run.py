@@ -15,6 +15,7 @@ from eagerdbg.cli.session import Session
 from eagerdbg.commands.command import step_range
 from eagerdbg.errors import UsageError
 from eagerdbg.trace import folders, op_filter, settings
+from eagerdbg.trace.resume_point import CannotResume
 
 __tracebackhide__ = True
 
@@ -39,6 +40,13 @@ def _factor(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a factor above 1, such as 10")
 
 
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0, such as 60")
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "eagerdbg run [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]"
     add = parser.add_argument
@@ -52,6 +60,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--guard", action="store_true", help="train at full speed, and record only the step that goes wrong")
     add("--on-fault", choices=("raise", "skip"), help="end the run (the default), or drop that batch and train on")
     add("--spike", type=_factor, metavar="FACTOR", help="a loss above FACTOR times its recent level is a fault too")
+    add("--stall", type=_seconds, metavar="SECONDS", help="say what the run waits for after so long without a step")
+    add("--resume", metavar="RUN", help="train on from the last good state that the guard has saved in RUN")
     add = parser.add_argument_group("op breakpoints").add_argument
     what = "open the debugger after ops of this type, name or layer, or that pass this tensor filter; can be repeated"
     add("--break", dest="breaks", action="append", default=[], metavar="WHAT", help=what)
@@ -108,6 +118,9 @@ def run(args: argparse.Namespace) -> int:
     except BaseException as error:
         failure = error
     failure = session.check_last_steps(failure)
+    if isinstance(failure, CannotResume):
+        session.finish(failure)
+        raise failure
     try:
         if failure is not None and not isinstance(failure, SystemExit):
             _show(failure)

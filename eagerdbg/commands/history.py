@@ -8,15 +8,19 @@ import numpy as np
 from eagerdbg.analysis import layers, losses
 from eagerdbg.commands.command import Command, Parser, step_range
 from eagerdbg.errors import UnknownNameError, UsageError
-from eagerdbg.trace import query
+from eagerdbg.trace import history, query
+from eagerdbg.trace.history import Curve, MarkKind
 from eagerdbg.trace.records import Tensor
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views import summary
+from eagerdbg.views import history_view, summary
 from eagerdbg.views.output import NAME, Line, Output, Styled, table
+
+_NAME_HELP = "loss, a tensor or a variable; under the guard also a metric, a setting, seconds, wait or memory"
+_NAMES_LISTED = 20
 
 
 def _add_arguments(parser: Parser) -> None:
-    parser.add_argument("name", metavar="NAME", help="a tensor, a variable such as dense/kernel, or loss")
+    parser.add_argument("name", metavar="NAME", help=_NAME_HELP)
     parser.add_argument("-g", "--gradient", action="store_true", help="its gradient instead, without loss scaling")
     parser.add_argument("--step", type=step_range, metavar="STEPS", help="only steps START:STOP[:EVERY]")
 
@@ -59,7 +63,28 @@ def _tensors(trace: Trace, args: argparse.Namespace) -> list[Tensor]:
     return [tensor for tensor in found if args.step is None or tensor.op.step in args.step]
 
 
+def _of_guard(trace: Trace, args: argparse.Namespace) -> Output | None:
+    """None if the name is not one of the history's, and may be that of a tensor in the faulty step."""
+    whole = None if args.gradient else history.of_run(trace.path)
+    if whole is None:
+        return None
+    every = list(whole.curves())
+    curves = [curve for curve in every if curve.label == args.name]
+    curves = curves or [curve for curve in every if curve.label.endswith(f"/{args.name}")]
+    if not curves and not len(trace.ops):
+        names = ", ".join(list(dict.fromkeys(curve.label for curve in every))[:_NAMES_LISTED])
+        raise UnknownNameError(f"the guard's history has no {args.name}; it has {names or 'no step so far'}")
+    if not curves:
+        return None
+    if args.step is not None:
+        chosen = [(curve, np.array([step in args.step for step in curve.steps.tolist()])) for curve in curves]
+        curves = [Curve(c.name, c.series, c.steps[rows], c.values[rows]) for c, rows in chosen if rows.any()]
+    return history_view.view(curves, whole.marked(MarkKind.FAULT, MarkKind.SKIP))
+
+
 def _run(trace: Trace, args: argparse.Namespace) -> Output:
+    if (output := _of_guard(trace, args)) is not None:
+        return output
     is_loss = _means_the_loss(trace, args.name)
     tensors = _losses(trace, args) if is_loss else _tensors(trace, args)
     # A GAN has two losses in a step, and replicas have one each.

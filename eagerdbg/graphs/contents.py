@@ -22,6 +22,10 @@ def is_pure(function: ConcreteFunction) -> bool:
     return not any(map(_has_state, bodies.op_types(function)))
 
 
+def calls_python(function: ConcreteFunction) -> bool:
+    return any(map(effects.calls_python, bodies.op_types(function)))
+
+
 def has_effects(function: ConcreteFunction) -> bool:
     """Whether the program could notice a run of a copy of it, whose random ops have generators of their own."""
     for op_type in filter(_has_state, bodies.op_types(function)):

@@ -73,10 +73,10 @@ class FunctionEdit:
         """In the function's own nodes and results."""
         self._renamed.update(zip((name for name, _ in old), new, strict=False))
 
-    def empty(self, node: str) -> str:
+    def empty(self, node: str, waits_for_inputs: bool = True) -> str:
         """Make a node do nothing, in its old turn. Gives the input that waits for it."""
         own = self._own[node]
-        sources = [name.removeprefix("^").partition(":")[0] for name in own.input]
+        sources = [name.removeprefix("^").partition(":")[0] for name in own.input if waits_for_inputs or name[0] == "^"]
         own.op, own.input[:] = "NoOp", [f"^{name}" for name in dict.fromkeys(sources) if name in self._own]
         for field in ("attr", "experimental_type"):
             own.ClearField(field)

@@ -213,6 +213,24 @@ class ReadingCopy(_Copy):
                 edit.function.turn_into_call(planned.node.definition.name, function_defs.name_of(planned.stand_in))
 
 
+class IdleCopy(_Copy):
+    """Takes the function's input and counts its steps, and trains nothing. TensorFlow prunes the rest."""
+
+    def __init__(self, top: CalledFunction) -> None:
+        super().__init__(top, Taps([], 1), [])
+
+    def _copy(self, part: CalledFunction, gives_loss: bool, in_xla: bool) -> str:
+        return super()._copy(part, gives_loss, in_xla=False)
+
+    def _change(self, part: CalledFunction, edit: _LazyEdit) -> None:
+        for planned in part.schedule.nodes:
+            node = planned.node
+            is_write = planned.effect is Effect.WRITES_VARIABLE and not node.outputs
+            is_count = is_write and node.has("dtype") and tf.as_dtype(node.definition.attr["dtype"].type).is_integer
+            if (is_write and not is_count) or is_left_out(planned):
+                edit.function.empty(node.definition.name, waits_for_inputs=False)
+
+
 def is_left_out(planned: PlannedNode) -> bool:
     """Whether a replay skips a node, as all that it has is an effect on the world."""
     return planned.effect in (Effect.REPORTS, Effect.OTHER) and not planned.node.outputs

@@ -32,6 +32,8 @@ class Options:
     #: The state is copied and checked after this many calls of the step, or when their inputs fill `max_bytes`.
     every: int
     max_bytes: int | None
+    #: After so many seconds without a step, the guard says what it waits for. None goes by the usual step.
+    stall: float | None = None
 
     @property
     def most_bytes(self) -> int:

@@ -18,6 +18,8 @@ class StageSummary:
     #: Time in its compiled function or its reader, over all threads, inner datasets included.
     #: None for a stage that is all TensorFlow's.
     seconds: float | None
+    #: Whether its function does, as `py_function` and `numpy_function` do.
+    calls_python: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import re
 import secrets
 import shutil
 import tempfile
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def _new_folder() -> Path:
 
 def _files(run: Path) -> list[str]:
     """The metadata comes last: a reader that finds it finds the whole run."""
-    files = [path for path in run.rglob("*") if path.is_file() and path.suffix != ".index"]
+    files = [path for path in run.rglob("*") if path.is_file() and path.suffix not in (".index", ".partial")]
     return [path.relative_to(run).as_posix() for path in sorted(files, key=lambda path: path.suffix == ".metadata")]
 
 
@@ -106,6 +107,20 @@ class DumpDir:
         self.publish(run)
         _copies.pop(run, None)
 
+    def send(self, run: Path, names: Sequence[str]) -> None:
+        """Upload some files of a run that goes on, if there is a URL. Raises TraceError."""
+        if self.remote is not None:
+            for name in names:
+                (self.remote / run.name).upload(name, run)
+
+    def withdraw(self, run: Path, names: Sequence[str]) -> None:
+        """Remove some files of a run, also from the store."""
+        for name in names:
+            (run / name).unlink(missing_ok=True)
+            if self.remote is not None:
+                with contextlib.suppress(TraceError):
+                    (self.remote / run.name).remove(name)
+
     def publish(self, run: Path) -> str:
         """Upload a run if there is a URL, and give its location. A failure is said, not raised."""
         if self.remote is None:
@@ -138,7 +153,7 @@ def _stored_launch(remote: RemoteFolder, cluster: str, worker: str) -> str:
         return folders.shared_run(Path(outline), cluster, worker).name
 
 
-def _download_newest(remote: RemoteFolder, root: Path, without: str | None) -> Path:
+def _download_newest(remote: RemoteFolder, root: Path, without: str | None, only: Container[str] | None) -> Path:
     listed = remote.names(depth=2)
     starts = [name for name in listed if name.endswith(".metadata")]
     if not starts and not any("_tfdbg_" in name for name in listed):
@@ -151,21 +166,24 @@ def _download_newest(remote: RemoteFolder, root: Path, without: str | None) -> P
     for name in starts:
         (root / name).unlink()
     for name in stored.names():
-        if not name.startswith(other_runs):
+        if not name.startswith(other_runs) and (only is None or name in only):
             stored.download(name, run)
     _copies[run] = stored
     return run
 
 
-def local_run(where: folders.PathLike, without: str | None = None) -> Path:
-    """The folder of the run at a path or a URL, or of the newest run below it. A stored run is downloaded."""
+def local_run(where: folders.PathLike, without: str | None = None, only: Container[str] | None = None) -> Path:
+    """The folder of the run at a path or a URL, or of the newest run below it. A stored one is downloaded.
+
+    With `only`, no other files of it are.
+    """
     folder = RemoteFolder.at(where)
     if isinstance(folder, Path):
         return folders.find_run(folder, without)
     name = folder.url.rpartition("/")[2]
     root = _new_folder() / (name if name.replace("-", "_").isidentifier() else "run")
     try:
-        return _download_newest(folder, root, without)
+        return _download_newest(folder, root, without, only)
     except BaseException as error:
         shutil.rmtree(root, ignore_errors=True)
         if isinstance(error, TraceError):

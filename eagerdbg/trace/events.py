@@ -446,6 +446,20 @@ class Divergence:
     first: float
 
 
+@dataclass(frozen=True)
+class SettingChange:
+    name: str
+    #: The first step that had the new value.
+    step: int
+    before: float
+    after: float
+    #: The line that assigned it, if one did.
+    place: Place | None
+
+    def __str__(self) -> str:
+        return f"{self.name} went from {self.before:.4g} to {self.after:.4g} in step {self.step}"
+
+
 class GuardFault(Event, kind="guard"):
     """The trace is of a step that a guard found at fault."""
 
@@ -466,6 +480,8 @@ class GuardFault(Event, kind="guard"):
     input_doubt: str | None = None
     #: None if no trial has come to a result.
     proof: Proof | None = None
+    #: The change of a setting since which the loss had risen.
+    change: SettingChange | None = None
 
 
 class Guarded(Event, kind="guarded"):

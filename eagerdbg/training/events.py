@@ -30,6 +30,15 @@ class Subscriber:
     def training_pauses(self, logs: Mapping[str, Any]) -> None:
         """Validation begins, a model is about to be saved, or an epoch or the `fit` ends. Told before any callback."""
 
+    def epoch_ends(self, logs: dict[str, Any]) -> None:
+        """The callbacks get these logs next."""
+
+    def test_begins(self, batches: int | None) -> None:
+        """Validation, or an `evaluate`."""
+
+    def optimizer_traced(self, optimizer: Any) -> None:
+        """Its update has become part of a compiled function."""
+
     def batch_begins(self, batch: int, alone: bool) -> None:
         """`batch` is its number in the epoch. Unless it is `alone`, several run before the next `batch_ends`."""
 

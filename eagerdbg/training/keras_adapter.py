@@ -94,14 +94,22 @@ def _tell_of_pause(model: Model, logs: Mapping[str, Any] | None) -> None:
         telling_errors(model, subscriber.training_pauses, logs or {})
 
 
-def _end_epoch(original: Method, callbacks: Any, epoch: int, logs: Mapping[str, Any] | None = None) -> None:
+def _end_epoch(original: Method, callbacks: Any, epoch: int, logs: dict[str, Any] | None = None) -> None:
     _tell_of_pause(callbacks.model, logs)
+    for subscriber in subscribers.copy():
+        subscriber.epoch_ends({} if logs is None else logs)
     _call_callbacks(original, callbacks, epoch, logs)
 
 
 def _pause(original: Method, callbacks: Any, *args: Any, **kwargs: Any) -> None:
     _tell_of_pause(callbacks.model, None)
     _call_callbacks(original, callbacks, *args, **kwargs)
+
+
+def _begin_test(original: Method, callbacks: Any, *args: Any, **kwargs: Any) -> None:
+    _pause(original, callbacks, *args, **kwargs)
+    for subscriber in subscribers:
+        subscriber.test_begins(models.batches_per_epoch(callbacks))
 
 
 def _save(original: Method, model: Model, *args: Any, **kwargs: Any) -> Any:
@@ -122,6 +130,9 @@ class _Updates:
         return not self._replicas_done[optimizer]
 
     def apply(self, original: Method, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        if not tf.executing_eagerly():
+            for subscriber in subscribers:
+                subscriber.optimizer_traced(optimizer)
         if this_thread.in_update or pause.state.aside or not tf.executing_eagerly():
             return original(optimizer, *args, **kwargs)
         with Patches().set(this_thread, "in_update", True):
@@ -145,7 +156,7 @@ def _install(patches: Patches, keras: ModuleType, updating: Sequence[tuple[type,
     patches.wrap(callbacks, "on_train_batch_end", _end_batch)
     patches.wrap(callbacks, "on_epoch_begin", _begin_epoch)
     patches.wrap(callbacks, "on_epoch_end", _end_epoch)
-    patches.wrap(callbacks, "on_test_begin", _pause)
+    patches.wrap(callbacks, "on_test_begin", _begin_test)
     patches.wrap(callbacks, "on_test_batch_end", _end_test_batch)
     patches.wrap(callbacks, "on_test_end", _end_test)
     patches.wrap(callbacks, "on_train_end", _pause)

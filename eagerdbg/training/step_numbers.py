@@ -35,6 +35,8 @@ class StepNumbers:
         self._next: dict[int, int] = {}
         self._keys = weakref.WeakValueDictionary[int, object]()
         self._lead: int | None = None
+        #: Where a model with no counter begins.
+        self._first = 0
         self._followers: dict[int, int] = {}
 
     def _begin(self, key: object, count: int, place: FitPosition | None) -> None:
@@ -52,7 +54,7 @@ class StepNumbers:
 
     def by_calls(self, model: object, place: FitPosition | None) -> int:
         if id(model) not in self._keys:
-            self._begin(model, 0, place)
+            self._begin(model, self._first, place)
         return self._next[id(model)]
 
     def written(self, handle: Handle) -> None:
@@ -79,6 +81,12 @@ class StepNumbers:
             self.total += 1
         else:
             self.advance(key, 1)
+
+    def resumed_at(self, step: int) -> None:
+        """The counters have been restored, and the steps so far were another run's."""
+        self.total = 0
+        self.latest = self._first = step
+        self._keys.clear()
 
     def counted_elsewhere(self, steps: int) -> None:
         """An inner guard has taken these, so the counters have gone on unseen."""

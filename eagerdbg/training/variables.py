@@ -155,6 +155,10 @@ class Health:
         """Of a variable that is one number."""
         return self._first_scalars.get(id(handle))
 
+    def weight_sizes(self) -> dict[str, float]:
+        """By name, as they were at the last check."""
+        return {name_of(handle): self._sizes[key].latest for key, handle in self._trained.items() if key in self._sizes}
+
     def diverged(self, state: Snapshot, step: int) -> list[Divergence]:
         """The weights that had, before this step."""
         weights = {

@@ -14,12 +14,13 @@ _SLOWER = 4
 
 class SizeHistory:
     def __init__(self, first: float) -> None:
-        self.first = first
+        self.first = self.latest = first
         #: The last step before which the weight had about this size, and that size.
         self._entries = collections.deque[tuple[int, float]](maxlen=_MOST_ENTRIES)
 
     def add(self, step: int, size: float) -> None:
         """A replay goes over steps again, and looks at each."""
+        self.latest = size
         entries = self._entries
         while entries and entries[-1][0] >= step:
             entries.pop()

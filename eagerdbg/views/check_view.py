@@ -56,6 +56,8 @@ def _slowest(report: CheckReport) -> Iterator[Line]:
         seconds, stage = max(timed, key=lambda timing: timing[0])
         share = seconds / sum(timing for timing, _ in timed)
         yield f"Slowest when compiled: {stage.name} at {place(stage.file, stage.line)}, with {share:.0%} of the time."
+        if stage.calls_python:
+            yield "It calls a py_function, so its calls cannot overlap while they hold Python's interpreter lock."
 
 
 def verdict(report: CheckReport) -> Line:

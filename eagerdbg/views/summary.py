@@ -34,6 +34,13 @@ def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def duration(seconds: float) -> str:
+    for limit, size, unit in (1, 0.001, "ms"), (120, 1, "s"), (7200, 60, "min"):
+        if seconds < limit:
+            return f"{seconds / size:.{2 if seconds < 10 * size else 3}g} {unit}"
+    return f"{seconds / 3600:,.1f} h"
+
+
 def run_place(folder: Path) -> str:
     """A run's folder or URL, as the user would type it."""
     return short_path(dump_dirs.location(folder))

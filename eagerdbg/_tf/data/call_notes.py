@@ -112,6 +112,8 @@ def arguments_of(function: Callable[..., Any], args: Sequence[Any], kwargs: dict
 
 
 generator_failures: collections.deque[GeneratorFailure] = collections.deque(maxlen=256)
+#: By thread, the generator that is making an element, and that element's position.
+running_generators: dict[int, tuple[CallSite, int]] = {}
 #: Puts events of any thread in order.
 next_moment = itertools.count().__next__
 
@@ -315,6 +317,7 @@ def _watch_generator(original: Any, func: Any = None, /, *args: Any, **kwargs: A
         position = positions[key] = positions.pop(key, -1) + 1
         if len(positions) > _MAX_GENERATORS:
             positions.popitem(last=False)
+        running_generators[threading.get_ident()] = site, position
         try:
             return func(iterator)
         except StopIteration:
@@ -322,6 +325,8 @@ def _watch_generator(original: Any, func: Any = None, /, *args: Any, **kwargs: A
         except Exception:
             generator_failures.append(GeneratorFailure(site, position, next_moment()))
             raise
+        finally:
+            running_generators.pop(threading.get_ident(), None)
 
     return original(tf.autograph.experimental.do_not_convert(generator_py_func), *args, **kwargs)
 

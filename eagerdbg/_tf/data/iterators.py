@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import threading
+import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -21,6 +23,9 @@ __tracebackhide__ = True
 
 
 class Listener(Protocol):
+    pulling: dict[int, Handle]
+    waited: dict[int, float]
+
     def iterating(self, dataset: Dataset, whole: Dataset | None = None) -> None:
         """Any dataset is about to get an iterator. It may be one worker's part of the `whole` that was distributed."""
 
@@ -115,9 +120,16 @@ def install(patches: Patches, listener: Listener) -> None:
             return original(runnable, iterator, *args, **kwargs)
 
     def pull(original: Any, iterator: Any, *args: Any, **kwargs: Any) -> Any:
+        thread = threading.get_ident()
         while True:
+            listener.pulling[thread] = iterator._iterator_resource
+            started = time.monotonic()
             try:
-                return original(iterator, *args, **kwargs)
+                try:
+                    return original(iterator, *args, **kwargs)
+                finally:
+                    listener.pulling.pop(thread, None)
+                    listener.waited[thread] += time.monotonic() - started
             except messages.OP_ERRORS as error:
                 is_end = isinstance(error, tf.errors.OutOfRangeError)
                 if is_end or not listener.failed(iterator._iterator_resource, error):

@@ -38,3 +38,11 @@ def tf_keras_optimizers() -> list[type]:
     from tf_keras.src.optimizers.legacy import optimizer_v2
 
     return [optimizer.Optimizer, optimizer_v2.OptimizerV2, scaling.LossScaleOptimizer, scaling.LossScaleOptimizerV3]
+
+
+def schedule_of(optimizer: Any) -> Any:
+    """What computes its learning rate from the count of its updates; None if that is a variable."""
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    rate = getattr(optimizer, "_hyper", {}).get("learning_rate", getattr(optimizer, "_learning_rate", None))
+    is_schedule = any(kind.__name__ == "LearningRateSchedule" for kind in type(rate).__mro__)
+    return rate if is_schedule and not getattr(optimizer, "gradient_accumulation_steps", None) else None

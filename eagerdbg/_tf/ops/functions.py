@@ -3,6 +3,7 @@
 import collections
 import inspect
 import re
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from types import MethodType
@@ -20,6 +21,7 @@ from tensorflow.python.eager.polymorphic_function import (
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import handle_data_util
 
+from eagerdbg._python import frames
 from eagerdbg._python.patches import Patches, unwrapped
 from eagerdbg._tf import requirements
 from eagerdbg._tf.ops import tensors
@@ -45,6 +47,16 @@ def around_calls(patches: Patches, around: Callable[..., Any]) -> None:
 def around_compiled_calls(patches: Patches, around: Callable[..., Any]) -> None:
     """Route each execution of a traced function to `around(run, concrete_function, *args, **kwargs)`."""
     patches.wrap(concrete_function.ConcreteFunction, "_call_flat", around)
+
+
+def call_being_traced() -> tuple[TfFunction, tuple[Any, ...], dict[str, Any]] | None:
+    """The outermost call of a tf.function on this thread, with its arguments. A hook would cost each step time."""
+    code = inspect.unwrap(unwrapped(Function.__call__)).__code__
+    found = None
+    for frame in frames.stack_from(sys._getframe()):
+        if frame.f_code is code:
+            found = frame.f_locals["self"], frame.f_locals["args"], frame.f_locals["kwds"]
+    return found
 
 
 def keep_from_autograph(*python_functions: Any) -> None:
@@ -244,7 +256,11 @@ def name_of(function: TfFunction) -> str:
 
 def only_initializes(function: ConcreteFunction) -> bool:
     """Whether it is what a tf.function runs before its first call, to set the variables that it has made."""
-    return function.graph.name == "initialize_variables"
+    return is_initializer(function.graph)
+
+
+def is_initializer(graph: Any) -> bool:
+    return bool(graph.name == "initialize_variables")
 
 
 def has_special_inputs(inputs: Sequence[TfTensor]) -> bool:

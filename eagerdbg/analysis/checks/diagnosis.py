@@ -17,6 +17,7 @@ from eagerdbg.analysis.checks import (
     gradient_sizes,
     indices,
     learning,
+    long_runs,
     needs,
     orders,
     outputs,
@@ -30,7 +31,7 @@ from eagerdbg.analysis.checks import (
 )  # fmt: skip
 from eagerdbg.analysis.checks.kinds import SYMPTOMS, ProblemKind
 from eagerdbg.analysis.notes import Note
-from eagerdbg.trace import query
+from eagerdbg.trace import history, query
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.trace import Trace
 
@@ -101,6 +102,8 @@ class _Outcome:
 
 
 def _run(trace: Trace, kind: ProblemKind) -> _Outcome:
+    if kind not in CHECKS:
+        return _Outcome(not_checked="it takes the history of a run under --guard")
     check, *wanted = CHECKS[kind]
     try:
         for need in wanted:
@@ -117,8 +120,11 @@ def _run(trace: Trace, kind: ProblemKind) -> _Outcome:
 
 def _incomplete(trace: Trace, outcomes: Iterable[_Outcome]) -> str | None:
     """A kind that does not apply, as `split_leak` does not without a pipeline, leaves the answer complete."""
-    if gap := overview.unobserved(trace):
+    has_history = query.run(trace).guarded and history.folder_of(trace.path) is not None
+    if gap := overview.unobserved(trace, besides=[overview.GapKind.GUARD] if has_history else []):
         return f"not observed: {gap}"
+    if has_history:  # The kinds that take ops do not apply to a guarded run.
+        return None
     failures = (outcome.not_checked for outcome in outcomes if outcome.has_failed)
     return needs.all_ops(trace) or needs.new_events(trace) or next(failures, None)
 
@@ -155,6 +161,9 @@ def gradient_notes(trace: Trace) -> tuple[Note, ...]:
 
 def diagnose(trace: Trace) -> Diagnosis:
     outcomes = _run_all(trace, ProblemKind)
+    if (whole := history.of_run(trace.path)) is not None:
+        found = long_runs.problems(whole)
+        outcomes |= {kind: _Outcome([each for each in found if each.kind == kind]) for kind in long_runs.KINDS}
     symptoms: set[ProblemKind] = set()
     for kind, outcome in outcomes.items():
         if outcome.problems:

@@ -1,7 +1,7 @@
 """Checks how the program uses tf.function."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import problem
@@ -46,10 +46,14 @@ def _never_settles(traces: list[FunctionTraced], calls: int) -> bool:
 
 
 def retracing(trace: Trace) -> Iterator[Problem]:
+    return retraced(query.events(trace, FunctionTraced), query.events(trace, FunctionCalls))
+
+
+def retraced(every: Iterable[FunctionTraced], at_the_end: Iterable[FunctionCalls] = ()) -> Iterator[Problem]:
     by_function: dict[Place, list[FunctionTraced]] = collections.defaultdict(list)
-    for traced in query.events(trace, FunctionTraced):
+    for traced in every:
         by_function[traced.place].append(traced)
-    totals = {counts.place: counts for counts in query.events(trace, FunctionCalls)}
+    totals = {counts.place: counts for counts in at_the_end}
     for place, traces in by_function.items():
         last = traces[-1]
         total = totals.get(place) or last

@@ -32,6 +32,10 @@ class ProblemKind(enum.StrEnum):
     RAN_OUT_OF_DATA = enum.auto()
     STARVED = enum.auto()
     DECODER_WARNING = enum.auto()
+    SETTING_CHANGED = enum.auto()
+    INPUT_BOUND = enum.auto()
+    MEMORY_GROWTH = enum.auto()
+    LARGE_BUFFER = enum.auto()
 
 
 _STUCK = frozenset({ProblemKind.NOT_LEARNING, ProblemKind.VANISHING})

@@ -1,6 +1,7 @@
 """Adds to a finding what the guard knew of the real run, of which the trace is a replay."""
 
 import dataclasses
+import os
 
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.notes import Note, NoteKind
@@ -81,6 +82,10 @@ def amended(trace: Trace, finding: Finding) -> Finding:
         finding = with_plain_cause(finding, fault.input_doubt, fix)
     if fault.proof is not None and (finding.origin is not None or fault.spike is not None):
         finding = proofs.applied(finding, fault.proof)
+    if fault.change is not None and finding.origin is not None and not finding.proved:
+        cause = f"{fault.change}, and the loss has risen since. {finding.cause or ''}".rstrip()
+        where = f" at {os.path.basename(fault.change.place[0])}:{fault.change.place[1]}" if fault.change.place else ""
+        finding = dataclasses.replace(finding, cause=cause, fix=f"check the schedule or the code that sets it{where}")
     if fault.epoch is not None and fault.batch is not None:
         later = finding.origin.step - fault.number if finding.origin else 0
         where = f"epoch {fault.epoch}, batch {fault.batch + later}, counting from 0"

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterable
 
 from eagerdbg.analysis import growth, overview
-from eagerdbg.analysis.checks import diagnosis, indices, places
+from eagerdbg.analysis.checks import diagnosis, indices, long_runs, places
 from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.notes import Note, NoteKind
 from eagerdbg.analysis.overview import Gap, GapKind
@@ -26,7 +26,7 @@ from eagerdbg.analysis.why.finding import (
 )
 from eagerdbg.analysis.why.origins import FaultOrigin, OriginKind, OriginSearch
 from eagerdbg.errors import EagerdbgError, TraceError, UsageError
-from eagerdbg.trace import layout, query
+from eagerdbg.trace import history, layout, query
 from eagerdbg.trace.events import MismatchKind
 from eagerdbg.trace.records import Op, Source, Tensor
 from eagerdbg.trace.sites import scope_of
@@ -220,6 +220,8 @@ def _answer(trace: Trace, tensor: Tensor | str | None, with_notes: bool) -> Find
         finding = guard_faults.amended(trace, _Inquiry(trace).verdict(with_notes))
         if with_notes and finding.origin is None:
             finding = _with_problems(trace, finding)
+        elif with_notes and (whole := history.of_run(trace.path)) is not None:
+            finding = dataclasses.replace(finding, problems=tuple(long_runs.problems(whole)))
     else:
         finding = _from_tensor(trace, tensor)
     unsaid = mismatches.notes(trace, told=mismatch_of(finding))

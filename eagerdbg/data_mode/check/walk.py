@@ -28,6 +28,7 @@ from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.pipeline.stage import Stage, stage_of
 from eagerdbg.errors import UsageError
+from eagerdbg.graphs import contents
 from eagerdbg.trace.check_report import CheckReport, StageSummary
 from eagerdbg.trace.problem import Problem
 
@@ -140,7 +141,9 @@ class _Walk:
             inputs = [counts[source] for source in debug.inputs if source in counts]
             taken = sum(inputs) if inputs else None
             spec = codec.describe(debug.element_spec)
-            rows.append(StageSummary(debug.label.name, *debug.label.place, spec, taken, counts[debug], seconds or None))
+            is_python = is_compiled and any(map(contents.calls_python, compiled.call.functions))
+            name = debug.label.name
+            rows.append(StageSummary(name, *debug.label.place, spec, taken, counts[debug], seconds or None, is_python))
         return tuple(rows)
 
     def _is_complete(self) -> bool:

@@ -133,6 +133,8 @@ class Pipeline:
         self.count_at_opening = self.log.count()
         for tap in self.carried.taps:
             tap.count_at_opening = tap.ring.count()
+            if tap.gauge is not None:
+                tap.gauge.forget_failed()
         for call in self.calls:
             call.notes["openings"] = call.notes.get("openings", 0) + 1
 
@@ -204,6 +206,9 @@ class Registry:
         self._idle: weakref.WeakKeyDictionary[Pipeline, int] = weakref.WeakKeyDictionary()
         #: The last datasets that were iterated without ids, each with the reason.
         self.plain: collections.deque[tuple[Dataset, str]] = collections.deque(maxlen=_IDLE_LOGS)
+        #: By thread: the iterator that Python is waiting for, and how long it has waited for all so far.
+        self.pulling: dict[int, Handle] = {}
+        self.waited: dict[int, float] = collections.defaultdict(float)
         self._by_variant: weakref.WeakValueDictionary[int, Pipeline] = weakref.WeakValueDictionary()
 
     def forget(self) -> None:

@@ -7,6 +7,7 @@ from eagerdbg._tf.data import Tensors, bodies
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.rings import Entry, Limits, Ring
 from eagerdbg._tf.data.streams import Specs
+from eagerdbg.data_mode.compiled.gauges import Gauge
 from eagerdbg.data_mode.compiled.origins import Derived, Ids, Lookup, Origin, as_ids, key_of
 from eagerdbg.data_mode.pipeline.elements import Element, How, NotRepeatable
 from eagerdbg.data_mode.pipeline.functions import TracedFunction
@@ -33,6 +34,7 @@ class Tap(Derived):
         self.count_at_opening = 0
         #: The number of the last entry that has been found to fail. Those before it have been tried.
         self.cleared = -1
+        self.gauge: Gauge | None = None
 
     def entries(self) -> list[Entry]:
         """Those of the last iterator."""

@@ -46,6 +46,11 @@ class TracedFunction:
         """Whether a call takes so long that writing down its input costs nothing in comparison."""
         return any(map(_SLOW.search, bodies.op_types(self.traced)))
 
+    @property
+    def may_block(self) -> bool:
+        """Whether it waits for a file or for Python."""
+        return contents.calls_python(self.traced) or "ReadFile" in bodies.op_types(self.traced)
+
     def __call__(self, tensors: Tensors, captured: Sequence[tf.Tensor]) -> Tensors:
         return graphs.call(self.traced, tensors, list(captured))
 

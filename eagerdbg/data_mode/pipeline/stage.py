@@ -133,6 +133,11 @@ class Stage:
     #: Whether it takes one element of each input in each turn.
     pairs_inputs = False
 
+    @property
+    def elements_held(self) -> float:
+        """How many it keeps in memory at most, where the program has set that."""
+        return 0
+
     def reads_on_after(self, error: Exception) -> bool:
         """For a stage that reads files: whether it stays in the file after this error."""
         return False

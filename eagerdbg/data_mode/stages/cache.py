@@ -1,5 +1,6 @@
 """`cache`. In memory it keeps the ids too. A file has to stay as TensorFlow writes it, so its ids wait in memory."""
 
+import math
 from collections.abc import Callable
 
 import tensorflow as tf
@@ -75,6 +76,10 @@ class Cache(Stage):
     replays_first_pass = True
     passes_end_flag = True
 
+    @property
+    def elements_held(self) -> float:
+        return math.inf
+
     def with_ids(self, context: IdContext) -> Carried:
         if context.carrier.is_copy:
             return context.inputs[0]
@@ -110,6 +115,7 @@ class Cache(Stage):
 
 class CacheFile(Cache):
     methods = ("cache",)
+    elements_held = 0
     shards_alike_with_ids = False
 
     @classmethod

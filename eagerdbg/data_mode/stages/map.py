@@ -11,7 +11,9 @@ from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.edited import Rerun, Scope
+from eagerdbg.data_mode.compiled.gauges import Gauge
 from eagerdbg.data_mode.compiled.origins import Mapped
+from eagerdbg.data_mode.compiled.taps import Tap
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.rule import DebugContext
 from eagerdbg.data_mode.pipeline.elements import Element
@@ -26,6 +28,12 @@ __tracebackhide__ = True
 def _map_with_ids(context: IdContext, call: Call, function: TracedFunction) -> Carried:
     given = watched_input(context, function)
     call = taking_ids(call, function, given, returned=True)
+    carrier = context.carrier
+    is_the_programs = not (carrier.parent or carrier.is_copy or carrier.is_private)
+    if isinstance(given.origin, Tap) and is_the_programs and function.may_block:
+        given.origin.gauge = Gauge()
+        count = len(function.parameters)
+        call = call.changed(f=given.origin.gauge.around(call["f"], slice(count, count + given.origin.width)))
     return context.result(call, [given], given.id_specs, Mapped(given.origin, function))
 
 

@@ -22,6 +22,10 @@ class Prefetch(Stage):
     is_asynchronous = True
     may_be_optimized_away = True
 
+    @property
+    def elements_held(self) -> float:
+        return max(int(self.call.known("buffer_size") or 0), 0)
+
     def in_debug_mode(self, context: DebugContext) -> DebugDataset:
         if calls.call_of(self.variant) is None:
             # A copy to another device.

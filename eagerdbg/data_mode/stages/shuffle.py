@@ -48,6 +48,11 @@ class Shuffle(Stage):
     reorders = True
 
     @property
+    def elements_held(self) -> float:
+        size = int(self.call.known("buffer_size") or 0)
+        return size if size >= 0 else math.inf
+
+    @property
     def reshuffles(self) -> bool:
         return self.call.known("reshuffle_each_iteration") is not False
 

@@ -35,7 +35,8 @@ class RepeatableFunction:
         self._copy = tapped_copies.WritingCopy(top, self.taps, inner_steps, pacing if self.with_loss else [])
         self._result_count = len(top.schedule.body.results)
         self._is_guarded = False
-        self._loss: TfTensor | None = None
+        #: What the tapes of the last call have differentiated.
+        self.loss: TfTensor | None = None
 
     @staticmethod
     def of(function: ConcreteFunction, graph: TrainingGraph, max_bytes: int, with_loss: bool) -> "RepeatableFunction":
@@ -54,7 +55,7 @@ class RepeatableFunction:
         if not self._is_guarded:
             self.clear()
         outputs = functions.call_copy(copy.name, inputs, self._result_count + copy.gives_loss, copy.originals)
-        self._loss = outputs.pop() if copy.gives_loss else None
+        self.loss = outputs.pop() if copy.gives_loss else None
         return outputs
 
     def run(self, function: ConcreteFunction, call: Callable[[], Any]) -> Any:
@@ -64,7 +65,7 @@ class RepeatableFunction:
             return call()
         atomic = functions.atomic_of(function)
         self._is_guarded = True
-        self._loss = None
+        self.loss = None
         functions.substitute(atomic, self._run_copy)
         try:
             return call()
@@ -85,7 +86,7 @@ class RepeatableFunction:
         """Of each step of the last call."""
         table = self._copy.losses
         if table is None:
-            return [] if self._loss is None else [float(self._loss)]
+            return [] if self.loss is None else [float(self.loss)]
         entries = [table.get(key) for key in range(len(table))]
         table.clear()
         return [float(entry[0]) for entry in entries if entry]

@@ -1,7 +1,7 @@
 """Holds a good state, and all that has happened to it since."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from eagerdbg._python import frames
@@ -10,6 +10,7 @@ from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
 from eagerdbg.graphs import taps
 from eagerdbg.guard.capture.repeatable import RepeatableFunction
 from eagerdbg.guard.history.loss_level import LossLevel
+from eagerdbg.guard.history.step_log import Stamp
 from eagerdbg.guard.options import MOST_BYTES, Options
 from eagerdbg.guard.step import replayable
 from eagerdbg.guard.step.assignment import Assigned
@@ -24,6 +25,8 @@ from eagerdbg.training.variables import Health, Snapshot
 
 #: A pipeline remembers the sources of about so many elements, for each call that a window may hold.
 STEPS_PER_CALL = 8
+#: Among unread results, the loss that the step's tape has differentiated.
+OWN_LOSS = " loss"
 _LEAST_BYTES = 16 << 20
 _JUMP = 100
 _MEASURED_EVERY = 25
@@ -50,6 +53,8 @@ class Watched:
     awaits_update: bool = False
     #: Whether its results are read at the window's end, as reading each at once would mean waiting for a device.
     is_read_late: bool = False
+    #: By their columns in the history, the arguments that are settings.
+    given_settings: Mapping[str, int] = field(default_factory=dict)
 
     def measure(self, inputs: Sequence[TfTensor]) -> None:
         """After a call with these inputs."""
@@ -81,11 +86,16 @@ class Call:
     place: FitPosition | None
     #: The arguments of the call before, which is to blame if a bad gradient shows one step late.
     batch_before: Sequence[TfTensor] = ()
+    #: How many calls came before it in the whole run.
+    index: int = 0
     scores: Scores = field(default_factory=lambda: Scores({}))
     error: Exception | None = None
     #: The optimizer's count before it, where that has to tell how many steps it made.
     count_before: int = 0
     unread: Unread | None = None
+    #: For the history, while its results are unread.
+    stamp: Stamp | None = None
+    loss: float | None = None
 
 
 class Window:
@@ -145,6 +155,7 @@ class Window:
         for call, found in zip(
             calls, Scores.of_calls([call.unread or {} for call in calls]) if calls else (), strict=True
         ):
+            call.loss = found.values.pop(OWN_LOSS, None)
             call.scores = found
             call.unread = None
         return calls
@@ -174,9 +185,11 @@ class Window:
             self._bytes += taps.bytes_of([value for _, value in values.values.values()])
 
     def watch(
-        self, function: ConcreteFunction, graph: TrainingGraph, inputs: list[TfTensor], history: History
+        self, function: ConcreteFunction, graph: TrainingGraph, inputs: list[TfTensor], history: History, in_fit: bool
     ) -> Watched:
-        repeatable = RepeatableFunction.of(function, graph, self.options.most_bytes, self.options.spike is not None)
+        # What `fit` gives as the loss is its mean over the epoch, which is of no use to the history.
+        with_loss = self.options.spike is not None or (in_fit and not graph.may_make_several_steps)
+        repeatable = RepeatableFunction.of(function, graph, self.options.most_bytes, with_loss)
         repeatable.clear()
         weights = [self.start.values[id(inputs[at])] for at in graph.trained if id(inputs[at]) in self.start.values]
         small = [weight for weight in weights if weight[1].shape.num_elements() <= _MOST_WEIGHT_VALUES]
@@ -223,6 +236,10 @@ class Window:
         calls = self.calls
         last, first = (calls[at].scores.likely_loss() or 0.0 for at in (-1, 0))
         return 0 < _JUMP * max(abs(first if calls[1:] else 0.0), abs(self.loss_before or 0.0)) < last
+
+    @property
+    def held_bytes(self) -> int:
+        return self._bytes
 
     @property
     def has_large_batches(self) -> bool:

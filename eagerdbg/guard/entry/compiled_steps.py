@@ -14,10 +14,13 @@ import tensorflow as tf
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import functions, tensors
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
-from eagerdbg.data_mode.compiled import sources
+from eagerdbg.data_mode.compiled import sources, workload
+from eagerdbg.data_mode.pipeline.unseen import unseen
 from eagerdbg.graphs.call_tree import CalledFunction
-from eagerdbg.guard.capture.window import Call, Watched, Window
+from eagerdbg.graphs.effects import Effect
+from eagerdbg.guard.capture.window import OWN_LOSS, Call, Watched, Window
 from eagerdbg.guard.entry.session import Session
+from eagerdbg.guard.history.step_log import Series, Stamp
 from eagerdbg.guard.options import OnFault
 from eagerdbg.guard.search.rewind import Search
 from eagerdbg.guard.step import scores
@@ -31,6 +34,8 @@ from eagerdbg.training.variables import Snapshot
 __tracebackhide__ = True
 
 _CALLS_CHECKED_AFTER_A_WRITE = 3
+#: From so many seconds, it costs nothing to count a pipeline's elements before a step.
+_SLOW_STEP = 0.02
 _OPENS_ITERATOR = "the tf.function loops over the dataset itself, and would start over"
 _NOT_SKIPPED = (
     "eagerdbg: an error is skipped only in an op of a step that is a call of its own, and has gone well before"
@@ -42,11 +47,14 @@ class CompiledSteps:
         self._session = session
         self._options = session.options
         self._health = session.health
+        self._log = session.log
         self._window: Window | None = None
         #: The function of the last call, for as long as the next needs only what `call_on_fast_path` does.
         self.fast_path_function: ConcreteFunction | None = None
         #: What counts its steps.
         self._fast_path_counter: object = None
+        self._series = Series(0)
+        self._most_held = 0
         self._only_looks_for_nans = self._options.only_looks_for_nans
         self._first_calls = FirstCalls()
         #: For how many more calls other code is taken to compute from the weights, as a moving average does.
@@ -83,7 +91,8 @@ class CompiledSteps:
             )
         if watched is None:
             history = self._first_calls.history(function, graph, inputs)
-            watched = window.watch(function, graph, inputs, dataclasses.replace(history, fit=self._session.fit))
+            history = dataclasses.replace(history, fit=self._session.fit)
+            watched = window.watch(function, graph, inputs, history, in_fit=self._session.place is not None)
             self._session.fits.has_trained = True
             sources.note_training()
             self._tell_limits(watched)
@@ -103,7 +112,7 @@ class CompiledSteps:
         elif self._options.spike is not None and not repeatable.with_loss and watched.graph.top.backward:
             tell(f"spikes are not looked for in {name}: the guard has to be on before that is first called")
 
-    def _number(self, graph: TrainingGraph, inputs: Tensors) -> tuple[object, int]:
+    def number(self, graph: TrainingGraph, inputs: Tensors) -> tuple[object, int]:
         """What counts this function's steps, and the number of the next."""
         numbers = self._session.numbers
         place = self._session.place
@@ -135,9 +144,12 @@ class CompiledSteps:
     def call(self, run: Callable[[], Any], function: ConcreteFunction, graph: TrainingGraph, inputs: Tensors) -> Any:
         self.fast_path_function = None
         window, watched = self._watched(function, graph, inputs)
-        key, number = self._number(graph, inputs)
+        key, number = self.number(graph, inputs)
+        self._note_for_history(watched, inputs, key, number)
         call = window.add_call(watched, inputs, number, self._session.place)
         call.batch_before, self._last_batch = self._last_batch, inputs[: graph.argument_count]
+        call.index = self._session.progress.calls - 1
+        self._begin(graph)
         try:
             result = watched.repeatable.run(function, run)
         except BaseException as error:
@@ -146,13 +158,53 @@ class CompiledSteps:
             return go_on()
         steps = self._steps_made(call)
         self._session.numbers.advance(key, steps)
+        graph.has_run = True
+        stamp = self._log.stamp(self._series, number + max(steps - 1, 0))
         call.scores = watched.scores(result)
+        if steps:
+            self._log_step(stamp, call, steps)
         window.call_ended(call, steps)
         if self._may_take_fast_path(call) and not (window.is_full() or window.has_writes):
             self.fast_path_function = function
             self._fast_path_counter = key
             watched.is_read_late = self._only_looks_for_nans and not scores.are_on_host(scores.among(result))
         return self._judged(window, call, result)
+
+    def _note_for_history(self, watched: Watched, inputs: Tensors, key: object, number: int) -> None:
+        """What has to be known of a call that is not on the fast path."""
+        session = self._session
+        graph = watched.graph
+        window = self._window
+        assert window is not None
+        series = self._series = self._log.series(key)
+        positions = session.settings.positions(watched.function, graph, inputs)
+        watched.given_settings = {name: at for name, at in positions.items() if at < graph.argument_count}
+        if window.has_writes or not watched.calls or watched.given_settings:
+            series.settings = session.settings.values(positions, inputs)
+        if not watched.calls:
+            series.has_wait = Effect.PULLS not in graph.top.schedule.effects
+            progress = session.progress
+            progress.first_step = number if progress.first_step is None else progress.first_step
+            progress.uses(progress.model(inputs[at] for at in graph.trained), [inputs[at] for at in graph.variables])
+            if graph.counter is not None:
+                session.settings.follow_schedule(series, inputs[graph.counter], number)
+
+    def _begin(self, graph: TrainingGraph) -> None:
+        log = self._log
+        if not self._series.has_wait and log.recent and log.recent[-1][0] > _SLOW_STEP:
+            with unseen():
+                log.delivered = workload.delivered()
+        log.calling = graph
+
+    def _log_step(self, stamp: Stamp, call: Call, steps: int) -> None:
+        loss = call.watched.repeatable.loss
+        self._log.rows.append((stamp, call.scores.values, None if loss is None else tensors.number_in(loss), steps))
+
+    def _log_unread(self, window: Window) -> list[Call]:
+        """Reads the results that were left on a device. Gives their calls."""
+        calls = window.read_results()
+        self._log.rows.extend((call.stamp, call.scores.values, call.loss, 1) for call in calls if call.stamp)
+        return calls
 
     def _may_take_fast_path(self, call: Call) -> bool:
         """Whether the function makes one step, in which only a number that it returns can call for a closer look."""
@@ -170,9 +222,20 @@ class CompiledSteps:
         key = self._fast_path_counter
         assert window is not None
         watched = window.watched[id(function)]
-        call = Call(watched, given + captured, session.numbers.latest, session.place, self._last_batch)
+        call = Call(
+            watched,
+            given + captured,
+            session.numbers.latest,
+            session.place,
+            self._last_batch,
+            session.progress.calls - 1,
+        )
         window.entries.append(call)
         self._last_batch = given
+        series = self._series
+        if watched.given_settings:
+            series.settings = {**series.settings, **session.settings.values(watched.given_settings, given)}
+        self._begin(watched.graph)
         try:
             result = watched.repeatable.run(function, run)
         except BaseException as error:
@@ -180,10 +243,14 @@ class CompiledSteps:
                 raise
             return go_on()
         session.numbers.advance_again(key)
+        stamp = self._log.stamp(series, call.number)
         if watched.is_read_late:
-            call.unread = scores.among(result)
+            loss = watched.repeatable.loss
+            call.unread = scores.among(result) if loss is None else {**scores.among(result), OWN_LOSS: loss}
+            call.stamp = stamp
         else:
             call.scores = scores.Scores.of(result)
+            self._log_step(stamp, call, 1)
         window.call_ended(call, 1)
         if window.is_full():
             self.fast_path_function = None
@@ -197,7 +264,7 @@ class CompiledSteps:
         """What gives the results to go on with, if the step or the element that it has pulled is skipped."""
         function = call.watched.function
         graph = call.watched.graph
-        self.fast_path_function = None
+        self.fast_path_function = self._log.calling = None
         if not isinstance(error, messages.OP_ERRORS):  # Such as Ctrl-C, after which nobody knows how far the call got.
             self.forget()
             return None
@@ -205,7 +272,8 @@ class CompiledSteps:
         self._session.numbers.advance(key, self._steps_made(call) if graph.may_make_several_steps else 0)
         if messages.is_from_iterator(error):
             obstacle = _OPENS_ITERATOR if graph.opens_iterators else None
-            is_skipped = self._session.failures.in_pipeline(error, call.number, obstacle)
+            calls = None if graph.may_make_several_steps else call.index
+            is_skipped = self._session.failures.in_pipeline(error, call.number, calls, obstacle)
             self.check()
             return functools.partial(self.call, run, function, graph, call.inputs) if is_skipped else None
         if not self._is_skipped(window, call, error):
@@ -262,7 +330,14 @@ class CompiledSteps:
         spoiled, scores_kept = self._health.spoiled(state, self._session.numbers.latest)
         if not spoiled:
             self._session.tell_of_totals(scores_kept, None)
+            self._log.note_sizes(self._session.numbers.latest, self._health.weight_sizes)
         return bool(spoiled)
+
+    def held_bytes(self) -> int:
+        """The most that a window has held of batches."""
+        window = self._window
+        self._most_held = max(self._most_held, window.held_bytes if window else 0)
+        return self._most_held
 
     def forget(self) -> None:
         window = self._window
@@ -274,7 +349,7 @@ class CompiledSteps:
     def _investigate(self, window: Window, is_likely: bool) -> Tensors | None:
         """`is_likely` says that the call's loss, or what may be it, is bad. Gives the call's results after a skip."""
         window.note_writes()
-        window.read_results()
+        self._log_unread(window)
         self.fast_path_function = None
         self._window = None
         last = window.calls[-1]
@@ -313,7 +388,7 @@ class CompiledSteps:
             self.check()
             return False
         self._window = None
-        window.read_results()
+        self._log_unread(window)
         search = Search(window, self._session.verdicts, may_drop=may_skip)
         with contextlib.closing(window), failures.timed():
             search.replay({})
@@ -324,12 +399,12 @@ class CompiledSteps:
                 search.conclude(verdict)
                 return True
             case = verdicts.look_into(verdict.fault)
-            failures.note(error, case.evidence, verdicts.save(case))
+            failures.note(error, case.evidence, verdicts.save(case), case.step)
         return False
 
     def check(self) -> Snapshot | None:
         """Ends the window, and gives the state if it was good. A bad gradient shows in the weights before the loss."""
-        for call in self._window.read_results() if self._window else ():
+        for call in self._log_unread(self._window) if self._window else ():
             if self._window is not None and not call.watched.graph.harmless_scores.issuperset(call.scores.non_finite()):
                 self._judged(self._window, call, None)
         window = self._window
@@ -337,6 +412,7 @@ class CompiledSteps:
         if window is not None and (calls := window.calls):
             self._last_loss = calls[-1].scores.likely_loss()
             sources.fit_logs(window.has_large_batches)
+            self.held_bytes()
             if self._is_spoiled(state := window.start.again()):
                 state = None
                 self._investigate(window, is_likely=True)

@@ -1,7 +1,7 @@
 """Finds the ends of the steps in a loop that is not compiled, and judges each."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagerdbg._python.patches import Patches
@@ -9,6 +9,7 @@ from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import Handle
 from eagerdbg.guard.capture.eager_steps import EagerStep, PlayedStep
 from eagerdbg.guard.entry.session import Session
+from eagerdbg.guard.step import scores
 from eagerdbg.guard.step.faults import Fault
 from eagerdbg.trace.events import FaultKind, Spike
 from eagerdbg.training import variables
@@ -30,6 +31,7 @@ class EagerLoop:
         self.step: EagerStep | None = None
         self._number: int | None = None
         self._is_dropped = False
+        self.between_steps: Callable[[], object] = bool
 
     def start(self) -> EagerStep:
         if self.step is None:
@@ -51,6 +53,7 @@ class EagerLoop:
         step = self.start()
         if step.has_updated:
             self.check()
+            self.between_steps()
             self._begin(step)
         else:
             step.forget_if_finite()
@@ -69,9 +72,23 @@ class EagerLoop:
             else:
                 self._number = numbers.by_calls(key, self._session.place)
             numbers.advance(key, 1)
+            self._log(step, key, self._number)
             if not self._session.checks_each_step:
                 self._session.tell_once(_SLOWER)
         return self._number
+
+    def _log(self, step: EagerStep, key: object, number: int) -> None:
+        session = self._session
+        progress = session.progress
+        progress.calls += 1
+        progress.first_step = number if progress.first_step is None else progress.first_step
+        handles = [handle for handle, _ in step.state.values.values()]
+        progress.uses(progress.model(filter(session.health.is_trained, handles)), handles)
+        series = session.log.series(key)
+        series.settings = session.settings.read_by(step.ops, step.state)
+        losses = {scores.LOSS: sum(step.losses)} if step.losses else {}
+        session.log.rows.append((session.log.stamp(series, number), losses, None, 1))
+        session.log.note_sizes(number, session.health.weight_sizes)
 
     def _spike(self, step: EagerStep, loss: float | None) -> Spike | None:
         if not step.is_kept or (loss := sum(step.losses) if step.losses else loss) is None:
@@ -108,7 +125,8 @@ class EagerLoop:
         step.listening, self._is_dropped = False, True
         try:
             verdicts = self._session.verdicts
-            verdicts.announce(verdicts.decide(Fault(kind, played, number, self._session.place, spike)))
+            calls = self._session.progress.calls - 1
+            verdicts.announce(verdicts.decide(Fault(kind, played, number, self._session.place, spike, calls=calls)))
         except BaseException:
             self.stop()
             raise

@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+from pathlib import Path
 
 from eagerdbg._python import notices
 from eagerdbg._python.patches import Patches
@@ -18,12 +19,14 @@ class ProgramGuard:
         self._patches = Patches()
         self.watch: Watch | None = None
 
-    def enable(self, options: Options) -> Watch:
+    def enable(self, options: Options, resume: Path | None = None) -> Watch:
         self.disable(quietly=True)
         self.watch = Watch(options)
         self._pid = os.getpid()
         try:
             self.watch.start(self._patches)
+            if resume is not None:
+                self.watch.resume(resume, self._patches)
         except BaseException:
             self.disable(quietly=True)
             raise

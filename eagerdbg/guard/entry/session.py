@@ -6,7 +6,11 @@ from collections.abc import Callable, Sequence
 from eagerdbg._python import notices
 from eagerdbg._tf.types import Handle
 from eagerdbg.guard.history.loss_level import LossLevel
+from eagerdbg.guard.history.monitor import Monitor
+from eagerdbg.guard.history.progress import Progress
 from eagerdbg.guard.history.run_record import RunRecord
+from eagerdbg.guard.history.settings import Settings
+from eagerdbg.guard.history.step_log import StepLog
 from eagerdbg.guard.options import Options
 from eagerdbg.guard.search.failures import Failures
 from eagerdbg.guard.search.held_signals import HeldSignals
@@ -23,9 +27,14 @@ class Session:
         self.health = Health()
         self.numbers = StepNumbers()
         self.signals = HeldSignals()
-        self.run_record = RunRecord(options.dump_dir)
-        self.verdicts = Verdicts(options, self.health, self.signals, self.run_record)
-        self.failures = Failures(options, self.signals, self.run_record)
+        self.log = StepLog(RunRecord(options.dump_dir))
+        self.settings = Settings(self.log)
+        self.monitor = Monitor(self.log, self.numbers, options.stall)
+        self.progress = Progress(self.health)
+        self.verdicts = Verdicts(options, self.health, self.signals, self.log, self.progress)
+        self.failures = Failures(options, self.signals, self.log, self.progress)
+        self.monitor.skipped = lambda: self.verdicts.skipped
+        self._is_open = False
         #: The batch that `fit` is training on.
         self.place: FitPosition | None = None
         self.fits = Phases()
@@ -38,9 +47,16 @@ class Session:
         self.checks_each_step = False
         self._told: set[str] = set()
 
+    def begin(self, hears_signals: bool) -> None:
+        """Open the run's record, unless that has been done."""
+        if not self._is_open:
+            self._is_open = True
+            self.log.record.open()
+            self.monitor.start(hears_signals)
+
     def end(self, error: BaseException | None) -> None:
         """Close the run's record, once the guard is off. `error` is what the guarded code has ended on."""
-        self.run_record.close(self.numbers.total, error)
+        self.monitor.stop(error)
 
     def level(self, anchor: object) -> LossLevel:
         assert self.options.spike is not None

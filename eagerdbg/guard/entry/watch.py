@@ -3,7 +3,9 @@
 import enum
 import functools
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -16,9 +18,12 @@ from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
 from eagerdbg.data_mode.compiled import sources
 from eagerdbg.graphs import effects
 from eagerdbg.guard.capture import eager_steps, window
+from eagerdbg.guard.entry.catch_up import CatchUp
 from eagerdbg.guard.entry.compiled_steps import CompiledSteps
 from eagerdbg.guard.entry.eager_loop import EagerLoop
 from eagerdbg.guard.entry.session import Session
+from eagerdbg.guard.history.retraces import Retraces
+from eagerdbg.guard.history.stalls import Validation
 from eagerdbg.guard.options import OnFault, Options
 from eagerdbg.guard.search.held_signals import HandlerRaised
 from eagerdbg.guard.step.scores import Scores
@@ -26,6 +31,7 @@ from eagerdbg.guard.step.training_graph import Role, TrainingGraph
 from eagerdbg.op_callbacks.functions.runner import Tensors
 from eagerdbg.op_callbacks.recording import keras_inputs, layer_lines
 from eagerdbg.op_callbacks.thread_state import this_thread
+from eagerdbg.trace.history import MarkKind
 from eagerdbg.training import events, keras_adapter
 from eagerdbg.training.step_numbers import FitPosition
 from eagerdbg.views import summary
@@ -62,6 +68,15 @@ class Watch(events.Subscriber):
         self._working_thread = 0
         #: In `fit`, the epoch and its number of batches.
         self._epoch: tuple[int, int | None] | None = None
+        self._epoch_began = 0.0
+        self.is_tracing = False
+        self._retraces = Retraces()
+        #: Set until the program has got to the step at which an earlier run is taken up.
+        self.catch_up: CatchUp | None = None
+        self._stalls = self.session.monitor.stalls
+        self._stalls.is_busy_elsewhere = lambda: self.is_tracing or self.state is State.WORKING
+        self.session.monitor.retracing = self._retraces.problems
+        self.session.log.held = self.compiled.held_bytes
 
     def take_over(self, patches: Patches) -> None:
         """Be the guard that acts, until `patches` is undone. By itself, this is enough for one call of a step."""
@@ -72,7 +87,7 @@ class Watch(events.Subscriber):
             outer.eager.stop()
             outer.state = State.STANDING_BY
         else:
-            self.session.run_record.open()
+            self.session.begin(hears_signals=not self.session.checks_each_step)
 
         def hand_back() -> None:
             _guards.remove(self)
@@ -102,6 +117,17 @@ class Watch(events.Subscriber):
         keras_inputs.training_hooks.hold(patches)
         sources.keep(window.STEPS_PER_CALL * options.every, options.most_bytes, patches)
         step_hooks.around_checkpoints(patches, self._checkpoint)
+
+    def resume(self, folder: Path, patches: Patches) -> None:
+        """Have the program go on from the fault whose state is in this folder. Call it before the first step."""
+
+        def arrived() -> None:
+            self.catch_up = None
+            self.eager.between_steps = bool
+
+        self.catch_up = CatchUp(folder, self.session, self.compiled, patches)
+        self.catch_up.on_arrival = arrived
+        self.eager.between_steps = self.catch_up.between_eager_steps
 
     @property
     def _acts(self) -> bool:
@@ -165,6 +191,9 @@ class Watch(events.Subscriber):
 
     def _about_to_write(self, handles: Sequence[Handle]) -> None:
         self.compiled.about_to_write(handles)
+        self.session.settings.about_to_write(handles, self.session.numbers.latest)
+        if self.catch_up is not None:
+            self.catch_up.about_to_write(handles)
         if (step := self.eager.step) is not None and eager_steps.is_programs_thread():
             step.about_to_write(handles)
         if step is None or not step.losses:
@@ -180,6 +209,8 @@ class Watch(events.Subscriber):
 
     def _other_call(self, run: Callable[[], Any], graph: TrainingGraph, inputs: list[TfTensor], shown: bool) -> Any:
         graph.ran_unseen = True
+        if self._epoch is None:
+            self._stalls.last_activity = time.monotonic()
         self._about_to_write([inputs[at] for at in graph.top.writes])
         if shown and self.eager.step is not None:
             with Patches().set(self.eager.step, "wants_functions", True):
@@ -225,6 +256,9 @@ class Watch(events.Subscriber):
             self.work(self.eager.check)
             self.eager.stop()
         self.compiled_calls += 1
+        if self.catch_up is not None and (idle := self.work(self.catch_up.before_call, run, function, graph, inputs)):
+            return self.work(idle)
+        self.session.progress.calls += 1
         return self.work(self.compiled.call, run, function, graph, inputs)
 
     def takes_fast_path(self, function: ConcreteFunction) -> bool:
@@ -232,6 +266,7 @@ class Watch(events.Subscriber):
         return (
             self.compiled.fast_path_function is function
             and self.state is State.WATCHING
+            and self.catch_up is None
             and not (pause.state.paused or this_thread.backward)
             and self.eager.step is None
             and threading.current_thread() is self._training_thread
@@ -243,11 +278,14 @@ class Watch(events.Subscriber):
         self, run: Callable[..., Any], function: ConcreteFunction, given: Tensors, captured: Tensors
     ) -> Any:
         self.compiled_calls += 1
+        self.session.progress.calls += 1
         call = functools.partial(run, function, given, captured)
         return self.work(self.compiled.call_on_fast_path, call, function, given, captured)
 
     def _pipeline_failed(self, error: Exception) -> bool:
-        return self._acts and self.work(self.session.failures.in_pipeline, error, self.session.numbers.latest)
+        session = self.session
+        calls = session.progress.calls if self.catch_up is None and self.eager.step is None else None
+        return self._acts and self.work(session.failures.in_pipeline, error, session.numbers.latest, calls)
 
     def _checkpoint(self, save: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """No checkpoint is saved from weights that a check would find spoiled."""
@@ -257,10 +295,45 @@ class Watch(events.Subscriber):
 
     def fit_begins(self, model: events.Model, arguments: dict[str, Any]) -> None:
         self.session.numbers.fit_begins()
+        self.session.progress.fit_begins()
         self.session.fit = self.session.fits.begin()
 
     def epoch_begins(self, epoch: int, batches: int | None) -> None:
         self._epoch = epoch, batches
+        self._epoch_began = self._stalls.last_activity = time.monotonic()
+        self._stalls.is_in_fit = True
+        self.session.log.restart_clock()
+
+    def epoch_ends(self, logs: dict[str, Any]) -> None:
+        session = self.session
+        if self.catch_up is not None:
+            logs.update(self.catch_up.epoch_logs())
+        if self._epoch is not None:
+            numbers = Scores.of(dict(logs)).values
+            text = f"epoch {self._epoch[0]}"
+            session.log.mark(MarkKind.EPOCH, session.numbers.latest, text, calls=session.progress.calls, logs=numbers)
+
+    def test_begins(self, batches: int | None) -> None:
+        if self._epoch is not None:
+            self._stalls.validation = Validation(batches, time.monotonic() - self._epoch_began)
+
+    def test_batch_ends(self, batch: int, alone: bool) -> None:
+        if (validation := self._stalls.validation) is not None:
+            validation.done = batch + 1
+            validation.last_end = time.monotonic()
+
+    def test_ends(self) -> None:
+        self._stalls.validation = None
+        self._stalls.last_activity = time.monotonic()
+
+    def optimizer_traced(self, optimizer: Any) -> None:
+        self.session.settings.optimizer_used(optimizer)
+
+    def traced(self) -> None:
+        """After a tracing that was not inside another."""
+        self._stalls.last_activity = time.monotonic()
+        if self._acts:
+            self._retraces.traced(self.session.progress.calls)
 
     def batch_begins(self, batch: int, alone: bool) -> None:
         if self._epoch is not None:
@@ -281,7 +354,8 @@ class Watch(events.Subscriber):
         self.session.place = None
 
     def fit_ends(self) -> None:
-        self._epoch = self.session.place = self.session.fit = None
+        self._epoch = self.session.place = self.session.fit = self._stalls.validation = None
+        self._stalls.is_in_fit = False
 
 
 def _acting() -> Watch | None:
@@ -313,8 +387,14 @@ def _tape_begins() -> None:
 
 
 def _with_notes(trace: Callable[[], Any]) -> Any:
-    with tracing.hooks:
-        return trace()
+    watch = _guards[-1] if _guards and tf.executing_eagerly() else None
+    with tracing.hooks, Patches() as patches:
+        if watch is not None:
+            patches.set(watch, "is_tracing", True)
+        graph = trace()
+    if watch is not None and not functions.is_initializer(graph):
+        watch.traced()
+    return graph
 
 
 def _install(patches: Patches) -> None:

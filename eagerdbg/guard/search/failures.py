@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import tensorflow as tf
@@ -12,17 +12,20 @@ from eagerdbg._python import notices
 from eagerdbg._tf import messages
 from eagerdbg.data_mode.compiled import skipping, sources
 from eagerdbg.data_mode.compiled.sources import PipelineFailure
-from eagerdbg.guard.history.run_record import RunRecord
+from eagerdbg.guard.history.progress import Progress
+from eagerdbg.guard.history.step_log import StepLog
 from eagerdbg.guard.options import OnFault, Options
-from eagerdbg.guard.search import evidence, verdicts
+from eagerdbg.guard.search import arrays, evidence, verdicts
 from eagerdbg.guard.search.evidence import Evidence
 from eagerdbg.guard.search.held_signals import HeldSignals
 from eagerdbg.guard.search.saved_files import SavedFiles
 from eagerdbg.guard.search.skip_limit import SkipLimit
 from eagerdbg.op_callbacks import failed_stages
 from eagerdbg.op_callbacks.recording.recorder import Recorder
-from eagerdbg.trace import dump_dirs, folders, tags
+from eagerdbg.trace import dump_dirs, folders, resume_point, tags
 from eagerdbg.trace.events import ProofKind
+from eagerdbg.trace.history import MarkKind
+from eagerdbg.training.variables import Snapshot
 
 __tracebackhide__ = True
 
@@ -36,10 +39,12 @@ _ALWAYS_EXPLAINED, _SHARE_OF_TIME = 3, 0.05
 
 
 class Failures:
-    def __init__(self, options: Options, signals: HeldSignals, run_record: RunRecord) -> None:
+    def __init__(self, options: Options, signals: HeldSignals, log: StepLog, progress: Progress) -> None:
         self._options = options
         self._signals = signals
-        self._run_record = run_record
+        self._log = log
+        self._run_record = log.record
+        self._progress = progress
         self._count = 0
         self._not_before = 0.0
         #: The folder of the last error. If there is a later one, the program has caught this.
@@ -62,12 +67,14 @@ class Failures:
             self._count += 1
             self._not_before = started + (time.monotonic() - started) / _SHARE_OF_TIME
 
-    def note(self, error: Exception, found: Evidence, files: SavedFiles) -> None:
-        if self._last_path is not None:
-            dump_dirs.discard(self._last_path)
-        self._last_path = found.path
+    def note(self, error: Exception, found: Evidence, files: SavedFiles, step: int) -> None:
+        if found.path is not None:
+            self._run_record.move_to(found.path)
+            if self._last_path is not None:
+                dump_dirs.discard(self._last_path)
+            self._last_path = found.path
+        self._log.mark(MarkKind.FAULT, step, found.finding.summary)
         files.keep_with(error)
-        self._run_record.give_way()
         error.add_note("\n".join(["", *verdicts.text_of(found.finding), *files.lines]))
 
     def _evidence(self, failure: PipelineFailure, error: Exception, step: int) -> Evidence:
@@ -79,10 +86,18 @@ class Failures:
 
         return evidence.gather(show, evidence.Setting(self._options.dump_dir, step))
 
-    def _save(self, failure: PipelineFailure, found: Evidence, step: int) -> SavedFiles:
-        writers = {folders.STEP_FILE: lambda file: self._options.saving.save_element(file.parent, failure, step)}
+    def _save(self, failure: PipelineFailure, found: Evidence, step: int, calls: int | None = None) -> SavedFiles:
+        """With `calls`, the number of the calls of a step that have ended, training can be resumed from there."""
+        writers: dict[str, Callable[[Path], str | None]] = {}
+        if failure.making:
+            writers[folders.STEP_FILE] = lambda file: self._options.saving.save_element(file.parent, failure, step)
+        state = Snapshot({}) if calls is None else self._progress.state()
+        health = self._progress.health
+        if calls is not None and state.values and not health.spoiled(state)[0]:
+            writers["state.npz"] = lambda file: arrays.save_state(file, state, health)
+            writers[resume_point.FILE] = lambda file: self._progress.save(file, state, "state.npz", calls, step, False)
         what = "The element and the trace are" if failure.making else "The trace is"
-        return SavedFiles.written(found.path, writers if failure.making else {}, self._options.dump_dir, what)
+        return SavedFiles.written(found.path, writers, self._options.dump_dir, what)
 
     def _why_not_skipped(self, failure: PipelineFailure, step: int) -> str | None:
         if obstacle := skipping.obstacle(failure):
@@ -106,11 +121,14 @@ class Failures:
             what += f", with {lost}"
         parts = [f"skipped {what}: it fails in {failure.stage.brief} ({messages.first_line(failure.error)})"]
         if len(self.skipped) <= verdicts.SKIPS_SAVED:
-            parts += self._save(failure, self._evidence(failure, error, step), step).brief
-            self._run_record.give_way()
+            files = self._save(failure, self._evidence(failure, error, step), step)
+            parts += files.brief
+            if files.path is not None:
+                self._run_record.move_to(files.path)
+        self._log.mark(MarkKind.ELEMENT, step, parts[0])
         notices.notice("; ".join(parts))
 
-    def in_pipeline(self, error: Exception, step: int, obstacle: str | None = None) -> bool:
+    def in_pipeline(self, error: Exception, step: int, calls: int | None, obstacle: str | None = None) -> bool:
         """Whether its element is skipped, which it is not if there is an `obstacle`."""
         is_skipping = self._options.on_fault is OnFault.SKIP and not isinstance(error, _CIRCUMSTANCES)
         if not (self.is_worth_a_look(error) or (is_skipping and obstacle is None)):
@@ -127,5 +145,5 @@ class Failures:
             if failure is not None:
                 error.add_note(f"eagerdbg: an element failed in {failure.stage.name}, before step {step}")
                 found = self._evidence(failure, error, step)
-                self.note(error, found, self._save(failure, found, step))
+                self.note(error, found, self._save(failure, found, step, calls), step)
         return False

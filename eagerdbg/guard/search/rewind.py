@@ -6,6 +6,7 @@ variables. The program's own change once, when the outcome is known.
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -94,6 +95,7 @@ class Search:
         self._before_last: Snapshot | None = None
         self._is_hurried = False
         self._number = self._offset = 0
+        self._call_start: tuple[int, Snapshot] | None = None
         self._outputs: Tensors | None = None
 
     def blame_last_call(self, why_not_repeated: str | None) -> None:
@@ -116,9 +118,8 @@ class Search:
         why = why_not_repeated or self._doubt() or (_OVERFLOWED if repeatable.taps.has_overflowed else _UNSEEN_CHANGE)
         is_one_step = not graph.may_make_several_steps
         kind = FaultKind.NON_FINITE
-        self._judge(
-            Fault(kind, step, call.number, call.place, None, why, call.batch_before, state_from, (), is_one_step)
-        )
+        fault = Fault(kind, step, call.number, call.place, None, why, call.batch_before, state_from, (), is_one_step)
+        self._judge(dataclasses.replace(fault, calls=call.index if fault.has_state_before_it else None))
 
     def _doubt(self) -> str | None:
         doubts = (watched.repeatable.doubt for watched in self._window.watched.values())
@@ -219,6 +220,8 @@ class Search:
             healthy=self._batches(call, part, step),
             is_one_step=step.counter is None,
             notes=self._notes(call),
+            calls=call.index if self._left_out is None else None,
+            call_start=self._call_start if self._offset > 0 or part is not graph.top else None,
         )
         if kind is None:
             self._bad_gradients = self._bad_gradients or fault
@@ -292,6 +295,8 @@ class Search:
             return self._assign(entry)
         self._offset = -1
         self._number = entry.number
+        is_parted = entry.watched.graph.has_inner_steps and not self._is_hurried
+        self._call_start = (entry.number, self._runs.snapshot()) if is_parted else None
         self._outputs = self._runs.call(entry, self._step)
         return None
 

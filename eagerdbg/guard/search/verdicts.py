@@ -1,6 +1,7 @@
 """Decides what a fault leads to: an error, or a dropped batch."""
 
 import dataclasses
+import functools
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -8,10 +9,13 @@ from pathlib import Path
 from eagerdbg._python import notices
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import pause
+from eagerdbg.analysis import trends
+from eagerdbg.analysis.checks import long_runs
 from eagerdbg.analysis.why import guard_faults
-from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.analysis.why.finding import Finding, has_diverged
 from eagerdbg.errors import NonFiniteError
-from eagerdbg.guard.history.run_record import RunRecord
+from eagerdbg.guard.history.progress import Progress
+from eagerdbg.guard.history.step_log import StepLog
 from eagerdbg.guard.options import OnFault, Options
 from eagerdbg.guard.search import arrays, evidence, proof
 from eagerdbg.guard.search.evidence import Evidence
@@ -23,8 +27,9 @@ from eagerdbg.guard.step.faults import Fault
 from eagerdbg.guard.step.replayable import ReplayableStep
 from eagerdbg.guard.step.trials import StepTrial
 from eagerdbg.op_callbacks import stream
-from eagerdbg.trace import folders, tags
+from eagerdbg.trace import folders, resume_point, tags
 from eagerdbg.trace.events import FaultKind, GuardFault, Proof
+from eagerdbg.trace.history import MarkKind
 from eagerdbg.training.variables import Health
 from eagerdbg.views import finding_view, summary, terminal
 
@@ -44,6 +49,15 @@ def text_of(finding: Finding) -> list[str]:
     with notices.showing("all of the finding"):
         return [terminal.render(line, colour=False) for line in finding_view.view(finding).lines()]
     return str(finding).splitlines()
+
+
+def _in_brief(finding: Finding) -> str:
+    named = finding.sources or finding.suspects or finding.batch
+    label = "input" if finding.sources else "suspects" if finding.suspects else "batch"
+    parts = [finding.summary]
+    parts += [f"at {summary.place(finding.file, finding.line)}"] if finding.file else []
+    parts += [f"{label}: {tags.describe(named)}"] if named else []
+    return "; ".join(parts)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,15 +88,24 @@ class Verdict:
 
 
 class Verdicts:
-    def __init__(self, options: Options, health: Health, signals: HeldSignals, run_record: RunRecord) -> None:
+    def __init__(
+        self, options: Options, health: Health, signals: HeldSignals, log: StepLog, progress: Progress
+    ) -> None:
         self._options = options
         self._health = health
         self.signals = signals
-        self._run_record = run_record
+        self._log = log
+        self._run_record = log.record
+        self._progress = progress
         self.skipped = 0
         #: Whether a signal or Ctrl-C has kept a fault from ending training with its error.
         self.has_untold_fault = False
         self._limit = SkipLimit("steps")
+
+    def _rise(self, is_wanted: bool) -> trends.Rise | None:
+        latest = self._log.latest
+        found = trends.rises(self._log.history(), long_runs.RISE) if is_wanted and latest else []
+        return next((rise for rise in found if latest and rise.series == latest.number), None)
 
     def _event(self, fault: Fault, naming: inputs.Naming) -> GuardFault:
         epoch, batch = (fault.place.epoch, fault.place.batch) if fault.place else (None, None)
@@ -90,9 +113,13 @@ class Verdicts:
         notes = [f"the batch's own sources are not known: {naming.gap}"] if naming.gap else []
         notes += fault.notes
         diverged = self._health.diverged(fault.step.state, fault.number)
+        rise = self._rise(is_wanted=bool(diverged) or not self.skipped)
+        if rise is not None:  # The weights were looked at only now and then, and the loss in every step.
+            diverged = [dataclasses.replace(each, earliest=rise.step, latest=rise.step) for each in diverged]
         event = GuardFault(
             fault.kind, fault.number, epoch, batch, is_split, fault.why_not_repeated, fault.spike, notes, diverged
         )
+        event = dataclasses.replace(event, change=rise.change if rise else None)
         try:
             return dataclasses.replace(event, proof=self._proof(fault, naming))
         except messages.OUT_OF_MEMORY:
@@ -134,6 +161,8 @@ class Verdicts:
             inputs.BATCH_FILE: lambda file: arrays.save_batch(file, fault.step.batch),
             "state.npz": lambda file: arrays.save_state(file, fault.step.state, self._health),
         }
+        if fault.calls is not None:
+            writers[resume_point.FILE] = functools.partial(self._save_resume_point, case, fault.calls)
         if fault.batch_before:
             writers["batch_before.npz"] = lambda file: arrays.save_batch(file, fault.batch_before)
         if isinstance(step := fault.step, ReplayableStep) and step.is_runnable:
@@ -144,17 +173,21 @@ class Verdicts:
         what = "The state, the batch and the trace are"
         files = SavedFiles.written(case.evidence.path, writers, self._options.dump_dir, what, aside)
         if files.path is not None:
-            self._run_record.give_way()
+            self._run_record.move_to(files.path)
         return files
+
+    def _save_resume_point(self, case: Case, calls: int, file: Path) -> None:
+        fault = case.fault
+        step, state = fault.call_start or (fault.number, fault.step.state)
+        name = "state.npz" if fault.call_start is None else "resume.npz"
+        if fault.call_start is not None:
+            arrays.save_state(file.with_name(name), state, self._health)
+        self._progress.save(file, state, name, calls, step, has_diverged(case.evidence.finding))
 
     def _skip(self, case: Case) -> None:
         finding = case.evidence.finding
         path = case.evidence.path
-        named = finding.sources or finding.suspects or finding.batch
-        label = "input" if finding.sources else "suspects" if finding.suspects else "batch"
-        parts = [f"skipped step {case.step}: {finding.summary}"]
-        parts += [f"at {summary.place(finding.file, finding.line)}"] if finding.file else []
-        parts += [f"{label}: {tags.describe(named)}"] if named else []
+        parts = [f"skipped step {case.step}: {_in_brief(finding)}"]
         parts += [finding.cause] if finding.status == "unknown" and finding.cause else []
         parts += case.fault.notes
         if not case.fault.has_state_before_it:
@@ -196,6 +229,8 @@ class Verdicts:
         try:
             with pause.paused():
                 case = self.look_into(fault)
+                kind = MarkKind.SKIP if verdict.is_dropped else MarkKind.FAULT
+                self._log.mark(kind, case.step, _in_brief(case.evidence.finding))
                 if verdict.is_dropped:
                     return self._skip(case)
                 error = self._error(verdict, case)

@@ -67,6 +67,10 @@ class Fault:
     #: False for a call that makes several steps, of which the guard cannot undo one alone.
     is_one_step: bool = True
     notes: Sequence[str] = ()
+    #: How many calls of a step came before its own; None if its state is not from just before that.
+    calls: int | None = None
+    #: If that call made other steps first: the number of its first, and the state before it.
+    call_start: tuple[int, Snapshot] | None = None
 
     @property
     def has_state_before_it(self) -> bool:

@@ -80,3 +80,9 @@ class Scores:
 
     def non_finite(self) -> list[str]:
         return [name for name, value in self.values.items() if not math.isfinite(value)]
+
+
+def with_values(result: Any, values: Mapping[str, float]) -> Any:
+    """A step's result, with these numbers in the places of those of the same names."""
+    new = {id(part): tf.constant(values[name], part.dtype) for name, part in among(result).items() if name in values}
+    return tf.nest.map_structure(lambda part: new.get(id(part), part), result) if new else result

@@ -47,6 +47,8 @@ class TrainingGraph:
         self.replicas = len({inputs[at].device for at in self.trained}) or 1
         #: Those of its results that have gone non-finite while the loss was finite.
         self.harmless_scores: set[str] = set()
+        #: Whether a call of it has ended, so that it is compiled.
+        self.has_run = False
         #: Whether it has been called with no guard looking.
         self.ran_unseen = was_recorded or not schedule.notes.complete
         in_cluster = any("/job:localhost" not in inputs[at].device for at in self.variables)

@@ -60,9 +60,20 @@ def _argument(value: object) -> tuple[str, str]:
     return "python", describe(value) or f"{type(value).__name__} at {id(value):#x}"
 
 
-def _users_body(function: TfFunction) -> Body | None:
+def users_body(function: TfFunction) -> Body | None:
     """The Python function with its `self`, if it is the user's."""
     return next(iter(named_values.users_functions(functions.python_callable(function))), None)
+
+
+def traced(
+    body: Body, calls: int, traces: int, is_new: bool, args: Any, kwargs: dict[str, Any]
+) -> events.FunctionTraced:
+    code = body[0].__code__
+    names = code.co_varnames[body[1] is not None : code.co_argcount]
+    given = {names[at] if at < len(names) else f"number {at + 1}": value for at, value in enumerate(args)} | kwargs
+    arguments = [(name, *_argument(value)) for name, value in given.items()]
+    place = code.co_filename, code.co_firstlineno
+    return events.FunctionTraced(code.co_name, place, frames.user_line(), calls, traces, is_new, arguments)
 
 
 @dataclasses.dataclass
@@ -86,7 +97,7 @@ class _Calls:
 
     @stream.shielded
     def _note(self, function: TfFunction, traces_before: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        body = _users_body(function)
+        body = users_body(function)
         if body is None:
             return
         counts = self._counts.setdefault(body[0].__code__, _Counts())
@@ -95,21 +106,9 @@ class _Calls:
             counts.traces += 1
             self._values[function] = NamedValues([body], describe)
             if counts.traces <= _TRACES_NOTED or not counts.traces & (counts.traces - 1):
-                self._traced(body, counts, not traces_before, args, kwargs)
+                self._recorder.on_event(traced(body, counts.calls, counts.traces, not traces_before, args, kwargs))
         elif function in self._values:
             tell_changes(self._recorder, body[0].__name__, self._values[function])
-
-    def _traced(self, body: Body, counts: _Counts, is_new: bool, args: Any, kwargs: dict[str, Any]) -> None:
-        code = body[0].__code__
-        names = code.co_varnames[body[1] is not None : code.co_argcount]
-        given = {names[at] if at < len(names) else f"number {at + 1}": value for at, value in enumerate(args)} | kwargs
-        arguments = [(name, *_argument(value)) for name, value in given.items()]
-        place = code.co_filename, code.co_firstlineno
-        self._recorder.on_event(
-            events.FunctionTraced(
-                code.co_name, place, frames.user_line(), counts.calls, counts.traces, is_new, arguments
-            )
-        )
 
     def finish(self) -> None:
         for code, counts in self._counts.items():

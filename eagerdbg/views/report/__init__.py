@@ -9,11 +9,11 @@ from eagerdbg.analysis import layers, overview
 from eagerdbg.analysis.checks import diagnosis
 from eagerdbg.analysis.why import root_cause
 from eagerdbg.analysis.why.finding import Finding, Status
-from eagerdbg.trace import events, query
+from eagerdbg.trace import events, history, query
 from eagerdbg.trace.trace import Trace
 from eagerdbg.views import html
 from eagerdbg.views.heading import Heading, heading
-from eagerdbg.views.report import answer, contents, diagram, layer_map, listings, no_values
+from eagerdbg.views.report import answer, charts, contents, diagram, layer_map, listings, no_values
 from eagerdbg.views.report.op_table import OpTable
 
 
@@ -45,6 +45,7 @@ def render(trace: Trace, tensor: str | None, with_values: bool) -> Report:
     finding = shown.finding
     health = layers.layer_health(trace, finding.origin, with_values)
     table = OpTable(trace, shown, with_values)
+    whole = history.of_run(trace.path)
     script = html.asset("report.js")
     page = html.render(
         "report.html",
@@ -62,6 +63,7 @@ def render(trace: Trace, tensor: str | None, with_values: bool) -> Report:
         last_op=trace.ops[-1] if len(trace.ops) and overview.is_cut_off(trace) else None,
         excerpt=listings.excerpt(trace, finding.file, finding.line),
         path=answer.path(finding, table.kept),
+        history=whole and charts.charts(whole, with_values),
         health=health,
         layer_map=layer_map.layer_map(health) if query.has_statistics(trace) or about.failed_ops else None,
         pipelines=diagram.diagram(trace, shown),

@@ -10,6 +10,16 @@ PROBLEMS: dict[str, tuple[str, str]] = {
         "a label or an id is out of range, and the kernel raised no error",
         "correct it, or make the table or the number of classes larger",
     ),
+    ProblemKind.SETTING_CHANGED: (
+        "a setting jumped, and the loss has risen since",
+        "check the schedule or the code that sets it",
+    ),
+    ProblemKind.INPUT_BOUND: (
+        "the steps mostly wait for the pipeline",
+        "make that stage faster or parallel, or cache it",
+    ),
+    ProblemKind.MEMORY_GROWTH: ("the process grows with every step", "look for what is kept from each step"),
+    ProblemKind.LARGE_BUFFER: ("a stage's buffer holds a large share of the memory", "make it smaller"),
     ProblemKind.CONSTANT_OUTPUT: (
         "a softmax or a normalization over one value always gives the same result",
         "give it more than one unit or row; for two classes, use a sigmoid",

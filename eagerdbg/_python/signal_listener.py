@@ -1,0 +1,81 @@
+"""Lets a thread hear of Ctrl-C and SIGTERM while the main thread is stuck in C, where Python runs no handler."""
+
+import contextlib
+import ctypes
+import os
+import select
+import signal
+import socket
+import threading
+
+_get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+_set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(("PyOS_setsig", ctypes.pythonapi))
+#: The one that has SIGTERM just now, if any.
+_holder: list["SignalListener"] = []
+
+
+class SignalListener:
+    """It hears nothing unless it is made on the main thread, of a program that does not listen in this way itself."""
+
+    def __init__(self, listens: bool) -> None:
+        self._reader, self._writer = socket.socketpair()
+        self._writer.setblocking(False)
+        self._is_listening = False
+        if listens and threading.current_thread() is threading.main_thread():
+            earlier = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
+            self._is_listening = earlier == -1
+            if not self._is_listening:
+                signal.set_wakeup_fd(earlier)
+        #: Python's handler in C, which is the same for all signals. It writes their numbers to us.
+        self._pythons = _get_handler(signal.SIGINT) if callable(signal.getsignal(signal.SIGINT)) else None
+
+    def wait(self, seconds: float) -> set[int]:
+        """Gives the signals that have come, as soon as there is one or `wake` is called."""
+        poll = select.poll()
+        poll.register(self._reader, select.POLLIN)
+        return set(self._reader.recv(256)) - {0} if poll.poll(seconds * 1000) else set()
+
+    def wake(self) -> None:
+        with contextlib.suppress(OSError):
+            self._writer.send(b"\0")
+
+    @property
+    def holds_termination(self) -> bool:
+        return self in _holder
+
+    def hold_termination(self) -> None:
+        """Where SIGTERM would end the process at once, have it wait for `release_termination`."""
+        if self._is_listening and self._pythons and not _holder and not _get_handler(signal.SIGTERM):
+            _holder.append(self)
+            _set_handler(signal.SIGTERM, self._pythons)
+
+    def release_termination(self, has_come: bool = False) -> None:
+        if self.holds_termination:
+            _holder.clear()
+            if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+                _set_handler(signal.SIGTERM, None)
+                if has_come:
+                    os.kill(os.getpid(), signal.SIGTERM)
+
+    def close(self) -> None:
+        self.release_termination()
+        if self._is_listening:
+            try:
+                if (current := signal.set_wakeup_fd(-1)) != self._writer.fileno():
+                    signal.set_wakeup_fd(current)
+            except ValueError:  # Only the main thread may, so the sockets have to stay.
+                _left_open.append(self)
+                return
+        self._reader.close()
+        self._writer.close()
+
+
+_left_open: list[SignalListener] = []
+
+
+def _release_in_child() -> None:
+    for listener in list(_holder):
+        listener.release_termination()
+
+
+os.register_at_fork(after_in_child=_release_in_child)
