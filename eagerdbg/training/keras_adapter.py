@@ -109,7 +109,7 @@ def _pause(original: Method, callbacks: Any, *args: Any, **kwargs: Any) -> None:
 def _begin_test(original: Method, callbacks: Any, *args: Any, **kwargs: Any) -> None:
     _pause(original, callbacks, *args, **kwargs)
     for subscriber in subscribers:
-        subscriber.test_begins(models.batches_per_epoch(callbacks))
+        subscriber.test_begins(models.validation_batches(callbacks.model))
 
 
 def _save(original: Method, model: Model, *args: Any, **kwargs: Any) -> Any:

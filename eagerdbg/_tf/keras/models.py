@@ -26,6 +26,12 @@ def batches_per_epoch(callbacks: Any) -> int | None:
     return next((holder.params.get("steps") for holder in holders if getattr(holder, "params", None)), None)
 
 
+def validation_batches(model: Any) -> int | None:
+    """For a model that is in the validation of a `fit`. None if it is not known."""
+    in_keras_3 = getattr(getattr(model, "_eval_epoch_iterator", None), "num_batches", None)
+    return in_keras_3 or getattr(getattr(model, "_eval_data_handler", None), "inferred_steps", None)
+
+
 def layers_of(model: Any) -> list[Any]:
     """The model itself, and the layers in it at any depth."""
     return list(model._flatten_layers())

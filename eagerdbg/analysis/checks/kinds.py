@@ -54,6 +54,7 @@ SYMPTOMS: dict[ProblemKind, frozenset[ProblemKind]] = {
     ProblemKind.INPUT_SCALE: _BLOWN_UP | {ProblemKind.LOSS_SPIKE},
     ProblemKind.LOSS_SPIKE: _BLOWN_UP,
     ProblemKind.DIVERGING: _BLOWN_UP - {ProblemKind.DIVERGING},
+    ProblemKind.SETTING_CHANGED: _BLOWN_UP,
     ProblemKind.EXPLODING: _STUCK,
     ProblemKind.SATURATED: _STUCK,
     ProblemKind.DEAD_UNITS: _STUCK,

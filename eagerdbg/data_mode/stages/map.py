@@ -33,7 +33,7 @@ def _map_with_ids(context: IdContext, call: Call, function: TracedFunction) -> C
     if isinstance(given.origin, Tap) and is_the_programs and function.may_block:
         given.origin.gauge = Gauge()
         count = len(function.parameters)
-        call = call.changed(f=given.origin.gauge.around(call["f"], slice(count, count + given.origin.width)))
+        call = call.calling("f", given.origin.gauge.around(call["f"], slice(count, count + given.origin.width)))
     return context.result(call, [given], given.id_specs, Mapped(given.origin, function))
 
 

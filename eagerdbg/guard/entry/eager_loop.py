@@ -85,7 +85,7 @@ class EagerLoop:
         handles = [handle for handle, _ in step.state.values.values()]
         progress.uses(progress.model(filter(session.health.is_trained, handles)), handles)
         series = session.log.series(key)
-        series.settings = session.settings.read_by(step.ops, step.state)
+        series.settings = session.settings.read_by(step.ops, step.state, series.settings)
         losses = {scores.LOSS: sum(step.losses)} if step.losses else {}
         session.log.rows.append((session.log.stamp(series, number), losses, None, 1))
         session.log.note_sizes(number, session.health.weight_sizes)

@@ -49,7 +49,7 @@ class KeptFiles:
         self._to_put_back: set[str] = set()
         self._is_training = self._has_arrived = self._is_on = False
         patches.set(self, "_is_on", True)
-        patches.on_undo(self.put_back)
+        patches.on_undo(self.put_back, has_ended=True)
         sys.addaudithook(self._audit)
         patches.wrap(tf.io.gfile.GFile, "__init__", self._open_gfile)
         patches.wrap(tf.train.CheckpointManager, "save", self._save_by_manager)
@@ -133,8 +133,8 @@ class KeptFiles:
             self._keep(name)
         return save(saver, file_prefix, *args, **kwargs)
 
-    def put_back(self) -> None:
-        """At the step at which training goes on, or when the program ends before that."""
+    def put_back(self, has_ended: bool = False) -> None:
+        """At the step at which training goes on. If the program has ended before that, all that it wrote goes back."""
         if self._has_arrived:
             return
         self._has_arrived = True
@@ -142,7 +142,7 @@ class KeptFiles:
         for file in (each for each in gc.get_objects() if held and type(each) in (io.TextIOWrapper, io.BufferedWriter)):
             with contextlib.suppress(OSError, ValueError):
                 file.flush()
-        for path in self._to_put_back | {file.path for file in held}:
+        for path in set(self._copies) if has_ended else self._to_put_back | {file.path for file in held}:
             copy = self._copies[path]
             shutil.copy2(copy, path)
             del self._copies[path]

@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -100,11 +100,15 @@ class Settings:
         }
 
     @staticmethod
-    def read_by(ops: Iterable[ExecutedOp], written: Snapshot) -> dict[str, float]:
-        """Those of an eager step."""
+    def read_by(ops: Iterable[ExecutedOp], written: Snapshot, known: Container[str]) -> dict[str, float]:
+        """Those of an eager step, to which it is counted that a `known` one is set for the next."""
         reads = (op for op in ops if op.type == "ReadVariableOp" and op.outputs and scores.is_score(op.outputs[0]))
-        found = {_name(op.inputs[0]): op.outputs[0] for op in reads if id(op.inputs[0]) not in written.values}
-        return {history.SETTING + name: tensors.number_in(value) for name, value in list(found.items())[:_MOST]}
+        found: dict[str, float] = {}
+        for op in reads:
+            name = history.SETTING + _name(op.inputs[0])
+            if len(found) < _MOST and (id(op.inputs[0]) not in written.values or name in known):
+                found.setdefault(name, tensors.number_in(op.outputs[0]))
+        return found
 
     def follow_schedule(self, series: Series, counter: Handle, step: int) -> None:
         """`step` is the number of the next one, which is more than the counter once a step has been skipped."""

@@ -43,6 +43,7 @@ class SuspectRows:
         self.rows = Rows(step.groups, step.computed_outside)
         for batch in healthy:
             self.rows.add_spares(batch)
+        self._earlier_batches = self.rows.spare_sets
         #: Whether a batch on which the step has gone well can take this one's place in every respect.
         self.has_healthy_batch = self.rows.spare_sets > 0 and not step.computed_outside
         self.verdict = bisection.Verdict(bisection.Answer.UNDECIDED)
@@ -57,11 +58,14 @@ class SuspectRows:
 
     def are_ordinary(self) -> bool:
         """Whether their numbers are within the range of the healthy rows, give or take the width of that range."""
+        count = self.rows.count
+        # On weights that have diverged, hardly any row passes, but those of earlier batches are usual all the same.
+        usual = [*self.verdict.healthy, *range(count, count * (1 + self._earlier_batches))]
         for column in range(self.rows.part_count):
             own = self.rows.picked(column, self.verdict.members)
             if (own.dtype.is_floating or own.dtype.is_integer) and own.shape.num_elements():
                 values = own.numpy().astype(np.float64)
-                healthy = self.rows.picked(column, self.verdict.healthy).numpy().astype(np.float64)
+                healthy = self.rows.picked(column, usual).numpy().astype(np.float64)
                 width = np.ptp(healthy)
                 if not (healthy.min() - width <= values.min() and values.max() <= healthy.max() + width):
                     return False
