@@ -22,8 +22,9 @@ def _reader(kind: Any) -> Reader:
     origin = typing.get_origin(kind)
     parts = typing.get_args(kind)
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
+        hints = typing.get_type_hints(kind)
         fields = [
-            (member.name, member.name.removesuffix("_"), reader(member.type)) for member in dataclasses.fields(kind)
+            (each.name, each.name.removesuffix("_"), reader(hints[each.name])) for each in dataclasses.fields(kind)
         ]
         return lambda body: kind(**{name: read(body[key]) for name, key, read in fields if key in _checked(dict, body)})
     if origin in (types.UnionType, typing.Union) and len(parts) == 2:

@@ -13,6 +13,7 @@ import itertools
 import os
 import shutil
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ class KeptFiles:
         with contextlib.suppress(TraceError):
             first = status.read(history.folder_of(run) or run)
             self._began, self._ended = first.started - 1, first.updated + _SECONDS_AFTER
-        self._ended = min(self._ended, psutil.Process().create_time())
+        self._ended = min(self._ended, time.time())
         self._copies: dict[str, Path] = {}
         self._numbers = itertools.count(1)
         self._to_put_back: set[str] = set()
