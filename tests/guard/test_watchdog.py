@@ -25,7 +25,7 @@ Dataset = tf.data.Dataset
 
 def status_once(state):
     """Waits for it."""
-    deadline = time.monotonic() + 40
+    deadline = time.monotonic() + 30
     while time.monotonic() < deadline:
         result = python("-m", "eagerdbg", "status", "--json")
         if f'"state": "{state}"' in result.stdout:
@@ -61,22 +61,24 @@ def files_with_a_pipe():
 
 
 def fit(texts, **options):
-    rows = texts.map(lambda text: (tf.fill([3], tf.strings.to_number(text)), [1.0]))
+    rows = texts.map(lambda text: (tf.fill([3], 1.0 + tf.cast(tf.strings.length(text), tf.float32)), [1.0]))
     small_model(**options).fit(rows.batch(2), shuffle=False, verbose=0)
 
 
 @pytest.mark.parametrize("calls", [None, 4])
-def test_a_file_that_blocks_is_named_with_its_stage_once_and_the_run_goes_on(calls, monkeypatch, capsys):
+def test_a_file_that_blocks_is_named_with_its_stage_once(calls, monkeypatch, capsys):
     def load(name):
         return tf.io.read_file(name)
 
     def train():
-        fit(Dataset.from_tensor_slices(files_with_a_pipe()).map(load, num_parallel_calls=calls))
+        with pytest.raises(tf.errors.InvalidArgumentError, match="Illegal seek"):  # TensorFlow cannot read a pipe.
+            fit(Dataset.from_tensor_slices(files_with_a_pipe()).map(load, num_parallel_calls=calls))
 
     line = this_line() - 2
-    waiting = while_stalled(train, lambda: Path("7.txt").write_text("1.5"), monkeypatch)
+    waiting = while_stalled(train, lambda: Path("7.txt").write_text(""), monkeypatch)
     assert (waiting["stage"], waiting["line"]) == ("map(load)", line)
     assert [source["file"] for source in waiting["sources"]] == ["7.txt"]
+    assert capsys.readouterr().err.count("step 3 waits for map(load)") == 1
 
 
 def test_so_is_a_line_of_a_generator(monkeypatch):
@@ -166,7 +168,7 @@ def test_signals_during_a_stall_say_the_same_and_the_history_outlives_the_proces
             run.kill()
     assert run.returncode == -signal.SIGTERM and stalled["step"] == 5
     assert [line.split()[1] for line in said] == ["no", "SIGINT,", "SIGTERM,"]
-    assert all(line.endswith("step 5 waits for TextLineDataset at hangs.py:14, on pipe") for line in said), said
+    assert all(line.endswith("step 5 waits for TextLineDataset at hangs.py:13, on pipe") for line in said), said
     killed = command("status", "--json")
     assert (killed.status, killed.json["state"]) == (1, "killed")
     assert [row["value"] for row in command("history", "loss", "--json").json] == [1, 0, -1, -2, -3]

@@ -10,7 +10,7 @@ from eagerdbg._tf import messages
 from eagerdbg._tf.data import call_notes, iterators, plain_pipelines
 from eagerdbg._tf.ops import tracing
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.compiled import carrier, failures, matching, search
+from eagerdbg.data_mode.compiled import carrier, failures, matching, search, workload
 from eagerdbg.data_mode.compiled.batch import Batch, LoggedRows
 from eagerdbg.data_mode.compiled.failed_element import PipelineFailure
 from eagerdbg.data_mode.compiled.origins import Lookup
@@ -129,7 +129,7 @@ def explain(error: Exception) -> PipelineFailure | None:
         return None
     with unseen():
         for pipeline in registry.behind(error):
-            if failure := failures.in_pipeline(error, pipeline):
+            if not workload.has_failed_on_a_pipe(pipeline) and (failure := failures.in_pipeline(error, pipeline)):
                 return failure
         for dataset in registry.plain_behind(error):
             with contextlib.suppress(NotRepeatable, *messages.OP_ERRORS):

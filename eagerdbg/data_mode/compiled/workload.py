@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import tensorflow as tf
 
@@ -105,6 +106,12 @@ def file_that_blocks(pipeline: Pipeline) -> tuple[Stage, str | None] | None:
     last = list(suspect)
     looking.join(_SECONDS_FOR_FILES)
     return reader, last[0] if last and last == suspect else None
+
+
+def has_failed_on_a_pipe(pipeline: Pipeline) -> bool:
+    """To try such an element again would be to wait for ever."""
+    failed = (source for each in busy([pipeline]) if each.tap for source in each.sources(each.calls))
+    return any(source.file and Path(source.file).is_fifo() for source in failed)
 
 
 def _calls_in(element: Element) -> Iterator[Element]:
