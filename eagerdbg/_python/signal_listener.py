@@ -6,12 +6,33 @@ import os
 import select
 import signal
 import socket
+import sys
 import threading
+from collections.abc import Callable
+from typing import Any
+
+from eagerdbg._python.patches import Patches
 
 _get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 _set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(("PyOS_setsig", ctypes.pythonapi))
 #: The one that has SIGTERM just now, if any.
 _holder: list["SignalListener"] = []
+
+
+def _pythons_handler() -> int | None:
+    """The address of its handler in C, which is the same for all signals, and writes their numbers to the listener."""
+    if (before := signal.getsignal(signal.SIGURG)) is None:
+        return None
+    signal.signal(signal.SIGURG, lambda number, frame: None)
+    address: int = _get_handler(signal.SIGURG)
+    signal.signal(signal.SIGURG, before)
+    return address
+
+
+def _unless_of_signal(original: Callable[[Any], None], unraisable: Any) -> None:
+    """A main thread that is not stuck complains of a signal for which it knows no handler."""
+    if unraisable.exc_type is not OSError or unraisable.object is not None:
+        original(unraisable)
 
 
 class SignalListener:
@@ -26,8 +47,8 @@ class SignalListener:
             self._is_listening = earlier == -1
             if not self._is_listening:
                 signal.set_wakeup_fd(earlier)
-        #: Python's handler in C, which is the same for all signals. It writes their numbers to us.
-        self._pythons = _get_handler(signal.SIGINT) if callable(signal.getsignal(signal.SIGINT)) else None
+        self._pythons = _pythons_handler() if self._is_listening else None
+        self._patches = Patches()
 
     def wait(self, seconds: float) -> set[int]:
         """Gives the signals that have come, as soon as there is one or `wake` is called."""
@@ -47,6 +68,7 @@ class SignalListener:
         """Where SIGTERM would end the process at once, have it wait for `release_termination`."""
         if self._is_listening and self._pythons and not _holder and not _get_handler(signal.SIGTERM):
             _holder.append(self)
+            self._patches.wrap(sys, "unraisablehook", _unless_of_signal)
             _set_handler(signal.SIGTERM, self._pythons)
 
     def release_termination(self, has_come: bool = False) -> None:
@@ -56,6 +78,7 @@ class SignalListener:
                 _set_handler(signal.SIGTERM, None)
                 if has_come:
                     os.kill(os.getpid(), signal.SIGTERM)
+            self._patches.undo()
 
     def close(self) -> None:
         self.release_termination()

@@ -85,7 +85,7 @@ class Monitor:
             where = ("" if problem.stage is None else f"{problem.stage} at ") + summary.place(
                 problem.file, problem.line
             )
-            notices.notice(f"{problem.kind}: {where}: {problem.message}. Fix: {problem.fix}")
+            notices.notice(f"{problem.kind}: {where}: {problem.message}; fix: {problem.fix}")
 
     def _found(self, *problems: Problem | None) -> None:
         for problem in filter(None, problems):
