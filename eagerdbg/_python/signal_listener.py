@@ -15,6 +15,7 @@ from eagerdbg._python.patches import Patches
 
 _get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 _set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(("PyOS_setsig", ctypes.pythonapi))
+_listening: list["SignalListener"] = []
 #: The one that has SIGTERM just now, if any.
 _holder: list["SignalListener"] = []
 
@@ -41,13 +42,13 @@ class SignalListener:
     def __init__(self, listens: bool) -> None:
         self._reader, self._writer = socket.socketpair()
         self._writer.setblocking(False)
-        self._is_listening = False
         if listens and threading.current_thread() is threading.main_thread():
             earlier = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
-            self._is_listening = earlier == -1
-            if not self._is_listening:
+            if earlier == -1:
+                _listening.append(self)
+            else:
                 signal.set_wakeup_fd(earlier)
-        self._pythons = _pythons_handler() if self._is_listening else None
+        self._pythons = _pythons_handler() if self in _listening else None
         self._patches = Patches()
 
     def wait(self, seconds: float) -> set[int]:
@@ -66,39 +67,39 @@ class SignalListener:
 
     def hold_termination(self) -> None:
         """Where SIGTERM would end the process at once, have it wait for `release_termination`."""
-        if self._is_listening and self._pythons and not _holder and not _get_handler(signal.SIGTERM):
+        if self._pythons and not _holder and not _get_handler(signal.SIGTERM):
             _holder.append(self)
             self._patches.wrap(sys, "unraisablehook", _unless_of_signal)
             _set_handler(signal.SIGTERM, self._pythons)
 
     def release_termination(self, has_come: bool = False) -> None:
+        """It may have come just before an earlier release, too."""
+        is_default = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
         if self.holds_termination:
             _holder.clear()
-            if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            if is_default:
                 _set_handler(signal.SIGTERM, None)
-                if has_come:
-                    os.kill(os.getpid(), signal.SIGTERM)
-            self._patches.undo()
+        if has_come and is_default:
+            os.kill(os.getpid(), signal.SIGTERM)
+        self._patches.undo()
 
     def close(self) -> None:
         self.release_termination()
-        if self._is_listening:
+        if self in _listening:
             try:
                 if (current := signal.set_wakeup_fd(-1)) != self._writer.fileno():
                     signal.set_wakeup_fd(current)
             except ValueError:  # Only the main thread may, so the sockets have to stay.
-                _left_open.append(self)
                 return
+            _listening.remove(self)
         self._reader.close()
         self._writer.close()
 
 
-_left_open: list[SignalListener] = []
+def _close_in_child() -> None:
+    """Its signals are not the parent's."""
+    for listener in list(_listening):
+        listener.close()
 
 
-def _release_in_child() -> None:
-    for listener in list(_holder):
-        listener.release_termination()
-
-
-os.register_at_fork(after_in_child=_release_in_child)
+os.register_at_fork(after_in_child=_close_in_child)

@@ -500,3 +500,10 @@ def test_a_graph_that_cannot_be_copied_trains_on_with_a_notice(monkeypatch, caps
     assert loop.weights == plain.weights and "eagerdbg failed to copy it" in capsys.readouterr().err
     error = fault_of(trained(by_iterator, spoiled(-1))[1])
     assert (error.step, error.finding.status) == (7, "unknown")
+
+
+def test_a_step_may_take_a_single_string():
+    loop = Loop()
+    step = tf.function(lambda text: loop.train(tf.fill([1, 3], tf.strings.to_number(text)), 1.0))
+    error = fault_of(lambda: [step(tf.constant(text)) for text in ("1", "2", "-3")])
+    assert (error.step, error.finding.line) == (2, ROOT_LINE)

@@ -138,7 +138,9 @@ def test_a_slow_start_a_long_validation_and_what_comes_after_training_are_no_sta
 
 
 HANGS = """
-import os, tensorflow as tf
+import os, time, tensorflow as tf
+time.sleep(1.2)  # The guard's thread must leave the runtime to be set up.
+tf.config.threading.set_intra_op_parallelism_threads(1)
 os.mkfifo("pipe")
 open("file", "w").write("1")
 weight = tf.Variable(1.0)
@@ -168,7 +170,7 @@ def test_signals_during_a_stall_say_the_same_and_the_history_outlives_the_proces
             run.kill()
     assert run.returncode == -signal.SIGTERM and stalled["step"] == 5
     assert [line.split()[1] for line in said] == ["no", "SIGINT,", "SIGTERM,"]
-    assert all(line.endswith("step 5 waits for TextLineDataset at hangs.py:13, on pipe") for line in said), said
+    assert all(line.endswith("step 5 waits for TextLineDataset at hangs.py:15, on pipe") for line in said), said
     killed = command("status", "--json")
     assert (killed.status, killed.json["state"]) == (1, "killed")
     assert [row["value"] for row in command("history", "loss", "--json").json] == [1, 0, -1, -2, -3]

@@ -1,5 +1,6 @@
 """The thread beside a guarded run: it writes the history and the status, and says when something is amiss."""
 
+import contextlib
 import os
 import signal
 import socket
@@ -12,6 +13,7 @@ import psutil
 from eagerdbg._python import notices
 from eagerdbg._python.signal_listener import SignalListener
 from eagerdbg.analysis.checks import long_runs
+from eagerdbg.data_mode.compiled.pipelines import registry
 from eagerdbg.data_mode.pipeline.unseen import unseen
 from eagerdbg.errors import NonFiniteError
 from eagerdbg.guard.history.stalls import Stalls, Wait
@@ -151,9 +153,10 @@ class Monitor:
             is_slow = bool(self._log.recent) and self._log.recent[-1][0] > _SLOW_STEP and not self._is_stalled
             self._heard(self._signals.wait(_OFTEN if is_slow else _SELDOM))
             try:
-                if not self._is_ending:
-                    with unseen():
-                        self._look()
+                # Our first op would start TensorFlow's runtime, whose devices the program may not have set up yet.
+                has_begun = self._log.latest is not None or bool(registry.logged)
+                with unseen() if has_begun else contextlib.nullcontext():
+                    self._look()
             except Exception as error:  # The program goes on, and so does the history.
                 if type(error) not in self._told:
                     self._told.add(type(error))

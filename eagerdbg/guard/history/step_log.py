@@ -54,7 +54,7 @@ class StepLog:
         self._others = collections.deque[Block | Mark]()
         self._series_by_id: dict[int, Series] = {}
         self._series_count = 0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._memory = 0
         self._memory_due = 0.0
         self._sizes_step = -_STEPS_BETWEEN_SIZES
