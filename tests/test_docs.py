@@ -38,20 +38,22 @@ def test_an_example_runs(script, monkeypatch, capsys):
 
 def steady(text):
     """Without times, and the counts that depend on the release of TensorFlow or Keras."""
-    return re.sub(r"(run|replay)-[\d-]+|loss of [\d.]+|\d+s - \d+m?s/step|[\d,]+ ops|[\d.]+ MB", "", text)
+    return re.sub(r"(run|replay)-[\d-]+|loss of [\d.]+|\d+s - \d+m?s/step|[\d,]+ (ops|variables)|[\d.]+ MB", "", text)
 
 
-def test_the_sessions_of_the_readme_and_of_replay_are_real():
+def test_the_sessions_of_the_readme_and_of_the_tutorial_are_real():
     shutil.copytree(ROOT / "examples", "examples")
     source = Path("examples/train_images.py").read_text()
-    Path("fixed.py").write_text(source.replace("/ tf.math.reduce_std(image)", "/ (tf.math.reduce_std(image) + 1e-6)"))
+    lines = source.splitlines(keepends=True)
+    lines[34:35] = blocks("docs/tutorial.md", "python")
+    Path("fixed.py").write_text("".join(lines))
     results = {}
-    for entry in "".join(blocks("README.md", "console") + blocks("docs/replay.md", "console")).split("$ ")[1:]:
+    for entry in "".join(blocks("README.md", "console") + blocks("docs/tutorial.md", "console")).split("$ ")[1:]:
         typed, *shown = entry.splitlines()
         result = results[typed] = results.get(typed) or python("-m", *shlex.split(typed))
         printed = steady(result.stdout + result.stderr).splitlines()
         assert [line for line in shown if steady(line) not in printed] == []
-    assert [result.returncode for result in results.values()] == [1, 1, 0]
+    assert [result.returncode for result in results.values()] == [1, 1, 0, 0, 0]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/step-and-plot.md"])
