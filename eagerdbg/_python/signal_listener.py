@@ -39,10 +39,10 @@ def _unless_of_signal(original: Callable[[Any], None], unraisable: Any) -> None:
 class SignalListener:
     """It hears nothing unless it is made on the main thread, of a program that does not listen in this way itself."""
 
-    def __init__(self, listens: bool) -> None:
+    def __init__(self) -> None:
         self._reader, self._writer = socket.socketpair()
         self._writer.setblocking(False)
-        if listens and threading.current_thread() is threading.main_thread():
+        if threading.current_thread() is threading.main_thread():
             earlier = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
             if earlier == -1:
                 _listening.append(self)

@@ -163,7 +163,8 @@ def _missing_end(trace: Trace) -> str | None:
     if state(trace) is State.KILLED:
         return f"the end of the run, which was killed {last}"
     if state(trace) is State.UNENDED and not is_paused_here(trace):
-        return f"the rest of the run, which is still going or was killed {last}"
+        hint = " (`eagerdbg status` says which)" if query.run(trace).guarded else ""
+        return f"the rest of the run, which is still going or was killed {last}{hint}"
     error = ending(trace)
     if error is not None and error.type in INTERRUPTS:
         return f"the rest of the run, which was interrupted {last}"

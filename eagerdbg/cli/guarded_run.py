@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import os
 import shlex
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eagerdbg._python import imports, notices
@@ -23,15 +24,21 @@ if TYPE_CHECKING:
 __tracebackhide__ = True
 
 
+def _run_to_resume(where: str) -> Path:
+    """In a folder of runs, the newest that has a state. An attempt to resume may have left a newer one."""
+    saved = list(Path(where).glob(f"*/{resume_point.FILE}"))
+    newest = max(saved, key=os.path.getmtime).parent if saved else dump_dirs.local_run(where, without=folders.REPLAY)
+    resume_point.read(newest)
+    return newest.absolute()
+
+
 class GuardedRun:
     def __init__(self, args: argparse.Namespace, dump_dir: DumpDir, patches: Patches) -> None:
         if not args.guard and (args.on_fault or args.spike or args.stall or args.resume):
             raise UsageError("--on-fault, --spike, --stall and --resume are settings of the guard; add --guard")
         options = Options.of(saving, dump_dir, args.on_fault or "raise", args.spike)
         self._options = dataclasses.replace(options, stall=args.stall)
-        self._resume = args.resume and dump_dirs.local_run(args.resume, without=folders.REPLAY).absolute()
-        if self._resume:
-            resume_point.read(self._resume)
+        self._resume = _run_to_resume(args.resume) if args.resume else None
         self._watch: Watch | None = None
         self._pid = os.getpid()
         self._is_foreign = False

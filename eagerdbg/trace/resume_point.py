@@ -33,9 +33,7 @@ def read(folder: Path) -> ResumePoint:
     try:
         point: ResumePoint = schema.reader(ResumePoint)(json.loads((folder / FILE).read_bytes()))
     except FileNotFoundError:
-        raise TraceError(
-            f"{folder} has no state to resume from: the guard saves one at a fault, and an earlier release did not"
-        ) from None
+        raise TraceError(f"{folder} has no state to resume from: the guard saves one only at a fault") from None
     except (OSError, *protos.MALFORMED) as error:
         raise TraceError(f"cannot read {folder / FILE}: {error}") from error
     if point.state != Path(point.state).name or not (folder / point.state).is_file():

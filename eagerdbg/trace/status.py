@@ -59,6 +59,8 @@ class Status:
     problems: Sequence[Problem] = ()
     #: The first line of what a run that failed has ended on.
     error: str | None = None
+    #: False if it is written only after steps, so that silence says nothing.
+    has_watchdog: bool = True
 
 
 def write(folder: Path, status: Status) -> None:
@@ -84,7 +86,7 @@ def read(folder: Path) -> Status:
         raise TraceError(f"{folder / FILE} is damaged") from error
     if status.state not in (State.TRAINING, State.STALLED):
         return status
-    silence = time.time() - status.updated
+    silence = time.time() - status.updated if status.has_watchdog else 0.0
     is_here = status.host == socket.gethostname()
     if not _is_alive(status) if is_here else silence > _SILENT_ELSEWHERE:
         return dataclasses.replace(status, state=State.KILLED)

@@ -105,7 +105,7 @@ def test_the_weights_and_the_log_are_those_of_an_unbroken_run_and_no_file_is_ove
     resumed = command("run", "--guard", "--resume", "eagerdbg_dumps", script(SCRIPTS[name]))
     assert resumed.status == 0 and "resumed at step 1" in resumed.err, resumed.err
     assert ("trained again" in resumed.err) == (name in ("tf_keras", "a loop with seeded draws", "an eager loop"))
-    assert before.items() <= files().items()
+    assert before.items() <= files().items() and not list(Path().glob("eagerdbg_dumps/*/*-status.json"))
     weights, log = final(), Path("log.csv").read_text()
 
     Path("unbroken").mkdir()
@@ -131,15 +131,15 @@ def test_training_goes_on_after_a_record_has_been_repaired():
 def test_a_script_that_does_not_fit_is_refused():
     text = SCRIPTS["fit"]
     assert command("run", "--guard", script(text, bad="-1.0")).status == 1
-    (folder,) = Path("eagerdbg_dumps").iterdir()
     log = Path("log.csv").read_text()
     for edited, why in (
         (text.replace("Dense(8)", "Dense(9)"), "dense/kernel has the shape [3, 9], and had [3, 8]"),
         (text.replace('"adam"', '"rmsprop"'), "no longer match"),
         (text.replace("epochs=3", "epochs=1"), "cannot resume at step 17, as the script has ended before that"),
     ):
-        refused = command("run", "--guard", "--resume", folder, script(edited))
+        refused = command("run", "--guard", "--resume", "eagerdbg_dumps", script(edited))
         assert refused.status == 2 and why in refused.err, refused.err
         assert Path("log.csv").read_text() == log
-    healthy = command("run", "--guard", "--resume", "eagerdbg_dumps", "train.py")
+    newest = max(Path("eagerdbg_dumps").iterdir(), key=lambda each: each.stat().st_mtime)
+    healthy = command("run", "--guard", "--resume", newest, "train.py")
     assert healthy.status == 2 and "has no state to resume from" in healthy.err

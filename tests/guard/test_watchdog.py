@@ -169,6 +169,7 @@ def test_signals_during_a_stall_say_the_same_and_the_history_outlives_the_proces
         finally:
             run.kill()
     assert run.returncode == -signal.SIGTERM and stalled["step"] == 5
+    assert f"`kill {run.pid}` ends it now" in said.pop(2)
     assert [line.split()[1] for line in said] == ["no", "SIGINT,", "SIGTERM,"]
     assert all(line.endswith("step 5 waits for TextLineDataset at hangs.py:15, on pipe") for line in said), said
     killed = command("status", "--json")

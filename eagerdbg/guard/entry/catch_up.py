@@ -73,7 +73,7 @@ class CatchUp:
         self._seen = weakref.WeakSet[TrainingGraph]()
         self._written_by_steps: set[int] = set()
         self._written_outside: dict[int, str] = {}
-        self._was_idle = False
+        self._was_idle = self._has_used_weights = self._has_callback_for_weights = False
         self._until_arrival = patches.enter_context(Patches())
         self._files = KeptFiles(folder, lambda: session.log.record.folder, patches)
         for module in keras_inputs.MODULES:
@@ -93,6 +93,16 @@ class CatchUp:
     def epoch_logs(self) -> dict[str, Any]:
         """What the earlier run had at this point, for the callbacks to go by."""
         return self._epochs.get(self._session.progress.calls, {}) if self._was_idle else {}
+
+    def fit_begins(self, callbacks: Any) -> None:
+        """Of Keras's own callbacks, only one that restores the best weights keeps any."""
+        own = [each for each in tf.nest.flatten(callbacks or []) if each is not None]
+        is_users = (not type(each).__module__.startswith(keras_inputs.MODULES) for each in own)
+        self._has_callback_for_weights = any(is_users) or any(getattr(each, "restore_best_weights", 0) for each in own)
+
+    def weights_used(self) -> None:
+        """By other code than a step. They are not trained while the program catches up."""
+        self._has_used_weights |= self._was_idle
 
     def about_to_write(self, handles: Sequence[Handle]) -> None:
         if self._was_idle:
@@ -166,7 +176,7 @@ class CatchUp:
             f"resumed at step {point.step}{place}, with {summary.count_of(len(state.values), 'variable')} from {run}"
         )
         lost = [name for key, name in self._written_outside.items() if key not in state.values]
-        lost += ["whatever the program itself has computed from the weights of earlier steps"] * self._was_idle
+        lost += ["what the program has computed from the weights in earlier steps"] * self._has_used_weights
         if lost:
             notices.notice(f"not restored: {_listed(lost)}")
         if (first := session.progress.first_step) is not None and first != point.first_step:
@@ -207,6 +217,9 @@ class CatchUp:
             return None
         why = "the saved state does not have its weights" if is_other else _why_it_has_to_run(graph)
         self._was_idle = why is None
+        # A loop of the program's own may do anything with them, and so may a callback that keeps the best ones.
+        if session.place is None or self._has_callback_for_weights:
+            self.weights_used()
         if why is None:
             session.tell_once(f"going through the data up to step {self.step}, without training")
             return functools.partial(self._idle, run, function, graph, inputs)

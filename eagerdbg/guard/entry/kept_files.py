@@ -73,6 +73,7 @@ class KeptFiles:
         run = self._new_run()
         if path not in self._copies:
             is_users = frames.owner_of(path) is frames.Owner.USER and os.path.isfile(path)
+            is_users &= run is not None and not Path(path).is_relative_to(run.parent.resolve())
             if run is None or not is_users or not self._began <= os.path.getmtime(path) <= self._ended:
                 return
             copy = (

@@ -47,12 +47,13 @@ class Session:
         self.checks_each_step = False
         self._told: set[str] = set()
 
-    def begin(self, hears_signals: bool) -> None:
+    def begin(self) -> None:
         """Open the run's record, unless that has been done."""
         if not self._is_open:
             self._is_open = True
             self.log.record.open()
-            self.monitor.start(hears_signals)
+            # A guarded function ends when it is collected, which is no moment to wait for a thread.
+            self.monitor.start(with_thread=not self.checks_each_step)
 
     def end(self, error: BaseException | None) -> None:
         """Close the run's record, once the guard is off. `error` is what the guarded code has ended on."""

@@ -67,6 +67,7 @@ class _GuardedStep:
             raise UsageError("call a guarded step from Python: put guard around the tf.function, not inside it")
         watch = self._watch
         calls = self._watch.compiled_calls
+        watch.session.monitor.after_step()
         with Patches() as patches:
             watch.take_over(patches)
             if _is_compiled(self._step):

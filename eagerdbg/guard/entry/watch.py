@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from eagerdbg._python import notices, signals
 from eagerdbg._python.patches import Patches, SharedPatches
-from eagerdbg._tf import requirements
+from eagerdbg._tf import names, requirements
 from eagerdbg._tf.ops import functions, gradients, kernels, op_hook, pause, step_hooks, tracing
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
 from eagerdbg.data_mode.compiled import sources
@@ -87,7 +87,7 @@ class Watch(events.Subscriber):
             outer.eager.stop()
             outer.state = State.STANDING_BY
         else:
-            self.session.begin(hears_signals=not self.session.checks_each_step)
+            self.session.begin()
 
         def hand_back() -> None:
             _guards.remove(self)
@@ -209,6 +209,8 @@ class Watch(events.Subscriber):
 
     def _other_call(self, run: Callable[[], Any], graph: TrainingGraph, inputs: list[TfTensor], shown: bool) -> Any:
         graph.ran_unseen = True
+        if self.catch_up is not None and self.compiled.reads_weights(graph, inputs):
+            self.catch_up.weights_used()
         if self._epoch is None:
             self._stalls.last_activity = time.monotonic()
         self._about_to_write([inputs[at] for at in graph.top.writes])
@@ -296,6 +298,8 @@ class Watch(events.Subscriber):
     def fit_begins(self, model: events.Model, arguments: dict[str, Any]) -> None:
         self.session.numbers.fit_begins()
         self.session.progress.fit_begins()
+        if self.catch_up is not None:
+            self.catch_up.fit_begins(arguments.get(names.CALLBACKS))
         self.session.fit = self.session.fits.begin()
 
     def epoch_begins(self, epoch: int, batches: int | None) -> None:

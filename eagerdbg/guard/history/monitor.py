@@ -51,17 +51,27 @@ class Monitor:
         self._of_curves: list[Problem] = []
         self._told: set[object] = set()
         self._wait: Wait | None = None
-        self._is_stalled = self._is_ending = self._is_news = False
+        self._is_on = self._is_stalled = self._is_ending = self._is_news = False
         self._status_due = self._curves_due = 0.0
         self._pid = os.getpid()
         self._started = psutil.Process().create_time()
         self._thread: threading.Thread | None = None
 
-    def start(self, hears_signals: bool) -> None:
+    def start(self, with_thread: bool) -> None:
+        """With no thread, nothing notices a stall, and `after_step` has to be called."""
+        self._is_on = True
+        if with_thread:
+            self._signals = SignalListener()
+            self._thread = threading.Thread(target=self._run, name="eagerdbg monitor", daemon=True)
+            self._thread.start()
         self._log.record.set_status(self._status(State.TRAINING))
-        self._signals = SignalListener(hears_signals)
-        self._thread = threading.Thread(target=self._run, name="eagerdbg monitor", daemon=True)
-        self._thread.start()
+
+    def after_step(self) -> None:
+        if self._is_on and self._thread is None and time.monotonic() > self._status_due:
+            with unseen():
+                self._log.write()
+                self._memory.note()
+                self._report()
 
     def _status(self, state: State, step: int | None = None, error: str | None = None) -> Status:
         log = self._log
@@ -79,6 +89,7 @@ class Monitor:
             waiting_for=self._wait.what if self._wait and self._is_stalled else None,
             problems=[*self._of_curves, *self._marked.values()],
             error=error,
+            has_watchdog=self._thread is not None,
         )
 
     def _tell(self, problem: Problem) -> None:
@@ -145,6 +156,8 @@ class Monitor:
         for number in numbers & {signal.SIGINT, signal.SIGTERM}:
             if self._wait is not None:
                 self._say_wait(self._wait, f"{signal.Signals(number).name}, with ")
+                if number == signal.SIGINT and self._log.thread in registry.pulling and self._is_stalled:
+                    notices.notice(f"Ctrl-C takes effect only when that wait is over; `kill {self._pid}` ends it now")
         if signal.SIGTERM in numbers or self._wait is None:
             self._signals.release_termination(has_come=signal.SIGTERM in numbers)
 
@@ -164,14 +177,14 @@ class Monitor:
         self._heard(self._signals.wait(0))
 
     def stop(self, error: BaseException | None) -> None:
-        if self._thread is None or os.getpid() != self._pid:
+        if not self._is_on or os.getpid() != self._pid:
             return
+        self._is_on = False
         self._is_ending = True
-        self._signals.wake()
-        if self._thread is not threading.current_thread():
+        if self._thread is not None:
+            self._signals.wake()
             self._thread.join()
-        self._thread = None
-        self._signals.close()
+            self._signals.close()
         self._log.write()
         self._memory.note()
         self._found(self._memory.growth(), *self.retracing())

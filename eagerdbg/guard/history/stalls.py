@@ -1,9 +1,8 @@
 """Says what a run waits for, when no step has ended for a while."""
 
-import ast
 import dataclasses
+import dis
 import functools
-import linecache
 import statistics
 import time
 from collections.abc import Callable
@@ -45,15 +44,14 @@ class Wait:
 
 
 @functools.lru_cache(maxsize=64)
-def _loop_around(code: CodeType, line: int) -> range:
-    """The lines of the outermost loop of a function that has this line; empty if there is none."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
-    except (SyntaxError, ValueError):
-        return range(0)
-    loops = (node for node in ast.walk(tree) if isinstance(node, ast.For | ast.While))
-    spans = (range(node.lineno, (node.end_lineno or node.lineno) + 1) for node in loops)
-    return next((span for span in spans if line in span and span.start >= code.co_firstlineno), range(0))
+def _loop_around(code: CodeType, line: int) -> set[int]:
+    """The lines of the loops that have this line. Python 3.11's `ast.parse` is not safe beside another thread."""
+    found = set()
+    for jump in dis.get_instructions(code):
+        if jump.opcode in dis.hasjrel and jump.argval < jump.offset:
+            lines = {each for start, _, each in code.co_lines() if each and jump.argval <= start <= jump.offset}
+            found |= lines if line in lines else set()
+    return found
 
 
 def _python_at_work(thread: int | None, training: int) -> str:
