@@ -39,7 +39,7 @@ def test_after_a_healthy_run_no_command_shows_the_fault_of_the_run_before(train)
     assert command("why")[:2] == (0, "clean: the guard found no fault in 12 steps\n")
     assert command("report", "--json").json["status"] == "clean"
     assert "Sqrt" not in Path("report.html").read_text()
-    assert command("diagnose").status == 3
+    assert command("diagnose").status == 0
     assert (len(os.listdir("eagerdbg_dumps")), command("why", faulty).status) == (2, 1)
 
 

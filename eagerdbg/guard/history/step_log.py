@@ -8,7 +8,6 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -85,7 +84,7 @@ class StepLog:
             weakref.finalize(key, self._series_by_id.pop, id(key), None)
             self.mark(MarkKind.SERIES, 0, series=self._series_count, place=frames.user_line())
             self._series_count += 1
-            stack: list[FrameType] = frames.stack_from(sys._getframe())
+            stack = frames.stack_from(sys._getframe(1))
             self.callers = [
                 (each.f_code, each.f_lineno) for each in stack if frames.is_users_code(each.f_code.co_filename)
             ]

@@ -22,6 +22,8 @@ from eagerdbg.views import summary
 _SHARE, _WAIT, _STEPS, _SECONDS = 0.6, 0.02, 4, 1.2
 #: The process grows if it has gained this much, and some of that in each of these parts of its steps.
 _GROWTH, _PARTS, _MOST_READINGS = 120e6, 4, 400
+#: The allocator's own heap takes a while to settle. So at less than this for each step, it has to have gained more.
+_FAST_GROWTH, _SLOW_GROWTH = 2e6, 500e6
 #: A buffer is large from this size, if it is also this share of the process; or at a share of the whole machine.
 _BUFFER, _OF_PROCESS, _OF_MACHINE = 400e6, 0.3, 0.1
 
@@ -108,7 +110,7 @@ class InputWaits:
 class MemoryUse:
     def __init__(self, log: StepLog) -> None:
         self._log = log
-        #: A count of steps, and the memory then without what the guard holds.
+        #: A count of steps, and the memory then without the batches that the guard and the pipeline's log hold.
         self._readings: list[tuple[int, float]] = []
         self._told: set[object] = set()
         self._last_growth = 0.0
@@ -118,7 +120,7 @@ class MemoryUse:
         if any(map(workload.is_filling_a_cache, workload.running())):
             self._readings.clear()
         elif log.recent and log.count > (self._readings[-1][0] if self._readings else 1):
-            self._readings.append((log.count, log.recent[-1][2] - log.held()))
+            self._readings.append((log.count, log.recent[-1][2] - 2 * log.held()))
             if len(self._readings) > _MOST_READINGS:
                 del self._readings[1:-1:2]
 
@@ -134,8 +136,10 @@ class MemoryUse:
         gained = sizes[-1] - sizes[0]
         if gained < max(_GROWTH, 2 * self._last_growth) or rates.min() < 0.4 * rates.mean() or rates.mean() <= 0:
             return None
-        self._last_growth = gained
         rate = float(rates.mean())
+        if rate < _FAST_GROWTH and gained < _SLOW_GROWTH:
+            return None
+        self._last_growth = gained
         left = float(f"{psutil.virtual_memory().available / rate:.2g}")
         message = (
             f"the process grows by {_megabytes(rate)} per step, and has gained {_megabytes(gained)} in "
