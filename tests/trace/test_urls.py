@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import shutil
+import time
 from pathlib import Path
 
 import fsspec
@@ -16,6 +17,7 @@ import tensorflow as tf
 from fsspec.registry import known_implementations
 from moto.server import ThreadedMotoServer
 from support import ENVIRONMENT, command, elements_seen, only, python, write
+from support_guard import Loop, guarding
 
 import eagerdbg
 from eagerdbg.errors import MissingExtraError, NonFiniteError, TraceError, UsageError
@@ -126,6 +128,17 @@ def test_a_guard_keeps_only_the_last_of_the_errors_that_were_caught(s3, url):
         eagerdbg.disable_guard()
     (run,) = runs(s3, url)
     assert caught.value.__notes__[-1].endswith(f"The element and the trace are in {run}")
+
+
+def test_the_history_is_in_the_store_while_the_run_goes_on(url):
+    with guarding(dump_dir=url):
+        Loop().run()
+        deadline = time.monotonic() + 30
+        while (rows := command("history", "loss", url, "--json").out.count('"step"')) != 12:
+            assert time.monotonic() < deadline, rows
+            time.sleep(0.5)
+        assert command("status", url, "--json").json["state"] == "training"
+    assert command("status", url, "--json").json["state"] == "ended"
 
 
 def test_a_failed_upload_keeps_the_run_and_says_where(s3, capsys):
