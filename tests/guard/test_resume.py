@@ -128,6 +128,19 @@ def test_training_goes_on_after_a_record_has_been_repaired():
     assert weights == final()
 
 
+def test_a_script_that_loads_its_own_checkpoint_goes_on_from_there_to_the_saved_step():
+    text = START + LOOP.replace("model=model", "model=model, optimizer=optimizer").replace(
+        'with open("log.csv", "w") as log:\n    for epoch in range(3):',
+        "optimizer.build(model.trainable_weights)\nmanager.restore_or_initialize()\n"
+        'with open("log.csv", "a") as log:\n    for epoch in range(int(optimizer.iterations) // 10, 3):',
+    )
+    assert command("run", "--guard", script(text, bad="-1.0")).status == 1
+    resumed = command("run", "--guard", "--resume", "eagerdbg_dumps", script(text))
+    assert resumed.status == 0 and "resumed at step 17" in resumed.err and "guarded 13 steps" in resumed.err
+    assert "not restored: the place in the data" in resumed.err
+    assert len(Path("log.csv").read_text().splitlines()) == 30
+
+
 def test_a_script_that_does_not_fit_is_refused():
     text = SCRIPTS["fit"]
     assert command("run", "--guard", script(text, bad="-1.0")).status == 1

@@ -196,6 +196,15 @@ class CatchUp:
             self._written_by_steps = set(self._session.progress.state().values)
             self._arrive()
 
+    def _is_due(self, step: int) -> bool:
+        """A script that loads a checkpoint of its own may now begin later than its first run did."""
+        progress = self._session.progress
+        if progress.first_step is None:
+            progress.first_step = step
+        if progress.first_step != self._point.first_step:
+            return step >= self._point.step
+        return progress.calls >= self._point.calls
+
     def before_call(
         self, run: Callable[[], Any], function: ConcreteFunction, graph: TrainingGraph, inputs: list[TfTensor]
     ) -> Callable[[], Any] | None:
@@ -212,7 +221,7 @@ class CatchUp:
             self._seen.add(graph)
             self._written_by_steps.update(id(inputs[at]) for at in graph.top.writes)
             self._check_weights([] if is_other else weights)
-        if progress.calls >= self._point.calls:
+        if self._is_due(self._compiled.number(graph, inputs)[1]):
             self._arrive()
             return None
         why = "the saved state does not have its weights" if is_other else _why_it_has_to_run(graph)
@@ -245,7 +254,6 @@ class CatchUp:
         copy = self._copies[graph]
         self._compiled.check()
         key, number = self._compiled.number(graph, inputs)
-        session.progress.first_step = number if session.progress.first_step is None else session.progress.first_step
         session.progress.calls += 1
         counter = inputs[graph.counter] if graph.counter is not None and graph.may_make_several_steps else None
         before = variables.count_in(counter) if counter is not None else 0
