@@ -27,6 +27,8 @@ class ResumePoint:
     #: The sets of weights that the state lacks, by the order in which the program first trained them.
     other_models: Sequence[int]
     has_diverged: bool
+    #: False if a step had begun when its input failed.
+    is_exact: bool = True
 
 
 def read(folder: Path) -> ResumePoint:

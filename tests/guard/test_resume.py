@@ -125,7 +125,9 @@ def test_training_goes_on_after_a_record_has_been_repaired():
     assert resumed.status == 0 and "resumed at step 5 " in resumed.err, resumed.err
     weights = final()
     program.run_script(script(text), [])
-    assert weights == final()
+    # Before Keras 3.7, the step takes the iterator, and has begun when that fails.
+    assert weights == final() or "when its input failed" in resumed.err
+    assert ("when its input failed" in resumed.err) == (tuple(map(int, keras.__version__.split(".")[:2])) < (3, 7))
 
 
 def test_a_script_that_loads_its_own_checkpoint_goes_on_from_there_to_the_saved_step():

@@ -177,6 +177,7 @@ class CatchUp:
         )
         lost = [name for key, name in self._written_outside.items() if key not in state.values]
         lost += ["what the program has computed from the weights in earlier steps"] * self._has_used_weights
+        lost += ["seeds and counts that the step had moved on when its input failed"] * (not point.is_exact)
         if lost:
             notices.notice(f"not restored: {_listed(lost)}")
         if (first := session.progress.first_step) is not None and first != point.first_step:

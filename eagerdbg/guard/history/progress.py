@@ -45,10 +45,19 @@ class Progress:
         handles = {id(handle): handle for own in self._recent.values() for ref in own if (handle := ref()) is not None}
         return Snapshot.of(handles.values())
 
-    def save(self, file: Path, state: Snapshot, state_file: str, calls: int, step: int, has_diverged: bool) -> None:
+    def save(
+        self,
+        file: Path,
+        state: Snapshot,
+        state_file: str,
+        calls: int,
+        step: int,
+        has_diverged: bool,
+        is_exact: bool = True,
+    ) -> None:
         """`state` is from before the call of this number."""
         saved = {tensors.id_of(handle) for handle, _ in state.values.values()}
         others = [number for weights, number in self._models.items() if not weights <= saved]
-        point = ResumePoint(state_file, calls, step, self.first_step or 0, others, has_diverged)
+        point = ResumePoint(state_file, calls, step, self.first_step or 0, others, has_diverged, is_exact)
         with folders.replacing(file) as partial:
             partial.write_text(json.dumps(dataclasses.asdict(point)))

@@ -126,8 +126,8 @@ class Stalls:
         # Before the first step of a pass, a buffer may be filling. Only one element that takes so long is a stall then.
         if (found := self._in_function(workload.busy(pipelines), seen)) is not None:
             is_stuck = found[1] > min(idle / 2, self._patience / 2)
-            if is_stuck or iterator is not None:
-                return Wait(found[0], idle > self._patience and (is_stuck or self._is_under_way(pipelines)))
+            is_slow = iterator is not None and self._is_under_way(pipelines)
+            return Wait(found[0], idle > self._patience and (is_stuck or is_slow))
         if pipelines and (iterator is not None or idle > self._patience):
             what, is_known = self._in_pipeline(pipelines[0])
             if is_known or iterator is not None:

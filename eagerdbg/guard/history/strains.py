@@ -47,14 +47,14 @@ class InputWaits:
         self._stages: dict[object, Busy] = {}
         self._start: tuple[int, float, float] | None = None
 
-    def _is_waiting(self, pipeline: Pipeline) -> bool:
+    def _is_waiting(self) -> bool:
         log = self._log
         if log.thread in registry.pulling:
             return True
         graph = log.calling
         # A step that takes its batch itself has not got it while no element has come out since the last one.
         takes_batch = graph is not None and Effect.PULLS in graph.top.schedule.effects and graph.has_run
-        return takes_batch and pipeline.log is not None and pipeline.log.count() == log.delivered
+        return takes_batch and workload.delivered() == log.delivered
 
     def look(self) -> Problem | None:
         log = self._log
@@ -72,7 +72,7 @@ class InputWaits:
             return None
         self._start = self._start or (log.count, time.monotonic(), time.process_time())
         self._looks += 1
-        if self._is_waiting(pipeline):
+        if self._is_waiting():
             self._waits += 1
             for stage in workload.busy([pipeline]):
                 self._stages[stage.label.name, stage.label.place] = stage

@@ -95,7 +95,9 @@ class Failures:
         health = self._progress.health
         if calls is not None and state.values and not health.spoiled(state)[0]:
             writers["state.npz"] = lambda file: arrays.save_state(file, state, health)
-            writers[resume_point.FILE] = lambda file: self._progress.save(file, state, "state.npz", calls, step, False)
+            is_exact = self._log.latest is None or self._log.latest.has_wait
+            save = self._progress.save
+            writers[resume_point.FILE] = lambda file: save(file, state, "state.npz", calls, step, False, is_exact)
         what = "The element and the trace are" if failure.making else "The trace is"
         return SavedFiles.written(found.path, writers, self._options.dump_dir, what)
 
