@@ -243,6 +243,10 @@ def pipeline():
     ],
 )
 def test_both_cores_give_the_same_records_for_a_program(make_program, options):
+    if options.get("functions") == "op_by_op":
+        # The first recording of Keras's Python in a process has a few more sites, with either core.
+        with eagerdbg.record(**options):
+            make_program()()
     count, in_python = compare_cores(make_program, **options)
     assert count > 100
     if "op_type" not in options and "dtype" not in options:
