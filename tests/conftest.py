@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
@@ -87,3 +88,12 @@ def own_folder_and_no_leftovers(tmp_path, monkeypatch):
 @pytest.fixture
 def debugging():
     eagerdbg.enable_debug_mode()
+
+
+@pytest.fixture
+def scripts_leave_nothing(monkeypatch):
+    """For a test that runs scripts in this process."""
+    for name in "__main__", "__mp_main__":
+        monkeypatch.setitem(sys.modules, name, sys.modules["__main__"])
+    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "path", list(sys.path))

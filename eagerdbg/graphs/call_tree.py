@@ -86,6 +86,13 @@ class CalledFunction:
     def backward(self) -> bool:
         return any(part.own_backward for part in self.walk())
 
+    @property
+    def has_seeded_ops(self) -> bool:
+        return any(node.is_seeded for nodes in self.schedule.random_ops.values() for node in nodes)
+
+    def has_under_xla(self, effect: Effect) -> bool:
+        return any(part.schedule.function.xla and effect in part.schedule.effects for part in self.walk())
+
     @functools.cached_property
     def writes(self) -> dict[int, list[str]]:
         found: dict[int, list[str]] = collections.defaultdict(list)

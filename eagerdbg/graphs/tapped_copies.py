@@ -243,8 +243,8 @@ def why_not_repeatable(top: CalledFunction) -> str | None:
         for planned in top.schedule.all_nodes(Effect.OTHER)
     ):
         return "it calls Python"
-    if any(part.schedule.function.xla and Effect.RANDOM in part.schedule.effects for part in top.walk()):
+    if top.has_under_xla(Effect.RANDOM):
         return "XLA compiles tf.random ops of it that have a state of their own"
-    if any(part.schedule.function.xla and Effect.OTHER in part.schedule.effects for part in top.walk()):
+    if top.has_under_xla(Effect.OTHER):
         return "XLA compiles ops of it that have effects"
     return None

@@ -13,7 +13,6 @@ from eagerdbg._python.patches import Patches
 from eagerdbg._tf.ops import functions, kernels, pause
 from eagerdbg._tf.types import ConcreteFunction, TfFunction, TfTensor
 from eagerdbg.data_mode.compiled import sources
-from eagerdbg.graphs.effects import Effect
 from eagerdbg.guard.step import first_calls
 from eagerdbg.guard.step.training_graph import Role, TrainingGraph
 from eagerdbg.replay.index import ElementIndex, Index, SavedHistory
@@ -165,6 +164,6 @@ class StepFinder(events.Subscriber):
         self._deadline = min(self._deadline, time.monotonic() + _SECONDS_OF_OTHER_STEPS)
         if time.monotonic() > self._deadline:
             self._found(CannotTry(f"after {_SECONDS_OF_OTHER_STEPS:.0f} s, the script has not got to {self.awaited}"))
-        if graph not in self._other_results or Effect.PULLS in graph.top.schedule.effects:
+        if graph not in self._other_results or graph.takes_from_iterator:
             self._other_results[graph] = run(function, tensor_inputs, captured_inputs)
         return self._other_results[graph]

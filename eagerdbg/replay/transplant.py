@@ -26,18 +26,14 @@ from eagerdbg.trace import tags
 from eagerdbg.trace.events import FaultKind
 from eagerdbg.training import variables
 from eagerdbg.training.variables import Snapshot
+from eagerdbg.views import summary
 
-_NAMED = 6
 #: A step may be tried many times.
 _tell = functools.cache(notices.notice)
 
 
 class CannotTry(Exception):
     """The saved input cannot be brought to the script's step. The message says why."""
-
-
-def _listed(texts: Sequence[str]) -> str:
-    return "; ".join(texts[:_NAMED]) + (f"; and {len(texts) - _NAMED} more" if texts[_NAMED:] else "")
 
 
 def _about(value: TfTensor) -> str:
@@ -115,12 +111,13 @@ def with_variables(saved: SavedStep, step: ReplayableStep, trained: Sequence[Han
         if each.trained and "/replica_" not in each.name
     ]
     if misfits[True]:
-        raise UsageError(f"the script's weights no longer match the saved ones: {_listed(misfits[True] + gone)}")
+        raise UsageError(f"the script's weights no longer match the saved ones: {summary.listed(misfits[True] + gone)}")
     unused = [name for name, left in waiting.items() if left and "/replica_" not in name]
     if misfits[False] and unused:
-        doubts.of_a_pass(f"the step has new variables, and not the saved state of {_listed(unused)}")
+        doubts.of_a_pass(f"the step has new variables, and not the saved state of {summary.listed(unused)}")
     if misfits[False] or gone:
-        _tell(f"some variables do not match, and the script's own values are used: {_listed(misfits[False] + gone)}")
+        unmatched = summary.listed(misfits[False] + gone)
+        _tell(f"some variables do not match, and the script's own values are used: {unmatched}")
     return dataclasses.replace(step, state=Snapshot(values))
 
 

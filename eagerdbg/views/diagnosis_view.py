@@ -9,10 +9,13 @@ from eagerdbg.views.output import BAD, DIM, GOOD, ExitCode, Line, Output, Styled
 from eagerdbg.views.summary import count_of, place
 
 
+def where(problem: Problem) -> str:
+    return ("" if problem.stage is None else f"{problem.stage} at ") + place(problem.file, problem.line)
+
+
 def problem_lines(problems: Iterable[Problem]) -> Iterator[Line]:
     for problem in problems:
-        where = ("" if problem.stage is None else f"{problem.stage} at ") + place(problem.file, problem.line)
-        yield [Styled(problem.kind, BAD), f" ({problem.certainty}): {where}"]
+        yield [Styled(problem.kind, BAD), f" ({problem.certainty}): {where(problem)}"]
         yield f"    {problem.message}"
         yield f"    fix: {problem.fix}"
 

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ _CURVE_WIDTH = 40
 _MAX_SAMPLE = 100_000
 _MAX_VALUES = 1000
 _MAX_STRING = 200
+_MAX_LISTED = 6
 
 
 def number(value: float | None) -> str:
@@ -32,6 +33,10 @@ def number(value: float | None) -> str:
 
 def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def listed(texts: Sequence[str]) -> str:
+    return "; ".join(texts[:_MAX_LISTED]) + (f"; and {len(texts) - _MAX_LISTED} more" if texts[_MAX_LISTED:] else "")
 
 
 def duration(seconds: float) -> str:

@@ -1,7 +1,5 @@
 """When a trial of an edited script gives an answer, and when it could not tell. The scripts run in this process."""
 
-import sys
-
 import keras
 import numpy as np
 import pytest
@@ -274,11 +272,7 @@ def run(name, text):
 
 
 @pytest.fixture(autouse=True)
-def scripts_leave_nothing(monkeypatch):
-    for name in "__main__", "__mp_main__":
-        monkeypatch.setitem(sys.modules, name, sys.modules["__main__"])
-    monkeypatch.setattr(sys, "argv", [])
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def scripts_get_little_time(scripts_leave_nothing, monkeypatch):
     monkeypatch.setattr(edited_step, "_SECONDS", 2.0)
 
 

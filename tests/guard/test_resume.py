@@ -69,11 +69,7 @@ SCRIPTS = {
 
 
 @pytest.fixture(autouse=True)
-def scripts_leave_nothing(monkeypatch):
-    for name in "__main__", "__mp_main__":
-        monkeypatch.setitem(sys.modules, name, sys.modules["__main__"])
-    monkeypatch.setattr(sys, "argv", [])
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def errors_leave_nothing(scripts_leave_nothing, monkeypatch):
     monkeypatch.setattr(sys, "excepthook", lambda *_: None)
     yield
     for name in "last_type", "last_value", "last_traceback":

@@ -17,7 +17,7 @@ class RepeatableFunction:
 
     def __init__(self, graph: TrainingGraph, max_bytes: int, with_loss: bool, obstacle: str | None = None) -> None:
         top = graph.top
-        self._is_seeded = any(node.is_seeded for each in top.schedule.random_ops.values() for node in each)
+        self._is_seeded = top.has_seeded_ops
         # A copy has kernels of its own, which would draw the first numbers over again.
         obstacle = _RAN_BEFORE if self._is_seeded and graph.ran_unseen else obstacle
         may_copy = obstacle is None

@@ -41,19 +41,9 @@ from eagerdbg.views import summary
 
 __tracebackhide__ = True
 
-_NAMED = 6
-
-
-def _listed(texts: Sequence[str]) -> str:
-    return "; ".join(texts[:_NAMED]) + (f"; and {len(texts) - _NAMED} more" if texts[_NAMED:] else "")
-
 
 def _why_it_has_to_run(graph: TrainingGraph) -> str | None:
-    schedule = graph.top.schedule
-    is_random_under_xla = any(
-        part.schedule.function.xla and Effect.RANDOM in part.schedule.effects for part in graph.top.walk()
-    )
-    if is_random_under_xla or any(node.is_seeded for nodes in schedule.random_ops.values() for node in nodes):
+    if graph.top.has_seeded_ops or graph.top.has_under_xla(Effect.RANDOM):
         return "its seeded tf.random ops have a state that can be reached in no other way"
     return "other code applies its gradients" if graph.role is not Role.UPDATES else None
 
@@ -119,7 +109,7 @@ class CatchUp:
         if misfits:
             run = summary.run_place(self._folder)
             raise CannotResume(
-                f"cannot resume, as the script's variables no longer match those of {run}: {_listed(misfits)}"
+                f"cannot resume, as the script's variables no longer match those of {run}: {summary.listed(misfits)}"
             )
 
     def _check_weights(self, weights: Sequence[Handle]) -> None:
@@ -155,7 +145,7 @@ class CatchUp:
         gone = [name for name in saved.files if name not in own]
         self._refuse(misfits and misfits + [f"{name} is gone" for name in gone])
         if gone:
-            notices.notice(f"the script's step no longer has {_listed(gone)}")
+            notices.notice(f"the script's step no longer has {summary.listed(gone)}")
         return Snapshot(values)
 
     def _arrive(self) -> None:
@@ -179,7 +169,7 @@ class CatchUp:
         lost += ["what the program has computed from the weights in earlier steps"] * self._has_used_weights
         lost += ["seeds and counts that the step had moved on when its input failed"] * (not point.is_exact)
         if lost:
-            notices.notice(f"not restored: {_listed(lost)}")
+            notices.notice(f"not restored: {summary.listed(lost)}")
         if (first := session.progress.first_step) is not None and first != point.first_step:
             notices.notice(
                 f"not restored: the place in the data, as that run began at step {point.first_step}, and not {first}"
@@ -200,8 +190,7 @@ class CatchUp:
     def _is_due(self, step: int) -> bool:
         """A script that loads a checkpoint of its own may now begin later than its first run did."""
         progress = self._session.progress
-        if progress.first_step is None:
-            progress.first_step = step
+        progress.note_step(step)
         if progress.first_step != self._point.first_step:
             return step >= self._point.step
         return progress.calls >= self._point.calls

@@ -17,7 +17,6 @@ from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
 from eagerdbg.data_mode.compiled import sources, workload
 from eagerdbg.data_mode.pipeline.unseen import unseen
 from eagerdbg.graphs.call_tree import CalledFunction
-from eagerdbg.graphs.effects import Effect
 from eagerdbg.guard.capture.window import OWN_LOSS, Call, Watched, Window
 from eagerdbg.guard.entry.session import Session
 from eagerdbg.guard.history.step_log import Series, Stamp
@@ -34,8 +33,6 @@ from eagerdbg.training.variables import Snapshot
 __tracebackhide__ = True
 
 _CALLS_CHECKED_AFTER_A_WRITE = 3
-#: From so many seconds, it costs nothing to count a pipeline's elements before a step.
-_SLOW_STEP = 0.02
 _OPENS_ITERATOR = "the tf.function loops over the dataset itself, and would start over"
 _NOT_SKIPPED = (
     "eagerdbg: an error is skipped only in an op of a step that is a call of its own, and has gone well before"
@@ -182,16 +179,16 @@ class CompiledSteps:
         if window.has_writes or not watched.calls or watched.given_settings:
             series.settings = session.settings.values(positions, inputs)
         if not watched.calls:
-            series.has_wait = Effect.PULLS not in graph.top.schedule.effects
+            series.has_wait = not graph.takes_from_iterator
             progress = session.progress
-            progress.first_step = number if progress.first_step is None else progress.first_step
+            progress.note_step(number)
             progress.uses(progress.model(inputs[at] for at in graph.trained), [inputs[at] for at in graph.variables])
             if graph.counter is not None:
                 session.settings.follow_schedule(series, inputs[graph.counter], number)
 
     def _begin(self, graph: TrainingGraph) -> None:
         log = self._log
-        if not self._series.has_wait and log.recent and log.recent[-1][0] > _SLOW_STEP:
+        if not self._series.has_wait and log.is_slow:
             with unseen():
                 log.delivered = workload.delivered()
         log.calling = graph

@@ -81,7 +81,7 @@ class EagerLoop:
         session = self._session
         progress = session.progress
         progress.calls += 1
-        progress.first_step = number if progress.first_step is None else progress.first_step
+        progress.note_step(number)
         handles = [handle for handle, _ in step.state.values.values()]
         progress.uses(progress.model(filter(session.health.is_trained, handles)), handles)
         series = session.log.series(key)

@@ -24,10 +24,10 @@ from eagerdbg.trace.history import MarkKind
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.status import State, Status
 from eagerdbg.training.step_numbers import StepNumbers
-from eagerdbg.views import summary
+from eagerdbg.views import diagnosis_view, summary
 
 #: It looks often while steps are slow, to see what they wait for, and seldom where it would show in their time.
-_OFTEN, _SELDOM, _SLOW_STEP = 0.07, 0.5, 0.02
+_OFTEN, _SELDOM = 0.07, 0.5
 #: From so many seconds without a step, it knows what to say on a signal.
 _IDLE = 1.5
 #: Reading the whole history gets this share of the time.
@@ -51,7 +51,7 @@ class Monitor:
         self._of_curves: list[Problem] = []
         self._told: set[object] = set()
         self._wait: Wait | None = None
-        self._is_on = self._is_stalled = self._is_ending = self._is_news = False
+        self._is_on = self._is_stalled = self._is_news = False
         self._status_due = self._curves_due = 0.0
         self._pid = os.getpid()
         self._started = psutil.Process().create_time()
@@ -95,9 +95,7 @@ class Monitor:
     def _tell(self, problem: Problem) -> None:
         if (key := (problem.kind, problem.file, problem.line, problem.fix)) not in self._told:
             self._told.add(key)
-            where = ("" if problem.stage is None else f"{problem.stage} at ") + summary.place(
-                problem.file, problem.line
-            )
+            where = diagnosis_view.where(problem)
             notices.notice(f"{problem.kind}: {where}: {problem.message}; fix: {problem.fix}")
 
     def _found(self, *problems: Problem | None) -> None:
@@ -162,8 +160,8 @@ class Monitor:
             self._signals.release_termination(has_come=signal.SIGTERM in numbers)
 
     def _run(self) -> None:
-        while not self._is_ending:
-            is_slow = bool(self._log.recent) and self._log.recent[-1][0] > _SLOW_STEP and not self._is_stalled
+        while self._is_on:
+            is_slow = self._log.is_slow and not self._is_stalled
             self._heard(self._signals.wait(_OFTEN if is_slow else _SELDOM))
             try:
                 # Our first op would start TensorFlow's runtime, whose devices the program may not have set up yet.
@@ -180,7 +178,6 @@ class Monitor:
         if not self._is_on or os.getpid() != self._pid:
             return
         self._is_on = False
-        self._is_ending = True
         if self._thread is not None:
             self._signals.wake()
             self._thread.join()

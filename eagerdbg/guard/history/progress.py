@@ -27,6 +27,10 @@ class Progress:
         self._models: dict[frozenset[int], int] = {}
         self._recent = collections.OrderedDict[object, list[weakref.ref[Handle]]]()
 
+    def note_step(self, number: int) -> None:
+        if self.first_step is None:
+            self.first_step = number
+
     def model(self, weights: Iterable[Handle]) -> int:
         """The number of a set of weights, in the order in which the program has first trained them."""
         return self._models.setdefault(frozenset(map(tensors.id_of, weights)), len(self._models))

@@ -73,6 +73,8 @@ class Settings:
 
     def about_to_write(self, handles: Sequence[Handle], step: int) -> None:
         known = self._log.latest.settings if self._log.latest else {}
+        if not known:
+            return
         for handle in handles:
             name = _name(handle)
             if history.SETTING + name in known and self._setters.get(id(handle)) != (line := frames.user_line()):

@@ -12,7 +12,6 @@ from eagerdbg._python import frames
 from eagerdbg.data_mode.compiled import workload
 from eagerdbg.data_mode.compiled.pipelines import Pipeline, registry
 from eagerdbg.data_mode.compiled.workload import Busy
-from eagerdbg.graphs.effects import Effect
 from eagerdbg.guard.history.step_log import StepLog
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Source
@@ -172,7 +171,7 @@ class Stalls:
             stuck = self._for_input(frame, since_batch, seen) if since_batch > 1 else None
             return stuck if stuck and stuck.is_stall else self._for_validation(validation, frame)
         is_pulling = log.thread in registry.pulling
-        may_pull = is_pulling or (graph is not None and Effect.PULLS in graph.top.schedule.effects)
+        may_pull = is_pulling or (graph is not None and graph.takes_from_iterator)
         is_training = log.last_end is None or graph is not None or self._is_in_training_loop(stack)
         if may_pull and is_training and (found := self._for_input(frame, idle, seen)):
             return found

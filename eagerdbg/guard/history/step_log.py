@@ -24,6 +24,7 @@ from eagerdbg.trace.records import Array
 _SECONDS_BETWEEN_MEMORY_READINGS = 0.02
 _STEPS_BETWEEN_SIZES = 20
 _RECENT = 200
+_SLOW_STEP_SECONDS = 0.02
 
 
 @dataclass(eq=False)
@@ -75,6 +76,11 @@ class StepLog:
         self.held: Callable[[], int] = int
         #: For a slow step that takes its batch itself: how many elements had come out before it.
         self.delivered = -1
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether the last step took so long that a look at the pipelines costs nothing beside it."""
+        return bool(self.recent) and self.recent[-1][0] > _SLOW_STEP_SECONDS
 
     def series(self, key: object) -> Series:
         """`key` is what counts its steps."""

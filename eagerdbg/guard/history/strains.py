@@ -13,7 +13,6 @@ from eagerdbg.analysis.checks.places import problem
 from eagerdbg.data_mode.compiled import workload
 from eagerdbg.data_mode.compiled.pipelines import Pipeline, registry
 from eagerdbg.data_mode.compiled.workload import Busy
-from eagerdbg.graphs.effects import Effect
 from eagerdbg.guard.history.step_log import StepLog
 from eagerdbg.trace.problem import Problem
 from eagerdbg.views import summary
@@ -53,7 +52,7 @@ class InputWaits:
             return True
         graph = log.calling
         # A step that takes its batch itself has not got it while no element has come out since the last one.
-        takes_batch = graph is not None and Effect.PULLS in graph.top.schedule.effects and graph.has_run
+        takes_batch = graph is not None and graph.takes_from_iterator and graph.has_run
         return takes_batch and workload.delivered() == log.delivered
 
     def look(self) -> Problem | None:

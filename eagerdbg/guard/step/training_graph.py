@@ -108,6 +108,10 @@ class TrainingGraph:
         return self.has_inner_steps or self.has_unparted_steps
 
     @property
+    def takes_from_iterator(self) -> bool:
+        return Effect.PULLS in self.top.schedule.effects
+
+    @property
     def opens_iterators(self) -> bool:
         """Whether it goes through a dataset from its start in each call, rather than taking from an iterator."""
         schedule = self.top.schedule
