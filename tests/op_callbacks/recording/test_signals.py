@@ -112,5 +112,7 @@ def test_without_a_handler_the_process_dies_of_the_signal_and_leaves_its_trace()
     )
     assert python("-m", "eagerdbg", "run", script).returncode == -signal.SIGTERM
     trace = eagerdbg.load()
-    assert (trace.damage, {op.type for op in trace.ops}) == ([], {"Fill", "Tanh"})
+    assert {op.type for op in trace.ops} == {"Fill", "Tanh"}
+    # Linux ends a write at the next page when a fatal signal comes, so the record under way may be cut.
+    assert [damage for damage in trace.damage if not damage.endswith("all before it was read")] == []
     assert command("why").status == 3
