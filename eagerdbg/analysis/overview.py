@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eagerdbg.trace import events, layout, query, tail
+from eagerdbg.trace.sites import BETWEEN_STEPS
 from eagerdbg.trace.trace import Trace
 
 
@@ -193,6 +194,36 @@ def unobserved(trace: Trace, besides: Collection[GapKind] = ()) -> Gap | None:
     return None
 
 
+def removed_races(trace: Trace) -> list[str]:
+    """A sentence for each way in which runs of the program can differ, though its recordings do not."""
+    sentences = [
+        f"{race.stage} at {race.place[0]}:{race.place[1]} {race.describe()}; the recording ran its calls one by one"
+        for race in query.events(trace, events.RaceRemoved)
+    ]
+    return list(dict.fromkeys(sentences))
+
+
+def step_after_training(trace: Trace) -> int | None:
+    """The number that ops have if they ran after the last step, as the count goes up when a step ends.
+
+    None if no op did, or if the last ops may be a step of their own.
+    """
+    steps = query.column(trace, "step")
+    if not len(steps) or steps.min() == steps.max():
+        return None
+    last = int(steps.max())
+    if any(end.step > last for end in query.events(trace, events.End)):
+        return None
+    trained = {backward.step for backward in query.all_backward_passes(trace) if backward.source_gradients}
+    if last in trained:
+        return None
+    outside = query.select(trace, lambda site: site.stem.startswith(BETWEEN_STEPS), steps=last)
+    if state(trace) is State.FINISHED:
+        return last if trained or len(outside) else None
+    # The run may have stopped in the middle of a step, unless `fit` was between two.
+    return last if len(outside) and outside[-1] == len(steps) - 1 else None
+
+
 class Overview:
     """Its attributes are keys of `info --json`."""
 
@@ -203,7 +234,9 @@ class Overview:
         times = query.column(trace, "time")
         bad = query.select(trace, flags=layout.NON_FINITE)
         self.ops = len(trace.ops)
-        self.steps = tuple(np.unique(query.column(trace, "step")).tolist())
+        self.step_after_training = step_after_training(trace)
+        numbers = np.unique(query.column(trace, "step")).tolist()
+        self.steps = tuple(step for step in numbers if step != self.step_after_training)
         self.seconds = float(np.ptp(times)) if len(times) else 0.0
         self.op_types = types.most_common()
         self.threads = sorted({site.thread for site in query.sites(trace) if site.thread})

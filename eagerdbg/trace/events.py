@@ -64,6 +64,8 @@ class Run(Event, kind="run"):
     diagnosable: bool = False
     #: The same for `IndexOutOfRange`.
     checks_indices: bool = False
+    #: The same for `RaceRemoved`.
+    notes_races: bool = False
     #: Whether it stands for a run under the guard, and so has no ops.
     guarded: bool = False
 
@@ -109,6 +111,33 @@ class StageBuilt(Event, kind="stage"):
 class StageCounts(Event, kind="counts"):
     #: For each stage: its id, then its calls, reads, deliveries and seconds since the last such event.
     added: Sequence[tuple[int, int, int, int, float]]
+
+
+class RaceKind(enum.StrEnum):
+    #: For the numbers of one generator.
+    RANDOM = enum.auto()
+    #: For a place in the order of the elements.
+    ORDER = enum.auto()
+
+
+class RaceRemoved(Event, kind="race"):
+    """The parallel calls of a stage race in the program, and debug mode has run them one after the other."""
+
+    how: RaceKind
+    stage: str
+    place: Place
+    #: Of a race for random numbers: the op that draws, and whether the program has set a seed.
+    op_type: str | None = None
+    is_seeded: bool = False
+
+    def describe(self) -> str:
+        """What the stage does, to follow its name."""
+        if self.how is RaceKind.ORDER:
+            return "gives its elements as they are ready (deterministic=False), so their order changes from run to run"
+        return (
+            f"draws random numbers from shared state ({self.op_type}) in parallel calls, so which element "
+            "gets which number changes from run to run, even with a seed"
+        )
 
 
 class ElementSeen(Event, kind="element"):
@@ -388,6 +417,8 @@ class MismatchKind(enum.StrEnum):
     #: An op raises by itself, and the compiled function does not.
     RAISES = enum.auto()
     OTHER_DRAWS = enum.auto()
+    #: Both are finite, and they differ by far more than rounding.
+    OTHER_NUMBERS = enum.auto()
 
 
 class Mismatch(Event, kind="mismatch"):
@@ -403,6 +434,11 @@ class Mismatch(Event, kind="mismatch"):
     #: The serial numbers of that op, and of the call that has the compiled results. The recorder fills these in.
     op: int | None = None
     call: int | None = None
+    #: For `OTHER_NUMBERS`, the two values that are furthest apart in what it gave: op by op, then compiled.
+    values: tuple[float, float] | None = None
+
+    def without_values(self) -> Self:
+        return dataclasses.replace(self, values=None)
 
     def describe(self, op_name: str | None = None) -> str:
         compiled = f"{self.function} is compiled{' by XLA' if self.xla else ''}"
@@ -412,6 +448,10 @@ class Mismatch(Event, kind="mismatch"):
                 return f"{op} is NaN or infinite when {compiled}, and finite when it is run op by op"
             case MismatchKind.COMPILED_FINITE:
                 return f"{op} is finite when {compiled}, and NaN or infinite when it is run op by op"
+            case MismatchKind.OTHER_NUMBERS:
+                where = f", first at {op}" if op_name or self.op_type else ""
+                how = "under XLA" if self.xla else "when it is compiled"
+                return f"{self.function} gives other numbers {how} than op by op{where}"
             case MismatchKind.RAISES:
                 return f"{op} raises when it is run by itself, and goes on when {compiled}"
         return f"the random ops draw other numbers when {compiled} than those that the trace has"

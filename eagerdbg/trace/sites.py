@@ -11,6 +11,9 @@ from eagerdbg.trace.records import Phase
 DECODERS = frozenset("DecodeAndCropJpeg DecodeGif DecodeImage DecodeJpeg DecodePng".split())
 #: Goes before the names of the ops of a backward pass.
 BACKWARD_SCOPE = "gradient_tape/"
+#: Goes before the names of the ops that `fit` runs between training steps, such as those of validation.
+#: Their counts would otherwise shift the names in the step that follows.
+BETWEEN_STEPS = "between_steps/"
 
 
 def scope_of(name: str) -> str:

@@ -4,11 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg.trace.sites import BETWEEN_STEPS as BETWEEN_STEPS
 from eagerdbg.training import events, function_adapter, keras_adapter
-
-#: Goes before the names of the ops that `fit` runs between training steps, such as those of validation.
-#: Their counts would otherwise shift the names in the step that follows.
-BETWEEN_STEPS = "between_steps/"
 
 
 class StepCounter(events.Subscriber):

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,20 @@ from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import places
 from eagerdbg.analysis.notes import GRADIENT_NOTES, Note
 from eagerdbg.analysis.op_types import DELIVERIES
-from eagerdbg.analysis.why.finding import Finding, batch_role, built_at_code, origin_only_saw_it, stage_code
+from eagerdbg.analysis.why.finding import (
+    Finding,
+    batch_role,
+    built_at_code,
+    loss_on_path,
+    origin_only_saw_it,
+    stage_code,
+)
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.views import diagnosis_view, summary
 from eagerdbg.views.output import BAD, DIM, GOOD, NAME, ExitCode, Line, Output, Styled, labelled
 
-_PATH_LINES = 7
+_PATH_ENDS = 3
 _INPUTS_SHOWN = 4
 _FEW_VALUES = 8
 _LAYER_UNKNOWN = "its line is not known: it was created before eagerdbg was on, or another layer has its name"
@@ -45,20 +53,54 @@ def _where_it_broke(op: Op) -> str | None:
     return f"at {list(place)}: {op.type}({given}) = {output[place]}"
 
 
-def stretches(finding: Finding) -> list[list[Op]]:
-    """The path, cut wherever it enters another line, layer or step."""
-    groups = itertools.groupby(finding.path, lambda op: (op.file, op.line, op.name.rpartition("/")[0], op.step))
-    return [list(group) for _, group in groups]
+@dataclass(frozen=True)
+class Stretch:
+    """Ops that follow each other on a path."""
+
+    ops: list[Op]
+    #: How many places it stands for. Those that are left out of a long path share one stretch.
+    places: int = 1
+    gives_loss: bool = False
+
+
+def stretches(finding: Finding, ends: int) -> list[Stretch]:
+    """The path, cut wherever it enters another line, layer or step.
+
+    Only the loss, and this many places at each end, are sure to have a stretch of their own.
+    """
+    loss = loss_on_path(finding)
+    places = []
+    for _, group in itertools.groupby(finding.path, lambda op: (op.file, op.line, op.name.rpartition("/")[0], op.step)):
+        ops = list(group)
+        places.append(Stretch(ops, gives_loss=loss is not None and any(op.index == loss.index for op in ops)))
+    found: list[Stretch] = []
+    left_out: list[Op] = []
+    count = 0
+    for position, place in enumerate(places):
+        if ends <= position < len(places) - ends and not place.gives_loss:
+            left_out += place.ops
+            count += 1
+            continue
+        if left_out:
+            found.append(Stretch(left_out, count))
+            left_out = []
+            count = 0
+        found.append(place)
+    return found
 
 
 def _path(finding: Finding) -> list[Line]:
     lines: list[Line] = []
-    for first, *rest in stretches(finding):
+    for stretch in stretches(finding, _PATH_ENDS):
+        if stretch.places > 1:
+            lines.append(Styled(f"... {stretch.places} more places", DIM))
+            continue
+        first, *rest = stretch.ops
         more = f" and {len(rest)} more" if rest else ""
+        loss = " (the loss)" if stretch.gives_loss else ""
         step = f", step {first.step}" if first.step != finding.path[0].step else ""
-        lines.append([Styled(first.name, NAME), more, Styled(f"  {summary.place(first.file, first.line)}{step}", DIM)])
-    if len(lines) > _PATH_LINES:
-        lines[3:-3] = [Styled(f"... {len(lines) - 6} more places", DIM)]
+        place = Styled(f"  {summary.place(first.file, first.line)}{step}", DIM)
+        lines.append([Styled(first.name, NAME), more, loss, place])
     return lines
 
 
@@ -72,9 +114,7 @@ def _elements(finding: Finding) -> list[Line]:
     place = f"  ({'rows' if len(finding.rows) > 1 else 'row'} {rows} of the batch)" if rows else ""
     part = f"the fault is in {finding.part}" if finding.part else ""
     if finding.sources:
-        others = [source for source in finding.batch if source not in finding.sources]
-        beside = Styled(f"with {tags.describe(others, 3)}", DIM) if others else ""
-        return [[Styled(tags.describe(finding.sources, 3), BAD), place], part, beside]
+        return [[Styled(tags.describe(finding.sources, 3), BAD), place], part]
     if finding.suspects:
         return [["none could be singled out; suspects: ", Styled(tags.describe(finding.suspects, 3), DIM), place], part]
     if batch_role(finding) == "whole" and finding.batch:

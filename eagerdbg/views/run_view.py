@@ -14,11 +14,20 @@ from eagerdbg.views.output import HEADING, Line, Output, Styled
 _RUNS_SHOWN = 10
 
 
+def _steps(about: overview.Overview) -> str:
+    steps = about.steps
+    if not steps:
+        return ""
+    text = f"{len(steps):,} ({steps[0]} to {steps[-1]})" if len(steps) > 1 else f"1 (step {steps[0]})"
+    if about.step_after_training is not None:
+        text += f"; ops that ran afterwards have the number {about.step_after_training}"
+    return text
+
+
 def facts(trace: Trace, about: overview.Overview) -> dict[str, str]:
     run = query.run(trace)
     error = overview.ending(trace)
     state = overview.state(trace)
-    steps = about.steps
     first = about.first_non_finite
     known = {
         "trace": summary.run_place(trace.path),
@@ -27,7 +36,7 @@ def facts(trace: Trace, about: overview.Overview) -> dict[str, str]:
         "TensorFlow": run.tensorflow,
         "state": f"{state}: {error.type}: {error.message[:200]}" if error else state,
         "ops": f"{about.ops:,} in {about.seconds:,.1f} s",
-        "steps": f"{len(steps):,} ({steps[0]} to {steps[-1]})" if len(steps) > 1 else steps and f"1 (step {steps[0]})",
+        "steps": _steps(about),
         "most run": ", ".join(f"{name} {count:,}" for name, count in about.op_types[:5]),
         "workers": ", ".join(trace.workers),
         "threads": ", ".join(about.threads[:8]),

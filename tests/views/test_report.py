@@ -149,6 +149,137 @@ def test_back_returns_to_the_earlier_search_and_op(opened, nan_run):
     expect(page.locator("#rows [aria-current]")).to_contain_text("Assign")
 
 
+def test_the_finding_has_one_input_a_path_through_the_loss_and_the_steps_that_ran(opened, nan_run):
+    for flags in [], ["--no-values"]:
+        page = opened(nan_run, *flags)
+        expect(page.locator(".lead dd > div")).to_have_count(1)
+        expect(page.locator(".lead")).to_contain_text(re.compile(r"row 5 of from_tensor_slices at \S+ +\(row 1 of"))
+        boxes = r"origin.*\d ops?dense.*lossmse.*backward ops?mse.*backward ops?dense.*damagevariable model/dense/"
+        expect(page.locator(".path")).to_contain_text(re.compile(boxes, re.DOTALL))
+        expect(page.locator("#run")).to_contain_text("steps4 (0 to 3)")
+    expect(page.locator(".axis")).to_have_text("step 0after 3")
+    page.locator(".box.loss").click()
+    expect(page.locator("#op h3")).to_contain_text("compile_loss/mse/")
+
+
+def test_a_search_takes_what_people_type_and_says_why_it_finds_nothing(opened, nan_run):
+    page, ops = opened(nan_run), eagerdbg.load(nan_run).ops
+    in_step = [op for op in ops if op.step == 3]
+    in_model = [op for op in ops if op.name.removeprefix("gradient_tape/").startswith("model/")]
+    in_dense = [op for op in in_model if "model/dense/" in op.name]
+    meant = {
+        ("step:3", "step: 3", "Step:3", "STEP = 3", "step 3", "step:3 - 3", 'step:"3"'): in_step,
+        ("layer:model/dense", 'layer:"model/dense"', "Layer: Dense", "layer:'model/dense/'", 'layer:"den'): in_dense,
+        ('layer:"model"', "layer:model"): in_model,
+        ('layer:"model/dense" step:3 "dense/"',): [op for op in in_dense if op.step == 3],
+        ("standardize/RealDiv_1:0 step:2",): [eagerdbg.why(nan_run).origin],
+    }
+    for queries, wanted in meant.items():
+        for query in queries:
+            page.locator("#search").fill(query)
+            assert page.locator("#rows a").all_text_contents() == [op.name for op in wanted], query
+    hints = {
+        "matmul zebra": "No op matches “zebra”.",
+        "step:last": "Write step:3",
+        "type:MatMul": "Only step: and layer: are keys",
+        "layer:conv": "has the names of the layers",
+        "step:3 layer:standardize matmul": f"all of these: “step:3” has {len(in_step)}, ",
+    }
+    for query, hint in hints.items():
+        page.locator("#search").fill(query)
+        expect(page.locator("#hint")).to_contain_text(hint)
+    page.locator("#search").fill("")
+    expect(page.locator("#hint")).to_be_empty()
+
+
+def test_an_address_opens_the_same_view_in_a_new_tab(opened, nan_run):
+    def view(tab):
+        boxes = [box.is_checked() for box in tab.locator(".controls [type=checkbox]").all()]
+        return tab.locator("#search").input_value(), boxes, tab.locator("#rows, #op h3").all_text_contents()
+
+    def view_in_new_tab(address):
+        tab = page.context.new_page()
+        tab.goto(address)
+        expect(tab.locator("#ops")).to_be_in_viewport()
+        found = view(tab)
+        tab.close()
+        return found
+
+    page = opened(nan_run)
+    page.locator("#search").fill('layer:"model/dense" step:2')
+    page.locator("#only-bad").check()
+    assert view_in_new_tab(page.evaluate("location.href")) == view(page)
+    link = page.locator("#rows a").nth(1)
+    target = link.evaluate("link => link.href")
+    link.click()
+    expect(page.locator("#op h3")).to_have_text("model/dense/BiasAdd_0")
+    assert view_in_new_tab(target) == view(page)
+    page.locator("#op .tensor a").first.click()
+    expect(page.locator("#op h3")).to_have_text("model/dense/MatMul_0")
+    assert view_in_new_tab(page.evaluate("location.href")) == view(page)
+    assert view(page)[:2] == ('layer:"model/dense" step:2', [True, False])
+
+
+def test_the_right_arrow_opens_the_op_of_the_row_that_has_the_focus(opened, nan_run):
+    page = opened(nan_run)
+    page.locator("#search").fill("layer:dense step:1 forward")
+    names = page.locator("#rows a").all_text_contents()
+    for name in names[:3]:
+        for key in "ArrowDown", "ArrowRight":
+            page.keyboard.press(key)
+        expect(page.locator("#op h3")).to_have_text(name)
+        expect(page.locator("#op")).to_be_focused()
+        page.keyboard.press("ArrowLeft")
+        expect(page.locator("#rows a:focus")).to_have_text(name)
+    page.evaluate("history.back()")
+    expect(page.locator("#op h3")).to_have_text(names[1])
+
+
+def test_each_press_for_more_adds_rows_and_keeps_the_focus_in_the_list(opened):
+    with eagerdbg.record():
+        for _ in range(900):
+            tf.abs(1.0)
+    page = opened()
+    page.evaluate("location.hash = '#op-650'")
+    expect(page.locator("#matches")).to_have_text("551 to 750 of 900 ops")
+    page.locator("#rows a").first.focus()
+    page.keyboard.press("ArrowUp")
+    expect(page.locator("#rows a:focus")).to_have_text("Abs_549")
+    for rows, focused in ("351 to 900 of 900 ops", "Abs_750"), ("900 ops", "Abs_349"):
+        page.get_by_role("button", name="Show more").click()
+        expect(page.locator("#matches")).to_have_text(rows)
+        expect(page.locator("#rows a:focus")).to_have_text(focused)
+        expect(page.locator("#rows a:focus")).to_be_in_viewport()
+    expect(page.locator(".list button:visible")).to_have_count(0)
+
+
+#: The parts of names, between slashes, that lie on two lines or beyond the window.
+BROKEN_NAMES = """() => {
+  const broken = [];
+  for (const name of document.querySelectorAll("#rows a, #op h3, .box .title, .layers th a, .ends")) {
+    const texts = document.createTreeWalker(name, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode()) {
+      for (const { 0: word, index } of texts.currentNode.data.matchAll(/\\w+/g)) {
+        const range = new Range();
+        range.setStart(texts.currentNode, index);
+        range.setEnd(texts.currentNode, index + word.length);
+        const { right, height } = range.getBoundingClientRect();
+        if (right > innerWidth || height > 1.8 * parseFloat(getComputedStyle(name).fontSize)) broken.push(word);
+      }
+    }
+  }
+  return broken;
+}"""
+
+
+@pytest.mark.parametrize("width", [360, 920])
+def test_names_stay_whole_in_a_narrow_window(opened, nan_run, width):
+    page = opened(nan_run, viewport={"width": width, "height": 800})
+    assert page.evaluate(BROKEN_NAMES) == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator(".list").evaluate("list => list.scrollWidth <= list.clientWidth")
+
+
 def test_no_cell_of_a_summarized_run_leads_to_nothing(opened, monkeypatch):
     monkeypatch.setattr(op_table, "_OP_BYTES", 20_000)
     with eagerdbg.record() as run:

@@ -28,6 +28,7 @@ class ProblemKind(enum.StrEnum):
     ZIP_OUT_OF_STEP = enum.auto()
     ORDER_CHANGES = enum.auto()
     FROZEN_SHUFFLE = enum.auto()
+    PARALLEL_RANDOM = enum.auto()
     ENDLESS_CACHE = enum.auto()
     RAN_OUT_OF_DATA = enum.auto()
     STARVED = enum.auto()

@@ -1,6 +1,7 @@
 """The answer of `why`."""
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -67,6 +68,8 @@ class Finding(Displayed):
     stage_at: Place | None = None
     #: Where no op is to blame: what `diagnose` finds.
     problems: tuple[Problem, ...] = field(default=(), repr=False)
+    #: The op on the path that gave the loss, if the path goes on from there to a weight.
+    _loss: Op | None = field(default=None, repr=False, compare=False)
     _built_at_code: str = field(default="", repr=False)
     _stage_code: str = field(default="", repr=False)
     _batch_role: BatchRole = field(default="one_of", repr=False)
@@ -116,6 +119,15 @@ def with_note(finding: Finding, note: Note) -> Finding:
     return dataclasses.replace(finding, notes=(*finding.notes, note))
 
 
+def with_path(finding: Finding, ops: Iterable[Op], loss: Op) -> Finding:
+    """Gives it a path that goes through this op, which gave the loss."""
+    return dataclasses.replace(finding, path=tuple(ops), _loss=loss)
+
+
+def loss_on_path(finding: Finding) -> Op | None:
+    return finding._loss
+
+
 def gap_of(finding: Finding) -> Gap | None:
     return finding._gap
 
@@ -157,6 +169,7 @@ def placed_as(finding: Finding, **told: Any) -> Finding:
         file=finding.file,
         line=finding.line,
         path=finding.path,
+        _loss=finding._loss,
         damage=finding.damage,
         rows=finding.rows,
         proved=finding.proved,

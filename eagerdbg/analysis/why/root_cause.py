@@ -12,7 +12,7 @@ from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.notes import Note, NoteKind
 from eagerdbg.analysis.overview import Gap, GapKind
 from eagerdbg.analysis.values import is_bad
-from eagerdbg.analysis.why import damage, failures, guard_faults, mismatches, results, skipped_updates
+from eagerdbg.analysis.why import damage, failures, guard_faults, mismatches, results, skipped_updates, through_loss
 from eagerdbg.analysis.why.explanation import explain
 from eagerdbg.analysis.why.finding import (
     Finding,
@@ -23,6 +23,7 @@ from eagerdbg.analysis.why.finding import (
     not_all_observed,
     origin_only_saw_it,
     with_note,
+    with_path,
 )
 from eagerdbg.analysis.why.origins import FaultOrigin, OriginKind, OriginSearch
 from eagerdbg.errors import EagerdbgError, TraceError, UsageError
@@ -56,7 +57,7 @@ def _from_tensor(trace: Trace, tensor: Tensor | str) -> Finding:
     if not isinstance(tensor, Tensor):
         raise UsageError(f"tensor must be a tensor of the trace or its name, not {tensor!r}")
     if origin := OriginSearch(trace).origin(tensor, any_will_do=True):
-        return explain(trace, origin, tensor)
+        return through_loss.rerouted(trace, explain(trace, origin, tensor))
     if tensor.health is None:
         return Finding("unknown", f"the trace has no statistics for {tensor.name}", fix="record with --mode health")
     if name is None:
@@ -90,15 +91,14 @@ class _Inquiry:
     def _of_weights(self, weight: Tensor, origin: FaultOrigin) -> Finding:
         """Where a gradient fails only because its forward op has, the loss shows the better origin."""
         op = origin.hop.op
-        targets = damage.in_targets(self._trace) if op.phase == "backward" else ()
-        losses = list(itertools.takewhile(lambda loss: loss.op.index < op.index, targets))
-        for _, earlier in self._harms(loss for loss in losses[-1:] if loss.op.step == op.step):
+        loss = through_loss.loss_before(self._trace, op) if op.phase == "backward" else None
+        for reached, earlier in self._harms([loss] if loss else []):
             if any(
                 passed == op.forward or (passed.file, passed.line) == (op.file, op.line) for passed in earlier.path()
             ):
                 finding = explain(self._trace, earlier, weight)
-                return dataclasses.replace(finding, path=(*finding.path, *origin.path()))
-        return explain(self._trace, origin, weight)
+                return with_path(finding, (*finding.path, *origin.path()), reached.op)
+        return through_loss.rerouted(self._trace, explain(self._trace, origin, weight))
 
     def _with_lesser(self, finding: Finding, lesser: Iterable[Harm | None]) -> Finding:
         """Notes damage that came first, from elsewhere."""

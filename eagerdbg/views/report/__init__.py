@@ -65,6 +65,7 @@ def render(trace: Trace, tensor: str | None, with_values: bool) -> Report:
         path=answer.path(finding, table.kept),
         history=whole and charts.charts(whole, with_values),
         health=health,
+        step_after_training=about.step_after_training,
         layer_map=layer_map.layer_map(health) if query.has_statistics(trace) or about.failed_ops else None,
         pipelines=diagram.diagram(trace, shown),
         files=listings.files(trace, finding, table.kept, whole=with_values),

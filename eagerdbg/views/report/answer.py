@@ -1,20 +1,22 @@
 """Lays out the way from a finding's origin to its damage."""
 
+import dataclasses
 from collections.abc import Container
 from dataclasses import dataclass
 
-from eagerdbg.analysis.why.finding import Finding, origin_only_saw_it
+from eagerdbg.analysis.why.finding import Finding, loss_on_path, origin_only_saw_it
 from eagerdbg.trace import tags
 from eagerdbg.trace.records import Op
 from eagerdbg.trace.sites import scope_of
 from eagerdbg.views import finding_view, summary
+from eagerdbg.views.finding_view import Stretch
 
-_MAX_BOXES = 8
+_PATH_ENDS = 5
 
 
 @dataclass(frozen=True)
 class Box:
-    #: "input", "origin", "through", "gap" or "damage".
+    #: "input", "origin", "through", "loss", "gap" or "damage".
     kind: str
     label: str
     title: str
@@ -23,32 +25,40 @@ class Box:
     op: int | None = None
 
 
-def _through(ops: list[Op], before: Op, kept: Container[int]) -> Box:
+def _through(stretch: Stretch, before: Op, loss: Op | None, kept: Container[int]) -> Box:
     """It says only what has changed since the box before."""
-    first = ops[0]
-    scope = scope_of(first.name)
-    label = summary.count_of(len(ops), "backward op" if first.phase == "backward" else "op")
+    first = stretch.ops[0]
+    is_backward = all(op.phase == "backward" for op in stretch.ops)
+    label = summary.count_of(len(stretch.ops), "backward op" if is_backward else "op")
+    if stretch.places > 1:
+        return Box("gap", label, "…")
+    kind = "through"
+    if loss and stretch.gives_loss:
+        first = loss
+        kind = label = "loss"
     moved = (first.file, first.line) != (before.file, before.line)
     changes = [summary.short_place(first.file, first.line)] if moved else []
     changes += [f"step {first.step}"] if first.step != before.step else []
-    title = scope.rpartition("/")[2] or first.type
-    return Box("through", label, title, ", ".join(changes), first.index if first.index in kept else None)
+    title = scope_of(first.name).rpartition("/")[2] or first.type
+    return Box(kind, label, title, ", ".join(changes), first.index if first.index in kept else None)
 
 
 def path(finding: Finding, kept: Container[int]) -> list[Box]:
     boxes = [Box("input", "input", tags.describe(finding.sources, 2))] if finding.sources else []
     if not finding.path:
         return [*boxes, Box("origin", "raised at", summary.short_place(finding.file, finding.line))] if boxes else []
-    (origin, *beside), *rest = finding_view.stretches(finding)
+    first, *rest = finding_view.stretches(finding, _PATH_ENDS)
+    origin, *beside = first.ops
     label = "first seen" if origin_only_saw_it(finding) else "origin"
     place = summary.short_place(origin.file, origin.line)
     boxes.append(Box("origin", "raised" if origin.error else label, origin.name, place, origin.index))
-    stretches = [ops for ops in (beside, *rest) if ops]
-    middle = [_through(ops, before[0], kept) for ops, before in zip(stretches, [[origin], *stretches], strict=False)]
-    if len(middle) > _MAX_BOXES:
-        half = _MAX_BOXES // 2
-        middle[half:-half] = [Box("gap", summary.count_of(sum(map(len, stretches[half:-half])), "op"), "…")]
-    boxes += middle
+    if beside:
+        rest.insert(0, dataclasses.replace(first, ops=beside))
+    before = origin
+    for stretch in rest:
+        boxes.append(_through(stretch, before, loss_on_path(finding), kept))
+        if stretch.places == 1:
+            before = stretch.ops[0]
     if (damage := finding.damage) is not None and (damage.variable or damage.op.index != origin.index):
         what = f"variable {damage.variable}" if damage.variable else damage.name
         boxes.append(Box("damage", "damage", what, f"step {damage.op.step}", damage.op.index))

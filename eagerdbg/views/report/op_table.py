@@ -10,7 +10,7 @@ import numpy as np
 from eagerdbg._python import frames
 from eagerdbg._python.notices import printable
 from eagerdbg.analysis import layers
-from eagerdbg.analysis.why.finding import Finding
+from eagerdbg.analysis.why.finding import Finding, loss_on_path
 from eagerdbg.trace import layout, lineage, query
 from eagerdbg.trace.records import Element, Health, Op, Tensor
 from eagerdbg.trace.trace import Trace
@@ -86,9 +86,11 @@ class OpTable:
         self.kept: dict[int, list[Any]] = {}
         self.values_left_out = False
         path = [*finding.path, *([finding.damage.op] if finding.damage else [])]
+        if loss := loss_on_path(finding):
+            path.insert(1, loss)
         # From both ends, so that a path too long for any page loses its middle.
         for position in sorted(range(len(path)), key=lambda n: min(n, len(path) - 1 - n)):
-            if self._bytes + self._value_bytes < _PATH_BYTES:
+            if self._bytes + self._value_bytes < _PATH_BYTES and path[position].index not in self.kept:
                 self._add(path[position])
         self._path = [op.index for op in finding.path if op.index in self.kept]
         self.path_left_out = len(finding.path) - len(self._path)

@@ -20,7 +20,8 @@ const ops = new Map(
     op.outputs = outputs.map(tensorOf);
     op.element = element === null ? null : data.shared[element];
     op.bad = Boolean(error) || op.outputs.some((tensor) => tensor.bad);
-    op.words = [name, op.type, op.place, op.phase, op.element ?? ""].join(" ").toLowerCase();
+    const results = op.outputs.flatMap((tensor, slot) => [`${name}:${slot}`, tensor.name, tensor.variable]);
+    op.words = [name, op.type, op.place, op.phase, op.element, ...results].join(" ").toLowerCase();
     return [index, op];
   }),
 );
@@ -33,8 +34,11 @@ function make(tag, attributes, ...children) {
   return node;
 }
 
+// A name that is too long for its line breaks after a scope.
+const breakable = (name) => name.split(/(?<=\/)/).flatMap((piece) => [piece, make("wbr", {})]);
+
 function link(index, text) {
-  if (ops.has(index)) return make("a", { href: `#op-${index}` }, text ?? ops.get(index).name);
+  if (ops.has(index)) return make("a", { href: `#op-${index}` }, breakable(text ?? ops.get(index).name));
   return make("span", {}, text ?? `op ${index}`, make("span", { class: "dim" }, " (not in this page)"));
 }
 
@@ -108,7 +112,7 @@ function codeView(op) {
       make("code", {}, text),
     ),
   );
-  return op.line === null ? null : make("div", { class: "code" }, make("div", { class: "file" }, op.place), lines);
+  return op.line === null ? null : make("div", { class: "code" }, make("div", { class: "file" }, breakable(op.place)), lines);
 }
 
 function stackView(op) {
@@ -129,7 +133,7 @@ function opView(op) {
   const [inputs, outputs, consumers] = op.totals ?? [];
   const onward = data.path[data.path.indexOf(op.index) + 1];
   return [
-    make("h3", {}, op.name),
+    make("h3", {}, breakable(op.name)),
     definitions([
       ["op", `${op.type}, ${op.phase}, step ${op.step}`],
       ["raised", op.error && make("span", { class: "bad" }, op.error)],
@@ -153,6 +157,7 @@ function choose(index) {
   chosen = index;
   byId("op").replaceChildren(...(index === null ? invitation : opView(ops.get(index))));
   byId("op").scrollTop = 0;
+  includeChosen();
   listOps();
 }
 
@@ -164,7 +169,6 @@ function revealChosen() {
 
 function showOp(index) {
   const fromList = byId("rows").contains(document.activeElement);
-  if (!passes(currentTests(), ops.get(index))) setFilters({});
   choose(index);
   const row = byId("rows").querySelector("[aria-current]");
   if (!fromList) revealChosen();
@@ -172,25 +176,53 @@ function showOp(index) {
   byId("op").scrollIntoView({ block: "nearest" });
 }
 
-// History: each entry keeps the filters and the chosen op, so that Back returns to the same view.
+// The address has the chosen op and the filters, as in #op-12?search=relu&bad=1, so that it opens the same view
+// anywhere. Each entry of the history keeps them too, as one for a section, such as #layers, has no place for them.
+
+function currentFilters() {
+  return { query: byId("search").value, onlyBad: byId("only-bad").checked, onlyPath: Boolean(byId("only-path")?.checked) };
+}
 
 function setFilters({ query = "", onlyBad = false, onlyPath = false, note = "" }) {
+  const before = address(null);
   byId("search").value = query;
   byId("only-bad").checked = onlyBad;
   if (byId("only-path")) byId("only-path").checked = onlyPath;
   remark = note;
-  shown = PAGE_SIZE;
+  if (address(null) !== before) findMatches();
 }
 
-function remember() {
-  const filters = { query: byId("search").value, onlyBad: byId("only-bad").checked, onlyPath: byId("only-path")?.checked };
-  history.replaceState({ ...filters, note: remark, chosen }, "");
+function address(index) {
+  const { query, onlyBad, onlyPath } = currentFilters();
+  const fields = new URLSearchParams();
+  if (query) fields.set("search", query);
+  if (onlyBad) fields.set("bad", 1);
+  if (onlyPath) fields.set("path", 1);
+  const place = index === null ? "#ops" : `#op-${index}`;
+  return String(fields) ? `${place}?${fields}` : place;
+}
+
+function remember(url) {
+  history.replaceState({ ...currentFilters(), note: remark, chosen }, "", url);
 }
 
 function followAddress() {
-  const index = Number(/^#op-(\d+)$/.exec(location.hash)?.[1]);
-  if (ops.has(index)) showOp(index);
-  remember();
+  const [place, number, filters] = /^#op(?:s|-(\d+))(?:\?(.*))?$/.exec(location.hash) ?? [];
+  const op = ops.get(Number(number));
+  if (filters !== undefined) {
+    const fields = new URLSearchParams(filters);
+    setFilters({ query: fields.get("search") ?? "", onlyBad: fields.has("bad"), onlyPath: fields.has("path") });
+  } else if (op && !matches.includes(op)) {
+    setFilters({});
+  }
+  if (op) {
+    showOp(op.index);
+  } else if (place) {
+    if (number) remark = `(op ${number} is not in this page)`;
+    listOps();
+    byId("ops").scrollIntoView();
+  }
+  remember(place && address(op ? op.index : null));
 }
 
 function followHistory() {
@@ -200,18 +232,83 @@ function followHistory() {
   revealChosen();
 }
 
+// The search
+
+const TERM = /(?<key>step|layer)\s*[:=]\s*(?<value>\d+\s*(?:-|\.\.)\s*\d+(?!\S)|(["']).*?(?:\3(?!\S)|$)|\S*)|step\s+(?<steps>\d+(?:-\d+)?)(?!\S)|".*?(?:"(?!\S)|$)|\S+/gi;
+const layerNames = [...new Set([...ops.values()].map((op) => op.layer))];
+const unquoted = (text) => text.replace(/^["']|["']$/g, "");
+
+function stepTerm(value) {
+  const [, first, last] = /^(\d+)\s*(?:(?:-|\.\.)\s*(\d*))?$/.exec(value) ?? [];
+  if (first === undefined) return { test: () => false, advice: "Write step:3, or step:3-9." };
+  const end = last === "" ? Infinity : Number(last ?? first);
+  return { test: (op) => op.step >= Number(first) && op.step <= end, advice: "Steps count from 0." };
+}
+
+// A layer has the ops of the layers inside it. The start of its name can be left out, and then the end.
+function layerTerm(value) {
+  const name = value.replace(/\/$/, "");
+  const lower = name.toLowerCase();
+  const rules = [
+    (layer) => `${layer}/`.startsWith(`${name}/`),
+    (layer) => `/${layer}/`.toLowerCase().includes(`/${lower}/`),
+    (layer) => layer.toLowerCase().includes(lower),
+  ];
+  const meant = new Set(rules.map((rule) => layerNames.filter(rule)).find((names) => names.length));
+  return { test: (op) => meant.has(op.layer), advice: "“Layers by step” has the names of the layers." };
+}
+
+function wordTerm(word) {
+  const lower = word.toLowerCase();
+  const advice = /^[a-z]+[:=]/.test(lower) ? "Only step: and layer: are keys. Write anything else as a plain word." : "";
+  return { test: (op) => op.words.includes(lower), advice };
+}
+
+function terms(query) {
+  return [...query.matchAll(TERM)].map(({ 0: text, groups: { key, value, steps } }) => {
+    if (steps !== undefined) return { text, ...stepTerm(steps) };
+    if (key === undefined) return { text, ...wordTerm(unquoted(text)) };
+    return { text, ...(key.toLowerCase() === "step" ? stepTerm : layerTerm)(unquoted(value)) };
+  });
+}
+
+const passes = (wanted, op) => wanted.every((term) => term.test(op));
+
+function currentTerms() {
+  const { query, onlyBad, onlyPath } = currentFilters();
+  const wanted = terms(query);
+  if (onlyBad) wanted.push({ text: "went wrong", test: (op) => op.bad, advice: "" });
+  if (onlyPath) wanted.push({ text: "on the path", test: (op) => onPath.has(op.index), advice: "" });
+  return wanted;
+}
+
+function whyNoMatch() {
+  const counted = currentTerms().map((term) => ({ ...term, count: [...ops.values()].filter(term.test).length }));
+  const unmet = counted.find((term) => !term.count);
+  if (unmet) return `No op matches “${unmet.text}”. ${unmet.advice}`;
+  const counts = counted.map((term) => `“${term.text}” has ${term.count.toLocaleString("en")}`);
+  return counts.length ? `No op matches all of these: ${counts.join(", ")}.` : "";
+}
+
 // The list
 
-let shown = PAGE_SIZE;
+let matches = [];
+// The part of the matches that has rows.
+let listed = { start: 0, end: 0 };
 // Follows the count of the matches.
 let remark = "";
 
-function tests(query) {
-  return [...query.matchAll(/layer:"(.*)"|step:(\d+)(?:-(\d+))?|\S+/g)].map(([word, layer, first, last]) => {
-    if (layer !== undefined) return (op) => op.layer === layer;
-    if (first !== undefined) return (op) => op.step >= Number(first) && op.step <= Number(last ?? first);
-    return (op) => op.words.includes(word.toLowerCase());
-  });
+function findMatches() {
+  const wanted = currentTerms();
+  matches = [...ops.values()].filter((op) => passes(wanted, op));
+  listed = { start: 0, end: Math.min(PAGE_SIZE, matches.length) };
+}
+
+function includeChosen() {
+  const position = matches.findIndex((op) => op.index === chosen);
+  if (position < 0 || (position >= listed.start && position < listed.end)) return;
+  const start = Math.max(position - PAGE_SIZE / 2, 0);
+  listed = { start, end: Math.min(start + PAGE_SIZE, matches.length) };
 }
 
 function row(op) {
@@ -221,40 +318,47 @@ function row(op) {
     "tr",
     op.index === chosen ? { "aria-current": "true" } : {},
     make("td", {}, op.step),
-    make("td", {}, link(op.index)),
+    make("td", {}, make("a", { href: address(op.index) }, breakable(op.name))),
     make("td", { class: "dim" }, op.place.split("/").pop()),
     make("td", {}, result?.type, op.bad && make("span", { class: "bad" }, ` ${trouble}`)),
   );
 }
 
-const passes = (wanted, op) => wanted.every((test) => test(op));
-
-function currentTests() {
-  const wanted = tests(byId("search").value);
-  if (byId("only-bad").checked) wanted.push((op) => op.bad);
-  if (byId("only-path")?.checked) wanted.push((op) => onPath.has(op.index));
-  return wanted;
-}
-
 function listOps() {
-  const wanted = currentTests();
-  const matches = [...ops.values()].filter((op) => passes(wanted, op));
-  const position = matches.findIndex((op) => op.index === chosen);
-  const start = position < shown ? 0 : position - PAGE_SIZE / 2;
-  const listed = matches.slice(start, start + shown);
-  byId("rows").replaceChildren(...listed.map(row));
-  byId("more").hidden = listed.length === matches.length;
-  const [first, last, all] = [start + 1, start + listed.length, matches.length].map((n) => n.toLocaleString("en"));
-  const range = listed.length < matches.length ? `${first} to ${last} of ` : "";
+  const { start, end } = listed;
+  const isWhole = end - start === matches.length;
+  byId("rows").replaceChildren(...matches.slice(start, end).map(row));
+  byId("earlier").hidden = start === 0;
+  byId("more").hidden = isWhole;
+  const [first, last, all] = [start + 1, end, matches.length].map((n) => n.toLocaleString("en"));
+  const range = isWhole ? "" : `${first} to ${last} of `;
   const elsewhere = !matches.length && byId("summarized") ? "among those that this page has" : "";
   byId("matches").textContent = `${range}${all} op${matches.length === 1 ? "" : "s"} ${remark || elsewhere}`.trim();
+  byId("hint").textContent = matches.length ? "" : whyNoMatch();
+}
+
+// Each of these two adds rows, and puts the focus on the nearest of them.
+
+function showLater() {
+  const before = listed.end - listed.start;
+  listed.end = Math.min(listed.end + Math.max(before, PAGE_SIZE), matches.length);
+  listOps();
+  byId("rows").children[before].querySelector("a").focus();
+}
+
+function showEarlier() {
+  const added = Math.min(Math.max(listed.end - listed.start, PAGE_SIZE), listed.start);
+  listed.start -= added;
+  listOps();
+  byId("rows").children[added - 1].querySelector("a").focus();
 }
 
 function onFilter() {
   remark = "";
-  shown = PAGE_SIZE;
+  findMatches();
   listOps();
-  remember();
+  document.querySelector(".list").scrollTop = 0;
+  remember(address(chosen));
 }
 
 // The layer map
@@ -275,12 +379,12 @@ function listLayer(line, column) {
   const layer = `layer:"${line.dataset.layer}"`;
   const steps = column === null ? null : stepsOf(columns[column]);
   const query = steps === null ? layer : `${layer} step:${steps}`;
-  const wanted = tests(query);
+  const wanted = terms(query);
   const isEmpty = steps !== null && ![...ops.values()].some((op) => passes(wanted, op));
   history.pushState(null, "", "#ops");
   setFilters(isEmpty ? { query: layer, note: `from other steps: the page has none of this layer in step ${steps}` } : { query });
   listOps();
-  remember();
+  remember(address(null));
   byId("ops").scrollIntoView();
   byId("search").focus({ preventScroll: true });
 }
@@ -298,7 +402,8 @@ function readout(line, column) {
       .filter(([step]) => step >= first && step <= last)
       .map(([step, text]) => `${dataset.what} ${text}${first === last ? "" : ` in step ${step}`}`),
   );
-  return [line.dataset.layer, `step ${stepsOf(columns[column])}: ${states.join(", ") || "did not run"}`, ...values].join("\n");
+  const when = String(first) === line.parentElement.dataset.after ? `after step ${first - 1}` : `step ${stepsOf(columns[column])}`;
+  return [line.dataset.layer, `${when}: ${states.join(", ") || "did not run"}`, ...values].join("\n");
 }
 
 function showReadout(svg, column) {
@@ -360,18 +465,45 @@ function watchLayers(table) {
 
 // The page
 
+function moveDown(line) {
+  if (line.nextElementSibling) line.nextElementSibling.querySelector("a").focus();
+  else if (listed.end < matches.length) showLater();
+}
+
+function moveUp(line) {
+  if (line.previousElementSibling) line.previousElementSibling.querySelector("a").focus();
+  else if (listed.start > 0) showEarlier();
+  else byId("search").focus();
+}
+
+function enterOp(line) {
+  if (!line.hasAttribute("aria-current")) {
+    history.pushState(null, "", line.querySelector("a").hash);
+    followAddress();
+  }
+  byId("op").focus();
+}
+
+function enterList() {
+  (byId("rows").querySelector("[aria-current] a") ?? byId("rows").querySelector("a") ?? byId("search")).focus();
+}
+
+// Gives what the key does where the focus is, if anything.
+function actionOf({ key, target }) {
+  const line = target.closest?.("#rows tr");
+  const move = { ArrowDown: moveDown, ArrowUp: moveUp, ArrowRight: enterOp }[key];
+  if (target === byId("search")) return key === "ArrowDown" && (() => byId("rows").querySelector("a")?.focus());
+  if (key === "/") return () => byId("search").focus();
+  if (line && move) return () => move(line);
+  // In a block of values, the arrows scroll.
+  return key === "ArrowLeft" && target.matches?.("#op, #op a") && enterList;
+}
+
 function onKey(event) {
-  const line = event.target.closest?.("#rows tr");
-  let target = null;
-  if (event.key === "/" && event.target !== byId("search")) target = byId("search");
-  else if (event.key === "ArrowDown" && event.target === byId("search")) target = byId("rows").querySelector("a");
-  else if (event.key === "ArrowDown") target = line?.nextElementSibling?.querySelector("a");
-  else if (event.key === "ArrowUp" && line) target = line.previousElementSibling?.querySelector("a") ?? byId("search");
-  else if (event.key === "ArrowRight" && line) target = byId("op");
-  else if (event.key === "ArrowLeft" && event.target === byId("op")) target = byId("rows").querySelector("[aria-current] a");
-  if (!target || event.ctrlKey || event.metaKey || event.altKey) return;
+  const action = actionOf(event);
+  if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
-  target.focus();
+  action();
 }
 
 function showEvidence(box) {
@@ -385,15 +517,15 @@ function showEvidence(box) {
 }
 
 for (const control of document.querySelectorAll(".controls input")) control.addEventListener("input", onFilter);
-byId("more").addEventListener("click", () => {
-  shown *= 2;
-  listOps();
-});
+byId("more").addEventListener("click", () => (listed.end < matches.length ? showLater() : showEarlier()));
+byId("earlier").addEventListener("click", showEarlier);
 if (layerRows.length) watchLayers(document.querySelector(".layers"));
 document.addEventListener("keydown", onKey);
 // A link to the op that is chosen already changes no address.
 document.addEventListener("click", (event) => event.target.closest("a")?.hash === location.hash && followAddress());
 window.addEventListener("popstate", followHistory);
+for (const name of document.querySelectorAll("div.file, .box .title")) name.replaceChildren(...breakable(name.textContent));
+findMatches();
 listOps();
 if (byId("evidence")) showEvidence(byId("evidence"));
 followHistory();
