@@ -50,6 +50,14 @@ def serialized(options: tf.data.Options) -> bytes:
 UNSET = serialized(tf.data.Options())
 
 
+@functools.cache
+def is_unordered(users: bytes) -> bool:
+    """Whether these serialized options let parallel stages give their elements in any order."""
+    options = tf.data.Options()
+    options._from_proto(options._to_proto().FromString(users))
+    return options.deterministic is False
+
+
 def of_user(found: tf.data.Options, set_in_python: tf.data.Options) -> tf.data.Options:
     """The options that a dataset has with debug mode off, given those `found` in its kernel."""
     carried = [text.removeprefix(_CARRIED) for text in found.framework_type or () if text.startswith(_CARRIED)]

@@ -2,12 +2,14 @@
 
 import functools
 import inspect
+import random
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
-from tensorflow.python.framework import op_def_registry, random_seed
+from tensorflow.python.framework import config, op_def_registry, random_seed
 from tensorflow.python.ops import gen_candidate_sampling_ops, gen_image_ops, gen_nn_ops, gen_random_ops
 
 from eagerdbg._python.patches import Patches
@@ -29,6 +31,24 @@ def set_global_seed(seed: int, patches: Patches) -> None:
             ctx._seed, ctx._rng = before, generator
 
     patches.on_undo(restore)
+
+
+def has_global_seed() -> bool:
+    return context.global_seed() is not None
+
+
+def are_ops_deterministic() -> bool:
+    """Whether the program has called `enable_op_determinism`, after which tf.data lets no calls race."""
+    return bool(config.is_op_determinism_enabled())
+
+
+def seed_everything(seed: int, patches: Patches) -> None:
+    """Keras takes its default seeds from Python's generator, and its file listings from NumPy's."""
+    patches.on_undo(random.setstate, random.getstate())
+    patches.on_undo(np.random.set_state, np.random.get_state())
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    set_global_seed(seed, patches)
 
 
 def as_op_seed(seed: int) -> int:

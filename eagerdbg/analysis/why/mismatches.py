@@ -4,6 +4,7 @@ import dataclasses
 
 from eagerdbg._tf import error_text
 from eagerdbg.analysis.notes import Note, NoteKind
+from eagerdbg.analysis.values import number
 from eagerdbg.analysis.why.causes.cause import Fix
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.trace import query
@@ -14,6 +15,9 @@ from eagerdbg.trace.trace import Trace
 _REWRITTEN = (
     "TensorFlow reorders and fuses the arithmetic of a compiled function, so a small number that was added to stay "
     "away from 0 can be rounded away: (1 - p) + 1e-10 becomes (1 + 1e-10) - p"
+)
+_REORDERED = (
+    "Compiling reorders and simplifies arithmetic, and keeps some values more precisely: (x + 1e8) - 1e8 becomes x"
 )
 
 
@@ -49,6 +53,12 @@ def finding_for(mismatch: Located) -> Finding:
     elif event.how is MismatchKind.COMPILED_NOT_FINITE and op and op.type in ("Log", "RealDiv", "Rsqrt", "Reciprocal"):
         cause = _REWRITTEN
         fix = Fix.BOUND_NOT_ADD.value
+    elif event.how is MismatchKind.OTHER_NUMBERS:
+        cause = _REORDERED
+        if event.values:
+            alone, compiled = map(number, event.values)
+            cause = f"it gave the program {compiled} where its ops, one by one, give {alone}. {cause}"
+        fix = "write that formula so that no rounding decides its result, or compute it in float64"
     origin = op or mismatch.call
     return Finding(
         "found", summary, origin, file, line, (origin,) if origin else (), cause=cause, fix=fix, _mismatch=event

@@ -2,7 +2,7 @@
 
 from eagerdbg._tf.data import Dataset, datasets
 from eagerdbg.data_mode.check.built_stages import BuiltStages
-from eagerdbg.data_mode.eager import divergence
+from eagerdbg.data_mode.eager import divergence, races
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.pipeline.stage import Stage
@@ -58,17 +58,12 @@ def check(built: BuiltStages, pipeline: dict[Stage, DebugDataset], can_run: bool
     """`can_run` says that the pipeline as TensorFlow built it will not hang."""
     problems = built.problems
     for stage, debug in pipeline.items():
+        if race := races.random_race(debug):
+            message = f"{race.describe()}. Use stateless random ops with a seed per element."
+            problems.issue(Fault.PARALLEL_RANDOM, stage.label, message)
         facts = _random_function(debug)
         if facts is None:
             continue
-        if stage.call.known("num_parallel_calls") not in (None, 1) and not facts.repeatable:
-            problems.issue(
-                Fault.PARALLEL_RANDOM,
-                stage.label,
-                f"draws random numbers from shared state ({facts.random_op}) in parallel calls, so which element "
-                "gets which number changes from run to run, even with a seed. Use stateless random ops with "
-                "a seed per element.",
-            )
         if why := _why_repeated(stage, facts, pipeline, built.datasets[stage] if can_run else None):
             message = f"gives the same random augmentation in every epoch: {why}."
             problems.issue(Fault.SAME_EVERY_EPOCH, stage.label, message)

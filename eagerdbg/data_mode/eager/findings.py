@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 from eagerdbg._python import muting, notices
-from eagerdbg._tf.data import Dataset, construction
+from eagerdbg._tf.data import Dataset, construction, datasets, options
 from eagerdbg._tf.messages import first_line
+from eagerdbg.data_mode.eager import races
 from eagerdbg.data_mode.pipeline.label import StageLabel, blame_of
 from eagerdbg.errors import DivergenceWarning, NotDebuggedWarning, UntraceableWarning
 from eagerdbg.op_callbacks import stream
@@ -147,8 +148,21 @@ class Findings:
         if self.collector is None:
             self._warn(DivergenceWarning, None, label, None, f"may give other elements after an error: {cause}")
 
+    @stream.shielded
+    def note_races(self, dataset: Dataset) -> None:
+        """Tell the recordings what the program would leave to chance in a dataset that debug mode runs in order."""
+        debug = datasets.debug_side(dataset)
+        if debug is not None and stream.listeners and not muting.is_muted():
+            for race in races.in_pipeline(debug, options.is_unordered(debug.options)):
+                stream.event(race)
+
     def built_earlier(self, dataset: Dataset, in_part: bool = False) -> None:
-        """Warn if debug mode missed its construction; with `in_part`, that of a stage in it that has a function."""
+        """Warn if debug mode missed its construction; with `in_part`, that of a stage in it that has a function.
+
+        `in_part` is for a dataset that is about to be read in debug mode.
+        """
+        if in_part:
+            self.note_races(dataset)
         earlier = next(construction.unseen_stages(dataset, with_functions=in_part), None)
         if earlier is not None and not vars(earlier).get("_eagerdbg_warned"):
             vars(earlier)["_eagerdbg_warned"] = True

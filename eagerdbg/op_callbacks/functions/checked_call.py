@@ -8,6 +8,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
 from eagerdbg._python import notices
@@ -18,7 +19,7 @@ from eagerdbg.errors import DivergenceWarning
 from eagerdbg.graphs.effects import Effect
 from eagerdbg.op_callbacks import origins, stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked
-from eagerdbg.op_callbacks.functions import mismatch
+from eagerdbg.op_callbacks.functions import mismatch, rounding
 from eagerdbg.op_callbacks.functions.invocation import Invocation
 from eagerdbg.op_callbacks.functions.rehearsal import CopiedVariables, HeldElements, for_compiled_call
 from eagerdbg.op_callbacks.functions.runner import OpFailed, Runner, Tensors
@@ -72,7 +73,7 @@ class CheckedCall:
     def _run_compiled(self, failed: ExecutedOp | None) -> Tensors:
         """If it raises, then `failed`, the op that raised in the rehearsal, is to blame."""
         writes = Effect.WRITES_VARIABLE in self._call.schedule.effects
-        given = for_compiled_call(self._outer.variables, self._held.given_again(self._inputs), writes)
+        given = for_compiled_call(self._outer.variables, self._inputs_again(), writes)
         try:
             with pause.paused():
                 return self._compiled(given)
@@ -102,23 +103,37 @@ class CheckedCall:
 
     def _compare(self, rehearsed: Tensors, outputs: Tensors) -> None:
         schedule = self._call.schedule
-        results = zip(schedule.body.results, rehearsed, outputs, strict=True)
-        pairs = [(old, new) for slot, old, new in results if slot not in schedule.unwritten]
-        result_count = len(pairs)
         written = [(copy.original, copy.dtype) for copy in self._variables.copies.values()]
-        pairs += zip(self._variables.read_all(written), self._outer.variables.read_all(written), strict=True)
-        # An optimizer can turn rounding into a visible change of a weight, so results are the better witness.
-        if self._draws_are_in_doubt() and not all(mismatch.are_close(*pair) for pair in pairs[: result_count or None]):
-            return self._tell(MismatchKind.OTHER_DRAWS, outputs)
-        finite = [(mismatch.is_finite(old), mismatch.is_finite(new)) for old, new in pairs]
+        olds = [*rehearsed, *self._variables.read_all(written)]
+        news = [*outputs, *self._outer.variables.read_all(written)]
+        pairs = dict(enumerate(zip(olds, news, strict=True)))
+        for position, slot in enumerate(schedule.body.results):
+            if slot in schedule.unwritten:
+                del pairs[position]
+        if self._draws_are_in_doubt():
+            # An optimizer can turn rounding into a visible change of a weight, so results are the better witness.
+            results = [pair for position, pair in pairs.items() if position < len(outputs)]
+            if not all(mismatch.are_close(*pair) for pair in results or pairs.values()):
+                return self._tell(MismatchKind.OTHER_DRAWS, outputs)
+        with np.errstate(all="ignore"):
+            apart = {position: pair for position, pair in pairs.items() if not rounding.agree(*pair)}
+        finite = [(mismatch.is_finite(old), mismatch.is_finite(new)) for old, new in apart.values()]
         if (True, False) in finite or (False, True) in finite:
             kind = MismatchKind.COMPILED_NOT_FINITE if (True, False) in finite else MismatchKind.COMPILED_FINITE
-            if kind not in schedule.mismatches:
-                schedule.mismatches[kind] = self._first_differing()
-            return self._tell(kind, outputs, *self._op_at(schedule.mismatches[kind]))
+            return self._tell(kind, outputs, *self._first_differing(kind, mismatch.differ_on_being_finite))
+        if apart and mismatch.can_run_again(schedule):
+            differences = rounding.differences_of(schedule)
+            trials = rounding.Trials(self._runner, self._call, self._inputs_again, self._variables)
+            if (real := differences.first_real(apart, trials)) is not None:
+                kind = MismatchKind.OTHER_NUMBERS
+                first = self._first_differing(kind, differences.is_gross)
+                return self._tell(kind, outputs, *first, rounding.furthest_apart(*apart[real]))
         for old, new in zip(rehearsed, outputs, strict=True):
             origins.carry_over(old, new)
         return None
+
+    def _inputs_again(self) -> Tensors:
+        return self._held.given_again(self._inputs)
 
     def _draws_are_in_doubt(self) -> bool:
         schedule = self._call.schedule
@@ -127,13 +142,16 @@ class CheckedCall:
         # XLA has a generator of its own, and a function that was traced before may have been called before.
         return self._call.xla or self._runner.random.guessed or not schedule.notes.complete
 
-    def _first_differing(self) -> tuple[str, ...]:
-        """The names of the calls that lead to the op, then its own."""
-        with pause.paused():
-            found = mismatch.first_differing(
-                self._runner, self._call, lambda: self._held.given_again(self._inputs), self._variables
-            )
-        return () if found is None else (*found[0].path[len(self._call.path) :: 2], found[1].node.name)
+    def _first_differing(
+        self, kind: MismatchKind, differ: mismatch.Differ
+    ) -> tuple[Tracked, str | None, Location | None]:
+        """It is searched for once. What is kept are the names of the calls that lead to the op, then its own."""
+        known = self._call.schedule.mismatches
+        if kind not in known:
+            with pause.paused():
+                found = mismatch.first_differing(self._runner, self._call, self._inputs_again, self._variables, differ)
+            known[kind] = () if found is None else (*found[0].path[len(self._call.path) :: 2], found[1].node.name)
+        return self._op_at(known[kind])
 
     def _op_at(self, names: tuple[str, ...]) -> tuple[Tracked, str | None, Location | None]:
         call = self._call
@@ -161,12 +179,13 @@ class CheckedCall:
         op: Tracked | None = None,
         op_type: str | None = None,
         location: Location | None = None,
+        values: tuple[float, float] | None = None,
     ) -> None:
         """From here on the trace has the compiled function's results."""
         schedule = self._call.schedule
         whole = self._show_as_one_op(outputs)
         file, line = (location or self._call.location).users_line()
-        event = Mismatch(schedule.name, kind, self._call.xla, op_type, file, line)
+        event = Mismatch(schedule.name, kind, self._call.xla, op_type, file, line, values=values)
         stream.mismatch(event, op or {}, whole)
         if self._outer.observed and kind not in schedule.warned_of:
             schedule.warned_of.add(kind)

@@ -46,6 +46,7 @@ class Recorder(stream.Listener):
         self.functions = Functions(settings.functions)
         self.listening = False
         self.steps = StepCounter(self.begin_step)
+        self._races: set[events.RaceRemoved] = set()
         self.op_count = 0
         #: The serial number of the latest op that had a non-finite output.
         self.last_non_finite = layout.ABSENT
@@ -132,6 +133,11 @@ class Recorder(stream.Listener):
     def on_event(self, event: events.Event, event_id: int = 0) -> None:
         if self.op_filter.mode == "ops":
             event = event.without_values()
+        if isinstance(event, events.RaceRemoved):
+            # It is told for each iterator, and for each inner dataset.
+            if event in self._races:
+                return
+            self._races.add(event)
 
         def write() -> None:
             if isinstance(event, events.Notice | events.End) or self._make_room(0):

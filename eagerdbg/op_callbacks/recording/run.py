@@ -78,6 +78,7 @@ def new_writer(folder: Path, settings: Settings, worker: str | None = None, guar
         "eagerdbg": __version__,
         "diagnosable": not guarded,
         "checks_indices": not guarded,
+        "notes_races": not guarded,
         "guarded": guarded,
     }
     return FileSetWriter(folders.prefix_in(folder, worker), tf.__version__, run)

@@ -46,7 +46,7 @@ def test_a_long_path_is_cut_around_the_loss():
     path = train([keras.layers.Lambda(tf.sqrt), *dense_layers(8)], -np.ones((2, 1), "float32"))
     lines = command("why", path).out.splitlines()
     (loss,) = [number for number, line in enumerate(lines) if "(the loss)" in line]
-    assert "mse/" in lines[loss] and "more places" in lines[loss - 1] and "more places" in lines[loss + 1]
+    assert "compile_loss/" in lines[loss] and "more places" in lines[loss - 1] and "more places" in lines[loss + 1]
 
 
 def test_a_finite_loss_is_not_on_the_path():
