@@ -17,5 +17,15 @@ class Displayed:
         return None
 
 
-def draw_with(html_of: Callable[[Displayed], str]) -> None:
+class Printed(Displayed):
+    """One that also prints as its command does."""
+
+    _text_of: ClassVar[Callable[["Printed"], str]]
+
+    def __repr__(self) -> str:
+        return Printed._text_of(self)
+
+
+def draw_with(html_of: Callable[[Displayed], str], text_of: Callable[[Printed], str]) -> None:
     Displayed._html_of = html_of
+    Printed._text_of = text_of

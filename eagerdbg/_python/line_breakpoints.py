@@ -1,15 +1,22 @@
-"""Tells whether the user has asked to stop somewhere in given functions."""
+"""The lines at which the user has asked to stop."""
 
 import ast
 import bdb
 import collections
 import linecache
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType
+
+from eagerdbg.errors import UsageError
 
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
+#: FILE:LINE, or a line alone.
+PLACE = re.compile(r"(?:(.+\.\w+|<.+>):)?(\d+)")
 
 
 def _debuggers_lines() -> Iterator[tuple[str, int]]:
@@ -72,3 +79,51 @@ class Code:
         if "set_trace" in self.calls or ("breakpoint" in self.calls and os.environ.get("PYTHONBREAKPOINT") != "0"):
             return True
         return any(line in self.lines.get(_canonical(file), ()) for file, line in _debuggers_lines())
+
+
+@dataclass(frozen=True)
+class Line:
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.number}"
+
+
+def _lines_with_code(code: CodeType) -> set[int]:
+    lines = {line for _, _, line in code.co_lines() if line}
+    return lines.union(*(_lines_with_code(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+def line_named(text: str, script: str | None) -> Line | None:
+    """None unless the text has the form FILE.py:LINE or LINE. Raises UsageError if a program cannot stop there.
+
+    FILE is looked for from the current folder, then from that of the script. A line alone is one of the script.
+    """
+    found = PLACE.fullmatch(text.strip())
+    if found is None or not (found[1] or ".py").endswith(".py"):
+        return None
+    name = found[1] or script
+    if name is None:
+        raise UsageError(f"--break {text} needs a file, as in train.py:{text}")
+    home = Path(script or "").parent
+    file = next((path for path in (Path(name), home / name) if path.is_file()), None)
+    if file is None:
+        raise UsageError(f"--break {text}: there is no file {name}")
+    try:
+        source = file.read_bytes()
+        lines = _lines_with_code(compile(source, str(file), "exec", dont_inherit=True))
+    except (OSError, SyntaxError, ValueError) as error:
+        raise UsageError(f"--break {text}: cannot read {name}: {error}") from None
+    number = int(found[2])
+    # A `def` runs only once, when the function is made. Its body is what is meant.
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.FunctionDef) and node.lineno == number:
+            body = node.body[1:] if ast.get_docstring(node) is not None and node.body[1:] else node.body
+            number = body[0].lineno
+            break
+    if number not in lines:
+        nearest = min(lines, key=lambda line: (abs(line - number), -line), default=None)
+        hint = f"; the nearest line that has some is {nearest}" if nearest else ""
+        raise UsageError(f"--break {text}: line {number} of {name} has no code{hint}")
+    return Line(os.path.abspath(file), number)

@@ -28,6 +28,13 @@ def is_wanted() -> bool:
     return is_standard and os.environ.get("PDBPP_HIJACK_PDB") != "0" and importlib.util.find_spec("pdbpp") is not None
 
 
+def new_debugger() -> Any:
+    """Of the kind that `breakpoint()` opens. Ctrl-C goes on ending the program."""
+    debugger = importlib.import_module("pdbpp" if is_wanted() else "pdb").Pdb()
+    debugger.nosigint = True
+    return debugger
+
+
 def _is_called_by_pdb_set_trace() -> bool:
     frame: FrameType | None = sys._getframe()
     while frame is not None and frames.owner_of(frame.f_code.co_filename) is frames.Owner.EAGERDBG:

@@ -62,11 +62,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--spike", type=_factor, metavar="FACTOR", help="a loss above FACTOR times its recent level is a fault too")
     add("--stall", type=_seconds, metavar="SECONDS", help="say what the run waits for after so long without a step")
     add("--resume", metavar="RUN", help="train on from the last good state that the guard has saved in RUN")
-    add = parser.add_argument_group("op breakpoints").add_argument
-    what = "open the debugger after ops of this type, name or layer, or that pass this tensor filter; can be repeated"
+    add = parser.add_argument_group("breakpoints").add_argument
+    what = "stop at FILE:LINE, or after ops of this type, name or layer, or that pass this filter; can be repeated"
     add("--break", dest="breaks", action="append", default=[], metavar="WHAT", help=what)
     add("--break-step", type=step_range, metavar="STEPS", help="only in one step, or in START:STOP")
-    add("--break-element", metavar="N|TEXT", help="only for the element at this position, or from this source")
+    which = "only for the element at this position, or from this source; also limits the program's own breakpoint()"
+    add("--break-element", metavar="N|TEXT", help=which)
     add = parser.add_argument_group("recording").add_argument
     add(
         "--dump-dir",
@@ -95,7 +96,7 @@ def _show(error: BaseException) -> None:
 
 
 def _post_mortem(error: BaseException, session: Session) -> None:
-    if error.__traceback__ is not None and not isinstance(error, bdb.BdbQuit):
+    if error.__traceback__ is not None:
         import pdb
 
         session.stop_recording(error)
@@ -122,7 +123,8 @@ def run(args: argparse.Namespace) -> int:
         session.finish(failure)
         raise failure
     try:
-        if failure is not None and not isinstance(failure, SystemExit):
+        # BdbQuit is the user's `q`.
+        if failure is not None and not isinstance(failure, SystemExit | bdb.BdbQuit):
             _show(failure)
             if args.pdb:
                 _post_mortem(failure, session)

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eagerdbg import api
-from eagerdbg._python import imports, notices, pdb_plus_plus
+from eagerdbg._python import imports, line_breakpoints, notices, pdb_plus_plus
+from eagerdbg._python.line_breakpoints import Line
 from eagerdbg._python.patches import Patches
 from eagerdbg.analysis import filters
 from eagerdbg.cli import closing, guarded_run, user_code
@@ -34,15 +35,27 @@ def _check_writable(dump_dir: Path) -> None:
         raise folders.cannot_write(summary.short_path(str(dump_dir)), error) from error
 
 
-def _check_breakpoints(args: argparse.Namespace) -> None:
-    """They are made only once the program has imported TensorFlow, which is no time for a usage error."""
-    if not args.breaks and (args.break_step is not None or args.break_element is not None):
-        raise UsageError("--break-step and --break-element limit a breakpoint; give one with --break")
+def _breakpoints(args: argparse.Namespace) -> tuple[list[Line], list[str]]:
+    """Those at lines, and those on ops. They are made once TensorFlow is imported, which is no time for an error."""
+    script = next((word for word in args.script if word != "--"), None) if args.module is None else None
+    lines = []
+    on_ops = []
     for what in args.breaks:
         if not what.strip():
-            raise UsageError("--break needs an op type, a name, a layer or a tensor filter")
-        if filters.is_filter(what):
-            filters.predicate(what)
+            raise UsageError("--break needs FILE:LINE, an op type, a name, a layer or a tensor filter")
+        if line := line_breakpoints.line_named(what, script):
+            lines.append(line)
+        else:
+            on_ops.append(what)
+            if filters.is_filter(what):
+                filters.predicate(what)
+    if args.break_step is not None and not on_ops:
+        raise UsageError("--break-step limits a breakpoint on ops; give one with --break")
+    if args.break_step is not None and lines:
+        raise UsageError(f"--break-step limits only breakpoints on ops, and {lines[0]} is a line")
+    if args.break_element is not None and not on_ops and (args.guard or args.no_debug_mode):
+        raise UsageError("--break-element needs debug mode, which is where elements are known")
+    return list(dict.fromkeys(lines)), on_ops
 
 
 def _point_out_idle_flags(args: argparse.Namespace) -> None:
@@ -69,7 +82,7 @@ class Session:
         self._settings = settings.Settings.of(args.mode or "health", **options)
         if not self._records_all:
             _point_out_idle_flags(args)
-        _check_breakpoints(args)
+        self._lines, self._on_ops = _breakpoints(args)
         if not args.no_record:
             _check_writable(self._dump_dir.local)
         self._guard = guarded_run.GuardedRun(args, self._dump_dir, self._patches)
@@ -82,7 +95,7 @@ class Session:
 
     def _start(self) -> None:
         from eagerdbg.data_mode.eager import toggle
-        from eagerdbg.debugger import pdb_hooks
+        from eagerdbg.debugger import line_stops, pdb_hooks
 
         args = self._args
         pdb_hooks.hooks.hold(self._patches)
@@ -97,8 +110,12 @@ class Session:
         if self._records_all:
             self._recording = pdb_hooks.DebuggedRecording(self._dump_dir, self._settings).start()
         element = int(text) if (text := args.break_element) and text.isdecimal() else text
-        for what in args.breaks:
+        for what in self._on_ops:
             self._patches.on_undo(api.break_on(what, step=args.break_step, element=element).start().stop)
+        if element is not None:
+            line_stops.limit_to(element, self._patches)
+        if self._lines:
+            line_stops.start(self._lines, self._patches)
 
     def _add_prompt(self) -> None:
         from eagerdbg.keras import Prompt

@@ -62,7 +62,7 @@ class Breakpoint(contextlib.ContextDecorator):
         return self.enabled and (self._steps is None or step in self._steps)
 
     def matches(self, op: Op) -> bool:
-        return self.covers(op.step) and bool(self._element is None or self._element(op)) and self._matcher(op)
+        return self.covers(op.step) and bool(self._element is None or self._element(op.element)) and self._matcher(op)
 
     def _install(self) -> None:
         _hooks.hold(self.patches)

@@ -14,11 +14,12 @@ from eagerdbg._tf.ops import op_hook
 from eagerdbg.analysis import filters
 from eagerdbg.data_mode.eager import toggle
 from eagerdbg.errors import UsageError
-from eagerdbg.trace.records import Op
+from eagerdbg.trace.records import Element, Op
 from eagerdbg.trace.sites import BACKWARD_SCOPE
 from eagerdbg.training.steps import BETWEEN_STEPS
 
 Test = Callable[[Op], object]
+ElementTest = Callable[[Element | None], object]
 What: TypeAlias = "str | re.Pattern[str] | Test | Sequence[What]"
 
 _OP_NAME = re.compile(r"((?:[\w.-]+/)*([A-Z]\w*)_\d+)(?::\d+)?")
@@ -124,10 +125,10 @@ def numbers_in(given: Any, argument: str) -> Container[int]:
     raise UsageError(f"{argument} must be a number from 0, a range or a list of numbers; not {given!r}")
 
 
-def element_test(element: Container[int] | int | str) -> Test:
-    if isinstance(element, str):
+def element_test(wanted: Container[int] | int | str) -> ElementTest:
+    if isinstance(wanted, str):
         # "line 1" is not in "line 12", nor "1.png" in "21.png".
-        pattern = re.compile(rf"(?:(?<!\d)|(?!\d)){re.escape(element)}(?:(?<!\d)|(?!\d))")
-        return lambda op: op.element and any(pattern.search(str(source)) for source in op.element.sources)
-    positions = numbers_in(element, "element")
-    return lambda op: op.element and op.element.index in positions
+        pattern = re.compile(rf"(?:(?<!\d)|(?!\d)){re.escape(wanted)}(?:(?<!\d)|(?!\d))")
+        return lambda element: element and any(pattern.search(str(source)) for source in element.sources)
+    positions = numbers_in(wanted, "element")
+    return lambda element: element and element.index in positions

@@ -96,6 +96,9 @@ def _interaction(original: Callable[..., Any], debugger: Debugger, frame: FrameT
         return original(debugger, frame, traceback)
     if frame is not None and stops.is_passed_over():
         return _go_on_unasked(debugger)
+    if frame is not None and pending is None and stops.is_for_another_element(_current_element(False)):
+        return _go_on_unasked(debugger)
+    state.has_stopped = True
     op, users_frame = pending or (None, None)
     frame = users_frame or frame
     with state.one_prompt:
@@ -111,6 +114,8 @@ def _interaction(original: Callable[..., Any], debugger: Debugger, frame: FrameT
             return _go_on_unasked(debugger)
         with _at_prompt(stop):
             result = original(debugger, frame, traceback)
+        # After `continue`, bdb has no line to stop at.
+        state.is_stepping = getattr(debugger, "stoplineno", -1) != -1
         if getattr(debugger, "quitting", False) and frame is not None:
             stops.quit_all_threads()
         return result

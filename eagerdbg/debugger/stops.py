@@ -23,7 +23,7 @@ from eagerdbg.debugger.breakpoints import Breakpoint
 from eagerdbg.debugger.pdb_commands import Stop
 from eagerdbg.op_callbacks import live_op, locations, thread_state
 from eagerdbg.op_callbacks.thread_state import this_thread
-from eagerdbg.trace.records import Op
+from eagerdbg.trace.records import Element, Op
 from eagerdbg.views import stop_view, terminal
 from eagerdbg.views.output import Line
 
@@ -45,6 +45,10 @@ class _State:
     def __init__(self) -> None:
         self.one_prompt = threading.RLock()
         self.goal: Breakpoint | None = None
+        #: The limit of the stops that come from no op: line breakpoints, and the program's own `breakpoint()`.
+        self.wanted_element: matchers.ElementTest | None = None
+        #: Whether pdb is being started without a stop.
+        self.is_arming = False
         self.start_afresh()
 
     def set_goal(self, goal: "matchers.What | None") -> None:
@@ -62,6 +66,9 @@ class _State:
         self.last_command = ""
         self.evaluating = False
         self.unattended_stops = 0
+        #: Whether the last prompt was left by a command such as `next`, which asks for another stop.
+        self.is_stepping = False
+        self.has_passed_an_element = self.has_stopped = False
         #: The threads that were running when the user quit on one of them.
         self.quitting: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
@@ -74,7 +81,15 @@ def is_passed_over() -> bool:
     # One of TensorFlow's threads may be working for an expression at the prompt, which would wait for it for ever.
     if state.evaluating and op_hook.is_tensorflows_thread():
         return True
-    return state.skipped is not None and this_thread.stage_call is state.skipped
+    return state.is_arming or (state.skipped is not None and this_thread.stage_call is state.skipped)
+
+
+def is_for_another_element(element: Element | None) -> bool:
+    """For a stop that comes from no op."""
+    if state.wanted_element is None or state.is_stepping or state.wanted_element(element):
+        return False
+    state.has_passed_an_element = True
+    return True
 
 
 def report_unattended(lines: list[Line]) -> None:

@@ -1,15 +1,13 @@
 """The places at which a replay can stop."""
 
 import os
-import re
 
-from eagerdbg._python import notices
+from eagerdbg._python import line_breakpoints, notices
 from eagerdbg._python.patches import Patches
 from eagerdbg.analysis import filters
 from eagerdbg.debugger import pdb_hooks, stops
 from eagerdbg.trace.records import Op
 
-_LINE = re.compile(r"(?:(.+\.\w+|<.+>):)?(\d+)")
 _FIRST_NAN = "nan", "inf", "first_nan", "first-nan", "error"
 
 
@@ -49,7 +47,7 @@ def start(what: str, patches: Patches) -> None:
     test: _FirstNonFinite | _AtLine | None = None
     if what.strip().lower() in _FIRST_NAN:
         test = _FirstNonFinite()
-    elif found := _LINE.fullmatch(what.strip()):
+    elif found := line_breakpoints.PLACE.fullmatch(what.strip()):
         test = _AtLine(found[1], int(found[2]))
 
     def say_if_unmatched(kind: type[BaseException] | None, *rest: object) -> None:

@@ -5,12 +5,24 @@ from typing import Any
 
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.checks.diagnosis import Diagnosis, diagnose
-from eagerdbg.analysis.differences import Diff
+from eagerdbg.analysis.differences.result import Diff
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.trace.check_report import CheckReport
+from eagerdbg.trace.journey import Journey
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views import check_view, diagnosis_view, diff_view, finding_view, html, pictures, run_view, summary
+from eagerdbg.views import (
+    check_view,
+    diagnosis_view,
+    diff_view,
+    finding_view,
+    html,
+    journey_view,
+    pictures,
+    run_view,
+    summary,
+    terminal,
+)
 from eagerdbg.views.heading import Heading, heading
 from eagerdbg.views.output import BAD, GOOD, NAME, Line, Styled
 
@@ -95,3 +107,18 @@ def _check(report: CheckReport) -> str:
     return _card(
         check_view.verdict(report), {"": problems, "values": list(check_view.range_lines(report))}, table=table
     )
+
+
+@html_of.register
+def _journey(journey: Journey) -> str:
+    return journey_view.as_html(journey)
+
+
+@functools.singledispatch
+def text_of(value: Any) -> str:
+    raise TypeError(f"{type(value).__name__} has no text form")
+
+
+@text_of.register
+def _journey_text(journey: Journey) -> str:
+    return "\n".join(terminal.render(line, colour=False) for line in journey_view.view(journey).lines())

@@ -13,6 +13,9 @@ from eagerdbg.views import summary
 _BINS = 24
 _MAX_MAP = 48
 _MAX_IMAGE = 96
+_CHANNELS = 1, 3, 4
+#: One channel of whole numbers up to this is taken for a mask of classes.
+_MAX_CLASS = 32
 _NAN = (230, 25, 45)
 _INF = (255, 170, 0)
 # From low to high. Neither end comes near the two colours above.
@@ -71,7 +74,7 @@ def _png(pixels: Array) -> bytes:
 
 def _plane(value: Array) -> tuple[Array, bool, str]:
     """Rows, columns and channels to draw, whether they are an image, and which part of the tensor they are."""
-    is_image = value.ndim >= 3 and value.shape[-1] in (1, 3, 4) and min(value.shape[-3:-1]) >= 4
+    is_image = value.ndim >= 3 and value.shape[-1] in _CHANNELS and min(value.shape[-3:-1]) >= 4
     if not is_image:
         # With channels as columns, a dead one is a stripe.
         columns = next(size for size in reversed(value.shape) if size > 1) if value.ndim > 2 else value.shape[-1]
@@ -100,21 +103,15 @@ def _means(scaled: Array, steps: tuple[int, int]) -> Array:
     return np.asarray(sums / np.maximum(counts, 1))
 
 
-def picture(value: Array, full_size: bool = False) -> Picture | None:
-    """Gives a heat map or an image; None for text, or fewer than two values. At full size, a cell is one value."""
-    if not _is_drawable(value):
-        return None
-    plane, is_image, part = _plane(value)
+def _drawn(plane: Array, is_image: bool, part: str, limit: int | None, white: int | None) -> Picture:
+    """Without a value for `white`, the least value is dark and the greatest light."""
     reals = as_reals(plane)
-    limit = _MAX_IMAGE if is_image else _MAX_MAP
-    steps = -(-plane.shape[0] // limit), -(-plane.shape[1] // limit)
-    if full_size:
-        steps = 1, 1
+    steps = (1, 1) if limit is None else (-(-plane.shape[0] // limit), -(-plane.shape[1] // limit))
     scaled, low, high = _scaled(reals[..., :3])
-    if is_image and value.dtype == np.uint8:
-        scaled = reals[..., :3] / 255
+    if white is not None:
+        scaled = reals[..., :3] / white
         low = "0"
-        high = "255"
+        high = str(white)
     shown = _means(scaled, steps)
     if is_image:
         pixels = np.broadcast_to(shown * 255, (*shown.shape[:2], 3)).copy()
@@ -128,3 +125,47 @@ def picture(value: Array, full_size: bool = False) -> Picture | None:
     shrunk = f"a cell is the mean of {steps[0]} x {steps[1]} values" if steps != (1, 1) else ""
     caption = "; ".join(filter(None, (part, scale if finite.any() else "", shrunk)))
     return Picture(_png(pixels.round()), shown.shape[1], shown.shape[0], caption)
+
+
+def picture(value: Array, full_size: bool = False) -> Picture | None:
+    """Gives a heat map or an image; None for text, or fewer than two values. At full size, a cell is one value."""
+    if not _is_drawable(value):
+        return None
+    plane, is_image, part = _plane(value)
+    limit = None if full_size else _MAX_IMAGE if is_image else _MAX_MAP
+    return _drawn(plane, is_image, part, limit, 255 if is_image and value.dtype == np.uint8 else None)
+
+
+def _white_of(plane: Array) -> int | None:
+    """Pixels in one of the two usual ranges are drawn on it, so that a change of brightness shows."""
+    reals = as_reals(plane[..., :3])
+    finite = reals[np.isfinite(reals)]
+    if not finite.size or finite.min() < 0 or finite.max() > 255:
+        return None
+    is_whole = bool((finite == finite.round()).all())
+    if finite.max() <= 1:
+        return 255 if plane.dtype == np.uint8 and plane.shape[-1] > 1 else 1
+    if plane.shape[-1] == 1 and is_whole and finite.max() <= _MAX_CLASS:
+        return int(finite.max())
+    return 255 if is_whole or finite.max() > _MAX_CLASS else None
+
+
+def image(value: Array, limit: int | None) -> Picture | None:
+    """A picture of one image or mask, with at most `limit` pixels a side. None for values of another shape."""
+    if not _is_drawable(value) or value.ndim not in (2, 3, 4):
+        return None
+    part = ""
+    if value.ndim == 4:
+        part = f"the first of {len(value)}" if len(value) > 1 else ""
+        value = value[0]
+    if value.ndim == 2:
+        value = value[..., None]
+    elif value.shape[-1] not in _CHANNELS and value.shape[0] in _CHANNELS:
+        value = np.moveaxis(value, 0, -1)
+    if min(value.shape[:2]) < 2:
+        return None
+    if value.shape[-1] not in _CHANNELS:
+        is_one_hot = bool(np.isin(value, (0, 1)).all() and (value.sum(-1) <= 1).all())
+        part = "the class of each pixel" if is_one_hot else f"the mean of {value.shape[-1]} channels"
+        value = value.argmax(-1)[..., None] if is_one_hot else as_reals(value).mean(-1, keepdims=True)
+    return _drawn(value, True, part, limit, _white_of(value))

@@ -46,7 +46,7 @@ def test_line_breakpoints_fire_in_every_kind_of_function_and_q_ends_the_program(
     assert "for n in tf.data.Dataset.counter()" in ask(session, "where")
     session.sendline("q")
     status, _, rest = ending(session)
-    assert status == 1 and "BdbQuit" in rest and "got" not in rest
+    assert status == 1 and "Traceback" not in rest and "got" not in rest
 
 
 @pytest.mark.parametrize("ending_stage", ["", ".ignore_errors()"])

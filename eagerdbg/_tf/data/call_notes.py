@@ -271,6 +271,7 @@ def _note_specs(dataset: Dataset) -> None:
     # The first dataset to have a variant knows its real shapes, whatever structure a later one gives it.
     if not calls.specs_of(variant := plain_variant(dataset)):
         calls.set_specs(variant, Codec(dataset.element_spec).flat_specs)
+        calls.set_structure(variant, dataset.element_spec)
 
 
 def _initialize(original: Any, dataset: Dataset, variant: Variant) -> None:

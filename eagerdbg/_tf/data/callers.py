@@ -60,6 +60,11 @@ def is_tf_data_function(function: Any) -> bool:
     return isinstance(function, FunctionType) and bool(_TF_DATA.search(function.__code__.co_filename))
 
 
+def starts_generator(function: Any) -> bool:
+    """Whether it is the function of the `flat_map` in which `from_generator` ends."""
+    return is_tf_data_function(function) and function.__qualname__ == "_from_generator.<locals>.flat_map_fn"
+
+
 def is_keras_row_taker(function: Any) -> bool:
     """Whether Keras maps this function to take a batch out of its arrays, given the rows' numbers and the arrays."""
     return getattr(function, "__name__", "") == "grab_batch" and function.__module__.endswith("data_adapter")

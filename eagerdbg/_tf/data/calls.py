@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import Tensors, Variant, bodies, streams
+from eagerdbg._tf.data import Spec, Tensors, Variant, bodies, streams
 from eagerdbg._tf.data.streams import GraphFunction, Specs, Stream
 from eagerdbg._tf.types import ConcreteFunction, TfTensor
 
@@ -175,6 +175,15 @@ def specs_of(variant: Variant) -> Specs:
 
 def set_specs(variant: Variant, specs: Specs) -> None:
     variant._eagerdbg_specs = specs
+
+
+def structure_of(variant: Variant) -> Spec:
+    """The `element_spec` of its dataset, or None if that is not known."""
+    return getattr(variant, "_eagerdbg_structure", None)
+
+
+def set_structure(variant: Variant, structure: Spec) -> None:
+    variant._eagerdbg_structure = structure
 
 
 def stand_in(variant: Variant, original: Variant) -> None:

@@ -1,6 +1,6 @@
 """Reads the calls behind a dataset that was built before they were noted, from the graph that tf.data writes of it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,8 +9,9 @@ from tensorflow.python.eager.polymorphic_function import concrete_function
 from tensorflow.python.framework import op_def_registry
 
 from eagerdbg._python import frames
-from eagerdbg._tf.data import Dataset, Variant, call_notes, callers, calls, datasets, stage_table
+from eagerdbg._tf.data import Dataset, Variant, call_notes, callers, calls, codec, datasets, stage_table
 from eagerdbg._tf.data.calls import Call, CallSite
+from eagerdbg._tf.data.codec import Codec
 from eagerdbg._tf.data.streams import ENDLESS, TEXT, Specs
 from eagerdbg._tf.ops import function_defs
 from eagerdbg._tf.ops.function_defs import NodeDef
@@ -72,12 +73,22 @@ def _note_inner_stages(function: ConcreteFunction) -> ConcreteFunction:
     return function
 
 
-def _wrappers(dataset: Dataset) -> Iterator[Any]:
-    """The functions of all stages. A reader keeps its own in a dataset that is not among its inputs."""
+def _note_windows(wrapper: Any) -> None:
+    """The parameters of a function that are datasets."""
+    for parameter, spec in zip(wrapper.function.graph.inputs, codec.flatten(wrapper._input_structure), strict=False):
+        if isinstance(spec, tf.data.DatasetSpec):
+            calls.set_specs(parameter, Codec(spec.element_spec).flat_specs)
+
+
+def _stages(dataset: Dataset) -> list[Dataset]:
+    """The last first. Some, such as a reader, keep their own in a dataset that is not among their inputs."""
     pending = [dataset]
     for stage in pending:
-        yield from stage._functions()
-        pending += [*datasets.inputs_of(stage), *([stage._impl] if hasattr(stage, "_impl") else [])]
+        held = [value for value in vars(stage).values() if isinstance(value, datasets.DatasetV2)]
+        for source in (*datasets.inputs_of(stage), *held):
+            if all(source is not known for known in pending):
+                pending.append(source)
+    return pending
 
 
 def _line_that_traced(function: ConcreteFunction) -> tuple[str, int]:
@@ -91,11 +102,13 @@ def rebuilt(dataset: Dataset) -> Variant:
     ignore = tf.data.experimental.ExternalStatePolicy.IGNORE
     graph = tf.compat.v1.GraphDef.FromString(dataset._as_serialized_graph(external_state_policy=ignore).numpy())
     nodes = {node.name: node for node in graph.node}
-    wrappers = {wrapper.function.name.decode(): wrapper for wrapper in _wrappers(dataset)}
+    wrappers = {wrapper.function.name.decode(): wrapper for stage in _stages(dataset) for wrapper in stage._functions()}
+    structures = [stage.element_spec for stage in reversed(_stages(dataset))]
 
     def function(name: str) -> ConcreteFunction:
         if name not in wrappers:
             raise Unreadable(name)
+        _note_windows(wrappers[name])
         return _note_inner_stages(wrappers[name].function)
 
     def value(name: str) -> Any:
@@ -111,11 +124,20 @@ def rebuilt(dataset: Dataset) -> Variant:
                 call.arguments[calls.captured_argument(attr)] = traced.captured_inputs
                 call.site.function = call.site.function or callers.users_function(wrappers[traced.name.decode()]._func)
                 call.site.place = _line_that_traced(traced)
+                if callers.starts_generator(wrappers[traced.name.decode()]._func):
+                    call.site.method = "from_generator"
         if any(source is None for source in call.inputs):
             raise Unreadable(node.op)
         # What `enumerate` counts with.
         call.site.is_helper = call.site.method == "range" and int(call["stop"]) == ENDLESS
-        return _note(call.run(), call, node)
+        built = _note(call.run(), call, node)
+        mapped = [wrappers[traced.name.decode()] for traced in call.functions if call.site.method == "map"]
+        known = [wrapper.output_structure for wrapper in mapped] + structures
+        # A stage that changes nothing has the structure of its input, whatever other stage has the same tensors.
+        known[len(mapped) : len(mapped)] = filter(None, map(calls.structure_of, call.inputs[:1]))
+        fitting = (spec for spec in known if Codec(spec).flat_specs == calls.specs_of(built))
+        calls.set_structure(built, next(fitting, None))
+        return built
 
     variant = value(next(node.input[0] for node in graph.node if node.op == "_Retval"))
     if variant is None:

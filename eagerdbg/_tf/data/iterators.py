@@ -97,6 +97,29 @@ def when_no_file_matches(patches: Patches, instead: Callable[[str], list[str]]) 
     patches.wrap(gen_io_ops, "matching_files", match)
 
 
+def watch_reading(
+    patches: Patches, opened: Callable[[Dataset], None], pulling: Callable[[], contextlib.AbstractContextManager[None]]
+) -> None:
+    """Call `opened` with each dataset that is about to be read, and have `pulling` around each wait for elements."""
+
+    def iterate(original: Any, dataset: Dataset) -> Any:
+        opened(dataset)
+        return original(dataset)
+
+    def pull(original: Any, *args: Any, **kwargs: Any) -> Any:
+        with pulling():
+            return original(*args, **kwargs)
+
+    def reduce(original: Any, dataset: Dataset, *args: Any, **kwargs: Any) -> Any:
+        opened(dataset)
+        return pull(original, dataset, *args, **kwargs)
+
+    patches.wrap(datasets.DatasetV2, "__iter__", iterate)
+    patches.wrap(datasets.DatasetV2, "reduce", reduce)
+    patches.wrap(iterator_ops.OwnedIterator, "_next_internal", pull)
+    patches.wrap(iterator_ops.OwnedIterator, "get_next_as_optional", pull)
+
+
 def install(patches: Patches, listener: Listener) -> None:
     def iterate(original: Any, dataset: Dataset) -> Any:
         listener.iterating(dataset)

@@ -43,6 +43,14 @@ def _names_files(first_rows: TfTensor) -> bool:
     return any(_URL.fullmatch(name) or os.path.isfile(name) for name in names)
 
 
+#: Texts by which the user has named an element. A column that has one counts as names of files, even if none exists.
+asked_for: list[bytes] = []
+
+
+def _has_name_asked_for(column: TfTensor) -> bool:
+    return any(name.endswith(text) and len(name) < _MAX_PATH for text in asked_for for name in column.numpy())
+
+
 def file_fields(columns: Tensors) -> list[FileField]:
     """Every place where the rows of some arrays have the name of a file, going by the first few rows."""
     if not tf.executing_eagerly():
@@ -52,7 +60,7 @@ def file_fields(columns: Tensors) -> list[FileField]:
         if column.dtype != tf.string:
             continue
         first_rows = column[:_ROWS_TRIED]
-        if column.shape.rank == 1 and _names_files(first_rows):
+        if column.shape.rank == 1 and (_names_files(first_rows) or _has_name_asked_for(column)):
             fields.append(FileField(at))
         elif column.shape.rank == 2 and column.shape[1] <= _MAX_FILES_IN_TENSOR:
             for index in range(column.shape[1]):

@@ -1,6 +1,7 @@
 """Turns the position of a record in a file into its source, for debug mode, the guard and `check` alike."""
 
 import bisect
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -27,6 +28,9 @@ class RecordFile:
     #: Whether a record's source has its offset, which takes the sizes of all records before it to find.
     has_offsets = False
     first_offset = 0
+    #: How a user counts what it has.
+    unit = "record"
+    counting = "counted from 0"
 
     def __init__(self, name: bytes) -> None:
         self.name = name
@@ -34,6 +38,10 @@ class RecordFile:
     def tag(self, index: int, offset: int | None = None) -> bytes:
         """The source of the record at a position."""
         return tags.source("record", index, self.name, offset)
+
+    def position_of(self, number: int) -> int | None:
+        """That of the record which a user knows by this number, unless there can be none."""
+        return number
 
     def sizes(self, records: TfTensor) -> np.ndarray[Any, Any]:
         """How far each of a vector of records moves the offset."""
@@ -72,6 +80,9 @@ class BinaryFile(RecordFile):
 class TextFile(RecordFile):
     """Text is inflated a buffer at a time, so damage shows before the line that it is in, and the file is blamed."""
 
+    unit = "line"
+    counting = "counted from 1 with any header"
+
     def __init__(self, name: bytes, lines: Iterator[int]) -> None:
         """`lines` gives the line on which each record starts. It is read only as far as is asked for."""
         super().__init__(name)
@@ -96,6 +107,18 @@ class TextFile(RecordFile):
         if distance is None:
             return super().tag(index)
         return tags.source("line", index + distance, self.name)
+
+    def position_of(self, number: int) -> int | None:
+        def line_of(index: int) -> float:
+            (source,) = tags.sources(self.tag(index))
+            return source.index + 1 if source.kind == "line" and source.index is not None else math.inf
+
+        # A record starts on its own line or a later one. The bound grows by steps, as the file may end far earlier.
+        bound = 1
+        while bound < number and line_of(bound) < number:
+            bound *= 2
+        position = bisect.bisect_left(range(bound + 1), float(number), key=line_of)
+        return position if line_of(position) == number else None
 
 
 #: Takes a reader's call, whose arguments are real values, and the name of one of its files.

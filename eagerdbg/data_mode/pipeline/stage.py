@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from eagerdbg._tf.data import Spec, Variant, calls
 from eagerdbg._tf.data.calls import NO_PLACE, Call, CallSite
-from eagerdbg._tf.data.streams import Specs
+from eagerdbg._tf.data.streams import Specs, Stream
 from eagerdbg.data_mode.pipeline.label import UNSEEN, StageLabel, label_of
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
     from eagerdbg.data_mode.eager.function import PythonFunction
     from eagerdbg.data_mode.eager.rule import DebugContext
+    from eagerdbg.data_mode.follow.seen import Seen
+    from eagerdbg.data_mode.follow.walk import Walk
     from eagerdbg.data_mode.pipeline.elements import Element
 
 #: For each method, its classes in the order in which they were defined.
@@ -318,6 +320,58 @@ class Stage:
     def check_order(self, check: Instruments, last: Stage) -> None:
         """Report what is wrong with its place in the pipeline that ends in `last`."""
 
+    # How `follow` takes one element through it.
+
+    #: Whether its elements are the names of the files that tf.data was told to list or to read.
+    lists_files = False
+    #: Whether it drops elements for their positions alone, as one side of a split does.
+    chooses_by_position = False
+
+    @property
+    def shown_name(self) -> str:
+        return self.label.name
+
+    @property
+    def is_plumbing(self) -> bool:
+        """Whether tf.data has added it as a part of another stage."""
+        return self.takes_function and self.call.site.function is None
+
+    @property
+    def computes_elements(self) -> bool:
+        """Whether running it calls a function of the user's on each element, which may take long."""
+        return self.call.site.function is not None and not self.opens_datasets
+
+    @property
+    def may_mix_rows(self) -> bool:
+        """Whether, given a batch, what it makes of one row may depend on the others."""
+        return self.takes_function and not self.is_plumbing
+
+    def follow(self, walk: Walk) -> Iterator[Seen]:
+        """What it makes of the wanted element. It must not compute the others unless the answer depends on them."""
+        return walk.each(self.inputs[0], functools.partial(self.pass_on, walk))
+
+    def pass_on(self, walk: Walk, seen: Seen) -> Seen | Iterator[Seen]:
+        """What it makes of one element of its input."""
+        return seen if self.keeps_count else seen.at(walk.place_by_running(self, seen))
+
+    def element_at(self, walk: Walk, position: int) -> Seen | None:
+        """Any of its elements, such as the one that a zip pairs with the wanted one."""
+        if not self.keeps_count:
+            return walk.fetched(self, position)
+        seen = walk.element_at(self.inputs[0], position)
+        if seen is None or seen.has_ended:
+            return seen
+        made = self.pass_on(walk, seen)
+        return next(made) if isinstance(made, Iterator) else made
+
+    def count_in(self, walk: Walk) -> int:
+        """How many elements it has, where TensorFlow does not know."""
+        return walk.count(self.inputs[0]) if self.keeps_count else walk.counted(self)
+
+    def copy(self, walk: Walk, inputs: list[Stream]) -> Stream:
+        """The same stage on other inputs. Running it leaves the program's own as it was."""
+        return walk.real(self).over(inputs, self.specs)
+
     # How it is saved with a step, and made again.
 
     #: For a stage that gathers rows in another way than by stacking them, the arguments that say how.
@@ -359,6 +413,9 @@ class WholeStage(Stage):
     @property
     def has_unwatched_errors(self) -> bool:
         return self.is_inner
+
+    def follow(self, walk: Walk) -> Iterator[Seen]:
+        return super().follow(walk) if self.call.op else iter(())
 
 
 def class_of(method: str) -> type[Stage]:

@@ -3,11 +3,13 @@
 import collections
 import dataclasses
 import functools
+import itertools
 import math
 from typing import Any
 
 import tensorflow as tf
 
+from eagerdbg._tf import messages
 from eagerdbg._tf.data import (
     Spec,
     Tensors,
@@ -37,6 +39,8 @@ from eagerdbg.data_mode.compiled.origins import (
 from eagerdbg.data_mode.eager import dispatch, fused_batches
 from eagerdbg.data_mode.eager.debug_dataset import Caveat, Chain, DebugDataset
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.follow.seen import Seen
+from eagerdbg.data_mode.follow.walk import Walk, stream_of
 from eagerdbg.data_mode.pipeline import elements
 from eagerdbg.data_mode.pipeline.elements import Element
 from eagerdbg.data_mode.pipeline.functions import TracedFunction
@@ -49,6 +53,8 @@ from eagerdbg.trace import tags
 __tracebackhide__ = True
 
 _ODD_ONES_SHOWN = 8
+#: The most values in a batch that `follow` fills with copies of one element.
+_MAX_COPIED = 2**26
 
 
 def join_row_tags(*tensors: TfTensor) -> Tensors:
@@ -278,6 +284,59 @@ class Gathering(Stage):
         batches = edited.in_batches(rows, [int(real["batch_size"])], are_full)
         return [elements.batched(batch, gatherer) for batch in batches]
 
+    def _members(self, walk: Walk, seen: Seen, size: int) -> tuple[list[Tensors], int, str | None]:
+        """The elements of the wanted one's batch, its row among them, and what to say of the others."""
+        before = self.inputs[0]
+        if walk.is_alone or not (self.pads or walk.is_mixed_later(self)):
+            # No later stage looks at the other rows, so they need not be computed.
+            values = sum(tensor.shape.num_elements() for tensor in seen.tensors)
+            return [seen.tensors] * (size if size * values <= _MAX_COPIED else 1), 0, None
+        place = seen.place
+        is_paired = any(stage.pairs_inputs for stage in walk.later_than(self))
+        if place is None or not (is_paired or (place.is_cheap and not place.varies)):
+            others = list(itertools.islice(walk.any_elements(before), size - 1))
+            return [seen.tensors, *others], 0, "the other rows are the first elements, and not those of a real pass"
+        row = place.position() % size
+        start = place.position() - row
+        return walk.around(before, seen, range(start, start + size)), row, None
+
+    def gathered(self, walk: Walk, members: list[Tensors]) -> Tensors:
+        given = stream_of(members, self.inputs[0].specs)
+        specs = tuple(tf.TensorSpec(None, spec.dtype) for spec in self.specs)
+        return self.kernel(walk.real(self)).keeping_remainder().over([given], specs).only_element()
+
+    def pass_on(self, walk: Walk, seen: Seen) -> Seen:
+        call = walk.real(self)
+        size = int(call["batch_size"])
+        place = seen.place
+        if call.arguments.get("drop_remainder", False) and place is not None and not place.varies:
+            if not place.is_cheap:
+                seen = seen.noting("it drops a last, short batch; whether this element is in that was not looked at")
+            elif (place.position() // size + 1) * size > walk.count(self.inputs[0]):
+                return seen.dropped("it is in the last batch, which is not full, and drop_remainder is on")
+        members, row, remark = self._members(walk, seen, size)
+        try:
+            tensors = self.gathered(walk, members)
+        except messages.OP_ERRORS as error:
+            return seen.failed(messages.first_line(error))
+        later = place and place.moved(lambda limit: place.position(limit * size) // size)
+        made = dataclasses.replace(seen, tensors=tensors, rows=(row, *seen.rows), place=later, unbatched=place)
+        made = made.noting(f"its own row, in a batch of {size:,}")
+        return made if remark is None else made.noting(remark)
+
+    def element_at(self, walk: Walk, position: int) -> Seen | None:
+        call = walk.real(self)
+        size = int(call["batch_size"])
+        members = walk.around(self.inputs[0], None, range(position * size, (position + 1) * size))
+        if not members or (len(members) < size and call.arguments.get("drop_remainder", False)):
+            return None
+        return Seen(self.gathered(walk, members), None)
+
+    def count_in(self, walk: Walk) -> int:
+        call = walk.real(self)
+        full, rest = divmod(walk.count(self.inputs[0]), int(call["batch_size"]))
+        return full + bool(rest and not call.arguments.get("drop_remainder", False))
+
 
 class Batch(Gathering):
     methods = ("batch",)
@@ -417,3 +476,8 @@ class MapAndBatch(Gathering):
     def rows_again(self, rerun: Rerun, saved: Element, scope: Scope) -> list[Element]:
         function = rerun.function(self.call)
         return [rerun.call(function, row, scope) for row in super().rows_again(rerun, saved, scope)]
+
+    def gathered(self, walk: Walk, members: list[Tensors]) -> Tensors:
+        given = stream_of(members, self.inputs[0].specs)
+        specs = tuple(tf.TensorSpec(None, spec.dtype) for spec in self.specs)
+        return walk.real(self).keeping_remainder().over([given], specs).only_element()

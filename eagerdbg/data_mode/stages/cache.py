@@ -1,5 +1,6 @@
 """`cache`. In memory it keeps the ids too. A file has to stay as TensorFlow writes it, so its ids wait in memory."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 
@@ -18,6 +19,8 @@ from eagerdbg.data_mode.eager import dispatch
 from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset
 from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.follow.seen import Seen
+from eagerdbg.data_mode.follow.walk import Walk, pulled
 from eagerdbg.data_mode.pipeline.elements import Element, NotRepeatable
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.trace import tags
@@ -112,6 +115,18 @@ class Cache(Stage):
             message = "its input never ends, so it grows until memory or the disk is full, and is never read."
             check.problems.issue(Fault.ENDLESS_CACHE, self.label, message)
 
+    def pass_on(self, walk: Walk, seen: Seen) -> Seen:
+        return seen
+
+    def element_at(self, walk: Walk, position: int) -> Seen | None:
+        return walk.element_at(self.inputs[0], position)
+
+    def count_in(self, walk: Walk) -> int:
+        return walk.count(self.inputs[0])
+
+    def copy(self, walk: Walk, inputs: list[Stream]) -> Stream:
+        return inputs[0]
+
 
 class CacheFile(Cache):
     methods = ("cache",)
@@ -180,3 +195,14 @@ class CacheFile(Cache):
     @property
     def may_add_non_finite(self) -> bool:
         return self._file_exists
+
+    def pass_on(self, walk: Walk, seen: Seen) -> Seen:
+        if not self._file_exists:
+            return seen
+        stale = "its file was written earlier, and the program reads that in place of the stages before"
+        if seen.fixed_place is None or seen.rows:
+            return seen.noting(f"{stale}; what the file has for this element may differ")
+        cached = next(pulled(Stream(self.variant, self.specs).skip(seen.fixed_place.position())), None)
+        if cached is None:
+            return seen.dropped(f"{stale}; the file ends before this element")
+        return dataclasses.replace(seen, tensors=cached).noting(f"{stale}; this is what it has at this position")

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+from collections.abc import Iterator
 
 import tensorflow as tf
 
@@ -17,6 +18,8 @@ from eagerdbg.data_mode.compiled.edited import Rerun, Scope
 from eagerdbg.data_mode.compiled.origins import Chosen, Unknown
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.follow.seen import Seen
+from eagerdbg.data_mode.follow.walk import Walk
 from eagerdbg.data_mode.pipeline.elements import Element, How
 from eagerdbg.data_mode.pipeline.stage import Stage
 
@@ -73,6 +76,26 @@ class Concatenate(Stage):
     def rerun(self, rerun: Rerun, saved: Element, scope: Scope) -> list[Element]:
         return _choice_again(self, self.call.inputs, rerun, saved, scope)
 
+    def follow(self, walk: Walk) -> Iterator[Seen]:
+        first, second = self.inputs
+
+        def after_first(seen: Seen) -> Seen:
+            place = seen.place
+            if first.is_endless:
+                return seen.dropped("its first input never ends")
+            if place is None:
+                return seen
+            return seen.at(place.moved(lambda limit: walk.count(first) + place.position(limit), first.size is not None))
+
+        return itertools.chain(walk.follow(first), walk.each(second, after_first))
+
+    def element_at(self, walk: Walk, position: int) -> Seen | None:
+        first, second = self.inputs
+        return walk.element_at(first, position) or walk.element_at(second, position - walk.count(first))
+
+    def count_in(self, walk: Walk) -> int:
+        return sum(map(walk.count, self.inputs))
+
 
 class ChooseFromDatasets(Stage):
     """Its first input only chooses among the others."""
@@ -114,3 +137,12 @@ class ChooseFromDatasets(Stage):
 
     def rerun(self, rerun: Rerun, saved: Element, scope: Scope) -> list[Element]:
         return _choice_again(self, self.call.inputs[1:], rerun, saved, scope)
+
+    def follow(self, walk: Walk) -> Iterator[Seen]:
+        def chosen(seen: Seen) -> Seen:
+            if self.call.known("stop_on_empty_dataset") and not self.is_endless:
+                seen = seen.noting("it ends with the first input that does, which may be before this element")
+            return seen.at(None)
+
+        for stage in self.inputs[1:]:
+            yield from walk.each(stage, chosen)

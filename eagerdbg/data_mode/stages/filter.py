@@ -14,11 +14,14 @@ from eagerdbg.data_mode.compiled.origins import Lookup, as_ids
 from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset
 from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.follow.seen import Seen
+from eagerdbg.data_mode.follow.walk import Walk
 from eagerdbg.data_mode.pipeline.elements import Element
 from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.data_mode.stages.functions import applied, taking_ids, watched_input, with_positions
 from eagerdbg.trace import tags
+from eagerdbg.trace.journey import Fate
 
 
 class ByPredicate(Stage):
@@ -60,6 +63,13 @@ class ByPredicate(Stage):
                 kept.append(element)
         return kept
 
+    def pass_on(self, walk: Walk, seen: Seen) -> Seen:
+        asked = walk.called(self, TracedFunction.of(self.call, "predicate"), seen)
+        if asked.error is not None:
+            return asked
+        same = dataclasses.replace(asked, tensors=seen.tensors)
+        return same.at(walk.place_by_running(self, seen)) if asked.tensors[0] else same.dropped()
+
 
 class Filter(ByPredicate):
     methods = ("filter",)
@@ -91,3 +101,13 @@ class TakeWhile(ByPredicate):
 
     def use_of_feeders(self, use: Use) -> Use:
         return dataclasses.replace(use, wanted=0)
+
+    def pass_on(self, walk: Walk, seen: Seen) -> Seen:
+        kept = super().pass_on(walk, seen)
+        if kept.fate is not Fate.DELIVERED:
+            return kept
+        if seen.fixed_place is None or kept.place is None:
+            return kept.noting("whether an earlier element ends the dataset depends on their order")
+        if kept.place.position() < seen.fixed_place.position():
+            return kept.dropped(f"element {kept.place.position():,} has ended the dataset")
+        return kept

@@ -34,6 +34,9 @@ from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.function import after_call, outer_tag, run_for
 from eagerdbg.data_mode.eager.python_streams import Item, stream_from
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.follow.names import Effort
+from eagerdbg.data_mode.follow.seen import Seen
+from eagerdbg.data_mode.follow.walk import Walk
 from eagerdbg.data_mode.pipeline import positions
 from eagerdbg.data_mode.pipeline.elements import Element
 from eagerdbg.data_mode.pipeline.label import StageLabel, name_of
@@ -176,3 +179,13 @@ class FromGenerator(Start):
 
         tagged = check.feeds.of_elements(directly, generator.arguments, (*specs, TEXT), use.reads_ahead)
         return Carried(tagged, _Tagged())
+
+    def rows_of_file(self, walk: Walk) -> dict[int, str]:
+        return walk.scanned(self) if walk.names.effort is Effort.COMPUTED_NAMES else {}
+
+    def element_at(self, walk: Walk, position: int) -> Seen | None:
+        """The generator is run up to there."""
+        try:
+            return walk.fetched(self, position)
+        except messages.OP_ERRORS as error:
+            return Seen([], None).failed(messages.first_line(error)).noting("on this element, or on one before it")

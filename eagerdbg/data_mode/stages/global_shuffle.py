@@ -1,9 +1,12 @@
 """`global_shuffle`, which fetches the elements of its input by index."""
 
+from eagerdbg._tf.data.streams import Stream
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.follow.seen import Seen
+from eagerdbg.data_mode.follow.walk import Walk
 from eagerdbg.data_mode.pipeline.stage import WholeStage
 
 
@@ -18,3 +21,9 @@ class GlobalShuffle(WholeStage):
 
     def in_debug_mode(self, context: DebugContext) -> None:
         findings.fetched_by_index(context.inputs[0].label)
+
+    def pass_on(self, walk: Walk, seen: Seen) -> Seen:
+        return seen.at(None)
+
+    def copy(self, walk: Walk, inputs: list[Stream]) -> Stream:
+        return inputs[0]

@@ -16,8 +16,11 @@ from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.findings import Fault, findings
 from eagerdbg.data_mode.eager.python_streams import Item
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.follow.seen import Seen
+from eagerdbg.data_mode.follow.walk import Walk
 from eagerdbg.data_mode.pipeline.elements import Element
 from eagerdbg.data_mode.pipeline.stage import Stage
+from eagerdbg.trace.journey import Fate
 
 _TRYING = object()
 
@@ -94,3 +97,7 @@ class IgnoreErrors(Stage):
             return super().rerun(rerun, saved, scope)
         except Raised:
             return []
+
+    def follow(self, walk: Walk) -> Iterator[Seen]:
+        for seen in super().follow(walk):
+            yield seen.dropped() if seen.fate is Fate.FAILED else seen

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -24,6 +24,8 @@ from eagerdbg.data_mode.compiled.starts import Numbered, Outer
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.function import outer_tag
 from eagerdbg.data_mode.eager.rule import DebugContext, with_tag
+from eagerdbg.data_mode.follow.seen import Place, Seen
+from eagerdbg.data_mode.follow.walk import Walk, pulled
 from eagerdbg.data_mode.pipeline import positions
 from eagerdbg.data_mode.pipeline.elements import Element, How, NotRepeatable
 from eagerdbg.data_mode.pipeline.positions import FileField
@@ -42,6 +44,8 @@ class Start(Stage):
     is_computed_from_arguments = False
     #: Whether `file_fields` is worth asking.
     may_name_files = False
+    #: Whether its elements are the rows of its arguments.
+    slices_rows = False
 
     @property
     def input_variants(self) -> list[Variant]:
@@ -104,6 +108,62 @@ class Start(Stage):
         return present.at_position(
             saved, functools.partial(self.tensors_at, self.call, self.specs, saved.position.index)
         )
+
+    @property
+    def is_plumbing(self) -> bool:
+        return self.call.site.is_helper
+
+    def rows_of_file(self, walk: Walk) -> dict[int, str]:
+        """The positions of its elements that name the wanted file, each with that name."""
+        return {}
+
+    def _wanted_rows(self, walk: Walk) -> dict[int, str]:
+        wanted = walk.names.wanted
+        if self.call.site.is_helper or (walk.outer is not None and wanted.file is None):
+            return {}
+        if wanted.file is not None or wanted.number is None:
+            return self.rows_of_file(walk)
+        if self.lists_files and any(stage.reads_files for stage in walk.last.upstream()):
+            walk.names.misses["for a line or a record of a file, give FILE:N"] = None
+            return {}
+        return {wanted.number: f"row {wanted.number} of {self.label.brief}"}
+
+    def follow(self, walk: Walk) -> Iterator[Seen]:
+        outer = walk.outer
+        is_made_of_it = outer is not None and bool(outer.source) and not outer.awaits_reader
+        if outer is not None and is_made_of_it and not self.call.site.is_helper:
+            yield from self._pieces(walk, outer)
+            return
+        rows = self._wanted_rows(walk)
+        wanted = walk.names.wanted
+        for position, source in rows.items():
+            seen = self.element_at(walk, position)
+            if seen is None:
+                walk.names.misses[f"{self.label.brief} has {walk.count(self):,} rows, counted from 0"] = None
+                continue
+            if len(rows) > 1:
+                seen = seen.noting(f"{len(rows):,} of its rows name this file; this is row {position:,}")
+            awaits_reader = wanted.file is not None and wanted.number is not None
+            stops = outer.stops if outer else ()
+            place = Place.fixed(position)
+            yield dataclasses.replace(seen, place=place, source=source, awaits_reader=awaits_reader, stops=stops)
+
+    def _pieces(self, walk: Walk, outer: Seen) -> Iterator[Seen]:
+        """Its elements, where a function has built it of the wanted one."""
+        pieces = walk.numbered(pulled(walk.copy(self)), outer)
+        if not outer.rows:
+            return pieces
+        components = walk.real(self).arguments.get("components", ())
+        if not self.slices_rows or len(components[0]) != len(outer.tensors[0]):
+            whole = (piece.noting("it is made of the whole batch") for piece in pieces)
+            return (dataclasses.replace(piece, is_mixed=True) for piece in whole)
+        row = self.tensors_at(walk.real(self), self.specs, outer.rows[0])
+        return iter([dataclasses.replace(outer, tensors=row, rows=outer.rows[1:], place=None)])
+
+    def element_at(self, walk: Walk, position: int) -> Seen | None:
+        if self.size is None:
+            return walk.fetched(self, position)
+        return Seen(self.tensors_at(walk.real(self), self.specs, position), None) if position < self.size else None
 
 
 class AtPosition(Numbered):
@@ -197,6 +257,9 @@ class FromList(Start):
     def count_of_ids(self, context: IdContext) -> int | None:
         return _cardinality(context)
 
+    def rows_of_file(self, walk: Walk) -> dict[int, str]:
+        return walk.scanned(self)
+
 
 class FromArrays(Start):
     """The ids are one more array, which leaves the pipeline in the shape that auto-sharding looks for."""
@@ -225,12 +288,16 @@ class FromTensors(FromArrays):
         stream = self._with_id_array(context, first, constants)
         return Carried(stream, AtPosition(self, context.plain.specs, outer, False, 1))
 
+    def rows_of_file(self, walk: Walk) -> dict[int, str]:
+        return walk.names.rows_in([tf.convert_to_tensor(part)[None] for part in walk.real(self)["components"]])
+
 
 class FromTensorSlices(FromArrays):
     methods = ("from_tensor_slices",)
     source_kind = "row"
     is_computed_from_arguments = True
     may_name_files = True
+    slices_rows = True
 
     def file_fields(self, call: Call) -> list[FileField]:
         return positions.file_fields(call["components"])
@@ -263,12 +330,17 @@ class FromTensorSlices(FromArrays):
     def may_add_non_finite(self) -> bool:
         return not non_finite.are_finite(self.call["components"])
 
+    def rows_of_file(self, walk: Walk) -> dict[int, str]:
+        return walk.names.rows_in(list(map(tf.convert_to_tensor, walk.real(self)["components"])))
+
 
 class ListFiles(FromTensorSlices):
     """The slices that `list_files` and the readers take of their files' names."""
 
     methods = ("from_tensor_slices",)
     source_kind = "file"
+    lists_files = True
+    shown_name = "list_files"
     is_computed_from_arguments = False
 
     @classmethod

@@ -7,11 +7,14 @@ import collections
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from eagerdbg._tf import messages
 from eagerdbg._tf.data import (
     Dataset,
     Spec,
@@ -45,6 +48,9 @@ from eagerdbg.data_mode.eager.debug_dataset import Caveat, DebugDataset, untag
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.function import PythonFunction
 from eagerdbg.data_mode.eager.rule import DebugContext, dataset_from, debug_dataset_of
+from eagerdbg.data_mode.follow.names import Effort
+from eagerdbg.data_mode.follow.seen import CannotTell, Place, Seen
+from eagerdbg.data_mode.follow.walk import Walk, numbers_of, pulled
 from eagerdbg.data_mode.pipeline.elements import NOTHING, Element
 from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.stage import Stage, stage_of
@@ -117,6 +123,10 @@ def _outer_of(saved: Element, depth: int) -> Element | None:
         if outer := _outer_of(part, depth):
             return outer
     return None
+
+
+def _counting(start: TfTensor, stop: TfTensor) -> Tensors:
+    return [Stream.count(stop, start).variant]
 
 
 class WithInnerDataset(Stage):
@@ -231,6 +241,74 @@ class OpensDatasets(WithInnerDataset):
             made += rerun.run(result, saved, dataclasses.replace(rerun.inside(function, outer, scope), opener=self))
         return made
 
+    @functools.cached_property
+    def _function(self) -> TracedFunction:
+        return TracedFunction.of(self.call)
+
+    def _inner_counts(self, walk: Walk) -> Iterator[int]:
+        """How many elements each of its inner datasets has."""
+        for at, tensors in enumerate(pulled(walk.copy(self.inputs[0]).ignore_errors())):
+            count = functools.partial(walk.inside(self._function, Seen(tensors, None)).count, self.inner_dataset)
+            yield walk.lookup.once((self, at), count)
+
+    def position_of(self, walk: Walk, outer: int, inner: int, limit: int) -> int:
+        """That of an element in its output, from that of its dataset and its own in there. As `Place.find`."""
+        for count in itertools.islice(self._inner_counts(walk), outer):
+            inner += count
+            if inner >= limit:
+                break
+        return inner
+
+    def _place(self, walk: Walk, outer: Place | None, inner: Place | None) -> Place | None:
+        if outer is None or inner is None:
+            return None
+        is_cheap = inner.is_cheap and not any(stage.computes_elements for stage in self.inputs[0].upstream())
+        return outer.moved(
+            lambda limit: self.position_of(walk, outer.position(), inner.position(limit), limit), is_cheap, inner.varies
+        )
+
+    def _windows(self, outer: Seen) -> dict[int, Seen]:
+        """The wanted element in each parameter of the function that is a window."""
+        given = {}
+        for parameter, tensor in zip(self._function.parameters, outer.tensors, strict=True):
+            if outer.rows and tensor.dtype == tf.variant and (specs := calls.specs_of(parameter)):
+                own = next(pulled(Stream(tensor, specs).skip(outer.rows[0])))
+                place = Place.fixed(outer.rows[0])
+                given[id(parameter)] = dataclasses.replace(outer, tensors=own, rows=outer.rows[1:], place=place)
+        return given
+
+    def pass_on(self, walk: Walk, seen: Seen) -> Iterator[Seen]:
+        walk.stepped(self, seen)
+        inside = dataclasses.replace(walk.inside(self._function, seen), given=self._windows(seen))
+        is_empty = True
+        try:
+            for inner in inside.follow(self.inner_dataset):
+                is_empty = False
+                yield inner if inner.has_ended else inner.at(self._place(walk, seen.place, inner.place))
+        except messages.OP_ERRORS as error:
+            yield seen.failed(messages.first_line(error))
+            return
+        if is_empty and seen.source and not seen.awaits_reader:
+            if next(pulled(inside.copy(self.inner_dataset)), None) is not None:
+                raise CannotTell("its function gives a dataset whose stages are not known")
+            yield seen.dropped("its function gives an empty dataset")
+
+    def follow(self, walk: Walk) -> Iterator[Seen]:
+        is_found = False
+        for seen in super().follow(walk):
+            is_found = True
+            yield seen
+        inner = self.inner_dataset.upstream()
+        has_names = any(stage.reads_files or stage.lists_files or not stage.is_inner for stage in inner)
+        if is_found or not has_names or walk.names.effort is not Effort.COMPUTED_NAMES or self.is_plumbing:
+            return
+        is_ordered = not any(stage.reorders for stage in self.inputs[0].upstream())
+        for position, tensors in enumerate(walk.any_elements(self.inputs[0])):
+            yield from self.pass_on(walk, Seen(tensors, Place.fixed(position) if is_ordered else None))
+
+    def count_in(self, walk: Walk) -> int:
+        return sum(self._inner_counts(walk))
+
 
 class FlatMap(OpensDatasets):
     methods = ("flat_map",)
@@ -274,6 +352,22 @@ class Interleave(OpensDatasets):
         if self.call.known("num_parallel_calls") == tf.data.AUTOTUNE and cycle > 0:
             context = context.with_arguments(num_parallel_calls=tf.constant(min(CORES, int(cycle)), tf.int64))
         return super().in_check(check, context)
+
+    def _place(self, walk: Walk, outer: Place | None, inner: Place | None) -> Place | None:
+        has_any_order = self.call.arguments.get("deterministic") in ("false", b"false")
+        return None if has_any_order or self.is_endless else super()._place(walk, outer, inner)
+
+    def position_of(self, walk: Walk, outer: int, inner: int, limit: int) -> int:
+        """TensorFlow's kernel interleaves numbers in place of the elements."""
+        call = walk.real(self)
+        ends = np.cumsum([0, *self._inner_counts(walk)])
+        cycle = int(call["cycle_length"])
+        if self.is_asynchronous and cycle == tf.data.AUTOTUNE:
+            cycle = rewrites.parallel_cycle_length(int(call.arguments["num_parallel_calls"]))
+        bounds = Stream.zip(Stream.slices(tf.constant(ends[:-1])), Stream.slices(tf.constant(ends[1:])))
+        order = bounds.interleave(GraphFunction(_counting, (HANDLE,)), cycle, call["block_length"], (NUMBER,))
+        found = np.flatnonzero(numbers_of(order.take(limit)) == ends[outer] + inner)
+        return int(found[0]) if len(found) and inner < limit else limit
 
 
 class GroupByWindow(WithInnerDataset):
@@ -347,3 +441,17 @@ class GroupByWindow(WithInnerDataset):
             inside.datasets[id(reduce.parameters[1])] = lambda row: [row]
             made += rerun.run(bodies.results(reduce.traced)[0], edited.outline(rows), inside)
         return made
+
+    def pass_on(self, walk: Walk, seen: Seen) -> Iterator[Seen]:
+        """In a group of its own, as the others are known only after a whole pass."""
+        keyed = walk.called(self, TracedFunction.of(self.call, "key_func"), dataclasses.replace(seen, source=""))
+        if keyed.error is not None:
+            yield dataclasses.replace(keyed, source=seen.source)
+            return
+        reduce = TracedFunction.of(self.call, "reduce_func")
+        group = dataclasses.replace(seen, tensors=[keyed.tensors[0], Stream.once(seen.tensors).variant])
+        inside = dataclasses.replace(walk.inside(reduce, group), given={id(reduce.parameters[1]): seen.at(None)})
+        inside = dataclasses.replace(inside, is_alone=True)
+        for inner in inside.follow(self.inner_dataset):
+            note = f"its key is {int(keyed.tensors[0])}; this is without the others of its group, which may pad it"
+            yield inner if inner.has_ended else inner.at(None).noting(note)

@@ -1,6 +1,7 @@
 """`map`, and `parse_example_dataset`, which is a map in one kernel."""
 
 import dataclasses
+import functools
 
 import tensorflow as tf
 
@@ -16,6 +17,8 @@ from eagerdbg.data_mode.compiled.origins import Mapped
 from eagerdbg.data_mode.compiled.taps import Tap
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.follow.seen import Seen
+from eagerdbg.data_mode.follow.walk import Walk
 from eagerdbg.data_mode.pipeline.elements import Element
 from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.stage import Stage
@@ -67,6 +70,28 @@ def map_in_check(check: Instruments, context: IdContext, function: TracedFunctio
     return Carried(stream, origin)
 
 
+def _has_rows(tensors: Tensors, like: Tensors) -> bool:
+    """Whether results have as many rows as the batch that they were made of. Sparse and ragged parts do not say."""
+    sizes = {
+        tensor.shape[0] if tensor.shape.rank else None for tensor in (*tensors, *like) if tensor.dtype != tf.variant
+    }
+    return len(sizes) <= 1 and None not in sizes
+
+
+def follow_call(walk: Walk, stage: Stage, function: TracedFunction, seen: Seen) -> Seen:
+    """What a function makes of the wanted element, which may be a row of the batch that it is given."""
+    made = walk.called(stage, function, seen)
+    if not seen.rows or made.error is not None:
+        return made
+    if function.keeps_rows:
+        return dataclasses.replace(made, rows=seen.rows[:1])
+    if _has_rows(made.tensors, seen.tensors):
+        note = f"this is row {seen.rows[0]} of its result; the function may move or mix the rows of its batch"
+        return dataclasses.replace(made, rows=seen.rows[:1]).noting(note)
+    note = "its result has no row for each element, so all of it is shown"
+    return dataclasses.replace(made, rows=(), is_mixed=True).noting(note)
+
+
 def _counted_map_in_check(check: Instruments, context: IdContext, function: TracedFunction) -> Carried:
     stage = context.stage
     result = map_in_check(check, context, function, check.spec(stage))
@@ -112,6 +137,17 @@ class Map(Stage):
         inputs = rerun.run(self.call.inputs[0], saved, scope)
         return [rerun.call(rerun.function(self.call), given, scope) for given in inputs]
 
+    @functools.cached_property
+    def _function(self) -> TracedFunction:
+        return TracedFunction.of(self.call)
+
+    @property
+    def may_mix_rows(self) -> bool:
+        return not self._function.keeps_rows
+
+    def pass_on(self, walk: Walk, seen: Seen) -> Seen:
+        return follow_call(walk, self, self._function, seen)
+
 
 class ParseExample(Stage):
     """TensorFlow's kernel takes nothing beside the records, so the map that it stands for runs in its place."""
@@ -146,3 +182,6 @@ class ParseExample(Stage):
     def rerun(self, rerun: Rerun, saved: Element, scope: Scope) -> list[Element]:
         function = rerun.function(rerun.lookup.once(self, lambda: parsing.as_map(self.call)))
         return [rerun.call(function, given, scope) for given in rerun.run(self.call.inputs[0], saved, scope)]
+
+    def pass_on(self, walk: Walk, seen: Seen) -> Seen:
+        return walk.called(self, TracedFunction.of(parsing.as_map(self.call)), seen)

@@ -5,12 +5,14 @@ import dataclasses
 import tensorflow as tf
 
 from eagerdbg._tf.data import calls, datasets
+from eagerdbg._tf.data.streams import Stream
 from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.check.plan import Use
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.follow.walk import Walk
 from eagerdbg.data_mode.pipeline.stage import Stage
 
 _PREFETCHED_IN_CHECK = 2
@@ -40,6 +42,9 @@ class Prefetch(Stage):
         size = tf.constant(_PREFETCHED_IN_CHECK, tf.int64)
         return self.with_ids(context.with_arguments(buffer_size=size, slack_period=0))
 
+    def copy(self, walk: Walk, inputs: list[Stream]) -> Stream:
+        return inputs[0]
+
 
 class WithOptions(Stage):
     methods = ("with_options",)
@@ -57,6 +62,9 @@ class WithOptions(Stage):
 
     def in_check(self, check: Instruments, context: IdContext) -> Carried:
         return context.inputs[0]
+
+    def copy(self, walk: Walk, inputs: list[Stream]) -> Stream:
+        return inputs[0]
 
 
 class AssertCardinality(Stage):
@@ -78,3 +86,6 @@ class AssertCardinality(Stage):
 
     def use_of_feeders(self, use: Use) -> Use:
         return dataclasses.replace(use, counted=True)
+
+    def copy(self, walk: Walk, inputs: list[Stream]) -> Stream:
+        return inputs[0]

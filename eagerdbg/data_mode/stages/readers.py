@@ -21,17 +21,21 @@ from eagerdbg.data_mode.compiled import edited, numbering, present, selection
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.edited import Rerun, Scope
+from eagerdbg.data_mode.compiled.files import FileCursor
 from eagerdbg.data_mode.compiled.present import Now, State
 from eagerdbg.data_mode.compiled.starts import Outer, Read
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.python_streams import Item, stream_from
 from eagerdbg.data_mode.eager.rule import DebugContext, with_tag
+from eagerdbg.data_mode.follow.seen import Place, Seen
+from eagerdbg.data_mode.follow.walk import Walk, length_of, pulled
 from eagerdbg.data_mode.pipeline import lines
 from eagerdbg.data_mode.pipeline.elements import Element
 from eagerdbg.data_mode.pipeline.label import StageLabel
 from eagerdbg.data_mode.pipeline.records import BinaryFile, OpenFile, ReadFailure, RecordFile, TextFile
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.data_mode.stages.in_memory import AtPosition, ListFiles
+from eagerdbg.errors import UsageError
 from eagerdbg.trace import tags, tfrecord
 
 __tracebackhide__ = True
@@ -178,6 +182,46 @@ class Reader(Stage):
 
     def listed_files(self) -> list[Any]:
         return [self.call["filenames"]]
+
+    def _files(self, walk: Walk) -> list[bytes]:
+        return tf.reshape(walk.real(self)["filenames"], [-1]).numpy().tolist()
+
+    def _cursor(self, walk: Walk, name: bytes) -> FileCursor:
+        call = walk.real(self)
+        return walk.lookup.once((self, name), lambda: FileCursor(call, self.specs, self.open_file(call, name)))
+
+    def _wanted_record(self, walk: Walk, name: bytes) -> tuple[Seen, int] | None:
+        """With its position in its file."""
+        file = self.open_file(walk.real(self), name)
+        number = walk.names.wanted.number
+        shown = os.fsdecode(name)
+        if number is None:
+            raise UsageError(f"{shown} is read {file.unit} by {file.unit}; give one of them, as in {shown}:1")
+        position = file.position_of(number)
+        cursor = self._cursor(walk, name)
+        source = f"{shown}, {file.unit} {number}"
+        if position is not None and (tensors := cursor.record(position).tensors) is not None:
+            return Seen(tensors, None, source=source), position
+        if position is not None and (failure := cursor.first_error(position, position + 1)):
+            return Seen([], None, source=source).failed(messages.first_line(failure[2])), position
+        count = length_of(cursor.stream())
+        walk.names.misses[f"{self.label.brief} reads {count:,} {file.unit}s of {shown}, {file.counting}"] = None
+        return None
+
+    def follow(self, walk: Walk) -> Iterator[Seen]:
+        files = self._files(walk)
+        outer = walk.outer
+        found = walk.names.positions_in(files)
+        if not found and outer is not None and outer.source and not outer.awaits_reader:
+            yield from walk.numbered(pulled(walk.copy(self)), outer)
+        for at in found:
+            if (record := self._wanted_record(walk, files[at])) is None:
+                continue
+
+            def find(limit: int, earlier: list[bytes] = files[:at], position: int = record[1]) -> int:
+                return position + sum(length_of(self._cursor(walk, name).stream()) for name in earlier)
+
+            yield dataclasses.replace(record[0], place=Place(functools.cache(find)), stops=outer.stops if outer else ())
 
 
 def _text(call: Call, argument: str) -> bytes:

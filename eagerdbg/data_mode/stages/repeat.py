@@ -10,6 +10,8 @@ from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.follow.seen import Seen
+from eagerdbg.data_mode.follow.walk import Walk
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.data_mode.stages.in_memory import FromTensors
 
@@ -68,3 +70,20 @@ class Repeat(Stage):
 
     def size_of_pass(self, size_of_input: int) -> int | None:
         return size_of_input
+
+    def pass_on(self, walk: Walk, seen: Seen) -> Seen:
+        """The element keeps its position of the first pass."""
+        return seen if int(walk.real(self)["count"]) else seen.dropped("it makes no pass")
+
+    def element_at(self, walk: Walk, position: int) -> Seen | None:
+        if (first := walk.element_at(self.inputs[0], position)) is not None:
+            return first
+        size = walk.count(self.inputs[0])
+        return walk.element_at(self.inputs[0], position % size) if size and position < walk.count(self) else None
+
+    def count_in(self, walk: Walk) -> int:
+        return walk.count(self.inputs[0]) * int(walk.real(self)["count"])
+
+    def copy(self, walk: Walk, inputs: list[Stream]) -> Stream:
+        is_zipped_constant = isinstance(self.inputs[0], FromTensors)
+        return inputs[0] if walk.takes_any_order and not is_zipped_constant else super().copy(walk, inputs)

@@ -1,5 +1,7 @@
 """`scan`. An element keeps its sources, but its rows lose theirs, and it cannot be made again."""
 
+import collections
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +18,8 @@ from eagerdbg.data_mode.compiled.origins import Scanned
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset, untag
 from eagerdbg.data_mode.eager.function import PythonFunction
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.follow.seen import Seen
+from eagerdbg.data_mode.follow.walk import Walk, pulled
 from eagerdbg.data_mode.pipeline.elements import Element
 from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.stage import Stage
@@ -79,3 +83,15 @@ class Scan(Stage):
 
     def rerun(self, rerun: Rerun, saved: Element, scope: Scope) -> list[Element]:
         raise edited.needs_other_records(self)
+
+    def pass_on(self, walk: Walk, seen: Seen) -> Seen:
+        """Its state takes all earlier elements to work out."""
+        before = self.inputs[0]
+        place = seen.fixed_place
+        earlier = walk.copy(before).take(0 if place is None else place.position())
+        given = earlier.concatenate(Stream.once(seen.tensors), before.specs)
+        (last,) = collections.deque(pulled(self.copy(walk, [given])), maxlen=1)
+        made = dataclasses.replace(seen, tensors=last, rows=(), is_mixed=bool(seen.rows))
+        return (
+            made if place else made.noting("its state depends on an order that changes; this is from the first state")
+        )

@@ -2,7 +2,9 @@
 
 import dataclasses
 import math
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from eagerdbg._tf.data import shared_seeds
@@ -16,6 +18,8 @@ from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset
 from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.follow.seen import Seen
+from eagerdbg.data_mode.follow.walk import Walk, numbers_of
 from eagerdbg.data_mode.pipeline.stage import Stage
 
 
@@ -104,6 +108,44 @@ class Shuffle(Stage):
             message = "has reshuffle_each_iteration=False, so every epoch has the same order."
             check.problems.issue(Fault.FROZEN_SHUFFLE, self.label, message, "likely")
 
+    @property
+    def is_plumbing(self) -> bool:
+        return self.inputs[0].lists_files and self.inputs[0].label.place == self.label.place and not self.is_inner
+
+    def _order(self, walk: Walk) -> np.ndarray[Any, Any]:
+        """The positions in its input of the elements of its first pass. Only their number matters to the kernel."""
+        return walk.lookup.once(
+            (self, "order"), lambda: numbers_of(self._shuffled(walk, Stream.count(walk.count(self.inputs[0]))))
+        )
+
+    def _shuffled(self, walk: Walk, stream: Stream) -> Stream:
+        call = walk.real(self)
+        pair = tf.convert_to_tensor(call["seed"], tf.int64), tf.convert_to_tensor(call["seed2"], tf.int64)
+        return stream.shuffle(call["buffer_size"], ShuffleSeeds(pair, self.reshuffles))
+
+    def pass_on(self, walk: Walk, seen: Seen) -> Seen:
+        call = walk.real(self)
+        place = seen.place
+        if int(call["buffer_size"]) == 1 or self.size == 1:
+            return seen
+        if place is None or self.inputs[0].is_endless:
+            return seen.at(None)
+
+        def find(limit: int) -> int:
+            return int(np.flatnonzero(self._order(walk) == place.position())[0])
+
+        is_seeded = bool(int(call["seed"]) or int(call["seed2"]))
+        return seen.at(place.moved(find, varies=self.reshuffles or not is_seeded))
+
+    def element_at(self, walk: Walk, position: int) -> Seen | None:
+        if self.is_endless:
+            return walk.fetched(self, position)
+        order = self._order(walk)
+        return walk.element_at(self.inputs[0], int(order[position])) if position < len(order) else None
+
+    def copy(self, walk: Walk, inputs: list[Stream]) -> Stream:
+        return inputs[0] if walk.takes_any_order else self._shuffled(walk, inputs[0])
+
 
 class ShuffleAndRepeat(Shuffle):
     methods = ("shuffle",)
@@ -129,3 +171,6 @@ class ShuffleAndRepeat(Shuffle):
 
     def count_follows(self, use: Use) -> bool:
         return use.once and use.reads_ahead
+
+    def pass_on(self, walk: Walk, seen: Seen) -> Seen:
+        return seen.at(None)

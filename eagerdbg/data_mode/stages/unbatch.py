@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -21,6 +23,8 @@ from eagerdbg.data_mode.compiled.origins import Batched, Split
 from eagerdbg.data_mode.eager import dispatch
 from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset, untag
 from eagerdbg.data_mode.eager.rule import DebugContext, debug_dataset_of
+from eagerdbg.data_mode.follow.seen import CannotTell, Seen
+from eagerdbg.data_mode.follow.walk import Walk, pulled
 from eagerdbg.data_mode.pipeline import elements
 from eagerdbg.data_mode.pipeline.elements import Element, How
 from eagerdbg.data_mode.pipeline.label import StageLabel
@@ -98,6 +102,22 @@ def _row_again(stage: Stage, rerun: Rerun, saved: Element, scope: Scope) -> list
     return rows[number : number + 1]
 
 
+def _follow_rows(stage: Stage, walk: Walk, seen: Seen) -> Iterator[Seen]:
+    """The wanted element's own row. If it is the whole batch, each row."""
+    if seen.is_mixed and not seen.rows:
+        raise CannotTell("a function has rearranged its batch, so no row is known to be its own")
+    specs = tuple(tf.TensorSpec(None, tensor.dtype) for tensor in seen.tensors)
+    rows = Stream.once(seen.tensors).unbatch(specs)
+    if not seen.rows:
+        for number, row in enumerate(walk.numbered(pulled(rows), seen)):
+            yield row.at(walk.place_by_running(stage, seen, number))
+        return
+    between = itertools.takewhile(lambda stop: not stop.stage.gathers_rows, reversed(seen.stops))
+    place = seen.unbatched if all(stop.stage.keeps_count for stop in between) else None
+    tensors = next(pulled(rows.skip(seen.rows[0])))
+    yield dataclasses.replace(seen, tensors=tensors, rows=seen.rows[1:], place=place, unbatched=None)
+
+
 class Unbatch(Stage):
     methods = ("unbatch",)
     passes_end_flag = True
@@ -145,6 +165,9 @@ class Unbatch(Stage):
     def rerun(self, rerun: Rerun, saved: Element, scope: Scope) -> list[Element]:
         return _row_again(self, rerun, saved, scope)
 
+    def pass_on(self, walk: Walk, seen: Seen) -> Iterator[Seen]:
+        return _follow_rows(self, walk, seen)
+
 
 class Rebatch(Stage):
     methods = ("rebatch",)
@@ -184,3 +207,9 @@ class Rebatch(Stage):
         else:
             sizes = [math.ceil(len(rows) / int(real["num_replicas"]))]
         return list(map(elements.batched, edited.in_batches(rows, sizes, bool(real.get("drop_remainder", False)))))
+
+    def pass_on(self, walk: Walk, seen: Seen) -> Iterator[Seen]:
+        for row in _follow_rows(self, walk, seen):
+            tensors = [tensor[None] for tensor in row.tensors]
+            batch = dataclasses.replace(row, tensors=tensors, rows=(0, *row.rows), place=None)
+            yield batch.noting("its own row; later functions get a batch of this row alone")

@@ -1,5 +1,8 @@
 """`window`. Each id becomes a dataset, as each part of the element does."""
 
+import dataclasses
+import itertools
+
 import tensorflow as tf
 
 from eagerdbg._tf.data import Tensors
@@ -13,6 +16,8 @@ from eagerdbg.data_mode.compiled.origins import Windowed
 from eagerdbg.data_mode.eager import dispatch
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.follow.seen import Place, Seen
+from eagerdbg.data_mode.follow.walk import Walk, pulled, stream_of
 from eagerdbg.data_mode.pipeline import elements
 from eagerdbg.data_mode.pipeline.elements import Element, How
 from eagerdbg.data_mode.pipeline.stage import Stage
@@ -67,3 +72,30 @@ class Window(Stage):
         if saved.how is not How.PART:
             raise edited.made_otherwise(self)
         return [elements.part_of(whole, at) for whole in rerun.run(self.call.inputs[0], saved.inputs[0], scope)]
+
+    def pass_on(self, walk: Walk, seen: Seen) -> Seen:
+        """The first window that has the element."""
+        call = walk.real(self)
+        size, shift, stride = (int(call[name]) for name in ("size", "shift", "stride"))
+        before = self.inputs[0]
+        reach = (size - 1) * stride
+        place = seen.fixed_place
+        if place is None:
+            number = position = 0
+            others = itertools.islice(walk.any_elements(before), reach)
+            seen = seen.noting("the order changes, so the other elements of this window are any of them")
+            members = [seen.tensors, *others]
+        else:
+            position = place.position()
+            starts = range(max(0, -((reach - position) // shift)) * shift, position + 1, shift)
+            start = next((start for start in starts if not (position - start) % stride), None)
+            if start is None:
+                return seen.dropped("it lies between two windows")
+            number, position = start // shift, position - start
+            members = walk.around(before, seen, range(start, start + reach + 1))
+        if len(members) <= reach and call["drop_remainder"]:
+            return seen.dropped("its window is not full, and drop_remainder is on")
+        window = next(pulled(self.copy(walk, [stream_of(members, before.specs)])))
+        rows = (position // stride, *seen.rows)
+        made = dataclasses.replace(seen, tensors=window, rows=rows, place=place and Place.fixed(number))
+        return made.noting(f"element {rows[0]} of the first window that has it")

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+from collections.abc import Iterator
 
 import tensorflow as tf
 
@@ -19,6 +20,8 @@ from eagerdbg.data_mode.compiled.origins import Zipped
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.follow.seen import Seen
+from eagerdbg.data_mode.follow.walk import Walk
 from eagerdbg.data_mode.pipeline import elements
 from eagerdbg.data_mode.pipeline.elements import Element, How
 from eagerdbg.data_mode.pipeline.stage import Stage
@@ -54,6 +57,8 @@ class Zip(Stage):
     methods = ("zip",)
     needs_fixed_order = True
     pairs_inputs = True
+    # The rows of zipped batches have to be the real ones.
+    may_mix_rows = True
 
     @functools.cached_property
     def is_endless(self) -> bool:
@@ -129,3 +134,45 @@ class Zip(Stage):
         for variant, part in zip(self.call.inputs, saved.inputs, strict=True):
             columns.append(rerun.run(variant, part, scope))
         return list(map(elements.zipped, zip(*columns, strict=False)))
+
+    def _may_be_out_of_step(self) -> bool:
+        for first, second in itertools.combinations(self.inputs, 2):
+            shared = [shuffle for shuffle in shuffles_up_to(first) if shuffle in second.upstream()]
+            if any(gives_new_orders(shuffle, first) for shuffle in shared) or _order(first) != _order(second):
+                return True
+        return False
+
+    def _paired(self, walk: Walk, own: int, seen: Seen) -> Seen:
+        """With what the other inputs have at its position."""
+        parts = []
+        stops = list(seen.stops)
+        for at, stage in enumerate(self.inputs):
+            part = seen if at == own else walk.element_at(stage, seen.place.position() if seen.place else 0)
+            if part is None:
+                return seen.dropped(f"its input {at} has ended before this element")
+            new = [stop for stop in part.stops if all(stop.stage is not known.stage for known in stops)]
+            stops += [dataclasses.replace(stop, is_partner=True) for stop in new]
+            if part.has_ended:
+                return dataclasses.replace(part, source=seen.source, stops=tuple(stops))
+            parts.append(part)
+        tensors = [tensor for part in parts for tensor in part.tensors]
+        made = dataclasses.replace(seen, tensors=tensors, stops=tuple(stops))
+        if seen.rows and not all(tensor.shape.rank or tensor.dtype == tf.variant for tensor in tensors):
+            made = dataclasses.replace(made, rows=(), is_mixed=True).noting("the whole batch is shown")
+        if seen.place is None or (not self.is_inner and self._may_be_out_of_step()):
+            return made.noting("its inputs are not in one fixed order, so this is one of the pairs that it may make")
+        return made
+
+    def follow(self, walk: Walk) -> Iterator[Seen]:
+        for own, stage in enumerate(self.inputs):
+            forms = walk.each(stage, functools.partial(self._paired, walk, own))
+            if (first := next(forms, None)) is not None:
+                return itertools.chain([first], forms)
+        return iter(())
+
+    def element_at(self, walk: Walk, position: int) -> Seen | None:
+        first = walk.element_at(self.inputs[0], position)
+        return first if first is None or first.has_ended else self._paired(walk, 0, first)
+
+    def count_in(self, walk: Walk) -> int:
+        return min(map(walk.count, self.inputs))
