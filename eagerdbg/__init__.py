@@ -13,9 +13,9 @@ from eagerdbg._version import __version__ as __version__
 
 _PUBLIC = {
     "api": [
-        "break_on", "check_dataset", "current_element", "debug_mode", "diagnose", "diff",
+        "break_on", "check_dataset", "compare", "current_element", "debug_mode", "diagnose", "diff",
         "disable_debug_mode", "disable_guard",
-        "enable_debug_mode", "enable_guard", "guard", "is_debug_mode_enabled", "load",
+        "enable_debug_mode", "enable_guard", "follow", "guard", "is_debug_mode_enabled", "load",
         "output_spec", "record", "replay", "why",
     ],
     "_dump_debug_info": ["disable_dump_debug_info", "enable_dump_debug_info"],
@@ -26,9 +26,10 @@ _PUBLIC = {
     "trace.records": ["Element", "Health", "Op", "Source", "Tensor"],
     "trace.trace": ["Trace"],
     "trace.check_report": ["CheckReport"],
+    "trace.journey": ["Journey"],
     "trace.problem": ["Problem"],
     "analysis.checks.diagnosis": ["Diagnosis"],
-    "analysis.differences": ["Diff"],
+    "analysis.differences.result": ["Diff"],
     "analysis.why.finding": ["Finding"],
 }  # fmt: skip
 _MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
@@ -37,11 +38,12 @@ __all__ = sorted(_MODULES)
 if TYPE_CHECKING:
     from eagerdbg._dump_debug_info import *  # noqa: F403
     from eagerdbg.analysis.checks.diagnosis import Diagnosis as Diagnosis
-    from eagerdbg.analysis.differences import Diff as Diff
+    from eagerdbg.analysis.differences.result import Diff as Diff
     from eagerdbg.analysis.why.finding import Finding as Finding
     from eagerdbg.api import *  # noqa: F403
     from eagerdbg.errors import *  # noqa: F403
     from eagerdbg.trace.check_report import CheckReport as CheckReport
+    from eagerdbg.trace.journey import Journey as Journey
     from eagerdbg.trace.problem import Problem as Problem
     from eagerdbg.trace.records import *  # noqa: F403
     from eagerdbg.trace.trace import *  # noqa: F403
@@ -64,7 +66,13 @@ def _html_of(value: object) -> str:
     return notebook.html_of(value)
 
 
-_display.draw_with(_html_of)
+def _text_of(value: object) -> str:
+    from eagerdbg.views import notebook
+
+    return notebook.text_of(value)
+
+
+_display.draw_with(_html_of, _text_of)
 
 
 def __getattr__(name: str) -> Any:

@@ -5,8 +5,9 @@ import os
 from collections.abc import Callable, Container, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from eagerdbg.analysis import differences
 from eagerdbg.analysis.checks import diagnosis
+from eagerdbg.analysis.differences import runs
+from eagerdbg.analysis.differences.result import Diff
 from eagerdbg.analysis.why import root_cause
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.replay import saving
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from eagerdbg.debugger.matchers import What
     from eagerdbg.op_callbacks.recording.run import Recording
     from eagerdbg.trace.check_report import CheckReport
+    from eagerdbg.trace.journey import Journey
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -92,6 +94,16 @@ def check_dataset(build: Callable[[], Any], limit: int | None = None, quiet: boo
     return report
 
 
+def follow(dataset: Any, what: "str | os.PathLike[str]") -> "Journey":
+    """Show one element after each stage of a dataset. The result prints as a table, and has pictures in a notebook.
+
+    `what` is a file's name or its end, "FILE:N" for a line (from 1) or a record (from 0), or "row:N".
+    """
+    from eagerdbg.data_mode.follow import journeys
+
+    return journeys.of_dataset(dataset, what)
+
+
 def record(
     dump_dir: folders.PathLike = folders.DEFAULT_DUMP_DIR,
     mode: str = "health",
@@ -146,10 +158,24 @@ def diagnose(trace: Trace | folders.PathLike = folders.DEFAULT_DUMP_DIR) -> diag
 
 
 def diff(
-    a: Trace | folders.PathLike, b: Trace | folders.PathLike, rtol: float = 1e-5, atol: float = 1e-8
-) -> differences.Diff:
-    """Find the first place where two runs part. Numbers within `atol + rtol * |a|` count as equal."""
-    return differences.diff(_as_trace(a), _as_trace(b), rtol, atol)
+    a: Trace | folders.PathLike, b: Trace | folders.PathLike, rtol: float | None = None, atol: float | None = None
+) -> Diff:
+    """Find the first place where two runs part. Numbers within `atol + rtol * |a|` count as equal.
+
+    The tolerances default to 1e-5 and 1e-8, with the rounding of a dtype that only one run has on top.
+    """
+    return runs.diff(_as_trace(a), _as_trace(b), rtol, atol)
+
+
+def compare(a: Any, b: Any, *inputs: Any, rtol: float | None = None, atol: float | None = None) -> Diff:
+    """Run two models on the same inputs, and find the first layer at which they part.
+
+    Each is a callable, or the path of a .keras file, a SavedModel or a .tflite file. Without `inputs`, both get a
+    seeded one. Without a tolerance, values agree if the rounding of their dtypes explains how far they are apart.
+    """
+    from eagerdbg.comparison import trials
+
+    return trials.compare(a, b, inputs, rtol, atol)
 
 
 def break_on(

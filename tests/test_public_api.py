@@ -12,15 +12,16 @@ from keras.callbacks import Callback
 
 import eagerdbg
 from eagerdbg import cli, commands, errors, keras, pytest_plugin, tdb
-from eagerdbg.analysis import differences, notes
+from eagerdbg.analysis import notes
 from eagerdbg.analysis.checks import diagnosis
+from eagerdbg.analysis.differences import result
 from eagerdbg.debugger import breakpoints
 from eagerdbg.op_callbacks.recording import run
-from eagerdbg.trace import check_report, records
+from eagerdbg.trace import check_report, journey, records
 
 RESULTS = (
-    run.Recording, diagnosis.NotChecked, notes.Note, differences.Difference,
-    check_report.StageSummary, records.OpError, records.Frame,
+    run.Recording, diagnosis.NotChecked, notes.Note, result.Difference, result.Layer,
+    check_report.StageSummary, records.OpError, records.Frame, journey.StageResult, journey.Component,
 )  # fmt: skip
 
 

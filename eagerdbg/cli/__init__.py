@@ -20,7 +20,7 @@ from eagerdbg.views.output import ExitCode
 __tracebackhide__ = True
 
 #: Each has a module of its name here, with `HELP`, `add_arguments`, and a `run` that gives an Output or a status.
-_OWN = "run", "status", "replay", "check", "diff", "report", "export", "tensorboard", "analyze"
+_OWN = "run", "status", "replay", "check", "follow", "diff", "compare", "report", "export", "tensorboard", "analyze"
 
 
 class _Subparser(Parser):

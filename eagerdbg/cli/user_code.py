@@ -27,16 +27,20 @@ def _load(path: str, name: str) -> Callable[..., Any]:
     return function
 
 
-def lazy_function(target: str) -> Callable[..., Any]:
-    """The file is checked now, and imported at the first call."""
+def loader(target: str) -> Callable[[], Callable[..., Any]]:
+    """The file is checked now, and imported when the function is first asked for."""
     path, _, name = target.rpartition(":")
     if not path or not name.isidentifier():
         raise UsageError(f"{target} does not name a function; write FILE.py:FUNCTION")
     program.check_script(path)
-    load = functools.cache(functools.partial(_load, os.path.abspath(path), name))
+    return functools.partial(_load, os.path.abspath(path), name)
+
+
+def lazy_function(target: str) -> Callable[..., Any]:
+    load = functools.cache(loader(target))
 
     def function(*arguments: Any) -> Any:
         return load()(*arguments)
 
-    function.__name__ = name
+    function.__name__ = target.rpartition(":")[2]
     return function

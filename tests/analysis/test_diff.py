@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -105,3 +106,45 @@ def test_runs_that_were_not_compared_whole_are_not_called_the_same(options):
     assert not record_both(program(1.0), program(2.0), **options)
     result = command("diff", "a", "b")
     assert (result.status, result.out[:9], command("diff", "a", "b", "--json").json["same"]) == (3, "unknown: ", False)
+
+
+def classifier(prefix="", epsilon=1e-3, dtype=None):
+    keras.utils.set_random_seed(0)
+    hidden = keras.layers.Dense(6, "relu", name=f"{prefix}hidden", dtype=dtype)
+    norm = keras.layers.BatchNormalization(epsilon=epsilon, name=f"{prefix}norm", dtype=dtype)
+    return keras.Sequential([keras.Input((5,)), hidden, norm, keras.layers.Dense(3, name="head", dtype=dtype)])
+
+
+@pytest.mark.parametrize("mode", ["health", "full"])
+def test_ops_are_paired_across_new_names_an_export_and_mixed_precision(mode):
+    x = tf.constant(np.random.default_rng(0).normal(size=(4, 5)), tf.float32)
+    model = classifier()
+    model.export("exported")
+    saved = tf.saved_model.load("exported")
+
+    def against(other):
+        return record_both(lambda: model(x), lambda: other(x), mode=mode)
+
+    for same in classifier("new_"), saved.serve, classifier(dtype="mixed_float16"):
+        found = against(same)
+        assert (found.first, found.incomplete) == (None, None)
+    first = against(classifier("new_", epsilon=0.1)).first
+    assert [layer.name.rpartition("/")[2] for layer in first.layers] == ["norm", "new_norm"]
+
+
+def test_two_ways_to_one_result_are_the_same():
+    x = tf.constant([1.0, 2.0, 4.0])
+    assert not record_both(lambda: tf.reduce_mean(tf.square(x)), lambda: tf.reduce_sum(x * x) / 3)
+    assert record_both(lambda: tf.reduce_mean(tf.square(x)), lambda: tf.reduce_sum(x * x) / 2)
+
+
+def test_a_learning_rate_is_found_in_the_first_step_whatever_the_layers_are_called():
+    def train(rate, prefix=""):
+        model = classifier(prefix)
+        model.compile(keras.optimizers.SGD(rate), "mse")
+        x = np.linspace(-1, 1, 40, dtype="float32").reshape(8, 5)
+        return lambda: model.fit(x, x[:, :3], batch_size=4, shuffle=False, verbose=0)
+
+    assert not record_both(train(0.1), train(0.1, "new_"))
+    first = record_both(train(0.1), train(0.101, "new_")).first
+    assert (first.kind, first.op.step) == ("value", 0)

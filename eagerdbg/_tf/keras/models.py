@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import tensorflow as tf
+
 from eagerdbg._tf.ops import pause
 
 
@@ -35,6 +37,16 @@ def validation_batches(model: Any) -> int | None:
 def layers_of(model: Any) -> list[Any]:
     """The model itself, and the layers in it at any depth."""
     return list(model._flatten_layers())
+
+
+def input_structure(model: Any) -> Any:
+    """The symbolic inputs of a functional or sequential model, nested as a call takes them."""
+    return (getattr(model, "_functional", None) or model).input
+
+
+def is_called_on(layer: Any, tensor: Any) -> bool:
+    """Whether a functional model gives the layer this symbolic tensor."""
+    return any(given is tensor for node in layer._inbound_nodes for given in tf.nest.flatten(node.input_tensors))
 
 
 def tf_keras_optimizers() -> list[type]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.framework import op_def_registry
 
 from eagerdbg._tf.ops import function_defs, harmless_ops
@@ -34,6 +35,12 @@ _LABELS = (
 _GRADIENT_NAMES = "forward_function_name", "backward_function_name"
 #: They could make up the handle of any resource, on any device.
 _MAKERS_OF_VALUES = {"Const": "dtype", "ParseTensor": "out_type"}
+#: A SavedModel needs these to set up its variables and tables. They may read a file, and write none.
+_RESTORING = frozenset(
+    """DisableCopyOnRead HashTableV2 InitializeTableFromTextFileV2 InitializeTableV2 LookupTableImportV2
+    MutableDenseHashTableV2 MutableHashTableOfTensorsV2 MutableHashTableV2 ReadFile RestoreV2 VarHandleOp
+    VarIsInitializedOp""".split()
+)
 
 
 def _texts(value: Any) -> list[bytes]:
@@ -96,3 +103,26 @@ def harms_in(library: Any, also_allowed: Collection[str] = ()) -> Iterator[str]:
         for node in definition.node_def:
             for harm in _harms_in_node(node, functions, also_allowed):
                 yield f"the op {node.op}, which {harm}"
+
+
+def _reaches_outside(node: NodeDef) -> bool:
+    if node.op == "PrintV2":
+        return "output_stream" in node.attr and node.attr["output_stream"].s not in _CHOICES["output_stream"]
+    return node.op not in harmless_ops.FREE_TEXT and node.op not in _RESTORING
+
+
+def harms_in_saved_model(serialized: bytes) -> Iterator[str]:
+    """The types of the ops that loading it or calling it may run, and that are not known to be harmless."""
+    for meta_graph in saved_model_pb2.SavedModel.FromString(serialized).meta_graphs:
+        graph = meta_graph.graph_def
+        functions = {definition.signature.name: definition for definition in graph.library.function}
+        # It holds the function that saves it, which is harmless while only the saver's node calls it.
+        saver = meta_graph.saver_def.save_tensor_name.partition(":")[0]
+        saving = {node.attr["f"].func.name for node in graph.node if node.name == saver and "f" in node.attr}
+        saving -= meta_graph.object_graph_def.concrete_functions.keys()
+        nodes = [node for node in graph.node if node.name != saver or not saving]
+        nodes += [node for name in functions.keys() - saving for node in functions[name].node_def]
+        for node in nodes:
+            called = {node.op, *(one.name for value in node.attr.values() for one in (value.func, *value.list.func))}
+            if called & saving or (node.op not in functions and _reaches_outside(node)):
+                yield node.op

@@ -17,7 +17,7 @@ from tensorflow.python.framework import op_def_registry
 from eagerdbg._python import signals
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import context_handle, messages, requirements
-from eagerdbg._tf.ops import executors, pause, tensors
+from eagerdbg._tf.ops import executors, kernels, pause, tensors
 from eagerdbg._tf.types import Attrs, Graph, TfTensor
 
 __tracebackhide__ = True
@@ -164,6 +164,17 @@ def install(patches: Patches, observe: Observer, speed_up: Callable[[object, Cal
     patches.set(pywrap_tfe, "TFE_Py_FastPathExecute", run_fast)
     patches.set(pywrap_tfe, "TFE_Py_Execute", run_slow)
     execute.execute = execute.execute_with_callbacks
+
+
+def change_results(patches: Patches, change: Callable[[TfTensor], TfTensor]) -> None:
+    """Give the caller of each op `change(tensor)` in place of each result, eagerly or in a graph that we run."""
+
+    def changed(original: Callable[..., Any], /, *arguments: Any) -> Any:
+        results = original(*arguments)
+        return tf.nest.map_structure(lambda one: change(one) if isinstance(one, tensors.EagerTensor) else one, results)
+
+    patches.wrap(pywrap_tfe, "TFE_Py_FastPathExecute", changed)
+    patches.wrap(kernels, "run", changed)
 
 
 def name_scope() -> str:

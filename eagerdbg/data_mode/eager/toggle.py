@@ -2,11 +2,9 @@
 
 import contextlib
 import operator
-import random
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from eagerdbg._python import frames, notices
@@ -115,14 +113,8 @@ _hooks = SharedPatches(_install)
 
 
 def seed_everything(seed: int) -> None:
-    """Keras takes its default seeds from Python's generator, and its file listings from NumPy's."""
     mode.seeding.undo()
-    python_state = random.getstate()
-    numpy_state = np.random.get_state()
-    mode.seeding.on_undo(lambda: (random.setstate(python_state), np.random.set_state(numpy_state)))
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    seeds.set_global_seed(seed, mode.seeding)
+    seeds.seed_everything(seed, mode.seeding)
     mode.seeding.set(mode, "own_seed", seed)
 
 
