@@ -1,9 +1,29 @@
 """The result of checking a pipeline."""
 
+import enum
 from dataclasses import dataclass
 
 from eagerdbg._python.display import Displayed
 from eagerdbg.trace.problem import Problem
+
+
+class Fault(enum.Enum):
+    """Its value is a `Problem.kind`."""
+
+    ERROR = "error"
+    DROPPED = "dropped"
+    NON_FINITE = "non_finite"
+    FROZEN_RANDOMNESS = "frozen_randomness"
+    SAME_EVERY_EPOCH = "same_every_epoch"
+    PARALLEL_RANDOM = "parallel_random"
+    DEBUG_ONLY = "debug_only"
+    DIFFERS = "differs"
+    DECODER_WARNING = "decoder_warning"
+    STARVED = "starved"
+    ENDLESS_CACHE = "endless_cache"
+    FROZEN_SHUFFLE = "frozen_shuffle"
+    ZIP_OUT_OF_STEP = "zip_out_of_step"
+    SPLIT_LEAK = "split_leak"
 
 
 @dataclass(frozen=True)

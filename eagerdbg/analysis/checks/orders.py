@@ -3,7 +3,7 @@
 import collections
 import itertools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from eagerdbg.analysis.checks import readings, training
 from eagerdbg.analysis.checks.kinds import ProblemKind
@@ -98,7 +98,11 @@ def _apart(reading: Reading, stage: StageNode) -> Iterator[Problem]:
 
 
 def zip_out_of_step(trace: Trace) -> Iterator[Problem]:
-    for reading in readings.readings(trace):
+    return zips_in_readings(trace, readings.readings(trace))
+
+
+def zips_in_readings(trace: Trace, every: Iterable[Reading]) -> Iterator[Problem]:
+    for reading in every:
         found = reading.last.having("zip")
         if len(found) != 1 or any(len(side.roots) != 1 for side in found[0].inputs):
             continue
@@ -112,6 +116,9 @@ def order_changes(trace: Trace) -> Iterator[Problem]:
     for first, second in itertools.pairwise(readings.readings(trace)):
         shuffles = [stage for stage in first.last.having("shuffle") if stage in second.last.upstream]
         if not shuffles or first.sources == second.sources or set(first.sources) != set(second.sources):
+            continue
+        # Training makes no predictions that are held against labels later.
+        if first.updates or second.updates:
             continue
         with_model = [reading for reading in (first, second) if reading.runs_model(trace)]
         if len(with_model) == 1 and not with_model[0].uses_labels(trace):

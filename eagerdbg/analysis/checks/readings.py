@@ -84,6 +84,8 @@ class Reading:
     elements: list[Element] = field(default_factory=list)
     #: Whether its pipeline fed a training step.
     trains: bool = False
+    #: Whether gradients were taken during this very pass.
+    updates: bool = False
 
     @property
     def rows(self) -> Iterator[tuple[Source, ...]]:
@@ -145,8 +147,8 @@ def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[R
     updates = np.array([backward.last_op or 0 for loss in training.losses(trace) for backward in loss.passes])
     for reading, later in itertools.zip_longest(found, found[1:]):
         end = reading.ops[-1] if reading.ops[1:] else (later.ops[0] if later else len(trace.ops))
-        has_updates = bool(np.any((updates > reading.ops[0]) & (updates < end)))
-        reading.trains = reading.last in training_pipelines or (reading.last.recipe in recipes and has_updates)
+        reading.updates = bool(np.any((updates > reading.ops[0]) & (updates < end)))
+        reading.trains = reading.last in training_pipelines or (reading.last.recipe in recipes and reading.updates)
     return found
 
 

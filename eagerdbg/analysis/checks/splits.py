@@ -1,7 +1,7 @@
 """Checks that a split keeps training and evaluation apart."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from eagerdbg._tf import names
@@ -119,11 +119,11 @@ def _in_both(evaluation: _Evaluation, trained: set[Source]) -> list[Source]:
     return [source for source in evaluation.sources if source.file and _place_in_file(source) in places]
 
 
-def _in_pipelines(trace: Trace) -> Iterator[Problem]:
+def in_readings(trace: Trace, every: Iterable[Reading]) -> Iterator[Problem]:
     trained: dict[StageNode, set[Source]] = collections.defaultdict(set)
     evaluations: dict[tuple[StageNode, StageNode], _Evaluation] = {}
     train = None
-    for reading in readings.readings(trace):
+    for reading in every:
         if reading.trains:
             train = reading.last
             trained[train].update(reading.sources)
@@ -160,4 +160,4 @@ def evidence(trace: Trace) -> str | None:
 
 def split_leak(trace: Trace) -> Iterator[Problem]:
     yield from _in_arrays(trace)
-    yield from _in_pipelines(trace)
+    yield from in_readings(trace, readings.readings(trace))

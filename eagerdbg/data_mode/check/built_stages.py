@@ -6,9 +6,9 @@ from eagerdbg._tf.data import Dataset, Tensors, callers, codec
 from eagerdbg.data_mode.check.non_finite import NonFinite
 from eagerdbg.data_mode.check.problems import Problems
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
-from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.pipeline.label import StageLabel
 from eagerdbg.data_mode.pipeline.stage import Stage
+from eagerdbg.trace.check_report import Fault
 
 
 class BuiltStages:

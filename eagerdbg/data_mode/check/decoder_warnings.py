@@ -7,8 +7,8 @@ from eagerdbg._tf.decoders import DECODER_WARNING
 from eagerdbg.data_mode.check.problems import Problems
 from eagerdbg.data_mode.check.suspects import Suspect, Watched
 from eagerdbg.data_mode.compiled.origins import Lookup
-from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.trace import tags
+from eagerdbg.trace.check_report import Fault
 
 
 class DecoderWarnings:

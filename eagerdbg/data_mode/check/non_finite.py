@@ -8,9 +8,9 @@ import tensorflow as tf
 from eagerdbg._tf.data import Spec, Tensors, codec
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.check.problems import Problems
-from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.pipeline.label import StageLabel
 from eagerdbg.trace import health, tags
+from eagerdbg.trace.check_report import Fault
 from eagerdbg.trace.records import Source
 
 _WITH_VALUES = tf.TensorSpec, tf.RaggedTensorSpec, tf.SparseTensorSpec

@@ -4,8 +4,8 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
-from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.pipeline.stage import Stage
+from eagerdbg.trace.check_report import Fault
 
 #: A stage of which no more elements than this are wanted does not read ahead, so that it sees no others.
 _FEW = 2000

@@ -5,9 +5,9 @@ import threading
 from collections.abc import Hashable
 
 from eagerdbg._tf import messages
-from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.pipeline.label import StageLabel, blame_of
 from eagerdbg.trace import tags
+from eagerdbg.trace.check_report import Fault
 from eagerdbg.trace.problem import Certainty, Problem
 from eagerdbg.trace.records import Source
 

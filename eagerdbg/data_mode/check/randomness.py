@@ -4,9 +4,9 @@ from eagerdbg._tf.data import Dataset, datasets
 from eagerdbg.data_mode.check.built_stages import BuiltStages
 from eagerdbg.data_mode.eager import divergence, races
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
-from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.graphs.contents import Facts
+from eagerdbg.trace.check_report import Fault
 
 #: Two elements clear most pipelines.
 _SAMPLE_SIZES = 2, 64

@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass, field
 
 from eagerdbg.data_mode.check.instruments import Instruments
-from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.pipeline.stage import Stage
+from eagerdbg.trace.check_report import Fault
 
 #: Where the input has no passes, how many elements in a row may be lost: at the start, and later on.
 _AT_FIRST, _AT_FIRST_IF_UNSURE, _LATER = 20_000, 100_000, 1_000_000

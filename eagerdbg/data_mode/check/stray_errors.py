@@ -7,9 +7,9 @@ from eagerdbg._tf import messages
 from eagerdbg._tf.data import Tensors
 from eagerdbg.data_mode.check.feeds import Stuck
 from eagerdbg.data_mode.check.problems import Problems
-from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.eager.python_streams import Item
 from eagerdbg.data_mode.pipeline.label import StageLabel
+from eagerdbg.trace.check_report import Fault
 
 _MAX_MESSAGE = 300
 

@@ -15,10 +15,10 @@ from eagerdbg.data_mode.check.problems import Problems
 from eagerdbg.data_mode.check.stray_errors import StrayErrors
 from eagerdbg.data_mode.compiled.origins import Lookup, Origin
 from eagerdbg.data_mode.eager import dispatch
-from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.label import StageLabel
 from eagerdbg.trace import tags
+from eagerdbg.trace.check_report import Fault
 
 #: A call is taken to have failed when this many later ones have begun.
 _OVERTAKEN = 64

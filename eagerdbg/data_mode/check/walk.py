@@ -1,6 +1,7 @@
 """Walks a whole pipeline at its own pace, and collects everything that is wrong with it."""
 
 import contextlib
+import dataclasses
 import itertools
 import math
 import time
@@ -16,6 +17,7 @@ from eagerdbg._tf.data.streams import Stream
 from eagerdbg._tf.ops import pause
 from eagerdbg.data_mode.check import feeds, ledgers, plan, randomness, suspects
 from eagerdbg.data_mode.check.built_stages import BuiltStages
+from eagerdbg.data_mode.check.census import Census
 from eagerdbg.data_mode.check.decoder_warnings import DecoderWarnings
 from eagerdbg.data_mode.check.instrumented import instrumented
 from eagerdbg.data_mode.check.instruments import Instruments
@@ -54,8 +56,6 @@ def _built_by(build: Callable[[], Any]) -> Dataset:
         raise UsageError(f"the function must return a tf.data.Dataset, not {type(dataset).__name__}")
     if datasets.debug_side(dataset) is None:
         raise UsageError("the function returned a dataset that was built earlier; it has to build one itself")
-    if not calls.specs_of(plain := datasets.debug_side(dataset).plain):
-        calls.set_specs(plain, codec.Codec(dataset.element_spec).flat_specs)
     return dataset
 
 
@@ -74,8 +74,16 @@ def _planned(last: Stage, limit: int | None) -> tuple[dict[Stage, plan.Use], int
 
 class _Walk:
     def __init__(
-        self, dataset: Dataset, stages: BuiltStages, limit: int | None, patches: Patches, listener: Listener
+        self,
+        dataset: Dataset,
+        stages: BuiltStages,
+        limit: int | None,
+        patches: Patches,
+        listener: Listener,
+        census: Census | None = None,
     ) -> None:
+        if not calls.specs_of(plain := datasets.debug_side(dataset).plain):
+            calls.set_specs(plain, codec.Codec(dataset.element_spec).flat_specs)
         self._stages = stages
         self._problems = stages.problems
         self._listener = listener
@@ -91,7 +99,7 @@ class _Walk:
         self._check = check = Instruments(
             uses, stages, datasets.debug_side(dataset), warnings.path if warnings else None
         )
-        self._puller = Puller(check, last, instrumented(check, last), dataset.element_spec, self._limit)
+        self._puller = Puller(check, last, instrumented(check, last), dataset.element_spec, self._limit, census)
         self._monitor = Monitor(check, stages.non_finite, warnings)
         self._starvation = Starvation(check)
         self._was_stopped = False
@@ -115,13 +123,26 @@ class _Walk:
             if time.monotonic() > deadline:
                 return
 
-    def _follow(self) -> None:
+    def has_met_all(self) -> bool:
+        """Whether all its data goes through a stage that repeats, and that has made two passes."""
+        roots = {stage for stage in self._check.uses if not stage.feeders}
+        for stage in self._last.upstream():
+            if stage.repeats and not stage.is_inner and roots.issubset(stage.upstream()):
+                size = stage.inputs[0].size
+                if size and self._check.count(stage) >= 2 * size + self._held_after(stage):
+                    return True
+        return False
+
+    def _held_after(self, first: Stage) -> float:
+        return sum(stage.elements_held for stage in self._last.upstream() if first in stage.upstream())
+
+    def _follow(self, is_enough: Callable[[], bool]) -> None:
         total = self._total()
         self._puller.start()
         while not self._puller.has_ended.wait(_POLL_SECONDS):
             self._work_off(self._monitor.look())
             self._listener.progress(self._puller.elements.count(), total)
-            if self._starvation.has_struck():
+            if self._starvation.has_struck() or is_enough():
                 self._was_stopped = True
                 return
         self._work_off(self._monitor.look(is_over=True, has_ended=not self._check.is_stuck))
@@ -169,14 +190,14 @@ class _Walk:
             suspects.run_samples(watched, stage.opens_datasets)
         randomness.check(self._stages, self._pipeline, can_run)
 
-    def run(self) -> CheckReport:
+    def run(self, is_enough: Callable[[], bool] = lambda: False) -> CheckReport:
         for stage in self._last.upstream():
             stage.check_order(self._check, self._last)
         self._tell()
         is_interrupted = False
         try:
             try:
-                self._follow()
+                self._follow(is_enough)
             except KeyboardInterrupt:
                 is_interrupted = self._was_stopped = True
             # Once the sources end, the buffers would empty into short batches that the program never sees.
@@ -201,6 +222,25 @@ class _Walk:
         is_as_asked = self._is_complete() or (self._puller.has_reached_limit and not self._has_own_limit)
         stopped_early = is_interrupted or not is_as_asked
         return CheckReport(table, problems, elements, self._is_complete(), ranges, self._is_one_pass, stopped_early)
+
+
+class _Silent:
+    def progress(self, done: int, total: int) -> None:
+        pass
+
+    def found(self, problem: Problem) -> None:
+        pass
+
+
+def check_built(dataset: Dataset, stages: BuiltStages, census: Census, seconds: float) -> CheckReport:
+    """For a pipeline that a program has built in debug mode. One pass over its data is complete."""
+    deadline = time.monotonic() + seconds
+    with findings.collected_by(stages), Patches() as patches, pause.paused(), tf.device("CPU:0"):
+        walk = _Walk(dataset, stages, None, patches, _Silent(), census)
+        report = walk.run(lambda: time.monotonic() > deadline or walk.has_met_all())
+        if report.complete or not walk.has_met_all():
+            return report
+        return dataclasses.replace(report, complete=True, one_pass=True, stopped_early=False)
 
 
 def check(build: Callable[[], Any], limit: int | None, listener: Listener) -> CheckReport:

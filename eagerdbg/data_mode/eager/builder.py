@@ -22,6 +22,9 @@ from eagerdbg.data_mode.pipeline.label import StageLabel
 from eagerdbg.data_mode.pipeline.stage import Stage, class_of, stage_of
 from eagerdbg.trace import tags
 
+#: Each is called with every dataset that gets a debug side, while the call that builds it is under way.
+watchers: list[Callable[[DebugDataset, Dataset], None]] = []
+
 
 @dataclass
 class _UnderWay:
@@ -94,6 +97,12 @@ def _debug_dataset(
     return debug
 
 
+def _adopted(dataset: Dataset, debug: DebugDataset) -> Dataset:
+    for watcher in watchers:
+        watcher(debug, dataset)
+    return datasets.adopt(dataset, debug)
+
+
 class Builder(threading.local):
     """Listens to TensorFlow's constructors, each thread for itself."""
 
@@ -136,7 +145,7 @@ class Builder(threading.local):
                 return dataset
             if findings.collector is not None:
                 findings.collector.built(debug, dataset)
-        return datasets.adopt(dataset, debug)
+        return _adopted(dataset, debug)
 
     def built_other(self, dataset: Dataset, variant: Variant) -> None:
         if (debug := datasets.debug_side_behind(variant)) is not None:
@@ -154,4 +163,4 @@ class Builder(threading.local):
         if construction.came_as_tensor(dataset):
             debug.runnable = variant
         debug.label.place_in_pipeline([source.label for source in inputs], "")
-        datasets.adopt(dataset, debug)
+        _adopted(dataset, debug)

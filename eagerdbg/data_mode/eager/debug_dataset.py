@@ -14,13 +14,14 @@ from eagerdbg._tf.data.streams import TEXT, Specs, Stream
 from eagerdbg._tf.ops import pause
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.eager import dispatch
-from eagerdbg.data_mode.eager.findings import Fault, findings
+from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.mode import mode
 from eagerdbg.data_mode.pipeline.label import StageLabel, blame_of, building_line, on_behalf_of
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.op_callbacks import stream, thread_state
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.trace import tags
+from eagerdbg.trace.check_report import Fault
 
 if TYPE_CHECKING:
     from eagerdbg.data_mode.eager.function import PythonFunction
@@ -225,6 +226,10 @@ class DebugDataset:
                 # Only the plain pipeline shows which variables the functions use.
                 elements = elements.ordered_like(self.plain)
             return elements.sequential(self.options).variant
+
+    @property
+    def has_been_opened(self) -> bool:
+        return "runnable" in vars(self)
 
     def take_options(self, users: tf.data.Options) -> None:
         self.options = options.serialized(users)

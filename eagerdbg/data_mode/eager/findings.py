@@ -1,7 +1,6 @@
 """Tells the user what debug mode has found out about a function or an element: once, and in one place."""
 
 import contextlib
-import enum
 import weakref
 from collections.abc import Iterator
 from typing import Any, Protocol
@@ -14,6 +13,7 @@ from eagerdbg.data_mode.pipeline.label import StageLabel, blame_of
 from eagerdbg.errors import DivergenceWarning, NotDebuggedWarning, UntraceableWarning
 from eagerdbg.op_callbacks import stream
 from eagerdbg.trace import events, tags
+from eagerdbg.trace.check_report import Fault
 
 _DROPS_SHOWN = 20
 _BUILT_EARLIER = "This dataset was built before debug mode was on, so it is not being debugged."
@@ -34,25 +34,6 @@ _SAVED_WITH_CALLBACKS = (
     "This SavedModel has a tf.data pipeline that works only in debug mode, so it will fail in another process. "
     "Make its functions traceable."
 )
-
-
-class Fault(enum.Enum):
-    """Its value is a `Problem.kind`."""
-
-    ERROR = "error"
-    DROPPED = "dropped"
-    NON_FINITE = "non_finite"
-    FROZEN_RANDOMNESS = "frozen_randomness"
-    SAME_EVERY_EPOCH = "same_every_epoch"
-    PARALLEL_RANDOM = "parallel_random"
-    DEBUG_ONLY = "debug_only"
-    DIFFERS = "differs"
-    DECODER_WARNING = "decoder_warning"
-    STARVED = "starved"
-    ENDLESS_CACHE = "endless_cache"
-    FROZEN_SHUFFLE = "frozen_shuffle"
-    ZIP_OUT_OF_STEP = "zip_out_of_step"
-    SPLIT_LEAK = "split_leak"
 
 
 class Collector(Protocol):

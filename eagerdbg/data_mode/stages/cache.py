@@ -17,13 +17,13 @@ from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.origins import Derived, Ids, Lookup, Packed
 from eagerdbg.data_mode.eager import dispatch
 from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset
-from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.eager.rule import DebugContext
 from eagerdbg.data_mode.follow.seen import Seen
 from eagerdbg.data_mode.follow.walk import Walk, pulled
 from eagerdbg.data_mode.pipeline.elements import Element, NotRepeatable
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.trace import tags
+from eagerdbg.trace.check_report import Fault
 
 __tracebackhide__ = True
 

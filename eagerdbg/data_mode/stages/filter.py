@@ -12,7 +12,6 @@ from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.edited import Rerun, Scope
 from eagerdbg.data_mode.compiled.origins import Lookup, as_ids
 from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset
-from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.eager.rule import DebugContext
 from eagerdbg.data_mode.follow.seen import Seen
 from eagerdbg.data_mode.follow.walk import Walk
@@ -21,6 +20,7 @@ from eagerdbg.data_mode.pipeline.functions import TracedFunction
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.data_mode.stages.functions import applied, taking_ids, watched_input, with_positions
 from eagerdbg.trace import tags
+from eagerdbg.trace.check_report import Fault
 from eagerdbg.trace.journey import Fate
 
 

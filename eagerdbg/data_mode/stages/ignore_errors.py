@@ -13,13 +13,14 @@ from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.edited import Raised, Rerun, Scope
 from eagerdbg.data_mode.eager import dispatch
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
-from eagerdbg.data_mode.eager.findings import Fault, findings
+from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.python_streams import Item
 from eagerdbg.data_mode.eager.rule import DebugContext
 from eagerdbg.data_mode.follow.seen import Seen
 from eagerdbg.data_mode.follow.walk import Walk
 from eagerdbg.data_mode.pipeline.elements import Element
 from eagerdbg.data_mode.pipeline.stage import Stage
+from eagerdbg.trace.check_report import Fault
 from eagerdbg.trace.journey import Fate
 
 _TRYING = object()

@@ -16,11 +16,11 @@ from eagerdbg.data_mode.check.plan import Use
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset
-from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.eager.rule import DebugContext
 from eagerdbg.data_mode.follow.seen import Seen
 from eagerdbg.data_mode.follow.walk import Walk, numbers_of
 from eagerdbg.data_mode.pipeline.stage import Stage
+from eagerdbg.trace.check_report import Fault
 
 
 def shuffles_up_to(last: Stage) -> list[Stage]:
@@ -110,7 +110,11 @@ class Shuffle(Stage):
 
     @property
     def is_plumbing(self) -> bool:
-        return self.inputs[0].lists_files and self.inputs[0].label.place == self.label.place and not self.is_inner
+        """`list_files` shuffles all of its names, anew for each pass."""
+        files = self.inputs[0]
+        if self.is_inner or not files.lists_files or files.label.place != self.label.place:
+            return False
+        return bool(self.reshuffles and self.call.known("buffer_size") == files.size)
 
     def _order(self, walk: Walk) -> np.ndarray[Any, Any]:
         """The positions in its input of the elements of its first pass. Only their number matters to the kernel."""

@@ -12,12 +12,12 @@ from eagerdbg.data_mode.compiled import selection
 from eagerdbg.data_mode.compiled.carried import Carried
 from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
-from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.eager.rule import DebugContext
 from eagerdbg.data_mode.follow.seen import Seen
 from eagerdbg.data_mode.follow.walk import Walk
 from eagerdbg.data_mode.pipeline.stage import Stage, noted_stages
 from eagerdbg.data_mode.stages.shuffle import gives_new_orders, shuffles_up_to
+from eagerdbg.trace.check_report import Fault
 
 
 class ByPosition(Stage):

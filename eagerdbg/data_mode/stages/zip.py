@@ -18,7 +18,6 @@ from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.edited import Rerun, Scope
 from eagerdbg.data_mode.compiled.origins import Zipped
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
-from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.eager.rule import DebugContext
 from eagerdbg.data_mode.follow.seen import Seen
 from eagerdbg.data_mode.follow.walk import Walk
@@ -27,6 +26,7 @@ from eagerdbg.data_mode.pipeline.elements import Element, How
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.data_mode.stages.shuffle import gives_new_orders, shuffles_up_to
 from eagerdbg.trace import zips
+from eagerdbg.trace.check_report import Fault
 
 
 def _join_tags(places: tuple[int, ...], *tensors: TfTensor) -> Tensors:

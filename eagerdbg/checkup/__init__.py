@@ -1,0 +1,1 @@
+"""`eagerdbg check SCRIPT`: finds the silent faults of an unchanged script in a short run."""
