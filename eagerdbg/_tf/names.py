@@ -84,6 +84,8 @@ class LibraryCode(NamedTuple):
 
 KERAS = LibraryCode(file="keras/src/")
 KERAS_LAYER = LibraryCode(file="keras/src/layers")
+#: Around the `call` of any layer or model, the user's too.
+LAYER_CALL = LibraryCode("__call__", r"keras/src/(layers/layer|engine/base_layer)\.py$")
 KERAS_LOSS = LibraryCode(file=r"losses\.py$")
 KERAS_LAYER_LOSS_OR_METRIC = LibraryCode(file="keras/src/(layers|losses|metrics)")
 NORMALIZATION = LibraryCode(file="normalization")
@@ -92,6 +94,11 @@ BATCH_NORMALIZATION = LibraryCode(file=r"batch_normalization\.py$")
 DROPOUT = LibraryCode(".*dropout.*")
 
 FIT = LibraryCode("fit")
+KERAS_STEP = LibraryCode("(train|test|predict)_step", "keras/src/")
+VALIDATION = LibraryCode("evaluate|predict|(test|predict)_on_batch", "keras/src/")
+#: Where a layer makes its weights and constants, or is called for its shapes alone.
+BUILDING = LibraryCode("build_wrapper|_maybe_build|add_weight|compute_output_spec", "keras/src/")
+VARIABLE_CREATION = LibraryCode("_init_from_args", "tensorflow/python/")
 ADAPT = LibraryCode("adapt")
 METRIC_UPDATE = LibraryCode("update_state")
 #: Where the optimizers of Keras 3 and tf_keras multiply a loss by its scale.

@@ -66,7 +66,9 @@ OP_STREAM = Feature(
     pywrap_tfe.TFE_ContextGetExecutorForThread pywrap_tfe.TFE_DeleteExecutor pywrap_tfe.TFE_ExecutorIsAsync
     framework.ops._EagerTensorBase._copy_nograd>_copy_to_device
     pywrap_tfe.TFE_ExecutorWaitForAllPendingNodes eager.context.ensure_initialized
-    pywrap_tfe.TFE_ContextSetExecutorForThread
+    pywrap_tfe.TFE_ContextSetExecutorForThread pywrap_tfe.TFE_Py_TapeWatchedVariables
+    util.tf_stack._source_mapper_stacks util.tf_stack._get_thread_key
+    util.tf_stack.StackTraceMapper.get_effective_source_map
     """,
 )
 FUNCTIONS = Feature(

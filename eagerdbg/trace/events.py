@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
 from eagerdbg.trace import schema
+from eagerdbg.trace.records import Health
 
 #: A file and a line.
 Place = tuple[str, int]
@@ -66,6 +67,8 @@ class Run(Event, kind="run"):
     checks_indices: bool = False
     #: The same for `RaceRemoved`.
     notes_races: bool = False
+    #: The same for `LayerMode`.
+    notes_modes: bool = False
     #: Whether it stands for a run under the guard, and so has no ops.
     guarded: bool = False
 
@@ -157,6 +160,23 @@ class ElementReturned(Event, kind="returned"):
     id: int
     bad: Sequence[Link | None]
     bad_inputs: int
+
+
+@dataclass(frozen=True)
+class KeptArray:
+    dtype: str
+    shape: Sequence[int]
+    health: Health | None
+    #: A NumPy file, deflated and in base64. None if the array is too large.
+    data: str | None
+
+
+class ElementValues(Event, kind="took"):
+    """What a stage's function made of the input that a fault is blamed on. It has the id of the call."""
+
+    #: Only for the first function on its way.
+    given: Sequence[KeptArray]
+    results: Sequence[KeptArray]
 
 
 class ProofKind(enum.StrEnum):
@@ -301,6 +321,46 @@ class ValueChanged(Event, kind="changed"):
 
     def without_values(self) -> Self:
         return dataclasses.replace(self, traced="one value", now="another")
+
+
+class FrozenDraw(Event, kind="draw"):
+    """The user's code drew from NumPy or Python while it was traced, for a pipeline or a graph that ran again."""
+
+    place: Place
+
+
+class ModeChooser(enum.StrEnum):
+    #: It called the outermost layer, and gave this mode or none.
+    CALLER = enum.auto()
+    #: A part of a model has another mode than the model, as a pretrained base does.
+    PART = enum.auto()
+    #: This layer alone has.
+    LAYER = enum.auto()
+
+
+class LayerMode(Event, kind="mode"):
+    """A dropout or a batch norm that is not frozen was called under a tape, or in training mode after it was trained."""
+
+    #: Tells layers of one name apart.
+    layer: int
+    name: str
+    is_batch_norm: bool
+    is_training: bool
+    chooser: ModeChooser
+    #: The line that chose the mode; and all of the user's lines that led to the call, innermost first.
+    place: Place
+    stack: Sequence[Place]
+    #: Whether it was in the step of Keras's `evaluate` or `predict`.
+    is_in_validation: bool
+    #: Whether the tape then gave gradients to the weights around it; and to none outside its model.
+    is_trained: bool = False
+    is_whole: bool = False
+
+
+class UnaskedWeights(Event, kind="unasked"):
+    """A tape has watched these variables, which are not frozen, and was asked for the gradients of others."""
+
+    variables: Sequence[str]
 
 
 class NoGradients(Event, kind="cut"):

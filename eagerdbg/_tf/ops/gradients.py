@@ -52,6 +52,17 @@ def around_backward_passes(patches: Patches, around: Callable[..., Any]) -> None
     patches.wrap(pywrap_tfe, "TFE_Py_TapeGradient", backward_pass)
 
 
+def before_backward_passes(patches: Patches, tell: Callable[..., Any]) -> None:
+    """Call `tell(watched, sources)` for each `tape.gradient`; `watched()` gives the variables that the tape saw."""
+
+    def backward_pass(original: Any, tape: Any, targets: Any, sources: Any, *rest: Any) -> Any:
+        __tracebackhide__ = True
+        tell(lambda: pywrap_tfe.TFE_Py_TapeWatchedVariables(tape), sources)
+        return original(tape, targets, sources, *rest)
+
+    patches.wrap(pywrap_tfe, "TFE_Py_TapeGradient", backward_pass)
+
+
 def wrap_backward_functions(patches: Patches, wrap: Callable[[Any, Callable[..., Any]], Callable[..., Any]]) -> None:
     """A tape differentiates a call of a tf.function by `wrap(outputs_of_the_call, backward_function)`."""
 

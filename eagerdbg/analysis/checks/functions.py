@@ -1,12 +1,14 @@
 """Checks how the program uses tf.function."""
 
+import ast
 import collections
 from collections.abc import Iterable, Iterator
 
+from eagerdbg.analysis.checks import statements
 from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import problem
 from eagerdbg.trace import query
-from eagerdbg.trace.events import FunctionCalls, FunctionTraced, Place, ValueChanged
+from eagerdbg.trace.events import FrozenDraw, FunctionCalls, FunctionTraced, Place, ValueChanged
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.trace import Trace
 
@@ -14,6 +16,7 @@ from eagerdbg.trace.trace import Trace
 _FEWEST = 5
 _SHARE = 0.25
 _MANY = 50
+_SEEDINGS = frozenset("Random RandomState default_rng seed".split())
 _FIXES = {
     "python": "pass it as a tensor",
     "tensor": "give the function an input_signature with None for the sizes that vary, or pad the input",
@@ -64,7 +67,32 @@ def retraced(every: Iterable[FunctionTraced], at_the_end: Iterable[FunctionCalls
             yield problem(ProblemKind.RETRACING, "likely", last.called_at, message, fix)
 
 
+def _is_drawn_once_on_purpose(trace: Trace, place: Place) -> bool:
+    """Whether Python would not draw anew in each call either, or the number only seeds TensorFlow's own draws."""
+    statement = statements.at(trace, place)
+    if statement is None:
+        return False
+    node = statement.node
+    # The function around a lambda is not the one that was traced.
+    if any(isinstance(inner, ast.Lambda) for inner in ast.walk(node)):
+        return False
+    is_kept = isinstance(node, ast.Assign) and not isinstance(node.targets[0], ast.Name | ast.Tuple)
+    if any(isinstance(outer, ast.If) for outer in statement.around) and (is_kept or statement.has(ast.Global)):
+        return True
+    calls = list(statements.calls(statement.function))
+    if any(name in _SEEDINGS and call.args and isinstance(call.args[0], ast.Constant) for name, call in calls):
+        return True
+    if any(name in ("Variable", "add_weight") for name, _ in statements.calls(node)):
+        return True
+    return "seed" in ast.unparse(node).lower() and not any(name.startswith("stateless") for name, _ in calls)
+
+
 def frozen_value(trace: Trace) -> Iterator[Problem]:
+    for draw in query.events(trace, FrozenDraw):
+        if not _is_drawn_once_on_purpose(trace, draw.place):
+            message = "this line drew its random numbers once, when it was traced, and every call uses the same ones"
+            fix = "draw with tf.random or keras.random, or outside the function"
+            yield problem(ProblemKind.FROZEN_VALUE, "likely", draw.place, message, fix)
     first = {change.name: change for change in reversed(query.events(trace, ValueChanged))}
     for change in reversed(first.values()):
         message = (

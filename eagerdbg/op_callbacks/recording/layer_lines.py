@@ -90,6 +90,15 @@ def _install(patches: Patches) -> None:
 hooks = SharedPatches(_install)
 
 
+def living() -> list[Layer]:
+    return [layer for reference in _layers.valuerefs() if (layer := reference()) is not None]
+
+
+def line_of(layer: Layer) -> Place | None:
+    """The one that created it."""
+    return next((reference.key[1] for reference in _layers.valuerefs() if reference() is layer), None)
+
+
 def _is_inside(layer: Layer, outer: list[Layer], scope: str) -> bool:
     path = attributes.path_of(layer)
     if "/" in path and f"/{scope}".endswith(f"/{path}"):

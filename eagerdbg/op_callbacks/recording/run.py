@@ -25,7 +25,10 @@ from eagerdbg.op_callbacks.recording import (
     keras_fits,
     keras_inputs,
     layer_lines,
+    layer_modes,
+    traced_draws,
     traced_tapes,
+    unasked_weights,
 )
 from eagerdbg.op_callbacks.recording.keeping import FaultFinder
 from eagerdbg.op_callbacks.recording.recorder import Recorder
@@ -79,6 +82,7 @@ def new_writer(folder: Path, settings: Settings, worker: str | None = None, guar
         "diagnosable": not guarded,
         "checks_indices": not guarded,
         "notes_races": not guarded,
+        "notes_modes": not guarded,
         "guarded": guarded,
     }
     return FileSetWriter(folders.prefix_in(folder, worker), tf.__version__, run)
@@ -174,6 +178,9 @@ class Recording:
             function_results.install(recorder, self.patches)
             function_calls.install(recorder, self.patches)
             traced_tapes.install(recorder, self.patches)
+            traced_draws.install(recorder, self.patches)
+            layer_modes.install(recorder, self.patches)
+            unasked_weights.install(recorder, self.patches)
             keras_fits.install(recorder, self.patches)
             stream.subscribe(recorder, self.patches)
         except BaseException as error:
