@@ -41,6 +41,7 @@ CALLBACKS = "callbacks"
 INPUTS_AND_TARGETS = "x", "y"
 SAMPLE_WEIGHT = "sample_weight"
 VALIDATION_DATA = "validation_data"
+VALIDATION_SPLIT = "validation_split"
 STEPS_PER_EPOCH = "steps_per_epoch"
 VALIDATION_STEPS = "validation_steps"
 

@@ -1,12 +1,19 @@
 """Reads from an op's stack which functions of a library ran it."""
 
+from typing import Protocol
+
 from eagerdbg._python import frames
 from eagerdbg._tf import names
 from eagerdbg.analysis.op_types import SELECTS
 from eagerdbg.trace.records import Frame, Op
 
 
-def library_frames(op: Op) -> tuple[Frame, ...]:
+class HasStack(Protocol):
+    @property
+    def stack(self) -> tuple[Frame, ...]: ...
+
+
+def library_frames(op: HasStack) -> tuple[Frame, ...]:
     """Those between the user's innermost line and the op, outermost first."""
     start = len(op.stack)
     while start and frames.owner_of(op.stack[start - 1].file) is not frames.Owner.USER:
@@ -14,7 +21,7 @@ def library_frames(op: Op) -> tuple[Frame, ...]:
     return op.stack[start:]
 
 
-def ran_inside(op: Op, code: names.LibraryCode) -> bool:
+def ran_inside(op: HasStack, code: names.LibraryCode) -> bool:
     """Whether this code lies between the user's innermost line and the op."""
     return code.is_in(library_frames(op))
 

@@ -3,7 +3,6 @@
 import argparse
 import bdb
 import dataclasses
-import json
 import os
 import shlex
 import shutil
@@ -14,7 +13,7 @@ from eagerdbg._python import notices, sandbox
 from eagerdbg._python.patches import Patches
 from eagerdbg.analysis import filters
 from eagerdbg.analysis.why.finding import Finding
-from eagerdbg.cli import program, replay_script
+from eagerdbg.cli import program, replay_script, script_process
 from eagerdbg.errors import UsageError
 from eagerdbg.replay import archive
 from eagerdbg.replay.doubts import not_tried
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 __tracebackhide__ = True
 
 HELP = "run the step that a guard has saved: stop inside it, shrink it, or try a fix on it"
-_STDERR = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,12 +54,14 @@ def _say_kept(trace: str | None) -> None:
         notices.notice(f"all its values are kept; next: eagerdbg lt {shlex.quote(summary.short_path(trace))}")
 
 
-def _show(finding: Finding, path: Path | None, args: argparse.Namespace, **more: Any) -> int:
-    view = finding_view.view(finding)
-    trace = args.dump_dir.publish(path) if path else None
+def _show_view(view: Output, trace: str | None, args: argparse.Namespace, **more: Any) -> int:
     terminal.show(dataclasses.replace(view, data=lambda: {**view.data(), "trace": trace, **more}), args.json)
     _say_kept(trace)
     return view.status
+
+
+def _show(finding: Finding, path: Path | None, args: argparse.Namespace, **more: Any) -> int:
+    return _show_view(finding_view.view(finding), args.dump_dir.publish(path) if path else None, args, **more)
 
 
 def _shrunk(saved: "SavedStep | SavedElement", found: "Evidence") -> dict[str, Any]:
@@ -117,18 +117,12 @@ def _keep_trace(written: Path, dump_dir: DumpDir) -> str | None:
     return dump_dir.publish(folder)
 
 
-def _pass_on_outcome(shared: Path, args: argparse.Namespace) -> int:
-    """Of a script that has come to a finding or an error, which it has shown unless JSON is wanted."""
-    outcome = json.loads((shared / replay_script.OUTCOME).read_text())
+def _pass_on(answer: script_process.Answer, shared: Path, args: argparse.Namespace) -> int:
     trace = None
-    if outcome["trace"] and Path(outcome["trace"]).is_relative_to(shared):
-        trace = _keep_trace(Path(outcome["trace"]), args.dump_dir)
-    finding = shared / replay_script.FINDING
-    if finding.exists():
-        data = {**json.loads(finding.read_bytes()), "trace": trace}
-        terminal.show(Output(list, lambda: data), as_json=True)
-    _say_kept(trace)
-    return int(outcome["status"])
+    if answer.get("trace") and Path(answer["trace"]).is_relative_to(shared):
+        trace = _keep_trace(Path(answer["trace"]), args.dump_dir)
+    view = script_process.unpacked(answer)
+    return view if isinstance(view, int) else _show_view(view, trace, args)
 
 
 def _try_script(args: argparse.Namespace, folder: Path) -> int:
@@ -137,13 +131,10 @@ def _try_script(args: argparse.Namespace, folder: Path) -> int:
         with sandbox.opened() as box:
             # There the script cannot take it away, as by clearing the folder of its logs.
             (box.shared / folders.STEP_FILE).symlink_to(folder / folders.STEP_FILE)
-            command = replay_script.command(box.shared, args.trust, args.json, args.script)
-            # What the script prints must not get into the JSON.
-            status = box.run(command, stdout=_STDERR if args.json else None)
-            if (box.shared / replay_script.OUTCOME).exists():
-                return _pass_on_outcome(box.shared, args)
-        ending = f"exit code {status}" if status >= 0 else f"signal {-status}"
-        finding = not_tried(f"the process of {script} ended with {ending} before there was an answer")
+            job = script_process.Job(replay_script.__name__, {"trusted": args.trust}, args.script, args.json)
+            return _pass_on(job.answer(box), box.shared, args)
+    except script_process.NoAnswer as reason:
+        finding = not_tried(str(reason))
     except sandbox.Unavailable as reason:
         cause = f"{script} was not started, as this machine cannot keep it from changing your files: {reason}"
         finding = not_tried(cause, "try it on another machine, which needs only the step and the script")

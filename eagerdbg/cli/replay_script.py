@@ -1,20 +1,16 @@
 """The process in which `replay --with` runs the edited script, inside a sandbox."""
 
-import contextlib
-import json
-import os
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from eagerdbg._python import frames, imports, notices, sandbox
-from eagerdbg._python.patches import Patches
+from eagerdbg._python import imports, notices, sandbox
 from eagerdbg.analysis.why.finding import Finding
-from eagerdbg.cli import program
+from eagerdbg.cli import program, script_process
+from eagerdbg.cli.script_process import Answer, Process
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.replay.doubts import not_tried
 from eagerdbg.trace.dump_dirs import DumpDir
-from eagerdbg.views import finding_view, summary, terminal
+from eagerdbg.views import finding_view
+from eagerdbg.views.output import ExitCode
 
 if TYPE_CHECKING:
     from eagerdbg.guard.search.evidence import Evidence
@@ -22,78 +18,49 @@ if TYPE_CHECKING:
 
 __tracebackhide__ = True
 
-#: In the shared folder: the exit status and the trace's folder, written last; and the finding, if JSON is wanted.
-OUTCOME = "outcome.json"
-FINDING = "finding.json"
+
+def _answer(outcome: "Evidence | Finding | EagerdbgError") -> Answer:
+    if isinstance(outcome, EagerdbgError):
+        notices.notice(str(outcome))
+        return {"status": ExitCode.BAD_USAGE}
+    if isinstance(outcome, Finding):
+        return script_process.packed(finding_view.view(outcome))
+    return {**script_process.packed(finding_view.view(outcome.finding)), "trace": outcome.path and str(outcome.path)}
 
 
 class _ScriptRun:
-    def __init__(self, shared: Path, trusted: bool, as_json: bool) -> None:
-        """`shared` has the saved step."""
-        self._shared = shared
+    def __init__(self, process: Process, trusted: bool) -> None:
+        """The shared folder has the saved step."""
+        self._process = process
         self._trusted = trusted
-        self._as_json = as_json
-        self._stdout = sys.stdout
-        self._patches = Patches()
         self._trial: Trial | None = None
 
-    def _show(self, finding: Finding) -> int:
-        view = finding_view.view(finding)
-        if self._as_json:
-            with (self._shared / FINDING).open("w", encoding="utf-8") as file:
-                terminal.show(view, True, file)
-        else:
-            with contextlib.suppress(BrokenPipeError):
-                terminal.show(view, False, self._stdout)
-        return view.status
-
     def _end(self, outcome: "Evidence | Finding | EagerdbgError") -> NoReturn:
-        """At once, so that the script does not get to train."""
-        try:
-            self._flush()
-            trace = None
-            if isinstance(outcome, EagerdbgError):
-                notices.notice(str(outcome))
-                status = 2
-            elif isinstance(outcome, Finding):
-                status = self._show(outcome)
-            else:
-                status = self._show(outcome.finding)
-                trace = outcome.path and str(outcome.path)
-            self._flush()
-            (self._shared / OUTCOME).write_text(json.dumps({"status": status, "trace": trace}))
-        finally:
-            os._exit(0)
+        self._process.end(lambda: _answer(outcome))
 
-    def _flush(self) -> None:
-        for stream in sys.stdout, self._stdout, sys.stderr:
-            with contextlib.suppress(OSError, ValueError, AttributeError):
-                stream.flush()
-
-    def _start(self, has_arguments: bool) -> None:
+    def _start(self) -> None:
         from eagerdbg.replay import edited
 
-        traces = DumpDir.of(self._shared / "traces")
+        process = self._process
+        traces = DumpDir.of(process.shared / "traces")
+        has_arguments = bool(process.arguments)
         try:
-            self._trial = edited.Trial(self._shared, self._trusted, traces, has_arguments, self._end, self._patches)
+            self._trial = edited.Trial(process.shared, self._trusted, traces, has_arguments, self._end, process.patches)
         except EagerdbgError as error:
             self._end(error)
 
-    def run(self, script: str, arguments: list[str]) -> NoReturn:
-        sandbox.settle_in(self._shared, self._patches)
-        imports.when_tensorflow_is_imported(lambda: self._start(bool(arguments)), self._patches)
+    def run(self) -> NoReturn:
+        script = self._process.script
+        imports.when_tensorflow_is_imported(self._start, self._process.patches)
         fix = None
         try:
-            program.run_script(script, arguments)
+            program.run_script(script, self._process.arguments)
             awaited = self._trial.awaited if self._trial else "a compiled training step"
             cause = f"{script} ended without getting to {awaited}"
         except program.CannotStart as error:
             self._end(error)
         except (Exception, SystemExit) as error:
-            place = frames.raised_at(error)
-            where = f" at {summary.place(*place)}" if place else ""
-            first_line = next(iter(str(error).strip().splitlines()), "")[:300]
-            cause = f"{script} raised {type(error).__name__}{where} before its step: {first_line}"
+            cause = f"before its step, {script_process.raised(script, error)}"
             if not sandbox.redirects_writes():
                 fix = "on this system its writes and connections are refused; leave them out, or try it on Linux"
         if self._trial and self._trial.refusal:
@@ -101,10 +68,6 @@ class _ScriptRun:
         self._end(not_tried(cause, fix))
 
 
-def command(shared: Path, trusted: bool, as_json: bool, script: list[str]) -> list[str]:
-    """What starts this process. `script` is the script with its arguments."""
-    return [sys.executable, "-m", __name__, str(shared), json.dumps([trusted, as_json]), *script]
-
-
 if __name__ == "__main__":
-    _ScriptRun(Path(sys.argv[1]), *json.loads(sys.argv[2])).run(sys.argv[3], sys.argv[4:])
+    _process = Process()
+    _ScriptRun(_process, **_process.request).run()

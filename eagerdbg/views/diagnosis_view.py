@@ -1,12 +1,17 @@
 """Shows the problems of a run."""
 
 import collections
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from eagerdbg.analysis.checks.diagnosis import Diagnosis
+from eagerdbg.trace import tags
+from eagerdbg.trace.check_report import Fault
 from eagerdbg.trace.problem import Problem
 from eagerdbg.views.output import BAD, DIM, GOOD, ExitCode, Line, Output, Styled
 from eagerdbg.views.summary import count_of, place
+
+#: A walk's messages leave it to the view to name the element.
+_OF_ELEMENTS = Fault.ERROR.value, Fault.DROPPED.value, Fault.NON_FINITE.value
 
 
 def where(problem: Problem) -> str:
@@ -17,6 +22,8 @@ def problem_lines(problems: Iterable[Problem]) -> Iterator[Line]:
     for problem in problems:
         yield [Styled(problem.kind, BAD), f" ({problem.certainty}): {where(problem)}"]
         yield f"    {problem.message}"
+        if problem.kind in _OF_ELEMENTS and problem.sources:
+            yield f"    source: {tags.describe(problem.sources)}"
         yield f"    fix: {problem.fix}"
 
 
@@ -34,6 +41,19 @@ def not_checked(diagnosis: Diagnosis) -> list[str]:
     for skipped in diagnosis.not_checked:
         by_reason[skipped.reason].append(skipped.kind)
     return [f"{', '.join(kinds)}: {reason}" for reason, kinds in by_reason.items()]
+
+
+def of_script(diagnosis: Diagnosis, ignored: Sequence[Problem], notes: Sequence[str]) -> Output:
+    """`notes` say how much of the script and of its data was seen."""
+    plain = view(diagnosis)
+
+    def lines() -> Iterator[Line]:
+        yield ""
+        yield from plain.lines()
+        yield from (Styled(f"  ignored: {problem.kind} at {where(problem)}", DIM) for problem in ignored)
+        yield from (Styled(f"  {note}", DIM) for note in notes)
+
+    return Output(lines, lambda: {**vars(diagnosis), "ignored": ignored, "notes": notes}, plain.status)
 
 
 def view(diagnosis: Diagnosis) -> Output:

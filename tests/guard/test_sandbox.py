@@ -189,7 +189,7 @@ if __name__ == "__main__":
     with multiprocessing.get_context("forkserver").Pool(1) as pool:
         raise KeyError(os.path.basename(pool.apply(work, [os.getcwd()])))
 """
-    assert tried(program).endswith("train.py:8 before its step: 'new'")
+    assert tried(program).endswith("train.py:8: 'new'")
     assert os.listdir() == ["train.py"]
 
 

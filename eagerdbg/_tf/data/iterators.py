@@ -120,6 +120,17 @@ def watch_reading(
     patches.wrap(iterator_ops.OwnedIterator, "get_next_as_optional", pull)
 
 
+def before_next(patches: Patches, ask: Callable[[object], None]) -> None:
+    """Call `ask` with an iterator whenever Python wants its next element."""
+
+    def next_element(original: Any, iterator: object) -> Any:
+        ask(iterator)
+        return original(iterator)
+
+    for kind in iterator_ops.OwnedIterator, input_lib.DistributedIteratorBase:
+        patches.wrap(kind, "__next__", next_element)
+
+
 def install(patches: Patches, listener: Listener) -> None:
     def iterate(original: Any, dataset: Dataset) -> Any:
         listener.iterating(dataset)

@@ -2,13 +2,14 @@
 
 import os
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from eagerdbg._python.display import Displayed
 from eagerdbg.analysis import overview
 from eagerdbg.analysis.checks import (
     activations,
+    augmentation,
     broadcasts,
     curves,
     cut_gradients,
@@ -65,6 +66,7 @@ CHECKS: dict[ProblemKind, tuple[Check, *tuple[needs.Need, ...]]] = {
     ProblemKind.DEAD_UNITS: (activations.dead_units, needs.a_loss),
     ProblemKind.SPLIT_LEAK: (splits.split_leak, splits.evidence),
     ProblemKind.ZIP_OUT_OF_STEP: (orders.zip_out_of_step, needs.a_pipeline),
+    ProblemKind.AUGMENTED_APART: (augmentation.augmented_apart, needs.a_pipeline, augmentation.evidence),
     ProblemKind.ORDER_CHANGES: (orders.order_changes, needs.a_pipeline, needs.all_ops, needs.all_steps),
     ProblemKind.FROZEN_SHUFFLE: (orders.frozen_shuffle, needs.a_pipeline, needs.all_ops, needs.all_steps),
     ProblemKind.PARALLEL_RANDOM: (races.parallel_random, needs.a_pipeline, races.evidence),
@@ -73,6 +75,8 @@ CHECKS: dict[ProblemKind, tuple[Check, *tuple[needs.Need, ...]]] = {
     ProblemKind.STARVED: (supplies.starved, needs.a_pipeline),
     ProblemKind.DECODER_WARNING: (decoders.decoder_warning, needs.new_events, needs.an_image),
 }
+#: These take the running program.
+EXPERIMENTS = ProblemKind.ROWS_MIXED, ProblemKind.TARGET_LEAK
 #: The checks that also say what they measure in the last few backward passes, whether or not that is a problem.
 _NOTES = cut_gradients.notes, activations.notes, gradient_sizes.notes
 _PASSES_NOTED = 5
@@ -95,7 +99,7 @@ class Diagnosis(Displayed):
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class Outcome:
     problems: Sequence[Problem] = ()
     #: Why the check could not look for them.
     not_checked: str | None = None
@@ -103,24 +107,26 @@ class _Outcome:
     has_failed: bool = False
 
 
-def _run(trace: Trace, kind: ProblemKind) -> _Outcome:
+def _run(trace: Trace, kind: ProblemKind) -> Outcome:
+    if kind in EXPERIMENTS:
+        return Outcome(not_checked="it takes an experiment, which `eagerdbg check SCRIPT` makes")
     if kind not in CHECKS:
-        return _Outcome(not_checked="it takes the history of a run under --guard")
+        return Outcome(not_checked="it takes the history of a run under --guard")
     check, *wanted = CHECKS[kind]
     try:
         for need in wanted:
             if missing := need(trace):
-                return _Outcome(not_checked=missing)
-        return _Outcome(list(check(trace)))
+                return Outcome(not_checked=missing)
+        return Outcome(list(check(trace)))
     except Exception as error:  # The other checks, and `why`, still have something to say.
         if trace.damage:
-            return _Outcome(not_checked=f"the trace is damaged: {trace.damage[0]}", has_failed=True)
+            return Outcome(not_checked=f"the trace is damaged: {trace.damage[0]}", has_failed=True)
         last = traceback.extract_tb(error.__traceback__)[-1]
         place = f"{os.path.basename(last.filename)}:{last.lineno}"
-        return _Outcome(not_checked=f"a bug in eagerdbg: {error!r} at {place}. Please report it", has_failed=True)
+        return Outcome(not_checked=f"a bug in eagerdbg: {error!r} at {place}. Please report it", has_failed=True)
 
 
-def _incomplete(trace: Trace, outcomes: Iterable[_Outcome]) -> str | None:
+def _incomplete(trace: Trace, outcomes: Iterable[Outcome]) -> str | None:
     """A kind that does not apply, as `split_leak` does not without a pipeline, leaves the answer complete."""
     has_history = query.run(trace).guarded and history.folder_of(trace.path) is not None
     if gap := overview.unobserved(trace, besides=[overview.GapKind.GUARD] if has_history else []):
@@ -139,7 +145,7 @@ def _distinct(problems: Sequence[Problem]) -> list[Problem]:
     return list(found.values())
 
 
-def _run_all(trace: Trace, kinds: Iterable[ProblemKind]) -> dict[ProblemKind, _Outcome]:
+def _run_all(trace: Trace, kinds: Iterable[ProblemKind]) -> dict[ProblemKind, Outcome]:
     try:
         return {kind: _run(trace, kind) for kind in kinds}
     finally:
@@ -161,11 +167,12 @@ def gradient_notes(trace: Trace) -> tuple[Note, ...]:
     return tuple(found)
 
 
-def diagnose(trace: Trace) -> Diagnosis:
-    outcomes = _run_all(trace, ProblemKind)
+def diagnose(trace: Trace, tried: Mapping[ProblemKind, Outcome] | None = None) -> Diagnosis:
+    """`tried` has the outcomes of the `EXPERIMENTS`, if they were made while the trace was recorded."""
+    outcomes = _run_all(trace, ProblemKind) | dict(tried or {})
     if (whole := history.of_run(trace.path)) is not None:
         found = long_runs.problems(whole)
-        outcomes |= {kind: _Outcome([each for each in found if each.kind == kind]) for kind in long_runs.KINDS}
+        outcomes |= {kind: Outcome([each for each in found if each.kind == kind]) for kind in long_runs.KINDS}
     symptoms: set[ProblemKind] = set()
     for kind, outcome in outcomes.items():
         if outcome.problems:

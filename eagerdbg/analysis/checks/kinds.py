@@ -11,6 +11,8 @@ class ProblemKind(enum.StrEnum):
     TARGET_RANGE = enum.auto()
     LOGITS_MISMATCH = enum.auto()
     LOSS_BROADCAST = enum.auto()
+    ROWS_MIXED = enum.auto()
+    TARGET_LEAK = enum.auto()
     NO_GRADIENT = enum.auto()
     UPDATES_SKIPPED = enum.auto()
     OVERFLOW = enum.auto()
@@ -26,6 +28,7 @@ class ProblemKind(enum.StrEnum):
     DEAD_UNITS = enum.auto()
     SPLIT_LEAK = enum.auto()
     ZIP_OUT_OF_STEP = enum.auto()
+    AUGMENTED_APART = enum.auto()
     ORDER_CHANGES = enum.auto()
     FROZEN_SHUFFLE = enum.auto()
     PARALLEL_RANDOM = enum.auto()
@@ -49,6 +52,7 @@ SYMPTOMS: dict[ProblemKind, frozenset[ProblemKind]] = {
     ProblemKind.TARGET_RANGE: _BLOWN_UP,
     ProblemKind.LOGITS_MISMATCH: _BLOWN_UP | {ProblemKind.LOSS_SPIKE},
     ProblemKind.LOSS_BROADCAST: _STUCK,
+    ProblemKind.ROWS_MIXED: frozenset({ProblemKind.NOT_LEARNING, ProblemKind.TARGET_LEAK}),
     ProblemKind.NO_GRADIENT: _STUCK,
     ProblemKind.UPDATES_SKIPPED: _STUCK | {ProblemKind.EXPLODING},
     ProblemKind.OVERFLOW: _STUCK | {ProblemKind.UPDATES_SKIPPED, ProblemKind.INPUT_SCALE},
@@ -61,5 +65,6 @@ SYMPTOMS: dict[ProblemKind, frozenset[ProblemKind]] = {
     ProblemKind.DEAD_UNITS: _STUCK,
     ProblemKind.VANISHING: frozenset({ProblemKind.NOT_LEARNING}),
     ProblemKind.ZIP_OUT_OF_STEP: frozenset({ProblemKind.NOT_LEARNING}),
+    ProblemKind.AUGMENTED_APART: frozenset({ProblemKind.NOT_LEARNING}),
     ProblemKind.FROZEN_VALUE: frozenset({ProblemKind.NOT_LEARNING}),
 }

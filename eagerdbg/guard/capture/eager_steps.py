@@ -11,8 +11,8 @@ from eagerdbg._python.patches import Patches
 from eagerdbg._tf import messages
 from eagerdbg._tf.ops import gradients, kernels, op_hook, pause, tensors
 from eagerdbg._tf.types import Handle, TfTensor
+from eagerdbg.experiment.journal import PULLS, Journal
 from eagerdbg.experiment.rows import Changes, row_count
-from eagerdbg.guard.capture.journal import PULLS, Journal
 from eagerdbg.guard.step import scores
 from eagerdbg.guard.step.inputs import ReplicaBatch
 from eagerdbg.guard.step.trials import Ending, Reweigh

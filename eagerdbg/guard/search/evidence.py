@@ -15,8 +15,8 @@ from eagerdbg._tf.ops import pause
 from eagerdbg.analysis.why import fault_ops, root_cause
 from eagerdbg.analysis.why.finding import Finding
 from eagerdbg.errors import EagerdbgWarning, TraceError
+from eagerdbg.experiment.journal import Journal
 from eagerdbg.experiment.rows import row_count
-from eagerdbg.guard.capture.journal import Journal
 from eagerdbg.guard.search import row_losses
 from eagerdbg.guard.step import scores
 from eagerdbg.guard.step.faults import ShownStep

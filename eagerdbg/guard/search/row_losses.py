@@ -2,7 +2,7 @@
 
 from eagerdbg._tf.ops import tensors
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.guard.capture.journal import Journal
+from eagerdbg.experiment.journal import Journal
 from eagerdbg.guard.step import scores
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
 from eagerdbg.training import variables

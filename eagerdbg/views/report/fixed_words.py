@@ -36,6 +36,14 @@ PROBLEMS: dict[str, tuple[str, str]] = {
         "the loss broadcasts two shapes against each other",
         "give the output and the target one shape",
     ),
+    ProblemKind.ROWS_MIXED: (
+        "the model's output for one row depends on the other rows",
+        "keep the batch as the first axis, and normalize over the features",
+    ),
+    ProblemKind.TARGET_LEAK: (
+        "the target can be read off the model's input",
+        "take it out of the input, or make the model causal",
+    ),
     ProblemKind.NO_GRADIENT: (
         "some variables get no gradient",
         "compute the loss from them with ops that have gradients, inside the tape",
@@ -80,7 +88,8 @@ PROBLEMS: dict[str, tuple[str, str]] = {
         "check the layer's initializers and the learning rate, or use a leaky ReLU",
     ),
     ProblemKind.SPLIT_LEAK: ("training and validation share elements", "split the data once, before it is shuffled"),
-    ProblemKind.ZIP_OUT_OF_STEP: ("zipped datasets were shuffled apart", "zip them first, and shuffle the pairs"),
+    ProblemKind.ZIP_OUT_OF_STEP: ("zipped datasets fall out of step", "zip them first, and then shuffle or filter"),
+    ProblemKind.AUGMENTED_APART: ("an image and its mask are moved apart", "move both by one random draw"),
     ProblemKind.ORDER_CHANGES: (
         "a shuffled dataset is read once for predictions and once for labels",
         "take both in one pass, or do not shuffle it",

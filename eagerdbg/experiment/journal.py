@@ -1,4 +1,4 @@
-"""Holds ops in memory, with their tensors, until it is known whether they are worth a trace."""
+"""Holds ops in memory with their tensors, to run them again on other values or to give them to a trace."""
 
 import dataclasses
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
@@ -39,6 +39,16 @@ class BackwardPass:
         return [
             source for source in self.sources if isinstance(source, tensors.EagerTensor) and kernels.is_handle(source)
         ]
+
+
+def run_again(op: ExecutedOp, changes: Mapping[int, TfTensor]) -> Sequence[TfTensor] | None:
+    """Its outputs, with other tensors for some of its inputs, by their `id`. None if it cannot run a second time."""
+    effect = None if op.attrs is None or function_defs.is_function(op.type) else signatures.effect_of(op.type)
+    if effect is Effect.RANDOM:
+        return op.outputs
+    if effect not in _RUN_AGAIN:
+        return None
+    return kernels.run(op.type, [changes.get(id(tensor), tensor) for tensor in op.inputs], op.attrs, len(op.outputs))
 
 
 class Journal(stream.Listener):
@@ -121,13 +131,9 @@ class Journal(stream.Listener):
         for op in self.ops:
             if id(op) not in needed or values.keys().isdisjoint(map(id, op.inputs)):
                 continue
-            effect = None if op.attrs is None or function_defs.is_function(op.type) else signatures.effect_of(op.type)
-            if effect is Effect.RANDOM:
-                continue
-            if effect not in _RUN_AGAIN:
+            if (outputs := run_again(op, values)) is None:
                 return None
-            given = [values.get(id(tensor), tensor) for tensor in op.inputs]
-            values.update(zip(map(id, op.outputs), kernels.run(op.type, given, op.attrs, len(op.outputs)), strict=True))
+            values.update(zip(map(id, op.outputs), outputs, strict=True))
         return [values.get(id(result), result) for result in results]
 
     def play(self, without: Container[int]) -> None:
