@@ -41,7 +41,7 @@ def start(lines: Sequence[Line], patches: Patches) -> None:
         debugger.clear_all_breaks()
 
     patches.on_undo(stop_tracing)
-    # pdb has no other way to begin than by stopping.
-    with Patches().set(state, "is_arming", True):
+    # pdb has no other way to begin than by stopping, and it announces that stop.
+    with Patches().set(state, "is_arming", True).set(debugger, "message", lambda text: None):
         debugger.set_trace(sys._getframe())
         debugger.set_continue()

@@ -67,6 +67,8 @@ class Run(Event, kind="run"):
     checks_indices: bool = False
     #: The same for `RaceRemoved`.
     notes_races: bool = False
+    #: The same for `AugmentedApart`.
+    tries_pairs: bool = False
     #: The same for `LayerMode`.
     notes_modes: bool = False
     #: Whether it stands for a run under the guard, and so has no ops.
@@ -114,6 +116,27 @@ class StageBuilt(Event, kind="stage"):
 class StageCounts(Event, kind="counts"):
     #: For each stage: its id, then its calls, reads, deliveries and seconds since the last such event.
     added: Sequence[tuple[int, int, int, int, float]]
+
+
+class RowsNumbered(Event, kind="rows"):
+    """The rows of the arrays that a pipeline starts from. Equal rows have one number in all stages of a process."""
+
+    stage: int
+    #: The numbers, as runs of consecutive ones: the first of each, and how many there are.
+    runs: Sequence[tuple[int, int]]
+    #: Whether rows count as equal by the files that they name.
+    are_files: bool
+    #: Whether they vary so freely that no two are equal by chance.
+    are_distinctive: bool
+
+
+class AugmentedApart(Event, kind="apart"):
+    """Given one pattern as an image and as its mask, a pipeline has moved the two apart in some trials."""
+
+    stage: str
+    place: Place
+    times: int
+    trials: int
 
 
 class RaceKind(enum.StrEnum):
@@ -429,6 +452,9 @@ class ValidationRows(Event, kind="validation"):
     #: The counts of validation rows, and of those that are equal to a training row.
     validated: int
     shared: int
+    #: How many different training rows there are, and whether they vary so freely that none are equal by chance.
+    distinct: int = 0
+    are_distinctive: bool = False
 
 
 class OtherBackend(Event, kind="backend"):

@@ -132,6 +132,22 @@ def calls(tag: bytes | str, row: int | None = None) -> list[int]:
     return found
 
 
+def has_calls(tag: bytes) -> bool:
+    return b'{"call":' in tag
+
+
+def all_calls(tag: bytes | str, source: Source | None = None) -> list[int]:
+    """The ids of all recorded calls that have led to this element, or of those that worked on one of its sources."""
+    pending = [json.loads(tag)]
+    found = []
+    for tree in pending:
+        if source is None or source in _leaves(tree):
+            if isinstance(tree, dict) and "call" in tree:
+                found.append(int(tree["call"]))
+            pending += _children(tree)
+    return found
+
+
 def sources(tag: bytes | str) -> tuple[Source, ...]:
     return tuple(_leaves(json.loads(tag)))
 

@@ -158,7 +158,7 @@ def through(candidates: Sequence[Candidate], wanted: Wanted, step_through: StepT
             seen = _outcome(Walk(names, main.last, step_through)) or seen
         stages = tuple(map(_result, _shown_stops(seen)))
     notes = [_aside(*other, seen) for other in others if other[0].is_final or other[0].is_fed]
-    doubts = [] if main.is_fed or main.is_read or seen.has_ended else opaque
+    doubts = [] if main.is_fed or (main.is_read and main.is_final) or seen.has_ended else opaque
     return Journey(seen.source, stages, seen.fate, (*list(dict.fromkeys(notes))[:_MAX_OTHERS], *doubts), not doubts)
 
 

@@ -25,6 +25,8 @@ class Effort(enum.IntEnum):
     ENDS_OF_NAMES = enum.auto()
     #: Also runs generators, and the functions that compute the names of files.
     COMPUTED_NAMES = enum.auto()
+    #: Takes `005` for `005.png`, as a table often has ids from which a function makes the names.
+    STEMS = enum.auto()
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -45,6 +47,8 @@ class Names:
         self._known: dict[bytes, None] = {}
 
     def _fits(self, name: bytes) -> bool:
+        if self.effort is Effort.STEMS:
+            return name == os.path.splitext(self._last_part)[0]
         if not name.endswith(self._last_part) or b"\0" in name:
             return False
         plain = os.path.normpath(name)

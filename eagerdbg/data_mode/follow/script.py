@@ -125,9 +125,12 @@ class ScriptWatch:
         lasts = {key: stage_of(call_notes.plain_variant(dataset)) for key, dataset in datasets.items()}
         built_on = {feeder for last in lasts.values() for feeder in last.feeders}
         built_on |= {feeder for last in lasts.values() if last not in built_on for feeder in last.upstream()[:-1]}
-        found = [
-            Candidate(last, key in fed_by_id, last not in built_on, key in self._read) for key, last in lasts.items()
-        ]
+        found = []
+        for key, last in lasts.items():
+            is_final = last not in built_on
+            # A strategy reads copies of its own, on the devices.
+            is_distributed = is_final and any(stage.feeds_replicas for stage in last.upstream())
+            found.append(Candidate(last, key in fed_by_id or is_distributed, is_final, key in self._read))
         return [candidate for candidate in found if candidate.is_fed or candidate.is_final or candidate.is_read]
 
     def _seek(self, fed: list[Dataset], remark: str | None, is_early: bool, may_go_on: bool) -> None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import Spec, Variant, calls
+from eagerdbg._tf.data import Spec, Tensors, Variant, calls
 from eagerdbg._tf.data.calls import NO_PLACE, Call, CallSite
 from eagerdbg._tf.data.streams import Specs, Stream
 from eagerdbg.data_mode.pipeline.label import UNSEEN, StageLabel, label_of
@@ -139,6 +139,11 @@ class Stage:
     def elements_held(self) -> float:
         """How many it keeps in memory at most, where the program has set that."""
         return 0
+
+    @property
+    def arrays(self) -> Tensors:
+        """Those whose rows are its elements, if it starts from some in memory."""
+        return []
 
     def reads_on_after(self, error: Exception) -> bool:
         """For a stage that reads files: whether it stays in the file after this error."""
@@ -326,6 +331,8 @@ class Stage:
     lists_files = False
     #: Whether it drops elements for their positions alone, as one side of a split does.
     chooses_by_position = False
+    #: Whether a strategy has added it, in order to give the pipeline to its replicas.
+    feeds_replicas = False
 
     @property
     def shown_name(self) -> str:
@@ -415,7 +422,7 @@ class WholeStage(Stage):
         return self.is_inner
 
     def follow(self, walk: Walk) -> Iterator[Seen]:
-        return super().follow(walk) if self.call.op else iter(())
+        return super().follow(walk) if self.input_variants else iter(())
 
 
 def class_of(method: str) -> type[Stage]:

@@ -1,6 +1,7 @@
 """The stage in which a strategy shards a dataset over its workers, by rewriting all that comes before."""
 
 import dataclasses
+from collections.abc import Iterator
 
 from eagerdbg._tf.data import Variant, datasets
 from eagerdbg.data_mode.compiled import carrier
@@ -10,11 +11,14 @@ from eagerdbg.data_mode.compiled.origins import Unknown
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.rule import DebugContext
+from eagerdbg.data_mode.follow.seen import Seen
+from eagerdbg.data_mode.follow.walk import Walk
 from eagerdbg.data_mode.pipeline.stage import Stage, WholeStage, noted_stages, stage_of
 
 
 class AutoShard(WholeStage):
     methods = ("auto_shard",)
+    feeds_replicas = True
 
     @property
     def input_variants(self) -> list[Variant]:
@@ -39,6 +43,11 @@ class AutoShard(WholeStage):
         why = "TensorFlow shards this dataset over workers by rewriting it; use distribute_datasets_from_function"
         carrier.keep_plain(source, why)
         return Carried(context.plain, Unknown(why))
+
+    def follow(self, walk: Walk) -> Iterator[Seen]:
+        if self.call.known("num_workers") == 1:
+            return walk.follow(self.feeders[0])
+        return walk.each(self.feeders[0], lambda seen: seen.at(None).noting("it may go to another worker"))
 
     def in_search(self, context: IdContext, fills_batches: bool) -> Carried:
         return context.carrier.carry(self.call.inputs[0])

@@ -24,6 +24,7 @@ from eagerdbg.data_mode.compiled.starts import Numbered, Outer
 from eagerdbg.data_mode.eager.debug_dataset import DebugDataset
 from eagerdbg.data_mode.eager.function import outer_tag
 from eagerdbg.data_mode.eager.rule import DebugContext, with_tag
+from eagerdbg.data_mode.follow.names import Effort
 from eagerdbg.data_mode.follow.seen import Place, Seen
 from eagerdbg.data_mode.follow.walk import Walk, pulled
 from eagerdbg.data_mode.pipeline import positions
@@ -143,6 +144,8 @@ class Start(Stage):
                 continue
             if len(rows) > 1:
                 seen = seen.noting(f"{len(rows):,} of its rows name this file; this is row {position:,}")
+            if walk.names.effort is Effort.STEMS:
+                seen = seen.noting(f"no stage has the name {wanted.file}; this row has it without its extension")
             awaits_reader = wanted.file is not None and wanted.number is not None
             stops = outer.stops if outer else ()
             place = Place.fixed(position)
@@ -298,6 +301,10 @@ class FromTensorSlices(FromArrays):
     is_computed_from_arguments = True
     may_name_files = True
     slices_rows = True
+
+    @property
+    def arrays(self) -> Tensors:
+        return [] if self.is_inner else list(map(tf.convert_to_tensor, self.call["components"]))
 
     def file_fields(self, call: Call) -> list[FileField]:
         return positions.file_fields(call["components"])

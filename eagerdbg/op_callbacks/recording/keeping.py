@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 from eagerdbg.errors import EagerdbgError
-from eagerdbg.trace import loader, query
+from eagerdbg.op_callbacks.recording.held_calls import HeldCalls
+from eagerdbg.trace import events, loader, query
 from eagerdbg.trace.formats import trimming
-from eagerdbg.trace.formats.held_values import HeldValues
+from eagerdbg.trace.formats.held_values import HeldValues, Telling
 from eagerdbg.trace.formats.writer import FileSetWriter
 from eagerdbg.trace.records import Array
 from eagerdbg.trace.trace import Trace
 
-#: Gives the indices of the ops that a fault is told by, its origin first; none if the trace has no such fault.
-FaultFinder = Callable[[Trace], Sequence[int]]
+FaultFinder = Callable[[Trace], Telling]
 
 
 def _rows(trace: Trace) -> Array:
@@ -26,33 +26,40 @@ class Keeper:
         self._writer = writer
         self._finders = finders
         self._held = HeldValues(writer.prefix, max_bytes / 8)
-        self._has_news = False
+        self.calls = HeldCalls(max_bytes / 8)
+        self._has_evidence = self._has_news = False
         self._alarms = 0
         self.dropped_ops = 0
 
-    def _faults(self) -> Iterator[tuple[Trace, Sequence[int]]]:
+    def _faults(self) -> Iterator[tuple[Trace, Telling]]:
         for finder in self._finders:
             # Opened anew, as a trace remembers the values that were read from it.
             trace = loader.open_own(self._writer.prefix)
             self._held.looked_at.clear()
-            ops: Sequence[int] = ()
+            told = Telling()
             with contextlib.suppress(EagerdbgError):  # The command that asks the same will say what is wrong.
-                ops = finder(trace)
-            if ops:
-                yield trace, ops
+                told = finder(trace)
+            if told.ops:
+                yield trace, told
 
-    def hold(self, serial: int, values: bytes) -> None:
-        self._held.add(serial, values)
-        self._has_news = True
+    def hold(self, serial: int, values: bytes | None) -> None:
+        """For an op that may be evidence of a fault. It has no values to hold if they are written anyway."""
+        if values is not None:
+            self._held.add(serial, values)
+        self._has_evidence = self._has_news = True
 
-    def take_explaining_values(self) -> dict[int, bytes]:
-        """Those of the held values that explain a fault, by their ops' serial numbers."""
+    def take_explaining_values(self) -> tuple[dict[int, bytes], dict[int, events.ElementValues]]:
+        """Those of the held values that explain a fault: by their ops' serial numbers, and by their calls' ids."""
         explaining = set[int]()
-        for trace, ops in self._faults() if self._held.fields else ():
+        of_calls = {}
+        for trace, told in self._faults() if self._has_evidence else ():
             explaining |= self._held.looked_at
-            explaining.update(_rows(trace)["serial"][list(ops)].tolist())
+            explaining.update(_rows(trace)["serial"][list(told.ops)].tolist())
+            for number, row in told.calls.items():
+                if values := self.calls.take(number, row):
+                    of_calls[number] = values
         self._has_news = False
-        return {serial: self._held.take(serial) for serial in sorted(explaining & self._held.fields.keys())}
+        return {serial: self._held.take(serial) for serial in sorted(explaining & self._held.fields.keys())}, of_calls
 
     def is_worth_a_look(self) -> bool:
         """After a variable has gone non-finite. Only the 1st, 2nd, 4th... such alarm with new values is."""
@@ -60,9 +67,10 @@ class Keeper:
         return self._has_news and not self._alarms & (self._alarms - 1)
 
     def trim(self) -> None:
-        trace, fault = next(self._faults(), (None, ()))
+        trace, fault = next(self._faults(), (None, Telling()))
         trace = trace or loader.open_own(self._writer.prefix)
-        self.dropped_ops += trimming.trim(self._writer, _rows(trace), fault)
+        self.dropped_ops += trimming.trim(self._writer, _rows(trace), fault.ops)
 
     def close(self) -> None:
         self._held.close()
+        self.calls.close()

@@ -141,17 +141,22 @@ class Recorder(stream.Listener):
 
         def write() -> None:
             if isinstance(event, events.Notice | events.End) or self._make_room(0):
-                if isinstance(event, events.ElementFailed):
+                if isinstance(event, events.ElementFailed | events.FrozenDraw):
                     self._declare_source(event.place[0])
                 self._write_event(event, event_id)
 
         self._write(write)
 
     def _write_explaining_values(self) -> None:
-        values = self._keeper.take_explaining_values()
+        values, of_calls = self._keeper.take_explaining_values()
         if values and self._make_room(sum(map(len, values.values()))):
             for serial, fields in values.items():
                 self.writer.values(serial, fields)
+        for number, event in of_calls.items():
+            # They only illustrate the fault, so no op has to make way for them.
+            size = sum(len(kept.data or "") for kept in (*event.given, *event.results))
+            if self._open and self.writer.size + size < self._max_bytes:
+                self._write_event(event, number)
 
     @stream.shielded
     def _keep_explaining_values(self) -> None:
@@ -257,8 +262,8 @@ class Recorder(stream.Listener):
         if site.evidence_count < op_record.MAX_EVIDENCE_COUNT:
             site.evidence_count += 1
             record.add_health_of_inputs()
-            if site.mode == "health":
-                self._keeper.hold(serial, record.evidence())
+            if site.mode != "ops":
+                self._keeper.hold(serial, record.evidence() if site.mode == "health" else None)
 
     def _add_values(self, record: OpRecord) -> None:
         room = op_record.most_values(self._max_bytes)
@@ -340,11 +345,16 @@ class Recorder(stream.Listener):
 
     @stream.shielded
     def on_return(self, stage_call: StageCall, inputs: Sequence[TfTensor], outputs: Sequence[TfTensor]) -> None:
-        if self.op_filter.mode != "ops" and (bad := self._origins.non_finite(outputs)):
+        if self.op_filter.mode == "ops":
+            return
+        if bad := self._origins.non_finite(outputs):
             if self not in stage_call.written:
                 self._write(functools.partial(self._declare, stage_call))
             bad_inputs = len(self._origins.non_finite(inputs))
             self.on_event(events.ElementReturned(stage_call.id, bad, bad_inputs), stage_call.id)
+        if self in stage_call.written:
+            with self.lock:
+                self._keeper.calls.add(stage_call, inputs, outputs, bool(bad))
 
     def serial(self, op: Tracked) -> int | None:
         tracked = op.get(self.tracker)

@@ -3,12 +3,24 @@
 A reader in the recording's own process finds them as if they had been written.
 """
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 #: Beyond this, the oldest are forgotten.
 MAX_BYTES = 64 << 20
 
 _by_prefix: dict[Path, "HeldValues"] = {}
+
+
+@dataclass(frozen=True)
+class Telling:
+    """The parts of a trace that a fault is told by."""
+
+    #: The indices of the ops, its origin first; none if the trace has no such fault.
+    ops: Sequence[int] = ()
+    #: The ids of the calls of tf.data functions on the input that is to blame, each with its row if it got a batch.
+    calls: Mapping[int, int | None] = field(default_factory=dict)
 
 
 class HeldValues:

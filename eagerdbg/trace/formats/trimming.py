@@ -12,7 +12,7 @@ from eagerdbg.trace.tfrecord import Scanner
 
 #: Shares of the ops' bytes: for the newest ops, for each side of a fault's origin, and for its way to the damage.
 _END, _BESIDE_ORIGIN, _PATH = 0.4, 0.1, 0.1
-_OF_ELEMENTS = events.ElementSeen.kind, events.ElementReturned.kind
+_OF_ELEMENTS = events.ElementSeen.kind, events.ElementReturned.kind, events.ElementValues.kind
 #: These come again and again, and mean nothing without the ops beside them.
 _OF_OPS = *_OF_ELEMENTS, events.Backward.kind, events.FunctionReturned.kind
 

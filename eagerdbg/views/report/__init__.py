@@ -7,11 +7,11 @@ import hashlib
 from eagerdbg._version import __version__
 from eagerdbg.analysis import layers, overview
 from eagerdbg.analysis.checks import diagnosis
-from eagerdbg.analysis.why import root_cause
+from eagerdbg.analysis.why import blamed_input, root_cause
 from eagerdbg.analysis.why.finding import Finding, Status
 from eagerdbg.trace import events, history, query
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views import html
+from eagerdbg.views import html, journey_view
 from eagerdbg.views.heading import Heading, heading
 from eagerdbg.views.report import answer, charts, contents, diagram, layer_map, listings, no_values
 from eagerdbg.views.report.op_table import OpTable
@@ -42,6 +42,7 @@ def render(trace: Trace, tensor: str | None, with_values: bool) -> Report:
     about = overview.Overview(trace)
     word = _heading(trace, finding, about, tensor is not None)
     shown = (contents.in_full if with_values else no_values.contents)(trace, finding, about)
+    journey = blamed_input.journey(trace, finding) if with_values else None
     finding = shown.finding
     health = layers.layer_health(trace, finding.origin, with_values)
     table = OpTable(trace, shown, with_values)
@@ -63,6 +64,8 @@ def render(trace: Trace, tensor: str | None, with_values: bool) -> Report:
         last_op=trace.ops[-1] if len(trace.ops) and overview.is_cut_off(trace) else None,
         excerpt=listings.excerpt(trace, finding.file, finding.line),
         path=answer.path(finding, table.kept),
+        journey=journey,
+        journey_html=journey and journey_view.as_html(journey, with_title=False),
         history=whole and charts.charts(whole, with_values),
         health=health,
         step_after_training=about.step_after_training,

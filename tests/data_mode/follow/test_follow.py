@@ -214,3 +214,17 @@ def test_a_record_comes_out_of_a_random_pipeline_if_and_as_tensorflow_gives_it(s
             assert (journey.fate, last(journey)) == ("delivered", [number, real[number]])
         else:
             assert journey.fate == "dropped"
+
+
+def test_a_file_is_found_by_the_id_that_a_function_makes_its_name_of(either_way):
+    images()
+    dataset = Dataset.from_tensor_slices(["1", "11"]).map(lambda name: load("imgs/" + name + ".png"))
+    journey = eagerdbg.follow(dataset, "11.png")
+    assert journey.stages[-1].components[0].health.max == 110
+    assert "without its extension" in journey.stages[0].notes[0]
+
+
+def test_a_shuffle_on_the_line_of_list_files_is_shown(either_way):
+    images()
+    dataset = Dataset.list_files("imgs/*.png", shuffle=False).shuffle(12, reshuffle_each_iteration=False).map(load)
+    assert names(eagerdbg.follow(dataset, "1.png")) == ["list_files", "shuffle", "map(load)"]
