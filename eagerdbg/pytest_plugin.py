@@ -1,6 +1,6 @@
-"""Runs tests in debug mode under the recorder, and explains those that fail. pytest loads this by itself.
+"""Runs tests in debug mode under the recorder, explains those that fail, and lists the problems of the others.
 
-So it is loaded by old releases too, and has to do without pluggy's new wrappers and pytest 7's stash and types.
+pytest loads this by itself, old releases too. So it does without pluggy's new wrappers and pytest 7's stash and types.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import shutil
 import sys
 import warnings
 from collections.abc import Generator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -20,10 +20,31 @@ from eagerdbg._python import frames, imports, notices, pdb_plus_plus
 from eagerdbg._python.patches import Patches
 from eagerdbg.errors import EagerdbgError
 
+if TYPE_CHECKING:
+    from eagerdbg.trace.problem import Problem
+
 __all__: list[str] = []
 __tracebackhide__ = True
 
 _FIXTURE = "eagerdbg_run"
+#: The attribute of a report that has the lines for the summary. xdist sends it along with the others.
+_PROBLEMS = "eagerdbg_problems"
+
+
+def _is_for_all_tests(config: pytest.Config) -> bool:
+    return bool(config.getoption("eagerdbg") or config.getoption("eagerdbg_fail_on"))
+
+
+def _accepted(config: pytest.Config) -> frozenset[str]:
+    from eagerdbg.analysis.checks import accepted
+
+    return accepted.kinds((), config.rootpath)
+
+
+def _text_of(problems: list[Problem]) -> list[str]:
+    from eagerdbg.views import diagnosis_view, terminal
+
+    return [terminal.render(line, colour=False) for line in diagnosis_view.problem_lines(problems)]
 
 
 def _enter_debug_mode(patches: Patches, seed: int | None, strict: bool) -> None:
@@ -88,7 +109,7 @@ class _DebuggedTest:
         self.patches = Patches()
         self.recording: Any = None
         self._pytest_options = item.config.option
-        self.failed = self._keeps_trace = False
+        self.failed = self.has_passed = self.has_returned = self._keeps_trace = False
         self._folder = item.config.invocation_params.dir
         self._options = {"mode": item.config.getoption("eagerdbg_mode"), **options}
         self._dump_dir = _dump_dir(item.config, self._options.pop("dump_dir", item.config.getoption("eagerdbg_dir")))
@@ -109,16 +130,15 @@ class _DebuggedTest:
         """None if there is nothing to say, or to look at."""
         from eagerdbg import api
         from eagerdbg.trace.dump_dirs import DumpDir
-        from eagerdbg.views import diagnosis_view, finding_view, terminal
+        from eagerdbg.views import finding_view, terminal
 
         self.recording.stop(error)
         path = self.recording.path
         self._keeps_trace = True
-        dump_dir = DumpDir.of(self._dump_dir)
         try:
             finding = api.why(path)
         except EagerdbgError as problem:
-            dump_dir.publish(path)
+            DumpDir.of(self._dump_dir).publish(path)
             return str(problem)
         lines = [terminal.render(line, colour=False) for line in finding_view.view(finding).lines()]
         if finding.origin is None and not (finding.batch or finding.problems or self.recording.op_count):
@@ -126,9 +146,25 @@ class _DebuggedTest:
             return None
         if finding.status == "found" and finding.origin is None and not finding.batch:
             lines = ["no recorded op raised this error, or made a NaN or an infinity that mattered"]
-            lines += [terminal.render(line, colour=False) for line in diagnosis_view.problem_lines(finding.problems)]
-        shown = shlex.quote(dump_dir.publish(path).removeprefix(f"{self._folder}{os.sep}"))
+            lines += _text_of(list(finding.problems))
+        return self.with_trace_kept(lines)
+
+    def with_trace_kept(self, lines: list[str]) -> str:
+        from eagerdbg.trace.dump_dirs import DumpDir
+
+        self._keeps_trace = True
+        path = DumpDir.of(self._dump_dir).publish(self.recording.path)
+        shown = shlex.quote(path.removeprefix(f"{self._folder}{os.sep}"))
         return "\n".join([*lines, f"the trace is kept; next: eagerdbg report {shown}"])
+
+    def problems(self, config: pytest.Config) -> list[Problem]:
+        """Ends the recording."""
+        from eagerdbg import api
+
+        self.recording.stop()
+        found = api.diagnose(self.recording.path).problems if self.recording.op_count else ()
+        accepted = _accepted(config) if found else ()
+        return [problem for problem in found if problem.kind not in accepted]
 
     def finish(self) -> None:
         self.patches.undo()
@@ -144,13 +180,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--eagerdbg", action="store_true", help="run each test in tf.data debug mode, and explain those that fail")
     add("--eagerdbg-mode", choices=("ops", "health", "full"), default="health", help="what to keep of each tensor")
     add("--eagerdbg-dir", default="eagerdbg_dumps", metavar="DIR", help="where the traces of failed tests go")
+    fails = "as --eagerdbg, and fail a test that has a problem which is at least this sure"
+    add("--eagerdbg-fail-on", choices=("certain", "likely"), help=fails)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     marker = "eagerdbg(seed=None, **options): as --eagerdbg, for one test; the options are those of eagerdbg.record"
     config.addinivalue_line("markers", marker)
-    if config.getoption("eagerdbg"):
+    if _is_for_all_tests(config):
         try:
+            _accepted(config)
             # Under xdist, the process that cleans up runs no test.
             _dump_dir(config, config.getoption("eagerdbg_dir"))
         except EagerdbgError as error:
@@ -171,7 +210,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, Any, None]:
     marker = item.get_closest_marker("eagerdbg")
     has_asked = marker is not None or _FIXTURE in getattr(item, "fixturenames", ())
-    if has_asked or item.config.getoption("eagerdbg"):
+    if has_asked or _is_for_all_tests(item.config):
         if marker and marker.args:
             pytest.fail('the eagerdbg marker takes only keywords, as in eagerdbg(mode="full")', pytrace=False)
         if item in _debugged:  # The test is being run again.
@@ -179,6 +218,39 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, Any, None]:
         test = _debugged[item] = _DebuggedTest(item, dict(marker.kwargs) if marker else {}, strict=not has_asked)
         imports.when_tensorflow_is_imported(test.start, test.patches)
     yield
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
+    """The report of a subtest looks like that of the test, but comes before this ends."""
+    yield
+    if item in _debugged:
+        _debugged[item].has_returned = True
+
+
+def _diagnose(item: pytest.Item, test: _DebuggedTest, report: pytest.TestReport) -> None:
+    """A test that may have to fail is judged before its teardown. Others are recorded to the end."""
+    fail_on = item.config.getoption("eagerdbg_fail_on")
+    if report.when == "call" and test.has_returned:
+        test.has_passed = report.passed and not hasattr(report, "wasxfail")
+    if not test.has_passed or report.when != ("call" if fail_on else "teardown"):
+        return
+    problems = test.problems(item.config)
+    setattr(report, _PROBLEMS, _text_of(problems))
+    if failing := [problem for problem in problems if fail_on in ("likely", problem.certainty)]:
+        test.failed = True
+        report.outcome = "failed"
+        report.longrepr = test.with_trace_kept(_text_of(failing))
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    reports = [report for group in terminalreporter.stats.values() for report in group if getattr(report, _PROBLEMS, 0)]
+    if reports:
+        terminalreporter.section("eagerdbg problems", yellow=True)
+    for report in sorted(reports, key=lambda report: report.nodeid):
+        terminalreporter.line(report.nodeid)
+        for line in getattr(report, _PROBLEMS):
+            terminalreporter.line(f"  {line}")
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -197,6 +269,9 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
             report.longrepr.addsection("eagerdbg", text)
         elif text:
             report.sections.append(("eagerdbg", text))
+    elif not test.failed:
+        with notices.showing(f"the problems of {item.nodeid}"):
+            _diagnose(item, test, report)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -112,6 +113,20 @@ class Case(tf.test.TestCase):
         noise = Dataset.range(2).map(lambda _: tf.random.uniform([]))
         self.assertAllEqual(list(noise), list(noise))
 """
+WITH_PROBLEMS = """
+import numpy as np, tensorflow as tf
+
+Dataset = tf.data.Dataset
+
+def test_certain():
+    next(iter(Dataset.range(4).repeat().cache()))
+
+def test_likely():
+    list(Dataset.zip(Dataset.from_tensor_slices(np.eye(4)).skip(1), Dataset.range(4)))
+
+def test_healthy():
+    list(Dataset.range(4).cache())
+"""
 PLUGIN = "-p", "no:eagerdbg", "-p", "eagerdbg.pytest_plugin", "-p", "no:cacheprovider"
 
 
@@ -146,6 +161,42 @@ def test_the_flag_changes_no_verdict(pytester, flags):
     result.assert_outcomes(passed=4, failed=4, skipped=1)
     assert all("::test_fails" in line for line in result.outlines if line.startswith("FAILED"))
     assert ("DivergenceWarning: map(<lambda>) gives other values" in result.stdout.str()) == bool(flags)
+
+
+def test_the_summary_lists_the_problems_of_tests_that_pass(pytester):
+    pytester.makepyfile(WITH_PROBLEMS)
+    result = pytester.runpytest_inprocess(*PLUGIN, "--eagerdbg")
+    result.assert_outcomes(passed=3)
+    result.stdout.fnmatch_lines(
+        ["*= eagerdbg problems =*", "*::test_certain", "  endless_cache (certain): cache at *.py:6"], consecutive=True
+    )
+    result.stdout.fnmatch_lines(["*::test_likely", "  zip_out_of_step (likely): zip at *.py:9"], consecutive=True)
+    assert "test_healthy" not in result.stdout.str() and not Path("eagerdbg_dumps").exists()
+
+
+@pytest.mark.parametrize(
+    ("level", "failed"), [("certain", ["test_certain"]), ("likely", ["test_certain", "test_likely"])]
+)
+def test_a_problem_that_is_sure_enough_fails_its_test_on_request(pytester, level, failed):
+    pytester.makepyfile(WITH_PROBLEMS)
+    _, _, reports = pytester.inline_run(*PLUGIN, "--eagerdbg-fail-on", level).listoutcomes()
+    assert [report.head_line for report in reports] == failed
+    assert reports[0].longreprtext.startswith("endless_cache (certain)")
+    assert len(list(Path("eagerdbg_dumps").iterdir())) == len(failed)
+    # This is how xdist sends a report.
+    sent = pytest.TestReport._from_json(json.loads(json.dumps(reports[0]._to_json())))
+    assert sent.eagerdbg_problems == reports[0].eagerdbg_problems != []
+
+
+def test_the_project_can_accept_a_kind(pytester):
+    pytester.makepyfile(WITH_PROBLEMS)
+    pytester.makepyprojecttoml('[tool.eagerdbg]\nignore = ["endless_cache"]')
+    result = pytester.runpytest_inprocess(*PLUGIN, "--eagerdbg-fail-on=certain")
+    result.assert_outcomes(passed=3)
+    assert "endless_cache" not in result.stdout.str() and "zip_out_of_step" in result.stdout.str()
+    pytester.makepyprojecttoml('[tool.eagerdbg]\nignore = ["endless_cash"]')
+    result = pytester.runpytest_inprocess(*PLUGIN, "--eagerdbg")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR and "did you mean endless_cache" in result.stderr.str()
 
 
 def test_a_marker_or_a_fixture_does_it_for_one_test(pytester):

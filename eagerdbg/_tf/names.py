@@ -99,7 +99,6 @@ KERAS_STEP = LibraryCode("(train|test|predict)_step", "keras/src/")
 VALIDATION = LibraryCode("evaluate|predict|(test|predict)_on_batch", "keras/src/")
 #: Where a layer makes its weights and constants, or is called for its shapes alone.
 BUILDING = LibraryCode("build_wrapper|_maybe_build|add_weight|compute_output_spec", "keras/src/")
-VARIABLE_CREATION = LibraryCode("_init_from_args", "tensorflow/python/")
 ADAPT = LibraryCode("adapt")
 METRIC_UPDATE = LibraryCode("update_state")
 #: Where the optimizers of Keras 3 and tf_keras multiply a loss by its scale.

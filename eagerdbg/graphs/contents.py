@@ -26,12 +26,19 @@ def calls_python(function: ConcreteFunction) -> bool:
     return any(map(effects.calls_python, bodies.op_types(function)))
 
 
+def _effects_of(function: ConcreteFunction) -> set[Effect]:
+    found = {signatures.effect_of(op_type) for op_type in bodies.op_types(function) if _has_state(op_type)}
+    return found - {*_REPEATABLE, Effect.RANDOM}
+
+
 def has_effects(function: ConcreteFunction) -> bool:
     """Whether the program could notice a run of a copy of it, whose random ops have generators of their own."""
-    for op_type in filter(_has_state, bodies.op_types(function)):
-        if signatures.effect_of(op_type) not in (*_REPEATABLE, Effect.RANDOM):
-            return True
-    return False
+    return bool(_effects_of(function))
+
+
+def changes_only_variables(function: ConcreteFunction) -> bool:
+    """Whether the program cannot notice a run of a copy of it, once its variables have their values back."""
+    return _effects_of(function) <= {Effect.WRITES_VARIABLE}
 
 
 def is_repeatable(function: ConcreteFunction) -> bool:

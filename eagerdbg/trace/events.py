@@ -390,7 +390,7 @@ class NoGradients(Event, kind="cut"):
     """While a function was traced, a tape found a gradient for none of its variables."""
 
     variables: int
-    #: The type and the line of the op that cuts the path; if there is none, the line of the tape.
+    #: The type and the line of the op that cuts the path; if there is none, a line outside the tape, or its own.
     op_type: str | None
     place: Place
 

@@ -144,7 +144,7 @@ def test_what_keras_wraps_is_found_in_it(library):
 @both
 def test_fit_takes_the_arguments_that_we_read(library):
     read = {names.CALLBACKS, *names.INPUTS_AND_TARGETS, names.SAMPLE_WEIGHT, names.VALIDATION_DATA}
-    read |= {names.STEPS_PER_EPOCH, names.VALIDATION_STEPS}
+    read |= {names.STEPS_PER_EPOCH, names.VALIDATION_STEPS, names.VALIDATION_SPLIT}
     assert read <= set(inspect.signature(library.Model.fit).parameters)
 
 

@@ -19,6 +19,8 @@ from eagerdbg.analysis.checks import (
     indices,
     learning,
     long_runs,
+    model_inputs,
+    modes,
     needs,
     orders,
     outputs,
@@ -26,7 +28,10 @@ from eagerdbg.analysis.checks import (
     races,
     readings,
     scales,
+    shifts,
+    signs,
     splits,
+    still_weights,
     supplies,
     targets,
     training,
@@ -47,6 +52,10 @@ CHECKS: dict[ProblemKind, tuple[Check, *tuple[needs.Need, ...]]] = {
     ProblemKind.LOGITS_MISMATCH: (outputs.logits_mismatch, needs.a_loss),
     ProblemKind.LOSS_BROADCAST: (broadcasts.loss_broadcast, needs.a_loss),
     ProblemKind.NO_GRADIENT: (cut_gradients.no_gradient, cut_gradients.evidence),
+    ProblemKind.WEIGHTS_UNCHANGED: (still_weights.weights_unchanged, needs.a_loss, needs.all_steps),
+    ProblemKind.UNBOUNDED_LOSS: (signs.unbounded_loss, needs.a_loss, needs.steps(2)),
+    ProblemKind.WRONG_MODE: (modes.wrong_mode, needs.a_loss, modes.evidence, needs.steps(2)),
+    ProblemKind.INPUT_SHIFT: (shifts.input_shift, needs.a_loss, needs.all_steps, shifts.evidence),
     ProblemKind.UPDATES_SKIPPED: (precision.updates_skipped, needs.a_loss, needs.all_steps),
     ProblemKind.OVERFLOW: (precision.overflow, needs.all_ops),
     ProblemKind.RETRACING: (functions.retracing, needs.new_events, needs.tracing),
@@ -150,6 +159,7 @@ def _run_all(trace: Trace, kinds: Iterable[ProblemKind]) -> dict[ProblemKind, Ou
         return {kind: _run(trace, kind) for kind in kinds}
     finally:
         training.losses.cache_clear()
+        model_inputs.feeds.cache_clear()
         readings.readings.cache_clear()
 
 

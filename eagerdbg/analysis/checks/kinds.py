@@ -14,6 +14,10 @@ class ProblemKind(enum.StrEnum):
     ROWS_MIXED = enum.auto()
     TARGET_LEAK = enum.auto()
     NO_GRADIENT = enum.auto()
+    WEIGHTS_UNCHANGED = enum.auto()
+    UNBOUNDED_LOSS = enum.auto()
+    WRONG_MODE = enum.auto()
+    INPUT_SHIFT = enum.auto()
     UPDATES_SKIPPED = enum.auto()
     OVERFLOW = enum.auto()
     RETRACING = enum.auto()
@@ -49,12 +53,14 @@ _BLOWN_UP = _STUCK | {ProblemKind.DIVERGING, ProblemKind.EXPLODING, ProblemKind.
 SYMPTOMS: dict[ProblemKind, frozenset[ProblemKind]] = {
     ProblemKind.CONSTANT_OUTPUT: _STUCK
     | {ProblemKind.TARGET_RANGE, ProblemKind.LOGITS_MISMATCH, ProblemKind.DEAD_UNITS},
-    ProblemKind.TARGET_RANGE: _BLOWN_UP,
+    ProblemKind.TARGET_RANGE: _BLOWN_UP | {ProblemKind.INPUT_SCALE},
     ProblemKind.LOGITS_MISMATCH: _BLOWN_UP | {ProblemKind.LOSS_SPIKE},
     ProblemKind.LOSS_BROADCAST: _STUCK,
     ProblemKind.ROWS_MIXED: frozenset({ProblemKind.NOT_LEARNING, ProblemKind.TARGET_LEAK}),
-    ProblemKind.NO_GRADIENT: _STUCK,
-    ProblemKind.UPDATES_SKIPPED: _STUCK | {ProblemKind.EXPLODING},
+    ProblemKind.NO_GRADIENT: _STUCK | {ProblemKind.WEIGHTS_UNCHANGED},
+    ProblemKind.WEIGHTS_UNCHANGED: _STUCK,
+    ProblemKind.UNBOUNDED_LOSS: _BLOWN_UP | {ProblemKind.LOSS_SPIKE},
+    ProblemKind.UPDATES_SKIPPED: _STUCK | {ProblemKind.EXPLODING, ProblemKind.WEIGHTS_UNCHANGED},
     ProblemKind.OVERFLOW: _STUCK | {ProblemKind.UPDATES_SKIPPED, ProblemKind.INPUT_SCALE},
     ProblemKind.INPUT_SCALE: _BLOWN_UP | {ProblemKind.LOSS_SPIKE},
     ProblemKind.LOSS_SPIKE: _BLOWN_UP,

@@ -17,6 +17,9 @@ from eagerdbg.trace.trace import Trace
 #: Fewer sources than this come in the same order too often by chance.
 _FEWEST = 8
 _ODDS = 10_000
+_DROPPING = "filter", "ignore_errors", "skip", "shard"
+#: After these, an input may be meant to run ahead, as the targets of a forecast do.
+_REGROUPING = "window", "scan", "group_by_window"
 
 
 def _repeats(sources: list[Source]) -> int:
@@ -83,16 +86,47 @@ def _as_input(stage: StageNode) -> zips.Input:
     return zips.Input(sizes, is_endless, stage.built.spec, len(stage.built.keys) > 1)
 
 
+def _own(stage: StageNode, other: StageNode, *methods: str) -> list[StageNode]:
+    return [earlier for earlier in stage.having(*methods) if earlier not in other.upstream]
+
+
+def _holds_its_labels(whole: StageNode, other: StageNode) -> bool:
+    """Whether one input has what the other has, and more, as labelled examples beside unlabelled ones do."""
+    spec = other.built.spec
+    return whole.built.spec.startswith(f"({spec}, ") and not whole.built.spec.endswith(f" {spec})")
+
+
+def _fix(first: StageNode, second: StageNode, pairs: list[tuple[Source, Source]]) -> str | None:
+    """For two inputs whose elements do not stay in pairs. None if the program may mean that."""
+    if _holds_its_labels(first, second) or _holds_its_labels(second, first):
+        return None
+    shifts = [(one.index or 0) - (other.index or 0) for one, other in pairs]
+    if (first.having("shuffle") or second.having("shuffle")) and 2 * sum(map(bool, shifts)) > len(pairs):
+        return "zip first, then shuffle; give list_files shuffle=False"
+    is_batched_alike = bool(first.having("batch")) == bool(second.having("batch"))
+    if first.having(*_REGROUPING) or second.having(*_REGROUPING) or not is_batched_alike:
+        return None
+    dropping = _own(first, second, *_DROPPING) + _own(second, first, *_DROPPING)
+    # A series is zipped with its own future.
+    if first.roots == second.roots:
+        dropping = [stage for stage in dropping if stage.method != "skip"]
+    # One of two files may have a header.
+    is_one_size = first.roots[0].built.size is not None and pairs[0][0].kind not in ("line", "record")
+    if dropping and (is_one_size or len(set(shifts)) > 1):
+        stage = dropping[-1]
+        return f"zip first, then {stage.method}: the one at line {stage.built.place[1]} drops from one input alone"
+    return None
+
+
 def _apart(reading: Reading, stage: StageNode) -> Iterator[Problem]:
     # Equal sources in a row are listed once, which leaves its order unknown.
     rows = [row for row in reading.rows if len(row) == len(stage.inputs) and row[0].index is not None]
     for (at, first), (other, second) in itertools.combinations(enumerate(stage.inputs), 2):
-        apart = [(row[at], row[other]) for row in rows if row[at].index != row[other].index]
-        is_shuffled = first.having("shuffle") or second.having("shuffle")
-        if is_shuffled and 2 * len(apart) > len(rows) and zips.may_be_a_pair(_as_input(first), _as_input(second)):
+        pairs = [(row[at], row[other]) for row in rows if row[other].index is not None]
+        apart = [pair for pair in pairs if pair[0].index != pair[1].index]
+        if apart and zips.may_be_a_pair(_as_input(first), _as_input(second)) and (fix := _fix(first, second, pairs)):
             example = " with ".join(map(str, apart[0]))
             message = f"{len(apart):,} of {len(rows):,} pairs do not belong together, such as {example}"
-            fix = "zip first, then shuffle; give list_files shuffle=False"
             place = stage.built.place
             yield problem(ProblemKind.ZIP_OUT_OF_STEP, "likely", place, message, fix, stage="zip", sources=apart[0])
 

@@ -25,6 +25,13 @@ _MAX_OPS_FOLLOWED = 200
 class StageNode:
     built: events.StageBuilt
     inputs: list["StageNode"]
+    rows: events.RowsNumbered | None = None
+
+    @functools.cached_property
+    def row_numbers(self) -> list[int]:
+        """For a stage that starts from arrays, one for each row. Equal rows have the same."""
+        runs = self.rows.runs if self.rows else ()
+        return [number for first, count in runs for number in range(first, first + count)]
 
     @property
     def method(self) -> str:
@@ -118,6 +125,9 @@ def _stages_of(process: Process) -> dict[int, StageNode]:
         found.setdefault(
             built.id, StageNode(built, [found[input_id] for input_id in built.inputs if input_id in found])
         )
+    for rows in process.events(events.RowsNumbered):
+        if rows.stage in found:
+            found[rows.stage].rows = rows
     return found
 
 

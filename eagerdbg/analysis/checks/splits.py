@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from eagerdbg._tf import names
-from eagerdbg.analysis.checks import needs, readings
+from eagerdbg.analysis.checks import duplicates, needs, readings
 from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import problem
 from eagerdbg.analysis.checks.readings import Reading, StageNode
@@ -17,10 +17,8 @@ from eagerdbg.trace.trace import Trace
 _SOURCES_KEPT = 100
 #: These choose a part of their input.
 _SELECTORS = "take", "skip", "shard", "filter", "take_while"
-#: Fewer equal rows than this, or a smaller share, can be duplicates that the data happens to have.
-_FEWEST_ROWS = 4
-_SHARE_OF_ROWS = 0.05
 _APART = "give training and evaluation parts of the data that do not overlap"
+_COPIES = "cut the data into parts that do not overlap, after removing duplicates and before making copies"
 
 
 def _cuts(own: StageNode, other: StageNode) -> list[StageNode]:
@@ -55,11 +53,13 @@ class _Evaluation:
     sources: dict[Source, None] = field(default_factory=dict)
     #: Those that have been trained on too.
     leaked: list[Source] = field(default_factory=list)
+    #: Whether it is not they that were trained on, but other rows with the same values or files.
+    has_copies: bool = False
 
     def as_problem(self, certainty: Certainty, stage: StageNode, fix: str) -> Problem:
         message = (
             f"{len(self.leaked):,} of the {len(self.sources):,} sources that the model is evaluated on "
-            f"are also trained on, such as {tags.describe(self.leaked[:1])}"
+            f"{'have a copy that is' if self.has_copies else 'are also'} trained on, such as {tags.describe(self.leaked[:1])}"
         )
         place = stage.built.place
         sources = self.leaked[:_SOURCES_KEPT]
@@ -97,12 +97,15 @@ def _by_other_means(trace: Trace, evaluation: _Evaluation, trained: set[Source])
     own = _own_selectors(train, other)
     others = _own_selectors(other, train)
     is_validation = names.FIT.is_in(trace.ops[evaluation.first.ops[0]].stack)
-    overlap_in_part = len(leaked) < min(
-        sum(bool(source.file) for source in side) for side in (evaluation.sources, trained)
-    )
+    overlap_in_part = duplicates.roots_overlap_in_part(train, other)
+    if overlap_in_part is None:
+        files = (sum(bool(source.file) for source in side) for side in (evaluation.sources, trained))
+        overlap_in_part = len(leaked) < min(files)
     is_peek = any(stage.method == "take" and stage.built.count == 1 for stage in others)
     is_split = (own and others and not is_peek) or (train.roots != other.roots and overlap_in_part)
     if is_validation or (is_split and evaluation.first.uses_labels(trace)):
+        if evaluation.has_copies:
+            return evaluation.as_problem("likely", other.roots[0], _COPIES)
         return evaluation.as_problem("likely", (others or own or [other])[0], _APART)
     return None
 
@@ -131,13 +134,17 @@ def in_readings(trace: Trace, every: Iterable[Reading]) -> Iterator[Problem]:
             evaluation = evaluations.setdefault((train, reading.last), _Evaluation(reading, train))
             evaluation.sources |= dict.fromkeys(reading.sources)
     for evaluation in evaluations.values():
-        evaluation.leaked = _in_both(evaluation, trained[evaluation.train])
+        train = evaluation.train
+        evaluation.leaked = _in_both(evaluation, trained[train])
+        if not evaluation.leaked:
+            evaluation.leaked = duplicates.copies(train, trained[train], evaluation.first.last, evaluation.sources)
+            evaluation.has_copies = True
     # Beside a sound evaluation, one on training data is there to compare with.
     has_sound_one = any(evaluation.sources and not evaluation.leaked for evaluation in evaluations.values())
     for evaluation in evaluations.values():
         if not evaluation.leaked:
             continue
-        found = _by_take_and_skip(evaluation)
+        found = None if evaluation.has_copies else _by_take_and_skip(evaluation)
         if found is None and not has_sound_one:
             found = _by_other_means(trace, evaluation, trained[evaluation.train])
         if found:
@@ -146,10 +153,9 @@ def in_readings(trace: Trace, every: Iterable[Reading]) -> Iterator[Problem]:
 
 def _in_arrays(trace: Trace) -> Iterator[Problem]:
     for rows in query.events(trace, events.ValidationRows):
-        # A new row meets its equal about as often as a training row does.
-        by_chance = 2 * (1 - rows.unique / rows.trained) + _SHARE_OF_ROWS
-        if rows.shared >= max(_FEWEST_ROWS, by_chance * rows.validated):
-            message = f"{rows.shared:,} of the {rows.validated:,} rows of validation_data are also rows of x and y"
+        counts = rows.trained, rows.distinct, rows.unique, rows.validated, rows.shared
+        if duplicates.Overlap(*counts, rows.are_distinctive).is_leak:
+            message = f"{rows.shared:,} of the {rows.validated:,} rows for validation are also trained on"
             yield problem(ProblemKind.SPLIT_LEAK, "likely", rows.place, message, _APART)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
@@ -13,7 +14,7 @@ from eagerdbg._tf.data.rewrites import DEFAULT, Rewrites
 from eagerdbg._tf.data.streams import TEXT, Specs, Stream
 from eagerdbg._tf.ops import pause
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.eager import dispatch
+from eagerdbg.data_mode.eager import dispatch, examination
 from eagerdbg.data_mode.eager.findings import findings
 from eagerdbg.data_mode.eager.mode import mode
 from eagerdbg.data_mode.pipeline.label import StageLabel, blame_of, building_line, on_behalf_of
@@ -101,11 +102,17 @@ def _report_output(label: StageLabel, index: int | None, tag: bytes, tensors: Te
         stream.show_element(leaving, tensors)
 
 
-def _leaving(label: StageLabel) -> Step:
+def _leaving(last: "DebugDataset") -> Step:
+    label = last.label
+    # A callback that held a dataset would keep it from ever being freed.
+    reference = weakref.ref(last)
+
     def leave(index: int, tag: bytes, tensors: Tensors) -> tuple[bytes, Tensors]:
         pull = dispatch.current()
         pull.left, pull.left_from = (index, tag), label
         label.delivered += 1
+        if index == 0 and stream.listeners and (debug := reference()) is not None:
+            examination.first_element(debug, tensors)
         if pull is dispatch.COMPILED:
             _report_pull(label)
             _report_output(label, index, tag, tensors)
@@ -220,7 +227,7 @@ class DebugDataset:
     @functools.cached_property
     def runnable(self) -> Variant:
         with pause.paused(), streams.beside(self.plain):
-            leaving = self.chain_under(self.rewrites, anew=True).then(_leaving(self.label), self.specs)
+            leaving = self.chain_under(self.rewrites, anew=True).then(_leaving(self), self.specs)
             elements = leaving.stream(self.label, tagged=False)
             if tf.is_symbolic_tensor(self.plain):
                 # Only the plain pipeline shows which variables the functions use.

@@ -118,6 +118,10 @@ class PythonFunction:
         """Whether its random ops are given the draws of its graph."""
         return self._draws is not None
 
+    @property
+    def last_input(self) -> Tensors | None:
+        return None if self._last_good is None else self._last_good[1]
+
     def draw_as_traced(self) -> None:
         """For a function with seeded random ops. Warns if their draws cannot be worked out."""
         atomic = functions.atomic_of(self.graph_function)

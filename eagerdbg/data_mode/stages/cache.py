@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import Tensors, bodies, callbacks, calls, plain_pipelines
+from eagerdbg._tf.data import Tensors, bodies, callbacks, plain_pipelines
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import NUMBER, Specs, Stream
 from eagerdbg._tf.types import Handle, TfTensor
@@ -98,7 +98,7 @@ class Cache(Stage):
 
     def in_debug_mode(self, context: DebugContext) -> DebugDataset:
         if not (self.is_inner or self.label.inner):
-            self.label.endless = calls.cardinality(self.variant) == tf.data.INFINITE_CARDINALITY
+            self.label.endless = self.is_endless
         return self.tagged(context)
 
     def in_check(self, check: Instruments, context: IdContext) -> Carried:

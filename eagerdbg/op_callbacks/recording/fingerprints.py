@@ -9,6 +9,8 @@ import numpy as np
 from eagerdbg.trace.records import Array
 
 _VALUES_AT_ONCE = 1 << 20
+_ROWS_SAMPLED, _COLUMNS_SAMPLED = 2000, 64
+_VALUES_PER_ROW = 2.5
 
 
 def is_numeric(array: Array) -> bool:
@@ -53,6 +55,17 @@ def of_batch(parts: Sequence[Array]) -> int:
     return checksum + 1
 
 
+def are_distinctive(parts: Sequence[Array], of_each_row: Array) -> bool:
+    """Whether each new row brings new fractions, as measurements do. Then two are equal only if one is a copy."""
+    rows = np.unique(of_each_row, return_index=True)[1][:_ROWS_SAMPLED]
+    floats = [part.reshape(len(part), -1) for part in parts if part.dtype.kind == "f"]
+    samples = [part[:, :: max(part.shape[1] // _COLUMNS_SAMPLED, 1)][rows].ravel() for part in floats]
+    if not samples:
+        return False
+    values = np.unique(np.concatenate(samples))
+    return int(np.sum(values != np.round(values))) >= _VALUES_PER_ROW * len(rows)
+
+
 def have_equal_lengths(parts: Sequence[Array]) -> bool:
     return len({len(part) for part in parts}) == 1
 
@@ -61,7 +74,8 @@ class RowIndex:
     """The rows of some numeric arrays of equal length."""
 
     def __init__(self, parts: Sequence[Array]) -> None:
-        found = of_rows(parts)
+        #: In the order of the rows.
+        self.of_each_row = found = of_rows(parts)
         self._rows = np.argsort(found, kind="stable")
         #: Sorted.
         self.fingerprints = found[self._rows]

@@ -96,6 +96,13 @@ class _Arrays:
         arrays = [part.array for part in self._parts]
         return fingerprints.RowIndex(arrays) if fingerprints.have_equal_lengths(arrays) else None
 
+    def split(self, share: float) -> "tuple[_Arrays, _Arrays] | None":
+        """As `validation_split` does."""
+        if self._index is None or not (cut := int(len(self._index.fingerprints) * (1 - share))) > 0:
+            return None
+        arrays = [part.array for part in self._parts]
+        return _Arrays({"x": [array[:cut] for array in arrays]}), _Arrays({"x": [array[cut:] for array in arrays]})
+
     def _source(self, row: int, has_twins: bool) -> bytes:
         bad = [part.label(row, columns) for part in self._parts if (columns := part.columns_not_finite(row))]
         label = " and ".join(dict.fromkeys(bad)) or self._whole_label(row)
@@ -110,9 +117,13 @@ class _Arrays:
             return None
         trained = self._index.fingerprints
         validated = validation._index.fingerprints
-        unique = int(np.sum(np.unique(trained, return_counts=True)[1] == 1))
+        counts = np.unique(trained, return_counts=True)[1]
+        unique = int(np.sum(counts == 1))
         shared = int(np.isin(validated, trained).sum())
-        return events.ValidationRows(frames.user_line(), len(trained), unique, len(validated), shared)
+        arrays = [part.array for part in self._parts]
+        are_distinctive = bool(shared) and fingerprints.are_distinctive(arrays, self._index.of_each_row)
+        found = len(trained), unique, len(validated), shared, len(counts), are_distinctive
+        return events.ValidationRows(frames.user_line(), *found)
 
     def tag(self, batch: list[Array]) -> bytes | None:
         # Class weights add a tensor to each batch.
@@ -208,7 +219,10 @@ def element_of(op: ExecutedOp) -> StageCall | None:
 
 
 @stream.shielded
-def _compare(training: object, validation: object) -> None:
+def _compare(training: object, validation: object, share: object) -> None:
+    if isinstance(training, _Arrays) and validation is None and isinstance(share, float) and 0 < share < 1:
+        with pause.paused():
+            training, validation = training.split(share) or (None, None)
     if isinstance(training, _Arrays) and isinstance(validation, _Arrays):
         with pause.paused():
             found = training.compared_with(validation)
@@ -223,7 +237,8 @@ def _around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if given.get(names.SAMPLE_WEIGHT) is not None:
             _take({name: given.get(name) for name in (*names.INPUTS_AND_TARGETS, names.SAMPLE_WEIGHT)}, patches)
         training = _take({name: given.get(name) for name in names.INPUTS_AND_TARGETS}, patches)
-        _compare(training, _take({names.VALIDATION_DATA: given.get(names.VALIDATION_DATA)}, patches))
+        validation = _take({names.VALIDATION_DATA: given.get(names.VALIDATION_DATA)}, patches)
+        _compare(training, validation, given.get(names.VALIDATION_SPLIT))
         return original(*args, **kwargs)
 
 

@@ -82,6 +82,7 @@ def new_writer(folder: Path, settings: Settings, worker: str | None = None, guar
         "diagnosable": not guarded,
         "checks_indices": not guarded,
         "notes_races": not guarded,
+        "tries_pairs": not guarded,
         "notes_modes": not guarded,
         "guarded": guarded,
     }

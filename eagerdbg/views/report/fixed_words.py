@@ -48,6 +48,19 @@ PROBLEMS: dict[str, tuple[str, str]] = {
         "some variables get no gradient",
         "compute the loss from them with ops that have gradients, inside the tape",
     ),
+    ProblemKind.WEIGHTS_UNCHANGED: (
+        "some weights that the loss depends on never change",
+        "build them once, take their gradients, and apply those at a rate above 0",
+    ),
+    ProblemKind.UNBOUNDED_LOSS: ("a term of the loss has no lower bound", "check the sign of that term"),
+    ProblemKind.WRONG_MODE: (
+        "a dropout or a batch norm is in the wrong mode",
+        "pass training=True in training, and training=False elsewhere",
+    ),
+    ProblemKind.INPUT_SHIFT: (
+        "a model gets inputs of another scale than it was trained on",
+        "prepare these inputs as those of training, or put the scaling into the model",
+    ),
     ProblemKind.UPDATES_SKIPPED: (
         "loss scaling skips most updates, as the gradients are not finite",
         "lower the initial scale, compute this in float32, or keep a divisor away from 0",
@@ -61,8 +74,8 @@ PROBLEMS: dict[str, tuple[str, str]] = {
         "make it once, and pass it tensors that fit one input_signature",
     ),
     ProblemKind.FROZEN_VALUE: (
-        "a traced function keeps a Python value that has changed since",
-        "keep it in a tf.Variable and assign to that, or pass it as a tensor",
+        "a traced function keeps a random draw, or a Python value that has changed since",
+        "draw with tf.random; keep a value in a tf.Variable, or pass it as a tensor",
     ),
     ProblemKind.DIVERGING: ("the loss or the weights keep growing", "lower the learning rate, or clip the gradients"),
     ProblemKind.LOSS_SPIKE: ("one loss is far above those of the steps before it", "look at the batch of that step"),
