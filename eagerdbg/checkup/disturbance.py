@@ -24,7 +24,7 @@ def _with_fixed_statistics(op: ExecutedOp) -> ExecutedOp:
     if not (op.type.startswith("FusedBatchNorm") and ran_inside(op.location, names.BATCH_NORMALIZATION)):
         return op
     attrs = dict(zip(op.attrs[::2], op.attrs[1::2], strict=True))
-    if not attrs.get("is_training", True):
+    if attrs.get("is_training") is False:
         return op
     flat = tuple(each for pair in (attrs | {"is_training": False}).items() for each in pair)
     return dataclasses.replace(op, inputs=[*op.inputs[:3], *op.outputs[3:5]], attrs=flat)

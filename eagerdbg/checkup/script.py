@@ -77,7 +77,7 @@ class Checkup:
         if not self.run.was_cut:
             return f"the script ran to its {'error' if error else 'end'}, with {steps}"
         then = f", and then the script raised {_raised(error)}, which may come of that" if error else ""
-        return f"training was ended after {steps}{then}"
+        return f"the script was cut short, with {steps}{then}"
 
     def finish(self, error: BaseException | None, seconds: float) -> tuple[Diagnosis, list[str]]:
         """`error` has ended the script. Its pipelines are walked for `seconds`. Also gives notes on what was seen."""

@@ -46,7 +46,8 @@ def _is_pulled_by_for() -> bool:
 class ShortRun(stream.Listener, events.Subscriber):
     """A `fit` stops as a callback would stop it, and a `for` loop finds its dataset at an end.
 
-    The script ends when it takes up the training of the same weights again.
+    If the user has asked for a number of steps, the script ends when it takes up the training of the same weights
+    again. Otherwise it goes on until it `is_over`, as a loop that cannot be ended may be nearly done.
     """
 
     listening = True
@@ -104,7 +105,7 @@ class ShortRun(stream.Listener, events.Subscriber):
         backward = BackwardPass(targets, sources, gradients)
         if not (key := loss_key(backward)):
             return
-        if key in self._spent or len(self._passes) > _LOSSES * (self._asked or STEPS):
+        if (self._asked and key in self._spent) or len(self._passes) > _LOSSES * (self._asked or STEPS):
             self._cut()
             raise Enough
         if key not in self._passes:

@@ -1,6 +1,7 @@
 """Holds ops in memory with their tensors, to run them again on other values or to give them to a trace."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -48,7 +49,10 @@ def run_again(op: ExecutedOp, changes: Mapping[int, TfTensor]) -> Sequence[TfTen
         return op.outputs
     if effect not in _RUN_AGAIN:
         return None
-    return kernels.run(op.type, [changes.get(id(tensor), tensor) for tensor in op.inputs], op.attrs, len(op.outputs))
+    # Eager code gives None for an attribute that has its default.
+    given = [(name, value) for name, value in zip(op.attrs[::2], op.attrs[1::2], strict=True) if value is not None]
+    inputs = [changes.get(id(tensor), tensor) for tensor in op.inputs]
+    return kernels.run(op.type, inputs, tuple(itertools.chain.from_iterable(given)), len(op.outputs))
 
 
 class Journal(stream.Listener):

@@ -122,7 +122,7 @@ def test_the_command(monkeypatch):
         ("pipes.py:broken", "KeyError: 'key' at pipes.py:5"),
         ("pipes.py:wrong", "not int"),
         ("pipes.py:none", "it has good, bad"),
-        ("pipes.py", "FILE.py:FUNCTION"),
+        ("pipes.py:", "FILE.py:FUNCTION"),
         ("gone.py:f", "No such file"),
     ]:
         result = command("check", target)
