@@ -52,6 +52,10 @@ class BackwardPass:
         """Where the variable that is this one of the sources got its value, if that was recorded."""
         return self._place(self.sources[position].link)
 
+    def gradient_of(self, position: int) -> OpSlot | None:
+        """Where the gradient of this one of the sources is, if that was recorded."""
+        return self._place(self.sources[position].gradient)
+
     @functools.cached_property
     def source_gradients(self) -> list[tuple[str | None, OpSlot]]:
         """For each source whose gradient was recorded: its name if it is a variable, and where the gradient is.

@@ -7,7 +7,7 @@ from eagerdbg.trace.walk import chain, walk
 
 #: Taking a tensor for one of these does not use its values.
 VALUE_FREE = frozenset("Shape ShapeN Size Rank ZerosLike OnesLike".split())
-_NO_GRADIENT = frozenset("StopGradient Round Floor Ceil Rint".split())
+_NO_GRADIENT = frozenset("StopGradient Round Floor Ceil Rint PyFunc PyFuncStateless".split())
 
 
 def cuts_gradient(op_type: str, output_dtypes: Iterable[str]) -> bool:

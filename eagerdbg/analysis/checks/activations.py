@@ -20,6 +20,8 @@ from eagerdbg.trace.trace import Trace
 
 _DEAD = 0.98
 _SATURATED = 0.9
+#: Sound first weights leave next to none at an end.
+_SATURATED_FROM_THE_START = 0.6
 _FEWEST_VALUES = 16
 _MAX_RELUS_READ = 1000
 
@@ -77,10 +79,15 @@ def saturated(trace: Trace) -> Iterator[Problem]:
         op = runs[-1]
         seen_at_site = shares[id(query.site_of(trace, op.index))] or [0]
         share = seen_at_site[-1]
-        if share < _SATURATED or not loss.graphs[-1].is_hidden(op):
+        from_the_start = min(seen_at_site) >= _SATURATED_FROM_THE_START
+        if not (from_the_start or (share >= _SATURATED and loss.graphs[-1].is_hidden(op))):
+            continue
+        # A model that has been trained before is sure from the start.
+        is_hidden = loss.graphs[-1].is_hidden(op)
+        if (share < _SATURATED or not is_hidden) and (loss.is_later_phase or baselines.share(loss.graphs[:1]) < 1):
             continue
         # Units also saturate as a model grows sure of what it has learned.
-        is_earned = seen_at_site[0] < _SATURATED and baselines.has_learned(loss)
+        is_earned = not from_the_start and baselines.has_learned(loss)
         if not is_earned and math.prod(op.outputs[0].shape or ()) >= _FEWEST_VALUES:
             message = (
                 f"{math.floor(100 * share)}% of the outputs of {op.name} are at an end of its range, where it is flat"

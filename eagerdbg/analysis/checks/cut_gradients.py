@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from eagerdbg._tf.names import UNNAMED_VARIABLE
 from eagerdbg.analysis import overview, values
-from eagerdbg.analysis.checks import needs, training
+from eagerdbg.analysis.checks import cut_lines, needs, places, training
 from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import line_of, problem
-from eagerdbg.analysis.checks.step_graph import StepGraph, cuts_gradient, makers
+from eagerdbg.analysis.checks.step_graph import StepGraph, cuts_gradient
 from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.analysis.notes import Note, NoteKind
 from eagerdbg.trace import lineage, query
@@ -34,6 +34,7 @@ class _BreakKind(enum.Enum):
 
     CUT = "{} has none, and cuts the path"
     UNTAPED = "{} leads to the loss, but the tape did not see it or an op after it"
+    ASSIGNED = "{} copies the values into a variable, and no tape follows an assignment"
     DEAD_END = "the path ends at {}, whose result no op takes to the loss (.numpy() cuts it, for one)"
 
 
@@ -52,18 +53,14 @@ def _never_connected(loss: Loss, losses: list[Loss]) -> list[int]:
     """Positions among the loss's variables."""
     names = [source.variable for source in loss.passes[0].sources]
     found = [at for at, name in enumerate(names) if name and not any(p.sources[at].connected for p in loss.passes)]
-    if not found:
-        return []
+    # Another loss may train some of them, but a tape that gives nothing at all is there in vain.
+    if not found or len(found) == len(names):
+        return found
     others = (backward for other in losses if other is not loss for backward in other.passes)
     elsewhere = {source.variable for backward in others for source in backward.sources if source.connected} - {
         UNNAMED_VARIABLE
     }
     return [at for at in found if names[at] not in elsewhere]
-
-
-def _reached_by_gradients(graph: StepGraph) -> set[int]:
-    reached = graph.before(graph.ends, lambda op: [] if cuts_gradient(op) else makers(op))
-    return {op.index for op in reached}
 
 
 def _first_cut(graph: StepGraph, read: Op) -> Op | None:
@@ -85,8 +82,7 @@ def _listed(loss: Loss, positions: list[int]) -> str:
     if len(positions) == len(sources) > 1:
         return "no variable gets a gradient"
     names = [str(sources[at].variable).replace(UNNAMED_VARIABLE, f"variable {at} of the list") for at in positions]
-    more = f" and {len(names) - _NAMES_SHOWN} more" if names[_NAMES_SHOWN:] else ""
-    return f"{', '.join(names[:_NAMES_SHOWN])}{more} {'get' if names[1:] else 'gets'} no gradient"
+    return f"{places.listed(names)} {'get' if names[1:] else 'gets'} no gradient"
 
 
 def _path_end(trace: Trace, backward: BackwardPass, variable: str) -> Op | None:
@@ -113,13 +109,15 @@ def _path_end(trace: Trace, backward: BackwardPass, variable: str) -> Op | None:
 def _find_break(trace: Trace, graph: StepGraph, positions: list[int]) -> _Break | None:
     """Takes the positions of variables that got no gradient. Gives where the path from them to the loss breaks."""
     reads, is_sure = _reads(graph, positions)
-    reached = _reached_by_gradients(graph)
+    reached = graph.reached_by_gradients()
     cut_off = [op for op in reads if op.index not in reached or cuts_gradient(op)]
     for read in cut_off[:_NAMES_SHOWN]:
         if cut := _first_cut(graph, read):
             return _Break(_BreakKind.CUT, cut, is_sure)
     if is_sure and reads:
-        return _Break(_BreakKind.UNTAPED, reads[0])
+        return _Break(_BreakKind.UNTAPED, cut_lines.outside_the_tape(trace, graph, reads[0]))
+    if assignment := cut_lines.assignment(trace, graph, positions):
+        return _Break(_BreakKind.ASSIGNED, assignment)
     sources = graph.backward.sources
     variable = str(sources[positions[0]].variable)
     if any(source.variable == variable and at not in positions for at, source in enumerate(sources)):
@@ -137,10 +135,12 @@ def _explain(trace: Trace, loss: Loss, positions: list[int], is_alone: bool) -> 
     fix = _INSIDE_THE_TAPE if is_all else f"{_INSIDE_THE_TAPE}, or leave them out of training"
     if found is None:
         place = loss.place
-    elif found.kind is _BreakKind.UNTAPED:
-        place = found.op.file or "", found.op.line or 0
-    else:
+    elif found.kind is _BreakKind.DEAD_END:
+        place = cut_lines.conversion(trace, found.op) or line_of(trace, found.op)
+    elif found.kind is _BreakKind.CUT:
         place = line_of(trace, found.op)
+    else:
+        place = places.users_line(found.op)
     if found and found.kind is _BreakKind.CUT:
         is_named = all(sources[at].variable != UNNAMED_VARIABLE for at in positions)
         is_meant = found.op.type == "StopGradient" and not is_all

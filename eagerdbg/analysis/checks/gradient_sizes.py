@@ -90,7 +90,7 @@ def vanishing(trace: Trace) -> Iterator[Problem]:
         is_stack = len(layers) >= _DEEP and len(small) > 1 and small[0] is layers[0]
         # A lone layer among sound ones may be a bias that a norm cancels, or an expert that got no input.
         are_most = 2 * sum(max(layer.sizes) < _VANISHING for layer in layers) >= len(layers) > 2
-        if climbs or is_stack or are_most or largest < _VANISHING:
+        if (climbs and len(small) > 1) or is_stack or are_most or largest < _VANISHING:
             message = f"the gradients of {_with_others(small)} vanish: {max(small[0].sizes):.2g} at most"
             message += f", where other layers have {largest:.2g}" if len(small) < len(layers) else ""
             fix = "use ReLU-like activations with a matching initializer, normalization, or residual connections"

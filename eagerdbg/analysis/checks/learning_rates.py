@@ -4,8 +4,10 @@ import numpy as np
 
 from eagerdbg._tf import names
 from eagerdbg.analysis import values
+from eagerdbg.analysis.checks import places
 from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.trace import query
+from eagerdbg.trace.events import Place
 from eagerdbg.trace.records import Array, Op
 from eagerdbg.trace.trace import Trace
 
@@ -33,6 +35,13 @@ def halfway_and_last(trace: Trace, loss: Loss) -> tuple[float, float] | None:
         return None
     halfway, last = (values.scalar(trace.ops[indices[-1]].outputs[0]) for indices in before)
     return halfway, last
+
+
+def set_at(trace: Trace, loss: Loss) -> Place | None:
+    """The line that last wrote the variable which holds the rate."""
+    ops = _ops(trace)
+    writes = (trace.ops[index] for index in ops[ops < (loss.passes[-1].last_op or 0)][::-1])
+    return next((places.users_line(op) for op in writes if op.type == "AssignVariableOp"), None)
 
 
 def described(trace: Trace, loss: Loss) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from eagerdbg._python import frames
 from eagerdbg._tf import names
 from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.stacks import ran_inside
@@ -11,6 +12,22 @@ from eagerdbg.trace.problem import Certainty, Problem
 from eagerdbg.trace.records import Op, Source
 from eagerdbg.trace.sites import scope_of
 from eagerdbg.trace.trace import Trace
+
+_NAMES_SHOWN = 3
+
+
+def users_line(op: Op) -> Place:
+    return op.file or "<unknown>", op.line or 0
+
+
+def users_lines(op: Op) -> tuple[Place, ...]:
+    """All that led to the op, innermost first."""
+    return tuple(frame[:2] for frame in reversed(op.stack) if frames.owner_of(frame.file) is frames.Owner.USER)
+
+
+def listed(variables: Sequence[str]) -> str:
+    more = f" and {len(variables) - _NAMES_SHOWN} more" if variables[_NAMES_SHOWN:] else ""
+    return ", ".join(variables[:_NAMES_SHOWN]) + more
 
 
 def layer_of(trace: Trace, op: Op) -> LayerCreated | None:
@@ -32,7 +49,7 @@ def is_in_keras_layer(op: Op) -> bool:
 
 def line_of(trace: Trace, op: Op) -> Place:
     """For an op of one of Keras's own layers that is the line that created it, and not the one that ran the model."""
-    return (is_in_keras_layer(op) and built_at(trace, op)) or (op.file or "<unknown>", op.line or 0)
+    return (is_in_keras_layer(op) and built_at(trace, op)) or users_line(op)
 
 
 def problem(

@@ -1,6 +1,7 @@
 """Checks the scale of what reaches the first weights, and of the targets."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Iterator
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from eagerdbg._tf import names
 from eagerdbg.analysis import batches, values
-from eagerdbg.analysis.checks import baselines, loss_terms, training
+from eagerdbg.analysis.checks import baselines, loss_terms, model_inputs, training
 from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import StepGraph, maker, unwrap, weight_of
@@ -26,6 +27,9 @@ _SMALL = 0.01
 #: Targets of the first size are too large for a model that has not reached them, and of the second for any.
 _LARGE_TARGETS = 200
 _HUGE_TARGETS = 1000
+_PIXEL_DIVISORS = 255, 127.5
+#: Pixels that have been scaled or standardized are below this.
+_SCALED = 4
 _OPS_TO_NORM = 8
 _STANDS_OUT = 10
 
@@ -91,7 +95,9 @@ def _inputs(trace: Trace, loss: Loss, runs: list[Op]) -> Problem | None:
     is_data = min(sizes) > 0 or values.maker(given[0]) in DELIVERIES
     is_whole = any(tensor is given[0] for tensor in runs[0].inputs) and runs[0].type != "Mul"
     is_large = statistics.median_low(sizes) > _LARGE
-    is_small = is_data and is_whole and max(sizes) < _SMALL
+    # Scaled twice to -1..1, they are all but -1.
+    is_flat = all(0 < baselines.spread(tensor) < _SMALL and math.prod(tensor.shape or ()) > 1 for tensor in given)
+    is_small = is_data and is_whole and (max(sizes) < _SMALL or (is_flat and max(sizes) < 1 + _SMALL))
     if not (is_large or is_small) or _is_normalized_next(graph, runs[-1]):
         return None
     at = next(at for at, size in enumerate(sizes) if is_small or size > _LARGE)
@@ -109,9 +115,34 @@ def _inputs(trace: Trace, loss: Loss, runs: list[Op]) -> Problem | None:
     return problem(ProblemKind.INPUT_SCALE, "likely", line_of(trace, op), message + columns, fix)
 
 
+def _pixels_in(op: Op) -> Tensor | None:
+    """For an op that scales pixels down from 0..255, what it takes them from."""
+    for given, other in [op.inputs] if op.type == "RealDiv" else [op.inputs, op.inputs[::-1]]:
+        factor = values.scalar(other)
+        divisor = factor if op.type == "RealDiv" else factor and 1 / factor
+        if any(math.isclose(divisor, known, rel_tol=1e-3) for known in _PIXEL_DIVISORS) and given.shape:
+            return given
+    return None
+
+
+def _scaled_twice(trace: Trace, loss: Loss) -> Iterator[Problem]:
+    """Unlike the size of what the first weights get, this shows behind a frozen base or a normalization too."""
+    for graph, runs in loss.runs_of("Mul", "RealDiv"):
+        given = list(filter(None, map(_pixels_in, runs)))
+        if len(given) < len(runs) or not all(0 < magnitude(tensor) < _SCALED for tensor in given):
+            continue
+        if model_inputs.is_data(given[-1]) and any(op.type in PRODUCTS for op in graph.after(runs[-1])):
+            message = (
+                f"{runs[0].name} scales its inputs as if they went up to 255, and they are {values.span(given[0])}"
+            )
+            fix = "scale the inputs once: here, or before"
+            yield problem(ProblemKind.INPUT_SCALE, "likely", line_of(trace, runs[0]), message, fix)
+
+
 def input_scale(trace: Trace) -> Iterator[Problem]:
     for loss in training.losses(trace):
-        found = (_inputs(trace, loss, runs) for _, runs in loss.runs_of(*PRODUCTS, "Mul"))
+        first_weights = (_inputs(trace, loss, runs) for _, runs in loss.runs_of(*PRODUCTS, "Mul"))
+        found = itertools.chain(_scaled_twice(trace, loss), first_weights)
         # The layers after the first, and each step of a recurrent one, would say the same.
         yield from itertools.islice(filter(None, found), 1)
         terms = [list(loss_terms.distances(graph)) for graph in loss.graphs]

@@ -21,10 +21,9 @@ class Statement:
         """Whether there is such a node anywhere in its function."""
         return any(isinstance(node, kind) for node in ast.walk(self.function))
 
-    def keyword(self, name: str) -> ast.expr | None:
-        """What a call in it passes under this name."""
-        found = (node.value for node in ast.walk(self.node) if isinstance(node, ast.keyword) and node.arg == name)
-        return next(found, None)
+    def says(self, name: str, value: bool) -> bool:
+        """Whether a call in it has this very keyword argument."""
+        return any(ast.unparse(node) == f"{name}={value}" for _, call in calls(self.node) for node in call.keywords)
 
 
 @functools.lru_cache(maxsize=8)
@@ -49,6 +48,10 @@ def at(trace: Trace, place: Place) -> Statement | None:
     if not functions:
         return Statement(holders[-1], module, tuple(holders[:-1]))
     return Statement(holders[-1], holders[functions[-1]], tuple(holders[functions[-1] + 1 : -1]))
+
+
+def names_in(*nodes: ast.AST) -> set[str]:
+    return {inner.id for node in nodes for inner in ast.walk(node) if isinstance(inner, ast.Name)}
 
 
 def calls(node: ast.AST) -> Iterator[tuple[str, ast.Call]]:

@@ -71,7 +71,7 @@ def is_linear_layer(op: Op | None) -> bool:
     return op is not None and weight_of(op) is not None
 
 
-def _computed_from(op: Op) -> list[Op]:
+def computed_from(op: Op) -> list[Op]:
     """The ops of the same step whose values it uses."""
     if op.type in lineage.VALUE_FREE or (op.type in DELIVERIES and not values.unwrapped(op.outputs[0])):
         return []
@@ -95,7 +95,7 @@ class StepGraph:
 
     def _link(self, op: Op) -> list[Op]:
         """Gives the ops that it was computed from, and notes it as their user."""
-        found = _computed_from(op)
+        found = computed_from(op)
         for earlier in found:
             self._users[earlier.index].append(op)
         return found
@@ -120,12 +120,16 @@ class StepGraph:
         for op in self.ops:
             if op.type in PRODUCTS and weight_of(op):
                 before_layers += makers(op)
-        return {op.index for op in self.before(before_layers, _computed_from)}
+        return {op.index for op in self.before(before_layers, computed_from)}
 
     def before(self, starts: list[Op], earlier: Callable[[Op], list[Op]]) -> Iterator[Op]:
         """Walks back from `starts`, and does not leave this graph."""
         own = {op.index for op in self.ops}
         return walk(starts, lambda op: earlier(op) if op.index in own else [])
+
+    def reached_by_gradients(self) -> set[int]:
+        """The indices of the ops from which no op cuts the way to the loss."""
+        return {op.index for op in self.before(self.ends, lambda op: [] if cuts_gradient(op) else makers(op))}
 
     def is_hidden(self, op: Op) -> bool:
         """Whether a layer comes between it and the loss."""

@@ -1,14 +1,16 @@
 """Checks that the targets are ones that the model can give and the loss accepts."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 
 from eagerdbg.analysis import values
-from eagerdbg.analysis.checks import loss_terms, training
+from eagerdbg.analysis.checks import loss_terms, model_inputs, training
 from eagerdbg.analysis.checks.kinds import ProblemKind
-from eagerdbg.analysis.checks.loss_terms import CrossEntropy, Distance, Family
+from eagerdbg.analysis.checks.loss_terms import CrossEntropy, Family
 from eagerdbg.analysis.checks.places import line_of, problem
-from eagerdbg.analysis.checks.step_graph import StepGraph, maker, origin
+from eagerdbg.analysis.checks.step_graph import StepGraph, maker, origin, unwrap, weight_of
+from eagerdbg.analysis.op_types import PRODUCTS
 from eagerdbg.analysis.values import highest, lowest, number
 from eagerdbg.trace.problem import Certainty, Problem
 from eagerdbg.trace.records import Op, Tensor
@@ -31,19 +33,19 @@ def _bounds(op: Op) -> tuple[float, float] | None:
     return _RANGES.get(op.type)
 
 
-def _out_of_reach(trace: Trace, term: Distance) -> Iterator[Problem]:
-    activation = origin(term.output)
+def _out_of_reach(trace: Trace, output: Tensor, targets: Tensor, what: str = "targets") -> Iterator[Problem]:
+    activation = origin(output)
     if activation is None or (bounds := _bounds(activation)) is None:
         return
     low, high = bounds
-    smallest = lowest(term.targets)
-    largest = highest(term.targets)
+    smallest = lowest(targets)
+    largest = highest(targets)
     spread = max(largest, min(high, 1)) - min(smallest, low)
     beyond = (max(low - smallest, 0) + max(largest - high, 0)) / spread
     if beyond > _NOISE:
         reach = f"nothing below {low}" if high == math.inf else f"only values from {low} to {high}"
-        message = f"the targets of a batch are {values.span(term.targets)}, and {activation.name} gives {reach}"
-        fix = "drop the last activation, or scale the targets into its range"
+        message = f"the {what} of a batch are {values.span(targets)}, and {activation.name} gives {reach}"
+        fix = f"drop the last activation, or scale the {what} into its range"
         certainty: Certainty = "certain" if beyond > _NO_NOISE else "likely"
         yield problem(ProblemKind.TARGET_RANGE, certainty, line_of(trace, activation), message, fix)
 
@@ -117,10 +119,43 @@ def _written_out(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
                     )
 
 
+def _side_by_side(first: Tensor, second: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Takes two batches. Gives their parts in pairs, as a conditional GAN joins labels to both."""
+    ops = maker(first), maker(second)
+    if ops[0] and ops[1] and ops[0].type == ops[1].type == "ConcatV2":
+        yield from zip(ops[0].inputs[:-1], ops[1].inputs[:-1], strict=False)
+    else:
+        yield first, second
+
+
+def _judged_together(graph: StepGraph) -> Iterator[tuple[Tensor, Tensor]]:
+    """The pairs of batches that go through the same weights: in two calls, or joined into one batch."""
+    earlier: dict[tuple[int, int], Tensor] = {}
+    for op in graph.ops:
+        if op.type == "ConcatV2" and len(op.inputs) == 3 and values.scalar(op.inputs[2]) == 0 and graph.is_hidden(op):
+            yield from _side_by_side(*op.inputs[:2])
+        elif op.type in PRODUCTS and (weight := weight_of(op)) and (given := model_inputs.operand(op)):
+            read = unwrap(weight)
+            held = read if read.variable else read.op.inputs[0]
+            if (first := earlier.setdefault((held.op.index, held.slot), given)) is not given:
+                yield from _side_by_side(first, given)
+
+
+def _reals_out_of_reach(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
+    """The real samples that a discriminator sees are the targets of the generator."""
+    for pair in _judged_together(graph):
+        for fake, real in (pair, pair[::-1]):
+            last = origin(fake)
+            is_generated = last and last.type in ("Sigmoid", "Tanh") and not model_inputs.is_data(fake)
+            if is_generated and model_inputs.is_data(real):
+                for found in _out_of_reach(trace, fake, real, "real samples"):
+                    yield dataclasses.replace(found, certainty="likely")
+
+
 def _in_graph(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
     for distance in loss_terms.distances(graph):
         if not loss_terms.is_masked(graph, distance.op):
-            yield from _out_of_reach(trace, distance)
+            yield from _out_of_reach(trace, distance.output, distance.targets)
             yield from _not_a_distribution(trace, maker(distance.output), distance.targets)
     terms = list(loss_terms.cross_entropies(graph))
     for term in terms:
@@ -136,3 +171,6 @@ def _in_graph(trace: Trace, graph: StepGraph) -> Iterator[Problem]:
 def target_range(trace: Trace) -> Iterator[Problem]:
     for graph in training.graphs(trace):
         yield from _in_graph(trace, graph)
+    for loss in training.losses(trace):
+        if loss.takes_turns:
+            yield from _reals_out_of_reach(trace, loss.graphs[0])
