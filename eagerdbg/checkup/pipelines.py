@@ -56,8 +56,8 @@ def _name(debug: DebugDataset) -> str:
     return f"the pipeline at {Path(file).name}:{line}"
 
 
-def _needs_sources(recorded: list[Reading], trace: Trace) -> bool:
-    return any(reading.trains or reading.last.having("zip") or reading.runs_model(trace) for reading in recorded[:2])
+def _feeds_model(recorded: list[Reading], trace: Trace) -> bool:
+    return any(reading.trains or reading.runs_model(trace) for reading in recorded[:2])
 
 
 def _with_whole_passes(recorded: list[Reading], whole: dict[int, list[Element]]) -> list[Reading]:
@@ -170,7 +170,7 @@ class Pipelines:
         recorded = {
             debug: [reading for reading in every if reading.last.built.id == debug.label.id] for debug in chosen
         }
-        for_model = [debug for debug in chosen if _needs_sources(recorded[debug], trace)]
+        for_model = [debug for debug in chosen if _feeds_model(recorded[debug], trace)]
         # Those that feed the model come last, and get the time that the others leave.
         chosen.sort(key=lambda debug: (debug in for_model, any(reading.trains for reading in recorded[debug])))
         problems = []
@@ -180,7 +180,9 @@ class Pipelines:
             seconds = (deadline - time.monotonic()) / min(len(chosen) - done, 2)
             others = for_model if debug in for_model else []
             problems += self._walk(debug, others, recorded[debug], census, seconds * _SHARE_OF_WALKS)
-            if debug in for_model and walked_problems.has_the_scripts_elements(debug):
+            # Sources are dear, and tell something only of a split or a zip.
+            is_zipped = any(reading.last.having("zip") for reading in recorded[debug][:1])
+            if (is_zipped or len(others) > 1) and walked_problems.has_the_scripts_elements(debug):
                 whole[debug.label.id] = self._elements(debug, census, deadline)
         completed = _with_whole_passes(every, whole)
         # Reversed, the problem that rests on more elements is the one that is kept.

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -35,8 +36,9 @@ class Overlap:
             fewest = 1 if self.are_files else max(_FEWEST_ROWS, _SHARE_OF_DISTINCTIVE_ROWS * self.evaluated)
             return self.shared >= fewest
         # A new row meets its equal about as often as a training row does.
-        by_chance = 2 * (1 - self.unique / self.trained) + _SHARE_OF_ROWS
-        return self.shared >= max(_FEWEST_ROWS, by_chance * self.evaluated)
+        expected = (1 - self.unique / self.trained) * self.evaluated
+        by_chance = expected + max(expected, 3 * math.sqrt(expected)) + _SHARE_OF_ROWS * self.evaluated
+        return self.shared >= max(_FEWEST_ROWS, by_chance)
 
 
 def _label(root: StageNode) -> str:

@@ -57,9 +57,10 @@ class _Evaluation:
     has_copies: bool = False
 
     def as_problem(self, certainty: Certainty, stage: StageNode, fix: str) -> Problem:
+        verb = "have a copy that is" if self.has_copies else "are also"
         message = (
             f"{len(self.leaked):,} of the {len(self.sources):,} sources that the model is evaluated on "
-            f"{'have a copy that is' if self.has_copies else 'are also'} trained on, such as {tags.describe(self.leaked[:1])}"
+            f"{verb} trained on, such as {tags.describe(self.leaked[:1])}"
         )
         place = stage.built.place
         sources = self.leaked[:_SOURCES_KEPT]
