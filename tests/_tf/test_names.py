@@ -45,6 +45,12 @@ def fit(library):
     return model
 
 
+def evaluate(library):
+    model = library.Sequential([library.layers.ReLU()])
+    model.compile(loss="mse", run_eagerly=True)
+    model.evaluate(X, X, verbose=0)
+
+
 def differentiate():
     x = tf.Variable(1.0)
     with tf.GradientTape() as tape:
@@ -67,6 +73,9 @@ IN_KERAS = {
     "BATCH_NORMALIZATION": [lambda k: k.layers.BatchNormalization()(X)],
     "DROPOUT": [lambda k: k.layers.Dropout(0.5)(X, training=True)],
     "ADAPT": [adapt],
+    "BUILDING": [lambda k: k.layers.Dense(1)(X)],
+    "KERAS_STEP": [evaluate],
+    "VALIDATION": [evaluate],
     "METRIC_UPDATE": [lambda k: k.metrics.Sum()(X)],
     "LOSS_SCALING": [scale_a_loss],
     "LEARNING_RATE_SCHEDULE": [follow_a_schedule],

@@ -79,7 +79,7 @@ def ascent():
     regress([(X, COLUMN)] * 25, rate=-0.1)
 
 
-@faulty("diverging")
+@faulty("unbounded_loss")
 def sign_of_the_loss():
     w = weight(4, 1)
     descend(lambda: -mse(X @ w, COLUMN), [w], 25, rate=0.2)
@@ -103,7 +103,7 @@ def deep_regression_at_a_rate_of_one():
     model.fit(*samples.regression(), epochs=5, verbose=0)
 
 
-@faulty("diverging")
+@faulty("unbounded_loss")
 def likelihood_without_its_minus():
     x, y = samples.blobs()
     model, optimizer = mlp(keras, 16, 3), keras.optimizers.SGD(0.1)
@@ -253,7 +253,7 @@ def features_and_labels_permuted_apart():
     model.fit(np.random.permutation(x), y, epochs=6, verbose=0)
 
 
-@faulty("not_learning")
+@faulty("weights_unchanged")
 def model_made_anew_in_each_step():
     x, y = samples.regression()
     for _ in range(30):
@@ -286,12 +286,12 @@ def rate_far_too_low():
     regress([(X, COLUMN)] * 24, rate=1e-8)
 
 
-@faulty("not_learning")
+@faulty("weights_unchanged")
 def rate_of_zero_in_fit():
     fit(net(layers.Dense(3, "softmax")), "categorical_crossentropy", X, ONE_HOT, optimizers.Adam(0.0), epochs=24)
 
 
-@faulty("not_learning", quick=True)
+@faulty("weights_unchanged", quick=True)
 def gradients_never_applied():
     w = weight(4, 1, name="w")
     for _ in range(24):
@@ -310,7 +310,7 @@ def labels_shuffled_by_numpy():
     descend(loss, [w], 40)
 
 
-@faulty("not_learning")
+@faulty("weights_unchanged")
 def rate_of_zero_from_whole_number_division():
     model = mlp(keras, 8, 3, last="softmax")
     model.compile(keras.optimizers.SGD(float(1 // 100)), "sparse_categorical_crossentropy")
@@ -354,7 +354,7 @@ def xor_without_a_hidden_activation():
     model.fit(samples.XOR_IN, samples.XOR_OUT, epochs=150, verbose=0)
 
 
-@faulty("not_learning")
+@faulty("weights_unchanged")
 def gradients_computed_and_never_applied():
     x, y = samples.two_classes()
     model = keras.Sequential([layers.Dense(8, "relu"), layers.Dense(1, "sigmoid")])
@@ -365,7 +365,7 @@ def gradients_computed_and_never_applied():
             tape.gradient(loss, model.trainable_weights)
 
 
-@faulty("not_learning", quick=True, held_out=True)
+@faulty("weights_unchanged", quick=True, held_out=True)
 def update_assigned_to_a_new_name():
     x, y = samples.regression()
     w = tf.Variable(tf.zeros([8]))

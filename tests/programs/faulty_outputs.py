@@ -35,8 +35,8 @@ def subclassed_model_softmaxes_its_one_score():
             super().__init__()
             self.hidden, self.norm, self.out = layers.Dense(8, "relu"), layers.BatchNormalization(), layers.Dense(1)
 
-        def call(self, x):
-            return tf.nn.softmax(self.norm(self.out(self.hidden(x))))
+        def call(self, x, training=None):
+            return tf.nn.softmax(self.norm(self.out(self.hidden(x)), training=training))
 
     model = Scorer()
     model.compile("adam", "mse")

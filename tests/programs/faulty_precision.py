@@ -87,7 +87,7 @@ def variance_in_half_precision():
             h = x @ w
             normal = h / tf.sqrt(tf.reduce_mean(tf.square(h), -1, keepdims=True) + 1e-3)
             loss = tf.reduce_mean(tf.square(normal - 1))
-        tape.gradient(loss, w)
+        w.assign_sub(tape.gradient(loss, w))
 
 
 @faulty("overflow", quick=True)

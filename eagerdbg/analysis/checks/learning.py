@@ -9,8 +9,10 @@ from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import baselines, learning_rates, loss_terms, training
 from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import problem
+from eagerdbg.analysis.checks.step_graph import unwrap
 from eagerdbg.analysis.checks.training import Loss
 from eagerdbg.analysis.values import magnitude, number
+from eagerdbg.trace.backward import LOOKUPS
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.trace import Trace
 
@@ -98,6 +100,13 @@ def _is_stuck_at_chance(loss: Loss) -> bool:
     return is_level and is_clear and any(loss_terms.cross_entropies(loss.graphs[-1]))
 
 
+def _has_an_embedding(loss: Loss) -> bool:
+    """It starts out near zero, and each of its rows learns only in the steps that look it up."""
+    graph = loss.graphs[-1]
+    tables = (op.inputs[0] for op in graph.ops if op.type in LOOKUPS)
+    return any(graph.is_learned(table) and values.variable_of(unwrap(table)) for table in tables)
+
+
 def _verdict(loss: Loss, rate: float) -> tuple[str, str] | None:
     """What to add to the numbers, and the fix."""
     curve = loss.curve
@@ -124,6 +133,8 @@ def _verdict(loss: Loss, rate: float) -> tuple[str, str] | None:
     fix = "check that the labels belong to the inputs, try another learning rate, or give the model more power"
     can_tell = steps >= _STEPS_TO_BE_FLAT or (pace < _SLOW and not loss.is_later_phase) or min(curve) == max(curve)
     can_tell |= steps >= _STEPS_OF_NO_FALL and trend.fall <= trend.noise
+    if pace >= _SLOW and steps < _LONG_RUN and _has_an_embedding(loss):
+        return None
     if can_tell and trend.is_flat(steps) and not trend.fell_at_once():
         return "", fix
     if is_comparable and steps >= _STEPS_TO_BE_STUCK and (_is_stuck_at_chance(loss) or _gives_the_mean(loss)):

@@ -27,8 +27,12 @@ def evidence(trace: Trace) -> str | None:
 
 def _is_kept_still(trace: Trace, call: LayerMode) -> bool:
     """Whether the user has put a part of what is trained in inference mode, as a pretrained base."""
-    if call.chooser is not ModeChooser.CALLER:
-        return call.chooser is ModeChooser.PART
+    if call.chooser is ModeChooser.PART:
+        return True
+    if call.chooser is ModeChooser.LAYER:
+        # Some releases of Keras 3 hand the mode that a base was given on to the layers after it.
+        own = statements.at(trace, call.place)
+        return not (own and own.says("training", False))
     for statement in filter(None, (statements.at(trace, line) for line in call.stack)):
         is_in_model = getattr(statement.function, "name", None) == "call"
         if statement.says("training", False) and (is_in_model or not call.is_whole):
@@ -90,12 +94,12 @@ def _in_training_mode_outside(trace: Trace, calls: list[LayerMode]) -> Iterator[
         if (feeds_a_loss and not call.is_in_validation) or _is_for_its_statistics(trace, call):
             continue
         # Saving a model traces it in both modes.
-        if _has_run(call, (trace.ops[indices[0]] for _, indices in query.by_site(trace))):
-            if not _is_sampled(trace, call):
-                effect = "uses and learns the statistics of these inputs" if call.is_batch_norm else "drops values"
-                message = f"{call.name} is in training mode outside training, so it {effect}"
-                fix = "pass training=False here; in a `call`, hand on its own `training`"
-                yield problem(ProblemKind.WRONG_MODE, "likely", call.place, message, fix)
+        every_site = (trace.ops[indices[0]] for _, indices in query.by_site(trace))
+        if _has_run(call, every_site) and not _is_sampled(trace, call):
+            effect = "uses and learns the statistics of these inputs" if call.is_batch_norm else "drops values"
+            message = f"{call.name} is in training mode outside training, so it {effect}"
+            fix = "pass training=False here; in a `call`, hand on its own `training`"
+            yield problem(ProblemKind.WRONG_MODE, "likely", call.place, message, fix)
 
 
 def wrong_mode(trace: Trace) -> Iterator[Problem]:

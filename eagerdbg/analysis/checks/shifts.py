@@ -20,6 +20,7 @@ from eagerdbg.trace.trace import Trace
 _OTHER_SCALE = 5
 #: Numbers that are drawn only to call a model are left as they come, and so are below this.
 _STANDARD = 6
+_FEWEST_VALUES = 16
 _DRAWS = frozenset("normal rand randn random random_sample standard_normal uniform".split())
 _GRIDS = frozenset("arange eye linspace meshgrid".split())
 _ASSIGNMENTS_TO_GRID = 3
@@ -49,6 +50,11 @@ class _Batches:
         return is_signed or (self.low < -0.4 and self.high > 1 and abs(self.mean) < self.width / 10)
 
 
+def _is_beyond(trained: _Batches, other: _Batches) -> bool:
+    """Whether even the mean of each batch is far outside all that training had."""
+    return all(abs(mean - (trained.low + trained.high) / 2) > trained.width for mean in other.means)
+
+
 def _is_shifted(trained: _Batches, other: _Batches) -> bool:
     """The control is how far the batches of training differ among themselves."""
     factor = max(_OTHER_SCALE, max(trained.magnitudes) / min(trained.magnitudes))
@@ -57,11 +63,14 @@ def _is_shifted(trained: _Batches, other: _Batches) -> bool:
     # A rollout may run away, but it starts from real values.
     if min(other.magnitudes[0], statistics.median_low(other.magnitudes)) > factor * max(trained.magnitudes):
         return True
+    # The first state of an episode may be tiny.
+    if sum(other.sizes) < _FEWEST_VALUES:
+        return _is_beyond(trained, other)
     if max(other.magnitudes) * factor * slack < min(trained.magnitudes):
         return True
     if other.width * (factor * _OTHER_SCALE) * slack < trained.width and other.high < trained.mean:
         return other.low < trained.low + other.width
-    if all(abs(mean - (trained.low + trained.high) / 2) > trained.width for mean in other.means):
+    if _is_beyond(trained, other):
         return True
     # A shift within the range may be a drift of the data, unless the two sides follow two conventions.
     are_two = (trained.fills_0_to_1 and other.is_centred) or (trained.is_centred and other.fills_0_to_1)

@@ -109,7 +109,7 @@ def _wrong_terms(graph: StepGraph) -> Iterator[tuple[_Term, str]]:
         elif op.type == "LogSoftmax" or (op.type == "Log" and _is_of_probability(graph, op)):
             if not term.is_negated:
                 yield term, "a log-probability is added"
-        elif term.is_negated and (op.type in ("Exp", "Abs") or loss_terms.is_square(op)) and _is_free(graph, op):
+        elif term.is_negated and (op.type == "Exp" or loss_terms.is_square(op)) and _is_free(graph, op):
             yield term, f"{op.name} is subtracted"
 
 

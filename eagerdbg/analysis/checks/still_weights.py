@@ -1,6 +1,7 @@
 """Checks for weights that are meant to be trained, and never change."""
 
 import collections
+import itertools
 from collections.abc import Iterator
 
 from eagerdbg._tf import names
@@ -8,10 +9,12 @@ from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import learning_rates, places, statements, training
 from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import problem
+from eagerdbg.analysis.checks.step_graph import StepGraph
 from eagerdbg.analysis.checks.training import Loss
+from eagerdbg.analysis.op_types import PRODUCTS
 from eagerdbg.analysis.stacks import ran_inside
 from eagerdbg.trace import lineage, query
-from eagerdbg.trace.backward import BackwardPass
+from eagerdbg.trace.backward import LOOKUPS, BackwardPass
 from eagerdbg.trace.events import Place, UnaskedWeights
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Op, Tensor
@@ -22,6 +25,7 @@ FEWEST_STEPS = 3
 #: Gradients that are added up may be applied only after so many passes.
 _LONGEST_ACCUMULATION = 32
 _OPS_TO_SUM = 8
+_COMPARISONS = frozenset("Mul RealDiv SoftmaxCrossEntropyWithLogits SquaredDifference Sub".split())
 _SUMS = frozenset("AddN AddV2 AssignAddVariableOp".split())
 
 
@@ -105,6 +109,19 @@ def _is_in_inference_mode(trace: Trace, op: Op) -> bool:
     return any(statement and statement.says("training", False) for statement in found)
 
 
+def _makes_targets(graph: StepGraph, read: Op) -> bool:
+    """Whether the weights are a teacher's, whose result is only compared with that of what is trained."""
+    path = sorted((read, *graph.after(read)), key=lambda op: op.index)
+    # `is_learned` goes by names, which plain variables share.
+    sources = {graph.backward.last_update(at) for at in range(len(graph.backward.sources))}
+    reads = [op for op in graph.ops if any((given.op.index, given.slot) in sources for given in op.inputs)]
+    trained = {op.index for op in walk(reads, graph.users)}
+    own = list(itertools.takewhile(lambda op: op.index not in trained, path))
+    meeting = path[len(own) :][:1]
+    is_compared = any(op.type in _COMPARISONS and not graph.is_hidden(op) for op in meeting)
+    return is_compared and any(op.type in PRODUCTS for op in own) and not any(op.type in LOOKUPS for op in own[:2])
+
+
 def _created_at(trace: Trace, read: Op, written: Tensor) -> Place:
     return places.built_at(trace, read) or places.users_line(written.op)
 
@@ -124,7 +141,7 @@ def _left_out(trace: Trace, loss: Loss) -> Problem | None:
                 continue
             if _is_first(given) and _is_last(trace, given) and not _is_in_inference_mode(trace, op):
                 found[given.op.index] = op, given
-    if not found:
+    if not found or _makes_targets(graph, next(iter(found.values()))[0]):
         return None
     still = places.listed([str(given.variable) for _, given in found.values()])
     message = f"the loss depends on {still}, whose gradients no tape is asked for, so the first values stay"
