@@ -1,6 +1,7 @@
 """A TFLite model, run by LiteRT, with its ops as a trace in memory."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -98,6 +99,11 @@ class _Ops(Store):
         self._details.append(details)
         self._made |= {index: (serial, slot) for slot, index in enumerate(outputs)}
 
+    def spans(self) -> dict[tuple[int, int], tuple[float, float]]:
+        """As `ModelRun.spans`. A weight that an op makes may have a range for each channel, and is left out."""
+        whole = [index for index in self._made if len(self._tensors[index]["quantization_parameters"]["scales"]) == 1]
+        return {self._made[index]: span for index in whole if (span := _span(self._tensors[index]))}
+
     def as_trace(self, path: Path) -> Trace:
         self._assembler.finish(self)
         return Trace(path, [self])
@@ -190,7 +196,8 @@ class Lite(Side):
         plain = self._invoked(arrays, keep_all=False)
         for name, index in self._given.items():
             ops.add("OUTPUT", name, [index], {index: plain.get_tensor(index)})
-        return ModelRun.of(ops.as_trace(self._path), len(self._taken), len(self._given))
+        run = ModelRun.of(ops.as_trace(self._path), len(self._taken), len(self._given))
+        return dataclasses.replace(run, spans=ops.spans())
 
 
 def _values(interpreter: Any, indices: Sequence[int]) -> dict[int, Array]:

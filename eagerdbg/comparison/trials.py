@@ -15,7 +15,7 @@ import tensorflow as tf
 from eagerdbg._python import frames
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import messages
-from eagerdbg.analysis.differences import judges, models, precision
+from eagerdbg.analysis.differences import clipping, judges, models, namesakes, precision
 from eagerdbg.analysis.differences.models import ModelRun
 from eagerdbg.analysis.differences.pairing import Pairing
 from eagerdbg.analysis.differences.result import Diff, Difference, Layer
@@ -208,6 +208,10 @@ def _compare(a: _Model, b: _Model, arrays: list[Array], tolerance: judges.Tolera
     pairing = models.pair(first, second, tolerance or rounding)
     found = models.first_difference(pairing, first, second)
     notes.insert(0, _about_outputs(pairing, first, second, tolerance is None))
+    if first.unit != second.unit and tolerance is None:
+        before = math.inf if found is None else found.a.index if found.a else 0
+        if hint := namesakes.hint(pairing, first, second, before):
+            notes.insert(1, hint)
     if found is None:
         return Diff(None, None, pairing.count, "values", _unknown_since([first, second]), tuple(notes))
     sides = (a, first, found.a), (b, second, found.b)
@@ -215,8 +219,14 @@ def _compare(a: _Model, b: _Model, arrays: list[Array], tolerance: judges.Tolera
     if len(random) == 2:
         reason = f"each model gives other values at each run, from {found.op.name} on, so the two cannot be compared"
         return Diff(None, None, pairing.count, "values", reason, tuple(notes))
+    clipped = clipping.account(pairing, second, "B", found) or clipping.account(pairing, first, "A", found)
+    if clipped and not arrays:
+        reason = f"the random input does not suit the quantized model: {clipped}; give real data with --input"
+        return Diff(None, None, pairing.count, "values", reason, tuple(notes))
     if random:
         notes.insert(0, f"{random[0]} gives other values there at each run.")
+    elif clipped:
+        notes.insert(0, f"{clipped}.")
     elif _is_from_rounding(found, rounding):
         tried = f"{finer.letter} moves as far when it runs with the rounding of {precision.name_of(unit)}"
         notes.insert(0, f"Rounding is enough to explain this: {tried}.")

@@ -67,7 +67,7 @@ def numpy_type(number: int) -> np.dtype[Any] | None:
     if not is_numeric(name):
         return None
     plain = name.removeprefix("q")
-    if hasattr(np, plain) or plain == "bool":
+    if plain == "bool" or hasattr(np, plain):
         return np.dtype(plain)
     import ml_dtypes
 

@@ -148,3 +148,17 @@ def test_a_learning_rate_is_found_in_the_first_step_whatever_the_layers_are_call
     assert not record_both(train(0.1), train(0.1, "new_"))
     first = record_both(train(0.1), train(0.101, "new_")).first
     assert (first.kind, first.op.step) == ("value", 0)
+
+
+def test_two_seeded_runs_of_training_in_bfloat16_are_the_same():
+    x = np.random.default_rng(0).normal(size=(8, 4)).astype("float32")
+    for folder in "ab":
+        keras.utils.set_random_seed(0)
+        kind = {"dtype": "mixed_bfloat16"}
+        stack = keras.layers.Dense(4, **kind), keras.layers.BatchNormalization(**kind), keras.layers.Dense(1, **kind)
+        model = keras.Sequential([keras.Input((4,)), *stack])
+        model.compile("sgd", "mse")
+        with eagerdbg.record(folder):
+            model.fit(x, x[:, :1], shuffle=False, verbose=0)
+    found = eagerdbg.diff(eagerdbg.load("a"), eagerdbg.load("b"))
+    assert (found.first, found.incomplete) == (None, None)

@@ -1,6 +1,7 @@
 """`compare` names the layer at which two models part, and takes no rounding for a difference."""
 
 import gc
+import re
 import tempfile
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras import layers
-from support import command, this_line, write
+from support import command, fails_on_keras_3_5, this_line, write
 
 import eagerdbg
 from eagerdbg.errors import UsageError
@@ -268,3 +269,37 @@ def test_the_recorded_values_go_with_the_result(monkeypatch, tmp_path):
     del found
     gc.collect()
     assert list(tmp_path.iterdir()) == []
+
+
+def scaled(relu=None, last=1.0):
+    """It gives its input, plus `last` times what its middle layer gives."""
+    x = given = keras.Input((16,))
+    x = layers.Dense(16, kernel_initializer=keras.initializers.Identity(9.0), name="first")(x)
+    x = layers.ReLU(relu, name="middle")(x)
+    x = layers.Dense(16, kernel_initializer=keras.initializers.Identity(last), name="last")(x)
+    return keras.Model(given, layers.Add()([given, x]))
+
+
+def test_clipping_is_named_and_is_no_answer_for_an_input_that_was_made_up():
+    """Each row of the calibration has a sum near 0, which random rows have not."""
+    model = keras.Sequential([keras.Input((16,)), layers.Dense(8, kernel_initializer="ones", name="total")])
+    rows = np.random.default_rng(1).normal(size=(60, 16)).astype("float32")
+    path = converted(model, rows - 0.8 * rows.mean(1, keepdims=True))
+    found = eagerdbg.compare(model, path, rows[:8])
+    assert layer_named(found) == "total" and "B is calibrated for" in found.notes[0]
+    found = eagerdbg.compare(model, path)
+    assert found.first is None and "/total, and clips values" in found.incomplete
+
+
+def test_a_fused_activation_is_not_taken_for_clipping():
+    rows = np.random.default_rng(1).normal(size=(60, 16)).astype("float32")
+    found = eagerdbg.compare(scaled(), converted(scaled(6.0), rows))
+    assert found.first is not None and not any("calibrated" in note for note in found.notes)
+
+
+@fails_on_keras_3_5("its export adds a number to the name of each layer")
+def test_a_layer_that_is_far_apart_is_pointed_out_where_rounding_hides_it_in_the_outputs():
+    rows = np.random.default_rng(1).normal(size=(60, 16)).astype("float32")
+    found = eagerdbg.compare(scaled(last=1e-3), converted(scaled(6.0, 1e-3), rows), rows[:8])
+    assert found.first is None and re.search("far apart after the layer (first|middle) ", str(found.notes))
+    assert len(eagerdbg.compare(scaled(last=1e-3), converted(scaled(last=1e-3), rows), rows[:8]).notes) == 1

@@ -13,7 +13,9 @@ def history_of(model: Any) -> Any:
 
 def wrapped_variable(variable: Any) -> Any:
     """Takes a variable of Keras 3. Gives TensorFlow's variable inside it."""
-    return getattr(variable, "value", None)
+    # Inside a layer of mixed precision, `value` is a copy in the other dtype.
+    inner = getattr(variable, "_value", None)
+    return getattr(variable, "value", None) if inner is None else inner
 
 
 def replica_copies(variable: Any) -> Any:

@@ -1,7 +1,7 @@
 """Finds where two models part, each of which has been recorded on the same inputs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 from eagerdbg.analysis.differences import flow, parting
@@ -20,6 +20,8 @@ class ModelRun:
     #: The ops that each give one input, and those that each take one output.
     inputs: Sequence[Node]
     outputs: Sequence[Node]
+    #: By its op's index and its slot, the least and the greatest number that a quantized value can hold.
+    spans: Mapping[tuple[int, int], tuple[float, float]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, trace: Trace, input_count: int, output_count: int) -> Self:
