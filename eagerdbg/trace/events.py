@@ -362,7 +362,7 @@ class ModeChooser(enum.StrEnum):
 
 
 class LayerMode(Event, kind="mode"):
-    """A dropout or a batch norm that is not frozen was called under a tape, or in training mode after it was trained."""
+    """An unfrozen dropout or batch norm was called under a tape, or in training mode after it was trained."""
 
     #: Tells layers of one name apart.
     layer: int
@@ -375,7 +375,7 @@ class LayerMode(Event, kind="mode"):
     stack: Sequence[Place]
     #: Whether it was in the step of Keras's `evaluate` or `predict`.
     is_in_validation: bool
-    #: Whether the tape then gave gradients to the weights around it; and to none outside its model.
+    #: Whether the tape then gave gradients to the weights around it; and to none outside the models in its mode.
     is_trained: bool = False
     is_whole: bool = False
 

@@ -76,3 +76,10 @@ def latents_from_numpy_in_a_step():
 
     sample()
     sample()
+
+
+@faulty("unbounded_loss")
+def student_pushed_away_from_its_teacher():
+    model = mlp(keras, 8, 3, last="softmax")
+    soft = tf.nn.softmax(X[:, :3])
+    train(model, lambda: -keras.losses.KLDivergence()(soft, model(X)), 8)  # here

@@ -161,3 +161,11 @@ def loss_through_a_numpy_function():
         return tf.reduce_mean(error**2)
 
     fit(net(layers.Dense(1)), loss, X, COLUMN)
+
+
+@faulty("weights_unchanged")
+def head_frozen_with_the_base():
+    model = mlp(keras, 8, 1)
+    model.trainable = False
+    model.compile("adam", "mse")
+    model.fit(X, COLUMN, 8, verbose=0)  # here

@@ -52,7 +52,7 @@ CHECKS: dict[ProblemKind, tuple[Check, *tuple[needs.Need, ...]]] = {
     ProblemKind.LOGITS_MISMATCH: (outputs.logits_mismatch, needs.a_loss),
     ProblemKind.LOSS_BROADCAST: (broadcasts.loss_broadcast, needs.a_loss),
     ProblemKind.NO_GRADIENT: (cut_gradients.no_gradient, cut_gradients.evidence),
-    ProblemKind.WEIGHTS_UNCHANGED: (still_weights.weights_unchanged, needs.a_loss, needs.all_steps),
+    ProblemKind.WEIGHTS_UNCHANGED: (still_weights.weights_unchanged, still_weights.evidence),
     ProblemKind.UNBOUNDED_LOSS: (signs.unbounded_loss, needs.a_loss, needs.steps(2)),
     ProblemKind.WRONG_MODE: (modes.wrong_mode, needs.a_loss, modes.evidence, needs.steps(2)),
     ProblemKind.INPUT_SHIFT: (shifts.input_shift, needs.a_loss, needs.all_steps, shifts.evidence),

@@ -9,11 +9,13 @@ from eagerdbg.analysis import values
 from eagerdbg.analysis.checks import baselines, learning_rates, loss_terms, training
 from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import problem
-from eagerdbg.analysis.checks.step_graph import unwrap
+from eagerdbg.analysis.checks.step_graph import StepGraph, unwrap, weight_of
 from eagerdbg.analysis.checks.training import Loss
+from eagerdbg.analysis.op_types import PRODUCTS
 from eagerdbg.analysis.values import magnitude, number
 from eagerdbg.trace.backward import LOOKUPS
 from eagerdbg.trace.problem import Problem
+from eagerdbg.trace.records import Op
 from eagerdbg.trace.trace import Trace
 
 FEWEST_STEPS = 10
@@ -100,9 +102,16 @@ def _is_stuck_at_chance(loss: Loss) -> bool:
     return is_level and is_clear and any(loss_terms.cross_entropies(loss.graphs[-1]))
 
 
-def _has_an_embedding(loss: Loss) -> bool:
-    """It starts out near zero, and each of its rows learns only in the steps that look it up."""
+def _feeds_a_head(graph: StepGraph, layer: Op) -> bool:
+    return any(op.type in PRODUCTS and graph.is_learned(op.outputs[0]) for op in graph.after(layer))
+
+
+def _starts_slowly(loss: Loss) -> bool:
+    """Each row of an embedding learns only when it is looked up, and a head cannot sharpen a frozen base."""
     graph = loss.graphs[-1]
+    layers = (op for op in graph.ops if op.type in PRODUCTS and weight_of(op))
+    if any(not graph.is_learned(op.outputs[0]) and _feeds_a_head(graph, op) for op in layers):
+        return True
     tables = (op.inputs[0] for op in graph.ops if op.type in LOOKUPS)
     return any(graph.is_learned(table) and values.variable_of(unwrap(table)) for table in tables)
 
@@ -133,7 +142,7 @@ def _verdict(loss: Loss, rate: float) -> tuple[str, str] | None:
     fix = "check that the labels belong to the inputs, try another learning rate, or give the model more power"
     can_tell = steps >= _STEPS_TO_BE_FLAT or (pace < _SLOW and not loss.is_later_phase) or min(curve) == max(curve)
     can_tell |= steps >= _STEPS_OF_NO_FALL and trend.fall <= trend.noise
-    if pace >= _SLOW and steps < _LONG_RUN and _has_an_embedding(loss):
+    if pace >= _SLOW and steps < _LONG_RUN and _starts_slowly(loss):
         return None
     if can_tell and trend.is_flat(steps) and not trend.fell_at_once():
         return "", fix

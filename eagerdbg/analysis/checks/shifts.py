@@ -33,6 +33,7 @@ class _Batches:
         self.sizes = [math.prod(tensor.shape or ()) for tensor in tensors]
         self.low = min(map(values.lowest, tensors))
         self.high = max(map(values.highest, tensors))
+        self.are_images = len(tensors[0].shape or ()) >= 4 and 1 not in (tensors[0].shape or ())[1:3]
         self.width = self.high - self.low
         self.mean = statistics.fmean(self.means, self.sizes)
 
@@ -41,11 +42,14 @@ class _Batches:
 
     @property
     def fills_0_to_1(self) -> bool:
-        return 0 <= self.low < 0.2 and 0.7 < self.high < 1.001
+        """Pictures need not fill it, as they do not drift as a series does."""
+        return 0 <= self.low <= self.high < 1.001 and (self.are_images or (self.low < 0.2 and self.high > 0.7))
 
     @property
     def is_centred(self) -> bool:
         """As values from -1 to 1 are, and standardized ones."""
+        if self.are_images:
+            return self.low < -0.2
         is_signed = -1.001 < self.low < -0.6 and 0.4 < self.high < 1.001
         return is_signed or (self.low < -0.4 and self.high > 1 and abs(self.mean) < self.width / 10)
 
@@ -100,7 +104,8 @@ def _is_made_up(trace: Trace, place: Place, first: Tensor, batches: _Batches) ->
         return False
     if is_standard and _calls_behind(statement, 1) & _DRAWS:
         return True
-    return bool(_calls_behind(statement, _ASSIGNMENTS_TO_GRID) & _GRIDS)
+    called = _calls_behind(statement, _ASSIGNMENTS_TO_GRID)
+    return bool(called & _GRIDS) and not called & _DRAWS
 
 
 def _varied(feed: Feed, start: int = 0) -> list[Tensor]:

@@ -94,6 +94,12 @@ def _is_of_probability(graph: StepGraph, log: Op) -> bool:
     return any(op.type in ("Sigmoid", "Softmax") for op in walk(_learned_makers(graph, log), earlier, limit=12))
 
 
+def _ratio_to_learned(graph: StepGraph, log: Op) -> Op | None:
+    """The quotient in `log(target / guess)`."""
+    op = made_by(log.inputs[0])
+    return op if op and op.type in _QUOTIENTS and not graph.is_learned(op.inputs[0]) else None
+
+
 def _wrong_terms(graph: StepGraph) -> Iterator[tuple[_Term, str]]:
     """Each with what it is."""
     entropies = {entropy.last.index: entropy for entropy in loss_terms.cross_entropies(graph)}
@@ -106,6 +112,9 @@ def _wrong_terms(graph: StepGraph) -> Iterator[tuple[_Term, str]]:
         if op.index in entropies:
             if term.is_negated:
                 yield term, "a cross-entropy is subtracted"
+        elif op.type == "Log" and (ratio := _ratio_to_learned(graph, op)):
+            if term.is_negated and _is_of_probability(graph, ratio):
+                yield term, "a KL divergence is subtracted"
         elif op.type == "LogSoftmax" or (op.type == "Log" and _is_of_probability(graph, op)):
             if not term.is_negated:
                 yield term, "a log-probability is added"
@@ -133,7 +142,7 @@ def _runaway(trace: Trace, loss: Loss) -> Problem | None:
     others = {name for other in rivals for name in other.variables}
     for key, ops in runs.items():
         sizes = [abs(values.mean(op.outputs[0])) for op in ops]
-        has_grown = len(ops) == len(loss.graphs) and sizes[-1] > _GROWTH * sizes[0] and sizes[-1] > sizes[1]
+        has_grown = len(ops) == len(loss.graphs) and sizes[-1] > _GROWTH * sizes[0] and sizes[-1] >= sizes[1]
         if has_grown and not _has_an_adversary(loss.graphs[-1], ops[-1], others):
             message = (
                 f"{words[key]}, so the loss has no lower bound; that term went from {number(sizes[0])} "

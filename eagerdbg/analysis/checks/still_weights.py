@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from eagerdbg._tf import names
 from eagerdbg.analysis import values
-from eagerdbg.analysis.checks import learning_rates, places, statements, training
+from eagerdbg.analysis.checks import learning_rates, needs, places, statements, training
 from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import problem
 from eagerdbg.analysis.checks.step_graph import StepGraph
@@ -15,7 +15,7 @@ from eagerdbg.analysis.op_types import PRODUCTS
 from eagerdbg.analysis.stacks import ran_inside
 from eagerdbg.trace import lineage, query
 from eagerdbg.trace.backward import LOOKUPS, BackwardPass
-from eagerdbg.trace.events import Place, UnaskedWeights
+from eagerdbg.trace.events import NoGradients, Place, UnaskedWeights
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
@@ -170,7 +170,26 @@ def _built_in_each_step(trace: Trace) -> Iterator[Problem]:
             )
 
 
+def _idle_fit(trace: Trace) -> Op | None:
+    """An op of Keras's own training step, in a run that asks for no gradient."""
+    if training.losses(trace) or query.events(trace, NoGradients):
+        return None
+    ops = (trace.ops[indices[0]] for _, indices in query.by_site(trace) if len(indices) >= FEWEST_STEPS)
+    return next((op for op in ops if names.KERAS_STEP.is_in(op.stack) and not names.VALIDATION.is_in(op.stack)), None)
+
+
+def evidence(trace: Trace) -> str | None:
+    """As those in `needs`."""
+    return needs.all_ops(trace) or needs.all_steps(trace) or (None if _idle_fit(trace) else needs.a_loss(trace))
+
+
 def weights_unchanged(trace: Trace) -> Iterator[Problem]:
+    if op := _idle_fit(trace):
+        outside = itertools.takewhile(lambda frame: not names.KERAS_STEP.has(frame), op.stack)
+        place = places.users_line(op)
+        place = next((frame[:2] for frame in reversed(list(outside)) if frame[:2] in places.users_lines(op)), place)
+        fix = "freeze only the base, or set trainable=True before compiling"
+        yield problem(ProblemKind.WEIGHTS_UNCHANGED, "likely", place, "the model has no trainable weights", fix)
     yield from _built_in_each_step(trace)
     for loss in training.losses(trace):
         if len(loss.curve) >= FEWEST_STEPS:

@@ -154,12 +154,15 @@ class _Modes:
     def _note_pass(self, sources: Sequence[TfTensor], found: Sequence[TfTensor]) -> None:
         reached = (source for source, gradient in zip(sources, found, strict=True) if gradient is not None)
         trained = {tensors.id_of(source) for source in reached if tensors.variable_name(source)}
+        in_mode: dict[bool, set[int]] = {False: set(), True: set()}
+        for call in self._thread.taped:
+            in_mode[call.event.is_training] |= call.outermost
         for call in self._thread.taped if trained else ():
             if call.near and not call.near & trained:
                 continue
             if call.event.is_training:
                 self._trained.add(call.event.layer)
-            self._tell(replace(call.event, is_trained=True, is_whole=trained <= call.outermost))
+            self._tell(replace(call.event, is_trained=True, is_whole=trained <= in_mode[call.event.is_training]))
 
     def backward_pass(
         self, run: Callable[[], Sequence[TfTensor]], targets: Sequence[TfTensor], sources: Sequence[TfTensor]
