@@ -30,6 +30,7 @@ from eagerdbg.data_mode.pipeline.stage import Stage, stage_of
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.trace import loader
+from eagerdbg.trace.check_report import Fault
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Element
 from eagerdbg.trace.trace import Trace
@@ -119,12 +120,16 @@ class Pipelines:
                     yield debug
 
     def _stages(self, lasts: list[DebugDataset]) -> BuiltStages:
+        """What a walk of the first would have learned while they were built."""
         problems = Problems()
         stages = BuiltStages(problems, NonFinite(problems))
         stages.written_by_user = self._written_by_user
         for debug in itertools.chain.from_iterable(last.walk() for last in lasts):
             if debug.stage is not None and debug in self._built:
                 stages.datasets[debug.stage] = self._built[debug]
+        for debug in lasts[0].walk():
+            if any(function.graph_function is None for function in debug.functions):
+                problems.issue(Fault.DEBUG_ONLY, debug.label, "cannot be traced, so it would fail with debug mode off")
         return stages
 
     def _walk(

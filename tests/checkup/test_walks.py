@@ -108,6 +108,12 @@ def test_a_cache_after_chance_matters_only_to_training(trains):
     assert kinds(walked(script)) == (expected if trains else [])
 
 
+def test_a_function_that_works_only_in_debug_mode_is_named():
+    with pytest.warns(eagerdbg.UntraceableWarning):
+        result = walked(lambda: list(Dataset.range(4).map(lambda n: n.numpy() + 1)))
+    assert kinds(result) == [("debug_only", "certain")]
+
+
 def test_a_generator_that_is_used_up_is_no_problem():
     numbers = iter(range(4))
     spec = tf.TensorSpec([], tf.int32)

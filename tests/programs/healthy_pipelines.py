@@ -238,6 +238,7 @@ def cycle_of_two_unpaired_domains():
     domains = [Dataset.from_tensor_slices(samples.table(24, 4, seed) + seed).shuffle(24).batch(8) for seed in (1, 2)]
     maker, judge = mlp(keras, 4), mlp(keras, 8, 1)
     optimizers = [keras.optimizers.Adam(2e-3) for _ in range(2)]
+    next(iter(Dataset.zip(*domains)))
     for horse, zebra in Dataset.zip(*domains).repeat(6):
         with tf.GradientTape(persistent=True) as tape:
             fake = judge(maker(horse))

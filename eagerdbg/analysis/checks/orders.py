@@ -136,13 +136,15 @@ def zip_out_of_step(trace: Trace) -> Iterator[Problem]:
 
 
 def zips_in_readings(trace: Trace, every: Iterable[Reading]) -> Iterator[Problem]:
+    losses = training.losses(trace)
+    has_adversaries = bool(losses) and all(loss.takes_turns for loss in losses)
     for reading in every:
         found = reading.last.having("zip")
         if len(found) != 1 or any(len(side.roots) != 1 for side in found[0].inputs):
             continue
         # Adversaries learn from two domains that have no pairs.
         are_alike = len({side.built.spec for side in found[0].inputs}) == 1
-        if not (are_alike and reading.trains and all(loss.takes_turns for loss in training.losses(trace))):
+        if not (are_alike and has_adversaries):
             yield from _apart(reading, found[0])
 
 
