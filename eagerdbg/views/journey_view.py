@@ -187,10 +187,10 @@ def picture_files(journey: Journey) -> Iterator[tuple[tuple[int, int], str, byte
                 yield (number, at), "-".join([f"{number + 1:02}", *words, *suffix]) + ".png", picture.png
 
 
-def as_html(journey: Journey, with_title: bool = True) -> str:
+def as_html(journey: Journey, in_report: bool = False) -> str:
     """It has its own styles, so that a notebook and a report can both hold it."""
     rows = []
     for row in _rows(journey, {}):
         drawn = [(part.name, picture_of(part, _PICTURE_SIZE)) for part in row.drawn]
         rows.append((row, [(name, picture) for name, picture in drawn if picture]))
-    return html.render("journey.html", title=with_title and _title(journey), rows=rows, notes=_notes(journey))
+    return html.render("journey.html", in_report=in_report, title=_title(journey), rows=rows, notes=_notes(journey))

@@ -65,7 +65,7 @@ def render(trace: Trace, tensor: str | None, with_values: bool) -> Report:
         excerpt=listings.excerpt(trace, finding.file, finding.line),
         path=answer.path(finding, table.kept),
         journey=journey,
-        journey_html=journey and journey_view.as_html(journey, with_title=False),
+        journey_html=journey and journey_view.as_html(journey, in_report=True),
         history=whole and charts.charts(whole, with_values),
         health=health,
         step_after_training=about.step_after_training,
