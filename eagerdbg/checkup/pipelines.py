@@ -157,7 +157,7 @@ class Pipelines:
             text = f"{_name(debug)} gave {count}{' in one pass' if report.one_pass else ''}"
             self._notes.append(text + walked_problems.remark(report))
         elif has_an_end:
-            self._gave_up(f"{_name(debug)} was not read to its end, but only for {count}")
+            self._gave_up(f"{_name(debug)} was not read to its end, but only for {count}; --read-all does that")
         else:
             self._notes.append(f"{_name(debug)} may have no end, and was read for {count}")
         return list(walked_problems.real_ones(debug, report, census, recorded))

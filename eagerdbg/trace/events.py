@@ -65,8 +65,6 @@ class Run(Event, kind="run"):
     diagnosable: bool = False
     #: The same for `IndexOutOfRange`.
     checks_indices: bool = False
-    #: The same for `RaceRemoved`.
-    notes_races: bool = False
     #: The same for `AugmentedApart`.
     tries_pairs: bool = False
     #: The same for `LayerMode`.
@@ -154,7 +152,6 @@ class RaceRemoved(Event, kind="race"):
     place: Place
     #: Of a race for random numbers: the op that draws, and whether the program has set a seed.
     op_type: str | None = None
-    is_seeded: bool = False
 
     def describe(self) -> str:
         """What the stage does, to follow its name."""

@@ -33,10 +33,6 @@ def set_global_seed(seed: int, patches: Patches) -> None:
     patches.on_undo(restore)
 
 
-def has_global_seed() -> bool:
-    return context.global_seed() is not None
-
-
 def are_ops_deterministic() -> bool:
     """Whether the program has called `enable_op_determinism`, after which tf.data lets no calls race."""
     return bool(config.is_op_determinism_enabled())

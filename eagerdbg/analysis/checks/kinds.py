@@ -35,7 +35,6 @@ class ProblemKind(enum.StrEnum):
     AUGMENTED_APART = enum.auto()
     ORDER_CHANGES = enum.auto()
     FROZEN_SHUFFLE = enum.auto()
-    PARALLEL_RANDOM = enum.auto()
     ENDLESS_CACHE = enum.auto()
     RAN_OUT_OF_DATA = enum.auto()
     STARVED = enum.auto()

@@ -35,8 +35,7 @@ def random_race(debug: DebugDataset) -> RaceRemoved | None:
     users = [function for function in debug.functions if function.users is not None]
     if not users or (op_type := _shared_generator(stage)) is None:
         return None
-    is_seeded = seeds.has_global_seed() or any(function.facts and function.facts.seeded_op for function in users)
-    return RaceRemoved(RaceKind.RANDOM, debug.label.name, debug.label.place, op_type, is_seeded)
+    return RaceRemoved(RaceKind.RANDOM, debug.label.name, debug.label.place, op_type)
 
 
 def _order_race(debug: DebugDataset, is_unordered_by_default: bool) -> RaceRemoved | None:

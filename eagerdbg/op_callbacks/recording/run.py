@@ -81,7 +81,6 @@ def new_writer(folder: Path, settings: Settings, worker: str | None = None, guar
         "eagerdbg": __version__,
         "diagnosable": not guarded,
         "checks_indices": not guarded,
-        "notes_races": not guarded,
         "tries_pairs": not guarded,
         "notes_modes": not guarded,
         "guarded": guarded,

@@ -111,10 +111,6 @@ PROBLEMS: dict[str, tuple[str, str]] = {
         "every epoch has the same order in spite of a shuffle",
         "shuffle after any cache, and let it reshuffle in each iteration",
     ),
-    ProblemKind.PARALLEL_RANDOM: (
-        "parallel calls draw random numbers from shared state, so runs differ even with a seed",
-        "use stateless random ops with a seed per element",
-    ),
     ProblemKind.ENDLESS_CACHE: ("the input of a cache never ends", "cache before repeating"),
     ProblemKind.RAN_OUT_OF_DATA: ("the dataset ended before all steps had run", "repeat it, or ask for fewer steps"),
     ProblemKind.STARVED: ("a filter passes no element of a repeated input", "check the filter's condition"),

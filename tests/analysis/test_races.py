@@ -38,33 +38,26 @@ def in_any_order(dataset):
     return dataset.with_options(options).batch(2)
 
 
-def races_and_problems(build, seed=0):
-    tf.random.set_seed(seed)
+def races_of(build):
+    """A race is no problem for `diagnose`, as most programs mean it."""
+    tf.random.set_seed(0)
     dataset = build()
     trace = eagerdbg.load(recorded(lambda: [*dataset, *dataset]).path)
-    diagnosis = eagerdbg.diagnose(trace)
-    assert "parallel_random" in diagnosis.checked
-    return overview.removed_races(trace), diagnosis.problems
+    assert not eagerdbg.diagnose(trace).problems
+    return overview.removed_races(trace)
 
 
 def test_a_race_for_random_numbers_is_told_once_with_its_stage_and_line():
-    (race,), (problem,) = races_and_problems(lambda: Dataset.range(4).map(noise, tf.data.AUTOTUNE).batch(2))
+    (race,) = races_of(lambda: Dataset.range(4).map(noise, tf.data.AUTOTUNE).batch(2))
     line = this_line() - 1
     assert race.startswith(f"map(noise) at {__file__}:{line} draws random numbers from shared state (RandomUniform)")
-    assert (problem.kind, problem.stage, problem.line) == ("parallel_random", "map(noise)", line)
 
 
 @pytest.mark.parametrize(
     "build", [from_a_generator, from_keras, lambda: Dataset.range(3).flat_map(lambda n: Dataset.range(2).map(noise, 2))]
 )
 def test_any_shared_generator_counts(build):
-    races, problems = races_and_problems(build)
-    assert (len(races), [problem.kind for problem in problems]) == (1, ["parallel_random"])
-
-
-def test_without_a_seed_it_is_no_problem():
-    races, problems = races_and_problems(lambda: Dataset.range(4).map(noise, 2), seed=None)
-    assert (len(races), problems) == (1, ())
+    assert len(races_of(build)) == 1
 
 
 @pytest.mark.parametrize(
@@ -75,9 +68,9 @@ def test_without_a_seed_it_is_no_problem():
         lambda: in_any_order(Dataset.range(4).map(tf.abs, 2)),
     ],
 )
-def test_an_order_that_is_given_up_is_a_race_and_no_problem(build):
-    (race,), problems = races_and_problems(build)
-    assert "order changes from run to run" in race and not problems
+def test_an_order_that_is_given_up_is_a_race(build):
+    (race,) = races_of(build)
+    assert "order changes from run to run" in race
 
 
 @pytest.mark.parametrize(
@@ -91,4 +84,14 @@ def test_an_order_that_is_given_up_is_a_race_and_no_problem(build):
     ],
 )
 def test_a_pipeline_that_repeats_has_no_race(build):
-    assert races_and_problems(build) == ([], ())
+    assert races_of(build) == []
+
+
+@pytest.mark.parametrize(("calls", "is_known"), [(None, True), (2, False)])
+def test_diff_does_not_call_two_runs_the_same_where_only_their_recordings_are(calls, is_known):
+    def run():
+        tf.random.set_seed(0)
+        return recorded(lambda: list(Dataset.range(4).map(noise, calls))).path
+
+    found = eagerdbg.diff(run(), run())
+    assert (found.first, found.incomplete is None) == (None, is_known)
