@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from eagerdbg._tf.keras import attributes
 from eagerdbg._tf.ops import pause
 
 
@@ -37,6 +38,13 @@ def validation_batches(model: Any) -> int | None:
 def layers_of(model: Any) -> list[Any]:
     """The model itself, and the layers in it at any depth."""
     return list(model._flatten_layers())
+
+
+def handles_of(weights: Any) -> list[Any]:
+    """Inside a layer's call, the `value` of a variable of Keras 3 may run a cast. A lookup table is a weight too."""
+    inner = (weight if isinstance(weight, tf.Variable) else getattr(weight, "_value", None) for weight in weights)
+    variables = (variable for variable in inner if isinstance(variable, tf.Variable))
+    return [copy.handle for variable in variables for copy in attributes.replica_copies(variable)]
 
 
 def input_structure(model: Any) -> Any:

@@ -131,7 +131,7 @@ def _explain(trace: Trace, loss: Loss, positions: list[int], is_alone: bool) -> 
     is_all = len(positions) == len(sources)
     found = _find_break(trace, loss.graphs[0], positions)
     message = f"{_listed(loss, positions)}: {found or 'no taped op leads from there to the loss'}"
-    is_certain = is_all and is_alone
+    is_certain = is_all and (is_alone or bool(found and found.kind is _BreakKind.ASSIGNED))
     fix = _INSIDE_THE_TAPE if is_all else f"{_INSIDE_THE_TAPE}, or leave them out of training"
     if found is None:
         place = loss.place

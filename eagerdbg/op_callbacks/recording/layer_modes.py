@@ -17,7 +17,7 @@ import tensorflow as tf
 from eagerdbg._python import frames, imports
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import names
-from eagerdbg._tf.keras import modes
+from eagerdbg._tf.keras import models, modes
 from eagerdbg._tf.keras.modes import LayerCall
 from eagerdbg._tf.ops import gradients, pause, source_maps, tensors
 from eagerdbg._tf.types import TfTensor
@@ -42,7 +42,7 @@ class _Call:
 
 
 def _weights(layer: Layer) -> frozenset[int]:
-    return frozenset(tensors.id_of(handle) for weight in layer.weights for handle in variables.handles_of(weight))
+    return frozenset(map(tensors.id_of, models.handles_of(layer.weights)))
 
 
 def _has_statistics(layer: Layer) -> bool:
@@ -50,7 +50,7 @@ def _has_statistics(layer: Layer) -> bool:
     if not modes.is_batch_norm(layer):
         return False
     with pause.paused(), tf.init_scope():
-        values = map(variables.read, variables.handles_of(layer.moving_mean))
+        values = map(variables.read, models.handles_of([layer.moving_mean]))
         return any(value is not None and np.any(value) for value in values)
 
 

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Sequence
 
 from eagerdbg._python.patches import Patches
+from eagerdbg._tf.keras import models
 from eagerdbg._tf.ops import gradients, pause, tensors
 from eagerdbg._tf.types import TfTensor, Variable
 from eagerdbg.op_callbacks import stream
 from eagerdbg.op_callbacks.recording import layer_lines
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.trace import events
-from eagerdbg.training import variables
 
 _LISTS_NOTED = 32
 
 
 def _frozen() -> set[int]:
     """Freezing a layer leaves TensorFlow's variables trainable."""
-    weights = [weight for layer in layer_lines.living() for weight in layer.non_trainable_weights]
-    return {tensors.id_of(handle) for weight in weights for handle in variables.handles_of(weight)}
+    weights = [weight for layer in layer_lines.living() if layer.built for weight in layer.non_trainable_weights]
+    return set(map(tensors.id_of, models.handles_of(weights)))
 
 
 def install(recorder: Recorder, patches: Patches) -> None:

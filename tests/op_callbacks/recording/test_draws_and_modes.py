@@ -53,3 +53,20 @@ def test_a_watched_layer_still_gets_its_mode(library):
         assert "training" in inspect.getfullargspec(model.layers[0].call).args
         assert np.allclose(model(X), X, atol=1e-3)
         assert np.allclose(np.mean(model(X, training=True), 0), 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])
+def test_modes_are_noted_in_mixed_precision_beside_a_table_and_an_unbuilt_model(library):
+    def train():
+        others = library.Sequential([library.layers.Dense(1)]), library.layers.IntegerLookup(vocabulary=[1])
+        half = {"dtype": "mixed_float16"}
+        model = library.Sequential([library.layers.Dense(2, **half), library.layers.Dropout(0.5, **half)])
+        with tf.GradientTape() as tape:
+            result = model(X)
+        tape.gradient(result, model.trainable_weights[:1])
+        return others
+
+    trace = recorded(train)
+    assert query.events(trace, events.Notice) == []
+    assert [(call.is_training, call.is_trained) for call in query.events(trace, events.LayerMode)] == [(False, True)]
+    assert [len(event.variables) for event in query.events(trace, events.UnaskedWeights)] == [1]
