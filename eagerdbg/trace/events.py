@@ -372,6 +372,8 @@ class LayerMode(Event, kind="mode"):
     stack: Sequence[Place]
     #: Whether it was in the step of Keras's `evaluate` or `predict`.
     is_in_validation: bool
+    #: The user's line that calls this very layer, if one does, and it is no batch norm that has statistics.
+    called_at: Place | None = None
     #: Whether the tape then gave gradients to the weights around it; and to none outside the models in its mode.
     is_trained: bool = False
     is_whole: bool = False

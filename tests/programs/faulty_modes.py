@@ -109,3 +109,34 @@ def own_validation_step_in_training_mode():
 
     model = Net([old.Dense(8), old.Dropout(0.2), old.Dense(1)])
     fit(model, "mse", X[:24], COLUMN[:24], "sgd", validation_data=(X[24:], COLUMN[24:]))
+
+
+@faulty("wrong_mode")
+def dropout_that_is_always_off():
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.hidden, self.drop, self.last = layers.Dense(8), layers.Dropout(0.2), layers.Dense(1)
+
+        def call(self, x):
+            hidden = self.hidden(x)
+            hidden = self.drop(hidden, training=False)  # here
+            return self.last(hidden)
+
+    model = Net()
+    train(model, lambda: mse(model(X), COLUMN))
+
+
+@faulty("wrong_mode")
+def both_halves_in_inference_mode():
+    encoder, decoder = (net(layers.Dense(4), layers.BatchNormalization()) for _ in range(2))
+    both = keras.Sequential([encoder, decoder])
+    train(both, lambda: mse(decoder(encoder(X, training=False), training=False), X))  # here
+
+
+@faulty("wrong_mode")
+def functional_dropout_that_is_always_on():
+    given = tf_keras.Input((4,))
+    hidden = old.Dropout(0.2)(old.Dense(8)(given), training=True)  # here
+    model = tf_keras.Model(given, old.Dense(1)(hidden))
+    fit(model, "mse", X, COLUMN, "sgd", validation_split=0.25)

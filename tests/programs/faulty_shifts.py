@@ -105,3 +105,37 @@ def tanh_behind_wide_first_weights():
 def last_sigmoid_behind_a_large_bias():
     last = layers.Dense(1, "sigmoid", bias_initializer=keras.initializers.Constant(9))  # here
     fit(net(layers.Dense(8, "relu"), last), "mse", X, np.float32(COLUMN > 0), keras.optimizers.Adam())
+
+
+@faulty("input_scale")
+def scaled_twice_in_numpy_for_a_frozen_base():
+    base = net(layers.Conv2D(4, 2), layers.BatchNormalization(), layers.Flatten(), shape=(4, 4, 1))
+    base.trainable = False
+    fit(net(base, layers.Dense(1, "sigmoid"), shape=(4, 4, 1)), "binary_crossentropy", PIXELS / 255 / 255, BRIGHT)
+
+
+@faulty("input_shift")
+def traced_validation_step_on_standardized_pictures():
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.inner = looks()
+
+        def call(self, x):
+            return self.inner(x)
+
+    model = Net()
+    faint = PIXELS / 1000 + 0.4
+    train(model, lambda x, y: mse(model(x), y), [(faint[at::4], BRIGHT[at::4]) for at in range(3)])
+    validate = tf.function(model)
+    validate((faint[3::4] - faint.mean()) / faint.std())  # here
+
+
+@faulty("target_range")
+def sigmoid_generator_joined_with_signed_reals():
+    generator = net(layers.Dense(16, "sigmoid"), layers.Reshape((4, 4, 1)))  # here
+    critic = looks()
+    for _ in range(3):
+        joined = tf.concat([generator(X), PIXELS / 127.5 - 1], 0)
+        train(critic, lambda: mse(critic(joined), np.float32(np.arange(64)[:, None] > 31)), 1)
+        train(generator, lambda: mse(critic(generator(X)), 1.0), 1)

@@ -69,6 +69,17 @@ def notes(trace: Trace, passes: list[BackwardPass]) -> Iterator[Note]:
             yield Note(NoteKind.DEAD_RELU, subject, message, file, line)
 
 
+def _is_stuck_at_an_end(loss: Loss, op: Op, shares: list[float]) -> bool:
+    """Units also saturate as a model grows sure of what it has learned, in this run or before it."""
+    is_hidden = loss.graphs[-1].is_hidden(op)
+    if is_hidden and shares[-1] >= _SATURATED and (shares[0] >= _SATURATED or not baselines.has_learned(loss)):
+        return True
+    if min(shares) < _SATURATED_FROM_THE_START or loss.is_later_phase:
+        return False
+    skill = baselines.share(loss.graphs[:1])
+    return skill >= 1 or (is_hidden and math.isnan(skill))
+
+
 def saturated(trace: Trace) -> Iterator[Problem]:
     shares: dict[int, list[float]] = collections.defaultdict(list)
     for process in query.processes(trace):
@@ -79,16 +90,7 @@ def saturated(trace: Trace) -> Iterator[Problem]:
         op = runs[-1]
         seen_at_site = shares[id(query.site_of(trace, op.index))] or [0]
         share = seen_at_site[-1]
-        from_the_start = min(seen_at_site) >= _SATURATED_FROM_THE_START
-        if not (from_the_start or (share >= _SATURATED and loss.graphs[-1].is_hidden(op))):
-            continue
-        # A model that has been trained before is sure from the start.
-        is_hidden = loss.graphs[-1].is_hidden(op)
-        if (share < _SATURATED or not is_hidden) and (loss.is_later_phase or baselines.share(loss.graphs[:1]) < 1):
-            continue
-        # Units also saturate as a model grows sure of what it has learned.
-        is_earned = not from_the_start and baselines.has_learned(loss)
-        if not is_earned and math.prod(op.outputs[0].shape or ()) >= _FEWEST_VALUES:
+        if _is_stuck_at_an_end(loss, op, seen_at_site) and math.prod(op.outputs[0].shape or ()) >= _FEWEST_VALUES:
             message = (
                 f"{math.floor(100 * share)}% of the outputs of {op.name} are at an end of its range, where it is flat"
             )

@@ -60,7 +60,8 @@ SYMPTOMS: dict[ProblemKind, frozenset[ProblemKind]] = {
     ProblemKind.WEIGHTS_UNCHANGED: _STUCK,
     ProblemKind.UNBOUNDED_LOSS: _BLOWN_UP | {ProblemKind.LOSS_SPIKE},
     ProblemKind.UPDATES_SKIPPED: _STUCK | {ProblemKind.EXPLODING, ProblemKind.WEIGHTS_UNCHANGED},
-    ProblemKind.OVERFLOW: _STUCK | {ProblemKind.UPDATES_SKIPPED, ProblemKind.INPUT_SCALE},
+    ProblemKind.OVERFLOW: _STUCK
+    | {ProblemKind.UPDATES_SKIPPED, ProblemKind.INPUT_SCALE, ProblemKind.WEIGHTS_UNCHANGED},
     ProblemKind.INPUT_SCALE: _BLOWN_UP | {ProblemKind.LOSS_SPIKE},
     ProblemKind.LOSS_SPIKE: _BLOWN_UP,
     ProblemKind.DIVERGING: _BLOWN_UP - {ProblemKind.DIVERGING},

@@ -67,13 +67,9 @@ def _before_batch_norm(tensor: Tensor) -> Tensor:
     last = maker(tensor)
     if last is None or not _is_in_batch_norm(last):
         return tensor
-    inside = list(walk([last], lambda op: filter(_is_in_batch_norm, makers(op))))
-    first = min((op for op in inside if op.inputs and op.inputs[0].shape == last.outputs[0].shape), key=_index)
-    return first.inputs[0]
-
-
-def _index(op: Op) -> int:
-    return op.index
+    inside = walk([last], lambda op: filter(_is_in_batch_norm, makers(op)))
+    whole = [op for op in inside if op.inputs and op.inputs[0].shape == last.outputs[0].shape]
+    return min(whole, key=lambda op: op.index, default=last).inputs[0]
 
 
 def _input_of(op: Op) -> Tensor | None:
@@ -96,8 +92,8 @@ def feeds(trace: Trace) -> list[Feed]:
             weight = unwrap(weight_of(op) or op.inputs[0])
             runs[(values.variable_of(weight), weight.shape), _caller(op)] += indices.tolist()
     found = []
-    for (weights, caller), indices in runs.items():
-        ops = (trace.ops[index] for index in sorted(indices)[:: 1 + len(indices) // _BATCHES_READ])
+    for (weights, caller), every in runs.items():
+        ops = (trace.ops[index] for index in sorted(every)[:: 1 + len(every) // _BATCHES_READ])
         batches = [(op, given) for op in ops if (given := _input_of(op))]
         found.append(Feed(weights, caller[0], caller in trained, batches))
     return found

@@ -43,11 +43,15 @@ def _is_kept_still(trace: Trace, call: LayerMode) -> bool:
 def _never_in_training_mode(trace: Trace, calls: list[LayerMode]) -> Iterator[Problem]:
     right = {call.layer for call in calls if call.is_trained and call.is_training}
     for call in calls:
-        if call.is_trained and call.layer not in right and not _is_kept_still(trace, call):
+        if not call.is_trained or call.layer in right:
+            continue
+        direct = statements.at(trace, call.called_at) if call.called_at else None
+        fixed_at = call.called_at if direct and direct.says("training", False) else None
+        if fixed_at or not _is_kept_still(trace, call):
             effect = "never learns the statistics of its inputs" if call.is_batch_norm else "drops nothing"
             message = f"{call.name} is in inference mode while it is trained, so it {effect}"
             fix = "call the model with training=True, and let each `call` take `training` and hand it on"
-            yield problem(ProblemKind.WRONG_MODE, "likely", call.place, message, fix)
+            yield problem(ProblemKind.WRONG_MODE, "likely", fixed_at or call.place, message, fix)
 
 
 def _has_run(call: LayerMode, ops: Iterable[Op]) -> bool:

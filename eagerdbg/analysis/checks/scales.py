@@ -85,7 +85,7 @@ def _last_in_pipeline(trace: Trace, op: Op, size: float) -> Op | None:
 def _inputs(trace: Trace, loss: Loss, runs: list[Op]) -> Problem | None:
     graph = loss.graphs[-1]
     weight = _weight_in(runs[-1])
-    if weight is None or not graph.is_learned(weight):
+    if weight is None:
         return None
     given = list(filter(None, map(_data_in, loss.graphs, runs)))
     if len(given) < len(runs):
@@ -98,7 +98,11 @@ def _inputs(trace: Trace, loss: Loss, runs: list[Op]) -> Problem | None:
     # Scaled twice to -1..1, they are all but -1.
     is_flat = all(0 < baselines.spread(tensor) < _SMALL and math.prod(tensor.shape or ()) > 1 for tensor in given)
     is_small = is_data and is_whole and (max(sizes) < _SMALL or (is_flat and max(sizes) < 1 + _SMALL))
-    if not (is_large or is_small) or _is_normalized_next(graph, runs[-1]):
+    if graph.is_learned(weight):
+        if not (is_large or is_small) or _is_normalized_next(graph, runs[-1]):
+            return None
+    # A frozen base may have been trained on large values, and its norms do not adapt to small ones.
+    elif not (is_small and model_inputs.is_data(given[0])):
         return None
     at = next(at for at, size in enumerate(sizes) if is_small or size > _LARGE)
     op = runs[at]

@@ -128,7 +128,7 @@ def _has_an_adversary(graph: StepGraph, term: Op, others: set[str]) -> bool:
 
 
 def _runaway(trace: Trace, loss: Loss) -> Problem | None:
-    runs: dict[tuple[object, ...], list[Op]] = {}
+    runs: dict[tuple[tuple[object, ...], tuple[float, ...]], list[Op]] = {}
     words = {}
     for graph in loss.graphs:
         wrong = list(_wrong_terms(graph))

@@ -186,8 +186,8 @@ def evidence(trace: Trace) -> str | None:
 def weights_unchanged(trace: Trace) -> Iterator[Problem]:
     if op := _idle_fit(trace):
         outside = itertools.takewhile(lambda frame: not names.KERAS_STEP.has(frame), op.stack)
-        place = places.users_line(op)
-        place = next((frame[:2] for frame in reversed(list(outside)) if frame[:2] in places.users_lines(op)), place)
+        callers = {frame[:2] for frame in outside}
+        place = next((line for line in places.users_lines(op) if line in callers), places.users_line(op))
         fix = "freeze only the base, or set trainable=True before compiling"
         yield problem(ProblemKind.WEIGHTS_UNCHANGED, "likely", place, "the model has no trainable weights", fix)
     yield from _built_in_each_step(trace)

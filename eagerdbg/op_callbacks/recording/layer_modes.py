@@ -107,11 +107,13 @@ class _Modes:
             callers = itertools.takewhile(lambda frame: not names.KERAS_STEP.has(frame), written[outermost:])
             if not any(frames.owner_of(frame.file) is frames.Owner.USER for frame in callers):
                 place = next(filter(None, reversed(lines[:outermost])), None) or layer_lines.line_of(layer)
-        if chooser is ModeChooser.LAYER and not is_training and _has_statistics(layer):
-            chooser = ModeChooser.PART
+        called_at = next(filter(None, lines[calls[0].depth : calls[1].depth if calls[1:] else None]), None)
+        if not is_training and _has_statistics(layer):
+            called_at = None
+            chooser = ModeChooser.PART if chooser is ModeChooser.LAYER else chooser
         event = LayerMode(
             number, layer.name, modes.is_batch_norm(layer), is_training, chooser, place or ("<unknown>", 0),
-            tuple(filter(None, lines)), names.VALIDATION.is_in(written),
+            tuple(filter(None, lines)), names.VALIDATION.is_in(written), called_at,
         )  # fmt: skip
         weights = [_weights(call.layer) for call in calls]
         return _Call(event, next(filter(None, weights), frozenset()), weights[-1])
