@@ -26,6 +26,8 @@ LAYER_STATISTIC = re.compile(r"(moving|running)_(mean|var|std)\w*$")
 SLICE_SCOPE = "strided_slice"
 #: The two layers inside an attention layer whose results are compared.
 QUERY_OR_KEY = re.compile(r"/(query|key)$")
+#: A batch, layer or group norm that was given no name.
+NORM_SCOPE = re.compile(r"_normalization(_\d+)?$")
 #: The start of the scope of a gradient's nodes in a graph.
 GRADIENT_SCOPE = "gradient"
 

@@ -46,7 +46,7 @@ IMPORTED = Feature(
     eager.polymorphic_function.polymorphic_function.Function._clone saved_model.save_context.save_context
     data.experimental.ops.shuffle_ops._ShuffleAndRepeatDataset data.ops.cache_op.CacheDataset data.ops.shuffle_op
     eager.context.Context._handle eager.context.Context.ensure_uninitialized
-    framework.kernels.get_registered_kernels_for_op
+    framework.kernels.get_registered_kernels_for_op util.tf_stack
     """,
 )
 OP_STREAM = Feature(

@@ -128,6 +128,7 @@ def test_a_fit_has_the_variables_and_attributes_that_we_know(library):
 
     (model,) = models
     norm, dense = attributes.inner_layers(model)
+    assert names.NORM_SCOPE.search(norm.name) and not names.NORM_SCOPE.search(dense.name)
     assert isinstance(attributes.history_of(model), library.callbacks.History)
     if library is keras:
         assert any(map(names.LOSS_TOTAL.search, variables))

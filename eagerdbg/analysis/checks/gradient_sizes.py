@@ -49,9 +49,9 @@ class _Layer:
         return self.gradients[0].op
 
     def may_vanish_by_design(self) -> bool:
-        """Attention starts out even, and then its queries and keys have next to no gradient."""
+        """Attention starts out even, which hides its queries and keys. A later norm cancels the scale of a norm."""
         scope = self.name.partition("#")[0]
-        return names.QUERY_OR_KEY.search(scope) is not None
+        return bool(names.QUERY_OR_KEY.search(scope) or names.NORM_SCOPE.search(scope))
 
 
 def _layers(trace: Trace, passes: list[BackwardPass]) -> list[_Layer]:
