@@ -21,7 +21,7 @@ from eagerdbg._tf.keras import models, modes
 from eagerdbg._tf.keras.modes import LayerCall
 from eagerdbg._tf.ops import gradients, pause, source_maps, tensors
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks import cores, stream
 from eagerdbg.op_callbacks.recording import layer_lines
 from eagerdbg.op_callbacks.recording.layer_lines import Layer
 from eagerdbg.op_callbacks.recording.recorder import Recorder
@@ -31,7 +31,7 @@ from eagerdbg.training import variables
 __tracebackhide__ = True
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Call:
     """Of one layer in one mode, from one stack."""
 
@@ -39,6 +39,7 @@ class _Call:
     #: The ids of the weights of the layer, or else of the nearest one around it; and those of the outermost one.
     near: frozenset[int]
     outermost: frozenset[int]
+    was_trained: bool = False
 
 
 def _weights(layer: Layer) -> frozenset[int]:
@@ -136,15 +137,15 @@ class _Modes:
         is_training = bool(training)
         if not is_taped and not (is_training and number in self._trained):
             return
-        stack = frames.stack_from(sys._getframe())
-        key = hash((is_training, *((id(frame.f_code), frame.f_lasti) for frame in stack)))
-        if key not in known:
-            known[key] = self._describe(base, number, layer, is_training, stack)
+        key = hash((is_training, cores.current().stack_digest(sys._getframe())))
+        is_new = key not in known
+        if is_new:
+            known[key] = self._describe(base, number, layer, is_training, frames.stack_from(sys._getframe()))
         if (call := known[key]) is None:
             return
-        if is_taped:
+        if is_taped and not call.was_trained:
             self._thread.taped.append(call)
-        if is_training:
+        if is_training and is_new:
             self._tell(call.event)
 
     def enter_tape(self, original: Callable[..., Any], tape: tf.GradientTape) -> Any:
@@ -162,6 +163,7 @@ class _Modes:
         for call in self._thread.taped if trained else ():
             if call.near and not call.near & trained:
                 continue
+            call.was_trained = True
             if call.event.is_training:
                 self._trained.add(call.event.layer)
             self._tell(replace(call.event, is_trained=True, is_whole=trained <= in_mode[call.event.is_training]))
