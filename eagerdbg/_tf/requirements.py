@@ -134,7 +134,7 @@ DEBUG_MODE = Feature(
     ops.tensor_array_ops._EagerTensorArray.__init__>_tensor_array
     ops.tensor_array_ops.TensorArray.__init__>_implementation
     eager.context.context_safe>_context eager.context.Context.scope_name>_thread_local_data
-    framework.config.is_op_determinism_enabled
+    framework.config.is_op_determinism_enabled saved_model.loader_impl.parse_saved_model
     """
     # Hooks that have to be called.
     """

@@ -25,7 +25,7 @@ def _keras(path: Path) -> Side:
 
 
 def _saved_model(folder: Path) -> Side:
-    for op_type in harms.harms_in_saved_model((folder / _SAVED_MODEL).read_bytes()):
+    for op_type in harms.harms_in_saved_model(str(folder)):
         raise UsageError(f"it has the op {op_type}, which is not known to be harmless. {_WAY_OUT}")
     return recorded.of_callable(tf.saved_model.load(str(folder)))
 

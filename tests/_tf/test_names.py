@@ -62,6 +62,7 @@ def differentiate():
 IN_KERAS = {
     "KERAS": [lambda k: k.activations.relu(tf.constant(X))],
     "KERAS_LAYER": [lambda k: k.layers.ReLU()(X)],
+    "LAYER_CALL": [lambda k: k.layers.Lambda(tf.abs)(X)],
     "KERAS_LOSS": [lambda k: k.losses.mean_squared_error(X, X)],
     "KERAS_LAYER_LOSS_OR_METRIC": [
         lambda k: k.layers.ReLU()(X),

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.framework import op_def_registry
+from tensorflow.python.saved_model import loader_impl
 
 from eagerdbg._tf.ops import function_defs, harmless_ops
 from eagerdbg._tf.ops.function_defs import NodeDef
@@ -111,9 +111,9 @@ def _reaches_outside(node: NodeDef) -> bool:
     return node.op not in harmless_ops.FREE_TEXT and node.op not in _RESTORING
 
 
-def harms_in_saved_model(serialized: bytes) -> Iterator[str]:
+def harms_in_saved_model(folder: str) -> Iterator[str]:
     """The types of the ops that loading it or calling it may run, and that are not known to be harmless."""
-    for meta_graph in saved_model_pb2.SavedModel.FromString(serialized).meta_graphs:
+    for meta_graph in loader_impl.parse_saved_model(folder).meta_graphs:
         graph = meta_graph.graph_def
         functions = {definition.signature.name: definition for definition in graph.library.function}
         # It holds the function that saves it, which is harmless while only the saver's node calls it.
