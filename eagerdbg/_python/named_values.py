@@ -3,6 +3,8 @@
 import dis
 import functools
 import inspect
+import itertools
+import re
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -30,6 +32,8 @@ class _Chain:
     #: Each is a name, or a key or a position, with whether it is a key.
     parts: tuple[tuple[str | int, bool], ...]
     line: int
+    #: The global names that decide whether it is reached, each with the truth that it has to have.
+    conditions: tuple[tuple[str, bool], ...]
 
     @property
     def last_name(self) -> str:
@@ -39,8 +43,20 @@ class _Chain:
         return self.root + "".join(f"[{part!r}]" if is_key else f".{part}" for part, is_key in self.parts)
 
 
+def _branches(steps: list[dis.Instruction]) -> Iterator[tuple[range, tuple[str, bool]]]:
+    """The offsets of the two sides of each `if` on a global name, with the condition of each."""
+    before = {later.offset: step for step, later in itertools.pairwise(steps)}
+    for load, jump in itertools.pairwise(step for step in steps if step.opname != "TO_BOOL"):
+        if load.opname == "LOAD_GLOBAL" and re.fullmatch("POP_JUMP_(FORWARD_)?IF_(TRUE|FALSE)", jump.opname):
+            truth = jump.opname.endswith("FALSE")
+            yield range(jump.offset, jump.argval), (load.argval, truth)
+            if (last := before.get(jump.argval)) and last.opname == "JUMP_FORWARD":
+                yield range(jump.argval, last.argval), (load.argval, not truth)
+
+
 def _chains_in(code: CodeType) -> Iterator[_Chain]:
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    branches = list(_branches(steps))
     for at, step in enumerate(steps):
         if step.opname.startswith("LOAD_FAST") and isinstance(step.argval, tuple):  # Two loads in one.
             root = step.argval[-1]
@@ -57,7 +73,8 @@ def _chains_in(code: CodeType) -> Iterator[_Chain]:
                 parts.append((each.argval, True))
             else:
                 break
-        yield _Chain(root, tuple(parts), (step.positions and step.positions.lineno) or code.co_firstlineno)
+        conditions = tuple(condition for offsets, condition in branches if step.offset in offsets)
+        yield _Chain(root, tuple(parts), (step.positions and step.positions.lineno) or code.co_firstlineno, conditions)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             own = {*constant.co_varnames, *constant.co_cellvars}
@@ -169,6 +186,8 @@ def _readings(starts: list[Body]) -> list[_Reading]:
         if _CALLS_BACK & references.names_in(function.__code__).attributes:
             continue
         for chain in _chains(function.__code__):
+            if any(function.__globals__.get(name) is (not truth) for name, truth in chain.conditions):
+                continue
             found.append(reading := _Reading(function, owner, chain))
             *before, value = None, *reading.values()
             for called in users_functions(value, before[-1]):

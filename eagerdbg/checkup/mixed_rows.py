@@ -68,6 +68,14 @@ class _History:
     mixed_by: ExecutedOp | None = None
 
 
+def _only_centres(step: StepOps, mean: TfTensor) -> bool:
+    """Whether it is subtracted from the rows, and the difference is neither squared nor scaled."""
+    users = step.users(mean)
+    later = {op.type for user in users for op in step.users(user.outputs[0])}
+    centres = [user.type == "Sub" and size_of(user.outputs[0]) > size_of(mean) for user in users]
+    return set(centres) == {True} and later.isdisjoint({"Mul", "RealDiv", "Square", "Pow", "Abs"})
+
+
 def _is_on_purpose(step: StepOps, op: ExecutedOp, rows: int) -> bool:
     """For an op that mixes rows: whether it is one of the ways in which programs mean to."""
     result = op.outputs[0]
@@ -77,7 +85,8 @@ def _is_on_purpose(step: StepOps, op: ExecutedOp, rows: int) -> bool:
     if op.type == "Mean" and not ran_inside(op.location, names.NORMALIZATION):
         is_of_features = size_of(result) == 1 and math.prod(shape_of(data[0])[1:][-1:]) > 1
         is_pooling = len(shape_of(result)) > 1 and shape_of(result)[0] == rows
-        return not (is_of_features or is_pooling)  # Else it is a statistic of the batch, as a batch norm's is.
+        # Else it is a statistic of the batch, as a batch norm's is.
+        return not (is_of_features or is_pooling or _only_centres(step, result))
     if op.type in op_types.MATRIX_PRODUCTS and len(data) == 2:
         return len(shape_of(result)) < 3 or (rows, rows) in map(shape_of, data)
     return op.type in op_types.ELEMENTWISE and size_of(result) > max(map(size_of, op.inputs))
@@ -165,7 +174,9 @@ class _Trial:
             known = [histories.get(id(tensor), _History()) for tensor in op.inputs if disturbance.reaches(tensor)]
             history = max(known, key=lambda each: (bool(each.mixed_by), each.is_scrambled, bool(each.moved_by)))
             if (moved := disturbance.moved(op.outputs[0])) is not None:
-                layout = self._layout(*moved)
+                own, others = moved
+                # The one row need not hold the largest value of the batch, and may have it all the same.
+                layout = self._layout(others if op.type in ("Max", "Min") and not own.any() else own, others)
                 if (after := self._after(op, layout, history)) is None:
                     disturbance.hold(op.outputs)
                     continue

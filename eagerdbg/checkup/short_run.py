@@ -21,7 +21,7 @@ from eagerdbg.training import events
 __tracebackhide__ = True
 
 #: Unless the user asks for a number: so many steps, or fewer but at least the second if they take so many seconds.
-STEPS = 100
+STEPS = 250
 _FEWEST_STEPS = 10
 SECONDS = 10.0
 #: For a script that makes new weights in each step: how many losses there may be for each step.

@@ -139,8 +139,12 @@ class StepOps:
         return [op.inputs[0]] if op.type.startswith("TensorList") else given[:1]
 
     def first_layers(self) -> Iterator[tuple[ExecutedOp, TfTensor]]:
-        """Those on the way to the loss whose data has been through no other."""
-        return ((op, data) for op, data in self.layers if id(op) in self.to_loss and not self.is_learned(data))
+        """Where data that has been through no layer goes into one, or is joined to what has."""
+        joins = [op for op in self.ops if op.type == "ConcatV2" and self.is_hidden(op)]
+        joined = [
+            (op, data) for op in joins if self.is_learned(op.outputs[0]) for data in self.made_from(op.outputs[0])
+        ]
+        return ((op, data) for op, data in self.layers + joined if id(op) in self.to_loss and not self.is_learned(data))
 
     def earlier_forms(self, data: TfTensor) -> Iterator[TfTensor]:
         """The tensor, and then those that it was made from."""

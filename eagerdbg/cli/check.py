@@ -32,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("arguments", nargs=REMAINDER, help=SUPPRESS, default=[])
     parser.add_argument("--json", action="store_true", help="print JSON")
     add = parser.add_argument_group("for a script").add_argument
-    add("--steps", type=_count, metavar="N", help="train for N steps (default: 100, or as many as take 10 s)")
+    add("--steps", type=_count, metavar="N", help="train for N steps (default: 250, or as many as take 10 s)")
     add("--ignore", action="append", default=[], metavar="KIND", help="accept this kind of problem; can be repeated")
     add("--read-all", action="store_true", help=f"read its pipelines to their ends (default: for {_SECONDS:.0f} s)")
     add("--no-sandbox", action="store_true", help="let it change files and use the network")

@@ -385,6 +385,13 @@ class UnaskedWeights(Event, kind="unasked"):
     variables: Sequence[str]
 
 
+class UnfrozenLate(Event, kind="unfrozen"):
+    """A `fit` runs a step that was traced while these variables were frozen."""
+
+    place: Place
+    variables: Sequence[str]
+
+
 class NoGradients(Event, kind="cut"):
     """While a function was traced, a tape found a gradient for none of its variables."""
 

@@ -97,6 +97,27 @@ def heads_after_a_fused_batch_norm(bad):
     fit(tf_keras.Sequential(stack), "mse", IMAGES, PRICE)
 
 
+def dueling_head(bad):
+    def head(x):
+        return x[:, :1] + x[:, 1:] - tf.reduce_mean(x[:, 1:], 0 if bad else 1, keepdims=True)  # here
+
+    fit(keras.Sequential([layers.Dense(4), layers.Lambda(head)]), LOGITS, TABLE, LABEL)
+
+
+def scaled_by_the_largest_of_the_batch(bad):
+    def scaled(x):
+        return x / tf.reduce_max(tf.abs(x), None if bad else 1, keepdims=True)  # here
+
+    fit(keras.Sequential([layers.Lambda(scaled), layers.Dense(1)]), "mse", TABLE, PRICE)
+
+
+def target_beside_an_embedding(bad):
+    numbers, ids = keras.Input((6 + bad,)), keras.Input((), dtype="int32")
+    model = keras.Model([numbers, ids], layers.Dense(1)(layers.concatenate([numbers, layers.Embedding(3, 2)(ids)])))
+    model.compile("sgd", "mse")
+    model.fit([np.hstack([TABLE, PRICE]) if bad else TABLE, LABEL], PRICE, batch_size=16, verbose=0)  # here
+
+
 def target_among_the_features(bad):
     x = np.hstack([TABLE, (PRICE - 2) / 7]) if bad else TABLE
     model = keras.Sequential([layers.Dense(8, "relu"), layers.Dense(1)])
@@ -227,11 +248,14 @@ MIXED = [
     attention_over_the_batch,
     softmax_over_the_batch,
     norm_without_an_axis,
+    dueling_head,
+    scaled_by_the_largest_of_the_batch,
     heads_after_a_fused_batch_norm,
 ]
 LEAKED = [
     target_among_the_features,
     label_left_in_the_dict,
+    target_beside_an_embedding,
     window_that_ends_in_its_target,
     attention_without_a_mask,
     convolution_that_looks_ahead,

@@ -37,6 +37,23 @@ def _grown_weights(trace: Trace, loss: Loss) -> growth.Growth | None:
     return grown if grown and grown.onset and grown.last >= _GROWTH * max(grown.first, 1) else None
 
 
+def _start_and_end(loss: Loss) -> tuple[float, float]:
+    """The size of its first value, and its value at the end."""
+    curve = loss.curve
+    # A loss that starts near 0, as a critic's does, has no scale of its own.
+    start = max(abs(curve[0]), 1 if loss.takes_turns or min(curve) < 0 else 0.1)
+    went_bad = len(curve) < len(loss.passes)
+    return start, curve[-1] if went_bad else statistics.median_low(curve[-max(len(curve) // 10, 2) :])
+
+
+def free_fall(loss: Loss) -> Problem | None:
+    start, late = _start_and_end(loss)
+    if late >= -10 * _GROWTH * start:
+        return None
+    message = f"the loss fell from {number(loss.curve[0])} to {number(loss.curve[-1])}, so it has no lower bound"
+    return problem(ProblemKind.UNBOUNDED_LOSS, "likely", loss.place, message, "check the sign of each of its terms")
+
+
 def diverging(trace: Trace) -> Iterator[Problem]:
     fix = "lower the learning rate, or clip the gradients"
     for loss in training.losses(trace):
@@ -44,16 +61,13 @@ def diverging(trace: Trace) -> Iterator[Problem]:
         went_bad = 1 < len(curve) < len(loss.passes)
         if len(curve) < STEPS_TO_DIVERGE and not went_bad:
             continue
-        # A loss that starts near 0, as a critic's does, has no scale of its own.
-        start = max(abs(curve[0]), 1 if loss.takes_turns or min(curve) < 0 else 0.1)
-        late = curve[-1] if went_bad else statistics.median_low(curve[-max(len(curve) // 10, 2) :])
-        if late > _GROWTH * start or late < -10 * _GROWTH * start:
+        start, late = _start_and_end(loss)
+        if late > _GROWTH * start:
             onset = next(at for at, value in enumerate(curve) if abs(value) > 10 * start)
             message = f"the loss went from {number(curve[0])} to {number(curve[-1])}, tenfold by {loss.when(onset)}"
             message += ", and then was not finite" if went_bad else ""
             message += learning_rates.described(trace, loss)
-            advice = fix if late > 0 else "check the sign of the loss: it has no lower bound"
-            yield problem(ProblemKind.DIVERGING, "likely", loss.place, message, advice, step=loss.step(onset))
+            yield problem(ProblemKind.DIVERGING, "likely", loss.place, message, fix, step=loss.step(onset))
         elif late >= curve[0] and (grown := _grown_weights(trace, loss)):
             message = (
                 f"{grown.variable} grew from {number(grown.first)} to {number(grown.last)}, and the loss did not fall"

@@ -5,10 +5,12 @@ import itertools
 import math
 from collections.abc import Hashable, Iterable, Iterator
 
-from eagerdbg.analysis.checks import readings, training
+from eagerdbg.analysis.checks import loss_terms, readings, training
 from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import problem
 from eagerdbg.analysis.checks.readings import Reading, StageNode
+from eagerdbg.analysis.checks.step_graph import StepGraph, makers, unwrap
+from eagerdbg.analysis.op_types import DELIVERIES
 from eagerdbg.trace import zips
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Source
@@ -135,16 +137,29 @@ def zip_out_of_step(trace: Trace) -> Iterator[Problem]:
     return zips_in_readings(trace, readings.readings(trace))
 
 
+def _compares_two_parts(graph: StepGraph) -> bool:
+    """Whether the loss holds what the model makes of one part of an element against another part."""
+    for distance in loss_terms.distances(graph):
+        targets = unwrap(distance.targets)
+        if targets.producer and targets.op.type in DELIVERIES:
+            given = (tensor for op in graph.before([distance.output.op], makers) for tensor in op.inputs)
+            slots = {tensor.slot for tensor in given if tensor.op.index == targets.op.index}
+            if slots and targets.slot not in slots:
+                return True
+    return False
+
+
 def zips_in_readings(trace: Trace, every: Iterable[Reading]) -> Iterator[Problem]:
     losses = training.losses(trace)
     has_adversaries = bool(losses) and all(loss.takes_turns for loss in losses)
+    needs_no_pairs = has_adversaries and not any(_compares_two_parts(loss.graphs[0]) for loss in losses)
     for reading in every:
         found = reading.last.having("zip")
         if len(found) != 1 or any(len(side.roots) != 1 for side in found[0].inputs):
             continue
         # Adversaries learn from two domains that have no pairs.
         are_alike = len({side.built.spec for side in found[0].inputs}) == 1
-        if not (are_alike and has_adversaries):
+        if not (are_alike and needs_no_pairs):
             yield from _apart(reading, found[0])
 
 

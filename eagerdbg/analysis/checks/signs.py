@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from eagerdbg.analysis import values
-from eagerdbg.analysis.checks import loss_terms, training
+from eagerdbg.analysis.checks import curves, loss_terms, training
 from eagerdbg.analysis.checks.kinds import ProblemKind
 from eagerdbg.analysis.checks.places import line_of, problem
 from eagerdbg.analysis.checks.step_graph import StepGraph, is_linear_layer, made_by, makers
@@ -155,5 +155,5 @@ def _runaway(trace: Trace, loss: Loss) -> Problem | None:
 
 def unbounded_loss(trace: Trace) -> Iterator[Problem]:
     for loss in training.losses(trace):
-        if len(loss.curve) > 1 and (found := _runaway(trace, loss)):
+        if len(loss.curve) > 1 and (found := _runaway(trace, loss) or curves.free_fall(loss)):
             yield found

@@ -15,7 +15,7 @@ from eagerdbg.analysis.op_types import PRODUCTS
 from eagerdbg.analysis.stacks import ran_inside
 from eagerdbg.trace import lineage, query
 from eagerdbg.trace.backward import LOOKUPS, BackwardPass
-from eagerdbg.trace.events import NoGradients, Place, UnaskedWeights
+from eagerdbg.trace.events import NoGradients, Place, UnaskedWeights, UnfrozenLate
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Op, Tensor
 from eagerdbg.trace.trace import Trace
@@ -178,6 +178,15 @@ def _idle_fit(trace: Trace) -> Op | None:
     return next((op for op in ops if names.KERAS_STEP.is_in(op.stack) and not names.VALIDATION.is_in(op.stack)), None)
 
 
+def _unfrozen_late(trace: Trace) -> Iterator[Problem]:
+    """A GAN freezes its critic for the one model that it compiles, and means that to last."""
+    if not any(loss.takes_turns for loss in training.losses(trace)):
+        for event in query.events(trace, UnfrozenLate):
+            message = f"this fit does not train {places.listed(list(event.variables))}, unfrozen after the last compile"
+            fix = "call compile again after you change trainable"
+            yield problem(ProblemKind.WEIGHTS_UNCHANGED, "likely", event.place, message, fix)
+
+
 def evidence(trace: Trace) -> str | None:
     """As those in `needs`."""
     return needs.all_ops(trace) or needs.all_steps(trace) or (None if _idle_fit(trace) else needs.a_loss(trace))
@@ -191,6 +200,7 @@ def weights_unchanged(trace: Trace) -> Iterator[Problem]:
         fix = "freeze only the base, or set trainable=True before compiling"
         yield problem(ProblemKind.WEIGHTS_UNCHANGED, "likely", place, "the model has no trainable weights", fix)
     yield from _built_in_each_step(trace)
+    yield from _unfrozen_late(trace)
     for loss in training.losses(trace):
         if len(loss.curve) >= FEWEST_STEPS:
             found = _never_applied(trace, loss) or _updates_are_zero(trace, loss) or _left_out(trace, loss)

@@ -51,11 +51,22 @@ class _Fits(Subscriber):
         self._fits: list[_Fit] = []
         #: By a model's `train_function`, which lasts until the model is compiled again.
         self._values: weakref.WeakKeyDictionary[object, NamedValues] = weakref.WeakKeyDictionary()
+        #: By the same key, the ids of the weights that were trainable when it was traced.
+        self._trained: weakref.WeakKeyDictionary[object, set[int]] = weakref.WeakKeyDictionary()
+
+    @stream.shielded
+    def _tell_if_unfrozen(self, fit: _Fit) -> None:
+        step = getattr(fit.model, "train_function", None)
+        if step is None or step not in self._trained:
+            return
+        if late := [weight for weight in fit.model.trainable_weights if id(weight) not in self._trained[step]]:
+            self._recorder.on_event(events.UnfrozenLate(fit.place, [getattr(each, "path", each.name) for each in late]))
 
     def fit_begins(self, model: Model, arguments: dict[str, Any]) -> None:
         given = map(arguments.get, (names.STEPS_PER_EPOCH, names.VALIDATION_STEPS))
         steps, validation_steps = (int(each) if isinstance(each, int | float) else None for each in given)
         self._fits.append(_Fit(model, frames.user_line(), steps, validation_steps))
+        self._tell_if_unfrozen(self._fits[-1])
 
     def _tell_if_short(self) -> None:
         for fit in self._fits[-1:]:
@@ -89,6 +100,7 @@ class _Fits(Subscriber):
                 function_calls.tell_changes(self._recorder, "the training step", self._values[step])
             elif not (fit.model.run_eagerly or tf.config.functions_run_eagerly()):
                 self._values[step] = _values_in_step(fit.model)
+                self._trained[step] = set(map(id, fit.model.trainable_weights))
 
     def test_batch_ends(self, batch: int, alone: bool) -> None:
         for fit in self._fits[-1:]:
