@@ -23,8 +23,6 @@ class Program:
     kind: str | None
     #: Whether it is among those of the test suite.
     quick: bool
-    #: Whether it is of the set that docs/diagnose.md scores before the checks were fitted to it.
-    held_out: bool
 
     @property
     def name(self):
@@ -55,16 +53,16 @@ class Program:
 PROGRAMS: dict[str, Program] = {}
 
 
-def faulty(kind, quick=False, held_out=False):
+def faulty(kind, quick=False):
     def register(run):
         assert run.__name__ not in PROGRAMS
-        PROGRAMS[run.__name__] = Program(run, kind, quick, held_out)
+        PROGRAMS[run.__name__] = Program(run, kind, quick)
 
     return register
 
 
-def healthy(quick=False, held_out=False):
-    return faulty(None, quick, held_out)
+def healthy(quick=False):
+    return faulty(None, quick)
 
 
 _random = np.random.default_rng(0)

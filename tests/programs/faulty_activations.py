@@ -66,7 +66,7 @@ def adam_at_a_rate_of_one_kills_the_relus():
     model.fit(x / 255, y, epochs=8, batch_size=16, verbose=0)
 
 
-@faulty("dead_units", held_out=True)
+@faulty("dead_units")
 def negative_weights_on_positive_pixels():
     x, y = samples.digits()
     first = old.Conv2D(4, 3, activation="relu", kernel_initializer=tf_keras.initializers.RandomUniform(-0.5, 0))
@@ -114,7 +114,7 @@ def tanh_behind_huge_weights():
     model.fit(x, y, epochs=3, verbose=0)
 
 
-@faulty("saturated", held_out=True)
+@faulty("saturated")
 def sum_of_pixels_into_a_tanh():
     x, y = samples.digits()
     model = keras.Sequential(

@@ -100,7 +100,7 @@ def sentences_of_every_length():
         embed(tf.range(length))
 
 
-@faulty("retracing", held_out=True)
+@faulty("retracing")
 def function_defined_in_the_loop():
     model = mlp(keras, 4, 1)
     for rows in np.split(samples.table(), 8):
@@ -233,7 +233,7 @@ def callback_changes_a_weight_of_the_loss():
     model.fit(x, y, epochs=3, callbacks=[change], verbose=0)
 
 
-@faulty("frozen_value", held_out=True)
+@faulty("frozen_value")
 def exploration_rate_in_a_closure():
     chance = 1.0
 

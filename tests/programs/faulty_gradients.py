@@ -167,7 +167,7 @@ def forward_pass_before_the_tape():
     )
 
 
-@faulty("no_gradient", held_out=True)
+@faulty("no_gradient")
 def generator_trained_on_sampled_words():
     logits, scores = tf.Variable(tf.zeros([4, 6]), name="logits"), tf.constant(samples.table(6, 1))
     with tf.GradientTape() as tape:
@@ -175,7 +175,7 @@ def generator_trained_on_sampled_words():
     update(keras.optimizers.Adam(), tape, loss, [logits])
 
 
-@faulty("no_gradient", held_out=True)
+@faulty("no_gradient")
 def loss_computed_by_a_numpy_function():
     def error(truth, guess):
         found = tf.numpy_function(lambda a, b: np.abs(a - b[:, 0]).mean(), [truth, guess], "float32")
@@ -241,7 +241,7 @@ def deep_sigmoid_classifier():
     model.fit(x, y, epochs=2, verbose=0)
 
 
-@faulty("vanishing", held_out=True)
+@faulty("vanishing")
 def twelve_sigmoid_layers_by_hand():
     x, y = samples.regression()
     weights = [tf.Variable(tf.random.normal([8, 8], stddev=0.3)) for _ in range(12)]
@@ -299,7 +299,7 @@ def unit_normal_weights_in_a_deep_stack():
     model.fit(x, y, epochs=2, verbose=0)
 
 
-@faulty("exploding", held_out=True)
+@faulty("exploding")
 def residual_stack_without_a_norm():
     inputs = keras.Input((8,))
     h = inputs

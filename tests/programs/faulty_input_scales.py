@@ -166,7 +166,7 @@ def share_prices_into_an_lstm():
     model.fit(1500 + 200 * x, y, epochs=2, verbose=0)
 
 
-@faulty("input_scale", held_out=True)
+@faulty("input_scale")
 def sound_as_sixteen_bit_samples():
     x, y = samples.waves(length=16)
     model = keras.Sequential(
@@ -176,7 +176,7 @@ def sound_as_sixteen_bit_samples():
     model.fit((x * 20_000).astype("int16"), (y > 0).astype("float32"), epochs=3, verbose=0)
 
 
-@faulty("input_scale", held_out=True)
+@faulty("input_scale")
 def scaled_copy_that_is_never_used():
     data = Dataset.from_tensor_slices(samples.digits()).map(lambda x, y: (tf.cast(x, "float32"), y))
     data.map(lambda x, y: (x / 255, y))

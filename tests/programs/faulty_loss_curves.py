@@ -131,7 +131,7 @@ def gradient_added_instead_of_subtracted():
         w.assign_add(0.1 * tape.gradient(loss, w))
 
 
-@faulty("diverging", held_out=True)
+@faulty("diverging")
 def summed_loss_at_a_rate_for_means():
     x, y = samples.regression()
     model, optimizer = mlp(keras, 1), keras.optimizers.SGD(0.02)
@@ -141,7 +141,7 @@ def summed_loss_at_a_rate_for_means():
         update(optimizer, tape, loss, model.trainable_weights)
 
 
-@faulty("diverging", held_out=True)
+@faulty("diverging")
 def rate_that_a_callback_doubles():
     model = mlp(tf_keras, 8, 1, hidden="tanh")
     model.compile(tf_keras.optimizers.SGD(0.02), "mse")
@@ -216,7 +216,7 @@ def missing_value_coded_as_minus_999():
     model.fit(Dataset.from_tensor_slices((x, y)).batch(16), verbose=0)
 
 
-@faulty("loss_spike", held_out=True)
+@faulty("loss_spike")
 def lost_decimal_point_in_a_text_file():
     with tempfile.NamedTemporaryFile("w", suffix=".csv") as file:
         file.writelines(f"{at % 9 / 9},{4444 if at == 70 else at % 9 / 18}\n" for at in range(120))
@@ -365,7 +365,7 @@ def gradients_computed_and_never_applied():
             tape.gradient(loss, model.trainable_weights)
 
 
-@faulty("weights_unchanged", quick=True, held_out=True)
+@faulty("weights_unchanged", quick=True)
 def update_assigned_to_a_new_name():
     x, y = samples.regression()
     w = tf.Variable(tf.zeros([8]))
@@ -375,14 +375,14 @@ def update_assigned_to_a_new_name():
         _ = w - 0.1 * tape.gradient(loss, w)
 
 
-@faulty("not_learning", held_out=True)
+@faulty("not_learning")
 def gradients_clipped_to_nothing():
     model = mlp(keras, 16, 3, last="softmax")
     model.compile(keras.optimizers.SGD(0.01, clipvalue=1e-6), "sparse_categorical_crossentropy")
     model.fit(*samples.blobs(), epochs=10, verbose=0)
 
 
-@faulty("not_learning", held_out=True)
+@faulty("not_learning")
 def targets_sorted_apart_from_their_rows():
     x, y = samples.regression(640)
     model = mlp(keras, 4, 1)

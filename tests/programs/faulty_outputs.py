@@ -149,7 +149,7 @@ def categorical_loss_on_one_sigmoid():
     model.fit(x, y, epochs=3, verbose=0)
 
 
-@faulty("constant_output", held_out=True)
+@faulty("constant_output")
 def policy_with_one_action_unit():
     x, y = samples.two_classes()
     inputs = tf_keras.Input((8,))
@@ -159,7 +159,7 @@ def policy_with_one_action_unit():
         model.train_on_batch(x, y)
 
 
-@faulty("constant_output", held_out=True)
+@faulty("constant_output")
 def batch_norm_on_single_rows():
     model = keras.Sequential([layers.Dense(8), layers.BatchNormalization(), layers.ReLU(), layers.Dense(1)])
     model.compile("adam", "mse")
@@ -367,7 +367,7 @@ def decoder_sigmoid_into_logits_loss():
         optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
 
 
-@faulty("logits_mismatch", held_out=True)
+@faulty("logits_mismatch")
 def sigmoids_for_exclusive_classes():
     x, y = samples.blobs()
     model = mlp(tf_keras, 8, 3, last="sigmoid")
@@ -375,7 +375,7 @@ def sigmoids_for_exclusive_classes():
     model.fit(x, samples.one_hot(y), epochs=3, verbose=0)
 
 
-@faulty("logits_mismatch", held_out=True)
+@faulty("logits_mismatch")
 def judge_ends_in_a_sigmoid_for_a_logits_loss():
     real, maker, judge = samples.table(16, 4), mlp(keras, 8, 4), mlp(keras, 8, 1, last="sigmoid")
     optimizers = [keras.optimizers.Adam() for _ in range(2)]
@@ -391,7 +391,7 @@ def judge_ends_in_a_sigmoid_for_a_logits_loss():
         update(optimizers[1], tape, judging, judge.trainable_weights)
 
 
-@faulty("logits_mismatch", held_out=True)
+@faulty("logits_mismatch")
 def sequence_logits_into_the_default_loss():
     x, _ = samples.sentences(32, words=12)
     model = keras.Sequential([layers.Embedding(12, 8), layers.SimpleRNN(8, return_sequences=True), layers.Dense(12)])

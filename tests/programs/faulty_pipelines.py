@@ -113,7 +113,7 @@ def take_for_both_parts_in_a_loop():
             tf.reduce_mean((tf.linalg.matvec(x, w) - y) ** 2)
 
 
-@faulty("split_leak", held_out=True)
+@faulty("split_leak")
 def shuffled_file_list_split_by_take():
     with tempfile.TemporaryDirectory() as folder:
         for at, row in enumerate(samples.table(20, 4)):
@@ -174,7 +174,7 @@ def images_shuffled_and_labels_not():
     model.fit(Dataset.zip(images, Dataset.from_tensor_slices(y)).batch(16), epochs=2, verbose=0)
 
 
-@faulty("zip_out_of_step", held_out=True)
+@faulty("zip_out_of_step")
 def two_maps_of_one_shuffle_zipped():
     x, y = samples.blobs()
     rows = Dataset.range(96).shuffle(96)
@@ -225,7 +225,7 @@ def confusion_matrix_from_a_shuffled_test_set():
     tf.math.confusion_matrix(np.concatenate([labels for _, labels in test]), guesses)
 
 
-@faulty("order_changes", held_out=True)
+@faulty("order_changes")
 def report_on_a_shuffled_validation_set():
     x, y = samples.blobs()
     validation = Dataset.from_tensor_slices((x[64:], y[64:])).shuffle(32).batch(8)
@@ -275,7 +275,7 @@ def cached_batches_of_a_shuffle():
     model.fit(data, epochs=3, verbose=0)
 
 
-@faulty("frozen_shuffle", held_out=True)
+@faulty("frozen_shuffle")
 def shuffle_map_cache_repeat():
     data = Dataset.from_tensor_slices(samples.regression()).shuffle(96).map(lambda x, y: (x / 2, y)).cache().repeat(3)
     model = mlp(keras, 1)
@@ -305,7 +305,7 @@ def repeat_then_augment_then_cache():
     model.fit(data, steps_per_epoch=6, epochs=2, verbose=0)
 
 
-@faulty("endless_cache", held_out=True)
+@faulty("endless_cache")
 def batches_cached_after_a_repeat():
     batches = iter(Dataset.from_tensor_slices(samples.table()).shuffle(96).repeat().batch(8).cache().prefetch(2))
     for _ in range(20):
@@ -356,7 +356,7 @@ def python_generator_used_up_by_the_first_epoch():
     model.fit(((x[at : at + 16], y[at : at + 16]) for at in range(0, 96, 16)), steps_per_epoch=6, epochs=3, verbose=0)
 
 
-@faulty("ran_out_of_data", held_out=True)
+@faulty("ran_out_of_data")
 def next_called_for_a_fixed_number_of_steps():
     batches, w = iter(Dataset.from_tensor_slices(samples.regression()).batch(16)), tf.Variable(tf.zeros([8]))
     for _ in range(100):
@@ -384,7 +384,7 @@ def photo_with_stray_bytes():
             pass
 
 
-@faulty("decoder_warning", held_out=True)
+@faulty("decoder_warning")
 def damaged_photo_in_a_folder_of_classes():
     with tempfile.TemporaryDirectory() as folder:
         for at, (image, kind) in enumerate(zip(*samples.digits(8, 16, 2), strict=True)):

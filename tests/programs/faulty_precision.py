@@ -70,7 +70,7 @@ def fixed_loss_scale_far_too_large():
     model.fit(x, y, epochs=3, verbose=0)
 
 
-@faulty("updates_skipped", held_out=True)
+@faulty("updates_skipped")
 def huge_errors_in_half_precision():
     keras.mixed_precision.set_global_policy("mixed_float16")
     model = mlp(keras, 8, 1)
@@ -136,7 +136,7 @@ def cosine_of_half_precision_features():
         w.assign_sub(0.01 * tape.gradient(loss, w))
 
 
-@faulty("overflow", held_out=True)
+@faulty("overflow")
 def overlap_over_union_in_half_precision():
     keras.mixed_precision.set_global_policy("mixed_float16")
     x = np.random.rand(2, 256, 256, 1).astype("float32")

@@ -237,7 +237,7 @@ def second_head_is_tanh_for_ages():
     model.fit(x, [y, 4 + x[:, 0]], epochs=2, verbose=0)
 
 
-@faulty("target_range", held_out=True)
+@faulty("target_range")
 def percentages_for_a_sigmoid():
     x, y = samples.regression()
     w = tf.Variable(tf.zeros([8, 1]))
@@ -247,7 +247,7 @@ def percentages_for_a_sigmoid():
         w.assign_sub(0.1 * tape.gradient(loss, w))
 
 
-@faulty("target_range", held_out=True)
+@faulty("target_range")
 def images_from_minus_one_for_a_sigmoid_decoder():
     x = samples.digits(32)[0] / 127.5 - 1
     stack = [
@@ -259,7 +259,7 @@ def images_from_minus_one_for_a_sigmoid_decoder():
     model.fit(x, x, epochs=4, batch_size=8, verbose=0)
 
 
-@faulty("target_range", held_out=True)
+@faulty("target_range")
 def several_genres_for_a_categorical_loss():
     x = samples.table()
     model = mlp(tf_keras, 16, 6, last="softmax")
@@ -442,7 +442,7 @@ def sequence_output_against_one_target():
     model.fit(x, y, epochs=2, verbose=0)
 
 
-@faulty("loss_broadcast", held_out=True)
+@faulty("loss_broadcast")
 def q_targets_with_a_column_of_rewards():
     states, actions = samples.blobs(32, 4, 2)
     rewards, model, optimizer = samples.table(32, 1), mlp(keras, 8, 2), keras.optimizers.Adam()
@@ -453,7 +453,7 @@ def q_targets_with_a_column_of_rewards():
         update(optimizer, tape, loss, model.trainable_weights)
 
 
-@faulty("loss_broadcast", held_out=True)
+@faulty("loss_broadcast")
 def relative_error_of_flat_targets():
     x, y = samples.regression(32)
     model, optimizer = mlp(tf_keras, 1), tf_keras.optimizers.SGD(0.1)

@@ -670,7 +670,7 @@ def adversarial_example_and_saliency():
         image = tf.clip_by_value(image + 2 * tf.sign(tape.gradient(loss, image)), 0, 255)
 
 
-@healthy(held_out=True)
+@healthy()
 def graph_convolution_with_few_labels():
     x, y = samples.blobs(30)
     links = (y[:, None] == y) / np.bincount(y)[y].astype("float32")
@@ -682,7 +682,7 @@ def graph_convolution_with_few_labels():
         update(optimizer, tape, loss, first.weights + second.weights)
 
 
-@healthy(held_out=True)
+@healthy()
 def class_weights_broadcast_over_rows():
     x, y = samples.blobs(3 * 3)
     w = tf.Variable(tf.zeros([8, 3]))
@@ -693,7 +693,7 @@ def class_weights_broadcast_over_rows():
         w.assign_sub(0.3 * tape.gradient(loss, w))
 
 
-@healthy(held_out=True)
+@healthy()
 def kernel_discrepancy_of_two_samples():
     wanted, shift = samples.table(16, 1) + 1, tf.Variable(0.0)
 
@@ -707,7 +707,7 @@ def kernel_discrepancy_of_two_samples():
         shift.assign_sub(0.3 * tape.gradient(loss, shift))
 
 
-@healthy(held_out=True)
+@healthy()
 def warm_up_by_hand():
     x, y = samples.regression()
     w = tf.Variable(tf.zeros([8]))
@@ -717,7 +717,7 @@ def warm_up_by_hand():
         w.assign_sub(0.1 * at / 200 * tape.gradient(loss, w))
 
 
-@healthy(held_out=True)
+@healthy()
 def adversarial_training_with_a_reversed_gradient():
     @tf.custom_gradient
     def reverse(h):
@@ -734,7 +734,7 @@ def adversarial_training_with_a_reversed_gradient():
         update(optimizer, tape, loss, body.weights + head.weights + domain.weights)
 
 
-@healthy(held_out=True)
+@healthy()
 def actor_and_critic_for_continuous_actions():
     states, actor, critic = samples.table(32, 3), mlp(keras, 8, 1, last="tanh"), mlp(keras, 16, 1)
     optimizers = [keras.optimizers.Adam(0.01) for _ in range(2)]
@@ -748,7 +748,7 @@ def actor_and_critic_for_continuous_actions():
         update(optimizers[1], tape, loss, actor.trainable_weights)
 
 
-@healthy(held_out=True)
+@healthy()
 def inner_steps_of_meta_learning():
     x, start = samples.table(16, 1), tf.Variable([[0.0]])
     for _ in range(20):
@@ -760,7 +760,7 @@ def inner_steps_of_meta_learning():
         start.assign_sub(0.3 * outer.gradient(loss, start))
 
 
-@healthy(held_out=True)
+@healthy()
 def heads_that_take_turns_by_task():
     (x, y), (_, value) = samples.blobs(), samples.regression()
     body, heads = layers.Dense(8, "relu"), [layers.Dense(3), layers.Dense(1)]
@@ -777,7 +777,7 @@ def heads_that_take_turns_by_task():
         update(optimizer, tape, loss, weights)
 
 
-@healthy(held_out=True)
+@healthy()
 def layers_skipped_at_random():
     x, y = samples.regression()
     blocks, last = [layers.Dense(8, "relu") for _ in range(3)], layers.Dense(1)
@@ -793,7 +793,7 @@ def layers_skipped_at_random():
         update(optimizer, tape, loss, [w for each in (*blocks, last) for w in each.weights])
 
 
-@healthy(held_out=True)
+@healthy()
 def weights_pruned_by_a_mask():
     x, y = samples.regression()
     w, mask = tf.Variable(samples.table(8, 1)), tf.Variable(tf.ones([8, 1]), trainable=False)
@@ -805,7 +805,7 @@ def weights_pruned_by_a_mask():
             mask.assign(tf.cast(tf.abs(w) > 0.3, "float32"))
 
 
-@healthy(held_out=True)
+@healthy()
 def summed_pixel_errors_of_an_autoencoder():
     x = (samples.digits(64, 32)[0].reshape(64, -1) / 255).astype("float32")
     model, optimizer = mlp(keras, 8, 1024), keras.optimizers.Adam(0.01)
@@ -815,7 +815,7 @@ def summed_pixel_errors_of_an_autoencoder():
         update(optimizer, tape, loss, model.trainable_weights)
 
 
-@healthy(held_out=True)
+@healthy()
 def spelling_by_connectionist_classification():
     x, _ = samples.waves(8, 6)
     labels, model, optimizer = tf.constant([[1, 2]] * 8), mlp(keras, 8, 4), keras.optimizers.Adam(0.02)
@@ -827,7 +827,7 @@ def spelling_by_connectionist_classification():
         update(optimizer, tape, loss, model.trainable_weights)
 
 
-@healthy(held_out=True)
+@healthy()
 def loop_that_stops_when_the_data_does():
     batches = iter(Dataset.from_tensor_slices(samples.regression()).batch(16))
     w = tf.Variable(tf.zeros([8]))

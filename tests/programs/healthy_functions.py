@@ -202,7 +202,7 @@ def step_with_a_flag_and_a_counter():
             step(*batch, False)
 
 
-@healthy(held_out=True)
+@healthy()
 def standardized_by_hand_in_the_step():
     x, price = samples.houses()
     w, optimizer = tf.Variable(tf.zeros([3, 1])), tf_keras.optimizers.SGD(0.1)
@@ -217,7 +217,7 @@ def standardized_by_hand_in_the_step():
         step(*batch)
 
 
-@healthy(held_out=True)
+@healthy()
 def penalty_that_is_phased_in():
     x = samples.table()
     model, optimizer, weight = mlp(keras, 4, 8), keras.optimizers.Adam(0.01), tf.Variable(0.0)
@@ -233,7 +233,7 @@ def penalty_that_is_phased_in():
         step()
 
 
-@healthy(held_out=True)
+@healthy()
 def whole_epoch_inside_one_function():
     model, optimizer = mlp(tf_keras, 8, 3), tf_keras.optimizers.Adam(0.01)
 

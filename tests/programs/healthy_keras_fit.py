@@ -565,7 +565,7 @@ def three_steps_as_a_smoke_test():
     model.fit(x, y, batch_size=8, verbose=0)
 
 
-@healthy(held_out=True)
+@healthy()
 def small_vgg_for_two_epochs():
     x, y = samples.digits(128)
     stack = [layers.Conv2D(8, 3, padding="same", activation="relu") for _ in range(4)]
@@ -575,7 +575,7 @@ def small_vgg_for_two_epochs():
     classify(model, x / 255, y, keras.optimizers.SGD(0.01, 0.9), epochs=2, batch_size=8)
 
 
-@healthy(held_out=True)
+@healthy()
 def patches_with_learned_positions():
     x, y = samples.digits()
     inputs = keras.Input((8, 8, 1))
@@ -585,7 +585,7 @@ def patches_with_learned_positions():
     classify(model, x, y, keras.optimizers.AdamW(3e-4), epochs=6, batch_size=16)
 
 
-@healthy(held_out=True)
+@healthy()
 def heat_maps_that_are_mostly_empty():
     x = samples.digits(32)[0] / 255
     model = keras.Sequential([layers.Conv2D(4, 3, padding="same", activation="relu"), layers.Conv2D(1, 1)])
@@ -593,7 +593,7 @@ def heat_maps_that_are_mostly_empty():
     model.fit(x, (x > 0.97).astype("float32"), epochs=10, batch_size=8, verbose=0)
 
 
-@healthy(held_out=True)
+@healthy()
 def softmax_over_one_key_in_attention():
     x, y = samples.regression(32)
     inputs = keras.Input((1, 8))
@@ -603,7 +603,7 @@ def softmax_over_one_key_in_attention():
     model.fit(x[:, None], y, epochs=12, verbose=0)
 
 
-@healthy(held_out=True)
+@healthy()
 def shares_of_a_budget_by_a_softmax():
     x = samples.table()
     model = mlp(keras, 8, 4, last="softmax")
@@ -611,14 +611,14 @@ def shares_of_a_budget_by_a_softmax():
     model.fit(x, tf.nn.softmax(x[:, :4]).numpy(), epochs=8, verbose=0)
 
 
-@healthy(held_out=True)
+@healthy()
 def average_of_two_softmaxes():
     inputs = keras.Input((8,))
     model = keras.Model(inputs, layers.average([layers.Dense(3, "softmax")(inputs) for _ in range(2)]))
     classify(model, *samples.blobs(), epochs=5)
 
 
-@healthy(held_out=True)
+@healthy()
 def unknown_labels_marked_minus_one():
     x, y = samples.two_classes()
     y[::4] = -1
@@ -632,7 +632,7 @@ def unknown_labels_marked_minus_one():
     model.fit(x, y[:, None], epochs=5, verbose=0)
 
 
-@healthy(held_out=True)
+@healthy()
 def incomes_through_a_logarithm():
     x, price = samples.houses()
     model = keras.Sequential([layers.Lambda(tf.math.log1p), layers.Dense(8, "relu"), layers.Dense(1)])
@@ -640,7 +640,7 @@ def incomes_through_a_logarithm():
     model.fit(x, np.log(price), epochs=10, verbose=0)
 
 
-@healthy(held_out=True)
+@healthy()
 def buckets_and_lookups_of_raw_columns():
     x, price = samples.houses()
     inputs = keras.Input((1,))
@@ -650,7 +650,7 @@ def buckets_and_lookups_of_raw_columns():
     model.fit(x[:, 2:], samples.standard(price), epochs=8, verbose=0)
 
 
-@healthy(held_out=True)
+@healthy()
 def fine_tuning_at_two_hundred_thousandths():
     x, y = samples.blobs()
     model = mlp(keras, 16, 3, last="softmax")
@@ -658,13 +658,13 @@ def fine_tuning_at_two_hundred_thousandths():
     classify(model, x + 0.3, y, keras.optimizers.Adam(2e-5), epochs=20)
 
 
-@healthy(held_out=True)
+@healthy()
 def warm_up_by_a_callback():
     warming = keras.callbacks.LearningRateScheduler(lambda epoch: 1e-6 * 3.0**epoch)
     classify(mlp(keras, 16, 3, last="softmax"), *samples.blobs(), epochs=9, callbacks=[warming])
 
 
-@healthy(held_out=True)
+@healthy()
 def stream_whose_rule_changes_halfway():
     x = samples.table(640)
     y = np.where(np.arange(640) < 320, x[:, 0], -x[:, 0])
@@ -673,7 +673,7 @@ def stream_whose_rule_changes_halfway():
     model.fit(x, y, batch_size=16, shuffle=False, verbose=0)
 
 
-@healthy(held_out=True)
+@healthy()
 def sines_with_a_high_first_frequency():
     t = np.linspace(-1, 1, 64, dtype="float32")[:, None]
     model = keras.Sequential([layers.Dense(16), layers.Lambda(lambda h: tf.sin(30 * h)), layers.Dense(1)])
@@ -681,7 +681,7 @@ def sines_with_a_high_first_frequency():
     model.fit(t, np.sin(9 * t), epochs=25, verbose=0)
 
 
-@healthy(held_out=True)
+@healthy()
 def tiny_weight_on_the_whole_loss():
     model = mlp(keras, 8, 1)
     model.compile(keras.optimizers.Adam(0.01), "mse")

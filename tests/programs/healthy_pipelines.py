@@ -363,7 +363,7 @@ def split_after_one_fixed_shuffle():
     model.fit(training, steps_per_epoch=4, validation_data=whole.skip(64).batch(16), epochs=3, verbose=0)
 
 
-@healthy(held_out=True)
+@healthy()
 def reviews_as_text():
     texts = [f"{('bad', 'good')[at % 2]} film number {at % 7}" for at in range(64)]
     words = old.TextVectorization(output_sequence_length=4)
@@ -372,7 +372,7 @@ def reviews_as_text():
     classify(model, Dataset.from_tensor_slices((texts, np.arange(64) % 2)).shuffle(64).batch(16), None, epochs=10)
 
 
-@healthy(held_out=True)
+@healthy()
 def record_shards_kept_apart():
     with tempfile.TemporaryDirectory() as folder:
         for part, shard in enumerate(np.split(samples.table(48, 4), 4)):
@@ -390,7 +390,7 @@ def record_shards_kept_apart():
         model.fit(load("[012]"), validation_data=load("3"), epochs=3, verbose=0)
 
 
-@healthy(quick=True, held_out=True)
+@healthy(quick=True)
 def labels_and_predictions_in_one_shuffled_pass():
     test, model = Dataset.from_tensor_slices(samples.blobs()).shuffle(96).batch(32), mlp(keras, 3)
     counts = np.bincount(np.concatenate([y for _, y in test]))
@@ -398,7 +398,7 @@ def labels_and_predictions_in_one_shuffled_pass():
     return right / counts.sum()
 
 
-@healthy(held_out=True)
+@healthy()
 def normalization_adapted_on_the_shuffled_training_set():
     data = Dataset.from_tensor_slices(samples.blobs()).shuffle(96).batch(32)
     scale = layers.Normalization()
@@ -408,7 +408,7 @@ def normalization_adapted_on_the_shuffled_training_set():
     model.predict(data, verbose=0)
 
 
-@healthy(held_out=True)
+@healthy()
 def validation_set_shuffled_once_and_cached():
     x, y = samples.blobs()
     validation = Dataset.from_tensor_slices((x[64:], y[64:])).shuffle(32).batch(8).cache()

@@ -68,7 +68,7 @@ def mixed_precision_finding_its_scale():
     model.fit(x, 5 * y, epochs=4, verbose=0)
 
 
-@healthy(held_out=True)
+@healthy()
 def half_precision_mask_of_minus_infinity():
     keras.mixed_precision.set_global_policy("mixed_float16")
     x, y = samples.sentences(32, words=20)

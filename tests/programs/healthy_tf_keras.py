@@ -240,7 +240,7 @@ def keras_gan_trained_on_batches():
         both.train_on_batch(noise, np.ones((16, 1)))
 
 
-@healthy(held_out=True)
+@healthy()
 def ordered_grades_as_rising_thresholds():
     x, y = samples.regression()
     model = mlp(tf_keras, 8, 4, last="sigmoid")
@@ -248,7 +248,7 @@ def ordered_grades_as_rising_thresholds():
     model.fit(x, (y[:, None] > [-1, -0.3, 0.3, 1]).astype("float32"), epochs=8, verbose=0)
 
 
-@healthy(held_out=True)
+@healthy()
 def steering_angle_with_a_little_overshoot():
     x, y = samples.regression()
     model = mlp(tf_keras, 8, 1, last="tanh")
