@@ -59,23 +59,36 @@ static bool record_on_tape(Op *op, PyObject *taped_ops) {
     return PyDict_SetItem(entries, key, entry) == 0;
 }
 
-static bool take_shortcut(Op *op, PyObject *shortcut, PyObject *hook) {
-    PyObject *this_thread, *no_tape, *taped_ops;
-    NEED((op->repeater = GET(shortcut, repeater)) && op->repeater != Py_None);
-    NEED(GET(GET(op->repeater, recorder), listening) == Py_True);
-    NEED(GET(GET(shortcut, pause), paused) == Py_False);
-    NEED(GET(GET(hook, asynchrony), is_possible) == Py_False);
-    /* An op without outputs changes state, which the stream has to know of. */
-    NEED(PyList_CheckExact(op->outputs) && PyList_GET_SIZE(op->outputs) > 0);
-    NEED(find_duration(op, shortcut, hook));
-    NEED(this_thread = GET(shortcut, this_thread));
-    NEED((op->stage_call = GET(this_thread, stage_call)) && (op->forward = GET(this_thread, differentiating)));
-    NEED(find_location(op, shortcut, hook, this_thread));
+static bool record_eager_op(Op *op, PyObject *shortcut) {
+    PyObject *no_tape, *taped_ops;
     NEED(no_tape = result_of(op, GET(shortcut, no_tape_is_recording)));
     if (no_tape == Py_True || !PyTuple_Check(op->attrs) || PyTuple_GET_SIZE(op->attrs) == 0) {
         return record_op(op);
     }
     return (taped_ops = GET(shortcut, taped_ops)) && record_on_tape(op, taped_ops);
+}
+
+/* An op without outputs changes state, which the thread counts. No tape differentiates one. */
+static bool record_assign(Op *op, PyObject *shortcut, PyObject *hook, PyObject *this_thread) {
+    NEED((op->outputs = own(op, PyTuple_New(0))) && find_assigned(op, shortcut));
+    NEED((op->requested_device = GET(GET(hook, eager_state), device_name)) && record_op(op));
+    int64_t updates = as_number(GET(this_thread, updates));
+    return !PyErr_Occurred() && set_number(op, this_thread, names.updates, updates + 1);
+}
+
+static bool take_shortcut(Op *op, PyObject *shortcut, PyObject *hook) {
+    PyObject *this_thread;
+    NEED(find_repeater(op, shortcut));
+    NEED(GET(GET(shortcut, pause), paused) == Py_False);
+    NEED(GET(GET(hook, asynchrony), is_possible) == Py_False);
+    NEED(find_duration(op, shortcut, hook));
+    NEED(this_thread = GET(shortcut, this_thread));
+    NEED((op->stage_call = GET(this_thread, stage_call)) && (op->forward = GET(this_thread, differentiating)));
+    NEED(find_location(op, shortcut, hook, this_thread));
+    if (op->outputs == Py_None || (is_sequence(op->outputs) && PySequence_Fast_GET_SIZE(op->outputs) == 0)) {
+        return record_assign(op, shortcut, hook, this_thread);
+    }
+    return PyList_CheckExact(op->outputs) && record_eager_op(op, shortcut);
 }
 
 enum { SHORTCUT, HOOK, PYTHON_CALLBACK, TYPE, INPUTS, ATTRS, OUTPUTS, NAME, ARGUMENT_COUNT };

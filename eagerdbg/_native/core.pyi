@@ -26,3 +26,16 @@ def op_callback(
     shortcut: object, hook: object, callback: Callable[..., object], /, *op: object, **graph: object
 ) -> object:
     """Record an eager op as `repeat` does, straight from TensorFlow's arguments, or else pass them to `callback`."""
+
+def walk(walk: object, position: int, /) -> int:
+    """Run and record the nodes of a Walk from this position on. Gives that of the first one that it declines."""
+
+class MappedEnd:
+    """Appends through a mapping of a file's end. It takes a descriptor that reads and appends, and does not own it."""
+
+    def __init__(self, file: int, /) -> None: ...
+    def append(self, record: bytes, /) -> bool:
+        """Takes one framed record. False if the caller has to write it, for which the file is then ready."""
+
+    def release(self) -> None:
+        """Leave the file as if all had been written to it."""

@@ -160,11 +160,6 @@ bool encode(Op *op, Record *record) {
     return true;
 }
 
-static bool set_item(PyObject *tuple, int position, PyObject *item) {
-    PyTuple_SET_ITEM(tuple, position, item);
-    return item != NULL;
-}
-
 static bool leave_note(Op *op, const Tensor *tensor) {
     PyObject *note;
     NEED(note = own(op, PyTuple_New(NOTE_LENGTH)));

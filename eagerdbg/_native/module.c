@@ -49,6 +49,7 @@ static PyMethodDef methods[] = {
     {"site_digest", (PyCFunction)(void (*)(void))site_digest, METH_FASTCALL, NULL},
     {"repeat", (PyCFunction)(void (*)(void))repeat, METH_FASTCALL, NULL},
     {"op_callback", (PyCFunction)(void (*)(void))op_callback, METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"walk", (PyCFunction)(void (*)(void))walk_nodes, METH_FASTCALL, NULL},
     {"choose_instructions", choose_instructions, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
@@ -59,5 +60,9 @@ PyMODINIT_FUNC PyInit_core(void) {
     prepare_crc32c();
     prepare_weights();
 #define INTERN(name) (names.name = PyUnicode_InternFromString(#name)) != NULL &&
-    return NAMES(INTERN) true ? PyModule_Create(&definition) : NULL;
+    PyObject *module = NAMES(INTERN) true ? PyModule_Create(&definition) : NULL;
+    if (module != NULL && PyModule_AddType(module, &mapped_end_type) != 0) {
+        Py_CLEAR(module);
+    }
+    return module;
 }

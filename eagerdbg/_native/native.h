@@ -25,6 +25,10 @@
 #define INLINE static inline __attribute__((always_inline))
 #define PACKED __attribute__((packed))
 
+#define ITEM PyTuple_GET_ITEM
+#define NEED(condition) do { if (!(condition)) return false; } while (0)
+#define NEED_OR_NULL(condition) do { if (!(condition)) return NULL; } while (0)
+
 extern bool use_wide;
 
 /* These agree with trace/layout.py. */
@@ -76,8 +80,20 @@ void put_varint(Record *record, uint64_t number);
 void put_values(Record *record, const void *data, size_t size);
 size_t framed_size(const Record *record);
 /* False, with an OSError set, if the file did not take it all. */
-bool write_record(Record *record, int file);
+bool write_record(Record *record, PyObject *mapped_end);
 void free_record(Record *record);
+
+/* mapped_end.c. `append_mapped` gives false if the record has to be written. Both may set an OSError. */
+extern PyTypeObject mapped_end_type;
+bool append_mapped(PyObject *mapped_end, const char *record, size_t size);
+bool release_mapped_end(PyObject *mapped_end);
+int descriptor_of(PyObject *mapped_end);
+
+/* bus_errors.c. The first gives false if the program handles them itself, and the last if a page was lost. */
+bool hold_bus_errors(void);
+void release_bus_errors(void);
+void begin_guarded_copy(char *mapping, size_t size);
+bool end_guarded_copy(void);
 
 INLINE uint64_t mix(uint64_t digest, uint64_t part) {
     digest = (digest ^ part) * 0x9E3779B97F4A7C15u;
@@ -92,7 +108,15 @@ int dtype_of(PyObject *tensor);
 /* False if TensorFlow does not know. */
 bool mix_shape(uint64_t *digest, PyObject *tensor);
 bool mix_device(uint64_t *digest, PyObject *tensor);
+bool is_scalar(PyObject *tensor);
+bool have_same_shape(PyObject *first, PyObject *second);
+const char *device_of(PyObject *tensor);
 /* False unless they are in the host's memory. */
 bool find_values(PyObject *tensor, const void **values);
+/* The same memory as a new object. NULL unless it is a CPU's. */
+PyObject *alias_of(PyObject *tensor);
+
+/* kernels.c. Takes a list or a tuple of eager tensors, and gives a list. NULL, with no exception, if it fails. */
+PyObject *run_kernel(PyObject *context, PyObject *kernel, const char *device, PyObject *inputs);
 
 #endif

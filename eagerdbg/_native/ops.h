@@ -54,12 +54,16 @@ typedef struct {
     uint8_t id[ID_BYTES];
 } Tensor;
 
-enum { MAX_OWNED = 96 + 6 * MAX_TENSORS };
+enum { MAX_OWNED = 128 + 6 * MAX_TENSORS };
 
 typedef struct {
     /* The fields of an ExecutedOp. `updated` and `tracked` are NULL where none was made. */
     PyObject *type, *inputs, *attrs, *outputs, *updated, *location, *stage_call, *forward, *tracked, *arguments;
     double duration;
+    /* NULL where it has not been looked up. */
+    PyObject *requested_device;
+    /* Whether it came by Recorder.on_op, which looks at the variables that have gone non-finite. */
+    bool is_from_stream;
 
     PyObject *recorder, *repeater, *tracker, *origins, *key, *epoch, *op_filter;
     /* The TrackedOp of the forward op, or NULL. */
@@ -75,21 +79,19 @@ typedef struct {
 } Op;
 
 #define NAMES(X)                                                                                                      \
-    X(__dict__) X(_name) X(acquire) X(arguments) X(asynchrony) X(attrs) X(backward) X(call) X(clock) X(counted_step)  \
-    X(counts) X(differentiating) X(disk_failed) X(duration) X(eager_state) X(entries) X(epoch) X(error)               \
-    X(evidence_count) X(forward) X(id) X(inputs) X(is_possible) X(is_replica) X(key) X(known) X(last_non_finite)      \
-    X(limit) X(listening) X(live) X(location) X(locator) X(lock) X(name) X(no_tape_is_recording) X(number)            \
-    X(op_count) X(op_filter) X(origins) X(ours) X(outputs) X(pause) X(paused) X(place) X(plans) X(recorder)           \
-    X(release) X(repeater) X(requested_device) X(runs) X(scope) X(scope_name) X(serial) X(site) X(size)               \
-    X(stage_call) X(step) X(steps) X(taped_ops) X(this_thread) X(thread) X(tracked) X(tracked_type) X(tracker)        \
-    X(type) X(unnoted) X(updated) X(variable_type) X(writer) X(written)
+    X(__dict__) X(_name) X(acquire) X(arguments) X(assign) X(assigns) X(asynchrony) X(attrs) X(backward) X(call)      \
+    X(clock) X(constant) X(copies) X(counted_step) X(counts) X(device_name) X(differentiating) X(disk_failed)         \
+    X(duration) X(eager_state) X(entries) X(epoch) X(error) X(evidence_count) X(forward) X(forward_op) X(id)          \
+    X(inputs) X(is_possible) X(is_replica) X(key) X(known) X(last_non_finite) X(limit) X(listening) X(live)           \
+    X(location) X(locator) X(lock) X(name) X(no_tape_is_recording) X(number) X(op_count) X(op_filter) X(origins)      \
+    X(ours) X(outputs) X(pause) X(paused) X(place) X(plans) X(readers) X(recorder) X(release) X(repeater)             \
+    X(requested_device) X(runs) X(runtime) X(scope) X(scope_name) X(seen) X(serial) X(site) X(size) X(stage_call)     \
+    X(stand_in) X(step) X(steps) X(taped_ops) X(this_thread) X(thread) X(tracked) X(tracked_type) X(tracker) X(type)  \
+    X(unnoted) X(updated) X(updates) X(value) X(variable_type) X(writer) X(written)
 
 #define DECLARE(name) PyObject *name;
 typedef struct { NAMES(DECLARE) } Names;
 extern Names names;
-
-#define ITEM PyTuple_GET_ITEM
-#define NEED(condition) do { if (!(condition)) return false; } while (0)
 
 /* These pass a NULL on, so that they can be nested. */
 INLINE PyObject *own(Op *op, PyObject *object) {
@@ -116,10 +118,25 @@ INLINE int64_t as_number(PyObject *number) {
     return number == NULL ? -1 : PyLong_AsLongLong(number);
 }
 
+INLINE bool is_sequence(PyObject *object) {
+    return PyTuple_CheckExact(object) || PyList_CheckExact(object);
+}
+
+INLINE bool set_item(PyObject *tuple, int position, PyObject *item) {
+    PyTuple_SET_ITEM(tuple, position, item);
+    return item != NULL;
+}
+
+INLINE bool set_number(Op *op, PyObject *object, PyObject *name, int64_t number) {
+    PyObject *value = own(op, PyLong_FromLongLong(number));
+    return value != NULL && PyObject_SetAttr(object, name, value) == 0;
+}
+
 /* An Op is too large to be cleared whole each time. */
 INLINE void begin_op(Op *op) {
     op->count = op->owned_count = 0;
-    op->updated = op->tracked = NULL;
+    op->updated = op->tracked = op->requested_device = NULL;
+    op->is_from_stream = false;
 }
 
 INLINE void end_op(Op *op) {
@@ -139,8 +156,17 @@ bool encode(Op *op, Record *record);
 bool leave_notes(Op *op);
 
 /* repeat.c */
+/* False unless a recorder is the one listener of the stream. */
+bool find_repeater(Op *op, PyObject *shortcut);
 bool record_op(Op *op);
 PyObject *repeat(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+
+/* assigns.c */
+bool set_updated(Op *op, PyObject *handle, PyObject *value);
+bool find_assigned(Op *op, PyObject *shortcut);
+
+/* walk.c */
+PyObject *walk_nodes(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* callback.c */
 PyObject *digest_of_stack(PyObject *ours, PyFrameObject *innermost);

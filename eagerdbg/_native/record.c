@@ -1,4 +1,4 @@
-/* Frames one TFRecord and hands it to the operating system in one call. */
+/* Frames one TFRecord and hands it to the operating system at once. */
 
 #include "native.h"
 
@@ -107,13 +107,22 @@ static int write_all(int file, struct iovec *pieces, int count) {
     return 0;
 }
 
-bool write_record(Record *record, int file) {
+bool write_record(Record *record, PyObject *mapped_end) {
     struct iovec pieces[2 * MAX_TENSORS + 1];
-    /* To let other threads run costs more than a small write does. */
-    PyThreadState *thread = record->large_count > 0 ? PyEval_SaveThread() : NULL;
-    int failure = write_all(file, pieces, frame(record, pieces));
-    if (thread != NULL) {
-        PyEval_RestoreThread(thread);
+    int file = descriptor_of(mapped_end), failure;
+    if (record->large_count > 0) {
+        NEED(release_mapped_end(mapped_end));
+        Py_BEGIN_ALLOW_THREADS
+        failure = write_all(file, pieces, frame(record, pieces));
+        Py_END_ALLOW_THREADS
+    } else {
+        frame(record, pieces);
+        if (append_mapped(mapped_end, pieces->iov_base, pieces->iov_len)) {
+            return true;
+        }
+        NEED(!PyErr_Occurred());
+        /* To let other threads run costs more than a small write does. */
+        failure = write_all(file, pieces, 1);
     }
     if (failure) {
         errno = failure;

@@ -6,11 +6,6 @@
 
 #include "ops.h"
 
-static bool set_number(Op *op, PyObject *object, PyObject *name, int64_t number) {
-    PyObject *value = own(op, PyLong_FromLongLong(number));
-    return value != NULL && PyObject_SetAttr(object, name, value) == 0;
-}
-
 static bool is_left_out(Op *op) {
     return ITEM(op->plan, PLAN_SITE_ID) == Py_None;
 }
@@ -48,7 +43,7 @@ static bool append(Op *op, Record *record, int64_t runs) {
     NEED(!(op->header.flags & NON_FINITE) || set_number(op, op->recorder, names.last_non_finite, op->header.serial));
     NEED(set_number(op, op->recorder, names.op_count, op->header.serial + 1));
     NEED(set_number(op, writer, names.size, size));
-    return write_record(record, as_number(ITEM(op->plan, PLAN_FILE)));
+    return write_record(record, ITEM(op->plan, PLAN_FILE));
 }
 
 static bool write_down(Op *op) {
@@ -58,7 +53,9 @@ static bool write_down(Op *op) {
         NEED(runs & (runs - 1));
     }
     Record record;
-    NEED(fill_header(op) && measure_tensors(op) && encode(op, &record));
+    NEED(fill_header(op) && measure_tensors(op));
+    NEED(op->is_from_stream || op->updated == NULL || !(op->header.flags & NON_FINITE));
+    NEED(encode(op, &record));
     bool is_written = append(op, &record, runs);
     free_record(&record);
     return is_written;
@@ -108,6 +105,11 @@ static bool leave_tracked_op(Op *op) {
     NEED(PyObject_SetAttr(tracked, names.forward, op->tracked_forward ? op->tracked_forward : Py_None) == 0);
     NEED(PyObject_SetAttr(tracked, names.live, Py_None) == 0);
     return PyDict_SetItem(op->tracked, op->tracker, tracked) == 0;
+}
+
+bool find_repeater(Op *op, PyObject *shortcut) {
+    NEED((op->repeater = GET(shortcut, repeater)) && op->repeater != Py_None);
+    return GET(GET(op->repeater, recorder), listening) == Py_True;
 }
 
 bool record_op(Op *op) {

@@ -7,6 +7,7 @@ enum { RESOURCE = 20 };
 bool read_executed_op(Op *op, PyObject *repeater, PyObject *executed) {
     PyObject *duration;
     op->repeater = repeater;
+    op->is_from_stream = true;
     NEED(GET(executed, error) == Py_None);
 #define READ(field) NEED(op->field = GET(executed, field))
     READ(type); READ(inputs); READ(attrs); READ(outputs); READ(updated);
@@ -14,10 +15,6 @@ bool read_executed_op(Op *op, PyObject *repeater, PyObject *executed) {
     NEED(duration = GET(executed, duration));
     op->duration = PyFloat_AsDouble(duration);
     return !PyErr_Occurred();
-}
-
-static bool is_sequence(PyObject *object) {
-    return PyTuple_CheckExact(object) || PyList_CheckExact(object);
 }
 
 static bool add_tensor(Op *op, PyObject *value, PyObject *holder) {
@@ -102,7 +99,8 @@ static bool digest_site(Op *op, uint64_t *digest) {
     if (op->output_count > 0) {
         NEED(mix_device(digest, op->tensors[op->input_count].value));
     } else {
-        NEED(mix_text(digest, result_of(op, GET(op->repeater, requested_device))));
+        PyObject *device = op->requested_device;
+        NEED(mix_text(digest, device != NULL ? device : result_of(op, GET(op->repeater, requested_device))));
     }
     for (Py_ssize_t n = 0; n < op->count; n++) {
         *digest = mix(*digest, dtype_of(op->tensors[n].value));
@@ -139,7 +137,7 @@ bool find_plan(Op *op) {
     for (Py_ssize_t n = 0; n < PyTuple_GET_SIZE(variants); n++) {
         op->plan = ITEM(variants, n);
         if (are_equal(ITEM(op->plan, PLAN_ATTRS), op->attrs)) {
-            /* Nobody has looked for the variables of an op that comes straight from TensorFlow. */
+            /* Of an op that comes straight from TensorFlow, only the variable of a plain assign is known. */
             return op->updated != NULL || ITEM(op->plan, PLAN_UPDATES) == Py_False;
         }
     }

@@ -1,24 +1,10 @@
 /* Reads eager tensors through TensorFlow's C API, which takes a fraction of the time that their methods do. */
 
-#include "native.h"
+#include "c_api.h"
 
 #include <string.h>
 
-/* In the order of _tf/ops/c_api.py. */
-static struct {
-    void *(*handle)(PyObject *tensor);
-    int64_t (*id)(PyObject *tensor);
-    int (*dtype)(void *handle);
-    int (*rank)(void *handle, void *status);
-    int64_t (*dimension)(void *handle, int axis, void *status);
-    const char *(*device)(void *handle, void *status);
-    const char *(*backing_device)(void *handle, void *status);
-    void *(*values)(void *handle, void *status);
-    void *(*new_status)(void);
-    int (*code)(void *status);
-    void (*set_status)(void *status, int code, const char *message);
-} api;
-
+CApi api;
 static PyTypeObject *eager_tensor;
 /* One serves all threads, as it is used only with the GIL held. */
 static void *status;
@@ -73,11 +59,24 @@ bool mix_shape(uint64_t *digest, PyObject *tensor) {
     return is_known;
 }
 
-bool mix_device(uint64_t *digest, PyObject *tensor) {
+bool is_scalar(PyObject *tensor) {
+    int rank = api.rank(api.handle(tensor), status);
+    return succeeded() && rank == 0;
+}
+
+bool have_same_shape(PyObject *first, PyObject *second) {
+    uint64_t ours = 0, theirs = 0;
+    return mix_shape(&ours, first) && mix_shape(&theirs, second) && ours == theirs;
+}
+
+const char *device_of(PyObject *tensor) {
     const char *name = api.device(api.handle(tensor), status);
-    if (!succeeded()) {
-        return false;
-    }
+    return succeeded() ? name : NULL;
+}
+
+bool mix_device(uint64_t *digest, PyObject *tensor) {
+    const char *name = device_of(tensor);
+    NEED(name != NULL);
     *digest = mix(*digest, extend_crc32c(0, name, strlen(name)));
     return true;
 }
@@ -95,4 +94,12 @@ bool find_values(PyObject *tensor, const void **values) {
     }
     *values = api.values(handle, status);
     return succeeded();
+}
+
+PyObject *alias_of(PyObject *tensor) {
+    const char *device = device_of(tensor);
+    const void *values;
+    NEED_OR_NULL(device != NULL && is_cpu(device) && find_values(tensor, &values));
+    void *handle = api.share_handle(api.handle(tensor), status);
+    return succeeded() ? api.new_tensor(handle, false) : NULL;
 }

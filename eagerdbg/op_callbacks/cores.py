@@ -4,10 +4,12 @@ import functools
 import os
 from collections.abc import Callable
 from types import FrameType
+from typing import cast
 
 from eagerdbg._python import frames
 from eagerdbg.errors import UsageError
 from eagerdbg.trace import health, layout, order
+from eagerdbg.trace.formats.writer import MappedEnd
 from eagerdbg.trace.health import Measures
 from eagerdbg.trace.records import Array
 
@@ -19,6 +21,8 @@ class Core:
     """The Python core. It follows no plans, so each op takes the way through the stream and `Recorder.record`."""
 
     description = "Python core"
+    #: Whether `walk` ever takes a node.
+    walks = False
 
     def stack_digest(self, innermost: FrameType) -> int:
         """One number for the code and the instruction of a frame and of all its callers."""
@@ -53,6 +57,13 @@ class Core:
         """An op callback that may repeat an op past the stream, and hands all others to `callback`."""
         return callback
 
+    def walk(self, walk: object, position: int) -> int:
+        """Run a traced function's nodes from this position on. Gives that of the first one left to the caller."""
+        return position
+
+    def mapped_end(self, file: int) -> MappedEnd:
+        return MappedEnd()
+
 
 class NativeCore(Core):
     def __init__(self, best_instructions: bool = True) -> None:
@@ -77,6 +88,7 @@ class NativeCore(Core):
     def bind_tensorflow(self, eager_tensor: type, addresses: Callable[[], bytes | None]) -> bool:
         if found := addresses():
             self._core.bind_tensorflow(eager_tensor, found)
+            self.walks = True
         return found is not None
 
     def can_plan(self, dtype: int) -> bool:
@@ -84,6 +96,13 @@ class NativeCore(Core):
 
     def op_callback(self, shortcut: object, hook: object, callback: Callback) -> Callback:
         return functools.partial(self._core.op_callback, shortcut, hook, callback)
+
+    def walk(self, walk: object, position: int) -> int:
+        __tracebackhide__ = True
+        return self._core.walk(walk, position)
+
+    def mapped_end(self, file: int) -> MappedEnd:
+        return cast(MappedEnd, self._core.MappedEnd(file))
 
 
 @functools.cache

@@ -5,18 +5,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
-from eagerdbg._tf.ops import functions, kernels, tensors
+from eagerdbg._tf.ops import c_api, functions, kernels, tensors
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
 from eagerdbg.graphs import effects
 from eagerdbg.op_callbacks.locations import Location
 from eagerdbg.op_callbacks.thread_state import StageCall
-from eagerdbg.trace.dtypes import RESOURCE
+from eagerdbg.trace.dtypes import RESOURCE, number_of
 
 if TYPE_CHECKING:
     from eagerdbg.op_callbacks.tracker import OpTracker, TrackedOp
 
 #: What each tracker has made of one op. It stands for that op later on, and keeps none of its tensors alive.
 Tracked: TypeAlias = dict["OpTracker", "TrackedOp"]
+#: The ops whose variable the native core finds by itself, and whether their input is its new value.
+ASSIGNS = {"AssignVariableOp": True, "AssignAddVariableOp": False, "AssignSubVariableOp": False}
+#: By dtype, the kernel with which it reads that variable otherwise.
+READERS = {
+    dtype: c_api.typed_kernel("ReadVariableOp", "dtype", dtype)
+    for dtype in map(number_of, ["float16", "bfloat16", "float32", "float64", "int32", "int64"])
+}
 
 
 @dataclass(slots=True)
@@ -46,7 +53,7 @@ def updates_variables(op_type: str) -> bool:
 
 
 def updated_variables(op_type: str, inputs: Sequence[TfTensor], attrs: Attrs) -> list[tuple[Handle, TfTensor]]:
-    if op_type == "AssignVariableOp":
+    if ASSIGNS.get(op_type):
         return [(inputs[0], inputs[1])]
     named = dict(zip(attrs[::2], attrs[1::2], strict=False)) if attrs else {}
     dtype = named.get("dtype", named.get("T"))

@@ -13,11 +13,11 @@ from typing import ParamSpec, TypeVar
 from eagerdbg._python import frames, notices, signals
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf import messages
-from eagerdbg._tf.ops import gradients, op_hook, pause, tensors
+from eagerdbg._tf.ops import c_api, gradients, op_hook, pause, tensors
 from eagerdbg._tf.types import Attrs, TfTensor
 from eagerdbg.errors import RecordingWarning
 from eagerdbg.op_callbacks import cores
-from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked, updated_variables, updates_variables
+from eagerdbg.op_callbacks.executed_op import ASSIGNS, READERS, ExecutedOp, Tracked, updated_variables, updates_variables
 from eagerdbg.op_callbacks.locations import Locator
 from eagerdbg.op_callbacks.stage_log import LoggedStage
 from eagerdbg.op_callbacks.taped_ops import TapedOps
@@ -76,7 +76,7 @@ _lock = threading.Lock()
 locator = Locator()
 _taped_ops = TapedOps()
 #: All that `observe` looks at, for a core that does the same. It has a `repeater` while that is the one listener's.
-_shortcut = SimpleNamespace(
+shortcut = SimpleNamespace(
     repeater=None,
     pause=pause.state,
     this_thread=this_thread,
@@ -86,6 +86,9 @@ _shortcut = SimpleNamespace(
     ours=frames.OURS,
     taped_ops=_taped_ops,
     no_tape_is_recording=gradients.no_tape_is_recording,
+    assigns=ASSIGNS,
+    readers=READERS,
+    runtime=c_api.runtime,
 )
 #: The notices and the kinds of loss that have been told of since a listener last subscribed.
 _told: set[str] = set()
@@ -253,7 +256,7 @@ def _backward_pass(
 
 def _install(patches: Patches) -> None:
     signals.hooks.hold(patches)
-    op_hook.install(patches, observe, functools.partial(cores.current().op_callback, _shortcut))
+    op_hook.install(patches, observe, functools.partial(cores.current().op_callback, shortcut))
     patches.on_undo(_taped_ops.clear)
     patches.on_undo(locator.clear)
     gradients.around_gradient_functions(patches, _differentiate)
@@ -265,7 +268,7 @@ _hooks = SharedPatches(_install)
 
 def _set_listeners(chosen: tuple[Listener, ...]) -> None:
     global listeners
-    _shortcut.repeater = chosen[0].repeater if len(chosen) == 1 else None
+    shortcut.repeater = chosen[0].repeater if len(chosen) == 1 else None
     listeners = chosen
 
 

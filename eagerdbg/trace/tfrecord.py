@@ -20,6 +20,8 @@ _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
 OVERHEAD = _HEADER.size + _CHECKSUM.size
 _SEARCH_BLOCK = 1 << 20
+#: While `_native/mapped_end.c` appends to a file, zeros fill it up to a multiple of this.
+RESERVED_STEP = 1 << 18
 
 
 def footer(*pieces: Any) -> bytes:
@@ -76,8 +78,21 @@ def _next_header(file: BinaryIO, start: int, size: int) -> int:
     return size
 
 
+def _has_changed(file: BinaryIO, start: int, seen: bytes) -> bool:
+    """Whether the file has other bytes there by now. It asks past the buffer."""
+    return hasattr(os, "pread") and os.pread(file.fileno(), len(seen), start) != seen
+
+
+def _is_reserved(head: bytes, start: int, size: int) -> bool:
+    """For a header that is not valid, with none after it. A record's length is the last of it to be written."""
+    return not any(head[: _LENGTH.size]) and size % RESERVED_STEP == 0 and size - start < 2 * RESERVED_STEP
+
+
 class Scanner:
-    """Reads a file's intact records from `offset` on, noting the damage that it steps over."""
+    """Reads a file's intact records from `offset` on, noting the damage that it steps over.
+
+    In a file that is being written, it ends at the first record that was not yet there whole.
+    """
 
     def __init__(self, path: Path, offset: int = 0, damage: list[Damage] | None = None) -> None:
         self.path = path
@@ -94,18 +109,29 @@ class Scanner:
             file.seek(self.offset)
             while (start := self.offset) < size:
                 head = file.read(_HEADER.size)
+                if not head:  # The writer has just given back what it had reserved.
+                    return None
                 if len(head) < _HEADER.size:
                     return self.note(start, DamageKind.CUT)
                 length = _HEADER.unpack(head)[0]
                 if head != header(length):
+                    following = _next_header(file, start + 1, size)
+                    if _has_changed(file, start, head) or (following == size and _is_reserved(head, start, size)):
+                        return None
                     self.note(start, DamageKind.CHECKSUM)
-                    self.offset = file.seek(_next_header(file, start + 1, size))
+                    self.offset = file.seek(following)
                     continue
                 if start + length + OVERHEAD > size:
                     return self.note(start, DamageKind.CUT)
                 data = file.read(length)
+                checksum = file.read(_CHECKSUM.size)
+                is_intact = checksum == footer(data)
+                if not is_intact and len(checksum) < _CHECKSUM.size:
+                    return self.note(start, DamageKind.CUT)
+                if not is_intact and _has_changed(file, start + _HEADER.size, data + checksum):
+                    return None
                 self.offset = start + length + OVERHEAD
-                if file.read(_CHECKSUM.size) == footer(data):
+                if is_intact:
                     yield start, data
                 else:
                     self.note(start, DamageKind.CHECKSUM)

@@ -72,7 +72,7 @@ def has_attr(op_type: str, name: str) -> bool:
     return any(attr.name == name for attr in _signature(op_type).attr)
 
 
-def _attr(node: NodeDef, name: str) -> Any:
+def attr_proto(node: NodeDef, name: str) -> Any:
     if name in node.attr:
         return node.attr[name]
     return next(attr.default_value for attr in _signature(node.op).attr if attr.name == name)
@@ -81,9 +81,9 @@ def _attr(node: NodeDef, name: str) -> Any:
 def _dtypes(node: NodeDef, argument: Any) -> list[int]:
     """`argument` is an input or an output in the op's signature, and may be a list of tensors."""
     if argument.type_list_attr:
-        return list(_attr(node, argument.type_list_attr).list.type)
-    dtype: int = _attr(node, argument.type_attr).type if argument.type_attr else argument.type
-    count: int = _attr(node, argument.number_attr).i if argument.number_attr else 1
+        return list(attr_proto(node, argument.type_list_attr).list.type)
+    dtype: int = attr_proto(node, argument.type_attr).type if argument.type_attr else argument.type
+    count: int = attr_proto(node, argument.number_attr).i if argument.number_attr else 1
     return [dtype] * count
 
 
@@ -104,7 +104,7 @@ def input_names(op_type: str) -> list[str]:
 
 def add_to_graph(node: NodeDef, inputs: Sequence[TfTensor]) -> list[TfTensor]:
     """Add an op like this node to the graph that is being traced. Gives its outputs."""
-    attrs = {attr.name: _attr(node, attr.name) for attr in _signature(node.op).attr}
+    attrs = {attr.name: attr_proto(node, attr.name) for attr in _signature(node.op).attr}
     return list(tf.compat.v1.get_default_graph()._create_op_internal(node.op, inputs, attrs=attrs).outputs)
 
 
@@ -120,7 +120,7 @@ def _kind(attr: Any) -> str:
 
 def attr_value(node: NodeDef, attr: Any) -> Any:
     """As an eager op takes it. `attr` is from the op's signature."""
-    value = _attr(node, attr.name)
+    value = attr_proto(node, attr.name)
     kind = _kind(attr)
     if kind == attr.type:
         return _plain(getattr(value, _LIST_FIELDS[kind]), kind)

@@ -8,6 +8,9 @@ from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.ops import kernels, tensors
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
 
+#: The op that gives the new value of a copy.
+ASSIGNED_BY = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
+
 
 class Variables:
     """The program's own."""
@@ -49,7 +52,7 @@ class CopiedVariables(Variables):
         self._outer = outer
         self.copies: dict[int, Copy] = {}
         #: The values of the outer variables that have been read, with their handles, which keep the keys in use.
-        self._seen: dict[int, tuple[Handle, TfTensor]] = {}
+        self.seen: dict[int, tuple[Handle, TfTensor]] = {}
 
     def to_read(self, handle: Handle) -> Handle:
         copy = self.copies.get(id(handle))
@@ -75,11 +78,11 @@ class CopiedVariables(Variables):
         if (copy := self.copies.get(id(handle))) is not None:
             is_at_hand = copy.value is not None and copy.dtype == dtype
             return copy.value if is_at_hand else super().read(handle, dtype)
-        if id(handle) not in self._seen:
+        if id(handle) not in self.seen:
             if (value := self._outer.read(handle, dtype)) is None:
                 return None
-            self._seen[id(handle)] = handle, value
-        value = self._seen[id(handle)][1]
+            self.seen[id(handle)] = handle, value
+        value = self.seen[id(handle)][1]
         return value if tensors.dtype_number(value) == dtype else None
 
     def read_all(self, variables: Sequence[tuple[Handle, int]]) -> list[TfTensor | None]:
@@ -88,10 +91,10 @@ class CopiedVariables(Variables):
 
     def read_ahead(self, variables: Sequence[tuple[Handle, int]]) -> None:
         """To take many from the outer variables at once is quicker than as they are needed."""
-        new = [pair for pair in variables if id(pair[0]) not in self.copies and id(pair[0]) not in self._seen]
+        new = [pair for pair in variables if id(pair[0]) not in self.copies and id(pair[0]) not in self.seen]
         for (handle, _), value in zip(new, self._outer.read_all(new), strict=True):
             if value is not None:
-                self._seen[id(handle)] = handle, value
+                self.seen[id(handle)] = handle, value
 
     def assign(self, handle: Handle, before: TfTensor, value: TfTensor) -> None:
         """`before` is what `read` has just given."""
@@ -101,7 +104,7 @@ class CopiedVariables(Variables):
 
     def look_again(self) -> None:
         """After code has run that may have written to the outer variables."""
-        self._seen.clear()
+        self.seen.clear()
 
     def as_at_first(self) -> "CopiedVariables":
         """Other copies, from before these were written to."""

@@ -4,37 +4,36 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 
 import numpy as np
 import tensorflow as tf
 
-from eagerdbg._python.patches import Patches
+from eagerdbg._python.patches import Patches, unwrapped
 from eagerdbg._tf import messages
-from eagerdbg._tf.ops import function_defs, kernels, tensors, xla_kernels, xla_random
+from eagerdbg._tf.ops import c_api, function_defs, kernels, op_hook, tensors, xla_kernels, xla_random
 from eagerdbg._tf.ops.function_defs import CollectiveGroup
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
 from eagerdbg.graphs import copies, effects, indexing
 from eagerdbg.graphs.effects import Effect
 from eagerdbg.graphs.schedule import PlannedNode
-from eagerdbg.op_callbacks import origins, stream
+from eagerdbg.op_callbacks import cores, origins, stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp
-from eagerdbg.op_callbacks.functions import collectives, pulls, rehearsal, scalars
+from eagerdbg.op_callbacks.functions import collectives, pulls, rehearsal, scalars, walking
 from eagerdbg.op_callbacks.functions.invocation import Freed, Invocation
 from eagerdbg.op_callbacks.functions.random_ops import RandomStreams
-from eagerdbg.op_callbacks.functions.rehearsal import CopiedVariables, HeldElements, Variables
+from eagerdbg.op_callbacks.functions.rehearsal import ASSIGNED_BY, CopiedVariables, HeldElements, Variables
 from eagerdbg.op_callbacks.thread_state import this_thread
 from eagerdbg.training import function_adapter
 
 __tracebackhide__ = True
 
 Tensors = list[TfTensor]
+Updated = Sequence[tuple[Handle, TfTensor]] | None
 # XLA adds up half-precision numbers in float32, where the CPU's kernels overflow.
 _SUMS, _HALVES = ("Sum", "Mean"), (tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum)
-
-_ARITHMETIC = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
 
 
 class OpFailed(Exception):
@@ -117,7 +116,7 @@ class Runner:
         call.values = values if may_stop else None
         if isinstance(self.variables, CopiedVariables):
             self.variables.read_ahead([(inputs[slot], dtype) for slot, dtype in schedule.variables_read.items()])
-        for planned in schedule.nodes:
+        for planned in schedule.nodes if keep_all or may_stop else self._left_by_core(call, values):
             node = planned.node
             if planned.constant is not None and not planned.passes:
                 values[node.outputs.start] = planned.constant
@@ -137,6 +136,37 @@ class Runner:
                 values[slot] = Freed(values[slot]) if reported else None
         call.values = None
         return values
+
+    def _left_by_core(self, call: Invocation, values: Tensors) -> Iterable[PlannedNode]:
+        """The core knows only the plain way to run a node, which a subclass or a wrapper of kernels would change."""
+        schedule = call.schedule
+        is_plain = type(self) is Runner and unwrapped(kernels.run) is kernels.run
+        if not (is_plain and self.observed and cores.current().walks) or call.xla or schedule.body.collective_groups:
+            return schedule.nodes
+
+        def show(planned: PlannedNode, inputs: Tensors, outputs: Tensors, duration: float, updated: Updated) -> None:
+            op = self._op(call, planned, inputs, outputs, duration)
+            op.updated = updated or ()
+            stream.publish(op)
+
+        walk = walking.Walk(
+            nodes=walking.nodes_of(schedule),
+            values=values,
+            call=call,
+            ops=call.ops,
+            locations=call.locations,
+            device=call.device,
+            requested_device=op_hook.requested_device(),
+            runtime=c_api.runtime(),
+            shortcut=stream.shortcut,
+            stage_call=this_thread.stage_call,
+            scalars=self.arithmetic.known,
+            variables=self.variables if type(self.variables) is CopiedVariables else None,
+            empty=Freed,
+            show=show,
+            written=function_adapter.variable_written,
+        )
+        return walking.declined_nodes(walk)
 
     def _run_collectives(self, call: Invocation, group: CollectiveGroup, values: Tensors) -> None:
         call.met = collectives.run_together(group.nodes, values)
@@ -253,9 +283,9 @@ class Runner:
         before = self._copied_value(planned, handle)
         if before is None or tensors.shape_of(before) != tensors.shape_of(value) or value.device != handle.device:
             return False
-        if planned.node.type in _ARITHMETIC:
+        if planned.node.type in ASSIGNED_BY:
             (value,) = kernels.run(
-                _ARITHMETIC[planned.node.type], [before, value], ("T", planned.whole_dtype), 1, value.device
+                ASSIGNED_BY[planned.node.type], [before, value], ("T", planned.whole_dtype), 1, value.device
             )
         assert isinstance(self.variables, CopiedVariables)
         self.variables.assign(handle, before, value)

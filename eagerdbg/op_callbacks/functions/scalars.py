@@ -11,7 +11,8 @@ _MAX_RESULTS = 1000
 
 class Results:
     def __init__(self) -> None:
-        self._known: dict[object, TfTensor] = {}
+        #: The native core looks in here by the same key.
+        self.known: dict[object, TfTensor] = {}
 
     def of(self, node: Node, inputs: list[TfTensor], device: str) -> TfTensor | None:
         """What an arithmetic node gives, as a new object. None unless its inputs are single numbers on a CPU."""
@@ -21,10 +22,10 @@ class Results:
             key = node.type, node.attrs, device, *(memoryview(given).tobytes() for given in inputs)
         except BufferError:
             return None
-        if (known := self._known.get(key)) is not None:
+        if (known := self.known.get(key)) is not None:
             return kernels.alias(known)
-        if len(self._known) >= _MAX_RESULTS:
-            self._known.clear()
+        if len(self.known) >= _MAX_RESULTS:
+            self.known.clear()
         (result,) = kernels.run(node.type, inputs, node.attrs, 1, device)
-        self._known[key] = result
+        self.known[key] = result
         return result

@@ -12,7 +12,7 @@ from pathlib import Path
 from eagerdbg._python import frames, notices, signals
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.errors import RecordingWarning
-from eagerdbg.op_callbacks import stream
+from eagerdbg.op_callbacks import cores, stream
 from eagerdbg.op_callbacks.executed_op import ExecutedOp, Tracked
 from eagerdbg.op_callbacks.functions import python_body
 from eagerdbg.op_callbacks.origins import Origin
@@ -52,6 +52,7 @@ class Recorder(stream.Listener):
         self.last_non_finite = layout.ABSENT
         self.folder = writer.folder
         self.writer = writer
+        writer.ops_end = cores.current().mapped_end(writer.descriptor("execution"))
         self._settings = settings
         self._max_bytes = settings.max_bytes or float("inf")
         self._keeper = Keeper(writer, finders, self._max_bytes)
@@ -205,7 +206,7 @@ class Recorder(stream.Listener):
 
     def _learn(self, digest: int, op: ExecutedOp, site: FilteredSite) -> None:
         if site.plan is None:
-            site.plan = plans.plan(op, site, self.writer.descriptor("execution"), self._max_bytes) or ()
+            site.plan = plans.plan(op, site, self.writer.ops_end, self._max_bytes) or ()
         if site.plan:
             self.repeater.learn(digest, site.plan)
 

@@ -112,7 +112,9 @@ def open_index(prefix: Path, progress: Progress | None = None) -> Index:
     damage = [each for each in known.damage if each.kind is not DamageKind.CUT] + ops.damage + events.damage
     all_entries = np.concatenate([known.events, np.array(entries, EVENT)])
     index = Index(rows, links, all_entries, damage, (ops.offset, events.offset))
-    if ops.offset >= _CACHE_FROM_BYTES:
+    # Ops can come into a reserved end with no change of the file's size or time, so that end counts as growth too.
+    before[0][0] = min(before[0][0], ops.offset)
+    if ops.offset >= _CACHE_FROM_BYTES and index.ends != known.ends:
         stamps = [[*start, _stamp(file, end)[2]] for start, file, end in zip(before, files, index.ends, strict=True)]
         _write_cache(cache, stamps, index)
     return index

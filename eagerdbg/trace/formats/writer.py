@@ -1,5 +1,6 @@
 """Appends records to one tfdbg v2 file set."""
 
+import contextlib
 import json
 import os
 import socket
@@ -11,7 +12,7 @@ from typing import Any
 from eagerdbg.trace import folders, layout, protos, tfrecord
 from eagerdbg.trace.records import Frame
 
-_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_FLAGS = os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
 # The most that every system takes in one call.
 _MAX_PIECES = 1024
 _COPY_BYTES = 1 << 20
@@ -20,6 +21,17 @@ _COPY_BYTES = 1 << 20
 def _utf8(text: str) -> str:
     """File names can hold bytes that are not UTF-8, which protobuf refuses."""
     return text.encode(errors="backslashreplace").decode()
+
+
+class MappedEnd:
+    """A quicker way to append than by `write`. This one takes nothing; the native core has one that does."""
+
+    def append(self, record: bytes, /) -> bool:
+        """Takes one framed record. False if the caller has to write it, for which the file is then ready."""
+        return False
+
+    def release(self) -> None:
+        """Leave the file as if all had been written to it."""
 
 
 class FileSetWriter:
@@ -33,6 +45,8 @@ class FileSetWriter:
         self.prefix = prefix
         self.folder = prefix.parent
         self.size = 0
+        #: Of the file of ops.
+        self.ops_end = MappedEnd()
         self._files: dict[str, int] = {}
         self._source_ids: dict[str, int] = {}
         self._frame_ids: dict[Frame, str] = {}
@@ -58,7 +72,13 @@ class FileSetWriter:
         return self._files[suffix]
 
     def append(self, suffix: str, data: bytes) -> None:
-        """Append framed records to one of the files."""
+        """Append a framed record to one of the files."""
+        if suffix == "execution" and self.ops_end.append(data):
+            self.size += len(data)
+        else:
+            self._write(suffix, data)
+
+    def _write(self, suffix: str, data: bytes) -> None:
         file = self._files[suffix]
         written = os.write(file, data)
         while written < len(data):
@@ -67,12 +87,13 @@ class FileSetWriter:
 
     def append_pieces(self, suffix: str, pieces: list[bytes]) -> None:
         """Append one record that is in pieces."""
+        self.ops_end.release()
         written = 0
         if hasattr(os, "writev") and len(pieces) <= _MAX_PIECES:
             written = os.writev(self._files[suffix], pieces)
             self.size += written
         if written < sum(map(len, pieces)):
-            self.append(suffix, b"".join(pieces)[written:])
+            self._write(suffix, b"".join(pieces)[written:])
 
     def _message(self, suffix: str, **fields: Any) -> None:
         event = protos.DebugEvent(wall_time=time.time(), **fields)
@@ -89,6 +110,7 @@ class FileSetWriter:
     def keep_only(self, suffix: str, stretches: Iterable[tuple[int, int]]) -> None:
         """Replace a file by these stretches of it, each given by its start and its end. Its descriptor stays."""
         path = Path(f"{self.prefix}.{suffix}")
+        self.ops_end.release()
         old_size = path.stat().st_size
         try:
             with folders.replacing(path) as partial, path.open("rb") as old, partial.open("wb") as new:
@@ -97,7 +119,7 @@ class FileSetWriter:
                     for offset in range(start, end, _COPY_BYTES):
                         new.write(old.read(min(_COPY_BYTES, end - offset)))
         finally:
-            with path.open("ab") as reopened:
+            with path.open("a+b") as reopened:
                 os.dup2(reopened.fileno(), self._files[suffix], inheritable=False)
             self.size += path.stat().st_size - old_size
 
@@ -128,5 +150,7 @@ class FileSetWriter:
         return self._device_ids[name]
 
     def close(self) -> None:
+        with contextlib.suppress(OSError):  # Readers know the reserved end that would stay.
+            self.ops_end.release()
         while self._files:
             os.close(self._files.popitem()[1])
