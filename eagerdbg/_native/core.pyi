@@ -27,6 +27,9 @@ def op_callback(
 ) -> object:
     """Record an eager op as `repeat` does, straight from TensorFlow's arguments, or else pass them to `callback`."""
 
+def run_fast(path: object, /, *arguments: object) -> object:
+    """Takes a FastPath, and then what TFE_Py_FastPathExecute does."""
+
 def walk(walk: object, position: int, /) -> int:
     """Run and record the nodes of a Walk from this position on. Gives that of the first one that it declines."""
 

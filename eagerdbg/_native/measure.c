@@ -236,8 +236,15 @@ WIDE static double measure_wide(long dtype, const void *values, size_t count, Bl
     return measure_any(dtype, values, count, block);
 }
 
+WIDEST static double measure_widest(const void *values, size_t count, Block *block) {
+    return measure_floats(FLOAT32, values, count, block);
+}
+
 double measure(long dtype, const void *values, size_t count, Block *block) {
     memset(block, 0, sizeof *block);
+    if (HAS_WIDE && use_widest && dtype == FLOAT32 && count > STRETCH) {
+        return measure_widest(values, count, block);
+    }
     if (HAS_WIDE && use_wide) {
         return measure_wide(dtype, values, count, block);
     }

@@ -2,7 +2,7 @@
 
 #include "ops.h"
 
-bool use_wide;
+bool use_wide, use_widest;
 Names names;
 
 static PyObject *stack_digest(PyObject *module, PyObject *arguments) {
@@ -37,8 +37,10 @@ static PyObject *measure_buffer(PyObject *module, PyObject *arguments) {
 static PyObject *choose_instructions(PyObject *module, PyObject *best) {
 #if HAS_WIDE
     use_wide = best == Py_True && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("sse4.2");
+    /* A CPU that has this has all of WIDEST, and is new enough not to slow down for it. */
+    use_widest = use_wide && __builtin_cpu_supports("avx512vbmi2");
 #endif
-    return PyUnicode_FromString(use_wide ? "AVX2" : "baseline");
+    return PyUnicode_FromString(use_widest ? "AVX-512" : use_wide ? "AVX2" : "baseline");
 }
 
 static PyMethodDef methods[] = {
@@ -49,6 +51,7 @@ static PyMethodDef methods[] = {
     {"site_digest", (PyCFunction)(void (*)(void))site_digest, METH_FASTCALL, NULL},
     {"repeat", (PyCFunction)(void (*)(void))repeat, METH_FASTCALL, NULL},
     {"op_callback", (PyCFunction)(void (*)(void))op_callback, METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"run_fast", (PyCFunction)(void (*)(void))run_fast, METH_FASTCALL, NULL},
     {"walk", (PyCFunction)(void (*)(void))walk_nodes, METH_FASTCALL, NULL},
     {"choose_instructions", choose_instructions, METH_O, NULL},
     {NULL, NULL, 0, NULL},

@@ -14,13 +14,15 @@
 #error "Records are copied from memory as they are, so it has to be little-endian."
 #endif
 
-/* A function is compiled twice: for any CPU of its kind, and WIDE. `use_wide` picks one at run time. */
+/* A function is compiled for any CPU of its kind, WIDE, and perhaps WIDEST. The flags pick one at run time. */
 #ifdef __x86_64__
 #define HAS_WIDE 1
 #define WIDE __attribute__((target("avx2,sse4.2")))
+#define WIDEST __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl")))
 #else
 #define HAS_WIDE 0
 #define WIDE
+#define WIDEST
 #endif
 #define INLINE static inline __attribute__((always_inline))
 #define PACKED __attribute__((packed))
@@ -29,7 +31,7 @@
 #define NEED(condition) do { if (!(condition)) return false; } while (0)
 #define NEED_OR_NULL(condition) do { if (!(condition)) return NULL; } while (0)
 
-extern bool use_wide;
+extern bool use_wide, use_widest;
 
 /* These agree with trace/layout.py. */
 enum { INTEGER = 1, MIN_NEGATIVE = 4, MAX_NEGATIVE = 8 };

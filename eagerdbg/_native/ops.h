@@ -79,8 +79,8 @@ typedef struct {
 } Op;
 
 #define NAMES(X)                                                                                                      \
-    X(__dict__) X(_name) X(acquire) X(arguments) X(assign) X(assigns) X(asynchrony) X(attrs) X(backward) X(call)      \
-    X(clock) X(constant) X(copies) X(counted_step) X(counts) X(device_name) X(differentiating) X(disk_failed)         \
+    X(__dict__) X(_name) X(acquire) X(arguments) X(assign) X(assigns) X(asynchrony) X(attached) X(attrs) X(backward)  \
+    X(call) X(clock) X(constant) X(copies) X(counted_step) X(counts) X(device_name) X(differentiating) X(disk_failed) \
     X(duration) X(eager_state) X(entries) X(epoch) X(error) X(evidence_count) X(forward) X(forward_op) X(id)          \
     X(inputs) X(is_possible) X(is_replica) X(key) X(known) X(last_non_finite) X(limit) X(listening) X(live)           \
     X(location) X(locator) X(lock) X(name) X(no_tape_is_recording) X(number) X(op_count) X(op_filter) X(origins)      \
@@ -164,6 +164,9 @@ PyObject *repeat(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
 /* assigns.c */
 bool set_updated(Op *op, PyObject *handle, PyObject *value);
 bool find_assigned(Op *op, PyObject *shortcut);
+
+/* fast_path.c */
+PyObject *run_fast(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* walk.c */
 PyObject *walk_nodes(PyObject *module, PyObject *const *arguments, Py_ssize_t count);

@@ -57,6 +57,10 @@ class Core:
         """An op callback that may repeat an op past the stream, and hands all others to `callback`."""
         return callback
 
+    def around_fast_path(self, path: object, in_python: Callback) -> Callback:
+        """What does the same as `in_python`, with the parts in `path`."""
+        return in_python
+
     def walk(self, walk: object, position: int) -> int:
         """Run a traced function's nodes from this position on. Gives that of the first one left to the caller."""
         return position
@@ -96,6 +100,9 @@ class NativeCore(Core):
 
     def op_callback(self, shortcut: object, hook: object, callback: Callback) -> Callback:
         return functools.partial(self._core.op_callback, shortcut, hook, callback)
+
+    def around_fast_path(self, path: object, in_python: Callback) -> Callback:
+        return functools.partial(self._core.run_fast, path)
 
     def walk(self, walk: object, position: int) -> int:
         __tracebackhide__ = True

@@ -256,7 +256,8 @@ def _backward_pass(
 
 def _install(patches: Patches) -> None:
     signals.hooks.hold(patches)
-    op_hook.install(patches, observe, functools.partial(cores.current().op_callback, shortcut))
+    core = cores.current()
+    op_hook.install(patches, observe, functools.partial(core.op_callback, shortcut), core.around_fast_path)
     patches.on_undo(_taped_ops.clear)
     patches.on_undo(locator.clear)
     gradients.around_gradient_functions(patches, _differentiate)

@@ -7,7 +7,7 @@ one of two C functions, so wrappers around those add the callback to each thread
 import threading
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
@@ -23,6 +23,10 @@ from eagerdbg._tf.types import Attrs, Graph, TfTensor
 __tracebackhide__ = True
 
 Callback = Callable[..., object]
+#: Takes the state that one of our functions works on and that function, and gives one that does the same.
+SpeedUp = Callable[[object, Callback], Callback]
+# An OpError from the fast path comes from a callback, such as that of check_numerics, after the op has run.
+_FAST_ERRORS = core._NotOkStatusException, UnicodeDecodeError
 #: Called with an op's type, inputs, attrs (names and values in turn), outputs, the error it raised or None,
 #: when it started, and its arguments as the caller gave them.
 Observer = Callable[
@@ -64,8 +68,19 @@ class _Thread(threading.local):
         self.asynchrony = asynchrony
 
 
-def install(patches: Patches, observe: Observer, speed_up: Callable[[object, Callback], Callback]) -> None:
-    """`speed_up` gets what we know of the thread and our callback, and gives the callback that TensorFlow calls."""
+class FastPath(NamedTuple):
+    """All that `run_fast` works with. `_native/fast_path.c` has the positions."""
+
+    execute: Callback
+    thread: _Thread
+    attach: Callable[[], None]
+    clock: Callable[[], float]
+    errors: tuple[type[Exception], ...]
+    failed: Callable[[str, Sequence[Any], Exception], None]
+
+
+def install(patches: Patches, observe: Observer, speed_up_callback: SpeedUp, speed_up_fast_path: SpeedUp) -> None:
+    """The first `speed_up` gets what we know of the thread, and the second a FastPath."""
     requirements.check(requirements.OP_STREAM)
     context_handle.hooks.hold(patches)
     asynchrony = executors.Asynchrony(patches)
@@ -98,7 +113,7 @@ def install(patches: Patches, observe: Observer, speed_up: Callable[[object, Cal
             observe(op_type, inputs, attrs, outputs, None, *thread.call)
         return None
 
-    callback = speed_up(thread, on_op)
+    callback = speed_up_callback(thread, on_op)
 
     @signals.undisturbed
     def attach() -> None:
@@ -122,16 +137,18 @@ def install(patches: Patches, observe: Observer, speed_up: Callable[[object, Cal
         if not (end_of_data or passed_on):
             observe(op_type, inputs, attrs, (), error, thread.call[0], ())
 
+    def failed_fast(op_type: str, arguments: Sequence[Any], status: Exception) -> None:
+        if not context.context().invoking_op_callbacks:
+            failed(op_type, *_split_arguments(op_type, arguments), status)
+
     def run_fast(ctx: Any, op_type: str, name: Any, *arguments: Any) -> Any:
         if not thread.attached:
             attach()
         outer, thread.call = thread.call, (perf_counter(), arguments)
         try:
             return fast_path(ctx, op_type, name, *arguments)
-        # An OpError here comes from a callback, such as that of check_numerics, after the op has run.
-        except (core._NotOkStatusException, UnicodeDecodeError) as status:
-            if not context.context().invoking_op_callbacks:
-                failed(op_type, *_split_arguments(op_type, arguments), status)
+        except _FAST_ERRORS as status:
+            failed_fast(op_type, arguments, status)
             raise
         finally:
             thread.call = outer
@@ -161,7 +178,8 @@ def install(patches: Patches, observe: Observer, speed_up: Callable[[object, Cal
         execute.execute = execute.execute_with_callbacks if others else execute.quick_execute
 
     patches.on_undo(detach)
-    patches.set(pywrap_tfe, "TFE_Py_FastPathExecute", run_fast)
+    path = FastPath(fast_path, thread, attach, perf_counter, _FAST_ERRORS, failed_fast)
+    patches.set(pywrap_tfe, "TFE_Py_FastPathExecute", speed_up_fast_path(path, run_fast))
     patches.set(pywrap_tfe, "TFE_Py_Execute", run_slow)
     execute.execute = execute.execute_with_callbacks
 
