@@ -66,10 +66,14 @@ static bool with_lock(Op *op) {
     NEED(GET(op->recorder, listening) == Py_True);
     NEED(GET(op->recorder, op_filter) == op->op_filter && GET(op->origins, epoch) == op->epoch);
     op->header = (Header){.serial = ABSENT, .step = as_number(GET(GET(op->recorder, steps), step))};
-    NEED(!PyErr_Occurred() && op->header.step == as_number(GET(op->tracker, counted_step)));
 
     PyObject *stem = ITEM(op->plan, PLAN_STEM), *counts, *next;
-    NEED(counts = GET(op->tracker, counts));
+    NEED(!PyErr_Occurred() && (counts = GET(op->tracker, counts)));
+    /* As OpTracker.track would, if the op is declined after this. */
+    if (op->header.step != as_number(GET(op->tracker, counted_step))) {
+        NEED(!PyErr_Occurred() && set_number(op, op->tracker, names.counted_step, op->header.step));
+        PyDict_Clear(counts);
+    }
     PyObject *number = look_up(op, counts, stem);
     op->header.number = number == NULL ? 0 : as_number(number);
     NEED(is_left_out(op) || write_down(op));
