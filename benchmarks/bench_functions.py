@@ -8,7 +8,7 @@ import tempfile
 import keras
 import tensorflow as tf
 from keras import layers
-from timing import side_by_side
+from timing import WARM_STEPS, kernel_seconds, side_by_side
 
 import eagerdbg
 
@@ -40,10 +40,10 @@ def training_step(model, x):
 
 
 @contextlib.contextmanager
-def program(workload, functions):
+def program(workload, functions, kept=None):
     step = training_step(*workload())
     with tempfile.TemporaryDirectory() as folder:
-        recording = eagerdbg.record(folder, functions=functions) if functions else contextlib.nullcontext()
+        recording = eagerdbg.record(kept or folder, functions=functions) if functions else contextlib.nullcontext()
         with recording:
             yield step
 
@@ -52,9 +52,12 @@ if __name__ == "__main__":
     for workload in (cnn, transformer):
         if sys.argv[1:] and workload.__name__ not in sys.argv:
             continue
-        ways = (None, "traced", "op_by_op", "opaque")
-        times = side_by_side({way: functools.partial(program, workload, way) for way in ways}, ROUNDS)
+        with tempfile.TemporaryDirectory() as kept:
+            ways = {None: None, "traced": kept, "op_by_op": None, "opaque": None}
+            times = side_by_side({way: functools.partial(program, workload, way, ways[way]) for way in ways}, ROUNDS)
+            kernels = kernel_seconds(eagerdbg.load(kept), WARM_STEPS)
         compiled = times.pop(None)
         print(f"{workload.__name__}: compiled {compiled * 1e3:.2f} ms per step")
         for way, time in times.items():
             print(f"  {way:<9}{time / compiled:6.2f}x")
+        print(f"  the floor of traced, which is its kernels and the compiled call: {1 + kernels / compiled:.2f}x")

@@ -1,4 +1,4 @@
-"""Time that recording adds to three eager workloads: ours against TensorFlow's enable_dump_debug_info."""
+"""Time that recording adds to five eager workloads: ours against TensorFlow's enable_dump_debug_info."""
 
 import contextlib
 import functools
@@ -7,6 +7,7 @@ import tempfile
 
 import keras
 import tensorflow as tf
+from tensorflow.python.framework import op_callbacks
 from timing import side_by_side
 
 import eagerdbg
@@ -47,6 +48,26 @@ def cnn():
     return training([*convolutions, layers.GlobalAveragePooling2D(), layers.Dense(10)], [32, 32, 32, 3])
 
 
+def normed_mlp():
+    layers = keras.layers
+    hidden = [layers.Dense(512, "gelu"), layers.LayerNormalization(), layers.Dropout(0.1), layers.Dense(256, "tanh")]
+    return training([*hidden, layers.Dense(10)], [128, 512])
+
+
+def normed_cnn():
+    layers = keras.layers
+    blocks = []
+    for convolution in layers.Conv2D(16, 3), layers.DepthwiseConv2D(3):
+        blocks += convolution, layers.BatchNormalization(), layers.ReLU()
+    return training([*blocks, layers.AveragePooling2D(2), layers.Flatten(), layers.Dense(10)], [32, 32, 32, 3])
+
+
+def idle_callback(folder):
+    """The least that TensorFlow takes to tell of each op."""
+    op_callbacks.add_op_callback(lambda *op, **graph: None)
+    return contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def stock(mode, folder):
     tf.debugging.experimental.enable_dump_debug_info(folder, mode, circular_buffer_size=-1)
@@ -58,6 +79,7 @@ def stock(mode, folder):
 
 RECORDERS = {
     "plain": lambda folder: contextlib.nullcontext(),
+    "idle": idle_callback,
     "health": lambda folder: eagerdbg.record(folder, "health"),
     "FULL_HEALTH": functools.partial(stock, "FULL_HEALTH"),
     "full": lambda folder: eagerdbg.record(folder, "full", max_bytes=2**40),
@@ -74,13 +96,14 @@ def program(workload, recorder):
 
 
 if __name__ == "__main__":
-    for workload in (small_ops, mlp, cnn):
-        if sys.argv[1:] and workload.__name__ not in sys.argv:
+    for workload in (small_ops, mlp, cnn, normed_mlp, normed_cnn):
+        name = workload.__name__
+        if sys.argv[1:] and name not in sys.argv:
             continue
-        programs = {name: functools.partial(program, workload, each) for name, each in RECORDERS.items()}
+        programs = {way: functools.partial(program, workload, each) for way, each in RECORDERS.items()}
         times = side_by_side(programs, ROUNDS)
         plain = times["plain"]
-        print(f"{workload.__name__}: plain {plain * 1e3:.2f} ms per step")
+        print(f"{name}: plain {plain * 1e3:.2f} ms per step, an idle op callback {times['idle'] / plain:.2f}x")
         for ours, theirs in (("health", "FULL_HEALTH"), ("full", "FULL_TENSOR")):
             share = (times[theirs] - plain) / (times[ours] - plain)
             print(

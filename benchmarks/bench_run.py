@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from timing import in_turns
+from timing import in_turns, kernel_seconds
 
 IMAGES, BATCH, EPOCHS, ROUNDS = 320, 32, 4, 3
 
@@ -58,6 +59,8 @@ def timed(command, whole):
 
 
 def main():
+    import eagerdbg
+
     write_images()
     commands = {"python": [], "eagerdbg run": ["-m", "eagerdbg", "run"]}
     whole = {name: [] for name in commands}
@@ -65,6 +68,9 @@ def main():
     for name, seconds in times.items():
         ratios = seconds / times["python"], min(whole[name]) / min(whole["python"])
         print(f"{name:<13}{seconds * 1e3:7.1f} ms per step, {ratios[0]:.2f}x; the whole command {ratios[1]:.2f}x")
+    runs = sorted(Path("eagerdbg_dumps").glob("run-*"))
+    kernels = statistics.median(kernel_seconds(eagerdbg.load(run), IMAGES // BATCH) for run in runs)
+    print(f"its kernels, one by one and without the compiled call: {kernels / times['python']:.2f}x")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import statistics
 import time
 
 TURN_SECONDS = 0.1
+WARM_STEPS = 3
 
 
 def in_turns(contenders, rounds):
@@ -26,10 +27,20 @@ def seconds(action, repeats=1):
 
 def _serve(program, pipe):
     with program() as step:
-        # A function is traced in the first step, and a recorder meets the last of its ops in the second.
-        pipe.send(min(seconds(step) for _ in range(3)))
         while repeats := pipe.recv():
             pipe.send(seconds(step, repeats))
+
+
+def _turn(pipe, repeats):
+    pipe.send(repeats)
+    return pipe.recv()
+
+
+def kernel_seconds(trace, first_step):
+    """The mean time that TensorFlow took for the ops of one step, which no recorder can save."""
+    ops = [op for op in trace.ops if op.step >= first_step and op.duration and not op.type.startswith("Iterator")]
+    steps = {op.step for op in ops if op.phase == "backward"}
+    return sum(op.duration for op in ops if op.step in steps and not math.isnan(op.duration)) / len(steps)
 
 
 def side_by_side(programs, rounds):
@@ -44,12 +55,13 @@ def side_by_side(programs, rounds):
         workers.append(forking.Process(target=_serve, args=(program, other_end), daemon=True))
         workers[-1].start()
         other_end.close()
-        repeats[name] = math.ceil(TURN_SECONDS / pipes[name].recv())
+        # A function is traced in the first step, and a recorder meets the last of its ops in the second. To a recorder
+        # the caller's line is part of an op's place, so these steps are called from the same one as those that count.
+        repeats[name] = math.ceil(TURN_SECONDS / min(_turn(pipes[name], 1) for _ in range(WARM_STEPS)))
     times = dict.fromkeys(programs, 0.0)
     for _ in range(rounds):
         for name, pipe in pipes.items():
-            pipe.send(repeats[name])
-            times[name] += pipe.recv() / rounds
+            times[name] += _turn(pipe, repeats[name]) / rounds
     for pipe, worker in zip(pipes.values(), workers, strict=True):
         pipe.send(0)
         worker.join()

@@ -17,7 +17,14 @@ from eagerdbg._tf.ops import c_api, gradients, op_hook, pause, tensors
 from eagerdbg._tf.types import Attrs, TfTensor
 from eagerdbg.errors import RecordingWarning
 from eagerdbg.op_callbacks import cores
-from eagerdbg.op_callbacks.executed_op import ASSIGNS, READERS, ExecutedOp, Tracked, updated_variables, updates_variables
+from eagerdbg.op_callbacks.executed_op import (
+    ASSIGNS,
+    READERS,
+    ExecutedOp,
+    Tracked,
+    updated_variables,
+    updates_variables,
+)
 from eagerdbg.op_callbacks.locations import Locator
 from eagerdbg.op_callbacks.stage_log import LoggedStage
 from eagerdbg.op_callbacks.taped_ops import TapedOps

@@ -1,6 +1,7 @@
 """The native core writes the records that the Python core does. `.ci/sanitize` runs these under AddressSanitizer."""
 
 import contextlib
+import functools
 import gc
 import itertools
 import math
@@ -27,7 +28,7 @@ from tensorflow.python.debug.lib import debug_events_reader
 import eagerdbg
 from eagerdbg._tf.ops import c_api
 from eagerdbg.errors import UsageError
-from eagerdbg.op_callbacks import cores
+from eagerdbg.op_callbacks import cores, stream
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.trace import dtypes, layout, protos
 
@@ -220,6 +221,39 @@ def keras_fit():
     return lambda: model.fit(x, x[:, :1], batch_size=2, verbose=0, shuffle=False)
 
 
+def traced_loop():
+    weight, count = tf.Variable(tf.ones([3, 2]), name="weight"), tf.Variable(0, dtype=tf.int64, name="count")
+    table = tf.Variable(tf.ones([5, 3]), name="table")
+
+    @tf.function
+    def layer(x):
+        return tf.tanh(tf.matmul(x, weight))
+
+    @tf.function
+    def step(ids, rate):
+        with tf.GradientTape() as tape:
+            y = layer(tf.gather(table, ids))
+            with tf.device("CPU:1"):
+                first, second = tf.split(y, 2, axis=1)
+            y = tf.cond(count % 2 == 0, lambda: first * second, lambda: first - second)
+            _, y = tf.while_loop(lambda n, _: n < 2, lambda n, y: (n + 1, tf.sin(y)), (0, y))
+            loss = tf.reduce_sum(y)
+        gradients = tape.gradient(loss, [weight, table])
+        count.assign_add(1)
+        for _ in range(2):
+            weight.assign_sub(gradients[0] * (rate / tf.sqrt(tf.cast(count, tf.float32))))
+        table.scatter_sub(gradients[1])
+        table.assign(table * 0.99)
+        return loss, tf.strings.as_string(count)
+
+    def program():
+        for n in range(24):
+            with contextlib.suppress(tf.errors.InvalidArgumentError):
+                step(tf.constant([0, 2, 9 if n == 7 else 4]), tf.constant(np.nan if n == 20 else 0.1))
+
+    return program
+
+
 def pipeline():
     def program():
         with eagerdbg.debug_mode():
@@ -239,6 +273,9 @@ def pipeline():
         (keras_fit, {"functions": "traced"}),
         (keras_fit, {"functions": "op_by_op", "mode": "full"}),
         (keras_fit, {"functions": "traced", "steps": range(1, 12, 2)}),
+        (traced_loop, {}),
+        (traced_loop, {"mode": "full"}),
+        (traced_loop, {"op_type": "Mul|AssignSub.*"}),
         (pipeline, {}),
     ],
 )
@@ -251,6 +288,26 @@ def test_both_cores_give_the_same_records_for_a_program(make_program, options):
     assert count > 100
     if "op_type" not in options and "dtype" not in options:
         assert in_python < 0.55 * count
+
+
+def test_assigns_and_traced_nodes_get_to_the_native_core_past_the_stream():
+    def update():
+        variable.assign(variable * 2)
+        variable.assign_add(tf.tanh(variable))
+        variable.assign_sub(x)
+
+    x, variable, traced = tf.ones(3), tf.Variable(tf.ones(3)), tf.function(update)
+    with using("native"), eagerdbg.record() as run, mock.patch.object(stream.listeners[0], "on_op") as on_op:
+        on_op.side_effect = functools.partial(Recorder.on_op, stream.listeners[0])
+        for n in range(20):
+            if n == 17:  # A tanh has had its spot check at 16.
+                on_op.reset_mock()
+            run.next_step()
+            update()
+            traced()
+    assert on_op.call_count == 0
+    last = eagerdbg.load(run.path).ops[-1]
+    assert (last.type, last.outputs[0].health.max) == ("AssignSubVariableOp", variable.numpy().max())
 
 
 def test_an_op_with_more_tensors_than_the_native_core_takes():
@@ -317,10 +374,13 @@ def test_the_native_core_gives_back_every_reference():
             with tf.GradientTape():
                 y = tf.tanh(tf.matmul(x, variable))
             variable.assign(y)
+            variable.assign_sub(y)
+            traced(x)
         gc.collect()
         return sys.getallocatedblocks(), sys.getrefcount(x), sys.getrefcount(variable.handle), weakref.ref(y)
 
     x, variable = tf.ones([2, 2]), tf.Variable(tf.ones([2, 2]))
+    traced = tf.function(lambda x: variable.assign_add(x * tf.sqrt(2.0) * tf.sqrt(2.0)))
     with using("native"), eagerdbg.record(mode="full"):
         rounds = [run_ops(512) for _ in range(5)]
     assert min(later[0] - earlier[0] for earlier, later in itertools.pairwise(rounds[1:])) < 100
