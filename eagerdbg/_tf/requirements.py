@@ -66,7 +66,9 @@ OP_STREAM = Feature(
     pywrap_tfe.TFE_ContextGetExecutorForThread pywrap_tfe.TFE_DeleteExecutor pywrap_tfe.TFE_ExecutorIsAsync
     framework.ops._EagerTensorBase._copy_nograd>_copy_to_device
     pywrap_tfe.TFE_ExecutorWaitForAllPendingNodes eager.context.ensure_initialized
-    pywrap_tfe.TFE_ContextSetExecutorForThread
+    pywrap_tfe.TFE_ContextSetExecutorForThread pywrap_tfe.TFE_Py_TapeWatchedVariables
+    util.tf_stack._source_mapper_stacks util.tf_stack._get_thread_key
+    util.tf_stack.StackTraceMapper.get_effective_source_map
     """,
 )
 FUNCTIONS = Feature(
@@ -132,7 +134,7 @@ DEBUG_MODE = Feature(
     ops.tensor_array_ops._EagerTensorArray.__init__>_tensor_array
     ops.tensor_array_ops.TensorArray.__init__>_implementation
     eager.context.context_safe>_context eager.context.Context.scope_name>_thread_local_data
-    eager.context.global_seed framework.config.is_op_determinism_enabled
+    framework.config.is_op_determinism_enabled
     """
     # Hooks that have to be called.
     """

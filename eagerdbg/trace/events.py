@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
 from eagerdbg.trace import schema
+from eagerdbg.trace.records import Health
 
 #: A file and a line.
 Place = tuple[str, int]
@@ -64,8 +65,10 @@ class Run(Event, kind="run"):
     diagnosable: bool = False
     #: The same for `IndexOutOfRange`.
     checks_indices: bool = False
-    #: The same for `RaceRemoved`.
-    notes_races: bool = False
+    #: The same for `AugmentedApart`.
+    tries_pairs: bool = False
+    #: The same for `LayerMode`.
+    notes_modes: bool = False
     #: Whether it stands for a run under the guard, and so has no ops.
     guarded: bool = False
 
@@ -113,6 +116,27 @@ class StageCounts(Event, kind="counts"):
     added: Sequence[tuple[int, int, int, int, float]]
 
 
+class RowsNumbered(Event, kind="rows"):
+    """The rows of the arrays that a pipeline starts from. Equal rows have one number in all stages of a process."""
+
+    stage: int
+    #: The numbers, as runs of consecutive ones: the first of each, and how many there are.
+    runs: Sequence[tuple[int, int]]
+    #: Whether rows count as equal by the files that they name.
+    are_files: bool
+    #: Whether they vary so freely that no two are equal by chance.
+    are_distinctive: bool
+
+
+class AugmentedApart(Event, kind="apart"):
+    """Given one pattern as an image and as its mask, a pipeline has moved the two apart in some trials."""
+
+    stage: str
+    place: Place
+    times: int
+    trials: int
+
+
 class RaceKind(enum.StrEnum):
     #: For the numbers of one generator.
     RANDOM = enum.auto()
@@ -128,7 +152,6 @@ class RaceRemoved(Event, kind="race"):
     place: Place
     #: Of a race for random numbers: the op that draws, and whether the program has set a seed.
     op_type: str | None = None
-    is_seeded: bool = False
 
     def describe(self) -> str:
         """What the stage does, to follow its name."""
@@ -157,6 +180,23 @@ class ElementReturned(Event, kind="returned"):
     id: int
     bad: Sequence[Link | None]
     bad_inputs: int
+
+
+@dataclass(frozen=True)
+class KeptArray:
+    dtype: str
+    shape: Sequence[int]
+    health: Health | None
+    #: A NumPy file, deflated and in base64. None if the array is too large.
+    data: str | None
+
+
+class ElementValues(Event, kind="took"):
+    """What a stage's function made of the input that a fault is blamed on. It has the id of the call."""
+
+    #: Only for the first function on its way.
+    given: Sequence[KeptArray]
+    results: Sequence[KeptArray]
 
 
 class ProofKind(enum.StrEnum):
@@ -303,11 +343,51 @@ class ValueChanged(Event, kind="changed"):
         return dataclasses.replace(self, traced="one value", now="another")
 
 
+class FrozenDraw(Event, kind="draw"):
+    """The user's code drew from NumPy or Python while it was traced, for a pipeline or a graph that ran again."""
+
+    place: Place
+
+
+class ModeChooser(enum.StrEnum):
+    #: It called the outermost layer, and gave this mode or none.
+    CALLER = enum.auto()
+    #: A part of a model has another mode than the model, as a pretrained base does.
+    PART = enum.auto()
+    #: This layer alone has.
+    LAYER = enum.auto()
+
+
+class LayerMode(Event, kind="mode"):
+    """An unfrozen dropout or batch norm was called under a tape, or in training mode after it was trained."""
+
+    #: Tells layers of one name apart.
+    layer: int
+    name: str
+    is_batch_norm: bool
+    is_training: bool
+    chooser: ModeChooser
+    #: The line that chose the mode; and all of the user's lines that led to the call, innermost first.
+    place: Place
+    stack: Sequence[Place]
+    #: Whether it was in the step of Keras's `evaluate` or `predict`.
+    is_in_validation: bool
+    #: Whether the tape then gave gradients to the weights around it; and to none outside the models in its mode.
+    is_trained: bool = False
+    is_whole: bool = False
+
+
+class UnaskedWeights(Event, kind="unasked"):
+    """A tape has watched these variables, which are not frozen, and was asked for the gradients of others."""
+
+    variables: Sequence[str]
+
+
 class NoGradients(Event, kind="cut"):
     """While a function was traced, a tape found a gradient for none of its variables."""
 
     variables: int
-    #: The type and the line of the op that cuts the path; if there is none, the line of the tape.
+    #: The type and the line of the op that cuts the path; if there is none, a line outside the tape, or its own.
     op_type: str | None
     place: Place
 
@@ -369,6 +449,9 @@ class ValidationRows(Event, kind="validation"):
     #: The counts of validation rows, and of those that are equal to a training row.
     validated: int
     shared: int
+    #: How many different training rows there are, and whether they vary so freely that none are equal by chance.
+    distinct: int = 0
+    are_distinctive: bool = False
 
 
 class OtherBackend(Event, kind="backend"):

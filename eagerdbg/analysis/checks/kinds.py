@@ -11,7 +11,13 @@ class ProblemKind(enum.StrEnum):
     TARGET_RANGE = enum.auto()
     LOGITS_MISMATCH = enum.auto()
     LOSS_BROADCAST = enum.auto()
+    ROWS_MIXED = enum.auto()
+    TARGET_LEAK = enum.auto()
     NO_GRADIENT = enum.auto()
+    WEIGHTS_UNCHANGED = enum.auto()
+    UNBOUNDED_LOSS = enum.auto()
+    WRONG_MODE = enum.auto()
+    INPUT_SHIFT = enum.auto()
     UPDATES_SKIPPED = enum.auto()
     OVERFLOW = enum.auto()
     RETRACING = enum.auto()
@@ -26,9 +32,9 @@ class ProblemKind(enum.StrEnum):
     DEAD_UNITS = enum.auto()
     SPLIT_LEAK = enum.auto()
     ZIP_OUT_OF_STEP = enum.auto()
+    AUGMENTED_APART = enum.auto()
     ORDER_CHANGES = enum.auto()
     FROZEN_SHUFFLE = enum.auto()
-    PARALLEL_RANDOM = enum.auto()
     ENDLESS_CACHE = enum.auto()
     RAN_OUT_OF_DATA = enum.auto()
     STARVED = enum.auto()
@@ -46,11 +52,14 @@ _BLOWN_UP = _STUCK | {ProblemKind.DIVERGING, ProblemKind.EXPLODING, ProblemKind.
 SYMPTOMS: dict[ProblemKind, frozenset[ProblemKind]] = {
     ProblemKind.CONSTANT_OUTPUT: _STUCK
     | {ProblemKind.TARGET_RANGE, ProblemKind.LOGITS_MISMATCH, ProblemKind.DEAD_UNITS},
-    ProblemKind.TARGET_RANGE: _BLOWN_UP,
+    ProblemKind.TARGET_RANGE: _BLOWN_UP | {ProblemKind.INPUT_SCALE},
     ProblemKind.LOGITS_MISMATCH: _BLOWN_UP | {ProblemKind.LOSS_SPIKE},
     ProblemKind.LOSS_BROADCAST: _STUCK,
-    ProblemKind.NO_GRADIENT: _STUCK,
-    ProblemKind.UPDATES_SKIPPED: _STUCK | {ProblemKind.EXPLODING},
+    ProblemKind.ROWS_MIXED: frozenset({ProblemKind.NOT_LEARNING, ProblemKind.TARGET_LEAK}),
+    ProblemKind.NO_GRADIENT: _STUCK | {ProblemKind.WEIGHTS_UNCHANGED},
+    ProblemKind.WEIGHTS_UNCHANGED: _STUCK,
+    ProblemKind.UNBOUNDED_LOSS: _BLOWN_UP | {ProblemKind.LOSS_SPIKE},
+    ProblemKind.UPDATES_SKIPPED: _STUCK | {ProblemKind.EXPLODING, ProblemKind.WEIGHTS_UNCHANGED},
     ProblemKind.OVERFLOW: _STUCK | {ProblemKind.UPDATES_SKIPPED, ProblemKind.INPUT_SCALE},
     ProblemKind.INPUT_SCALE: _BLOWN_UP | {ProblemKind.LOSS_SPIKE},
     ProblemKind.LOSS_SPIKE: _BLOWN_UP,
@@ -61,5 +70,6 @@ SYMPTOMS: dict[ProblemKind, frozenset[ProblemKind]] = {
     ProblemKind.DEAD_UNITS: _STUCK,
     ProblemKind.VANISHING: frozenset({ProblemKind.NOT_LEARNING}),
     ProblemKind.ZIP_OUT_OF_STEP: frozenset({ProblemKind.NOT_LEARNING}),
+    ProblemKind.AUGMENTED_APART: frozenset({ProblemKind.NOT_LEARNING}),
     ProblemKind.FROZEN_VALUE: frozenset({ProblemKind.NOT_LEARNING}),
 }

@@ -25,6 +25,13 @@ _MAX_OPS_FOLLOWED = 200
 class StageNode:
     built: events.StageBuilt
     inputs: list["StageNode"]
+    rows: events.RowsNumbered | None = None
+
+    @functools.cached_property
+    def row_numbers(self) -> list[int]:
+        """For a stage that starts from arrays, one for each row. Equal rows have the same."""
+        runs = self.rows.runs if self.rows else ()
+        return [number for first, count in runs for number in range(first, first + count)]
 
     @property
     def method(self) -> str:
@@ -84,6 +91,8 @@ class Reading:
     elements: list[Element] = field(default_factory=list)
     #: Whether its pipeline fed a training step.
     trains: bool = False
+    #: Whether gradients were taken during this very pass.
+    updates: bool = False
 
     @property
     def rows(self) -> Iterator[tuple[Source, ...]]:
@@ -116,6 +125,9 @@ def _stages_of(process: Process) -> dict[int, StageNode]:
         found.setdefault(
             built.id, StageNode(built, [found[input_id] for input_id in built.inputs if input_id in found])
         )
+    for rows in process.events(events.RowsNumbered):
+        if rows.stage in found:
+            found[rows.stage].rows = rows
     return found
 
 
@@ -145,8 +157,8 @@ def _readings_of(trace: Trace, process: Process, trained_on: set[int]) -> list[R
     updates = np.array([backward.last_op or 0 for loss in training.losses(trace) for backward in loss.passes])
     for reading, later in itertools.zip_longest(found, found[1:]):
         end = reading.ops[-1] if reading.ops[1:] else (later.ops[0] if later else len(trace.ops))
-        has_updates = bool(np.any((updates > reading.ops[0]) & (updates < end)))
-        reading.trains = reading.last in training_pipelines or (reading.last.recipe in recipes and has_updates)
+        reading.updates = bool(np.any((updates > reading.ops[0]) & (updates < end)))
+        reading.trains = reading.last in training_pipelines or (reading.last.recipe in recipes and reading.updates)
     return found
 
 

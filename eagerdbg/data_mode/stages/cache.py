@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from eagerdbg._tf.data import Tensors, bodies, callbacks, calls, plain_pipelines
+from eagerdbg._tf.data import Tensors, bodies, callbacks, plain_pipelines
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import NUMBER, Specs, Stream
 from eagerdbg._tf.types import Handle, TfTensor
@@ -17,13 +17,13 @@ from eagerdbg.data_mode.compiled.carrier import IdContext
 from eagerdbg.data_mode.compiled.origins import Derived, Ids, Lookup, Packed
 from eagerdbg.data_mode.eager import dispatch
 from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset
-from eagerdbg.data_mode.eager.findings import Fault
 from eagerdbg.data_mode.eager.rule import DebugContext
 from eagerdbg.data_mode.follow.seen import Seen
 from eagerdbg.data_mode.follow.walk import Walk, pulled
 from eagerdbg.data_mode.pipeline.elements import Element, NotRepeatable
 from eagerdbg.data_mode.pipeline.stage import Stage
 from eagerdbg.trace import tags
+from eagerdbg.trace.check_report import Fault
 
 __tracebackhide__ = True
 
@@ -98,7 +98,7 @@ class Cache(Stage):
 
     def in_debug_mode(self, context: DebugContext) -> DebugDataset:
         if not (self.is_inner or self.label.inner):
-            self.label.endless = calls.cardinality(self.variant) == tf.data.INFINITE_CARDINALITY
+            self.label.endless = self.is_endless
         return self.tagged(context)
 
     def in_check(self, check: Instruments, context: IdContext) -> Carried:

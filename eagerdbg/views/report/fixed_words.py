@@ -36,9 +36,30 @@ PROBLEMS: dict[str, tuple[str, str]] = {
         "the loss broadcasts two shapes against each other",
         "give the output and the target one shape",
     ),
+    ProblemKind.ROWS_MIXED: (
+        "the model's output for one row depends on the other rows",
+        "keep the batch as the first axis, and normalize over the features",
+    ),
+    ProblemKind.TARGET_LEAK: (
+        "the target can be read off the model's input",
+        "take it out of the input, or make the model causal",
+    ),
     ProblemKind.NO_GRADIENT: (
         "some variables get no gradient",
         "compute the loss from them with ops that have gradients, inside the tape",
+    ),
+    ProblemKind.WEIGHTS_UNCHANGED: (
+        "some weights that the loss depends on never change",
+        "build them once, take their gradients, and apply those at a rate above 0",
+    ),
+    ProblemKind.UNBOUNDED_LOSS: ("a term of the loss has no lower bound", "check the sign of that term"),
+    ProblemKind.WRONG_MODE: (
+        "a dropout or a batch norm is in the wrong mode",
+        "pass training=True in training, and training=False elsewhere",
+    ),
+    ProblemKind.INPUT_SHIFT: (
+        "a model gets inputs of another scale than it was trained on",
+        "prepare these inputs as those of training, or put the scaling into the model",
     ),
     ProblemKind.UPDATES_SKIPPED: (
         "loss scaling skips most updates, as the gradients are not finite",
@@ -53,8 +74,8 @@ PROBLEMS: dict[str, tuple[str, str]] = {
         "make it once, and pass it tensors that fit one input_signature",
     ),
     ProblemKind.FROZEN_VALUE: (
-        "a traced function keeps a Python value that has changed since",
-        "keep it in a tf.Variable and assign to that, or pass it as a tensor",
+        "a traced function keeps a random draw, or a Python value that has changed since",
+        "draw with tf.random; keep a value in a tf.Variable, or pass it as a tensor",
     ),
     ProblemKind.DIVERGING: ("the loss or the weights keep growing", "lower the learning rate, or clip the gradients"),
     ProblemKind.LOSS_SPIKE: ("one loss is far above those of the steps before it", "look at the batch of that step"),
@@ -80,7 +101,8 @@ PROBLEMS: dict[str, tuple[str, str]] = {
         "check the layer's initializers and the learning rate, or use a leaky ReLU",
     ),
     ProblemKind.SPLIT_LEAK: ("training and validation share elements", "split the data once, before it is shuffled"),
-    ProblemKind.ZIP_OUT_OF_STEP: ("zipped datasets were shuffled apart", "zip them first, and shuffle the pairs"),
+    ProblemKind.ZIP_OUT_OF_STEP: ("zipped datasets fall out of step", "zip them first, and then shuffle or filter"),
+    ProblemKind.AUGMENTED_APART: ("an image and its mask are moved apart", "move both by one random draw"),
     ProblemKind.ORDER_CHANGES: (
         "a shuffled dataset is read once for predictions and once for labels",
         "take both in one pass, or do not shuffle it",
@@ -88,10 +110,6 @@ PROBLEMS: dict[str, tuple[str, str]] = {
     ProblemKind.FROZEN_SHUFFLE: (
         "every epoch has the same order in spite of a shuffle",
         "shuffle after any cache, and let it reshuffle in each iteration",
-    ),
-    ProblemKind.PARALLEL_RANDOM: (
-        "parallel calls draw random numbers from shared state, so runs differ even with a seed",
-        "use stateless random ops with a seed per element",
     ),
     ProblemKind.ENDLESS_CACHE: ("the input of a cache never ends", "cache before repeating"),
     ProblemKind.RAN_OUT_OF_DATA: ("the dataset ended before all steps had run", "repeat it, or ask for fewer steps"),
