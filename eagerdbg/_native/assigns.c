@@ -19,6 +19,7 @@ static PyObject *read_variable(Op *op, PyObject *shortcut, PyObject *handle, int
 
 bool find_assigned(Op *op, PyObject *shortcut) {
     PyObject *assigns, *gives_value;
+    NEED(PyUnicode_CheckExact(op->type));
     NEED((assigns = GET(shortcut, assigns)) && (gives_value = look_up(op, assigns, op->type)));
     NEED(is_sequence(op->inputs) && PySequence_Fast_GET_SIZE(op->inputs) == 2);
     PyObject *handle = PySequence_Fast_GET_ITEM(op->inputs, 0), *value = PySequence_Fast_GET_ITEM(op->inputs, 1);

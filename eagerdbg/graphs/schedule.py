@@ -107,6 +107,8 @@ class Schedule:
         self._find_uses()
         #: For whoever runs it: by the place that it is called from, what is worked out for that place.
         self.by_caller = weakref.WeakKeyDictionary[Any, Any]()
+        #: Its nodes as the native core takes them, once that has run it.
+        self.for_core: tuple[Any, ...] = ()
         #: Once it is known that this function has to stay compiled, the reason.
         self.stays_compiled = self._keras_workaround()
         #: For each way in which the compiled function has differed: the node at which it did, behind any calls.

@@ -4,7 +4,6 @@
 """
 
 import enum
-import weakref
 from collections.abc import Callable, Iterator
 from types import EllipsisType
 from typing import NamedTuple
@@ -111,13 +110,10 @@ def _walked(planned: PlannedNode, schedule: Schedule) -> WalkedNode:
     )  # fmt: skip
 
 
-_known = weakref.WeakKeyDictionary[Schedule, tuple[WalkedNode, ...]]()
-
-
 def nodes_of(schedule: Schedule) -> tuple[WalkedNode, ...]:
-    if schedule not in _known:
-        _known[schedule] = tuple(_walked(planned, schedule) for planned in schedule.nodes)
-    return _known[schedule]
+    if not schedule.for_core:
+        schedule.for_core = tuple(_walked(planned, schedule) for planned in schedule.nodes)
+    return schedule.for_core
 
 
 def declined_nodes(walk: Walk) -> Iterator[PlannedNode]:
