@@ -3,7 +3,7 @@
 import ctypes
 from typing import NamedTuple
 
-from tensorflow.core.framework import attr_value_pb2
+import tensorflow as tf
 from tensorflow.python import _pywrap_tfe
 from tensorflow.python.eager import context
 
@@ -48,4 +48,4 @@ def kernel_of(node: function_defs.Node) -> Kernel:
 
 def typed_kernel(op_type: str, attr: str, dtype: int) -> Kernel:
     """For an op with one output, whose one attr is a dtype."""
-    return Kernel(op_type.encode(), (attr.encode(), attr_value_pb2.AttrValue(type=dtype).SerializeToString()), 1)
+    return Kernel(op_type.encode(), (attr.encode(), tf.compat.v1.AttrValue(type=dtype).SerializeToString()), 1)
