@@ -6,11 +6,6 @@
 
 #include "ops.h"
 
-static bool set_number(Op *op, PyObject *object, PyObject *name, int64_t number) {
-    PyObject *value = own(op, PyLong_FromLongLong(number));
-    return value != NULL && PyObject_SetAttr(object, name, value) == 0;
-}
-
 static bool is_left_out(Op *op) {
     return ITEM(op->plan, PLAN_SITE_ID) == Py_None;
 }
@@ -48,7 +43,7 @@ static bool append(Op *op, Record *record, int64_t runs) {
     NEED(!(op->header.flags & NON_FINITE) || set_number(op, op->recorder, names.last_non_finite, op->header.serial));
     NEED(set_number(op, op->recorder, names.op_count, op->header.serial + 1));
     NEED(set_number(op, writer, names.size, size));
-    return write_record(record, as_number(ITEM(op->plan, PLAN_FILE)));
+    return write_record(record, ITEM(op->plan, PLAN_FILE));
 }
 
 static bool write_down(Op *op) {
@@ -58,7 +53,9 @@ static bool write_down(Op *op) {
         NEED(runs & (runs - 1));
     }
     Record record;
-    NEED(fill_header(op) && measure_tensors(op) && encode(op, &record));
+    NEED(fill_header(op) && measure_tensors(op));
+    NEED(op->is_from_stream || op->updated == NULL || !(op->header.flags & NON_FINITE));
+    NEED(encode(op, &record));
     bool is_written = append(op, &record, runs);
     free_record(&record);
     return is_written;
@@ -69,10 +66,14 @@ static bool with_lock(Op *op) {
     NEED(GET(op->recorder, listening) == Py_True);
     NEED(GET(op->recorder, op_filter) == op->op_filter && GET(op->origins, epoch) == op->epoch);
     op->header = (Header){.serial = ABSENT, .step = as_number(GET(GET(op->recorder, steps), step))};
-    NEED(!PyErr_Occurred() && op->header.step == as_number(GET(op->tracker, counted_step)));
 
     PyObject *stem = ITEM(op->plan, PLAN_STEM), *counts, *next;
-    NEED(counts = GET(op->tracker, counts));
+    NEED(!PyErr_Occurred() && (counts = GET(op->tracker, counts)));
+    /* As OpTracker.track would, if the op is declined after this. */
+    if (op->header.step != as_number(GET(op->tracker, counted_step))) {
+        NEED(!PyErr_Occurred() && set_number(op, op->tracker, names.counted_step, op->header.step));
+        PyDict_Clear(counts);
+    }
     PyObject *number = look_up(op, counts, stem);
     op->header.number = number == NULL ? 0 : as_number(number);
     NEED(is_left_out(op) || write_down(op));
@@ -108,6 +109,11 @@ static bool leave_tracked_op(Op *op) {
     NEED(PyObject_SetAttr(tracked, names.forward, op->tracked_forward ? op->tracked_forward : Py_None) == 0);
     NEED(PyObject_SetAttr(tracked, names.live, Py_None) == 0);
     return PyDict_SetItem(op->tracked, op->tracker, tracked) == 0;
+}
+
+bool find_repeater(Op *op, PyObject *shortcut) {
+    NEED((op->repeater = GET(shortcut, repeater)) && op->repeater != Py_None);
+    return GET(GET(op->repeater, recorder), listening) == Py_True;
 }
 
 bool record_op(Op *op) {
