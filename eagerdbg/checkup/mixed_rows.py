@@ -153,7 +153,9 @@ class _Trial:
             return _History(before.moved_by, before.is_scrambled or not layout.row_axes)
         if before.mixed_by is not None:
             return before
-        if _is_on_purpose(self._step, op, self.rows) or not (before.moved_by or _normalizes(op)):
+        is_garbled = before.is_scrambled and op.type in op_types.MATRIX_PRODUCTS
+        is_meant = _is_on_purpose(self._step, op, self.rows) and not is_garbled
+        if is_meant or not (before.moved_by or _normalizes(op)):
             return None
         return _History(before.moved_by, before.is_scrambled, op)
 

@@ -97,6 +97,18 @@ def heads_after_a_fused_batch_norm(bad):
     fit(tf_keras.Sequential(stack), "mse", IMAGES, PRICE)
 
 
+def product_of_two_networks(bad):
+    branch, trunk = layers.Dense(4), layers.Dense(4)
+
+    def model(x):
+        features = tf.reshape(branch(x), (4, -1)) if bad else tf.transpose(branch(x))  # here
+        return tf.transpose(trunk(STEPS[0]) @ features)
+
+    head = layers.Lambda(model)
+    head.build(None)
+    loop(lambda x, y: mse(head(x), y[..., 0]), [branch, trunk], TABLE, STEPS)
+
+
 def dueling_head(bad):
     def head(x):
         return x[:, :1] + x[:, 1:] - tf.reduce_mean(x[:, 1:], 0 if bad else 1, keepdims=True)  # here
@@ -248,6 +260,7 @@ MIXED = [
     attention_over_the_batch,
     softmax_over_the_batch,
     norm_without_an_axis,
+    product_of_two_networks,
     dueling_head,
     scaled_by_the_largest_of_the_batch,
     heads_after_a_fused_batch_norm,

@@ -461,3 +461,20 @@ def relative_error_of_flat_targets():
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(tf.abs((y + 5 - model(x)) / (y + 5)))  # here
         update(optimizer, tape, loss, model.trainable_weights)
+
+
+@faulty("loss_broadcast", quick=True)
+def advantage_that_also_weighs_the_policy():
+    critic, actor = weight(4, 1), weight(4, 1)
+
+    def loss():
+        advantage = VALUE - X @ critic  # here
+        return tf.reduce_mean(advantage**2) + tf.reduce_mean(tf.square(X @ actor) * tf.stop_gradient(advantage))
+
+    descend(loss, [critic, actor], rate=0.01)
+
+
+@faulty("loss_broadcast", quick=True)
+def residual_with_a_flat_source_term():
+    w = weight(4, 1)
+    descend(lambda: tf.reduce_mean(tf.square(X @ w + VALUE)), [w])  # here

@@ -15,7 +15,9 @@ from eagerdbg.trace.trace import Trace
 
 _PAIRWISE = frozenset("Add AddV2 Mul RealDiv SquaredDifference Sub".split())
 #: A loss that means to look at all pairs goes on to choose among them or to weigh them, with other ops than these.
-_PLAIN = _PAIRWISE | set("Abs AddN Cast DivNoNan Identity L2Loss Mean Neg Pow Reshape Sqrt Square Sum".split())
+_PLAIN = _PAIRWISE | set(
+    "Abs AddN Cast DivNoNan Identity L2Loss Mean Neg Pow Reshape Sqrt Square StopGradient Sum".split()
+)
 #: Besides, a robust loss has these. Between two learned values they are more likely a ranking's hinge.
 _ROBUST = _PLAIN | set("Greater Less LessEqual Log1p Maximum Minimum Select SelectV2 Softplus".split())
 _FIX = "give both the same shape, with tf.squeeze or tf.reshape"
@@ -50,7 +52,8 @@ def _rows_against_rows(graph: StepGraph, op: Op) -> Certainty | None:
         return "likely" if is_expanded or len(first) == len(second) else "certain"
     if not is_distance and not is_expanded and _widens_targets(graph, op):
         return "likely"
-    is_suspect = (is_distance and learned) or (op.type in ("Mul", "Sub") and learned == 1)
+    is_residual = op.type == "AddV2" and any(map(loss_terms.is_square, graph.users(op)))
+    is_suspect = (is_distance and learned) or ((op.type in ("Mul", "Sub") or is_residual) and learned == 1)
     return "likely" if is_suspect and not is_expanded else None
 
 
