@@ -41,6 +41,7 @@ IMPORTED = Feature(
     data.ops.iterator_ops.OwnedIterator data.ops.multi_device_iterator_ops data.ops.optional_ops
     data.ops.structured_function data.util.nest.flatten data.util.nest.map_structure data.util.random_seed
     saved_model.function_deserialization ops.gen_io_ops distribute.input_lib trackable.base saved_model.loader_impl
+    framework.config.is_op_determinism_enabled
     ops.gen_nn_ops ops.gen_array_ops ops.gen_stateful_random_ops ops.gen_training_ops checkpoint.checkpoint
     data.util.structure.normalize_element ops.list_ops ops.tensor_array_ops saved_model.save
     eager.polymorphic_function.polymorphic_function.Function._clone saved_model.save_context.save_context
@@ -134,7 +135,6 @@ DEBUG_MODE = Feature(
     ops.tensor_array_ops._EagerTensorArray.__init__>_tensor_array
     ops.tensor_array_ops.TensorArray.__init__>_implementation
     eager.context.context_safe>_context eager.context.Context.scope_name>_thread_local_data
-    framework.config.is_op_determinism_enabled
     """
     # Hooks that have to be called.
     """

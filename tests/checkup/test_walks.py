@@ -2,6 +2,7 @@
 
 import itertools
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -126,4 +127,11 @@ def test_a_generator_that_is_used_up_is_no_problem():
 def test_only_a_pipeline_that_ends_has_to_be_read_to_its_end():
     assert "was not read to its end" in walked(lambda: next(iter(Dataset.range(10**15))), seconds=0).incomplete
     assert walked(lambda: next(iter(Dataset.counter())), seconds=0).incomplete is None
-    assert walked(lambda: next(iter(Dataset.range(8).repeat(10**12).batch(2)))).incomplete is None
+
+
+def test_two_of_many_epochs_are_enough():
+    def slow(number):
+        return tf.numpy_function(lambda value: time.sleep(0.02) or value, [number], tf.int64)
+
+    result = walked(lambda: next(iter(Dataset.range(8).repeat(100).map(slow))))
+    assert (result.incomplete, "in one pass" in result.notes[0]) == (None, True)
