@@ -77,6 +77,8 @@ def garbage_goes_with_its_test():
 @pytest.fixture(autouse=True)
 def own_folder_and_no_leftovers(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Starting a notebook's kernel can import debugpy, which puts its own hook there.
+    monkeypatch.setattr("sys.breakpointhook", sys.breakpointhook)
     yield
     eagerdbg.disable_debug_mode()
     eagerdbg.disable_dump_debug_info()
