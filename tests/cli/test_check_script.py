@@ -10,6 +10,7 @@ LEAKING = """
 import sys, time
 import keras, numpy as np, tensorflow as tf
 
+keras.utils.set_random_seed(0)
 x = np.random.rand(64, 4).astype("float32")
 rows = tf.data.Dataset.from_tensor_slices((x, x[:, :1])).shuffle(64)
 model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
