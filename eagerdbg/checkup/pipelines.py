@@ -34,6 +34,7 @@ from eagerdbg.trace.check_report import Fault
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Element
 from eagerdbg.trace.trace import Trace
+from eagerdbg.views.summary import count_of
 
 #: Of the pipelines that the same lines have built, as for each epoch or each fold, only so many are walked.
 _ALIKE = 4
@@ -152,7 +153,7 @@ class Pipelines:
             else:
                 self._notes.append(text)
             return []
-        count = f"{report.elements:,} element{'' if report.elements == 1 else 's'}"
+        count = count_of(report.elements, "element")
         if report.complete:
             text = f"{_name(debug)} gave {count}{' in one pass' if report.one_pass else ''}"
             self._notes.append(text + walked_problems.remark(report))

@@ -22,6 +22,7 @@ from eagerdbg.trace.check_report import Fault
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.settings import Settings
 from eagerdbg.trace.trace import Trace
+from eagerdbg.views.summary import count_of
 
 #: The checks of these explain an error of the script.
 _RAISING = ProblemKind.NO_GRADIENT, ProblemKind.RAN_OUT_OF_DATA
@@ -73,7 +74,7 @@ class Checkup:
         self.run = ShortRun(steps, on_cut, self._recording.patches)
 
     def _how_far(self, error: BaseException | None) -> str:
-        steps = f"{self.run.steps} training step{'' if self.run.steps == 1 else 's'}"
+        steps = count_of(self.run.steps, "training step")
         if not self.run.was_cut:
             return f"the script ran to its {'error' if error else 'end'}, with {steps}"
         then = f", and then the script raised {_raised(error)}, which may come of that" if error else ""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from eagerdbg.analysis.checks import training
+from eagerdbg.analysis.checks import statements, training
 from eagerdbg.analysis.op_types import DELIVERIES, PRODUCTS
 from eagerdbg.trace import events, lineage, query, tags
 from eagerdbg.trace.ops import Process
@@ -57,9 +57,7 @@ class StageNode:
 
 def _loop_reads_last_name(trace: Trace, delivery: Op) -> bool:
     """For `for x, y in data`, whether the loop names `y` again. No op shows a use through NumPy."""
-    try:
-        tree = ast.parse("\n".join(trace.source(delivery.file or "")))
-    except (SyntaxError, ValueError):
+    if (tree := statements.parsed("\n".join(trace.source(delivery.file or "")))) is None:
         return False
     for node in ast.walk(tree):
         for loop in [node] if isinstance(node, ast.For) else getattr(node, "generators", []):

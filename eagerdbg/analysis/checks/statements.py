@@ -27,7 +27,7 @@ class Statement:
 
 
 @functools.lru_cache(maxsize=8)
-def _parsed(source: str) -> ast.Module | None:
+def parsed(source: str) -> ast.Module | None:
     try:
         return ast.parse(source)
     except (SyntaxError, ValueError):
@@ -37,7 +37,7 @@ def _parsed(source: str) -> ast.Module | None:
 def at(trace: Trace, place: Place) -> Statement | None:
     """The innermost one. None if the trace does not have the file."""
     file, line = place
-    module = _parsed("\n".join(trace.source(file)))
+    module = parsed("\n".join(trace.source(file)))
     if module is None:
         return None
     nodes = (node for node in ast.walk(module) if isinstance(node, ast.stmt))

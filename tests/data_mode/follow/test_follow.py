@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
+from support_ids import write_records
 
 import eagerdbg
 from eagerdbg._python.patches import Patches
@@ -41,13 +42,6 @@ def images(count=12, folder="imgs"):
 
 def load(path):
     return tf.cast(tf.io.decode_png(tf.io.read_file(path), 3), tf.float32)
-
-
-def records(name, numbers):
-    with tf.io.TFRecordWriter(name) as writer:
-        for number in numbers:
-            writer.write(str(number).encode())
-    return name
 
 
 def number_in(text):
@@ -86,7 +80,7 @@ def test_no_other_element_is_computed(either_way):
     def decode(record):
         return tf.numpy_function(lambda text: calls.append(text) or np.int64(text), [record], tf.int64)
 
-    files = [records("a.tfrecord", range(300)), records("b.tfrecord", range(300, 600))]
+    files = [write_records("a.tfrecord", range(300)), write_records("b.tfrecord", range(300, 600))]
     dataset = Dataset.from_tensor_slices(files).interleave(tf.data.TFRecordDataset).skip(5).map(decode)
     journey = eagerdbg.follow(dataset.filter(lambda n: n > 0).shuffle(100).batch(8), "b.tfrecord:299")
     assert (last(journey), calls) == ([599], [b"599"])
@@ -154,7 +148,7 @@ def test_a_generator_is_run_up_to_the_element(either_way):
 
 
 def test_a_file_whose_name_is_computed_is_found(either_way):
-    records("part-0.rec", [1, 2]), records("part-1.rec", [3, 4])
+    write_records("part-0.rec", [1, 2]), write_records("part-1.rec", [3, 4])
     dataset = Dataset.range(2).flat_map(lambda n: tf.data.TFRecordDataset(tf.strings.format("part-{}.rec", n)))
     assert last(eagerdbg.follow(dataset, "part-1.rec:1")) == [b"4"]
     assert eagerdbg.follow(dataset.take(3), "part-1.rec:1").dropped_by == "take"
@@ -199,7 +193,7 @@ STEPS = [
 @pytest.mark.parametrize("seed", range(12))
 def test_a_record_comes_out_of_a_random_pipeline_if_and_as_tensorflow_gives_it(seed, either_way):
     chance = random.Random(seed)
-    files = [records("a", range(9)), records("b", range(9, 13)), records("c", range(13, 24))]
+    files = [write_records("a", range(9)), write_records("b", range(9, 13)), write_records("c", range(13, 24))]
     dataset = Dataset.from_tensor_slices(files).interleave(tf.data.TFRecordDataset, 2, chance.randrange(1, 3))
     dataset = dataset.map(lambda record: (number_in(record), number_in(record)))
     for step in chance.sample(STEPS, 3):
