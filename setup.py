@@ -29,7 +29,8 @@ core = Extension(
     sources=sorted(glob("eagerdbg/_native/*.c")),
     depends=sorted(glob("eagerdbg/_native/*.h")),
     # OpenMP's pragmas let the compiler vectorise sums of floats. They need no library and start no threads.
-    extra_compile_args=["-O3", "-fopenmp-simd", "-fvisibility=hidden"],
+    extra_compile_args=["-O3", "-fopenmp-simd", "-fvisibility=hidden", "-pthread"],
+    extra_link_args=["-pthread"],
     # Without a compiler that takes it, the install goes on and the Python core runs.
     optional=True,
 )

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
 
 def choose_instructions(best: bool, /) -> str:
@@ -33,12 +34,10 @@ def run_fast(path: object, /, *arguments: object) -> object:
 def walk(walk: object, position: int, /) -> int:
     """Run and record the nodes of a Walk from this position on. Gives that of the first one that it declines."""
 
-class MappedEnd:
-    """Appends through a mapping of a file's end. It takes a descriptor that reads and appends, and does not own it."""
+class Queue:
+    """As `writer.Queue`. It takes a descriptor that appends, and does not own it. The ring is made at `path`."""
 
-    def __init__(self, file: int, /) -> None: ...
-    def append(self, record: bytes, /) -> bool:
-        """Takes one framed record. False if the caller has to write it, for which the file is then ready."""
-
-    def release(self) -> None:
-        """Leave the file as if all had been written to it."""
+    def __init__(self, file: int, path: Path, capacity: int, /) -> None: ...
+    def append(self, record: bytes, /) -> bool: ...
+    def flush(self) -> None: ...
+    def close(self) -> None: ...

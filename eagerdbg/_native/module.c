@@ -64,7 +64,7 @@ PyMODINIT_FUNC PyInit_core(void) {
     prepare_weights();
 #define INTERN(name) (names.name = PyUnicode_InternFromString(#name)) != NULL &&
     PyObject *module = NAMES(INTERN) true ? PyModule_Create(&definition) : NULL;
-    if (module != NULL && PyModule_AddType(module, &mapped_end_type) != 0) {
+    if (module != NULL && PyModule_AddType(module, &queue_type) != 0) {
         Py_CLEAR(module);
     }
     return module;

@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/uio.h>
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "Records are copied from memory as they are, so it has to be little-endian."
@@ -82,14 +83,13 @@ void put_varint(Record *record, uint64_t number);
 void put_values(Record *record, const void *data, size_t size);
 size_t framed_size(const Record *record);
 /* False, with an OSError set, if the file did not take it all. */
-bool write_record(Record *record, PyObject *mapped_end);
+bool write_record(Record *record, PyObject *queue);
 void free_record(Record *record);
 
-/* mapped_end.c. `append_mapped` gives false if the record has to be written. Both may set an OSError. */
-extern PyTypeObject mapped_end_type;
-bool append_mapped(PyObject *mapped_end, const char *record, size_t size);
-bool release_mapped_end(PyObject *mapped_end);
-int descriptor_of(PyObject *mapped_end);
+/* queue.c. False if the record has to be written, for which the file is then ready; or with an OSError set. */
+bool append_queued(PyObject *queue, const struct iovec *pieces, int count, size_t size);
+int descriptor_of(PyObject *queue);
+extern PyTypeObject queue_type;
 
 /* bus_errors.c. The first gives false if the program handles them itself, and the last if a page was lost. */
 bool hold_bus_errors(void);

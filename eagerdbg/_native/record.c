@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 /* Before the data: its length, and that length's checksum. After it: its own checksum. */
@@ -107,22 +106,18 @@ static int write_all(int file, struct iovec *pieces, int count) {
     return 0;
 }
 
-bool write_record(Record *record, PyObject *mapped_end) {
+bool write_record(Record *record, PyObject *queue) {
     struct iovec pieces[2 * MAX_TENSORS + 1];
-    int file = descriptor_of(mapped_end), failure;
-    if (record->large_count > 0) {
-        NEED(release_mapped_end(mapped_end));
-        Py_BEGIN_ALLOW_THREADS
-        failure = write_all(file, pieces, frame(record, pieces));
-        Py_END_ALLOW_THREADS
-    } else {
-        frame(record, pieces);
-        if (append_mapped(mapped_end, pieces->iov_base, pieces->iov_len)) {
-            return true;
-        }
-        NEED(!PyErr_Occurred());
-        /* To let other threads run costs more than a small write does. */
-        failure = write_all(file, pieces, 1);
+    int count = frame(record, pieces);
+    if (append_queued(queue, pieces, count, framed_size(record))) {
+        return true;
+    }
+    NEED(!PyErr_Occurred());
+    /* To let other threads run costs more than a small write does. */
+    PyThreadState *state = record->large_count > 0 ? PyEval_SaveThread() : NULL;
+    int failure = write_all(descriptor_of(queue), pieces, count);
+    if (state != NULL) {
+        PyEval_RestoreThread(state);
     }
     if (failure) {
         errno = failure;

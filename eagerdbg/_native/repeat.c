@@ -43,7 +43,7 @@ static bool append(Op *op, Record *record, int64_t runs) {
     NEED(!(op->header.flags & NON_FINITE) || set_number(op, op->recorder, names.last_non_finite, op->header.serial));
     NEED(set_number(op, op->recorder, names.op_count, op->header.serial + 1));
     NEED(set_number(op, writer, names.size, size));
-    return write_record(record, ITEM(op->plan, PLAN_FILE));
+    return write_record(record, ITEM(op->plan, PLAN_QUEUE));
 }
 
 static bool write_down(Op *op) {

@@ -3,13 +3,14 @@
 import functools
 import os
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
 from typing import cast
 
 from eagerdbg._python import frames
 from eagerdbg.errors import UsageError
 from eagerdbg.trace import health, layout, order
-from eagerdbg.trace.formats.writer import MappedEnd
+from eagerdbg.trace.formats.writer import Queue
 from eagerdbg.trace.health import Measures
 from eagerdbg.trace.records import Array
 
@@ -65,8 +66,8 @@ class Core:
         """Run a traced function's nodes from this position on. Gives that of the first one left to the caller."""
         return position
 
-    def mapped_end(self, file: int) -> MappedEnd:
-        return MappedEnd()
+    def queue(self, file: int, path: Path, capacity: int) -> Queue:
+        return Queue()
 
 
 class NativeCore(Core):
@@ -108,8 +109,8 @@ class NativeCore(Core):
         __tracebackhide__ = True
         return self._core.walk(walk, position)
 
-    def mapped_end(self, file: int) -> MappedEnd:
-        return cast(MappedEnd, self._core.MappedEnd(file))
+    def queue(self, file: int, path: Path, capacity: int) -> Queue:
+        return cast(Queue, self._core.Queue(file, path, capacity))
 
 
 @functools.cache

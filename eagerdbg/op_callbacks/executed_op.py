@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 from eagerdbg._tf.ops import c_api, functions, kernels, tensors
+from eagerdbg._tf.ops.attrs import by_name
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
 from eagerdbg.graphs import effects
 from eagerdbg.op_callbacks.locations import Location
@@ -55,7 +56,7 @@ def updates_variables(op_type: str) -> bool:
 def updated_variables(op_type: str, inputs: Sequence[TfTensor], attrs: Attrs) -> list[tuple[Handle, TfTensor]]:
     if ASSIGNS.get(op_type):
         return [(inputs[0], inputs[1])]
-    named = dict(zip(attrs[::2], attrs[1::2], strict=False)) if attrs else {}
+    named = by_name(attrs)
     dtype = named.get("dtype", named.get("T"))
     handles = [tensor for tensor in inputs if tensors.dtype_number(tensor) == RESOURCE]
     typed = [(handle, own) for handle in handles if (own := dtype or tensors.owners_dtype(handle))]

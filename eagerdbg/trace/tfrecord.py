@@ -2,7 +2,6 @@
 
 import enum
 import functools
-import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,15 +12,13 @@ import numpy as np
 from google_crc32c import extend
 
 from eagerdbg.errors import TraceError
-from eagerdbg.trace import protos
+from eagerdbg.trace import protos, queued
 
 _LENGTH = struct.Struct("<Q")
 _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
 OVERHEAD = _HEADER.size + _CHECKSUM.size
 _SEARCH_BLOCK = 1 << 20
-#: While `_native/mapped_end.c` appends to a file, zeros fill it up to a multiple of this.
-RESERVED_STEP = 1 << 18
 
 
 def footer(*pieces: Any) -> bytes:
@@ -78,21 +75,8 @@ def _next_header(file: BinaryIO, start: int, size: int) -> int:
     return size
 
 
-def _has_changed(file: BinaryIO, start: int, seen: bytes) -> bool:
-    """Whether the file has other bytes there by now. It asks past the buffer."""
-    return hasattr(os, "pread") and os.pread(file.fileno(), len(seen), start) != seen
-
-
-def _is_reserved(head: bytes, start: int, size: int) -> bool:
-    """For a header that is not valid, with none after it. A record's length is the last of it to be written."""
-    return not any(head[: _LENGTH.size]) and size % RESERVED_STEP == 0 and size - start < 2 * RESERVED_STEP
-
-
 class Scanner:
-    """Reads a file's intact records from `offset` on, noting the damage that it steps over.
-
-    In a file that is being written, it ends at the first record that was not yet there whole.
-    """
+    """Reads a file's intact records from `offset` on, noting the damage that it steps over."""
 
     def __init__(self, path: Path, offset: int = 0, damage: list[Damage] | None = None) -> None:
         self.path = path
@@ -104,34 +88,23 @@ class Scanner:
         self.damage.append(Damage(self.path.name, offset, kind))
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
-        with open(self.path, "rb", buffering=1 << 18) as file:
-            size = os.fstat(file.fileno()).st_size
+        with queued.open_whole(self.path, 1 << 18) as file:
+            size = queued.size_of(self.path)
             file.seek(self.offset)
             while (start := self.offset) < size:
                 head = file.read(_HEADER.size)
-                if not head:  # The writer has just given back what it had reserved.
-                    return None
                 if len(head) < _HEADER.size:
                     return self.note(start, DamageKind.CUT)
                 length = _HEADER.unpack(head)[0]
                 if head != header(length):
-                    following = _next_header(file, start + 1, size)
-                    if _has_changed(file, start, head) or (following == size and _is_reserved(head, start, size)):
-                        return None
                     self.note(start, DamageKind.CHECKSUM)
-                    self.offset = file.seek(following)
+                    self.offset = file.seek(_next_header(file, start + 1, size))
                     continue
                 if start + length + OVERHEAD > size:
                     return self.note(start, DamageKind.CUT)
                 data = file.read(length)
-                checksum = file.read(_CHECKSUM.size)
-                is_intact = checksum == footer(data)
-                if not is_intact and len(checksum) < _CHECKSUM.size:
-                    return self.note(start, DamageKind.CUT)
-                if not is_intact and _has_changed(file, start + _HEADER.size, data + checksum):
-                    return None
                 self.offset = start + length + OVERHEAD
-                if is_intact:
+                if file.read(_CHECKSUM.size) == footer(data):
                     yield start, data
                 else:
                     self.note(start, DamageKind.CHECKSUM)
@@ -148,11 +121,11 @@ class Scanner:
 def event_at(path: Path, offset: int) -> protos.Message:
     """The DebugEvent at an offset that a scan gave."""
     try:
-        with open(path, "rb") as file:
+        with queued.open_whole(path) as file:
             file.seek(offset)
             head = file.read(_HEADER.size)
             length = int.from_bytes(head[: _LENGTH.size], "little")
-            if head == header(length) and offset + length + OVERHEAD <= os.fstat(file.fileno()).st_size:
+            if head == header(length) and offset + length + OVERHEAD <= queued.size_of(path):
                 data = file.read(length)
                 if file.read(_CHECKSUM.size) == footer(data):
                     return protos.DebugEvent.FromString(data)

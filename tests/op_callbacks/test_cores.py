@@ -392,7 +392,7 @@ def test_a_disk_that_fails_under_the_native_core_costs_one_warning():
     with using("native"), warns as caught, eagerdbg.record() as run, open("/dev/full", "wb") as full:
         for n in range(10):
             if n == 5:
-                os.dup2(full.fileno(), run._recorder.writer.descriptor("execution"))
+                os.dup2(full.fileno(), run._recorder.writer._files["execution"])
             assert tf.square(n).numpy() == n * n
     assert (len(eagerdbg.load(run.path).ops), len(caught)) == (5, 1)
 

@@ -14,7 +14,7 @@ from eagerdbg.op_callbacks.sites import FilteredSite
 from eagerdbg.op_callbacks.slots import Slot
 from eagerdbg.trace import layout, protos
 from eagerdbg.trace.formats import encoding
-from eagerdbg.trace.formats.writer import MappedEnd
+from eagerdbg.trace.formats.writer import Queue
 from eagerdbg.trace.sites import TensorType
 
 
@@ -59,7 +59,7 @@ class Plan(NamedTuple):
     selects: bool = False
     #: Until the site has kept evidence so often, that is left to the recorder's own code too.
     max_evidence: int = 0
-    file: MappedEnd | None = None
+    queue: Queue | None = None
     #: The size up to which the trace may grow by such records.
     limit: float = 0.0
 
@@ -84,7 +84,7 @@ def _slot_plan(slot: Slot, keeps_values: bool, in_tfdbg: bool) -> SlotPlan:
     return SlotPlan(slot.kind.dtype, byte_count, slot.held_as, entry, tail)
 
 
-def plan(op: ExecutedOp, site: FilteredSite, file: MappedEnd, limit: float) -> Plan | None:
+def plan(op: ExecutedOp, site: FilteredSite, queue: Queue, limit: float) -> Plan | None:
     """For the site of an op that has just been recorded or left out. None if each such op needs the recorder's code."""
     keeps_values = site.mode == "full"
     output_count = len(op.outputs)
@@ -114,6 +114,6 @@ def plan(op: ExecutedOp, site: FilteredSite, file: MappedEnd, limit: float) -> P
         spot_checked=op.type in spot_checks.TYPES,
         selects=op.type.startswith("Select"),
         max_evidence=op_record.MAX_EVIDENCE_COUNT,
-        file=file,
+        queue=queue,
         limit=float(limit),
     )

@@ -35,6 +35,8 @@ from eagerdbg.training.steps import StepCounter
 
 #: Dropping ops has to free this share of `max_bytes`, or the trace would be rewritten for every few ops.
 _LEAST_FREED = 1 / 16
+#: The most that waits to be written, and the same in full mode.
+_QUEUE_BYTES, _FULL_QUEUE_BYTES = 1 << 20, 16 << 20
 
 _ended: list[Path] = []
 
@@ -52,9 +54,10 @@ class Recorder(stream.Listener):
         self.last_non_finite = layout.ABSENT
         self.folder = writer.folder
         self.writer = writer
-        writer.ops_end = cores.current().mapped_end(writer.descriptor("execution"))
         self._settings = settings
         self._max_bytes = settings.max_bytes or float("inf")
+        capacity = _FULL_QUEUE_BYTES if settings.op_filter.mode == "full" else _QUEUE_BYTES
+        writer.queue_ops(cores.current().queue, int(min(capacity, self._max_bytes / 8)))
         self._keeper = Keeper(writer, finders, self._max_bytes)
         self._open = True
         #: Whether it stopped at `max_bytes`, which leaves the files fit for the record of the run's end.
@@ -175,6 +178,7 @@ class Recorder(stream.Listener):
             try:
                 self._stages.flush()
                 self._open |= self._is_full
+                self._write(self.writer.queue.flush)
                 self.on_event(events.End(self.op_count, error, self._keeper.dropped_ops))
                 self._keep_explaining_values()
             finally:
@@ -211,7 +215,7 @@ class Recorder(stream.Listener):
 
     def _learn(self, digest: int, op: ExecutedOp, site: FilteredSite) -> None:
         if site.plan is None:
-            site.plan = plans.plan(op, site, self.writer.ops_end, self._max_bytes) or ()
+            site.plan = plans.plan(op, site, self.writer.queue, self._max_bytes) or ()
         if site.plan:
             self.repeater.learn(digest, site.plan)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import zlib
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerdbg.trace import folders, layout, protos, store, tfrecord
+from eagerdbg.trace import folders, layout, protos, queued, store, tfrecord
 from eagerdbg.trace.records import Array
 from eagerdbg.trace.tfrecord import Damage, DamageKind, Scanner
 
@@ -38,7 +37,7 @@ class Index:
 def _scan_ops(scanner: Scanner, known: Index, progress: Progress | None) -> tuple[Array, Array]:
     rows = bytearray(known.rows)
     links = bytearray(known.links)
-    total = scanner.path.stat().st_size
+    total = queued.size_of(scanner.path)
     last_serial = int(known.rows["serial"].max(initial=-1))
     for count, (offset, event) in enumerate(scanner.events()):
         try:
@@ -64,10 +63,9 @@ def kind_code(kind: str) -> int:
 
 def _stamp(path: Path, end: int) -> list[int]:
     """A file's size and time, and a checksum of what came just before `end`."""
-    with open(path, "rb") as file:
-        stat = os.fstat(file.fileno())
+    with queued.open_whole(path) as file:
         file.seek(max(end - _TAIL_BYTES, 0))
-        return [stat.st_size, stat.st_mtime_ns, zlib.crc32(file.read(min(end, _TAIL_BYTES)))]
+        return [queued.size_of(path), path.stat().st_mtime_ns, zlib.crc32(file.read(min(end, _TAIL_BYTES)))]
 
 
 def _read_cache(path: Path, files: list[Path]) -> tuple[Index, bool] | None:
@@ -112,8 +110,6 @@ def open_index(prefix: Path, progress: Progress | None = None) -> Index:
     damage = [each for each in known.damage if each.kind is not DamageKind.CUT] + ops.damage + events.damage
     all_entries = np.concatenate([known.events, np.array(entries, EVENT)])
     index = Index(rows, links, all_entries, damage, (ops.offset, events.offset))
-    # Ops can come into a reserved end with no change of the file's size or time, so that end counts as growth too.
-    before[0][0] = min(before[0][0], ops.offset)
     if ops.offset >= _CACHE_FROM_BYTES and index.ends != known.ends:
         stamps = [[*start, _stamp(file, end)[2]] for start, file, end in zip(before, files, index.ends, strict=True)]
         _write_cache(cache, stamps, index)

@@ -59,7 +59,7 @@ def trim(writer: FileSetWriter, rows: Array, fault: Sequence[int]) -> int:
     """Takes the rows of all its ops, and the positions of those of a fault, origin first. Gives how many it drops."""
     if not len(rows):
         return 0
-    writer.ops_end.release()
+    writer.queue.flush()
     starts = rows["offset"]
     ends = np.append(starts[1:], Path(f"{writer.prefix}.execution").stat().st_size)
     kept = _rows_to_keep(starts, ends, fault)

@@ -1,15 +1,14 @@
 """Appends records to one tfdbg v2 file set."""
 
-import contextlib
 import json
 import os
 import socket
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from eagerdbg.trace import folders, layout, protos, tfrecord
+from eagerdbg.trace import folders, layout, protos, queued, tfrecord
 from eagerdbg.trace.records import Frame
 
 _FLAGS = os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
@@ -23,15 +22,21 @@ def _utf8(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-class MappedEnd:
-    """A quicker way to append than by `write`. This one takes nothing; the native core has one that does."""
+class Queue:
+    """A quicker way to append than by `write`. This one takes nothing; the native core has one that does.
+
+    The OSError of a record may come with a later call.
+    """
 
     def append(self, record: bytes, /) -> bool:
         """Takes one framed record. False if the caller has to write it, for which the file is then ready."""
         return False
 
-    def release(self) -> None:
-        """Leave the file as if all had been written to it."""
+    def flush(self) -> None:
+        """Wait until the file has all. The caller may then change it."""
+
+    def close(self) -> None:
+        """What the file does not take stays in the queue, where readers find it."""
 
 
 class FileSetWriter:
@@ -46,7 +51,7 @@ class FileSetWriter:
         self.folder = prefix.parent
         self.size = 0
         #: Of the file of ops.
-        self.ops_end = MappedEnd()
+        self.queue = Queue()
         self._files: dict[str, int] = {}
         self._source_ids: dict[str, int] = {}
         self._frame_ids: dict[Frame, str] = {}
@@ -67,13 +72,14 @@ class FileSetWriter:
             self.close()
             raise
 
-    def descriptor(self, suffix: str) -> int:
-        """For one who appends to the file by itself, and adds to `size`."""
-        return self._files[suffix]
+    def queue_ops(self, new_queue: Callable[[int, Path, int], Queue], capacity: int) -> None:
+        """One who appends to the queue by itself has to add to `size`."""
+        path = queued.queue_of(Path(f"{self.prefix}.execution").absolute())
+        self.queue = new_queue(self._files["execution"], path, capacity)
 
     def append(self, suffix: str, data: bytes) -> None:
         """Append a framed record to one of the files."""
-        if suffix == "execution" and self.ops_end.append(data):
+        if suffix == "execution" and self.queue.append(data):
             self.size += len(data)
         else:
             self._write(suffix, data)
@@ -87,7 +93,7 @@ class FileSetWriter:
 
     def append_pieces(self, suffix: str, pieces: list[bytes]) -> None:
         """Append one record that is in pieces."""
-        self.ops_end.release()
+        self.queue.flush()
         written = 0
         if hasattr(os, "writev") and len(pieces) <= _MAX_PIECES:
             written = os.writev(self._files[suffix], pieces)
@@ -110,7 +116,7 @@ class FileSetWriter:
     def keep_only(self, suffix: str, stretches: Iterable[tuple[int, int]]) -> None:
         """Replace a file by these stretches of it, each given by its start and its end. Its descriptor stays."""
         path = Path(f"{self.prefix}.{suffix}")
-        self.ops_end.release()
+        self.queue.flush()
         old_size = path.stat().st_size
         try:
             with folders.replacing(path) as partial, path.open("rb") as old, partial.open("wb") as new:
@@ -150,7 +156,6 @@ class FileSetWriter:
         return self._device_ids[name]
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # Readers know the reserved end that would stay.
-            self.ops_end.release()
+        self.queue.close()
         while self._files:
             os.close(self._files.popitem()[1])

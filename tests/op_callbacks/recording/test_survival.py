@@ -30,13 +30,13 @@ def test_every_finished_op_survives_a_sudden_death(ending, status):
         import ctypes, os, eagerdbg, tensorflow as tf
         eagerdbg.record(mode="full").start()
         for n in range(300):
-            tf.square(n)
+            tf.square([n] * 5000)
         {ending}
         """,
     )
     assert python(script).returncode == status
     trace = eagerdbg.load()
-    assert [(op.outputs[0].value(), op.line) for op in trace.ops] == [(n * n, 4) for n in range(300)]
+    assert [(op.outputs[0].value()[-1], op.line) for op in trace.ops] == [(n * n, 4) for n in range(300)]
     assert all(op.stack[0].line == 4 for op in trace.ops)
     assert trace.damage == []
 
