@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from eagerdbg._tf import messages, names
 from eagerdbg._tf.ops import tensors
+from eagerdbg._tf.ops.attrs import by_name, flat_attrs
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.analysis.stacks import ran_inside
 from eagerdbg.experiment import journal
@@ -23,10 +24,10 @@ def _with_fixed_statistics(op: ExecutedOp) -> ExecutedOp:
     """A fused batch norm then uses the mean and the variance that it found the first time."""
     if not (op.type.startswith("FusedBatchNorm") and ran_inside(op.location, names.BATCH_NORMALIZATION)):
         return op
-    attrs = dict(zip(op.attrs[::2], op.attrs[1::2], strict=True))
+    attrs = by_name(op.attrs)
     if attrs.get("is_training") is False:
         return op
-    flat = tuple(each for pair in (attrs | {"is_training": False}).items() for each in pair)
+    flat = flat_attrs(attrs | {"is_training": False})
     return dataclasses.replace(op, inputs=[*op.inputs[:3], *op.outputs[3:5]], attrs=flat)
 
 

@@ -1,11 +1,11 @@
 """Holds ops in memory with their tensors, to run them again on other values or to give them to a trace."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from eagerdbg._tf.ops import function_defs, kernels, tensors
+from eagerdbg._tf.ops.attrs import by_name, flat_attrs
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.graphs import signatures
 from eagerdbg.graphs.effects import Effect
@@ -50,9 +50,9 @@ def run_again(op: ExecutedOp, changes: Mapping[int, TfTensor]) -> Sequence[TfTen
     if effect not in _RUN_AGAIN:
         return None
     # Eager code gives None for an attribute that has its default.
-    given = [(name, value) for name, value in zip(op.attrs[::2], op.attrs[1::2], strict=True) if value is not None]
+    given = {name: value for name, value in by_name(op.attrs).items() if value is not None}
     inputs = [changes.get(id(tensor), tensor) for tensor in op.inputs]
-    return kernels.run(op.type, inputs, tuple(itertools.chain.from_iterable(given)), len(op.outputs))
+    return kernels.run(op.type, inputs, flat_attrs(given), len(op.outputs))
 
 
 class Journal(stream.Listener):

@@ -1,14 +1,25 @@
-"""Turns an op's attrs into plain values."""
+"""Reads an op's attrs, which come as names and values in turn."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
+from eagerdbg._tf.types import Attrs
+
 _MAX_TEXT = 200
+
+
+def by_name(attrs: Attrs) -> dict[str, Any]:
+    return dict(zip(attrs[::2], attrs[1::2], strict=False)) if attrs else {}
+
+
+def flat_attrs(named: Mapping[str, Any]) -> Attrs:
+    return tuple(itertools.chain.from_iterable(named.items()))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -37,12 +48,11 @@ def _plain(value: Any, kind: str) -> Any:
     return (value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value))[:_MAX_TEXT]
 
 
-def plain_attrs(op_type: str, attrs: Sequence[Any] | None) -> dict[str, Any]:
-    """A callback's attrs, which come as names and values in turn, as a dict that JSON can hold."""
+def plain_attrs(op_type: str, attrs: Attrs) -> dict[str, Any]:
+    """A callback's attrs as a dict that JSON can hold."""
     kinds = _kinds(op_type)
-    attrs = attrs or ()
     plain = {}
-    for name, value in zip(attrs[::2], attrs[1::2], strict=False):
+    for name, value in by_name(attrs).items():
         try:
             plain[name] = _plain(value, kinds.get(name, ""))
         except (TypeError, ValueError):  # The attrs of an op that raised can be anything.

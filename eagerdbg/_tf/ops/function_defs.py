@@ -11,6 +11,7 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry
 
 from eagerdbg._tf.ops import node_notes
+from eagerdbg._tf.ops.attrs import by_name
 from eagerdbg._tf.types import Attrs, Graph, TfTensor
 
 #: One definition as the runtime has it, with the functions that it calls.
@@ -45,8 +46,7 @@ class Node:
     @property
     def named_attrs(self) -> dict[str, Any]:
         """Empty if eager execution cannot be given them."""
-        attrs = self.attrs or ()
-        return dict(zip(attrs[::2], attrs[1::2], strict=True))
+        return by_name(self.attrs)
 
     def has(self, attr: str) -> bool:
         return has_attr(self.type, attr)

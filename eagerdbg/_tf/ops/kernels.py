@@ -12,6 +12,7 @@ from tensorflow.python.eager import context, core
 from tensorflow.python.framework import kernels as registry
 
 from eagerdbg._tf.ops import pause, tensors
+from eagerdbg._tf.ops.attrs import by_name
 from eagerdbg._tf.types import Attrs, Handle, TfTensor
 
 __tracebackhide__ = True
@@ -142,7 +143,7 @@ def new_iterator(dataset: TfTensor, spec: Attrs) -> Handle:
 
 
 def iterator_over(elements: Sequence[Sequence[TfTensor]], spec: Attrs, device: str) -> Handle:
-    attrs = dict(zip(spec[::2], spec[1::2], strict=True))
+    attrs = by_name(spec)
     own = "Toutput_types", attrs["output_types"], "output_shapes", attrs["output_shapes"]
     parts = [run("TensorDataset", list(element), own, 1, device)[0] for element in elements]
     while len(parts) > 1:
