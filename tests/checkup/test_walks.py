@@ -2,6 +2,7 @@
 
 import itertools
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -135,3 +136,20 @@ def test_two_of_many_epochs_are_enough():
 
     result = walked(lambda: next(iter(Dataset.range(8).repeat(100).map(slow))))
     assert (result.incomplete, "in one pass" in result.notes[0]) == (None, True)
+
+
+@pytest.mark.parametrize(
+    "repeated",
+    [
+        lambda rows: rows.repeat(10**15),
+        lambda rows: rows.repeat(10**9).repeat(10**6),
+        lambda rows: rows.apply(tf.data.experimental.shuffle_and_repeat(4, 10**15)),
+    ],
+    ids=["repeat", "twice", "fused"],
+)
+def test_a_walk_that_is_stopped_does_not_go_on_through_empty_passes(repeated):
+    walked(lambda: next(iter(repeated(Dataset.range(8)))), seconds=1)
+    pullers = [thread for thread in threading.enumerate() if thread.name == "eagerdbg-check"]
+    for puller in pullers:
+        puller.join(20)
+    assert not any(puller.is_alive() for puller in pullers)

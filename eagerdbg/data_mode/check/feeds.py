@@ -94,6 +94,11 @@ def pulled(pull: Callable[[], Tensors]) -> Iterator[Item]:
         yield item
 
 
+def are_many(passes: int | None) -> bool:
+    """Whether a kernel that makes so many would be long at it after its input has been stopped."""
+    return passes is not None and bool(passes > _GATE_STEP)
+
+
 class Stuck:
     """Notices a kernel that gives one error for ever."""
 
@@ -144,6 +149,10 @@ class Feeds:
             yield from ()
 
         return self.of_elements(start, arguments, specs, reads_ahead=False)
+
+    def repeated(self, stream: Stream, passes: int) -> Stream:
+        """Ends with the sources, where TensorFlow's kernel would go through all the passes that are left, empty."""
+        return self.gated(Stream.count(passes)).each_giving(stream)
 
     def then_for_ever(self, stream: Stream, goes_on: Callable[[], bool]) -> Stream:
         """One pass, after which `goes_on` decides whether it is repeated without end."""

@@ -4,6 +4,7 @@ import dataclasses
 
 from eagerdbg._tf.data.rewrites import Rewrites, Upstream
 from eagerdbg._tf.data.streams import Stream
+from eagerdbg.data_mode.check import feeds
 from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.check.plan import Use
 from eagerdbg.data_mode.compiled.carried import Carried
@@ -53,6 +54,8 @@ class Repeat(Stage):
         (given,) = context.inputs
         if check.uses[self].once:
             return given
+        if feeds.are_many(count := self.call.known("count")):
+            return given.with_stream(check.feeds.repeated(given.stream, count))
         if not self.repeats_for_ever:
             return self.with_ids(context)
 

@@ -11,6 +11,7 @@ from eagerdbg._tf.data import shared_seeds
 from eagerdbg._tf.data.calls import Call
 from eagerdbg._tf.data.streams import ShuffleSeeds, Stream
 from eagerdbg._tf.types import TfTensor
+from eagerdbg.data_mode.check import feeds
 from eagerdbg.data_mode.check.instruments import Instruments
 from eagerdbg.data_mode.check.plan import Use
 from eagerdbg.data_mode.compiled.carried import Carried
@@ -169,9 +170,13 @@ class ShuffleAndRepeat(Shuffle):
         return context.from_streams(make, buffers=True, restarts=True)
 
     def in_check(self, check: Instruments, context: IdContext) -> Carried:
+        count = self.call.known("count")
+        if not check.uses[self].once and not feeds.are_many(count):
+            return super().in_check(check, context)
+        one_pass = super().in_check(check, context.with_arguments(count=tf.constant(1, tf.int64)))
         if check.uses[self].once:
-            context = context.with_arguments(count=tf.constant(1, tf.int64))
-        return super().in_check(check, context)
+            return one_pass
+        return one_pass.with_stream(check.feeds.repeated(one_pass.stream, count))
 
     def count_follows(self, use: Use) -> bool:
         return use.once and use.reads_ahead
