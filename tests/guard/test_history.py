@@ -2,7 +2,9 @@
 
 import json
 import re
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -14,7 +16,7 @@ from support import command
 from support_guard import Loop, X, Y, fault_of, guarding, small_model, spoiled
 
 import eagerdbg
-from eagerdbg.guard.history import run_record
+from eagerdbg.guard.history import run_record, step_log
 from eagerdbg.trace import history, thinning
 from eagerdbg.trace.history import Block, History
 
@@ -174,3 +176,21 @@ def test_a_history_of_format_1_is_read_and_a_cut_or_later_one_is_told_apart():
     Path("later").write_text(json.dumps({"format": 2}) + "\n" + text)
     with pytest.raises(eagerdbg.errors.TraceError, match="history format 2; upgrade"):
         History.read(Path("later"))
+
+
+def test_the_steps_that_a_resumed_run_passes_over_leave_nothing_in_the_log(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(step_log, "time", clock)
+    now = 0
+    log = step_log.StepLog(run_record.RunRecord(None))
+    key = Loop
+    log.series(key)
+    size = sum(map(sys.getsizeof, vars(log).values()))
+    while now < 1000:
+        now += 1
+        series = log.series(key)
+    assert sum(map(sys.getsizeof, vars(log).values())) == size
+    now += 2
+    log.rows.append((log.stamp(series, 1000), {}, None, 1))
+    log.write()
+    assert [seconds for seconds, _, _ in log.recent] == [2]

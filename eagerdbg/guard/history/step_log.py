@@ -60,6 +60,8 @@ class StepLog:
         self._sizes_step = -_STEPS_BETWEEN_SIZES
         #: From when a step's time counts, where that is not the end of the one before.
         self._restarts = collections.deque[tuple[float, float]]()
+        #: The last since a step has ended. Only that one counts, and a resumed run has one for each step it passes.
+        self._restart: tuple[float, float] | None = None
         self._before: tuple[float, float] | None = None
         #: The thread that trains, and each frame of the user's there with its line, at the last look.
         self.thread = threading.get_ident()
@@ -101,12 +103,15 @@ class StepLog:
 
     def restart_clock(self) -> None:
         """What came since the last step, such as validation, is no part of the next."""
-        self._restarts.append((time.monotonic(), registry.waited[self.thread]))
+        self._restart = time.monotonic(), registry.waited[self.thread]
 
     def stamp(self, series: Series, step: int) -> Stamp:
         """At the end of a step."""
         now = self.last_end = time.monotonic()
         self.calling = None
+        if self._restart is not None:
+            self._restarts.append(self._restart)
+            self._restart = None
         if now > self._memory_due:
             self._memory = self._process.memory_info().rss
             self._memory_due = now + _SECONDS_BETWEEN_MEMORY_READINGS
