@@ -21,6 +21,7 @@ from tensorflow.python.saved_model import save_context
 
 from eagerdbg._python import frames
 from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._python.reachable import reachable
 from eagerdbg._tf import requirements
 from eagerdbg._tf.data import Dataset, Variant, callers, calls, datasets, stage_table
 from eagerdbg._tf.data.calls import Call, CallSite
@@ -162,10 +163,7 @@ def substitute_of(dataset: Dataset) -> Any:
 
 def has_earlier_stage(dataset: Dataset) -> bool:
     """Whether a part of the pipeline was built before the hooks were in place."""
-    pending = [dataset]
-    for stage in pending:
-        pending += [source for source in datasets.inputs_of(stage) if all(source is not seen for seen in pending)]
-    return any("_eagerdbg_is_recent" not in vars(stage) for stage in pending)
+    return any("_eagerdbg_is_recent" not in vars(stage) for stage in reachable(dataset, datasets.inputs_of))
 
 
 def plain_variant(dataset: Dataset) -> Variant:

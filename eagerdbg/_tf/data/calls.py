@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from eagerdbg._python.reachable import reachable
 from eagerdbg._tf.data import Spec, Tensors, Variant, bodies, streams
 from eagerdbg._tf.data.streams import GraphFunction, Specs, Stream
 from eagerdbg._tf.types import ConcreteFunction, TfTensor
@@ -14,6 +15,11 @@ from eagerdbg._tf.types import ConcreteFunction, TfTensor
 _INPUTS = "selector_input_dataset", "input_dataset", "another_dataset", "input_datasets", "data_input_datasets"
 #: The place of a stage that was built unseen.
 NO_PLACE = "<unknown>", 0
+
+
+def known_value(argument: Any) -> Any:
+    """None if a graph computes it."""
+    return tf.get_static_value(argument) if tf.is_tensor(argument) else argument
 
 
 @dataclass(eq=False)
@@ -46,8 +52,7 @@ class Call:
 
     def known(self, argument: str) -> Any:
         """An argument's value, or None if there is no such argument or a graph computes it."""
-        value = self.arguments.get(argument)
-        return tf.get_static_value(value) if tf.is_tensor(value) else value
+        return known_value(self.arguments.get(argument))
 
     @property
     def functions(self) -> list[ConcreteFunction]:
@@ -77,8 +82,7 @@ class Call:
         return self.changed(**dict(zip(names, packed, strict=True)))
 
     def giving(self, specs: Specs) -> "Call":
-        shapes = [streams.as_list(spec.shape) for spec in specs]
-        types = {"output_types": [spec.dtype for spec in specs], "output_shapes": shapes}
+        types = streams.type_attrs(specs)
         return self.changed(**{name: value for name, value in types.items() if name in self.arguments})
 
     def keeping_remainder(self) -> "Call":
@@ -198,12 +202,9 @@ def original_of(variant: Variant) -> Variant:
 
 def upstream(variant: Variant) -> Iterator[Variant]:
     """This dataset and all that feed it, each once, leaving out those inside functions."""
-    pending = [variant]
-    seen = {id(variant)}
-    for dataset in pending:
-        yield dataset
+
+    def inputs(dataset: Variant) -> Sequence[Variant]:
         call = call_of(dataset)
-        for source in call.inputs if call else ():
-            if id(source) not in seen:
-                seen.add(id(source))
-                pending.append(source)
+        return call.inputs if call else ()
+
+    return reachable(variant, inputs)

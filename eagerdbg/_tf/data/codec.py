@@ -8,7 +8,8 @@ from tensorflow.python.data.util import nest, structure
 from tensorflow.python.ops import script_ops
 from tensorflow.python.util import variable_utils
 
-from eagerdbg._tf.data import Spec, Tensors, tensor_arrays
+from eagerdbg._tf.data import Dataset, Spec, Tensors, tensor_arrays
+from eagerdbg._tf.data.streams import Stream
 from eagerdbg._tf.ops.tensors import EagerTensor, dtype_number, shape_of
 from eagerdbg._tf.types import TfDType, TfTensor
 from eagerdbg.errors import OutputSpecError
@@ -185,3 +186,8 @@ class Codec:
 
     def pack_symbolic(self, value: Any) -> Tensors:
         return structure.to_tensor_list(self.spec, value)
+
+
+def stream_of(dataset: Dataset) -> Stream:
+    """The plain side of a dataset."""
+    return Stream(dataset._variant_tensor_attr, Codec(dataset.element_spec).flat_specs)

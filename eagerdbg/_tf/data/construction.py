@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from eagerdbg._python.patches import Patches
+from eagerdbg._python.reachable import reachable
 from eagerdbg._tf.data import Dataset, Variant, call_notes, callers, datasets, stage_table
 
 
@@ -85,14 +86,9 @@ def _initialize(listener: Listener, original: Any, dataset: Dataset, variant_ten
 
 def unseen_stages(dataset: Dataset, with_functions: bool) -> Iterator[Dataset]:
     """Those of a pipeline that were built while no listener was active, the last stage first."""
-    pending = [dataset]
-    seen = {id(dataset)}
-    for stage in pending:
+    for stage in reachable(dataset, datasets.inputs_of):
         if "_eagerdbg_seen" not in vars(stage) and (not with_functions or stage._functions()):
             yield stage
-        new = [source for source in datasets.inputs_of(stage) if id(source) not in seen]
-        seen.update(map(id, new))
-        pending += new
 
 
 def install(patches: Patches, listener: Listener) -> None:

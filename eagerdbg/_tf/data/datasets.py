@@ -17,9 +17,7 @@ from tensorflow.python.saved_model import save_context
 
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf.data import Dataset, Spec, Variant, options
-from eagerdbg._tf.data.codec import Codec
 from eagerdbg._tf.data.debug_iterators import Debugged, DebugIterator
-from eagerdbg._tf.data.streams import Stream
 
 __tracebackhide__ = True
 
@@ -96,11 +94,6 @@ def from_variant(variant: Variant, spec: Spec) -> Dataset:
 def folder_loaded(variant: Variant) -> str | None:
     """For the variant of a `Dataset.load`, its path."""
     return getattr(variant, "_eagerdbg_folder", None)
-
-
-def stream_of(dataset: Dataset) -> Stream:
-    """The plain side of a dataset."""
-    return Stream(dataset._variant_tensor_attr, Codec(dataset.element_spec).flat_specs)
 
 
 def with_batched_encoding(dataset: Dataset) -> Dataset:

@@ -9,6 +9,7 @@ from tensorflow.python.eager.polymorphic_function import concrete_function
 from tensorflow.python.framework import op_def_registry
 
 from eagerdbg._python import frames
+from eagerdbg._python.reachable import reachable
 from eagerdbg._tf.data import Dataset, Variant, call_notes, callers, calls, codec, datasets, stage_table
 from eagerdbg._tf.data.calls import Call, CallSite
 from eagerdbg._tf.data.codec import Codec
@@ -82,13 +83,12 @@ def _note_windows(wrapper: Any) -> None:
 
 def _stages(dataset: Dataset) -> list[Dataset]:
     """The last first. Some, such as a reader, keep their own in a dataset that is not among their inputs."""
-    pending = [dataset]
-    for stage in pending:
+
+    def feeders(stage: Dataset) -> list[Dataset]:
         held = [value for value in vars(stage).values() if isinstance(value, datasets.DatasetV2)]
-        for source in (*datasets.inputs_of(stage), *held):
-            if all(source is not known for known in pending):
-                pending.append(source)
-    return pending
+        return [*datasets.inputs_of(stage), *held]
+
+    return list(reachable(dataset, feeders))
 
 
 def _line_that_traced(function: ConcreteFunction) -> tuple[str, int]:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from eagerdbg._tf.data import Variant, options, rings, streams
-from eagerdbg._tf.data.streams import NUMBER, Specs, Stream, as_list
+from eagerdbg._tf.data.streams import NUMBER, Specs, Stream, type_attrs
 from eagerdbg._tf.types import ConcreteFunction, Handle, TfTensor
 
 #: What SerializeIterator gives: a vector of variants.
@@ -26,12 +26,8 @@ _VARIANT_FIELD = b"\x7a"
 _COUNTER = b"Iterator::Root::DirectedInterleave::Map::Range"
 
 
-def _types(specs: Specs) -> dict[str, list[object]]:
-    return {"output_types": [spec.dtype for spec in specs], "output_shapes": [as_list(spec.shape) for spec in specs]}
-
-
 def with_options(stream: Stream, serialized_options: bytes) -> Stream:
-    types = _types(stream.specs)
+    types = type_attrs(stream.specs)
     variant = tf.raw_ops.OptionsDataset(input_dataset=stream.variant, serialized_options=serialized_options, **types)
     return Stream(variant, stream.specs)
 
@@ -44,7 +40,7 @@ def _as_built() -> bytes:
 
 
 def new_iterator(specs: Specs) -> Handle:
-    return tf.raw_ops.AnonymousIteratorV3(**_types(specs))
+    return tf.raw_ops.AnonymousIteratorV3(**type_attrs(specs))
 
 
 def open_on(iterator: Handle, variant: Variant) -> None:
@@ -64,7 +60,7 @@ def close(iterator: Handle, stream: Stream) -> None:
 
 
 def get_next(iterator: Handle, specs: Specs) -> list[TfTensor]:
-    return tf.raw_ops.IteratorGetNext(iterator=iterator, **_types(specs))
+    return tf.raw_ops.IteratorGetNext(iterator=iterator, **type_attrs(specs))
 
 
 def save(iterator: Handle, policy: int = IGNORE_EXTERNAL_STATE) -> State:
@@ -104,7 +100,7 @@ def numbers_of(entry: Entry) -> dict[bytes, int]:
     """The values by key, for an entry that holds only integers."""
     keys = keys_of(entry)
     compressed = tf.io.parse_tensor(entry.tensors[0].SerializeToString(), tf.variant)
-    values = tf.raw_ops.UncompressElement(compressed=compressed, **_types((NUMBER,) * len(keys)))
+    values = tf.raw_ops.UncompressElement(compressed=compressed, **type_attrs((NUMBER,) * len(keys)))
     return dict(zip(keys, map(int, values), strict=True))
 
 

@@ -16,7 +16,7 @@ from tensorflow.python.trackable import base
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import messages
 from eagerdbg._tf.data import Dataset, Tensors, Variant, checkpoints, datasets, iterator_states
-from eagerdbg._tf.data.streams import Specs, Stream
+from eagerdbg._tf.data.streams import Stream, type_attrs
 from eagerdbg._tf.types import Handle
 
 __tracebackhide__ = True
@@ -39,10 +39,6 @@ class Listener(Protocol):
         """An iterator has become part of something that a checkpoint can save."""
 
 
-def _types(specs: Specs) -> dict[str, Any]:
-    return {"output_types": [spec.dtype for spec in specs], "output_shapes": [spec.shape for spec in specs]}
-
-
 def note_of(iterator: Handle) -> Any:
     return getattr(iterator, "_eagerdbg_note", None)
 
@@ -63,7 +59,7 @@ def with_options(stream: Stream, options: tf.data.Options) -> Stream:
 def with_prefetch(stream: Stream) -> Stream:
     """The prefetch that tf.data adds to a pipeline that ends in none."""
     size = tf.constant(tf.data.AUTOTUNE, tf.int64)
-    types = _types(stream.specs)
+    types = type_attrs(stream.specs)
     variant = tf.raw_ops.PrefetchDataset(input_dataset=stream.variant, buffer_size=size, legacy_autotune=False, **types)
     return Stream(variant, stream.specs)
 
@@ -71,7 +67,7 @@ def with_prefetch(stream: Stream) -> Stream:
 def open_stream(stream: Stream) -> Callable[[], Tensors]:
     """A function that gives the next element. The pipeline is as parallel as its own options say."""
     options = tf.data.Options()
-    types = _types(stream.specs)
+    types = type_attrs(stream.specs)
     options.experimental_optimization.inject_prefetch = False
     iterator = tf.raw_ops.AnonymousIteratorV3(**types)
     tf.raw_ops.MakeIterator(dataset=with_options(stream, options).variant, iterator=iterator)

@@ -13,18 +13,15 @@ from tensorflow.python.data.experimental.ops import shuffle_ops
 from tensorflow.python.data.ops import cache_op, dataset_ops, shuffle_op
 
 from eagerdbg._python.patches import Patches, SharedPatches
+from eagerdbg._python.reachable import reachable
 from eagerdbg._tf.data import Dataset, Variant, bodies, iterator_states, serialization, shared_seeds
-from eagerdbg._tf.data.codec import Codec
+from eagerdbg._tf.data.codec import stream_of
 from eagerdbg._tf.data.shared_seeds import SeedGenerator
 from eagerdbg._tf.data.streams import Stream
 
 #: Ops whose second run the program could notice. All but PyFuncStateless keep TensorFlow from saving by default.
 _EFFECTS = re.compile(r"PyFunc|^Assign|^Resource(Scatter|Apply|Count)|^LookupTable(Insert|Remove)|^WriteFile$|^Rng")
 _WITH_OWN_STATE = cache_op.CacheDataset, shuffle_ops._ShuffleAndRepeatDataset
-
-
-def _plain(dataset: Dataset) -> Stream:
-    return Stream(dataset._variant_tensor_attr, Codec(dataset.element_spec).flat_specs)
 
 
 def _dataset_of(variant: Variant) -> Dataset | None:
@@ -34,19 +31,16 @@ def _dataset_of(variant: Variant) -> Dataset | None:
 
 def _stages(last: Dataset, ends_at: Callable[[Dataset], bool] = lambda _: False) -> Iterator[Dataset]:
     """The datasets that feed one, each once, with those that its functions have captured."""
-    pending = [last]
-    seen = {id(last)}
-    for dataset in pending:
-        yield dataset
+
+    def feeders(dataset: Dataset) -> list[Dataset]:
         if ends_at(dataset):
-            continue
+            return []
         sources = [*dataset._inputs(), _dataset_of(dataset._variant_tensor_attr)]
         for wrapper in dataset._functions():
             sources += map(_dataset_of, wrapper.function.captured_inputs)
-        for source in sources:
-            if source is not None and id(source) not in seen:
-                seen.add(id(source))
-                pending.append(source)
+        return [source for source in sources if source is not None]
+
+    return reachable(last, feeders)
 
 
 def note_stand_in(plain: Variant, stream: Stream) -> None:
@@ -88,7 +82,7 @@ def _is_full_cache(dataset: Dataset) -> bool:
 
 def _fill(cache: Dataset, ours: Stream) -> None:
     """A cache can be filled from outside only by restoring an iterator, here from one over a copy."""
-    plain = _plain(cache)
+    plain = stream_of(cache)
     elements = ours.pick(slice(len(plain.specs)))
     variant = tf.raw_ops.CacheDatasetV2(
         input_dataset=elements.variant,
@@ -123,7 +117,7 @@ class PlainPipeline:
     """It refers to its dataset weakly, so that the dataset can hold it."""
 
     def __init__(self, dataset: Dataset) -> None:
-        self.stream = _plain(dataset)
+        self.stream = stream_of(dataset)
         self._dataset = weakref.ref(dataset)
         stages = list(_stages(dataset))
         self._with_own_state = [stage._variant_tensor_attr for stage in stages if isinstance(stage, _WITH_OWN_STATE)]

@@ -85,7 +85,8 @@ def as_list(shape: Any) -> list[int | None] | None:
     return None if shape.rank is None else shape.as_list()
 
 
-def _types(specs: Specs) -> dict[str, Any]:
+def type_attrs(specs: Specs) -> dict[str, Any]:
+    """Those by which a dataset op knows its elements."""
     return {"output_types": [spec.dtype for spec in specs], "output_shapes": [as_list(spec.shape) for spec in specs]}
 
 
@@ -96,7 +97,7 @@ def _int64(value: Any) -> Any:
 @functools.lru_cache(maxsize=1024)
 def _op_as_function(op: Callable[..., Any], inputs: tuple[Any, ...], specs: Specs, **attrs: Any) -> Any:
     def build(*tensors: TfTensor) -> Tensors:
-        return [op(*tf.nest.pack_sequence_as(inputs, tensors), **attrs, **_types(specs))]
+        return [op(*tf.nest.pack_sequence_as(inputs, tensors), **attrs, **type_attrs(specs))]
 
     with tf.device(None):
         return trace(build, [tf.TensorSpec(None, dtype) for dtype in tf.nest.flatten(inputs)])
@@ -109,7 +110,7 @@ def _stage_with_functions(op: Callable[..., Any], inputs: tuple[Any, ...], specs
     kernel that it meets. It would grow with each inner dataset. Inside a function, the kernel is made once.
     """
     if not tf.executing_eagerly():
-        return Stream(op(*inputs, **attrs, **_types(specs)), specs)
+        return Stream(op(*inputs, **attrs, **type_attrs(specs)), specs)
     build = _op_as_function(op, tf.nest.map_structure(lambda tensor: tensor.dtype, inputs), specs, **attrs)
     with tf.device(inputs[0].device):
         return Stream(build._call_flat(tf.nest.flatten(inputs), [])[0], specs)
@@ -124,7 +125,7 @@ class Stream:
 
     @staticmethod
     def count(stop: int = ENDLESS, start: Any = 0, step: Any = 1) -> "Stream":
-        return Stream(core.range_dataset(_int64(start), _int64(stop), _int64(step), **_types((NUMBER,))), (NUMBER,))
+        return Stream(core.range_dataset(_int64(start), _int64(stop), _int64(step), **type_attrs((NUMBER,))), (NUMBER,))
 
     @staticmethod
     def once(values: Sequence[TfTensor]) -> "Stream":
@@ -144,7 +145,7 @@ class Stream:
     def zip(*streams: "Stream") -> "Stream":
         """Pulls from the streams in the order given, and from all of them even if one fails."""
         specs = tuple(spec for stream in streams for spec in stream.specs)
-        return Stream(core.zip_dataset([stream.variant for stream in streams], **_types(specs)), specs)
+        return Stream(core.zip_dataset([stream.variant for stream in streams], **type_attrs(specs)), specs)
 
     def numbered(self) -> "Stream":
         """Puts each element's position first. An element that fails uses up its position."""
@@ -156,7 +157,7 @@ class Stream:
         attrs = {"f": f, "use_inter_op_parallelism": not function.shared, "preserve_cardinality": not may_end}
         if function.shared:
             return _stage_with_functions(core.map_dataset, (self.variant, extras), function.outputs, **attrs)
-        return Stream(core.map_dataset(self.variant, extras, **attrs, **_types(function.outputs)), function.outputs)
+        return Stream(core.map_dataset(self.variant, extras, **attrs, **type_attrs(function.outputs)), function.outputs)
 
     def _picker(self, positions: Sequence[int]) -> GraphFunction:
         return GraphFunction(picked, tuple(self.specs[at] for at in positions), (tuple(positions),))
@@ -198,7 +199,7 @@ class Stream:
 
     def batch(self, size: Any, drop_remainder: Any = False) -> "Stream":
         specs = tuple(spec._batch(None) for spec in self.specs)
-        return Stream(core.batch_dataset_v2(self.variant, _int64(size), drop_remainder, **_types(specs)), specs)
+        return Stream(core.batch_dataset_v2(self.variant, _int64(size), drop_remainder, **type_attrs(specs)), specs)
 
     def whole_batches(self, size: Any, drop_remainder: Any) -> "Stream":
         """As `batch`, but a batch pulls all its elements even if one fails, and then fails with the first error.
@@ -208,7 +209,7 @@ class Stream:
         size = _int64(size)
         one = _int64(1)
         handles = (HANDLE,) * len(self.specs)
-        windows = core.window_dataset(self.variant, size, size, one, drop_remainder, **_types(handles))
+        windows = core.window_dataset(self.variant, size, size, one, drop_remainder, **type_attrs(handles))
         specs = tuple(spec._batch(None) for spec in self.specs)
         stacked = Stream(windows, handles).map(GraphFunction(_stacked, specs, (dtypes_of(specs),), (size,)))
         return stacked.with_clean_last_error()
@@ -216,7 +217,7 @@ class Stream:
     def shuffle(self, size: Any, seeds: "ShuffleSeeds", count: Any = None) -> "Stream":
         """With a `count`, the one kernel into which TensorFlow's optimizer fuses a shuffle and a repeat."""
         inputs = self.variant, _int64(size), *seeds.pair
-        attrs = {"reshuffle_each_iteration": seeds.reshuffle, **_types(self.specs)}
+        attrs = {"reshuffle_each_iteration": seeds.reshuffle, **type_attrs(self.specs)}
         if count is None:
             return Stream(core.shuffle_dataset_v3(*inputs, seeds.generator, **attrs), self.specs)
         return Stream(core.shuffle_and_repeat_dataset_v2(*inputs, _int64(count), seeds.generator, **attrs), self.specs)
@@ -244,45 +245,45 @@ class Stream:
         return self.map(GraphFunction(picked, self.specs, (tuple(range(len(self.specs))),), (other,)))
 
     def repeat(self) -> "Stream":
-        return Stream(core.repeat_dataset(self.variant, _int64(-1), **_types(self.specs)), self.specs)
+        return Stream(core.repeat_dataset(self.variant, _int64(-1), **type_attrs(self.specs)), self.specs)
 
     def take(self, count: Any) -> "Stream":
-        return Stream(core.take_dataset(self.variant, _int64(count), **_types(self.specs)), self.specs)
+        return Stream(core.take_dataset(self.variant, _int64(count), **type_attrs(self.specs)), self.specs)
 
     def skip(self, count: int) -> "Stream":
-        return Stream(core.skip_dataset(self.variant, _int64(count), **_types(self.specs)), self.specs)
+        return Stream(core.skip_dataset(self.variant, _int64(count), **type_attrs(self.specs)), self.specs)
 
     def unbatch(self, specs: Specs) -> "Stream":
-        return Stream(experimental.unbatch_dataset(self.variant, **_types(specs)), specs)
+        return Stream(experimental.unbatch_dataset(self.variant, **type_attrs(specs)), specs)
 
     def each_giving(self, other: "Stream") -> "Stream":
         """All of the other stream, once for each element."""
         return self.flat_map(GraphFunction(picked, (), ((-1,),), (other.variant,)), other.specs)
 
     def concatenate(self, other: "Stream", specs: Specs) -> "Stream":
-        return Stream(core.concatenate_dataset(self.variant, other.variant, **_types(specs)), specs)
+        return Stream(core.concatenate_dataset(self.variant, other.variant, **type_attrs(specs)), specs)
 
     def choose_from(self, streams: Sequence["Stream"], stop_on_empty: bool, specs: Specs) -> "Stream":
         variants = [stream.variant for stream in streams]
         variant = experimental.directed_interleave_dataset(
-            self.variant, variants, stop_on_empty_dataset=stop_on_empty, **_types(specs)
+            self.variant, variants, stop_on_empty_dataset=stop_on_empty, **type_attrs(specs)
         )
         return Stream(variant, specs)
 
     def ignore_errors(self) -> "Stream":
-        return Stream(experimental.ignore_errors_dataset(self.variant, **_types(self.specs)), self.specs)
+        return Stream(experimental.ignore_errors_dataset(self.variant, **type_attrs(self.specs)), self.specs)
 
     def sequential(self, users_options: bytes = b"") -> "Stream":
         """Keeps tf.data from adding threads or rewriting stages, when this is the last one."""
-        variant = core.options_dataset(self.variant, options.sequential(users_options), **_types(self.specs))
+        variant = core.options_dataset(self.variant, options.sequential(users_options), **type_attrs(self.specs))
         return Stream(variant, self.specs)
 
     def only_element(self) -> Tensors:
-        return core.dataset_to_single_element(self.sequential().variant, **_types(self.specs))
+        return core.dataset_to_single_element(self.sequential().variant, **type_attrs(self.specs))
 
     def single_element(self) -> Tensors:
         """For a graph, where the options of `only_element` would cost a thread pool in each call."""
-        return core.dataset_to_single_element(self.variant, **_types(self.specs))
+        return core.dataset_to_single_element(self.variant, **type_attrs(self.specs))
 
     def all_scalars(self) -> list[Any]:
         """The values of a stream of single scalars."""
@@ -298,10 +299,12 @@ class Stream:
         return self.sequential()._open()
 
     def open_in_parallel(self) -> Callable[[], Tensors]:
-        return Stream(core.options_dataset(self.variant, options.parallel(), **_types(self.specs)), self.specs)._open()
+        return Stream(
+            core.options_dataset(self.variant, options.parallel(), **type_attrs(self.specs)), self.specs
+        )._open()
 
     def _open(self) -> Callable[[], Tensors]:
-        types = _types(self.specs)
+        types = type_attrs(self.specs)
         iterator = core.anonymous_iterator_v3(**types)
         core.make_iterator(self.variant, iterator)
         return lambda: core.iterator_get_next(iterator, **types)
@@ -335,7 +338,7 @@ def mapped_by(
     stream: Stream, function: Any, captured: Tensors, specs: Specs, calls: int = 1, on_pool: bool = True
 ) -> Stream:
     """A map of a traced function. One without control flow is quicker if it does not run `on_pool`."""
-    attrs = {"f": function, "use_inter_op_parallelism": on_pool, "preserve_cardinality": True, **_types(specs)}
+    attrs = {"f": function, "use_inter_op_parallelism": on_pool, "preserve_cardinality": True, **type_attrs(specs)}
     if calls == 1:
         return Stream(core.map_dataset(stream.variant, captured, **attrs), specs)
     return Stream(core.parallel_map_dataset_v2(stream.variant, captured, _int64(calls), **attrs), specs)

@@ -13,7 +13,7 @@ from eagerdbg.trace import health, tags
 from eagerdbg.trace.check_report import Fault
 from eagerdbg.trace.records import Source
 
-_WITH_VALUES = tf.TensorSpec, tf.RaggedTensorSpec, tf.SparseTensorSpec
+WITH_VALUES = tf.TensorSpec, tf.RaggedTensorSpec, tf.SparseTensorSpec
 
 
 def values_of(leaf: object) -> TfTensor | None:
@@ -29,7 +29,7 @@ def _is_inexact(value: Spec | TfTensor) -> bool:
 
 
 def has_floats(spec: Spec) -> bool:
-    return any(isinstance(leaf, _WITH_VALUES) and _is_inexact(leaf) for leaf in codec.flatten(spec))
+    return any(isinstance(leaf, WITH_VALUES) and _is_inexact(leaf) for leaf in codec.flatten(spec))
 
 
 def _floats(element: Any) -> Tensors:

@@ -9,10 +9,8 @@ import tensorflow as tf
 
 from eagerdbg._tf.data import Spec, Tensors, codec
 from eagerdbg._tf.types import TfTensor
-from eagerdbg.data_mode.check.non_finite import values_of
+from eagerdbg.data_mode.check.non_finite import WITH_VALUES, values_of
 from eagerdbg.trace.check_report import ValueRange
-
-_WITH_VALUES = tf.TensorSpec, tf.RaggedTensorSpec, tf.SparseTensorSpec
 
 
 def _components(structure: Any, name: str = "element") -> Iterator[tuple[str, Any]]:
@@ -43,7 +41,7 @@ class Ranges:
         self._dtypes = {
             name: leaf.dtype
             for name, leaf in _components(spec)
-            if isinstance(leaf, _WITH_VALUES) and (leaf.dtype.is_floating or leaf.dtype.is_integer)
+            if isinstance(leaf, WITH_VALUES) and (leaf.dtype.is_floating or leaf.dtype.is_integer)
         }
         self._found: dict[str, tuple[float, float]] = {}
 

@@ -39,8 +39,7 @@ def _value(argument: Any) -> Any:
     """None for what is computed anew for each inner dataset."""
     if isinstance(argument, list | tuple):
         return [_value(item) for item in argument]
-    known = tf.get_static_value(argument) if tf.is_tensor(argument) else argument
-    return np.asarray(known).tolist()
+    return np.asarray(calls.known_value(argument)).tolist()
 
 
 def _text(argument: Any) -> str:

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from eagerdbg._tf.data import Dataset, Variant, callers, calls, codec, construction, datasets, options
 from eagerdbg._tf.data.calls import Call, CallSite
+from eagerdbg._tf.data.codec import stream_of
 from eagerdbg._tf.data.construction import Construction
 from eagerdbg._tf.data.function_requests import FunctionRequest
 from eagerdbg._tf.data.streams import Stream
@@ -79,7 +80,7 @@ def _debug_dataset(
     has_users_function = any(function.users is not None for function in functions)
     if inputs and not has_users_function and all(datasets.debug_side(source) is None for source in inputs):
         return None
-    plain = datasets.stream_of(dataset)
+    plain = stream_of(dataset)
     stage = _stage_of(plain.variant, construction.method, functions)
     debug_inputs = [debug_dataset_of(source) for source in inputs]
     debug = stage.in_debug_mode(DebugContext(stage.call, stage.label, dataset, inputs, debug_inputs, functions, plain))
@@ -141,7 +142,7 @@ class Builder(threading.local):
             if debug is None:
                 if findings.collector is None:
                     # The guard would build a second one beside it, with a shuffle or a cache of its own.
-                    calls.forget(datasets.stream_of(dataset).variant)
+                    calls.forget(stream_of(dataset).variant)
                 return dataset
             if findings.collector is not None:
                 findings.collector.built(debug, dataset)
@@ -154,7 +155,7 @@ class Builder(threading.local):
             return
         inputs = list(filter(None, map(datasets.debug_side, datasets.inputs_of(dataset))))
         name = construction.class_name(dataset)
-        given = datasets.stream_of(dataset)
+        given = stream_of(dataset)
         plain = Stream(datasets.plain_variant(variant), given.specs)
         unknown = tags.unknown(f"{name} does not pass sources on")
         debug = DebugDataset(StageLabel(name), plain, inputs, lambda *_: with_tag(given, unknown), hand_off=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from eagerdbg._tf.data import Dataset, Spec, datasets, rewrites
 from eagerdbg._tf.data.calls import Call
+from eagerdbg._tf.data.codec import stream_of
 from eagerdbg._tf.data.streams import TEXT, GraphFunction, Specs, Stream, picked
 from eagerdbg.data_mode.eager.debug_dataset import Chain, DebugDataset
 from eagerdbg.data_mode.eager.function import PythonFunction
@@ -63,7 +64,7 @@ def debug_dataset_of(dataset: Dataset) -> DebugDataset:
     """For a dataset that has none, one whose sources are unknown."""
     if (debug := datasets.debug_side(dataset)) is not None:
         return debug
-    plain = datasets.stream_of(dataset)
+    plain = stream_of(dataset)
     unknown = tags.unknown("from a dataset built outside debug mode")
     return DebugDataset(StageLabel(UNSEEN), plain, [], lambda: with_tag(plain, unknown))
 

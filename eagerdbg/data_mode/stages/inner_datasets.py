@@ -28,7 +28,7 @@ from eagerdbg._tf.data import (
     streams,
 )
 from eagerdbg._tf.data.calls import Call
-from eagerdbg._tf.data.codec import Codec
+from eagerdbg._tf.data.codec import Codec, stream_of
 from eagerdbg._tf.data.streams import HANDLE, NUMBER, TEXT, GraphFunction, Specs, Stream
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.data_mode.check.instruments import Instruments
@@ -98,7 +98,7 @@ def _with_window_sources(function: PythonFunction, tag: bytes, tensors: Tensors)
     row_tags = Stream.slices(tf.constant(rows, tf.string))
 
     def tagged(window: Dataset) -> Dataset:
-        return dataset_from(function.label, Stream.zip(datasets.stream_of(window), row_tags), window.element_spec)
+        return dataset_from(function.label, Stream.zip(stream_of(window), row_tags), window.element_spec)
 
     return codec.map_structure(tagged, function.inputs.arguments(tensors[: len(function.inputs.flat_specs)]))
 
@@ -417,7 +417,7 @@ class GroupByWindow(WithInnerDataset):
             window = Stream(tensors[1], window_specs).pick(slice(1, None))
             stage_call = reduce.label.stage_call(None, window_tag(window.pick(slice(-1, None))))
             dataset = dataset_from(reduce.label, window, key.inputs.spec)
-            given = [tensors[0], datasets.stream_of(dataset).variant, *tensors[2:]]
+            given = [tensors[0], stream_of(dataset).variant, *tensors[2:]]
             return [_tagged_variant(reduce, stage_call, reduce.result(stage_call, given, (tensors[0], dataset)))]
 
         def make(stream: Stream) -> Stream:
