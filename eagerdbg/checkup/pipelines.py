@@ -34,7 +34,7 @@ from eagerdbg.trace.check_report import Fault
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.records import Element
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views.summary import count_of
+from eagerdbg.views.summary import count_of, short_place
 
 #: Of the pipelines that the same lines have built, as for each epoch or each fold, only so many are walked.
 _ALIKE = 4
@@ -54,8 +54,7 @@ class Walked:
 
 
 def _name(debug: DebugDataset) -> str:
-    file, line = debug.label.place
-    return f"the pipeline at {Path(file).name}:{line}"
+    return f"the pipeline at {short_place(*debug.label.place)}"
 
 
 def _feeds_model(recorded: list[Reading], trace: Trace) -> bool:

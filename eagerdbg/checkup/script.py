@@ -22,15 +22,10 @@ from eagerdbg.trace.check_report import Fault
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.settings import Settings
 from eagerdbg.trace.trace import Trace
-from eagerdbg.views.summary import count_of
+from eagerdbg.views.summary import count_of, short_place, where_raised
 
 #: The checks of these explain an error of the script.
 _RAISING = ProblemKind.NO_GRADIENT, ProblemKind.RAN_OUT_OF_DATA
-
-
-def _raised(error: BaseException) -> str:
-    place = frames.raised_at(error)
-    return messages.first_line(error) + (f" at {Path(place[0]).name}:{place[1]}" if place else "")
 
 
 def _damage(trace: Trace, error: BaseException | None) -> Iterator[Problem]:
@@ -77,8 +72,11 @@ class Checkup:
         steps = count_of(self.run.steps, "training step")
         if not self.run.was_cut:
             return f"the script ran to its {'error' if error else 'end'}, with {steps}"
-        then = f", and then the script raised {_raised(error)}, which may come of that" if error else ""
-        return f"the script was cut short, with {steps}{then}"
+        cut = f"the script was cut short, with {steps}"
+        if error is None:
+            return cut
+        raised = messages.first_line(error) + where_raised(error, short_place)
+        return f"{cut}, and then the script raised {raised}, which may come of that"
 
     def finish(self, error: BaseException | None, seconds: float) -> tuple[Diagnosis, list[str]]:
         """`error` has ended the script. Its pipelines are walked for `seconds`. Also gives notes on what was seen."""

@@ -8,7 +8,7 @@ from argparse import REMAINDER, SUPPRESS, ArgumentParser, ArgumentTypeError, Nam
 from pathlib import Path
 
 from eagerdbg import api
-from eagerdbg._python import frames, sandbox
+from eagerdbg._python import sandbox
 from eagerdbg.analysis.checks import accepted
 from eagerdbg.cli import check_script, program, script_process, user_code
 from eagerdbg.errors import EagerdbgError, UsageError
@@ -70,8 +70,7 @@ def _check_function(args: Namespace) -> Output:
     except EagerdbgError:
         raise
     except Exception as error:
-        place = frames.raised_at(error)
-        where = f" at {summary.place(*place)}" if place and not isinstance(error, SyntaxError) else ""
+        where = "" if isinstance(error, SyntaxError) else summary.where_raised(error)
         raise UsageError(f"{args.target} raised {messages.first_line(error)}{where}") from error
     return check_view.view(report)
 

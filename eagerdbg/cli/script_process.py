@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from eagerdbg._python import frames, notices, sandbox
+from eagerdbg._python import notices, sandbox
 from eagerdbg._python.patches import Patches
 from eagerdbg.views import strict_json, summary
 from eagerdbg.views.output import Line, Output, Styled, pieces
@@ -77,10 +77,8 @@ def unpacked(answer: Answer) -> Output | int:
 
 
 def raised(script: str, error: BaseException) -> str:
-    place = frames.raised_at(error)
-    where = f" at {summary.place(*place)}" if place else ""
     first_line = next(iter(str(error).strip().splitlines()), "")[:_MAX_MESSAGE]
-    return f"{script} raised {type(error).__name__}{where}: {first_line}"
+    return f"{script} raised {type(error).__name__}{summary.where_raised(error)}: {first_line}"
 
 
 class Process:

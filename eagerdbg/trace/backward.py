@@ -15,7 +15,7 @@ from eagerdbg.errors import UnknownNameError, ValueNotKeptError
 from eagerdbg.trace import dtypes
 from eagerdbg.trace.events import Backward, SparseGradient
 from eagerdbg.trace.health import as_health
-from eagerdbg.trace.ops import Ops, OpSlot, Process
+from eagerdbg.trace.ops import Ops, OpSlot, Process, tensor_in
 from eagerdbg.trace.records import Array, Op, Tensor
 from eagerdbg.trace.sites import Site, layer_of
 from eagerdbg.trace.walk import chain, walk
@@ -172,15 +172,6 @@ def _is_rows_of_sparse(gradient: Tensor) -> bool:
     return False
 
 
-def _tensor_at(ops: Ops, place: OpSlot | None) -> Tensor | None:
-    if place is None:
-        return None
-    index, slot = place
-    if slot >= 0:
-        return next(iter(ops[index].outputs[slot:]), None)
-    return next(iter(ops[index].inputs[-1 - slot :]), None)
-
-
 class Gradients:
     """The gradients of the loss in one pass: dense, and without loss scaling. None where the trace cannot tell."""
 
@@ -192,7 +183,7 @@ class Gradients:
     def scale(self) -> float:
         """What the loss was multiplied by; NaN if that is not known."""
         for place in self._backward.targets:
-            if (target := _tensor_at(self._ops, place)) and target.producer and not target.op.opaque:
+            if (target := tensor_in(self._ops, place)) and target.producer and not target.op.opaque:
                 return unscaled(target)[1]
         if any(map(may_scale_its_loss, self._backward._process.store.sites.values())):
             return math.nan
@@ -207,7 +198,7 @@ class Gradients:
         return _divided(gradient, self.scale)
 
     def _recorded(self, position: int) -> Tensor | None:
-        return _tensor_at(self._ops, self._backward._place(self._backward.sources[position].gradient))
+        return tensor_in(self._ops, self._backward._place(self._backward.sources[position].gradient))
 
     def _if_dense(self, gradient: Tensor | None) -> Tensor | None:
         if gradient is None or _is_rows_of_sparse(gradient):
@@ -220,7 +211,7 @@ class Gradients:
         sparse = self._backward.sources[position].sparse
         if recorded is None or sparse is None:
             return self._if_dense(recorded)
-        indices = _tensor_at(self._ops, self._backward._place(sparse.indices))
+        indices = tensor_in(self._ops, self._backward._place(sparse.indices))
         return self.without_scale(_dense(recorded, indices, sparse))
 
     def of_tensors(self, places: set[OpSlot]) -> Iterator[Tensor | None]:
@@ -235,7 +226,7 @@ class Gradients:
             if place in positions:
                 yield self.of_source(positions[place])
             else:
-                yield self._if_dense(_tensor_at(self._ops, gradient))
+                yield self._if_dense(tensor_in(self._ops, gradient))
 
     def variables(self) -> Iterator[tuple[int, str]]:
         """The position and TensorFlow's name of each source that is a variable and got a gradient."""

@@ -147,6 +147,16 @@ class Ops(Sequence[Op]):
         )
 
 
+def tensor_in(ops: Ops, place: OpSlot | None) -> Tensor | None:
+    """None if the op has no such slot."""
+    if place is None:
+        return None
+    index, slot = place
+    op = ops[index]
+    tensors, position = (op.outputs, slot) if slot >= 0 else (op.inputs, -1 - slot)
+    return tensors[position] if position < len(tensors) else None
+
+
 class _StoredLinks:
     def __init__(self, ops: Ops, process: Process, row: int) -> None:
         self._ops = ops

@@ -13,7 +13,7 @@ import numpy as np
 from eagerdbg.errors import UnknownNameError
 from eagerdbg.trace.backward import BackwardPass, gradients_of_tensor, gradients_of_variable
 from eagerdbg.trace.events import Backward, Run
-from eagerdbg.trace.ops import Process
+from eagerdbg.trace.ops import Process, tensor_in
 from eagerdbg.trace.records import Array, Op, Tensor, line_of
 from eagerdbg.trace.sites import Site
 from eagerdbg.trace.store import E
@@ -91,9 +91,7 @@ def element_event(trace: Trace, index: int, kind: type[E]) -> E | None:
 
 def tensor_at(trace: Trace, index: int, slot: int) -> Tensor | None:
     """None if the op has no such slot."""
-    op = trace.ops[index]
-    tensors, position = (op.outputs, slot) if slot >= 0 else (op.inputs, -1 - slot)
-    return tensors[position] if position < len(tensors) else None
+    return tensor_in(trace.ops, (index, slot))
 
 
 def column(trace: Trace, name: Literal["step", "time", "duration", "flags", "element", "number"]) -> Array:

@@ -3,13 +3,13 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from eagerdbg._python import notebook, notices
+from eagerdbg._python import frames, notebook, notices
 from eagerdbg.errors import TraceError
 from eagerdbg.trace import dump_dirs, tags
 from eagerdbg.trace.health import health_of
@@ -67,6 +67,12 @@ def place(file: str | None, line: int | None) -> str:
 
 def short_place(file: str | None, line: int | None) -> str:
     return os.path.basename(place(file, line))
+
+
+def where_raised(error: BaseException, worded: Callable[[str, int], str] = place) -> str:
+    """Follows the error in a sentence. Empty if it has passed through no line of the user's."""
+    line = frames.raised_at(error)
+    return f" at {worded(*line)}" if line else ""
 
 
 def position(element: Element) -> str:
