@@ -28,6 +28,12 @@ def op_callback(
 ) -> object:
     """Record an eager op as `repeat` does, straight from TensorFlow's arguments, or else pass them to `callback`."""
 
+def link_gradients(shortcut: object, forward: object, gradients: object, /) -> bool:
+    """Note the gradients of a forward op's outputs for the one recorder. False if the stream has to."""
+
+def differentiate(shortcut: object, in_python: Callable[..., object], /, *arguments: object) -> object:
+    """Link gradients and run their forward op's gradient function, or else pass the arguments to `in_python`."""
+
 def run_fast(path: object, /, *arguments: object) -> object:
     """Takes a FastPath, and then what TFE_Py_FastPathExecute does."""
 

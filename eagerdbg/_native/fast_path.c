@@ -42,11 +42,7 @@ static PyObject *execute(Op *op, PyObject *const *arguments, Py_ssize_t count) {
     if (result == NULL && PyErr_ExceptionMatches(ITEM(path, PATH_ERRORS))) {
         tell_of_error(op, path, arguments[TYPE], ITEM(call, 1));
     }
-    /* The attribute is there already, so to set it cannot fail. */
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    PyObject_SetAttr(thread, names.call, outer);
-    PyErr_Restore(type, error, traceback);
+    put_back(thread, names.call, outer);
     return result;
 }
 

@@ -51,6 +51,8 @@ static PyMethodDef methods[] = {
     {"site_digest", (PyCFunction)(void (*)(void))site_digest, METH_FASTCALL, NULL},
     {"repeat", (PyCFunction)(void (*)(void))repeat, METH_FASTCALL, NULL},
     {"op_callback", (PyCFunction)(void (*)(void))op_callback, METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"link_gradients", (PyCFunction)(void (*)(void))link_gradients, METH_FASTCALL, NULL},
+    {"differentiate", (PyCFunction)(void (*)(void))differentiate, METH_FASTCALL, NULL},
     {"run_fast", (PyCFunction)(void (*)(void))run_fast, METH_FASTCALL, NULL},
     {"walk", (PyCFunction)(void (*)(void))walk_nodes, METH_FASTCALL, NULL},
     {"choose_instructions", choose_instructions, METH_O, NULL},

@@ -12,8 +12,8 @@
 /* The positions in the tuples of recording/plans.py and origins.py. */
 enum {
     PLAN_SITE, PLAN_ATTRS, PLAN_STEM, PLAN_UPDATES, PLAN_SITE_ID, PLAN_START, PLAN_BEFORE_OUTPUTS, PLAN_OP_TAG,
-    PLAN_ORDER_TAG, PLAN_INPUTS, PLAN_OUTPUTS, PLAN_SAME_VALUES, PLAN_SPOT_CHECKED, PLAN_SELECTS, PLAN_MAX_EVIDENCE,
-    PLAN_QUEUE, PLAN_LIMIT,
+    PLAN_ORDER_TAG, PLAN_INPUTS, PLAN_OUTPUTS, PLAN_SAME_VALUES, PLAN_SPOT_CHECKED, PLAN_LOOKED_AT, PLAN_SELECTS,
+    PLAN_MAX_EVIDENCE, PLAN_QUEUE, PLAN_LIMIT,
 };
 enum { SLOT_DTYPE, SLOT_BYTES, SLOT_KIND, SLOT_ENTRY, SLOT_TAIL };
 enum { TAIL_NOTHING, TAIL_COUNTS, TAIL_VALUES };
@@ -62,7 +62,7 @@ typedef struct {
     double duration;
     /* NULL where it has not been looked up. */
     PyObject *requested_device;
-    /* Whether it came by Recorder.on_op, which looks at the variables that have gone non-finite. */
+    /* Whether it came by Recorder.on_op, which then takes a look at it. */
     bool is_from_stream;
 
     PyObject *recorder, *repeater, *tracker, *origins, *key, *epoch, *op_filter;
@@ -80,14 +80,15 @@ typedef struct {
 
 #define NAMES(X)                                                                                                      \
     X(__dict__) X(_name) X(acquire) X(arguments) X(assign) X(assigns) X(asynchrony) X(attached) X(attrs) X(backward)  \
-    X(call) X(clock) X(constant) X(copies) X(counted_step) X(counts) X(device_name) X(differentiating) X(disk_failed) \
-    X(duration) X(eager_state) X(entries) X(epoch) X(error) X(evidence_count) X(forward) X(forward_op) X(id)          \
-    X(inputs) X(is_possible) X(is_replica) X(key) X(known) X(last_non_finite) X(limit) X(listening) X(live)           \
-    X(location) X(locator) X(lock) X(name) X(no_tape_is_recording) X(number) X(op_count) X(op_filter) X(origins)      \
-    X(ours) X(outputs) X(pause) X(paused) X(place) X(plans) X(readers) X(recorder) X(release) X(repeater)             \
-    X(requested_device) X(runs) X(runtime) X(scope) X(scope_name) X(seen) X(serial) X(site) X(size) X(stage_call)     \
-    X(stand_in) X(step) X(steps) X(taped_ops) X(this_thread) X(thread) X(tracked) X(tracked_type) X(tracker) X(type)  \
-    X(unnoted) X(updated) X(updates) X(value) X(variable_type) X(writer) X(written)
+    X(call) X(clock) X(constant) X(copies) X(counted_step) X(counts) X(declare_element) X(device_name)                \
+    X(differentiating) X(disk_failed) X(duration) X(eager_state) X(entries) X(epoch) X(error) X(evidence_count)       \
+    X(forward) X(forward_op) X(found) X(gradients) X(id) X(inputs) X(is_possible) X(is_replica) X(key) X(known)       \
+    X(last_non_finite) X(limit) X(listening) X(live) X(location) X(locator) X(lock) X(name) X(no_tape_is_recording)   \
+    X(number) X(op_count) X(op_filter) X(origins) X(ours) X(outputs) X(pause) X(paused) X(place) X(plans) X(readers)  \
+    X(recorder) X(release) X(repeater) X(requested_device) X(runs) X(runtime) X(scope) X(scope_name) X(seen)          \
+    X(serial) X(site) X(size) X(stage_call) X(stand_in) X(step) X(steps) X(taped_ops) X(tensor_type) X(this_thread)   \
+    X(thread) X(tracked) X(tracked_type) X(tracker) X(type) X(unnoted) X(updated) X(updates) X(value)                 \
+    X(variable_type) X(writer) X(written)
 
 #define DECLARE(name) PyObject *name;
 typedef struct { NAMES(DECLARE) } Names;
@@ -132,6 +133,14 @@ INLINE bool set_number(Op *op, PyObject *object, PyObject *name, int64_t number)
     return value != NULL && PyObject_SetAttr(object, name, value) == 0;
 }
 
+/* For an attribute that is there, so that it cannot fail. An exception on its way goes on. */
+INLINE void put_back(PyObject *object, PyObject *name, PyObject *value) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyObject_SetAttr(object, name, value);
+    PyErr_Restore(type, error, traceback);
+}
+
 /* An Op is too large to be cleared whole each time. */
 INLINE void begin_op(Op *op) {
     op->count = op->owned_count = 0;
@@ -164,6 +173,10 @@ PyObject *repeat(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
 /* assigns.c */
 bool set_updated(Op *op, PyObject *handle, PyObject *value);
 bool find_assigned(Op *op, PyObject *shortcut);
+
+/* gradients.c */
+PyObject *link_gradients(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *differentiate(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* fast_path.c */
 PyObject *run_fast(PyObject *module, PyObject *const *arguments, Py_ssize_t count);

@@ -10,22 +10,20 @@ static bool is_left_out(Op *op) {
     return ITEM(op->plan, PLAN_SITE_ID) == Py_None;
 }
 
-/* The first op of a stage's call has to write down its element. */
-static bool find_element(Op *op) {
-    op->header.element = ABSENT;
-    if (op->stage_call == Py_None) {
+/* The first op of a stage's call has its element written down. That runs Python, and so comes before the lock. */
+static bool declare_element(Op *op) {
+    if (op->stage_call == Py_None || is_left_out(op)) {
         return true;
     }
     PyObject *written;
     NEED(written = GET(op->stage_call, written));
-    NEED(PySequence_Contains(written, op->recorder) == 1);
-    op->header.element = as_number(GET(op->stage_call, id));
-    return true;
+    return PySequence_Contains(written, op->recorder) == 1
+        || own(op, PyObject_CallMethodOneArg(op->recorder, names.declare_element, op->stage_call)) == Py_True;
 }
 
 static bool fill_header(Op *op) {
     Header *header = &op->header;
-    NEED(find_element(op));
+    header->element = op->stage_call == Py_None ? ABSENT : as_number(GET(op->stage_call, id));
     header->serial = as_number(GET(op->recorder, op_count));
     header->forward = op->tracked_forward == NULL ? ABSENT : as_number(GET(op->tracked_forward, serial));
     header->site = as_number(ITEM(op->plan, PLAN_SITE_ID));
@@ -118,7 +116,8 @@ bool find_repeater(Op *op, PyObject *shortcut) {
 
 bool record_op(Op *op) {
     PyObject *lock;
-    NEED(find_plan(op) && (lock = GET(op->recorder, lock)));
+    NEED(find_plan(op) && (op->is_from_stream || ITEM(op->plan, PLAN_LOOKED_AT) == Py_False));
+    NEED(declare_element(op) && (lock = GET(op->recorder, lock)));
     /* To wait for the lock would run signal handlers. */
     NEED(own(op, PyObject_CallMethodOneArg(lock, names.acquire, Py_False)) == Py_True);
     bool is_done = with_lock(op);

@@ -18,6 +18,8 @@ enum {
     WALK_SHORTCUT, WALK_STAGE_CALL, WALK_SCALARS, WALK_VARIABLES, WALK_EMPTY, WALK_SHOW, WALK_WRITTEN, WALK_LENGTH,
 };
 enum { DECLINE, SKIP, CONSTANT, PASS_ON, COMPUTE, ARITHMETIC, READ, ASSIGN };
+/* This agrees with functions/scalars.py. */
+enum { MAX_SCALARS = 1000 };
 
 static double now(void) {
     struct timespec time;
@@ -57,7 +59,7 @@ static bool compute(Op *op, PyObject *walk, PyObject *node) {
     return op->outputs != NULL;
 }
 
-/* By the same key as scalars.Results, to which a result that is not known yet is left. */
+/* As scalars.Results.of, to which it is left to drop old results. */
 static bool compute_arithmetic(Op *op, PyObject *walk, PyObject *node) {
     Py_ssize_t count = PyList_GET_SIZE(op->inputs);
     for (Py_ssize_t n = 0; n < count; n++) {
@@ -65,7 +67,7 @@ static bool compute_arithmetic(Op *op, PyObject *walk, PyObject *node) {
             return compute(op, walk, node);
         }
     }
-    PyObject *key, *known;
+    PyObject *results = ITEM(walk, WALK_SCALARS), *key, *known;
     NEED(key = own(op, PyTuple_New(3 + count)));
     PyTuple_SET_ITEM(key, 0, Py_NewRef(op->type));
     PyTuple_SET_ITEM(key, 1, Py_NewRef(op->attrs));
@@ -76,7 +78,11 @@ static bool compute_arithmetic(Op *op, PyObject *walk, PyObject *node) {
         NEED(find_values(input, &value));
         NEED(set_item(key, 3 + n, PyBytes_FromStringAndSize(value, item_size(dtype_of(input)))));
     }
-    return (known = look_up(op, ITEM(walk, WALK_SCALARS), key)) && give_alias(op, known);
+    if ((known = look_up(op, results, key))) {
+        return give_alias(op, known);
+    }
+    NEED(!PyErr_Occurred() && PyDict_GET_SIZE(results) < MAX_SCALARS && compute(op, walk, node));
+    return PyDict_SetItem(results, key, PyList_GET_ITEM(op->outputs, 0)) == 0;
 }
 
 /* As CopiedVariables.read, for a value that is at hand. */

@@ -58,6 +58,14 @@ class Core:
         """An op callback that may repeat an op past the stream, and hands all others to `callback`."""
         return callback
 
+    def link_gradients(self, shortcut: object, forward: object, gradients: object) -> bool:
+        """Note the gradients of a forward op's outputs past the stream. False if it takes more than that."""
+        return False
+
+    def around_gradient_function(self, shortcut: object, in_python: Callback) -> Callback:
+        """What does the same as `in_python`, and may link gradients past the stream."""
+        return in_python
+
     def around_fast_path(self, path: object, in_python: Callback) -> Callback:
         """What does the same as `in_python`, with the parts in `path`."""
         return in_python
@@ -101,6 +109,12 @@ class NativeCore(Core):
 
     def op_callback(self, shortcut: object, hook: object, callback: Callback) -> Callback:
         return functools.partial(self._core.op_callback, shortcut, hook, callback)
+
+    def link_gradients(self, shortcut: object, forward: object, gradients: object) -> bool:
+        return self._core.link_gradients(shortcut, forward, gradients)
+
+    def around_gradient_function(self, shortcut: object, in_python: Callback) -> Callback:
+        return functools.partial(self._core.differentiate, shortcut, in_python)
 
     def around_fast_path(self, path: object, in_python: Callback) -> Callback:
         return functools.partial(self._core.run_fast, path)

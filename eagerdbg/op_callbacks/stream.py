@@ -227,8 +227,9 @@ def stage_returned(stage_call: StageCall, inputs: Sequence[TfTensor], outputs: S
 
 
 def output_gradients(forward: Tracked, found: Sequence[TfTensor]) -> None:
-    for listener in _listening():
-        listener.on_output_gradients(forward, found)
+    if not cores.current().link_gradients(shortcut, forward, found):
+        for listener in _listening():
+            listener.on_output_gradients(forward, found)
 
 
 def backward_pass(targets: Sequence[TfTensor], sources: Sequence[TfTensor], found: Sequence[TfTensor]) -> None:
@@ -267,7 +268,9 @@ def _install(patches: Patches) -> None:
     op_hook.install(patches, observe, functools.partial(core.op_callback, shortcut), core.around_fast_path)
     patches.on_undo(_taped_ops.clear)
     patches.on_undo(locator.clear)
-    gradients.around_gradient_functions(patches, _differentiate)
+    gradients.around_gradient_functions(
+        patches, _differentiate, functools.partial(core.around_gradient_function, shortcut)
+    )
     gradients.around_backward_passes(patches, _backward_pass)
 
 

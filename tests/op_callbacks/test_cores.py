@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import itertools
+import json
 import math
 import os
 import signal
@@ -29,6 +30,8 @@ import eagerdbg
 from eagerdbg._tf.ops import c_api
 from eagerdbg.errors import UsageError
 from eagerdbg.op_callbacks import cores, stream
+from eagerdbg.op_callbacks.recording import spot_checks
+from eagerdbg.op_callbacks.recording.gradient_links import GradientLinks
 from eagerdbg.op_callbacks.recording.recorder import Recorder
 from eagerdbg.trace import dtypes, layout, protos
 
@@ -141,6 +144,16 @@ def records(folder):
     return found
 
 
+def gist(event):
+    """Its kind, and for the kinds that link to ops, what is the same in each run."""
+    if event.event_kind not in ("backward", "index", "decoder", "columns", "saturation"):
+        return event.event_kind
+    body = json.loads(event.event_body)
+    for source in body.get("sources", ()):
+        source.update(id=None, sparse=source["sparse"] and source["sparse"]["indices"])
+    return event.event_kind, body
+
+
 def compare_cores(make_program, best_instructions=True, **options):
     """Gives the number of ops, and how many of them the native core left to the recorder's Python."""
     results, in_python = [], []
@@ -157,8 +170,7 @@ def compare_cores(make_program, best_instructions=True, **options):
             with debug_events_reader.DebugDataReader(str(run.path)) as reader:
                 reader.update()
                 assert len(reader.executions(digest=True)) == run.op_count
-            kinds = [event.event_kind for event in events_in(run.path, "graphs")]
-            results.append((records(run.path), kinds))
+            results.append((records(run.path), list(map(gist, events_in(run.path, "graphs")))))
     assert results[0][1] == results[1][1]
     for ours, theirs in zip(results[0][0], results[1][0], strict=True):
         assert ours == theirs
@@ -263,6 +275,24 @@ def pipeline():
     return program
 
 
+def images():
+    pixels = np.random.default_rng(0).integers(0, 255, (30, 16, 16, 3), np.uint8)
+    files = [tf.io.encode_jpeg(each).numpy() for each in pixels]
+
+    def program():
+        with eagerdbg.debug_mode():
+            dataset = tf.data.Dataset.from_tensor_slices(files)
+            return list(dataset.map(lambda file: tf.sqrt(tf.cast(tf.io.decode_jpeg(file), tf.float32) / 255)))
+
+    return program
+
+
+def unchecked_ids():
+    table = tf.ones([5, 3])
+    look_up = tf.function(lambda ids: tf.square(tf.gather(table, ids) + 1) * 2, jit_compile=True)
+    return lambda: [look_up(tf.constant([0, 9 if n in (20, 25) else 4])) for n in range(30)]
+
+
 @pytest.mark.parametrize(
     ("make_program", "options"),
     [
@@ -277,6 +307,8 @@ def pipeline():
         (traced_loop, {"mode": "full"}),
         (traced_loop, {"op_type": "Mul|AssignSub.*"}),
         (pipeline, {}),
+        (images, {}),
+        (unchecked_ids, {}),
     ],
 )
 def test_both_cores_give_the_same_records_for_a_program(make_program, options):
@@ -308,6 +340,43 @@ def test_assigns_and_traced_nodes_get_to_the_native_core_past_the_stream():
     assert on_op.call_count == 0
     last = eagerdbg.load(run.path).ops[-1]
     assert (last.type, last.outputs[0].health.max) == ("AssignSubVariableOp", variable.numpy().max())
+
+
+def test_an_op_that_the_native_core_has_written_still_gets_its_closer_look():
+    with using("native"), eagerdbg.record() as run, mock.patch.object(spot_checks, "_decoder_warning") as decoded:
+        decoded.return_value = None
+        images()()
+        unchecked_ids()()
+    trace = eagerdbg.load(run.path)
+    (outside,) = [json.loads(each.event_body) for each in events_in(run.path, "graphs") if each.event_kind == "index"]
+    gathers = [n for n, op in enumerate(trace.ops) if op.type == "GatherV2"]
+    assert (outside["op"], outside["values"]) == (gathers[20], [9])
+    decoders = [n for n, op in enumerate(trace.ops) if op.type == "DecodeJpeg"]
+    assert [call.args[1] for call in decoded.call_args_list] == decoders and len(decoders) == 30
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_gradients_are_linked_to_their_forward_ops_past_the_stream(is_traced):
+    def step():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.square(variable) * 3)
+        return tape.gradient(loss, variable)
+
+    variable = tf.Variable([1.0, 2.0])
+    with (
+        using("native"),
+        eagerdbg.record(mode="full") as run,
+        mock.patch.object(GradientLinks, "add") as in_python,
+    ):
+        (tf.function(step) if is_traced else step)()
+    (backward,) = [
+        json.loads(each.event_body) for each in events_in(run.path, "graphs") if each.event_kind == "backward"
+    ]
+    ops = eagerdbg.load(run.path).ops
+    linked = {
+        ops[forward].type: ops[op].outputs[slot].value() for forward, _, op, slot in backward["outputs"] if slot >= 0
+    }
+    assert (linked["Square"].tolist(), linked["Mul"].tolist(), in_python.call_count) == ([3, 3], [1, 1], 0)
 
 
 def test_an_op_with_more_tensors_than_the_native_core_takes():
@@ -371,8 +440,9 @@ def test_finalizers_and_signal_handlers_that_run_ops_leave_a_sound_trace():
 def test_the_native_core_gives_back_every_reference():
     def run_ops(count):
         for _ in range(count):
-            with tf.GradientTape():
+            with tf.GradientTape() as tape:
                 y = tf.tanh(tf.matmul(x, variable))
+            tape.gradient(y, variable)
             variable.assign(y)
             variable.assign_sub(y)
             traced(x)

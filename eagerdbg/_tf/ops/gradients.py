@@ -28,10 +28,13 @@ def _look_up_on_each_call(patches: Patches) -> None:
 _wrappable = SharedPatches(_look_up_on_each_call)
 
 
-def around_gradient_functions(patches: Patches, around: Callable[..., Any]) -> None:
+def around_gradient_functions(
+    patches: Patches, around: Callable[..., Any], speed_up: Callable[[Any], Any] = lambda function: function
+) -> None:
     """Call `around(run, attrs, output_gradients)` for each forward op that a tape differentiates.
 
-    `attrs` is the very object that the op callback was given for that op.
+    `attrs` is the very object that the op callback was given for that op. `speed_up` may put another function in the
+    place of ours; `_native/gradients.c` has the positions of its arguments.
     """
 
     def gradient_function(original: Callable[..., Any], op_type: str, attrs: Attrs, *rest: Any) -> Any:
@@ -39,7 +42,7 @@ def around_gradient_functions(patches: Patches, around: Callable[..., Any]) -> N
         return around(lambda: original(op_type, attrs, *rest), attrs, rest[3])
 
     _wrappable.hold(patches)
-    patches.wrap(backprop, "_gradient_function", gradient_function)
+    patches.wrap(backprop, "_gradient_function", speed_up(gradient_function))
 
 
 def around_backward_passes(patches: Patches, around: Callable[..., Any]) -> None:

@@ -18,6 +18,7 @@ PlainVariable = resource_variable_ops.ResourceVariable
 dtype_number = EagerTensor._datatype_enum
 shape_of = EagerTensor._shape_tuple
 id_of = operator.attrgetter("_id")
+_WITHOUT_VALUES = tf.resource.as_datatype_enum, tf.variant.as_datatype_enum
 
 
 def flat_view(tensor: TfTensor, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
@@ -88,9 +89,10 @@ def owners_dtype(handle: Handle) -> TfDType | None:
 
 def as_array(tensor: TfTensor) -> np.ndarray[Any, Any] | None:
     """A copy of an eager tensor's values; None for a handle."""
-    if tensor.dtype in (tf.resource, tf.variant):
+    dtype = dtype_number(tensor)
+    if dtype in _WITHOUT_VALUES:
         return None
-    return np.array(tensor._numpy(), object if tensor.dtype == tf.string else None)
+    return np.array(tensor._numpy(), object if dtype == tf.string.as_datatype_enum else None)
 
 
 def is_symbolic(value: object) -> bool:

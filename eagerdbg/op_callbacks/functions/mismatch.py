@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -21,13 +22,17 @@ from eagerdbg.trace import dtypes
 Differ = Callable[[TfTensor, TfTensor], bool]
 
 
+@functools.cache
+def _float_type(number: int) -> np.dtype[np.generic] | None:
+    dtype = dtypes.numpy_type(number)
+    return None if dtype is None or dtype.kind == "O" or dtypes.is_integer(dtypes.name_of(number)) else dtype
+
+
 def floats(tensor: TfTensor) -> np.ndarray[tuple[int, ...], np.dtype[np.generic]] | None:
     if not isinstance(tensor, tensors.EagerTensor):
         return None
-    dtype = dtypes.numpy_type(tensors.dtype_number(tensor))
-    if dtype is None or dtype.kind == "O" or dtypes.is_integer(dtypes.name_of(tensors.dtype_number(tensor))):
-        return None
-    return tensors.flat_view(tensor, dtype)
+    dtype = _float_type(tensors.dtype_number(tensor))
+    return None if dtype is None else tensors.flat_view(tensor, dtype)
 
 
 def is_finite(tensor: TfTensor) -> bool:

@@ -17,7 +17,8 @@ from eagerdbg.trace.records import Array
 class GradientLinks:
     def __init__(self, origins: Origins) -> None:
         self._origins = origins
-        self._found: list[tuple[int, int, dict[str, Any]]] = []
+        #: The native core adds to it too.
+        self.found: list[tuple[int, int, dict[str, Any]]] = []
 
     def add(self, serial: int, gradients: Sequence[TfTensor]) -> None:
         """The gradients of one forward op's outputs."""
@@ -25,7 +26,7 @@ class GradientLinks:
         eager = [
             (slot, each) for slot, each in enumerate(gradients) if each is not None and not tensors.is_symbolic(each)
         ]
-        self._found += [(serial, slot, vars(gradient)) for slot, gradient in eager]
+        self.found += [(serial, slot, vars(gradient)) for slot, gradient in eager]
 
     def _link(self, tensor: TfTensor) -> tuple[int, int] | None:
         return link_of(self._origins.of(tensor))
@@ -33,8 +34,8 @@ class GradientLinks:
     def finish(
         self, op_count: int, targets: Sequence[TfTensor], sources: Sequence[TfTensor], gradients: Sequence[TfTensor]
     ) -> events.Backward:
-        found = self._found
-        self._found = []
+        found = self.found
+        self.found = []
         links = [(serial, slot, link_of(self._origins.in_dict(notes))) for serial, slot, notes in found]
         outputs = [(serial, slot, *link) for serial, slot, link in links if link]
         found_for = list(map(self._source, sources, gradients))

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-import tensorflow as tf
-
+from eagerdbg._tf.ops.tensors import as_array
 from eagerdbg._tf.types import TfTensor
 from eagerdbg.op_callbacks.thread_state import StageCall
 from eagerdbg.trace import events, kept_arrays, tags
@@ -26,8 +24,7 @@ class _Held(NamedTuple):
 
 
 def _arrays(tensors: Sequence[TfTensor]) -> list[Array]:
-    dense = [tensor for tensor in tensors if tensor.dtype not in (tf.variant, tf.resource)]
-    return [np.asarray(tensor.numpy(), object if tensor.dtype == tf.string else None) for tensor in dense]
+    return [array for array in map(as_array, tensors) if array is not None]
 
 
 def _size(array: Array) -> int:

@@ -15,7 +15,7 @@ from eagerdbg.op_callbacks.slots import Slot
 from eagerdbg.trace import layout, protos
 from eagerdbg.trace.formats import encoding
 from eagerdbg.trace.formats.writer import Queue
-from eagerdbg.trace.sites import TensorType
+from eagerdbg.trace.sites import DECODERS, TensorType
 
 
 class Tail(enum.IntEnum):
@@ -56,6 +56,8 @@ class Plan(NamedTuple):
     same_values: bool = False
     #: Whether its 1st, 2nd, 4th... run needs the recorder's own code.
     spot_checked: bool = False
+    #: Whether the recorder has to hear of each such op, to take a closer look once it is written.
+    looked_at: bool = False
     selects: bool = False
     #: Until the site has kept evidence so often, that is left to the recorder's own code too.
     max_evidence: int = 0
@@ -84,6 +86,10 @@ def _slot_plan(slot: Slot, keeps_values: bool, in_tfdbg: bool) -> SlotPlan:
     return SlotPlan(slot.kind.dtype, byte_count, slot.held_as, entry, tail)
 
 
+def is_looked_at(site: FilteredSite) -> bool:
+    return site.site.type in DECODERS or index_ranges.are_watched(site)
+
+
 def plan(op: ExecutedOp, site: FilteredSite, queue: Queue, limit: float) -> Plan | None:
     """For the site of an op that has just been recorded or left out. None if each such op needs the recorder's code."""
     keeps_values = site.mode == "full"
@@ -93,8 +99,6 @@ def plan(op: ExecutedOp, site: FilteredSite, queue: Queue, limit: float) -> Plan
         return None
     if site.declared is None:
         return None if site.wanted or op.updated else Plan(*known, site_id=None)
-    if index_ranges.are_watched(site):
-        return None
     needed = [slot for slot in (*site.inputs, *site.outputs) if slot.dtype is not None or (slot.kept and keeps_values)]
     if not all(cores.current().can_plan(slot.kind.dtype) for slot in needed):
         return None
@@ -111,7 +115,8 @@ def plan(op: ExecutedOp, site: FilteredSite, queue: Queue, limit: float) -> Plan
         inputs=inputs,
         outputs=outputs,
         same_values=site.same_values,
-        spot_checked=op.type in spot_checks.TYPES,
+        spot_checked=op.type in spot_checks.NOW_AND_THEN,
+        looked_at=is_looked_at(site),
         selects=op.type.startswith("Select"),
         max_evidence=op_record.MAX_EVIDENCE_COUNT,
         queue=queue,

@@ -71,7 +71,7 @@ class Recorder(stream.Listener):
         self._origins = self.tracker.origins
         self._site_ids = itertools.count()
         self._said: set[str] = set()
-        self._gradients = GradientLinks(self._origins)
+        self.gradients = GradientLinks(self._origins)
         self._sizes = BatchSizes(self._origins)
         self.repeater: Repeater = Repeater(self)
         self._stages = StageLog(self.on_event)
@@ -192,6 +192,8 @@ class Recorder(stream.Listener):
     def on_op(self, op: ExecutedOp) -> None:
         if not self.repeater.repeat(op):
             self.record(op)
+        elif (tracked := op.tracked.get(self.tracker)) and plans.is_looked_at(tracked.site):
+            self._look_at_repeated(op, tracked)
         # The run may be killed before it ends, so a fault that is certain has its values written now.
         if op.updated and self.last_non_finite == self.op_count - 1 and self._keeper.is_worth_a_look():
             self._keep_explaining_values()
@@ -249,10 +251,19 @@ class Recorder(stream.Listener):
         if site.mode == "full":
             self._add_values(record)
         self._append(op, tracked, record)
-        if op.type in spot_checks.TYPES and (seen := spot_checks.look(op, site, tracked.serial)):
+        self._look_at(op, site, tracked.serial)
+
+    def _look_at(self, op: ExecutedOp, site: FilteredSite, serial: int) -> None:
+        if op.type in spot_checks.TYPES and (seen := spot_checks.look(op, site, serial)):
             self.on_event(seen)
-        if index_ranges.are_watched(site) and (outside := index_ranges.look(op, site, tracked.serial)):
+        if index_ranges.are_watched(site) and (outside := index_ranges.look(op, site, serial)):
             self.on_event(outside)
+
+    @stream.shielded
+    def _look_at_repeated(self, op: ExecutedOp, tracked: TrackedOp) -> None:
+        if tracked.serial != layout.ABSENT:
+            with self.lock:
+                self._look_at(op, tracked.site, tracked.serial)
 
     def _wants(self, tracked: TrackedOp) -> bool:
         site = tracked.site
@@ -344,6 +355,12 @@ class Recorder(stream.Listener):
         self._write_event(seen, stage_call.id)
 
     @stream.shielded
+    def declare_element(self, stage_call: StageCall) -> bool:
+        """The native core calls this before the first op of a stage's call."""
+        self._write(functools.partial(self._declare, stage_call))
+        return self in stage_call.written
+
+    @stream.shielded
     def on_pull(self, stage: LoggedStage) -> None:
         with self.lock:
             self._stages.pulling(stage)
@@ -354,7 +371,7 @@ class Recorder(stream.Listener):
             return
         if bad := self._origins.non_finite(outputs):
             if self not in stage_call.written:
-                self._write(functools.partial(self._declare, stage_call))
+                self.declare_element(stage_call)
             bad_inputs = len(self._origins.non_finite(inputs))
             self.on_event(events.ElementReturned(stage_call.id, bad, bad_inputs), stage_call.id)
         if self in stage_call.written:
@@ -371,13 +388,13 @@ class Recorder(stream.Listener):
     @stream.shielded
     def on_output_gradients(self, forward: Tracked, gradients: Sequence[TfTensor]) -> None:
         if (serial := self.serial(forward)) is not None:
-            self._gradients.add(serial, gradients)
+            self.gradients.add(serial, gradients)
 
     @stream.shielded
     def on_backward_pass(
         self, targets: Sequence[TfTensor], sources: Sequence[TfTensor], gradients: Sequence[TfTensor]
     ) -> None:
-        self.on_event(self._gradients.finish(self.op_count, targets, sources, gradients))
+        self.on_event(self.gradients.finish(self.op_count, targets, sources, gradients))
 
 
 def running() -> list[Recorder]:

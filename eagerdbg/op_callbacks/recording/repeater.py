@@ -2,6 +2,8 @@
 
 import functools
 
+import tensorflow as tf
+
 from eagerdbg._python import notices
 from eagerdbg._tf.ops import c_api, op_hook, tensors
 from eagerdbg.op_callbacks import cores
@@ -22,6 +24,7 @@ class Repeater:
     """The native core reads its attributes by name. They lead it to all that it needs of the recorder."""
 
     tracked_type = TrackedOp
+    tensor_type = tf.Tensor
     variable_type = tensors.PlainVariable
     requested_device = staticmethod(op_hook.requested_device)
 

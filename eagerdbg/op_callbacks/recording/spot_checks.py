@@ -10,7 +10,8 @@ from eagerdbg.trace import events
 from eagerdbg.trace.records import Array
 from eagerdbg.trace.sites import DECODERS
 
-TYPES = DECODERS | {"MatMul", "Sigmoid", "Tanh"}
+NOW_AND_THEN = frozenset({"MatMul", "Sigmoid", "Tanh"})
+TYPES = DECODERS | NOW_AND_THEN
 _MAX_VALUES = 1 << 16
 _LARGE = 50.0
 _COLUMNS_NAMED = 3
