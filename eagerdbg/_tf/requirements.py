@@ -175,6 +175,7 @@ ELEMENT_IDS = Feature(
     data.ops.structured_function.StructuredFunctionWrapper.__init__>_func
     data.ops.from_generator_op._from_generator>generator_py_func
     data.ops.iterator_ops.OwnedIterator._create_iterator>make_iterator
+    data.ops.iterator_ops.OwnedIterator._create_iterator>_dataset
     data.ops.iterator_ops.OwnedIterator._serialize_to_tensors>serialize_iterator
     data.ops.iterator_ops.OwnedIterator._restore_from_tensors>deserialize_iterator
     data.ops.multi_device_iterator_ops.OwnedMultiDeviceIterator.__init__>multi_device_iterator_init

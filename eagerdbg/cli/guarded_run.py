@@ -70,15 +70,20 @@ class GuardedRun:
     def finish(self, failure: BaseException | None) -> None:
         if self._watch is None or os.getpid() != self._pid:
             return
+        from eagerdbg._tf.data import leftovers
         from eagerdbg.guard.entry import program
         from eagerdbg.guard.search.saved_files import SavedFiles
 
         files = SavedFiles.kept_with(failure)
-        quietly = bool(files and files.path) or (self._is_foreign and not self._watch.session.numbers.total)
+        is_refused = isinstance(failure, CannotResume)
+        saw_nothing = self._is_foreign and not self._watch.session.numbers.total
+        quietly = bool(files and files.path) or is_refused or saw_nothing
         try:
             program.guard.disable(quietly, failure)
         except NonFiniteError as error:  # The program had ended on another exception.
             notices.to_stderr(f"eagerdbg: {error}\n")
             files = SavedFiles.kept_with(error)
+        if is_refused:
+            leftovers.end_all()
         if files is not None and files.path is not None:
             notices.notice(f"next: eagerdbg {files.command} {shlex.quote(summary.run_place(files.path))}")

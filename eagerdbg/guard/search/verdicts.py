@@ -8,6 +8,7 @@ from pathlib import Path
 
 from eagerdbg._python import notices
 from eagerdbg._tf import messages
+from eagerdbg._tf.data import leftovers
 from eagerdbg._tf.ops import pause
 from eagerdbg.analysis import trends
 from eagerdbg.analysis.checks import long_runs
@@ -208,6 +209,7 @@ class Verdicts:
         files = self.save(case)
         error = NonFiniteError("\n".join([*lines, *files.lines]), case.evidence.finding, case.evidence.path, case.step)
         files.keep_with(error)
+        leftovers.end_all_at_exit()
         return error
 
     def decide(self, fault: Fault, may_drop: bool = True) -> Verdict:
