@@ -62,7 +62,7 @@ def _usage() -> str:
     listing = "".join(f"  {names:<20}{text}\n" for names, text in rows)
     return (
         "usage: eagerdbg COMMAND [ARGUMENTS]\n\nA debugger for TensorFlow's eager code and tf.data pipelines.\n\n"
-        f"{listing}\n`eagerdbg COMMAND --help` describes a command. Start with: eagerdbg run train.py"
+        f"{listing}\n`eagerdbg COMMAND --help` describes a command. Start with: eagerdbg run --guard train.py"
     )
 
 

@@ -131,7 +131,8 @@ def _summarize(stop: Stop, expression: str) -> None:
     found = (part for name, value in named.items() for part in parts.parts_of(value, name))
     lines: list[Line] = [part.line() for part in itertools.islice(found, _PARTS_SHOWN)]
     if not lines:
-        raise UsageError(f"{expression or 'this frame'} holds no tensor that has a value")
+        hint = "" if expression or stop.op is None else "; showop shows those of the op"
+        raise UsageError(f"{expression or 'this frame'} holds no tensor that has a value{hint}")
     stop.write(lines if next(found, None) is None else [*lines, "..."])
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -85,7 +86,10 @@ def reading(folder: Path) -> Iterator[tuple[dict[str, Any], Blobs]]:
     """Whatever goes wrong in the block is laid to the file."""
     path = folder / folders.STEP_FILE
     if not path.exists():
-        raise TraceError(f"{dump_dirs.location(folder)} holds no saved step; `eagerdbg why` says what it does hold")
+        hint = "`eagerdbg why` says what it does hold"
+        if others := list(folder.parent.glob(f"*/{folders.STEP_FILE}")):
+            hint = f"the newest run that has one is {dump_dirs.location(max(others, key=os.path.getmtime).parent)}"
+        raise TraceError(f"{dump_dirs.location(folder)} holds no saved step; {hint}")
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise TraceError(f"{path} is refused: a saved step is a file of at most {MAX_BYTES >> 30} GiB")
     try:

@@ -37,7 +37,7 @@ from eagerdbg.analysis.checks import (
 )  # fmt: skip
 from eagerdbg.analysis.checks.kinds import SYMPTOMS, ProblemKind
 from eagerdbg.analysis.notes import Note
-from eagerdbg.trace import history, query
+from eagerdbg.trace import events, history, query
 from eagerdbg.trace.problem import Problem
 from eagerdbg.trace.trace import Trace
 
@@ -138,6 +138,10 @@ def _incomplete(trace: Trace, outcomes: Iterable[Outcome]) -> str | None:
     has_history = query.run(trace).guarded and history.folder_of(trace.path) is not None
     if gap := overview.unobserved(trace, besides=[overview.GapKind.GUARD] if has_history else []):
         return f"not observed: {gap}"
+    if faults := query.events(trace, events.GuardFault):
+        return f"the guard met a fault in step {faults[0].number}, which `eagerdbg why` explains"
+    if error := overview.ending(trace):
+        return f"the run ended on {error.type}, which `eagerdbg why` explains"
     if has_history:  # The kinds that take ops do not apply to a guarded run.
         return None
     failures = (outcome.not_checked for outcome in outcomes if outcome.has_failed)
