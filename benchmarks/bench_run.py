@@ -9,9 +9,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from timing import in_turns, kernel_seconds
+from timing import in_turns, kernel_seconds, seconds
 
-IMAGES, BATCH, EPOCHS, ROUNDS = 320, 32, 4, 3
+IMAGES, BATCH, EPOCHS, ROUNDS = 320, 32, 7, 5
 
 
 def write_images():
@@ -27,7 +27,7 @@ def write_images():
 
 
 def train(epochs):
-    """Prints the seconds per step after the first epoch, which traces the step."""
+    """Gives the seconds per step after the first epoch, which traces the step; then the model and its data."""
     import keras
     import tensorflow as tf
     from keras import layers
@@ -48,7 +48,16 @@ def train(epochs):
     ends = []
     clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
     model.fit(dataset, epochs=epochs, verbose=0, callbacks=[clock], shuffle=False)
-    print((ends[-1] - ends[0]) / (epochs - 1) / (IMAGES / BATCH))
+    return (ends[-1] - ends[0]) / (epochs - 1) / (IMAGES / BATCH), model, dataset
+
+
+def compiled_step_seconds():
+    """With no pipeline to speak of."""
+    import tensorflow as tf
+
+    _, model, dataset = train(2)
+    step = functools.partial(tf.function(model.train_step), next(iter(dataset)))
+    return statistics.median(seconds(step, 10) for _ in range(9))
 
 
 def timed(command, whole):
@@ -65,17 +74,18 @@ def main():
     commands = {"python": [], "eagerdbg run": ["-m", "eagerdbg", "run"]}
     whole = {name: [] for name in commands}
     times = in_turns({name: functools.partial(timed, commands[name], whole[name]) for name in commands}, ROUNDS)
-    for name, seconds in times.items():
-        ratios = seconds / times["python"], min(whole[name]) / min(whole["python"])
-        print(f"{name:<13}{seconds * 1e3:7.1f} ms per step, {ratios[0]:.2f}x; the whole command {ratios[1]:.2f}x")
+    for name, step in times.items():
+        ratios = step / times["python"], min(whole[name]) / min(whole["python"])
+        print(f"{name:<13}{step * 1e3:7.1f} ms per step, {ratios[0]:.2f}x; the whole command {ratios[1]:.2f}x")
     runs = sorted(Path("eagerdbg_dumps").glob("run-*"))
     kernels = statistics.median(kernel_seconds(eagerdbg.load(run), IMAGES // BATCH) for run in runs)
-    print(f"its kernels, one by one and without the compiled call: {kernels / times['python']:.2f}x")
+    floor = kernels + compiled_step_seconds()
+    print(f"its floor, which is its kernels and the compiled call: {floor / times['python']:.2f}x")
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        train(int(sys.argv[1]))
+        print(train(int(sys.argv[1]))[0])
     else:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             main()

@@ -11,6 +11,7 @@ import tensorflow as tf
 from eagerdbg._python.patches import Patches, SharedPatches
 from eagerdbg._tf.ops import functions, pause, tensors
 from eagerdbg._tf.types import ConcreteFunction, Handle, Variable
+from eagerdbg.training import variables
 from eagerdbg.training.events import subscribers
 
 __tracebackhide__ = True
@@ -20,6 +21,7 @@ __tracebackhide__ = True
 class _CompiledCall:
     #: The `iterations` of the optimizer that it updates.
     counter: Variable
+    handle: Handle
     #: The updates that the subscribers have been told of.
     told: int = 0
 
@@ -56,7 +58,7 @@ def _settle() -> None:
 def variable_written(handle: Handle) -> None:
     """By a node of a traced function that runs op by op."""
     call = this_thread.call
-    if call is not None and handle is tensors.first_handle(call.counter):
+    if call is not None and handle is call.handle:
         call.tell(1)
 
 
@@ -74,15 +76,14 @@ def _compiled_call(run: Callable[..., Any], function: ConcreteFunction, *args: A
     wanted = (
         tf.executing_eagerly() and not pause.state.aside and any(subscriber.wants_updates for subscriber in subscribers)
     )
-    if not wanted or not (variables := functions.step_counters(function)):
+    if not wanted or not (counters := functions.step_counters(function)):
         return run(function, *args, **kwargs)
-    with pause.paused():
-        before = int(variables[0].numpy())
-    call = _CompiledCall(variables[0])
+    call = _CompiledCall(counters[0], tensors.first_handle(counters[0]))
+    before = variables.count_in(call.handle)
     with Patches().set(this_thread, "call", call):
         result = run(function, *args, **kwargs)
     with pause.paused():
-        call.tell(int(variables[0].numpy()) - before - call.told)
+        call.tell(variables.count_in(call.handle) - before - call.told)
     if call.told:
         _settle()
     return result
