@@ -84,6 +84,6 @@ class GuardedRun:
             notices.to_stderr(f"eagerdbg: {error}\n")
             files = SavedFiles.kept_with(error)
         if is_refused:
-            leftovers.end_all()
+            leftovers.end_all_at_exit(kept=failure)
         if files is not None and files.path is not None:
             notices.notice(f"next: eagerdbg {files.command} {shlex.quote(summary.run_place(files.path))}")

@@ -35,6 +35,17 @@ def test_a_program_exits_while_its_pipeline_is_in_a_call_of_python():
     assert refused.returncode == 2 and "cannot resume" in refused.stderr and "guarded" not in refused.stderr
 
 
+def test_the_programs_own_exit_handler_still_finds_its_iterator():
+    script = """
+        import atexit, tensorflow as tf
+        numbers = iter(tf.data.Dataset.range(5))
+        atexit.register(lambda: print(int(next(numbers))))
+        from eagerdbg._tf.data import leftovers
+        leftovers.end_all_at_exit()
+    """
+    assert python(write("exits.py", script)).stdout == "0\n"
+
+
 def test_diagnose_gives_no_all_clear_for_a_fault_or_an_exception():
     folder = fault_of(lambda: Loop().run(spoiled(-1))).trace_path
     answer = command("diagnose", folder)

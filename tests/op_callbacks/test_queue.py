@@ -16,6 +16,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import python, write
 from support_cores import skip_unless_built, using
 from tensorflow.python.debug.lib import debug_events_reader
 
@@ -251,6 +252,24 @@ def test_a_run_is_read_while_it_goes_on_and_by_tensorflow_when_it_has_ended(monk
     with debug_events_reader.DebugDataReader(str(run.path)) as reader:
         reader.update()
         assert [reader.execution_to_tensor_values(each)[0][1] for each in reader.executions()] == [-1, 1] * 21
+
+
+def test_a_worker_that_never_stops_its_recording_leaves_all_ops_for_tensorflow():
+    script = """
+        import multiprocessing, eagerdbg, tensorflow as tf
+
+        def work():
+            eagerdbg.record("worker").start()
+            for n in range(3000):
+                tf.square(n)
+
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join()
+    """
+    assert python(write("forks.py", script)).returncode == 0
+    (file,) = Path("worker").glob("*/*.execution")
+    assert sum(1 for _ in tf.data.TFRecordDataset(str(file))) == 3000
 
 
 def test_a_disk_that_fails_after_the_last_op_costs_one_warning_and_no_op():

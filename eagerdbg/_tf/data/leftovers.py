@@ -25,20 +25,25 @@ def _end(iterator: iterator_ops.OwnedIterator) -> None:
             tf.raw_ops.MakeIterator(dataset=nothing, iterator=handle)
 
 
-def end_all() -> None:
-    """No iterator that exists has an element left after this."""
-    for each in gc.get_objects():
-        # `isinstance` would wake up a lazy module or a proxy.
-        if issubclass(type(each), iterator_ops.OwnedIterator):
-            with pause.paused(), contextlib.suppress(tf.errors.OpError):
-                _end(each)
+class _LastAtExit:
+    """`atexit` lets go of the arguments of its handlers once all have run. The program's own may save an iterator."""
+
+    is_registered = False
+
+    def __init__(self, kept: object) -> None:
+        self._kept = kept
+        self._pid = os.getpid()
+
+    def __del__(self) -> None:
+        for each in gc.get_objects() if os.getpid() == self._pid else ():
+            # `isinstance` would wake up a lazy module or a proxy.
+            if issubclass(type(each), iterator_ops.OwnedIterator):
+                with pause.paused(), contextlib.suppress(tf.errors.OpError):
+                    _end(each)
 
 
-def _end_all_of(pid: int) -> None:
-    if os.getpid() == pid:
-        end_all()
-
-
-def end_all_at_exit() -> None:
-    atexit.unregister(_end_all_of)
-    atexit.register(_end_all_of, os.getpid())
+def end_all_at_exit(kept: BaseException | None = None) -> None:
+    """Until then `kept` stays alive, and so do the iterators in its frames."""
+    if kept is not None or not _LastAtExit.is_registered:
+        _LastAtExit.is_registered = True
+        atexit.register(lambda last: None, _LastAtExit(kept))

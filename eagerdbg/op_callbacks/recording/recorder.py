@@ -56,7 +56,8 @@ class Recorder(stream.Listener):
         self.writer = writer
         self._settings = settings
         self._max_bytes = settings.max_bytes or float("inf")
-        capacity = _FULL_QUEUE_BYTES if settings.op_filter.mode == "full" else _QUEUE_BYTES
+        may_be_full = settings.op_filter.mode == "full" or settings.watch_fn is not None
+        capacity = _FULL_QUEUE_BYTES if may_be_full else _QUEUE_BYTES
         writer.queue_ops(cores.current().queue, int(min(capacity, self._max_bytes / 8)))
         self._keeper = Keeper(writer, finders, self._max_bytes)
         self._open = True
@@ -171,6 +172,9 @@ class Recorder(stream.Listener):
         self.listening = self._open = self._is_full = False
         self.lock = threading.RLock()
 
+    def flush(self) -> None:
+        self._write(self.writer.queue.flush)
+
     @signals.undisturbed
     def close(self, error: events.RunError | None) -> None:
         with self.lock:
@@ -178,7 +182,7 @@ class Recorder(stream.Listener):
             try:
                 self._stages.flush()
                 self._open |= self._is_full
-                self._write(self.writer.queue.flush)
+                self.flush()
                 self.on_event(events.End(self.op_count, error, self._keeper.dropped_ops))
                 self._keep_explaining_values()
             finally:

@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import multiprocessing.util
 import os
 import socket
 import sys
@@ -168,6 +169,8 @@ class Recording:
         try:
             atexit.register(self._at_exit)
             self.patches.on_undo(lambda: atexit.unregister(self._at_exit))
+            # A forked worker of multiprocessing ends without `atexit`.
+            self.patches.on_undo(multiprocessing.util.Finalize(None, recorder.flush, exitpriority=0).cancel)
             recorder.begin_step()
             python_body.hooks.hold(self.patches)
             if recorder.functions is Functions.TRACED:
