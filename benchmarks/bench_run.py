@@ -1,8 +1,10 @@
-"""Time of training under `eagerdbg run`, against `python`: a CNN's `fit` on JPEG files, pipeline included."""
+"""Time of training under `eagerdbg run`, against `python`: a CNN's `fit` on JPEG files, pipeline included.
+
+The two commands take turns of one epoch, as this machine's speed may change by the second.
+"""
 
 import contextlib
 import functools
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,7 +13,8 @@ from pathlib import Path
 
 from timing import in_turns, kernel_seconds, seconds
 
-IMAGES, BATCH, EPOCHS, ROUNDS = 320, 32, 7, 5
+IMAGES, BATCH, ROUNDS = 320, 32, 40
+STEPS = IMAGES // BATCH
 
 
 def write_images():
@@ -26,15 +29,17 @@ def write_images():
         coarse.resize((256, 256)).save(folder / f"{number}.jpg")
 
 
-def train(epochs):
-    """Gives the seconds per step after the first epoch, which traces the step; then the model and its data."""
+def load(file):
+    import tensorflow as tf
+
+    image = tf.image.resize(tf.io.decode_jpeg(tf.io.read_file(file), 3), [64, 64]) / 255
+    return image, tf.cast(tf.strings.regex_full_match(file, ".*dogs.*"), tf.int32)
+
+
+def model_and_dataset():
     import keras
     import tensorflow as tf
     from keras import layers
-
-    def load(file):
-        image = tf.image.resize(tf.io.decode_jpeg(tf.io.read_file(file), 3), [64, 64]) / 255
-        return image, tf.cast(tf.strings.regex_full_match(file, ".*dogs.*"), tf.int32)
 
     files = tf.data.Dataset.list_files("images/*/*.jpg")
     dataset = files.map(load, tf.data.AUTOTUNE).batch(BATCH).prefetch(tf.data.AUTOTUNE)
@@ -45,47 +50,61 @@ def train(epochs):
     model.add(layers.Flatten())
     model.add(layers.Dense(2))
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=["accuracy"])
-    ends = []
-    clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
-    model.fit(dataset, epochs=epochs, verbose=0, callbacks=[clock], shuffle=False)
-    return (ends[-1] - ends[0]) / (epochs - 1) / (IMAGES / BATCH), model, dataset
+    return model, dataset
 
 
-def compiled_step_seconds():
-    """With no pipeline to speak of."""
+def train():
+    """Each epoch waits for a line, and prints its seconds per step."""
+    import keras
+
+    class Turns(keras.callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            input()
+            self.started = time.perf_counter()
+
+        def on_epoch_end(self, epoch, logs=None):
+            print((time.perf_counter() - self.started) / STEPS, flush=True)
+
+    model, dataset = model_and_dataset()
+    model.fit(dataset, epochs=1 + ROUNDS, verbose=0, callbacks=[Turns()], shuffle=False)
+
+
+def epoch(process):
+    print(file=process.stdin, flush=True)
+    return float(process.stdout.readline())
+
+
+def parts_of_floor():
+    """What a debugged step takes without eagerdbg: the eager calls that load a batch, and the compiled call."""
     import tensorflow as tf
 
-    _, model, dataset = train(2)
+    model, dataset = model_and_dataset()
     step = functools.partial(tf.function(model.train_step), next(iter(dataset)))
-    return statistics.median(seconds(step, 10) for _ in range(9))
-
-
-def timed(command, whole):
-    started = time.perf_counter()
-    done = subprocess.run([sys.executable, *command, __file__, str(EPOCHS)], capture_output=True, text=True, check=True)
-    whole.append(time.perf_counter() - started)
-    return float(done.stdout.split()[0])
+    files = [tf.constant(str(file)) for file in Path("images").glob("*/*.jpg")][:BATCH]
+    return {"loading": lambda: seconds(lambda: list(map(load, files)), 5), "compiled": lambda: seconds(step, 10)}
 
 
 def main():
     import eagerdbg
 
     write_images()
-    commands = {"python": [], "eagerdbg run": ["-m", "eagerdbg", "run"]}
-    whole = {name: [] for name in commands}
-    times = in_turns({name: functools.partial(timed, commands[name], whole[name]) for name in commands}, ROUNDS)
-    for name, step in times.items():
-        ratios = step / times["python"], min(whole[name]) / min(whole["python"])
-        print(f"{name:<13}{step * 1e3:7.1f} ms per step, {ratios[0]:.2f}x; the whole command {ratios[1]:.2f}x")
-    runs = sorted(Path("eagerdbg_dumps").glob("run-*"))
-    kernels = statistics.median(kernel_seconds(eagerdbg.load(run), IMAGES // BATCH) for run in runs)
-    floor = kernels + compiled_step_seconds()
-    print(f"its floor, which is its kernels and the compiled call: {floor / times['python']:.2f}x")
+    turns = parts_of_floor()
+    with contextlib.ExitStack() as stack:
+        for name, words in {"python": [], "eagerdbg run": ["-m", "eagerdbg", "run"]}.items():
+            command = [sys.executable, *words, __file__, "train"]
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            turns[name] = functools.partial(epoch, stack.enter_context(process))
+            turns[name]()  # The first epoch traces the step.
+        times = in_turns(turns, ROUNDS)
+    times["kernels"] = kernel_seconds(eagerdbg.load(), STEPS)
+    times["floor"] = times["loading"] + times["compiled"] + times["kernels"]
+    for name in "python", "eagerdbg run", "floor", "loading", "kernels", "compiled":
+        print(f"{name:<13}{times[name] * 1e3:7.1f} ms per step, {times[name] / times['python']:.2f}x")
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        print(train(int(sys.argv[1]))[0])
+        train()
     else:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             main()

@@ -37,8 +37,9 @@ def _turn(pipe, repeats):
 
 
 def kernel_seconds(trace, first_step):
-    """The mean time that TensorFlow took for the ops of one step, which no recorder can save."""
-    ops = [op for op in trace.ops if op.step >= first_step and op.duration and not op.type.startswith("Iterator")]
+    """The mean time that TensorFlow took for the ops of one step, which no recorder can save. Without the pipeline."""
+    ops = [op for op in trace.ops if op.step >= first_step and op.duration and not op.element]
+    ops = [op for op in ops if "Iterator" not in op.type]
     steps = {op.step for op in ops if op.phase == "backward"}
     return sum(op.duration for op in ops if op.step in steps and not math.isnan(op.duration)) / len(steps)
 
