@@ -15,7 +15,7 @@ from tensorflow.python.trackable import base
 
 from eagerdbg._python.patches import Patches
 from eagerdbg._tf import messages
-from eagerdbg._tf.data import Dataset, Tensors, Variant, checkpoints, datasets, iterator_states
+from eagerdbg._tf.data import Dataset, Tensors, Variant, checkpoints, datasets, iterator_states, leftovers
 from eagerdbg._tf.data.streams import Stream, type_attrs
 from eagerdbg._tf.types import Handle
 
@@ -149,6 +149,10 @@ def install(patches: Patches, listener: Listener) -> None:
         with listener.opening(variant, iterator) as runnable:
             return original(runnable, iterator, *args, **kwargs)
 
+    def open_single(original: Any, variant: Variant, iterator: Handle, *args: Any, **kwargs: Any) -> Any:
+        leftovers.note_opened(iterator, variant)
+        return open_iterator(original, variant, iterator, *args, **kwargs)
+
     def pull(original: Any, iterator: Any, *args: Any, **kwargs: Any) -> Any:
         thread = threading.get_ident()
         while True:
@@ -174,7 +178,7 @@ def install(patches: Patches, listener: Listener) -> None:
     patches.wrap(datasets.DatasetV2, "__iter__", iterate)
     patches.wrap(input_lib.DistributedDataset, "__iter__", distribute)
     patches.wrap(multi_device_iterator_ops.OwnedMultiDeviceIterator, "__init__", share_out)
-    patches.wrap(gen_dataset_ops, "make_iterator", open_iterator)
+    patches.wrap(gen_dataset_ops, "make_iterator", open_single)
     patches.wrap(gen_dataset_ops, "multi_device_iterator_init", open_iterator)
     patches.wrap(iterator_ops.OwnedIterator, "_next_internal", pull)
     patches.wrap(iterator_ops.OwnedIterator, "get_next_as_optional", pull)

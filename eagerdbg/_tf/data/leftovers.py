@@ -8,21 +8,37 @@ import atexit
 import contextlib
 import gc
 import os
+import weakref
 
 import tensorflow as tf
 from tensorflow.python.data.ops import iterator_ops
 
+from eagerdbg._tf.data import Variant
 from eagerdbg._tf.ops import pause, tensors
+from eagerdbg._tf.types import Handle
+
+_opened: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
 
 
-def _end(iterator: iterator_ops.OwnedIterator) -> None:
-    dataset = vars(iterator).get("_dataset")
-    handle = vars(iterator).get("_iterator_resource")
-    if dataset is not None and isinstance(handle, tensors.EagerTensor):
-        types = {"output_types": iterator._flat_output_types, "output_shapes": iterator._flat_output_shapes}
-        with tf.device(handle.device):
-            nothing = tf.raw_ops.TakeDataset(input_dataset=dataset._variant_tensor, count=0, **types)
-            tf.raw_ops.MakeIterator(dataset=nothing, iterator=handle)
+def note_opened(iterator: Handle, dataset: Variant) -> None:
+    """The guard may hold a handle for longer than the program holds its iterator."""
+    if isinstance(iterator, tensors.EagerTensor):
+        iterator._eagerdbg_dataset = dataset
+        _opened[id(iterator)] = iterator
+
+
+def _end_all() -> None:
+    for each in gc.get_objects():
+        # `isinstance` would wake up a lazy module or a proxy.
+        if issubclass(type(each), iterator_ops.OwnedIterator) and {"_dataset", "_iterator_resource"} <= set(vars(each)):
+            note_opened(each._iterator_resource, each._dataset._variant_tensor)
+    for iterator in list(_opened.values()):
+        with pause.paused(), tf.device(iterator.device), contextlib.suppress(tf.errors.OpError):
+            # The kernel takes the types from its input.
+            nothing = tf.raw_ops.TakeDataset(
+                input_dataset=iterator._eagerdbg_dataset, count=0, output_types=[tf.bool], output_shapes=[None]
+            )
+            tf.raw_ops.MakeIterator(dataset=nothing, iterator=iterator)
 
 
 class _LastAtExit:
@@ -35,11 +51,8 @@ class _LastAtExit:
         self._pid = os.getpid()
 
     def __del__(self) -> None:
-        for each in gc.get_objects() if os.getpid() == self._pid else ():
-            # `isinstance` would wake up a lazy module or a proxy.
-            if issubclass(type(each), iterator_ops.OwnedIterator):
-                with pause.paused(), contextlib.suppress(tf.errors.OpError):
-                    _end(each)
+        if os.getpid() == self._pid:
+            _end_all()
 
 
 def end_all_at_exit(kept: BaseException | None = None) -> None:
